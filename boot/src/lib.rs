@@ -1,0 +1,1 @@
+//! Entry stubs that turn a boot protocol into one description of the machine.

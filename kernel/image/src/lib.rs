@@ -1,0 +1,1 @@
+//! The bare-metal bareib image.

@@ -1,0 +1,1 @@
+//! One running bareib machine: settings, bring-up, poll loop and console.

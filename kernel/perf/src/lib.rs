@@ -1,0 +1,1 @@
+//! iperf2 and iperf3 without an operating system.

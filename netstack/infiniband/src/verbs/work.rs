@@ -1,0 +1,142 @@
+//! Sends, receives and their completions.
+
+use bareib_platform::DmaBuffer;
+
+use super::{QpId, SrqId};
+use crate::wire::sa::Rate;
+use crate::{Gid, Lid, PKey, QKey, Qpn, ServiceLevel};
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Destination {
+    /// The port or group.
+    pub lid: Lid,
+    /// The queue pair there.
+    pub qpn: Qpn,
+    /// Its key.
+    pub qkey: QKey,
+    /// The path's service level.
+    pub service_level: ServiceLevel,
+    /// The path's rate. Zero means the port's own.
+    pub rate: Rate,
+    /// The partition, for QP0 and QP1. Other queue pairs have theirs from the start.
+    pub pkey: PKey,
+    /// The global route, which a multicast datagram must have. Not for QP0 or QP1.
+    pub global: Option<GlobalRoute>,
+}
+
+impl Destination {
+    /// A queue pair on this subnet, in the default partition.
+    pub fn new(lid: Lid, qpn: Qpn, qkey: QKey, service_level: ServiceLevel) -> Self {
+        Self { lid, qpn, qkey, service_level, pkey: PKey::DEFAULT, ..Self::default() }
+    }
+}
+
+/// The fields of a global route header that the sender chooses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GlobalRoute {
+    /// The port or group.
+    pub gid: Gid,
+    /// The traffic class.
+    pub traffic_class: u8,
+    /// The flow label, of 20 bits.
+    pub flow_label: u32,
+    /// The hop limit.
+    pub hop_limit: u8,
+}
+
+/// A queue that takes receive buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReceiveQueue {
+    /// A queue pair's own.
+    Own(QpId),
+    /// A shared one.
+    Shared(SrqId),
+}
+
+/// A buffer that the card has finished with.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Completion {
+    /// A send is over. Those of one queue pair come back in the order they were posted.
+    Sent {
+        /// Where it was posted.
+        qp: QpId,
+        /// The buffer.
+        buffer: DmaBuffer,
+        /// Whether it was sent.
+        result: Result<(), WorkError>,
+    },
+    /// A receive is over.
+    Received {
+        /// Where it was posted.
+        queue: ReceiveQueue,
+        /// The buffer.
+        buffer: DmaBuffer,
+        /// What it holds, if anything.
+        result: Result<Arrival, WorkError>,
+    },
+}
+
+/// A message that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// The queue pair that it was sent to.
+    pub qp: QpId,
+    /// How much of the buffer is filled; never more than it holds. A datagram starts with 40 bytes
+    /// for the global route header, which count here and mean something only if `has_grh`.
+    pub bytes: usize,
+    /// The sending port. This and the following fields are for datagrams only.
+    pub source_lid: Lid,
+    /// The sending queue pair.
+    pub source_qpn: Qpn,
+    /// The service level that it came on.
+    pub service_level: ServiceLevel,
+    /// On QP1, the index of its partition in the port's table.
+    pub pkey_index: u16,
+    /// Whether it had a global route header.
+    pub has_grh: bool,
+}
+
+impl Arrival {
+    /// A message of `bytes` for `qp`, with the datagram fields zero.
+    #[inline]
+    pub fn new(qp: QpId, bytes: usize) -> Self {
+        Self {
+            qp,
+            bytes,
+            source_lid: Lid::UNASSIGNED,
+            source_qpn: Qpn(0),
+            service_level: ServiceLevel(0),
+            pkey_index: 0,
+            has_grh: false,
+        }
+    }
+}
+
+/// Why a send or a receive did not succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WorkError {
+    /// Its queue was stopped, or failed, first.
+    #[error("flushed")]
+    Flushed,
+    /// The message is too long for the buffer or the path.
+    #[error("message too long")]
+    Length,
+    /// The peer did not acknowledge.
+    #[error("the peer does not answer")]
+    RetriesExceeded,
+    /// The peer had no receive buffer, for too long.
+    #[error("the peer has no receive buffer")]
+    ReceiverNotReady,
+    /// The peer refused the message.
+    #[error("the peer refused the message")]
+    Remote,
+    /// Anything else, with the card's own code.
+    #[error("card error {0:#04x}")]
+    Other(u8),
+}

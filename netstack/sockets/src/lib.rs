@@ -1,0 +1,1 @@
+//! TCP connections and ICMP echo over an IP link, on smoltcp.

@@ -1,0 +1,1 @@
+//! A strict model of the ConnectX-3 InfiniBand card.

@@ -1,0 +1,1 @@
+//! Boots bareib images and other guests under QEMU on an emulated InfiniBand fabric.
