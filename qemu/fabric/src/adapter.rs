@@ -25,3 +25,36 @@ pub trait Adapter {
     /// When [`transmit`](Self::transmit) next has work to do, which may be in the past.
     fn poll_at(&self) -> Option<Instant>;
 }
+
+impl<A: Adapter + ?Sized> Adapter for Box<A> {
+    fn set_cable(&mut self, now: Instant, port: PortNumber, plugged: bool) {
+        (**self).set_cable(now, port, plugged);
+    }
+
+    fn is_link_up(&self, port: PortNumber) -> bool {
+        (**self).is_link_up(port)
+    }
+
+    fn transmit(&mut self, now: Instant, packet: &mut Vec<u8>) -> Option<PortNumber> {
+        (**self).transmit(now, packet)
+    }
+
+    fn receive(&mut self, now: Instant, port: PortNumber, packet: &[u8]) {
+        (**self).receive(now, port, packet);
+    }
+
+    fn poll_at(&self) -> Option<Instant> {
+        (**self).poll_at()
+    }
+}
+
+/// Names an adapter of the [`Fabric`](crate::Fabric) that issued it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AdapterId(pub(crate) usize);
+
+impl AdapterId {
+    /// How many adapters were added before this one.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}

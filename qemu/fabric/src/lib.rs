@@ -1,7 +1,21 @@
 //! An emulated InfiniBand subnet: switch, subnet manager and capture.
+//!
+//! A [`Fabric`] owns its [`Adapter`]s and carries real packets between them. It reads no clock and
+//! starts no thread, so the same calls always give the same packets.
 
 #![forbid(unsafe_code)]
 
 mod adapter;
+mod capture;
+mod counters;
+mod datagram;
+mod fabric;
+mod manager;
+mod switch;
+mod tap;
+mod wire;
 
-pub use adapter::Adapter;
+pub use adapter::{Adapter, AdapterId};
+pub use counters::Counters;
+pub use fabric::{Fabric, MAX_SWITCH_PORTS, SwitchFull};
+pub use tap::{Sender, Verdict};

@@ -1,0 +1,347 @@
+//! Cables adapters to the switch, and gives each its turn.
+
+use std::io::{self, Write};
+use std::mem;
+use std::time::SystemTime;
+
+use bareib_infiniband::PortNumber;
+use bareib_platform::{Instant, earliest};
+
+use crate::capture::Capture;
+use crate::datagram::Datagram;
+use crate::manager::Manager;
+use crate::switch::{Output, Route, Switch};
+use crate::tap::Tap;
+use crate::wire::OWN_PORT;
+use crate::{Adapter, AdapterId, Counters, Sender, Verdict};
+
+/// The most ports that a switch can have.
+pub const MAX_SWITCH_PORTS: u8 = 254;
+/// As on the common switches of the ConnectX-3's time. A manager reads every port at each sweep.
+const DEFAULT_SWITCH_PORTS: u8 = 36;
+/// Enough to spread the cost of a turn, and few enough that no adapter waits long.
+const PACKETS_PER_TURN: usize = 64;
+/// The manager speaks to every port, and mostly to the switch, which costs little.
+const DATAGRAMS_PER_MANAGER_TURN: usize = 1024;
+
+/// There is no switch port for another cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the switch has {ports} ports, and cannot take another cable")]
+pub struct SwitchFull {
+    ports: u8,
+}
+
+/// Once laid, a cable keeps its switch port, even while it is pulled.
+struct Cable {
+    adapter: AdapterId,
+    adapter_port: PortNumber,
+    plugged: bool,
+    /// What the adapter was last told.
+    live: bool,
+}
+
+struct Slot<A> {
+    adapter: A,
+    /// Each cabled port of the adapter, and the switch port at the other end.
+    cabled: Vec<(PortNumber, PortNumber)>,
+}
+
+impl<A> Slot<A> {
+    fn switch_port(&self, port: PortNumber) -> Option<PortNumber> {
+        self.cabled.iter().find(|(own, _)| *own == port).map(|&(_, switch_port)| switch_port)
+    }
+}
+
+/// A subnet: adapters, cabled to one switch.
+///
+/// A method that takes an [`AdapterId`] panics on one that this fabric has not issued.
+pub struct Fabric<A> {
+    slots: Vec<Slot<A>>,
+    /// In the order of the switch's ports, from port 1.
+    cables: Vec<Cable>,
+    switch: Switch,
+    manager: Option<Manager>,
+    tap: Tap,
+    counters: Counters,
+    /// Every adapter's packets are built and delivered in this one buffer.
+    adapter_packet: Vec<u8>,
+    switch_packet: Vec<u8>,
+}
+
+impl<A: Adapter> Default for Fabric<A> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<A: Adapter> Fabric<A> {
+    /// A switch of 36 ports, with no adapter and no manager.
+    pub fn new() -> Self {
+        Self::with_switch_ports(DEFAULT_SWITCH_PORTS)
+    }
+
+    /// Like [`new`](Self::new), with room for `count` cables: from 1 to [`MAX_SWITCH_PORTS`], or
+    /// else the nearer of the two.
+    pub fn with_switch_ports(count: u8) -> Self {
+        Self {
+            slots: Vec::new(),
+            cables: Vec::new(),
+            switch: Switch::new(count.clamp(1, MAX_SWITCH_PORTS)),
+            manager: None,
+            tap: Tap::default(),
+            counters: Counters::default(),
+            adapter_packet: Vec::new(),
+            switch_packet: Vec::new(),
+        }
+    }
+
+    /// Adds an adapter, and plugs a cable into each of the ports `cabled`.
+    pub fn add(
+        &mut self,
+        now: Instant,
+        adapter: A,
+        cabled: &[PortNumber],
+    ) -> Result<AdapterId, SwitchFull> {
+        self.check_room(cabled.len())?;
+        let id = AdapterId(self.slots.len());
+        self.slots.push(Slot { adapter, cabled: Vec::new() });
+        cabled.iter().try_for_each(|&port| self.plug(now, id, port))?;
+        Ok(id)
+    }
+
+    /// One adapter.
+    pub fn adapter(&self, id: AdapterId) -> &A {
+        &self.slots[id.0].adapter
+    }
+
+    /// One adapter, to change. That may give it work, so [`poll`](Self::poll) afterwards.
+    pub fn adapter_mut(&mut self, id: AdapterId) -> &mut A {
+        &mut self.slots[id.0].adapter
+    }
+
+    /// Every adapter, in the order in which they were added.
+    pub fn adapters(&self) -> impl Iterator<Item = (AdapterId, &A)> {
+        self.slots.iter().enumerate().map(|(index, slot)| (AdapterId(index), &slot.adapter))
+    }
+
+    /// Plugs a cable into a port. Only a port that never had one needs a free switch port.
+    pub fn plug(
+        &mut self,
+        now: Instant,
+        id: AdapterId,
+        port: PortNumber,
+    ) -> Result<(), SwitchFull> {
+        if self.slots[id.0].switch_port(port).is_none() {
+            self.check_room(1)?;
+            self.cables.push(Cable {
+                adapter: id,
+                adapter_port: port,
+                plugged: false,
+                live: false,
+            });
+            self.slots[id.0].cabled.push((port, PortNumber(self.cables.len() as u8)));
+        }
+        self.set_plugged(now, id, port, true);
+        Ok(())
+    }
+
+    /// Pulls the cable from a port, if it has one.
+    pub fn pull(&mut self, now: Instant, id: AdapterId, port: PortNumber) {
+        self.set_plugged(now, id, port, false);
+    }
+
+    /// Starts the built-in subnet manager and administrator, or restarts them if they are running.
+    ///
+    /// A new manager knows no group but the broadcast group, and asks every port to join again.
+    pub fn start_manager(&mut self, now: Instant) {
+        self.manager = Some(Manager::new(now));
+        self.switch.set_manager_present(true);
+    }
+
+    /// Stops the built-in manager. Ports and forwarding tables stay as it left them.
+    pub fn stop_manager(&mut self) {
+        self.manager = None;
+        self.switch.set_manager_present(false);
+    }
+
+    /// Records every packet from now on as a pcap file, after finishing any earlier capture.
+    ///
+    /// `clock_start` is the time of day that [`Instant::ZERO`] stands for. Writes are buffered,
+    /// and flushed whenever the fabric has nothing due.
+    pub fn start_capture(
+        &mut self,
+        writer: impl Write + Send + 'static,
+        clock_start: SystemTime,
+    ) -> io::Result<()> {
+        self.finish_capture()?;
+        self.tap.capture = Some(Capture::new(Box::new(writer), clock_start)?);
+        Ok(())
+    }
+
+    /// Ends the capture, if there is one, and reports the first write that failed.
+    pub fn finish_capture(&mut self) -> io::Result<()> {
+        self.tap.capture.take().map_or(Ok(()), Capture::finish)
+    }
+
+    /// Shows `filter` each packet once, as it is put on its first cable, and obeys its verdict.
+    pub fn set_filter(
+        &mut self,
+        filter: impl FnMut(Instant, Sender, &[u8]) -> Verdict + Send + 'static,
+    ) {
+        self.tap.filter = Some(Box::new(filter));
+    }
+
+    /// Lets every packet pass again.
+    pub fn clear_filter(&mut self) {
+        self.tap.filter = None;
+    }
+
+    /// What was carried and dropped.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// Gives each adapter one turn of at most 64 packets. Returns whether more is due already.
+    pub fn poll(&mut self, now: Instant) -> bool {
+        let mut packet = mem::take(&mut self.adapter_packet);
+        for id in (0..self.slots.len()).map(AdapterId) {
+            self.update_links(now, id);
+            self.adapter_turn(now, id, &mut packet);
+            self.update_links(now, id);
+        }
+        self.adapter_packet = packet;
+        self.own_port_turn(now);
+
+        let more_is_due = self.poll_at().is_some_and(|at| at <= now);
+        if let (false, Some(capture)) = (more_is_due, &mut self.tap.capture) {
+            capture.flush();
+        }
+        more_is_due
+    }
+
+    /// When [`poll`](Self::poll) next has work to do, which may be in the past. `None` if idle.
+    pub fn poll_at(&self) -> Option<Instant> {
+        let mut cables = (1..=MAX_SWITCH_PORTS).map(PortNumber).zip(&self.cables);
+        if cables.any(|(port, cable)| self.link_has_changed(port, cable)) {
+            return Some(Instant::ZERO);
+        }
+        let own = [self.switch.poll_at(), self.manager.as_ref().and_then(Manager::poll_at)];
+        earliest(self.slots.iter().map(|slot| slot.adapter.poll_at()).chain(own))
+    }
+
+    fn check_room(&self, cables: usize) -> Result<(), SwitchFull> {
+        let ports = self.switch.port_count();
+        if self.cables.len() + cables <= ports.into() { Ok(()) } else { Err(SwitchFull { ports }) }
+    }
+
+    fn set_plugged(&mut self, now: Instant, id: AdapterId, port: PortNumber, plugged: bool) {
+        if let Some(switch_port) = self.slots[id.0].switch_port(port) {
+            self.cables[cable_index(switch_port)].plugged = plugged;
+            self.update_links(now, id);
+        }
+    }
+
+    fn link_has_changed(&self, switch_port: PortNumber, cable: &Cable) -> bool {
+        let port = self.switch.port(switch_port);
+        let up = cable.live && self.adapter(cable.adapter).is_link_up(cable.adapter_port);
+        cable.live != (cable.plugged && port.is_transmitting()) || up != port.is_up()
+    }
+
+    /// Lets each end of an adapter's cables see what the other has done.
+    fn update_links(&mut self, now: Instant, id: AdapterId) {
+        let Slot { adapter, cabled } = &mut self.slots[id.0];
+        for &(adapter_port, switch_port) in &*cabled {
+            let cable = &mut self.cables[cable_index(switch_port)];
+            let live = cable.plugged && self.switch.port(switch_port).is_transmitting();
+            if mem::replace(&mut cable.live, live) != live {
+                adapter.set_cable(now, adapter_port, live);
+            }
+            self.switch.set_link(now, switch_port, live && adapter.is_link_up(adapter_port));
+        }
+    }
+
+    fn adapter_turn(&mut self, now: Instant, id: AdapterId, packet: &mut Vec<u8>) {
+        for _ in 0..PACKETS_PER_TURN {
+            packet.clear();
+            let Some(port) = self.slots[id.0].adapter.transmit(now, packet) else { return };
+            let ingress = self.linked_switch_port(id, port).or_else(|| {
+                // The adapter may have opened the port within this turn.
+                self.update_links(now, id);
+                self.linked_switch_port(id, port)
+            });
+            let Some(ingress) = ingress else {
+                self.counters.dropped_link_down += 1;
+                continue;
+            };
+            if self.tap.passes(now, Sender::Adapter(id, port), packet, &mut self.counters) {
+                self.forward(now, ingress, packet);
+            }
+        }
+    }
+
+    fn linked_switch_port(&self, id: AdapterId, port: PortNumber) -> Option<PortNumber> {
+        self.slots[id.0].switch_port(port).filter(|&port| self.switch.port(port).is_up())
+    }
+
+    fn forward(&mut self, now: Instant, ingress: PortNumber, packet: &[u8]) {
+        match self.switch.route(ingress, packet, &mut self.counters) {
+            None => {}
+            Some(Route::Port(egress)) => self.deliver(now, egress, packet),
+            Some(Route::Group(ports)) => {
+                for egress in ports.filter(|&port| port != ingress && port != OWN_PORT) {
+                    self.deliver(now, egress, packet);
+                }
+            }
+            Some(Route::OwnPort) => match Datagram::parse(packet) {
+                Some(datagram) => self.manage(now, ingress, &datagram),
+                None => self.counters.dropped_malformed += 1,
+            },
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, now: Instant, egress: PortNumber, packet: &[u8]) {
+        if self.switch.may_send(egress, packet, &mut self.counters) {
+            let cable = &self.cables[cable_index(egress)];
+            self.counters.delivered_packets += 1;
+            self.counters.delivered_bytes += packet.len() as u64;
+            self.slots[cable.adapter.0].adapter.receive(now, cable.adapter_port, packet);
+        }
+    }
+
+    fn own_port_turn(&mut self, now: Instant) {
+        for _ in 0..DATAGRAMS_PER_MANAGER_TURN {
+            let due = self.switch.take_trap(now);
+            let due = due.or_else(|| self.manager.as_mut()?.transmit(now, &mut self.counters));
+            let Some(datagram) = due else { return };
+            self.manage(now, OWN_PORT, &datagram);
+        }
+    }
+
+    /// Carries a datagram that is for the switch's own port, or from it.
+    fn manage(&mut self, now: Instant, ingress: PortNumber, datagram: &Datagram) {
+        let Some(Output { egress, datagram, in_transit }) =
+            self.switch.handle(ingress, datagram, &mut self.counters)
+        else {
+            return;
+        };
+        if egress == OWN_PORT {
+            match &mut self.manager {
+                Some(manager) => manager.receive(now, &datagram, &mut self.counters),
+                None => self.counters.dropped_no_manager += 1,
+            }
+            return;
+        }
+        let mut packet = mem::take(&mut self.switch_packet);
+        packet.clear();
+        datagram.emit(&mut packet);
+        if in_transit || self.tap.passes(now, Sender::Switch, &packet, &mut self.counters) {
+            self.deliver(now, egress, &packet);
+        }
+        self.switch_packet = packet;
+    }
+}
+
+fn cable_index(switch_port: PortNumber) -> usize {
+    usize::from(switch_port.0) - 1
+}

@@ -1,0 +1,215 @@
+//! Takes one link from `INIT` to `ACTIVE`, one request at a time.
+
+use std::time::Duration;
+
+use bareib_infiniband::wire::mad::{Method, Status, leading, padded};
+use bareib_infiniband::wire::smp::{self, NodeInfo, PhysicalState, PortInfo, PortState, Smp};
+use bareib_infiniband::{Gid, Guid, PKey, PortNumber, ServiceLevel};
+use bareib_platform::Instant;
+
+use super::link::Link;
+use super::outbox::Outbox;
+use super::{EndPort, MANAGER_LID, PACKET_LIFETIME, lid_behind};
+use crate::Counters;
+use crate::wire::capability;
+
+/// OpenSM's defaults.
+const RESPONSE_TIMEOUT: Duration = Duration::from_millis(200);
+const RETRIES: u8 = 3;
+/// The pause before a port that has failed is started afresh grows by the timeout, up to this.
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    ReadNode,
+    ReadPort,
+    WritePartitions,
+    WriteAddress,
+    Arm,
+    Activate,
+}
+
+enum State {
+    Waiting { step: Step, request: Box<Smp>, retries_left: u8, deadline: Instant },
+    Pausing { until: Instant },
+    Active,
+}
+
+pub(super) struct BringUp {
+    switch_port: PortNumber,
+    switch_end: PortInfo,
+    state: State,
+    failures: u32,
+    guid: Guid,
+    end_port: Option<EndPort>,
+    /// As the adapter last reported it.
+    adapter_end: PortInfo,
+}
+
+impl BringUp {
+    pub(super) fn start(
+        now: Instant,
+        switch_port: PortNumber,
+        switch_end: PortInfo,
+        outbox: &mut Outbox,
+    ) -> Self {
+        let mut link = Self {
+            switch_port,
+            switch_end,
+            state: State::Pausing { until: now },
+            failures: 0,
+            guid: Guid::default(),
+            end_port: None,
+            adapter_end: PortInfo::default(),
+        };
+        if switch_end.state == PortState::INIT {
+            link.set_switch_end(PortState::ARMED, outbox);
+        }
+        link.begin(now, Step::ReadNode, outbox);
+        link
+    }
+
+    /// The port at the far end, once it has said what it is.
+    pub(super) fn end_port(&self) -> Option<EndPort> {
+        self.end_port
+    }
+
+    pub(super) fn is_about_to_be_identified(&self) -> bool {
+        self.end_port.is_none() && self.failures == 0
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        match self.state {
+            State::Waiting { deadline, .. } | State::Pausing { until: deadline } => Some(deadline),
+            State::Active => None,
+        }
+    }
+
+    pub(super) fn poll(&mut self, now: Instant, outbox: &mut Outbox, counters: &mut Counters) {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        let State::Waiting { request, retries_left, deadline, .. } = &mut self.state else {
+            return self.begin(now, Step::ReadNode, outbox);
+        };
+        counters.manager_timeouts += 1;
+        if *retries_left == 0 {
+            return self.fail(now, counters);
+        }
+        *retries_left -= 1;
+        *deadline = now + RESPONSE_TIMEOUT;
+        outbox.send_directed(**request);
+    }
+
+    pub(super) fn awaits(&self, response: &Smp) -> bool {
+        matches!(&self.state, State::Waiting { request, .. }
+            if request.transaction == response.transaction && request.attribute == response.attribute)
+    }
+
+    /// Takes the response that the link [`awaits`](Self::awaits).
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        response: &Smp,
+        outbox: &mut Outbox,
+        counters: &mut Counters,
+    ) {
+        let State::Waiting { step, .. } = self.state else { return };
+        if response.status != Status::OK {
+            return self.fail(now, counters);
+        }
+        if response.attribute == smp::PORT_INFO {
+            self.adapter_end = PortInfo::from_bytes(&response.data);
+        }
+        let next = match (step, self.adapter_end.state) {
+            (Step::ReadNode, _) => {
+                self.guid = NodeInfo::from_bytes(&leading(&response.data)).port_guid;
+                Step::ReadPort
+            }
+            (Step::ReadPort, _) => {
+                let Some(link) = Link::between(&self.switch_end, &self.adapter_end) else {
+                    return self.fail(now, counters);
+                };
+                let lid = lid_behind(self.switch_port);
+                self.end_port = Some(EndPort { lid, guid: self.guid, link });
+                self.switch_end.neighbour_mtu = link.mtu;
+                self.switch_end.operational_lanes =
+                    self.switch_end.lane_capacity.min(self.adapter_end.lane_capacity);
+                Step::WritePartitions
+            }
+            (Step::WritePartitions, _) => Step::WriteAddress,
+            (Step::WriteAddress, PortState::INIT) => Step::Arm,
+            (Step::WriteAddress | Step::Arm, PortState::ARMED) => {
+                // The switch's end goes first: the adapter may send as soon as it is active.
+                self.set_switch_end(PortState::ACTIVE, outbox);
+                Step::Activate
+            }
+            (_, PortState::ACTIVE) => {
+                self.set_switch_end(PortState::ACTIVE, outbox);
+                self.state = State::Active;
+                return;
+            }
+            _ => return self.fail(now, counters),
+        };
+        self.begin(now, next, outbox);
+    }
+
+    fn fail(&mut self, now: Instant, counters: &mut Counters) {
+        counters.manager_port_failures += 1;
+        self.failures = self.failures.saturating_add(1);
+        let pause = RESPONSE_TIMEOUT.saturating_mul(self.failures).min(MAX_PAUSE);
+        self.state = State::Pausing { until: now + pause };
+    }
+
+    fn begin(&mut self, now: Instant, step: Step, outbox: &mut Outbox) {
+        // A modifier of zero means the port by which the request comes in.
+        let set = |attribute, data| Smp { data, ..Smp::new(Method::SET, attribute, 0) };
+        let set_port = |info: PortInfo| Smp {
+            modifier: self.adapter_end.local_port.0.into(),
+            ..set(smp::PORT_INFO, info.to_bytes())
+        };
+        let request = match step {
+            Step::ReadNode => Smp::new(Method::GET, smp::NODE_INFO, 0),
+            Step::ReadPort => Smp::new(Method::GET, smp::PORT_INFO, 0),
+            Step::WritePartitions => set(smp::PKEY_TABLE, padded(PKey::DEFAULT.0.to_be_bytes())),
+            Step::WriteAddress => set_port(PortInfo {
+                // Whatever groups the port had joined, this manager knows nothing of them.
+                client_reregister: self.adapter_end.capabilities & capability::CLIENT_REREGISTER
+                    != 0,
+                ..self.adapter_settings(PortState::UNCHANGED)
+            }),
+            Step::Arm => set_port(self.adapter_settings(PortState::ARMED)),
+            Step::Activate => set_port(self.adapter_settings(PortState::ACTIVE)),
+        };
+        self.state = State::Waiting {
+            step,
+            request: Box::new(outbox.ask_neighbour(self.switch_port, request)),
+            retries_left: RETRIES,
+            deadline: now + RESPONSE_TIMEOUT,
+        };
+    }
+
+    fn adapter_settings(&self, state: PortState) -> PortInfo {
+        PortInfo {
+            gid_prefix: Gid::DEFAULT_PREFIX,
+            lid: lid_behind(self.switch_port),
+            lid_mask_bits: 0,
+            sm_lid: MANAGER_LID,
+            sm_service_level: ServiceLevel(0),
+            subnet_timeout: PACKET_LIFETIME,
+            neighbour_mtu: self.switch_end.neighbour_mtu,
+            operational_lanes: self.switch_end.operational_lanes,
+            client_reregister: false,
+            ..moved_to(state, self.adapter_end)
+        }
+    }
+
+    fn set_switch_end(&self, state: PortState, outbox: &mut Outbox) {
+        let data = moved_to(state, self.switch_end).to_bytes();
+        outbox.set_on_switch(smp::PORT_INFO, self.switch_port.0.into(), data);
+    }
+}
+
+fn moved_to(state: PortState, info: PortInfo) -> PortInfo {
+    PortInfo { state, physical_state: PhysicalState::UNCHANGED, ..info }
+}

@@ -1,0 +1,257 @@
+//! The built-in subnet manager, which lives on the switch's own port.
+//!
+//! It learns and changes everything through management datagrams, as any other manager would.
+//! Those between it and the switch cross no cable, and so need no retries.
+
+mod administrator;
+mod bring_up;
+mod groups;
+mod link;
+mod outbox;
+mod paths;
+
+use std::collections::BTreeMap;
+
+use bareib_infiniband::wire::mad::{Class, Method, Status, leading, padded};
+use bareib_infiniband::wire::smp::{self, NodeInfo, PortInfo, PortState, SmInfo, Smp};
+use bareib_infiniband::{Gid, Guid, Lid, PortNumber};
+use bareib_platform::{Instant, earliest};
+
+use self::administrator::Administrator;
+use self::bring_up::BringUp;
+use self::outbox::Outbox;
+use crate::Counters;
+use crate::datagram::Datagram;
+use crate::wire::{
+    GROUPS_PER_BLOCK, LIDS_PER_BLOCK, LINEAR_TABLE, MULTICAST_TABLE, MulticastBlock, NO_PORT,
+    Notice, OWN_PORT, PORTS_PER_MASK, SWITCH_INFO, SwitchInfo,
+};
+
+const MANAGER_LID: Lid = lid_behind(OWN_PORT);
+/// OpenSM's default, as a power of two of 4.096 µs: about a second.
+const PACKET_LIFETIME: u8 = 18;
+const STATE_MASTER: u8 = 3;
+/// The highest, so that another manager stands by and does not ask to take over.
+const PRIORITY: u8 = 15;
+
+/// A LID follows from the cable, so it is the same in every run, whichever node boots first.
+const fn lid_behind(switch_port: PortNumber) -> Lid {
+    Lid(switch_port.0 as u16 + 1)
+}
+
+pub(crate) struct Manager {
+    started: Instant,
+    outbox: Outbox,
+    switch: NodeInfo,
+    /// By switch port, for each link that is up.
+    links: BTreeMap<PortNumber, BringUp>,
+    /// The first deadline of any link. It is kept because every poll of the fabric asks.
+    next_deadline: Option<Instant>,
+    administrator: Administrator,
+}
+
+impl Manager {
+    pub(crate) fn new(now: Instant) -> Self {
+        let mut outbox = Outbox::new(now);
+        outbox.ask_switch(Smp::new(Method::GET, smp::NODE_INFO, 0));
+        Self {
+            started: now,
+            outbox,
+            switch: NodeInfo::default(),
+            links: BTreeMap::new(),
+            next_deadline: None,
+            administrator: Administrator::new(),
+        }
+    }
+
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
+        if self.outbox.is_empty() { self.next_deadline } else { Some(Instant::ZERO) }
+    }
+
+    pub(crate) fn transmit(&mut self, now: Instant, counters: &mut Counters) -> Option<Datagram> {
+        if self.next_deadline.is_some_and(|deadline| deadline <= now) {
+            self.links.values_mut().for_each(|link| link.poll(now, &mut self.outbox, counters));
+            self.find_next_deadline();
+        }
+        self.outbox.pop()
+    }
+
+    pub(crate) fn receive(&mut self, now: Instant, datagram: &Datagram, counters: &mut Counters) {
+        let smp = datagram.smp();
+        let is_directed = smp.class == Class::SUBNET_DIRECTED;
+        if is_directed && smp.returning && smp.method == Method::GET_RESPONSE {
+            return self.receive_response(now, &smp, counters);
+        }
+        if self.outbox.is_congested() {
+            counters.dropped_manager_busy += 1;
+            return;
+        }
+        match (smp.class, smp.method) {
+            (Class::SUBNET_ADMINISTRATION, method) if !method.is_response() => {
+                self.administer(datagram, counters);
+            }
+            (Class::SUBNET_LID_ROUTED, Method::TRAP) => {
+                self.outbox
+                    .push(datagram.reply(Smp { method: Method::TRAP_REPRESS, ..smp }.to_bytes()));
+                if Notice::from_bytes(&smp.data).number == Notice::LINK_STATE_CHANGED {
+                    self.sweep();
+                }
+            }
+            (_, Method::GET | Method::SET)
+                if datagram.is_smp() && smp.attribute == smp::SM_INFO =>
+            {
+                let response = Smp { returning: is_directed, ..self.describe_self(now, &smp) };
+                self.outbox.push(datagram.reply(response.to_bytes()));
+            }
+            _ => counters.ignored_by_manager += 1,
+        }
+    }
+
+    fn describe_self(&self, now: Instant, request: &Smp) -> Smp {
+        let info = SmInfo {
+            guid: self.switch.port_guid,
+            // A standby manager takes over once this stops growing.
+            activity_count: (now - self.started).as_millis() as u32,
+            priority: PRIORITY,
+            state: STATE_MASTER,
+            sm_key: 0,
+        };
+        let status = match request.method {
+            Method::GET => Status::OK,
+            _ => Status::UNSUPPORTED_ATTRIBUTE,
+        };
+        Smp { method: Method::GET_RESPONSE, status, data: padded(info.to_bytes()), ..*request }
+    }
+
+    fn administer(&mut self, request: &Datagram, counters: &mut Counters) {
+        let still_looking = self.links.values().any(BringUp::is_about_to_be_identified);
+        match self.administrator.answer(request.source, &request.mad(), still_looking) {
+            Some(response) => {
+                counters.administrator_refusals += u64::from(response.status != Status::OK);
+                // The table comes first, so that a member's first packet finds its way.
+                self.write_changed_groups();
+                self.outbox.push(request.reply(response.to_bytes()));
+            }
+            None => counters.ignored_by_manager += 1,
+        }
+    }
+
+    fn receive_response(&mut self, now: Instant, response: &Smp, counters: &mut Counters) {
+        if response.hop_count == 0 {
+            if self.outbox.is_latest_question(response) {
+                self.receive_from_switch(now, response);
+            }
+        } else {
+            let port = PortNumber(response.initial_path[1]);
+            match self.links.get_mut(&port).filter(|link| link.awaits(response)) {
+                Some(link) => {
+                    link.receive(now, response, &mut self.outbox, counters);
+                    if let Some(end_port) = link.end_port() {
+                        self.administrator.add_port(end_port);
+                    }
+                }
+                None => counters.ignored_by_manager += 1,
+            }
+        }
+        self.find_next_deadline();
+    }
+
+    fn receive_from_switch(&mut self, now: Instant, response: &Smp) {
+        let port = PortNumber(response.modifier as u8);
+        match response.attribute {
+            smp::NODE_INFO => {
+                self.switch = NodeInfo::from_bytes(&leading(&response.data));
+                self.program_switch();
+            }
+            smp::PORT_INFO => self.examine_link(now, port, PortInfo::from_bytes(&response.data)),
+            _ => {}
+        }
+    }
+
+    fn program_switch(&mut self) {
+        let own = PortInfo {
+            gid_prefix: Gid::DEFAULT_PREFIX,
+            lid: MANAGER_LID,
+            sm_lid: MANAGER_LID,
+            subnet_timeout: PACKET_LIFETIME,
+            ..PortInfo::default()
+        };
+        self.outbox.set_on_switch(smp::PORT_INFO, OWN_PORT.0.into(), own.to_bytes());
+
+        let mut linear = [NO_PORT.0; 256];
+        for port in 0..=self.switch.port_count {
+            linear[usize::from(lid_behind(PortNumber(port)).0)] = port;
+        }
+        for (number, block) in (0..).zip(linear.as_chunks::<LIDS_PER_BLOCK>().0) {
+            self.outbox.set_on_switch(LINEAR_TABLE, number, *block);
+        }
+        // An earlier manager's groups are gone, and their LIDs will be given out again.
+        (0..groups::MAX_GROUPS / GROUPS_PER_BLOCK).for_each(|block| self.write_groups(block));
+        self.sweep();
+    }
+
+    /// Reads the state of every link.
+    fn sweep(&mut self) {
+        let info = SwitchInfo {
+            linear_top: lid_behind(PortNumber(self.switch.port_count)),
+            lifetime: PACKET_LIFETIME,
+            port_state_change: true,
+            ..SwitchInfo::default()
+        };
+        self.outbox.set_on_switch(SWITCH_INFO, 0, padded(info.to_bytes()));
+        for port in 1..=self.switch.port_count {
+            self.outbox.ask_switch(Smp::new(Method::GET, smp::PORT_INFO, port.into()));
+        }
+    }
+
+    fn examine_link(&mut self, now: Instant, port: PortNumber, info: PortInfo) {
+        // A bring-up begins by arming the switch's end, so a port in `INIT` has a new link.
+        if info.state <= PortState::INIT && self.links.remove(&port).is_some() {
+            self.administrator.remove_port(lid_behind(port));
+            self.write_changed_groups();
+        }
+        if info.state != PortState::DOWN {
+            let start = || BringUp::start(now, port, info, &mut self.outbox);
+            self.links.entry(port).or_insert_with(start);
+        }
+    }
+
+    fn write_changed_groups(&mut self) {
+        while let Some(block) = self.administrator.groups.take_changed_block() {
+            self.write_groups(block);
+        }
+    }
+
+    fn write_groups(&mut self, block: usize) {
+        let positions = usize::from(self.switch.port_count) / PORTS_PER_MASK + 1;
+        let mut masks = vec![[0u16; GROUPS_PER_BLOCK]; positions];
+        for (group, member) in self.administrator.groups.members_in_block(block) {
+            let port = usize::from(member.0 - MANAGER_LID.0);
+            masks[port / PORTS_PER_MASK][group] |= 1 << (port % PORTS_PER_MASK);
+        }
+        for (position, masks) in masks.into_iter().enumerate() {
+            let mut data = [0; 64];
+            data.copy_from_slice(masks.map(u16::to_be_bytes).as_flattened());
+            let modifier = MulticastBlock { block, position }.modifier();
+            self.outbox.set_on_switch(MULTICAST_TABLE, modifier, data);
+        }
+    }
+
+    fn find_next_deadline(&mut self) {
+        self.next_deadline = earliest(self.links.values().map(BringUp::deadline));
+    }
+}
+
+/// What the administrator knows of an adapter's port.
+#[derive(Clone, Copy)]
+struct EndPort {
+    lid: Lid,
+    guid: Guid,
+    link: link::Link,
+}
+
+impl EndPort {
+    fn gid(&self) -> Gid {
+        Gid::new(Gid::DEFAULT_PREFIX, self.guid)
+    }
+}

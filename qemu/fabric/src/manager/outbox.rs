@@ -1,0 +1,91 @@
+//! The datagrams that the manager has yet to send, in order.
+
+use std::collections::VecDeque;
+
+use bareib_infiniband::wire::mad::{AttributeId, Class, Method, TransactionId};
+use bareib_infiniband::wire::smp::Smp;
+use bareib_infiniband::{Lid, PortNumber};
+use bareib_platform::Instant;
+
+use crate::datagram::Datagram;
+
+/// From here on requests are dropped. What the manager sends of its own accord is never dropped,
+/// and is bounded by the number of ports and groups.
+const CONGESTED_DATAGRAMS: usize = 4096;
+
+pub(super) struct Outbox {
+    datagrams: VecDeque<Datagram>,
+    next_transaction: TransactionId,
+    /// The `Get` for the switch that was sent last.
+    latest_question: Option<TransactionId>,
+}
+
+impl Outbox {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            datagrams: VecDeque::new(),
+            // So that a late response to an earlier manager matches nothing.
+            next_transaction: TransactionId(now.as_nanos()),
+            latest_question: None,
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.datagrams.is_empty()
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.datagrams.len() >= CONGESTED_DATAGRAMS
+    }
+
+    pub(super) fn push(&mut self, datagram: Datagram) {
+        self.datagrams.push_back(datagram);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Datagram> {
+        let datagram = self.datagrams.pop_front()?;
+        let smp = datagram.smp();
+        let is_question = smp.method == Method::GET && smp.hop_count == 0;
+        self.latest_question = is_question.then_some(smp.transaction);
+        Some(datagram)
+    }
+
+    /// Whether this answers a `Get` for the switch. The switch answers at once, so anything else
+    /// only confirms a `Set`, or is forged.
+    pub(super) fn is_latest_question(&mut self, response: &Smp) -> bool {
+        self.latest_question.take() == Some(response.transaction)
+    }
+
+    pub(super) fn ask_switch(&mut self, request: Smp) {
+        let request = self.directed(request);
+        self.send_directed(request);
+    }
+
+    pub(super) fn set_on_switch(&mut self, attribute: AttributeId, modifier: u32, data: [u8; 64]) {
+        self.ask_switch(Smp { data, ..Smp::new(Method::SET, attribute, modifier) });
+    }
+
+    /// Sends a request down the cable in `switch_port`, and returns it as it may be sent again.
+    pub(super) fn ask_neighbour(&mut self, switch_port: PortNumber, request: Smp) -> Smp {
+        let mut request = Smp { hop_count: 1, ..self.directed(request) };
+        request.initial_path[1] = switch_port.0;
+        self.send_directed(request);
+        request
+    }
+
+    pub(super) fn send_directed(&mut self, request: Smp) {
+        self.push(Datagram::of_smp(Lid::PERMISSIVE, Lid::PERMISSIVE, request));
+    }
+
+    fn directed(&mut self, request: Smp) -> Smp {
+        let transaction = self.next_transaction;
+        self.next_transaction.0 = transaction.0.wrapping_add(1);
+        Smp {
+            class: Class::SUBNET_DIRECTED,
+            transaction,
+            route_source: Lid::PERMISSIVE,
+            route_destination: Lid::PERMISSIVE,
+            ..request
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Path records (IBA 15.2.5.16). Two ports on one switch have one path.
+
+use std::collections::BTreeMap;
+
+use bareib_infiniband::wire::mad::Status;
+use bareib_infiniband::wire::sa::{self, PathComponents, PathRecord, Selector};
+use bareib_infiniband::{Gid, Lid, PKey};
+
+use super::link::Wish;
+use super::{EndPort, PACKET_LIFETIME};
+
+const SERVICE_LEVEL: PathComponents = PathComponents::from_bits_retain(1 << 15);
+const RATE_AND_SELECTOR: PathComponents = PathComponents::from_bits_retain(0b11 << 18);
+const MTU_AND_SELECTOR: PathComponents = PathComponents::MTU.union(PathComponents::MTU_SELECTOR);
+
+/// The path that a `Get` asks for. One that names no source means the requester.
+pub(super) fn find(
+    ports: &BTreeMap<Lid, EndPort>,
+    requester: &EndPort,
+    components: u64,
+    asked: &PathRecord,
+) -> Result<PathRecord, Status> {
+    let means = |component| PathComponents::from_bits_retain(components).contains(component);
+    let source = named_port(
+        ports,
+        means(PathComponents::SOURCE_GID).then_some(asked.source_gid),
+        means(PathComponents::SOURCE_LID).then_some(asked.source_lid),
+    )?
+    .unwrap_or(requester);
+    let destination = named_port(
+        ports,
+        means(PathComponents::DESTINATION_GID).then_some(asked.destination_gid),
+        means(PathComponents::DESTINATION_LID).then_some(asked.destination_lid),
+    )?
+    .ok_or(sa::INSUFFICIENT_COMPONENTS)?;
+
+    let pkey = if means(PathComponents::PKEY) { asked.pkey } else { PKey::DEFAULT };
+    let wishes = (
+        Wish::new(means(MTU_AND_SELECTOR), asked.mtu_selector, asked.mtu),
+        Wish::new(means(RATE_AND_SELECTOR), asked.rate_selector, asked.rate),
+    );
+    let link = source.link.common(destination.link).best(wishes);
+    let link = link.filter(|_| PKey::DEFAULT.admits(pkey)).ok_or(sa::NO_RECORDS)?;
+    Ok(PathRecord {
+        service_id: asked.service_id,
+        destination_gid: destination.gid(),
+        source_gid: source.gid(),
+        destination_lid: destination.lid,
+        source_lid: source.lid,
+        reversible: true,
+        pkey,
+        service_level: if means(SERVICE_LEVEL) { asked.service_level } else { Default::default() },
+        mtu_selector: Selector::EXACTLY,
+        mtu: link.mtu,
+        rate_selector: Selector::EXACTLY,
+        rate: link.rate,
+        lifetime_selector: Selector::EXACTLY,
+        lifetime: if source.lid == destination.lid { 0 } else { PACKET_LIFETIME },
+        ..PathRecord::default()
+    })
+}
+
+/// The port at one end of a path, or `None` if the request leaves that end open.
+fn named_port(
+    ports: &BTreeMap<Lid, EndPort>,
+    gid: Option<Gid>,
+    lid: Option<Lid>,
+) -> Result<Option<&EndPort>, Status> {
+    if gid.is_none() && lid.is_none() {
+        return Ok(None);
+    }
+    let is_named = |port: &&EndPort| {
+        gid.is_none_or(|gid| gid == port.gid()) && lid.is_none_or(|lid| lid == port.lid)
+    };
+    ports.values().find(is_named).map(Some).ok_or(sa::NO_RECORDS)
+}
