@@ -1,1 +1,60 @@
 //! A polled InfiniBand driver for ConnectX-2, ConnectX-3 and ConnectX-3 Pro.
+//!
+//! [`Mlx4`] implements [`Verbs`](bareib_infiniband::verbs::Verbs). It never blocks: the reset, the
+//! firmware's start, control calls and recovery all advance in `poll`.
+//!
+//! ```
+//! use bareib_infiniband::verbs::{Event, QpConfig, QpKind, Verbs};
+//! use bareib_mlx4::Mlx4;
+//! use bareib_platform::{Arena, Instant, PciFunction};
+//!
+//! fn start<P: PciFunction>(
+//!     function: P,
+//!     mut arena: Arena,
+//!     clock: impl Fn() -> Instant,
+//! ) -> Result<Mlx4<P>, Box<dyn std::error::Error>> {
+//!     let mut card = Mlx4::new(function, &mut arena)?;
+//!     card.declare_qp(&mut arena, QpConfig::new(QpKind::Datagram, 64, 64))?;
+//!     card.power_on(arena);
+//!     loop {
+//!         card.poll(clock());
+//!         match card.next_event() {
+//!             Some(Event::Started) => return Ok(card),
+//!             Some(Event::Failed(cause)) => return Err(cause.to_string().into()),
+//!             _ => {}
+//!         }
+//!     }
+//! }
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![deny(unsafe_code)]
+
+mod bring_up;
+mod command;
+mod control;
+mod driver;
+mod error;
+mod events;
+mod groups;
+mod layout;
+mod pci;
+mod plan;
+mod ports;
+mod queues;
+mod reset;
+mod ring;
+mod verbs;
+
+pub use driver::{CardInfo, Counters, Mlx4};
+pub use error::ProbeError;
+pub use pci::is_supported;
+
+/// The unit in which the card maps memory, and the size of a doorbell page and of a mailbox.
+const PAGE_BYTES: usize = 4096;
+
+/// Memory for unit tests, full of junk as a machine's may be.
+#[cfg(test)]
+fn test_arena() -> bareib_platform::Arena {
+    bareib_platform::Arena::identity_mapped(vec![0xa5; 1 << 20].leak())
+}

@@ -1,0 +1,389 @@
+//! From a card just reset to a running one, in the order that the firmware demands.
+
+use bareib_infiniband::PortNumber;
+use bareib_infiniband::verbs::LinkLayer;
+use bareib_infiniband::wire::smp::{self, PortInfo, Smp};
+use bareib_platform::{Arena, BusAddress, OutOfMemory, PciFunction};
+
+use crate::PAGE_BYTES;
+use crate::command::{Answer, Command, Mailboxes, Opcode};
+use crate::driver::{Mlx4, Reports};
+use crate::error::Fault;
+use crate::events::event_mask;
+use crate::layout::{
+    Features, Firmware, Limits, Mapping, MttOffset, PortLimits, PortSetup, Region, StaticConfig,
+};
+use crate::pci::Model;
+use crate::plan::{MTT_ENTRY_BYTES, Plan};
+use crate::ports::{self, MAX_PORTS};
+use crate::ring::{CompletionQueue, EventQueue, Shared, log2};
+
+const INTERFACE_REVISION: u16 = 3;
+const LARGEST_MAPPING_BYTES: usize = 256 << 10;
+const MOST_LANES: u8 = 8;
+/// The bit of `PortInfo`'s capabilities that announces a communication manager.
+const ACCEPTS_CONNECTIONS: u32 = 1 << 16;
+/// Room for events about the card and its ports.
+const CARD_EVENTS: usize = 128;
+/// A queue pair can report an error and its last receive before the driver has to act.
+const EVENTS_PER_QP: usize = 2;
+
+/// The command in progress. The commands run in this order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Step {
+    QueryFirmware,
+    MapFirmwareArea(Unmapped),
+    RunFirmware,
+    SetPageSize,
+    QueryLimits,
+    QueryPort(PortNumber),
+    SensePort(PortNumber),
+    SetIcmSize,
+    MapAuxiliaryArea(Unmapped),
+    MapIcm { range: usize, rest: Unmapped },
+    InitHca,
+    CreateEq,
+    MapEvents,
+    CreateRegion,
+    CreateCq,
+    CreateSrq(usize),
+    PlaceSpecialQps,
+    ReadPortInfo(PortNumber),
+    SetPort(PortNumber, PortSetup),
+}
+
+/// The next command and its step, or `None` once the card runs.
+type Next = Option<(Step, Command)>;
+
+/// Host memory that the firmware has still to be given.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unmapped {
+    address: BusAddress,
+    /// Where it goes in context memory, unless the firmware places it.
+    icm_address: Option<u64>,
+    bytes: usize,
+}
+
+impl Unmapped {
+    /// Cuts off the largest piece that is a power of two and aligned to its size on both sides.
+    fn next_piece(&mut self) -> Option<Mapping> {
+        let icm_address = self.icm_address.unwrap_or(0);
+        let alignment = self.address.0 | icm_address | LARGEST_MAPPING_BYTES as u64;
+        let bytes = 1 << alignment.trailing_zeros().min(self.bytes.checked_ilog2()?);
+        let bus_page = self.address.0 / PAGE_BYTES as u64;
+        self.address = self.address.offset(bytes);
+        self.icm_address = self.icm_address.map(|address| address + bytes as u64);
+        self.bytes -= bytes;
+        Some(Mapping { icm_address, bus_page, log_pages: log2(bytes / PAGE_BYTES) })
+    }
+
+    /// A command that maps as much as one mailbox can list, and what is left after it.
+    fn command(mut self, opcode: Opcode, mailboxes: &mut Mailboxes) -> (Self, Command) {
+        let mut list = heapless::Vec::<_, { PAGE_BYTES / Mapping::BYTES }>::new();
+        let capacity = list.capacity();
+        list.extend(core::iter::from_fn(|| Some(self.next_piece()?.to_bytes())).take(capacity));
+        (self, mailboxes.command(opcode, list.len() as u32, list.as_flattened()))
+    }
+}
+
+/// Memory that is cut during the first start, and serves again after each reset.
+#[derive(Default)]
+struct Area(Option<Shared>);
+
+impl Area {
+    fn claim(
+        &mut self,
+        arena: &mut Arena,
+        bytes: usize,
+        purpose: &'static str,
+    ) -> Result<&mut Shared, Fault> {
+        // A reset can load newer firmware, which may want more.
+        let memory = match self.0.take_if(|memory| memory.size_bytes() >= bytes) {
+            Some(memory) => memory,
+            None => {
+                Shared::pages(arena, bytes).map_err(|error| Fault::OutOfMemory(error, purpose))?
+            }
+        };
+        Ok(self.0.insert(memory))
+    }
+
+    /// Pages for the firmware's own use.
+    fn lend(
+        &mut self,
+        arena: &mut Arena,
+        pages: u64,
+        purpose: &'static str,
+    ) -> Result<Unmapped, Fault> {
+        let bytes = usize::try_from(pages).unwrap_or(usize::MAX).saturating_mul(PAGE_BYTES);
+        let address = self.claim(arena, bytes, purpose)?.address();
+        Ok(Unmapped { address, icm_address: None, bytes })
+    }
+}
+
+/// What the start learns from the firmware, and the memory that it gives it.
+#[derive(Default)]
+pub(crate) struct Setup {
+    pub(crate) arena: Option<Arena>,
+    pub(crate) firmware: Option<Firmware>,
+    limits: Limits,
+    plan: Plan,
+    firmware_area: Area,
+    auxiliary_area: Area,
+    icm: Area,
+    next_mtt: usize,
+}
+
+impl Setup {
+    /// Enters the pages of a ring in the translation table. Rings entered in turn are contiguous.
+    pub(crate) fn translate(&mut self, ring: &Shared) -> MttOffset {
+        const PRESENT: u64 = 1;
+        let first = MttOffset((self.next_mtt * MTT_ENTRY_BYTES) as u64);
+        let icm = self.icm.0.as_mut().expect("context memory is claimed before rings are entered");
+        for page in (0..ring.size_bytes()).step_by(PAGE_BYTES) {
+            let entry = ring.address().offset(page).0 | PRESENT;
+            icm.write(
+                self.plan.mtt_offset() + self.next_mtt * MTT_ENTRY_BYTES,
+                &entry.to_be_bytes(),
+            );
+            self.next_mtt += 1;
+        }
+        first
+    }
+}
+
+impl<P: PciFunction> Mlx4<P> {
+    /// The first command after a reset.
+    pub(crate) fn begin_bring_up(&mut self) -> (Step, Command) {
+        self.pci.connect();
+        (Step::QueryFirmware, Command::new(Opcode::QUERY_FW, 0))
+    }
+
+    /// Takes in the answer to `step`, and names the next.
+    pub(crate) fn continue_bring_up(&mut self, step: Step, answer: Answer) -> Result<Next, Fault> {
+        let output = match (step, answer.result) {
+            // Not every firmware has these two, and the defaults serve.
+            (Step::SetPageSize | Step::SensePort(_), Err(_)) => 0,
+            // The port's buffers cannot hold its MTU for so many lanes.
+            (Step::SetPort(port, setup), Err(status))
+                if status.is_shortage() && setup.lanes > 1 =>
+            {
+                return Ok(self.set_port(port, PortSetup { lanes: setup.lanes / 2, ..setup }));
+            }
+            _ => answer.required()?,
+        };
+        let (setup, mailboxes) = (&mut self.setup, &mut self.hcr.mailboxes);
+        let arena = setup.arena.as_mut().expect("the start begins at power-on");
+        let numbers = setup.plan.numbers;
+        let next = |step, command| Some((step, command));
+
+        Ok(match step {
+            Step::QueryFirmware => {
+                let firmware = *setup.firmware.insert(Firmware::from_bytes(&mailboxes.output()));
+                if firmware.interface != INTERFACE_REVISION {
+                    return Err(Fault::Interface(firmware.interface));
+                }
+                let area =
+                    setup.firmware_area.lend(arena, firmware.area_pages.into(), "firmware")?;
+                self.map_firmware_area(area)
+            }
+            Step::MapFirmwareArea(rest) => self.map_firmware_area(rest),
+            Step::RunFirmware => {
+                let config = StaticConfig { set_page_size: true, log_pages_per_page: 0 };
+                next(
+                    Step::SetPageSize,
+                    mailboxes.command(Opcode::MOD_STAT_CFG, 0, &config.to_bytes()),
+                )
+            }
+            Step::SetPageSize => next(Step::QueryLimits, Command::new(Opcode::QUERY_DEV_CAP, 0)),
+            Step::QueryLimits => {
+                setup.limits = Limits::from_bytes(&mailboxes.output());
+                self.make_plan()?;
+                self.query_port_after(PortNumber(0))
+            }
+            Step::QueryPort(port) => {
+                let limits = PortLimits::from_bytes(&mailboxes.output());
+                if self.learn_port(port, limits) {
+                    next(Step::SensePort(port), Command::new(Opcode::SENSE_PORT, port.0.into()))
+                } else {
+                    self.query_port_after(port)
+                }
+            }
+            Step::SensePort(port) => {
+                self.ports.sensed(port, output);
+                self.query_port_after(port)
+            }
+            Step::SetIcmSize => {
+                let area = setup.auxiliary_area.lend(arena, output, "auxiliary context memory")?;
+                self.map_auxiliary_area(area)?
+            }
+            Step::MapAuxiliaryArea(rest) => self.map_auxiliary_area(rest)?,
+            Step::MapIcm { range, rest } => self.map_icm(range, rest),
+            Step::InitHca => {
+                setup.next_mtt = numbers.first_mtt;
+                self.queues.translate(numbers, |ring| setup.translate(ring));
+                let events = &mut Reports::of(&mut self.reports).events;
+                let context = events.restart(&numbers, setup.translate(events.memory())).to_bytes();
+                next(
+                    Step::CreateEq,
+                    mailboxes.command(Opcode::SW2HW_EQ, numbers.eqn.into(), &context),
+                )
+            }
+            Step::CreateEq => {
+                let command = Command::new(Opcode::MAP_EQ, numbers.eqn.into());
+                next(Step::MapEvents, command.with_input(event_mask(&setup.limits)))
+            }
+            Step::MapEvents => {
+                let region = Region::all_memory(numbers.mpt, numbers.pd).to_bytes();
+                next(Step::CreateRegion, mailboxes.command(Opcode::SW2HW_MPT, numbers.mpt, &region))
+            }
+            Step::CreateRegion => {
+                let queue = &mut Reports::of(&mut self.reports).completions;
+                let context = queue.restart(&numbers, setup.translate(queue.memory())).to_bytes();
+                next(Step::CreateCq, mailboxes.command(Opcode::SW2HW_CQ, numbers.cqn, &context))
+            }
+            Step::CreateCq => self.create_srq(0),
+            Step::CreateSrq(index) => self.create_srq(index + 1),
+            Step::PlaceSpecialQps => self.read_port_info_after(PortNumber(0)),
+            Step::ReadPortInfo(port) => {
+                let info = PortInfo::from_bytes(&Smp::from_bytes(&mailboxes.output()).data);
+                let added = if self.queues.needs().srqs > 0 { ACCEPTS_CONNECTIONS } else { 0 };
+                let setup = PortSetup {
+                    set_mtu: true,
+                    set_lanes: true,
+                    mtu: self.ports.mtu(port),
+                    lanes: MOST_LANES,
+                    capabilities: info.capabilities | added,
+                };
+                self.set_port(port, setup)
+            }
+            Step::SetPort(port, _) => self.read_port_info_after(port),
+        })
+    }
+
+    fn map_firmware_area(&mut self, area: Unmapped) -> Next {
+        if area.bytes == 0 {
+            return Some((Step::RunFirmware, Command::new(Opcode::RUN_FW, 0)));
+        }
+        let (rest, command) = area.command(Opcode::MAP_FA, &mut self.hcr.mailboxes);
+        Some((Step::MapFirmwareArea(rest), command))
+    }
+
+    fn make_plan(&mut self) -> Result<(), Fault> {
+        let mut needs = self.queues.needs();
+        if let (None, Some(arena)) = (&self.reports, &mut self.setup.arena) {
+            let short = |error: OutOfMemory| Fault::OutOfMemory(error, "completions and events");
+            let events = CARD_EVENTS + EVENTS_PER_QP * needs.qps;
+            self.reports = Some(Reports {
+                completions: CompletionQueue::new(arena, needs.requests).map_err(short)?,
+                events: EventQueue::new(arena, events).map_err(short)?,
+            });
+        }
+        let Reports { completions, events } = Reports::of(&mut self.reports);
+        needs.cq_entries = completions.entries();
+        needs.add_ring(completions.memory());
+        needs.add_ring(events.memory());
+        self.setup.plan = Plan::new(&self.setup.limits, &needs, self.pci.doorbells.size_bytes())?;
+        Ok(())
+    }
+
+    fn query_port_after(&mut self, previous: PortNumber) -> Next {
+        let port = PortNumber(previous.0 + 1);
+        Some(if port.0 <= self.setup.limits.ports.min(MAX_PORTS as u8) {
+            (Step::QueryPort(port), Command::new(Opcode::QUERY_PORT, port.0.into()))
+        } else {
+            let command = Command::new(Opcode::SET_ICM_SIZE, 0);
+            (Step::SetIcmSize, command.with_input(self.setup.plan.icm_bytes))
+        })
+    }
+
+    /// Returns whether it is left to the cable what the port speaks.
+    fn learn_port(&mut self, port: PortNumber, limits: PortLimits) -> bool {
+        let card = &self.setup.limits;
+        // The older cards can sense without saying so.
+        let can_sense = card.has(Features::MIXED_PORT_TYPES)
+            && (card.has(Features::PORT_SENSING) || self.pci.model == Model::ConnectX2);
+        self.ports.learn(port, limits, can_sense)
+    }
+
+    fn map_auxiliary_area(&mut self, area: Unmapped) -> Result<Next, Fault> {
+        if area.bytes > 0 {
+            let (rest, command) = area.command(Opcode::MAP_ICM_AUX, &mut self.hcr.mailboxes);
+            return Ok(Some((Step::MapAuxiliaryArea(rest), command)));
+        }
+        let Setup { arena, plan, icm, .. } = &mut self.setup;
+        let arena = arena.as_mut().expect("the start begins at power-on");
+        let memory = icm.claim(arena, plan.mapped_bytes(), "context memory")?;
+        memory.clear();
+        let nothing = Unmapped { address: memory.address(), icm_address: None, bytes: 0 };
+        Ok(self.map_icm(0, nothing))
+    }
+
+    /// Maps what is left of one range, or else begins the range with index `range`.
+    fn map_icm(&mut self, mut range: usize, mut area: Unmapped) -> Next {
+        let (plan, mailboxes) = (&self.setup.plan, &mut self.hcr.mailboxes);
+        if area.bytes == 0 {
+            let Some(next) = plan.ranges.get(range) else {
+                let command = mailboxes.command(Opcode::INIT_HCA, 0, &plan.setup.to_bytes());
+                return Some((Step::InitHca, command));
+            };
+            area = Unmapped { icm_address: Some(next.address), bytes: next.bytes, ..area };
+            range += 1;
+        }
+        let (rest, command) = area.command(Opcode::MAP_ICM, mailboxes);
+        Some((Step::MapIcm { range, rest }, command))
+    }
+
+    fn create_srq(&mut self, index: usize) -> Next {
+        Some(match self.queues.restart_srq(index, |ring| self.setup.translate(ring)) {
+            Some(context) => (
+                Step::CreateSrq(index),
+                self.hcr.mailboxes.command(Opcode::SW2HW_SRQ, context.srqn, &context.to_bytes()),
+            ),
+            None => {
+                let first = self.setup.plan.numbers.first_special_qpn;
+                (Step::PlaceSpecialQps, Command::new(Opcode::CONF_SPECIAL_QP, first.0))
+            }
+        })
+    }
+
+    fn read_port_info_after(&mut self, previous: PortNumber) -> Next {
+        let port = (previous.0 + 1..=MAX_PORTS as u8)
+            .map(PortNumber)
+            .find(|&port| self.ports.link_layer(port) == Some(LinkLayer::InfiniBand))?;
+        let command = ports::query(&mut self.hcr.mailboxes, port, smp::PORT_INFO, port.0.into());
+        Some((Step::ReadPortInfo(port), command))
+    }
+
+    fn set_port(&mut self, port: PortNumber, setup: PortSetup) -> Next {
+        let command =
+            self.hcr.mailboxes.command(Opcode::SET_PORT, port.0.into(), &setup.to_bytes());
+        Some((Step::SetPort(port, setup), command))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_are_aligned_on_both_sides_and_cover_the_area() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let mut pages = || random.u64(0..3000) * PAGE_BYTES as u64;
+            let (mut bus, mut icm, bytes) = (pages() + (5 << 32), pages(), pages());
+            let end = bus + bytes;
+            let mut area = Unmapped {
+                address: BusAddress(bus),
+                icm_address: Some(icm),
+                bytes: bytes as usize,
+            };
+            while let Some(piece) = area.next_piece() {
+                let bytes = (PAGE_BYTES as u64) << piece.log_pages;
+                assert_eq!((piece.bus_page << 12, piece.icm_address), (bus, icm));
+                assert_eq!((bus % bytes, icm % bytes), (0, 0));
+                (bus, icm) = (bus + bytes, icm + bytes);
+            }
+            assert_eq!(bus, end);
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The command register (HCR), through which the firmware takes one command at a time.
+
+use core::fmt;
+use core::sync::atomic::{Ordering, fence};
+use core::time::Duration;
+
+use bareib_platform::{Arena, Instant, OutOfMemory, Registers};
+
+use crate::PAGE_BYTES;
+use crate::error::Fault;
+use crate::pci::Bar;
+use crate::ring::Shared;
+
+const HCR: usize = 0x8_0680;
+const OUTPUT: usize = HCR + 0x0c;
+const CONTROL: usize = HCR + 0x18;
+const GO: u32 = 1 << 23;
+const TOGGLE: u32 = 1 << 21;
+const POLLED_TOKEN: u32 = 0xffff << 16;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// A command is looked at again after half the time that it has taken so far, within these bounds.
+/// A slow one thus costs few register reads, and a quick one little delay.
+const SHORTEST_WAIT: Duration = Duration::from_micros(50);
+const LONGEST_WAIT: Duration = Duration::from_millis(20);
+
+macro_rules! opcodes {
+    ($($name:ident = $code:literal,)+) => {
+        /// A firmware command, under the name that the card's manual gives it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) struct Opcode(u16, &'static str);
+
+        impl Opcode {
+            $(pub(crate) const $name: Self = Self($code, stringify!($name));)+
+        }
+    };
+}
+
+opcodes! {
+    QUERY_DEV_CAP = 0x03,
+    QUERY_FW = 0x04,
+    INIT_HCA = 0x07,
+    INIT_PORT = 0x09,
+    CLOSE_PORT = 0x0a,
+    SET_PORT = 0x0c,
+    SW2HW_MPT = 0x0d,
+    MAP_EQ = 0x12,
+    SW2HW_EQ = 0x13,
+    SW2HW_CQ = 0x16,
+    RST2INIT_QP = 0x19,
+    INIT2RTR_QP = 0x1a,
+    RTR2RTS_QP = 0x1b,
+    SQERR2RTS_QP = 0x1d,
+    TO_ERR_QP = 0x1e,
+    TO_RST_QP = 0x21,
+    QUERY_QP = 0x22,
+    CONF_SPECIAL_QP = 0x23,
+    MAD_IFC = 0x24,
+    WRITE_MCG = 0x26,
+    MGID_HASH = 0x27,
+    MOD_STAT_CFG = 0x34,
+    SW2HW_SRQ = 0x35,
+    QUERY_PORT = 0x43,
+    SENSE_PORT = 0x4d,
+    RUN_FW = 0xff6,
+    MAP_ICM = 0xffa,
+    MAP_ICM_AUX = 0xffc,
+    SET_ICM_SIZE = 0xffd,
+    MAP_FA = 0xfff,
+}
+
+impl Opcode {
+    fn answers_in_mailbox(self) -> bool {
+        matches!(
+            self,
+            Self::QUERY_DEV_CAP
+                | Self::QUERY_FW
+                | Self::QUERY_PORT
+                | Self::QUERY_QP
+                | Self::MAD_IFC
+        )
+    }
+
+    fn answers_in_register(self) -> bool {
+        matches!(self, Self::SET_ICM_SIZE | Self::SENSE_PORT | Self::MGID_HASH)
+    }
+}
+
+impl fmt::Display for Opcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.1)
+    }
+}
+
+/// Why the firmware refused a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Status(u8);
+
+impl Status {
+    /// Whether asking for less might succeed.
+    pub(crate) fn is_shortage(self) -> bool {
+        matches!(self.0, 0x08 | 0x40)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let meaning = match self.0 {
+            0x01 => "internal error",
+            0x02 => "unknown command",
+            0x03 => "bad parameter",
+            0x04 => "wrong system state",
+            0x05 => "bad resource",
+            0x06 => "resource busy",
+            0x08 => "limit exceeded",
+            0x09 => "wrong resource state",
+            0x0a => "bad index",
+            0x0b => "corrupt firmware image",
+            0x0c => "context memory missing",
+            0x10 => "wrong queue pair state",
+            0x30 => "bad management datagram",
+            0x40 => "bad size",
+            _ => "error",
+        };
+        write!(f, "{meaning} (status {:#04x})", self.0)
+    }
+}
+
+/// A command with its arguments.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Command {
+    opcode: Opcode,
+    variant: u8,
+    /// What the command is about: a port, a context's number or a count.
+    subject: u32,
+    input: u64,
+}
+
+impl Command {
+    pub(crate) fn new(opcode: Opcode, subject: u32) -> Self {
+        Self { opcode, variant: 0, subject, input: 0 }
+    }
+
+    pub(crate) fn with_input(self, input: u64) -> Self {
+        Self { input, ..self }
+    }
+
+    /// Sets the opcode modifier.
+    pub(crate) fn with_variant(self, variant: u8) -> Self {
+        Self { variant, ..self }
+    }
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Answer {
+    opcode: Opcode,
+    /// The output of a command that has no mailbox for it, or else zero.
+    pub(crate) result: Result<u64, Status>,
+}
+
+impl Answer {
+    /// The output of a command that has to succeed.
+    pub(crate) fn required(self) -> Result<u64, Fault> {
+        self.result.map_err(|status| Fault::Refused(self.opcode, status))
+    }
+}
+
+/// The two pages that carry the arguments and the answer of the command in progress.
+pub(crate) struct Mailboxes {
+    input: Shared,
+    output: Shared,
+}
+
+impl Mailboxes {
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            input: Shared::pages(arena, PAGE_BYTES)?,
+            output: Shared::pages(arena, PAGE_BYTES)?,
+        })
+    }
+
+    /// A command whose input is `bytes`, followed by zeros.
+    pub(crate) fn command(&mut self, opcode: Opcode, subject: u32, bytes: &[u8]) -> Command {
+        self.input.clear();
+        self.input.write(0, bytes);
+        Command::new(opcode, subject).with_input(self.input.address().0)
+    }
+
+    /// Adds to the input of the command last made.
+    pub(crate) fn append(&mut self, offset: usize, bytes: &[u8]) {
+        self.input.write(offset, bytes);
+    }
+
+    /// The start of the last answer.
+    pub(crate) fn output<const N: usize>(&self) -> [u8; N] {
+        self.output.read(0)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct InFlight {
+    opcode: Opcode,
+    since: Instant,
+    poll_at: Instant,
+}
+
+/// The driver's side of the command register.
+pub(crate) struct Hcr {
+    pub(crate) mailboxes: Mailboxes,
+    /// The toggle bit of the command last posted.
+    toggle: u32,
+    in_flight: Option<InFlight>,
+}
+
+/// Whether the register is as a reset leaves it.
+pub(crate) fn is_fresh(registers: &Bar<impl Registers>) -> Result<bool, Fault> {
+    Ok(registers.read(CONTROL)? & (GO | TOGGLE) == 0)
+}
+
+impl Hcr {
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self { mailboxes: Mailboxes::new(arena)?, toggle: 0, in_flight: None })
+    }
+
+    /// Gives up the command in progress, ahead of a reset.
+    pub(crate) fn abandon(&mut self) {
+        self.toggle = 0;
+        self.in_flight = None;
+    }
+
+    /// When to look at the command in progress, if there is one.
+    #[inline]
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
+        self.in_flight.map(|command| command.poll_at)
+    }
+
+    pub(crate) fn post(&mut self, registers: &Bar<impl Registers>, command: Command, now: Instant) {
+        debug_assert!(self.in_flight.is_none());
+        let Command { opcode, variant, subject, input } = command;
+        let mut output = 0;
+        if opcode.answers_in_mailbox() {
+            // Older firmware leaves the fields that it does not know as it finds them.
+            self.mailboxes.output.clear();
+            output = self.mailboxes.output.address().0;
+        }
+        self.toggle ^= TOGGLE;
+        let words = [
+            (input >> 32) as u32,
+            input as u32,
+            subject,
+            (output >> 32) as u32,
+            output as u32,
+            POLLED_TOKEN,
+            GO | self.toggle | u32::from(variant) << 12 | u32::from(opcode.0),
+        ];
+        for (index, word) in words.into_iter().enumerate() {
+            registers.write(HCR + 4 * index, word);
+        }
+        self.in_flight = Some(InFlight { opcode, since: now, poll_at: now + SHORTEST_WAIT });
+    }
+
+    /// The answer to the command in progress, once it has one.
+    #[inline]
+    pub(crate) fn poll(
+        &mut self,
+        registers: &Bar<impl Registers>,
+        now: Instant,
+    ) -> Result<Option<Answer>, Fault> {
+        let Some(command) = self.in_flight.as_mut().filter(|command| now >= command.poll_at) else {
+            return Ok(None);
+        };
+        let (opcode, elapsed) = (command.opcode, now - command.since);
+        let control = registers.read(CONTROL)?;
+        if control & (GO | TOGGLE) != self.toggle {
+            command.poll_at = now + (elapsed / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT);
+            return if elapsed < TIMEOUT { Ok(None) } else { Err(Fault::Timeout(opcode)) };
+        }
+        fence(Ordering::Acquire);
+        self.in_flight = None;
+        let result = match (control >> 24) as u8 {
+            0 if opcode.answers_in_register() => Ok(u64::from(registers.read_any(OUTPUT)) << 32
+                | u64::from(registers.read_any(OUTPUT + 4))),
+            0 => Ok(0),
+            status => Err(Status(status)),
+        };
+        Ok(Some(Answer { opcode, result }))
+    }
+}

@@ -1,0 +1,295 @@
+//! The driver's life: reset, start, run, and after any fault the same again.
+
+use core::fmt;
+use core::task::Poll;
+use core::time::Duration;
+
+use bareib_platform::{Arena, Instant, PciFunction, counters, earliest};
+
+use crate::bring_up::{Setup, Step};
+use crate::command::{Answer, Command, Hcr};
+use crate::control::Job;
+use crate::error::{Fault, ProbeError};
+use crate::events::Outbox;
+use crate::groups::Groups;
+use crate::pci::{Model, Pci};
+use crate::ports::Ports;
+use crate::queues::Queues;
+use crate::reset::Reset;
+use crate::ring::{CompletionQueue, EventQueue};
+
+/// Failed firmware raises no interrupt, so its error buffer is read this often.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause before the second restart in a row. It doubles with each further one.
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(32);
+/// After running this long, a card's earlier failures no longer delay its restart.
+const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
+
+counters! {
+    /// What the driver has done and met.
+    pub struct Counters {
+        /// Firmware commands posted.
+        commands,
+        /// Commands that the firmware refused.
+        commands_refused,
+        /// Register writes that announced sends.
+        send_doorbells,
+        /// Register writes that asked for an interrupt.
+        arm_doorbells,
+        /// Completion entries read.
+        completions,
+        /// Sends that ended in an error other than a flush.
+        send_errors,
+        /// Receives that ended in an error other than a flush.
+        receive_errors,
+        /// Event entries read.
+        events,
+        /// Events of an unknown kind, or about an unknown object.
+        unknown_events,
+        /// Notices lost because earlier ones had not been collected.
+        notices_dropped,
+        /// Connections that were reset without the card reporting their last receive.
+        drain_timeouts,
+        /// Faults after which the card was to be reset.
+        failures,
+    }
+}
+
+/// A card's model and firmware version. It displays as `ConnectX-3, firmware 2.42.5000`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CardInfo {
+    model: Model,
+    version: [u16; 3],
+}
+
+impl fmt::Display for CardInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [major, minor, patch] = self.version;
+        write!(f, "{}, firmware {major}.{minor}.{patch}", self.model.name())
+    }
+}
+
+/// The rings that the card writes. Their sizes follow from all the declarations.
+pub(crate) struct Reports {
+    pub(crate) completions: CompletionQueue,
+    pub(crate) events: EventQueue,
+}
+
+impl Reports {
+    #[inline]
+    pub(crate) fn of(reports: &mut Option<Self>) -> &mut Self {
+        reports.as_mut().expect("the rings are cut early in the first start")
+    }
+}
+
+enum Phase {
+    /// Queues are being declared.
+    Off,
+    Resetting(Reset),
+    /// Reset, and waiting for the backoff to pass and for the buffers to be collected.
+    Resting {
+        until: Instant,
+    },
+    Starting(Step),
+    Running {
+        since: Instant,
+        check_at: Instant,
+    },
+}
+
+/// A ConnectX-2, ConnectX-3 or ConnectX-3 Pro.
+///
+/// After a fault it reports [`Event::Failed`](bareib_infiniband::verbs::Event::Failed), resets the
+/// card and starts it again, for as long as it is polled.
+pub struct Mlx4<P: PciFunction> {
+    pub(crate) pci: Pci<P>,
+    pub(crate) hcr: Hcr,
+    pub(crate) setup: Setup,
+    pub(crate) reports: Option<Reports>,
+    pub(crate) queues: Queues,
+    pub(crate) ports: Ports,
+    pub(crate) groups: Groups,
+    pub(crate) job: Option<Job>,
+    pub(crate) outbox: Outbox,
+    pub(crate) counters: Counters,
+    phase: Phase,
+    /// Whether the card's ownership flag is ours.
+    owned: bool,
+    failures_in_a_row: u32,
+}
+
+impl<P: PciFunction> Mlx4<P> {
+    /// Takes `function`, and stops it from reaching memory. Queues are declared next.
+    pub fn new(function: P, arena: &mut Arena) -> Result<Self, ProbeError> {
+        Ok(Self {
+            pci: Pci::new(function)?,
+            hcr: Hcr::new(arena)?,
+            setup: Setup::default(),
+            reports: None,
+            queues: Queues::new(arena)?,
+            ports: Ports::default(),
+            groups: Groups::new(arena)?,
+            job: None,
+            outbox: Outbox::default(),
+            counters: Counters::default(),
+            phase: Phase::Off,
+            owned: false,
+            failures_in_a_row: 0,
+        })
+    }
+
+    /// Ends the declarations. Polling then resets and starts the card.
+    ///
+    /// The firmware's memory comes from `rest_of_memory`: about 16 MiB on a real card.
+    ///
+    /// # Panics
+    ///
+    /// If it is called twice, or if a queue is declared afterwards.
+    pub fn power_on(&mut self, rest_of_memory: Arena) {
+        self.assert_off();
+        self.setup.arena = Some(rest_of_memory);
+        self.phase = Phase::Resetting(Reset::starting_at(Instant::ZERO));
+    }
+
+    /// What the card is, once its firmware has said so.
+    pub fn info(&self) -> Option<CardInfo> {
+        let firmware = self.setup.firmware?;
+        let version = [firmware.major, firmware.minor, firmware.patch];
+        Some(CardInfo { model: self.pci.model, version })
+    }
+
+    /// What the driver has done and met.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub(crate) fn assert_off(&self) {
+        assert!(matches!(self.phase, Phase::Off), "the card is already powered on");
+    }
+
+    #[inline]
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running { .. })
+    }
+
+    pub(crate) fn is_recovering(&self) -> bool {
+        !self.is_running() && self.failures_in_a_row > 0
+    }
+
+    #[inline]
+    pub(crate) fn advance(&mut self, now: Instant) -> Result<(), Fault> {
+        match self.phase {
+            Phase::Off => {}
+            Phase::Resetting(ref mut reset) => {
+                if let Poll::Ready(outcome) = reset.poll(&self.pci, &mut self.owned, now) {
+                    self.finish_reset(outcome, now);
+                }
+            }
+            Phase::Resting { until } => {
+                if now >= until && !self.queues.is_returning() {
+                    let (step, command) = self.begin_bring_up();
+                    self.start_step(step, command, now);
+                }
+            }
+            Phase::Starting(step) => {
+                let Some(answer) = self.poll_command(now)? else { return Ok(()) };
+                if let Some((step, command)) = self.continue_bring_up(step, answer)? {
+                    self.start_step(step, command, now);
+                } else {
+                    self.phase = Phase::Running { since: now, check_at: now + HEALTH_INTERVAL };
+                    self.outbox.started();
+                }
+            }
+            Phase::Running { since, check_at } => {
+                if now >= check_at {
+                    self.phase = Phase::Running { since, check_at: now + HEALTH_INTERVAL };
+                    self.check_health(now - since)?;
+                    self.counters.drain_timeouts += self.queues.end_overdue_drains(now);
+                }
+                self.read_events()?;
+                self.advance_control(now)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Off => None,
+            Phase::Resetting(ref reset) => Some(reset.poll_at()),
+            Phase::Resting { until } => Some(until),
+            Phase::Starting(_) => self.hcr.poll_at(),
+            Phase::Running { check_at, .. } => {
+                let at_once = || self.has_control_work().then_some(Instant::ZERO);
+                earliest([Some(check_at), self.hcr.poll_at().or_else(at_once)])
+            }
+        }
+    }
+
+    /// Gives up on everything in progress. The buffers stay posted until the card is stopped.
+    #[cold]
+    pub(crate) fn fail(&mut self, fault: Fault) {
+        self.counters.failures += 1;
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        self.outbox.failed(fault);
+        self.job = None;
+        self.hcr.abandon();
+        self.ports.abandon();
+        self.groups.abandon();
+        self.queues.abandon();
+        self.phase = Phase::Resetting(Reset::starting_at(Instant::ZERO));
+    }
+
+    pub(crate) fn post_command(&mut self, command: Command, now: Instant) {
+        self.counters.commands += 1;
+        self.hcr.post(&self.pci.registers, command, now);
+    }
+
+    #[inline]
+    pub(crate) fn poll_command(&mut self, now: Instant) -> Result<Option<Answer>, Fault> {
+        let answer = self.hcr.poll(&self.pci.registers, now)?;
+        self.counters.commands_refused += u64::from(answer.is_some_and(|it| it.result.is_err()));
+        Ok(answer)
+    }
+
+    fn start_step(&mut self, step: Step, command: Command, now: Instant) {
+        self.phase = Phase::Starting(step);
+        self.post_command(command, now);
+    }
+
+    fn finish_reset(&mut self, outcome: Result<(), Fault>, now: Instant) {
+        self.phase = match outcome {
+            Ok(()) => Phase::Resting { until: now + self.backoff() },
+            Err(fault) => {
+                self.fail(fault);
+                Phase::Resetting(Reset::starting_at(now + self.backoff().max(FIRST_BACKOFF)))
+            }
+        };
+        // A card that neither resets nor answers may still write, so it keeps its buffers.
+        if outcome.is_ok() || self.pci.is_cut_off() {
+            self.queues.return_everything();
+        }
+    }
+
+    fn backoff(&self) -> Duration {
+        self.failures_in_a_row.checked_sub(2).map_or(Duration::ZERO, |doublings| {
+            FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST_BACKOFF)
+        })
+    }
+
+    fn check_health(&mut self, running_for: Duration) -> Result<(), Fault> {
+        if let Some(firmware) = self.setup.firmware.filter(|firmware| firmware.error_dwords > 0) {
+            let offset = firmware.error_offset;
+            let bar = self.pci.bar_holding(2 * firmware.error_bar_pair, offset, size_of::<u32>());
+            match bar.ok_or(Fault::Impossible("error buffer address"))?.read(offset as usize)? {
+                0 => {}
+                code => return Err(Fault::Fatal(code)),
+            }
+        }
+        if running_for >= FORGIVEN_AFTER {
+            self.failures_in_a_row = 0;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! What goes round the rings: work requests (WQEs), completions (CQEs) and events (EQEs).
+
+use bareib_infiniband::verbs::WorkError;
+use bareib_infiniband::{Gid, Lid, PortNumber, QKey, Qpn, ServiceLevel, wire_code, wire_struct};
+
+use super::LocalKey;
+
+/// The size of a completion and of an event.
+pub(crate) const ENTRY_BYTES: usize = 32;
+
+wire_code! {
+    /// What an event is about.
+    pub(crate) struct EventKind(u8) {
+        COMPLETION = 0x00,
+        CQ_ERROR = 0x04,
+        QP_FATAL = 0x05,
+        CARD_FATAL = 0x08,
+        PORT_STATE = 0x09,
+        EQ_OVERFLOW = 0x0f,
+        QP_INVALID_REQUEST = 0x10,
+        QP_ACCESS_ERROR = 0x11,
+        SRQ_FATAL = 0x12,
+        LAST_WQE = 0x13,
+        WARNING = 0x1b,
+        PORT_MANAGEMENT = 0x1d,
+    }
+}
+
+wire_struct! {
+    /// Where a datagram goes.
+    pub(crate) struct DatagramSegment[48] {
+        port: PortNumber = (0, 0, 8),
+        pd: u32 = (1, 0, 24),
+        has_grh: bool = (5, 0, 1),
+        lid: Lid = (6, 0, 16),
+        rate: u8 = (10, 0, 8),
+        hop_limit: u8 = (11, 0, 8),
+        service_level: ServiceLevel = (12, 0, 4),
+        traffic_class: u8 = (12, 4, 8),
+        flow_label: u32 = (13, 4, 20),
+        gid: Gid = (16, 0, 128),
+        qpn: Qpn = (33, 0, 24),
+        qkey: QKey = (36, 0, 32),
+    }
+
+    /// A buffer. The card reads a length of zero as 2 GiB.
+    pub(crate) struct DataSegment[16] {
+        bytes: u32 = (0, 1, 31),
+        key: LocalKey = (4, 0, 32),
+        address: u64 = (8, 0, 64),
+    }
+
+    /// A completion. After an error only the queue pair, the index and the syndrome mean anything.
+    pub(crate) struct Cqe[ENTRY_BYTES] {
+        qpn: Qpn = (1, 0, 24),
+        pkey_index: u16 = (7, 1, 7),
+        has_grh: bool = (8, 0, 1),
+        source_qpn: Qpn = (9, 0, 24),
+        service_level: ServiceLevel = (12, 0, 4),
+        source_lid: Lid = (14, 0, 16),
+        bytes: u32 = (20, 0, 32),
+        wqe_index: u16 = (24, 0, 16),
+        syndrome: u8 = (27, 0, 8),
+        is_send: bool = (31, 1, 1),
+        opcode: u8 = (31, 3, 5),
+    }
+
+    /// An event.
+    pub(crate) struct Eqe[ENTRY_BYTES] {
+        kind: EventKind = (1, 0, 8),
+        subtype: u8 = (3, 0, 8),
+        /// The number of the queue, or of the managed port in its low byte.
+        subject: u32 = (5, 0, 24),
+        /// The port whose state changed in its top four bits, or the attributes that changed.
+        detail: u32 = (12, 0, 32),
+    }
+}
+
+impl Cqe {
+    const OPCODE_ERROR: u8 = 0x1e;
+
+    #[inline]
+    pub(crate) fn result(&self) -> Result<(), WorkError> {
+        if self.opcode != Self::OPCODE_ERROR {
+            return Ok(());
+        }
+        Err(match self.syndrome {
+            0x01 => WorkError::Length,
+            0x05 => WorkError::Flushed,
+            0x12..=0x14 | 0x22 => WorkError::Remote,
+            0x15 => WorkError::RetriesExceeded,
+            0x16 => WorkError::ReceiverNotReady,
+            other => WorkError::Other(other),
+        })
+    }
+}
+
+impl Eqe {
+    /// The port that a port event is about.
+    pub(crate) fn port(&self) -> PortNumber {
+        PortNumber(match self.kind {
+            EventKind::PORT_STATE => (self.detail >> 28) as u8,
+            _ => self.subject as u8,
+        })
+    }
+
+    /// Whether a subnet manager has set `ClientReregister`.
+    pub(crate) fn asks_to_reregister(&self) -> bool {
+        const PORT_INFO: u8 = 0x15;
+        const REREGISTER: u32 = 1 << 3;
+        self.kind == EventKind::PORT_MANAGEMENT
+            && self.subtype == PORT_INFO
+            && self.detail & REREGISTER != 0
+    }
+}

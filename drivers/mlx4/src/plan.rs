@@ -1,0 +1,252 @@
+//! Fits the declared queues to the firmware's limits: their numbers, and the tables behind them.
+
+use bareib_infiniband::Qpn;
+use bareib_infiniband::wire::sa::Rate;
+
+use crate::error::Fault;
+use crate::layout::{Features, HcaSetup, Limits, LocalKey};
+use crate::ring::{EventQueue, Shared, Wqe};
+use crate::{PAGE_BYTES, groups};
+
+pub(crate) const MTT_ENTRY_BYTES: usize = 8;
+/// QP0 and QP1 of both ports lie in an aligned block of this many numbers.
+const SPECIAL_QPS: u64 = 8;
+/// The doorbell pages below this one are for event queues.
+const FIRST_QUEUE_UAR: u64 = 128;
+/// Each of the four tables of control regions (cMPT) has room for this many, used or not.
+const CMPT_ENTRIES: u64 = 1 << 24;
+/// A context has four bits for the logarithm of a work ring's size.
+const LOG_RING_ENTRIES: u8 = 15;
+const CACHE_LINE_BYTES: u64 = 64;
+const PAGE: u64 = PAGE_BYTES as u64;
+
+/// What the declared queues add up to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    pub(crate) qps: usize,
+    pub(crate) srqs: usize,
+    /// The most requests that can be outstanding, each of which may yield a completion.
+    pub(crate) requests: usize,
+    pub(crate) ring_pages: usize,
+    pub(crate) largest_qp_ring: usize,
+    pub(crate) largest_srq_ring: usize,
+    pub(crate) cq_entries: usize,
+}
+
+impl Needs {
+    pub(crate) fn add_ring(&mut self, ring: &Shared) {
+        self.ring_pages += ring.size_bytes() / PAGE_BYTES;
+    }
+}
+
+/// The driver's objects, each numbered just past the range that the firmware keeps for itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Numbers {
+    pub(crate) first_special_qpn: Qpn,
+    pub(crate) first_qpn: Qpn,
+    pub(crate) first_srqn: u32,
+    pub(crate) first_mtt: usize,
+    pub(crate) cqn: u32,
+    pub(crate) eqn: u8,
+    pub(crate) pd: u32,
+    pub(crate) uar: u32,
+    pub(crate) mpt: u32,
+    pub(crate) log_message_bytes: u8,
+    rates: u16,
+}
+
+impl Numbers {
+    /// The key of the region that covers all memory, for local access only.
+    #[inline]
+    pub(crate) fn key(&self) -> LocalKey {
+        LocalKey(self.mpt.rotate_left(8))
+    }
+
+    #[inline]
+    pub(crate) fn uar_offset(&self) -> usize {
+        self.uar as usize * PAGE_BYTES
+    }
+
+    /// The card's code for `rate`, or zero for the port's own rate if it cannot pace to that one.
+    #[inline]
+    pub(crate) fn rate_code(&self, rate: Rate) -> u8 {
+        let code = rate.0.saturating_add(5);
+        let supported = self.rates.unbounded_shr(code.into()) & 1 != 0;
+        if rate.0 != 0 && supported { code } else { 0 }
+    }
+}
+
+/// A range of context memory that needs host memory behind it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct IcmRange {
+    pub(crate) address: u64,
+    pub(crate) bytes: usize,
+}
+
+/// Where everything goes. Each table is the smallest power of two that holds what it must.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) numbers: Numbers,
+    pub(crate) setup: HcaSetup,
+    /// The size of the card's address space for contexts, nearly all of which stays unmapped.
+    pub(crate) icm_bytes: u64,
+    /// The tables of contexts, and then the start of each table of control regions. Host memory
+    /// holds them in this order.
+    pub(crate) ranges: [IcmRange; 5],
+}
+
+impl Plan {
+    pub(crate) fn new(limits: &Limits, needs: &Needs, bar_bytes: usize) -> Result<Self, Fault> {
+        check_abilities(limits, needs)?;
+        let uar_bytes = power(limits.log_uar_mebibytes + 20);
+        fit("bytes of doorbell pages", uar_bytes, bar_bytes as u64)?;
+        let numbers = number(limits)?;
+
+        let count = |what, first: u32, used: usize, log_limit| {
+            let needed = u64::from(first) + used as u64;
+            fit(what, needed, power(log_limit)).map(|()| needed.next_power_of_two())
+        };
+        let qps = count("queue pairs", numbers.first_qpn.0, needs.qps, limits.log_qps)?;
+        let srqs = count("shared receive queues", numbers.first_srqn, needs.srqs, limits.log_srqs)?;
+        let cqs = count("completion queues", numbers.cqn, 1, limits.log_cqs)?;
+        let eqs = count("event queues", numbers.eqn.into(), 1, limits.log_eqs)?;
+        let mpts = count("memory regions", numbers.mpt, 1, limits.log_mpts)?;
+        let mcgs = count("multicast entries", 0, groups::ENTRIES, limits.log_groups)?;
+        let mtts = (numbers.first_mtt + needs.ring_pages) as u64;
+
+        let cmpt_span = CMPT_ENTRIES * u64::from(limits.cmpt_bytes);
+        let (addresses, tables) = pack(
+            4 * cmpt_span,
+            [
+                (qps, limits.qpc_bytes),
+                (qps, limits.altc_bytes),
+                (qps, limits.auxc_bytes),
+                (qps, limits.rdmarc_bytes),
+                (srqs, limits.srqc_bytes),
+                (cqs, limits.cqc_bytes),
+                (eqs, limits.eqc_bytes),
+                (mpts, limits.dmpt_bytes),
+                (mtts, limits.mtt_bytes),
+                (mcgs, groups::ENTRY_BYTES),
+            ],
+        );
+        let [qpc, altc, auxc, rdmarc, srqc, cqc, eqc, dmpt, mtt, mcg] = addresses;
+        let icm_bytes = tables.address + tables.bytes as u64;
+        fit("bytes of context memory", icm_bytes, limits.icm_bytes)?;
+        let cmpt = |table: u64, entries| IcmRange {
+            address: table * cmpt_span,
+            bytes: table_bytes((entries, limits.cmpt_bytes)) as usize,
+        };
+
+        let log = |count: u64| count.ilog2() as u8;
+        let setup = HcaSetup {
+            version: 2,
+            log_cache_line_16_bytes: log(CACHE_LINE_BYTES / 16),
+            cache_line_is_given: true,
+            check_datagram_port: true,
+            qpc: qpc | u64::from(log(qps)),
+            srqc: srqc | u64::from(log(srqs)),
+            cqc: cqc | u64::from(log(cqs)),
+            altc_address: altc,
+            auxc_address: auxc,
+            eqc: eqc | u64::from(log(eqs)),
+            rdmarc_address: rdmarc,
+            mcg_address: mcg,
+            log_mcg_entry_bytes: log(groups::ENTRY_BYTES.into()),
+            log_mcg_buckets: log(groups::BUCKETS as u64),
+            steering_b0: limits.has(Features::STEERING_B0),
+            log_mcg_entries: log(mcgs),
+            dmpt_address: dmpt,
+            log_mpts: log(mpts),
+            mtt_address: mtt,
+            cmpt_address: 0,
+            log_uars: log(uar_bytes / PAGE),
+        };
+        let ranges = [tables, cmpt(0, qps), cmpt(1, srqs), cmpt(2, cqs), cmpt(3, eqs)];
+        Ok(Self { numbers, setup, icm_bytes, ranges })
+    }
+
+    /// How much host memory the ranges take.
+    pub(crate) fn mapped_bytes(&self) -> usize {
+        self.ranges.iter().map(|range| range.bytes).sum()
+    }
+
+    /// Where the translation table starts in that memory.
+    pub(crate) fn mtt_offset(&self) -> usize {
+        (self.setup.mtt_address - self.ranges[0].address) as usize
+    }
+}
+
+fn check_abilities(limits: &Limits, needs: &Needs) -> Result<(), Fault> {
+    let connections = Features::RELIABLE_CONNECTIONS | Features::SHARED_RECEIVE_QUEUES;
+    let abilities = [
+        ("multicast datagrams", limits.has(Features::DATAGRAMS | Features::MULTICAST)),
+        ("connections with shared receive queues", needs.srqs == 0 || limits.has(connections)),
+        ("pages of 4 KiB", power(limits.log_smallest_page_bytes) <= PAGE),
+        ("translation entries of 8 bytes", usize::from(limits.mtt_bytes) == MTT_ENTRY_BYTES),
+    ];
+    if let Some((what, _)) = abilities.into_iter().find(|(_, present)| !present) {
+        return Err(Fault::Lacks(what));
+    }
+    let ring = |log_entries: u8| power(log_entries.min(LOG_RING_ENTRIES));
+    [
+        ("entries in a work ring", needs.largest_qp_ring, ring(limits.log_qp_entries)),
+        ("entries in a shared receive queue", needs.largest_srq_ring, ring(limits.log_srq_entries)),
+        ("entries in a completion queue", needs.cq_entries, power(limits.log_cq_entries)),
+        ("bytes in a send request", Wqe::MAX_BYTES, limits.send_wqe_bytes.into()),
+        ("declared queue pairs", needs.qps, 1 << u16::BITS),
+    ]
+    .into_iter()
+    .try_for_each(|(what, needed, limit)| fit(what, needed as u64, limit))
+}
+
+fn number(limits: &Limits) -> Result<Numbers, Fault> {
+    let special = power(limits.log_reserved_qps).next_multiple_of(SPECIAL_QPS);
+    // Firmware states its event queues in two ways, and also keeps those on its own doorbell pages.
+    let eqn = power(limits.log_reserved_eqs)
+        .max(limits.reserved_eqs.into())
+        .max(u64::from(limits.reserved_uars) * EventQueue::PER_PAGE as u64);
+    fit("event queues", eqn + 1, 1 << u8::BITS)?;
+    // The firmware writes its own entries, so the driver's start on another cache line.
+    let mtt_line = CACHE_LINE_BYTES / MTT_ENTRY_BYTES as u64;
+    Ok(Numbers {
+        first_special_qpn: Qpn(special as u32),
+        first_qpn: Qpn((special + SPECIAL_QPS) as u32),
+        first_srqn: power(limits.log_reserved_srqs) as u32,
+        first_mtt: power(limits.log_reserved_mtts).next_multiple_of(mtt_line) as usize,
+        cqn: power(limits.log_reserved_cqs) as u32,
+        eqn: eqn as u8,
+        pd: limits.reserved_pds.into(),
+        uar: FIRST_QUEUE_UAR as u32,
+        // The key of region 1 marks the end of a scatter list.
+        mpt: power(limits.log_reserved_mpts).max(2) as u32,
+        log_message_bytes: limits.log_message_bytes,
+        rates: limits.rates,
+    })
+}
+
+/// Places tables from `start`, the largest first, which aligns each to its size without gaps.
+fn pack<const N: usize>(start: u64, tables: [(u64, u16); N]) -> ([u64; N], IcmRange) {
+    let sizes = tables.map(table_bytes);
+    let mut order: [usize; N] = core::array::from_fn(|index| index);
+    order.sort_unstable_by_key(|&index| (u64::MAX - sizes[index], index));
+    let start = start.next_multiple_of(sizes[order[0]]);
+    let (mut addresses, mut end) = ([0; N], start);
+    for index in order {
+        addresses[index] = end;
+        end += sizes[index];
+    }
+    (addresses, IcmRange { address: start, bytes: (end - start) as usize })
+}
+
+fn table_bytes((entries, entry_bytes): (u64, u16)) -> u64 {
+    (entries * u64::from(entry_bytes)).next_power_of_two().max(PAGE)
+}
+
+fn power(log: u8) -> u64 {
+    1 << log.min(63)
+}
+
+fn fit(what: &'static str, needed: u64, limit: u64) -> Result<(), Fault> {
+    if needed <= limit { Ok(()) } else { Err(Fault::TooSmall { what, needed, limit }) }
+}

@@ -1,0 +1,209 @@
+//! Posting buffers, and getting each back exactly once.
+
+use bareib_infiniband::verbs::{
+    Arrival, Completion, Destination, QpId, QpKind, QpState, ReceiveQueue, SrqId, WorkError,
+};
+use bareib_platform::{DmaBuffer, Registers};
+
+use super::{Qp, Queues};
+use crate::driver::Counters;
+use crate::error::Fault;
+use crate::layout::Cqe;
+use crate::pci::Bar;
+use crate::ports::Ports;
+use crate::ring::{CompletionQueue, segment};
+
+const SEND_DOORBELL: usize = 0x14;
+/// A card that names work it was never given cannot be trusted with the rest.
+const IMPOSSIBLE: Fault = Fault::Impossible("completion");
+
+/// The sends that one completion has ended, and that have not all been collected.
+#[derive(Clone, Copy)]
+pub(super) struct FinishedSends {
+    qp: QpId,
+    count: usize,
+    /// The outcome of the last. Those before it succeeded, or they would have had completions.
+    result: Result<(), WorkError>,
+}
+
+impl Queues {
+    #[inline]
+    pub(crate) fn send_room(&self, id: QpId) -> usize {
+        self.qps.get(id.0).map_or(0, Qp::send_room)
+    }
+
+    #[inline]
+    pub(crate) fn post_send(
+        &mut self,
+        id: QpId,
+        buffer: DmaBuffer,
+        bytes: usize,
+        destination: Option<&Destination>,
+        ports: &Ports,
+    ) -> Result<(), DmaBuffer> {
+        let data = segment(&buffer, bytes, self.numbers.key());
+        if self.send_room(id) > 0
+            && (data.is_some() || bytes == 0)
+            && let Some(wqe) = self.qps[id].request(data, destination, &self.numbers, ports)
+        {
+            self.unflushed.join(id);
+            return self.qps[id].send.post(&wqe, buffer);
+        }
+        Err(buffer)
+    }
+
+    #[inline]
+    pub(crate) fn post_receive(
+        &mut self,
+        queue: ReceiveQueue,
+        buffer: DmaBuffer,
+    ) -> Result<(), DmaBuffer> {
+        let key = self.numbers.key();
+        if let ReceiveQueue::Shared(id) = queue
+            && let Some(ring) = self.srqs.get_mut(id.0)
+        {
+            return ring.post(buffer, key);
+        }
+        if let ReceiveQueue::Own(id) = queue
+            && let Some(qp) = self.qps.get_mut(id.0).filter(|qp| qp.is_wanted())
+            && let Some(ring) = &mut qp.receive
+        {
+            self.unflushed.join(id);
+            return ring.post(buffer, key);
+        }
+        Err(buffer)
+    }
+
+    /// Tells the card of every post. Returns how many register writes that took.
+    #[inline]
+    pub(crate) fn flush(&mut self, doorbells: &Bar<impl Registers>) -> u64 {
+        // Receives go first, so that they are there for the answers to these sends.
+        self.srqs.iter_mut().for_each(|(_, ring)| ring.publish());
+        let mut writes = 0;
+        while let Some(id) = self.unflushed.pop() {
+            let qp = &mut self.qps[id];
+            // The card may be resetting it, and what it holds comes back anyway.
+            if matches!(qp.state, QpState::Stopping | QpState::Stopped) {
+                continue;
+            }
+            if let Some(ring) = &mut qp.receive {
+                ring.publish();
+            }
+            if qp.send.end_batch() {
+                doorbells.write(self.numbers.uar_offset() + SEND_DOORBELL, qp.number.0 << 8);
+                writes += 1;
+            }
+        }
+        writes
+    }
+
+    #[inline]
+    pub(crate) fn next_completion(
+        &mut self,
+        completions: &mut CompletionQueue,
+        counters: &mut Counters,
+    ) -> Result<Option<Completion>, Fault> {
+        if self.finished_sends.is_none() {
+            if let Some(flushed) = self.next_retired(completions.consumed()) {
+                return Ok(Some(flushed));
+            }
+            let Some(cqe) = completions.pop() else { return Ok(None) };
+            counters.completions += 1;
+            let id = self.find(cqe.qpn).filter(|&id| self.qps[id].state != QpState::Stopped);
+            let id = id.ok_or(IMPOSSIBLE)?;
+            if let Err(error) = cqe.result() {
+                self.note_error(id, cqe.is_send, error, counters);
+            }
+            if !cqe.is_send {
+                return self.received(id, &cqe).map(Some).ok_or(IMPOSSIBLE);
+            }
+            let count = self.qps[id].send.completed_by(cqe.wqe_index).ok_or(IMPOSSIBLE)?;
+            self.finished_sends = Some(FinishedSends { qp: id, count, result: cqe.result() });
+        }
+        Ok(self.next_finished_send())
+    }
+
+    /// The next buffer that a card which is not running has let go of.
+    pub(crate) fn next_after_failure(&mut self) -> Option<Completion> {
+        let flushed = self.next_retired(u64::MAX);
+        if flushed.is_some() || !self.emptying_srqs {
+            return flushed;
+        }
+        let flushed = self.srqs.iter_mut().find_map(|(index, ring)| {
+            Some(flushed_receive(ReceiveQueue::Shared(SrqId(index)), ring.take_any()?))
+        });
+        self.emptying_srqs = flushed.is_some();
+        flushed
+    }
+
+    #[inline]
+    fn next_finished_send(&mut self) -> Option<Completion> {
+        let FinishedSends { qp, count, mut result } = self.finished_sends.take()?;
+        if count > 1 {
+            self.finished_sends = Some(FinishedSends { qp, count: count - 1, result });
+            result = Ok(());
+        }
+        Some(Completion::Sent { qp, buffer: self.qps[qp].send.take_oldest()?, result })
+    }
+
+    /// The next buffer that a reset queue pair still holds, once its completions have been read.
+    #[inline]
+    fn next_retired(&mut self, consumed: u64) -> Option<Completion> {
+        self.finish_retiring(consumed);
+        let id = self.retiring.front()?;
+        let qp = Some(&mut self.qps[id]).filter(|qp| qp.has_retired(consumed))?;
+        let flushed = match qp.send.take_oldest() {
+            Some(buffer) => Completion::Sent { qp: id, buffer, result: Err(WorkError::Flushed) },
+            None => flushed_receive(ReceiveQueue::Own(id), qp.receive.as_mut()?.take_oldest()?),
+        };
+        self.finish_retiring(consumed);
+        Some(flushed)
+    }
+
+    /// Returns `None`, and takes no buffer, if the completion does not fit what was posted.
+    #[inline]
+    fn received(&mut self, id: QpId, cqe: &Cqe) -> Option<Completion> {
+        let mut arrival = Arrival::new(id, cqe.bytes as usize);
+        // The length in an error completion is junk.
+        let fits =
+            |buffer: &&DmaBuffer| cqe.result().is_err() || arrival.bytes <= buffer.capacity();
+        let qp = &mut self.qps[id];
+        let (queue, buffer) = if let QpKind::Connected(srq) = qp.kind {
+            let ring = self.srqs.get_mut(srq.0)?;
+            ring.get(cqe.wqe_index).filter(fits)?;
+            (ReceiveQueue::Shared(srq), ring.take(cqe.wqe_index)?)
+        } else {
+            let ring = qp.receive.as_mut()?;
+            ring.oldest().filter(fits)?;
+            arrival.source_lid = cqe.source_lid;
+            arrival.source_qpn = cqe.source_qpn;
+            arrival.service_level = cqe.service_level;
+            arrival.has_grh = cqe.has_grh;
+            if matches!(qp.kind, QpKind::GeneralServices(_)) {
+                arrival.pkey_index = cqe.pkey_index;
+            }
+            (ReceiveQueue::Own(id), ring.take_oldest()?)
+        };
+        Some(Completion::Received { queue, buffer, result: cqe.result().map(|()| arrival) })
+    }
+
+    #[cold]
+    fn note_error(&mut self, id: QpId, is_send: bool, error: WorkError, counters: &mut Counters) {
+        let is_cause = error != WorkError::Flushed;
+        let counter =
+            if is_send { &mut counters.send_errors } else { &mut counters.receive_errors };
+        *counter += u64::from(is_cause);
+        let qp = &mut self.qps[id];
+        if !is_send || qp.is_connected() {
+            self.mark_failed(id);
+        } else if is_cause {
+            // Only the send queue has halted. It flushes what it holds, and can then go on.
+            qp.progress.send_halts = qp.progress.send_halts.saturating_add(1);
+            self.unsettled.join(id);
+        }
+    }
+}
+
+fn flushed_receive(queue: ReceiveQueue, buffer: DmaBuffer) -> Completion {
+    Completion::Received { queue, buffer, result: Err(WorkError::Flushed) }
+}

@@ -1,0 +1,213 @@
+//! One queue pair: its rings, its context and its send requests.
+
+use bareib_infiniband::verbs::{Destination, QpConfig, QpKind, QpParameters, QpState};
+use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, Packet};
+use bareib_infiniband::{Lid, Mtu, PortNumber, Psn, QKey, Qpn};
+use bareib_platform::{Arena, OutOfMemory};
+
+use super::lifecycle::Progress;
+use crate::layout::{CardState, DataSegment, DatagramSegment, MttOffset, QpContext, Service};
+use crate::plan::Numbers;
+use crate::ports::Ports;
+use crate::ring::{ReceiveRing, SendRing, Shared, Wqe, log2};
+
+const LOG_RAW_MESSAGE_BYTES: u8 = 11;
+const LOG_DATAGRAM_BYTES: u8 = 12;
+const LOG_PACKETS_PER_ACK: u8 = 8;
+/// The card's send schedules, to which the port and the service level are added.
+const SCHEDULE_QP0: u8 = 0x3f;
+const SCHEDULE_DEFAULT: u8 = 0x83;
+
+pub(super) struct Qp {
+    pub(super) kind: QpKind,
+    pub(super) state: QpState,
+    pub(super) progress: Progress,
+    /// The card's number for it, which for QP0 and QP1 is not the one on the wire.
+    pub(super) number: Qpn,
+    pub(super) mtt: MttOffset,
+    pub(super) parameters: QpParameters,
+    pub(super) send: SendRing,
+    pub(super) receive: Option<ReceiveRing>,
+}
+
+impl Qp {
+    pub(super) fn new(arena: &mut Arena, config: QpConfig) -> Result<Self, OutOfMemory> {
+        let (stride, receive) = match config.kind {
+            QpKind::Connected(_) => (Wqe::CONNECTED_BYTES, None),
+            _ => (Wqe::MAX_BYTES, Some(ReceiveRing::new(arena, config.receive_depth)?)),
+        };
+        Ok(Self {
+            kind: config.kind,
+            state: QpState::Stopped,
+            progress: Progress::default(),
+            number: Qpn(0),
+            mtt: MttOffset(0),
+            parameters: QpParameters::datagram(PortNumber(0), 0, QKey(0)),
+            send: SendRing::new(arena, config.send_depth, stride)?,
+            receive,
+        })
+    }
+
+    /// The size and memory of each ring, in the order in which the card sees them as one buffer.
+    ///
+    /// The wider stride comes first. The send ring is whole pages, so no gap follows it.
+    pub(super) fn rings(&self) -> impl Iterator<Item = (usize, &Shared)> {
+        let receive = self.receive.as_ref().map(|ring| (ring.entries(), ring.memory()));
+        [(self.send.entries(), self.send.memory())].into_iter().chain(receive)
+    }
+
+    pub(super) fn public_number(&self) -> Qpn {
+        match self.kind {
+            QpKind::SubnetManagement(_) => Qpn::SUBNET_MANAGEMENT,
+            QpKind::GeneralServices(_) => Qpn::GENERAL_SERVICES,
+            _ => self.number,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_connected(&self) -> bool {
+        matches!(self.kind, QpKind::Connected(_))
+    }
+
+    pub(super) fn is_qp0(&self) -> bool {
+        matches!(self.kind, QpKind::SubnetManagement(_))
+    }
+
+    /// Whether it is in service or on its way there.
+    #[inline]
+    pub(super) fn is_wanted(&self) -> bool {
+        matches!(self.state, QpState::Starting | QpState::Ready)
+    }
+
+    pub(super) fn holds_buffers(&self) -> bool {
+        !(self.send.is_empty() && self.receive.as_ref().is_none_or(ReceiveRing::is_empty))
+    }
+
+    #[inline]
+    pub(super) fn send_room(&self) -> usize {
+        let can_send = self.state == QpState::Ready && self.progress.send_halts == 0;
+        if can_send { self.send.room() } else { 0 }
+    }
+
+    /// The whole context. Each transition takes the fields that it needs.
+    pub(super) fn context(&self, state: CardState, numbers: &Numbers) -> QpContext {
+        let QpParameters { port, pkey_index, qkey, peer, .. } = self.parameters;
+        let schedule = if self.is_qp0() { SCHEDULE_QP0 } else { SCHEDULE_DEFAULT };
+        let mut context = QpContext {
+            state,
+            service: Service::RAW,
+            migration: QpContext::MIGRATED,
+            pd: numbers.pd,
+            mtu: Mtu::BYTES_4096,
+            log_message_bytes: LOG_RAW_MESSAGE_BYTES,
+            log_send_entries: log2(self.send.entries()),
+            log_send_stride_16_bytes: log2(self.send.stride() / 16),
+            uar: numbers.uar,
+            local_qpn: self.number,
+            pkey_index: pkey_index as u8,
+            counter: QpContext::NO_COUNTER,
+            schedule: schedule | (port.0 - 1) << 6,
+            log_packets_per_ack: LOG_PACKETS_PER_ACK,
+            send_cqn: numbers.cqn,
+            receive_cqn: numbers.cqn,
+            qkey,
+            mtt: self.mtt,
+            ..QpContext::default()
+        };
+        if let Some(ring) = &self.receive {
+            context.log_receive_entries = log2(ring.entries());
+            context.log_receive_stride_16_bytes = log2(ReceiveRing::STRIDE / 16);
+            context.record_address = ring.record_address().0;
+        }
+        match (self.kind, peer) {
+            (QpKind::Connected(srq), Some(peer)) => QpContext {
+                service: Service::RELIABLE_CONNECTION,
+                mtu: peer.mtu,
+                log_message_bytes: numbers.log_message_bytes,
+                remote_qpn: peer.qpn,
+                remote_lid: peer.lid,
+                ack_timeout: peer.ack_timeout.min(31),
+                rate: numbers.rate_code(peer.rate),
+                schedule: context.schedule | (peer.service_level.0 & 0xf) << 2,
+                retry_count: peer.retry_count.min(7),
+                rnr_retry_count: peer.rnr_retry_count.min(7),
+                send_psn: peer.send_psn,
+                no_credits: true,
+                rnr_timer: peer.rnr_timer,
+                receive_psn: peer.receive_psn,
+                has_srq: true,
+                srqn: numbers.first_srqn + u32::from(srq.0),
+                ..context
+            },
+            (QpKind::Datagram, _) => QpContext {
+                service: Service::DATAGRAM,
+                log_message_bytes: LOG_DATAGRAM_BYTES,
+                ..context
+            },
+            _ => context,
+        }
+    }
+
+    /// The request that sends `data`, unless the arguments do not fit this kind of queue pair.
+    #[inline]
+    pub(super) fn request(
+        &self,
+        data: Option<DataSegment>,
+        destination: Option<&Destination>,
+        numbers: &Numbers,
+        ports: &Ports,
+    ) -> Option<Wqe> {
+        match (self.kind, destination) {
+            (QpKind::Connected(_), None) => Some(Wqe::connected(data)),
+            (QpKind::Datagram, Some(to)) if to.global.is_some() || !to.lid.is_multicast() => {
+                let route = to.global.unwrap_or_default();
+                let segment = DatagramSegment {
+                    port: self.parameters.port,
+                    pd: numbers.pd,
+                    has_grh: to.global.is_some(),
+                    lid: to.lid,
+                    rate: numbers.rate_code(to.rate),
+                    hop_limit: route.hop_limit,
+                    service_level: to.service_level,
+                    traffic_class: route.traffic_class,
+                    flow_label: route.flow_label,
+                    gid: route.gid,
+                    qpn: to.qpn,
+                    qkey: to.qkey,
+                };
+                Some(Wqe::datagram(segment, data))
+            }
+            (QpKind::SubnetManagement(_), Some(to)) => self.raw_request(data?, to, MANAGEMENT_LANE),
+            (QpKind::GeneralServices(port), Some(to)) => {
+                // A subnet manager bars a service level by mapping it to the management lane.
+                let lane = ports.lanes(port).of(to.service_level);
+                self.raw_request(data?, to, lane).filter(|_| lane != MANAGEMENT_LANE)
+            }
+            _ => None,
+        }
+    }
+
+    fn raw_request(&self, data: DataSegment, to: &Destination, virtual_lane: u8) -> Option<Wqe> {
+        let fits = data.bytes.is_multiple_of(4) && data.bytes <= 1 << LOG_RAW_MESSAGE_BYTES;
+        let packet = Packet {
+            lrh: Lrh {
+                virtual_lane,
+                service_level: to.service_level,
+                destination: to.lid,
+                // Unless it is permissive, the card fills in the port's own.
+                source: if to.lid == Lid::PERMISSIVE { Lid::PERMISSIVE } else { Lid::UNASSIGNED },
+                ..Lrh::default()
+            },
+            bth: Bth {
+                opcode: Opcode::UD_SEND_ONLY,
+                pkey: to.pkey,
+                destination: to.qpn,
+                psn: Psn(0).advanced(self.send.posted()),
+                ..Bth::default()
+            },
+            deth: Some(Deth { qkey: to.qkey, source: self.public_number() }),
+            ..Packet::default()
+        };
+        (fits && to.global.is_none()).then(|| Wqe::raw(&packet, data))
+    }
+}

@@ -1,0 +1,33 @@
+//! The rings that the driver shares with the card.
+//!
+//! Each keeps its indices and its buffers in private memory, and believes nothing that the card
+//! could have altered.
+
+mod receive;
+mod reports;
+mod send;
+mod shared;
+
+pub(crate) use receive::{ReceiveRing, SharedRing};
+pub(crate) use reports::{CompletionQueue, EventQueue};
+pub(crate) use send::{SendRing, Wqe};
+pub(crate) use shared::Shared;
+
+use bareib_platform::DmaBuffer;
+
+use crate::layout::{DataSegment, LocalKey};
+
+/// The most that one data segment can describe.
+const MAX_SEGMENT_BYTES: usize = (1 << 31) - 1;
+
+/// The segment for the first `bytes` of `buffer`, if one can describe them.
+#[inline]
+pub(crate) fn segment(buffer: &DmaBuffer, bytes: usize, key: LocalKey) -> Option<DataSegment> {
+    let fits = (1..=buffer.capacity().min(MAX_SEGMENT_BYTES)).contains(&bytes);
+    fits.then(|| DataSegment { bytes: bytes as u32, key, address: buffer.address().0 })
+}
+
+/// A size as contexts hold it.
+pub(crate) fn log2(power_of_two: usize) -> u8 {
+    power_of_two.ilog2() as u8
+}

@@ -1,0 +1,234 @@
+//! A queue pair's send ring, and the work requests that go on it.
+
+use core::sync::atomic::{Ordering, fence};
+
+use bareib_infiniband::Lid;
+use bareib_infiniband::wire::packet::{ICRC_BYTES, MANAGEMENT_LANE, Packet};
+use bareib_platform::{Arena, DmaBuffer, Fifo, OutOfMemory};
+
+use super::Shared;
+use crate::layout::{DataSegment, DatagramSegment};
+
+/// The card fetches work requests in blocks of this size.
+const BLOCK_BYTES: usize = 64;
+/// How far beyond its current request the card may have fetched.
+const PREFETCH_BYTES: usize = 2048;
+/// At the start of a request's later block, tells the card that it fetched the block too early.
+const STAMP: u32 = u32::MAX;
+const SEGMENT_BYTES: usize = 16;
+const INLINE: u32 = 1 << 31;
+const OWNER: u32 = 1 << 31;
+const OPCODE_SEND: u32 = 0x0a;
+const SIZE_OFFSET: usize = 4;
+const FLAGS_OFFSET: usize = 8;
+/// Within a long batch, so that buffers come back while the rest is being sent.
+const SIGNAL_EVERY: u32 = 16;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy)]
+    struct Flags: u32 {
+        const SIGNALLED = 3 << 2;
+        const SOURCE_LID_FROM_HEADER = 1 << 16;
+        const MANAGEMENT_LANE = 1 << 17;
+    }
+}
+
+/// A send request, but for the owner word and the flags, which go in when it is handed over.
+pub(crate) struct Wqe {
+    bytes: [u8; Self::MAX_BYTES],
+    len: usize,
+    flags: u32,
+}
+
+impl Wqe {
+    /// The stride of a ring for connections.
+    pub(crate) const CONNECTED_BYTES: usize = BLOCK_BYTES;
+    /// The stride of any other.
+    pub(crate) const MAX_BYTES: usize = 2 * BLOCK_BYTES;
+
+    #[inline]
+    pub(crate) fn connected(data: Option<DataSegment>) -> Self {
+        Self::control(0).with_data(data)
+    }
+
+    #[inline]
+    pub(crate) fn datagram(destination: DatagramSegment, data: Option<DataSegment>) -> Self {
+        Self::control(0).with(&destination.to_bytes()).with_data(data)
+    }
+
+    /// For QP0 and QP1, whose headers software builds. `packet` has no global route header.
+    pub(crate) fn raw(packet: &Packet<'_>, data: DataSegment) -> Self {
+        const DESTINATION_OFFSET: usize = 12;
+        let lrh = packet.lrh;
+        let mut flags = Flags::empty();
+        flags.set(Flags::MANAGEMENT_LANE, lrh.virtual_lane == MANAGEMENT_LANE);
+        flags.set(Flags::SOURCE_LID_FROM_HEADER, lrh.source == Lid::PERMISSIVE);
+        let mut wqe = Self::control(flags.bits() | u32::from(lrh.service_level.0 & 0xf) << 8);
+        wqe.bytes[DESTINATION_OFFSET..][..2].copy_from_slice(&lrh.destination.0.to_be_bytes());
+
+        // Inline data may not cross into the next block.
+        let mut headers = heapless::Vec::<u8, { BLOCK_BYTES - SEGMENT_BYTES - 4 }>::new();
+        packet.emit_headers(data.bytes as usize, &mut headers);
+        // The card puts the invariant CRC in place of the last four bytes.
+        wqe.with_inline(&headers).with_data(Some(data)).with_inline(&[0; ICRC_BYTES])
+    }
+
+    #[inline]
+    fn control(flags: u32) -> Self {
+        Self { bytes: [0; _], len: SEGMENT_BYTES, flags }
+    }
+
+    #[inline]
+    fn with(mut self, bytes: &[u8]) -> Self {
+        self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+        self
+    }
+
+    #[inline]
+    fn with_data(self, data: Option<DataSegment>) -> Self {
+        match data {
+            Some(data) => self.with(&data.to_bytes()),
+            None => self,
+        }
+    }
+
+    fn with_inline(self, bytes: &[u8]) -> Self {
+        let mut wqe = self.with(&(INLINE | bytes.len() as u32).to_be_bytes()).with(bytes);
+        wqe.len = wqe.len.next_multiple_of(SEGMENT_BYTES);
+        wqe
+    }
+}
+
+/// A ring of send requests.
+///
+/// The card may start a request as soon as its owner bit flips, and from then on it cannot be made
+/// signalled. So the newest request is held back until it is known whether it ends its batch.
+pub(crate) struct SendRing {
+    memory: Shared,
+    entries: usize,
+    stride: usize,
+    buffers: Fifo<DmaBuffer>,
+    /// How many requests have been posted, wrapping.
+    posted: u32,
+    /// The flags of the request that is held back.
+    held: Option<u32>,
+}
+
+impl SendRing {
+    pub(crate) fn new(arena: &mut Arena, depth: usize, stride: usize) -> Result<Self, OutOfMemory> {
+        let buffers = Fifo::new(arena, depth)?;
+        let entries = (depth + headroom(stride)).next_power_of_two();
+        let memory = Shared::pages(arena, entries * stride)?;
+        Ok(Self { memory, entries, stride, buffers, posted: 0, held: None })
+    }
+
+    pub(crate) fn memory(&self) -> &Shared {
+        &self.memory
+    }
+
+    pub(crate) fn entries(&self) -> usize {
+        self.entries
+    }
+
+    pub(crate) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    pub(crate) fn posted(&self) -> u32 {
+        self.posted
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.buffers.capacity() - self.buffers.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.buffers.is_empty()
+    }
+
+    /// Makes the ring as the card expects it of a new queue pair.
+    pub(crate) fn restart(&mut self) {
+        self.posted = 0;
+        self.held = None;
+        for index in 0..self.entries as u32 {
+            let offset = self.offset(index);
+            self.memory.store(offset, OWNER);
+            self.memory.store(offset + SIZE_OFFSET, (self.stride / SEGMENT_BYTES) as u32);
+            self.stamp(index);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn post(&mut self, wqe: &Wqe, buffer: DmaBuffer) -> Result<(), DmaBuffer> {
+        self.buffers.push(buffer)?;
+        self.hand_over(self.posted.is_multiple_of(SIGNAL_EVERY));
+
+        let offset = self.offset(self.posted);
+        let (first, second) = wqe.bytes[..wqe.len].split_at(wqe.len.min(BLOCK_BYTES));
+        self.memory.store(offset + SIZE_OFFSET, (wqe.len / SEGMENT_BYTES) as u32);
+        self.memory.write(offset + FLAGS_OFFSET, &first[FLAGS_OFFSET..]);
+        if let Some((stamped, rest)) = second.split_first_chunk::<4>() {
+            // A block that has lost its stamp must be whole.
+            self.memory.write(offset + BLOCK_BYTES + stamped.len(), rest);
+            fence(Ordering::Release);
+            self.memory.write(offset + BLOCK_BYTES, stamped);
+        }
+        self.stamp(self.posted.wrapping_add(headroom(self.stride) as u32));
+        self.held = Some(wqe.flags);
+        self.posted = self.posted.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Ends the batch with a signalled request. Returns whether there was a batch.
+    #[inline]
+    pub(crate) fn end_batch(&mut self) -> bool {
+        self.hand_over(true)
+    }
+
+    /// How many requests a completion of `wqe_index` ends, unless the card has no such request.
+    #[inline]
+    pub(crate) fn completed_by(&self, wqe_index: u16) -> Option<usize> {
+        let oldest = self.posted.wrapping_sub(self.buffers.len() as u32) as u16;
+        let count = usize::from(wqe_index.wrapping_sub(oldest)) + 1;
+        (count + usize::from(self.held.is_some()) <= self.buffers.len()).then_some(count)
+    }
+
+    /// The buffer of the oldest request, which the card must have finished with.
+    #[inline]
+    pub(crate) fn take_oldest(&mut self) -> Option<DmaBuffer> {
+        self.buffers.pop()
+    }
+
+    #[inline]
+    fn hand_over(&mut self, signalled: bool) -> bool {
+        let Some(flags) = self.held.take() else { return false };
+        let index = self.posted.wrapping_sub(1);
+        let offset = self.offset(index);
+        let signal = if signalled { Flags::SIGNALLED } else { Flags::empty() };
+        self.memory.store(offset + FLAGS_OFFSET, flags | signal.bits());
+        fence(Ordering::Release);
+        let lap = if index as usize & self.entries == 0 { 0 } else { OWNER };
+        self.memory.store(offset, lap | OPCODE_SEND);
+        true
+    }
+
+    #[inline]
+    fn stamp(&mut self, index: u32) {
+        if self.stride > BLOCK_BYTES {
+            self.memory.store(self.offset(index) + BLOCK_BYTES, STAMP);
+        }
+    }
+
+    #[inline]
+    fn offset(&self, index: u32) -> usize {
+        (index as usize & (self.entries - 1)) * self.stride
+    }
+}
+
+/// How many requests stay unused, so that the card never fetches one from the lap before.
+#[inline]
+fn headroom(stride: usize) -> usize {
+    (PREFETCH_BYTES >> stride.trailing_zeros()) + 1
+}

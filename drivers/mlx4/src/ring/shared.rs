@@ -1,0 +1,71 @@
+//! Memory that the card and the driver use at the same time.
+
+use bareib_platform::{Arena, BusAddress, DmaBuffer, OutOfMemory};
+use volatile::VolatilePtr;
+
+use crate::PAGE_BYTES;
+
+const WORD_BYTES: usize = size_of::<u32>();
+
+/// A buffer that is reached only through volatile accesses of 32 bits.
+pub(crate) struct Shared(DmaBuffer);
+
+impl Shared {
+    /// Whole pages that hold at least `bytes`. Their contents are arbitrary.
+    pub(crate) fn pages(arena: &mut Arena, bytes: usize) -> Result<Self, OutOfMemory> {
+        let bytes = bytes.checked_next_multiple_of(PAGE_BYTES).unwrap_or(usize::MAX);
+        arena.dma(bytes, PAGE_BYTES).map(Self)
+    }
+
+    /// A doorbell record, in a cache line of its own.
+    pub(crate) fn record(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        const CACHE_LINE_BYTES: usize = 64;
+        arena.dma(CACHE_LINE_BYTES, CACHE_LINE_BYTES).map(Self)
+    }
+
+    pub(crate) fn address(&self) -> BusAddress {
+        self.0.address()
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.0.capacity()
+    }
+
+    #[inline]
+    pub(crate) fn read<const N: usize>(&self, offset: usize) -> [u8; N] {
+        let mut bytes = [0; N];
+        for (chunk, word) in bytes.as_chunks_mut().0.iter_mut().zip(self.words(offset, N)) {
+            *chunk = word.read().to_ne_bytes();
+        }
+        bytes
+    }
+
+    #[inline]
+    pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        for (chunk, word) in bytes.as_chunks().0.iter().zip(self.words(offset, bytes.len())) {
+            word.write(u32::from_ne_bytes(*chunk));
+        }
+    }
+
+    /// Writes one big-endian word.
+    #[inline]
+    pub(crate) fn store(&mut self, offset: usize, value: u32) {
+        self.write(offset, &value.to_be_bytes());
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.words(0, self.size_bytes()).for_each(|word| word.write(0));
+    }
+
+    #[inline(always)]
+    #[expect(unsafe_code, reason = "the one place where shared memory is touched")]
+    fn words(&self, offset: usize, bytes: usize) -> impl Iterator<Item = VolatilePtr<'_, u32>> {
+        assert!((offset | bytes).is_multiple_of(WORD_BYTES));
+        assert!(bytes <= self.size_bytes() && offset <= self.size_bytes() - bytes);
+        (0..bytes / WORD_BYTES).map(move |index| {
+            // SAFETY: the word lies within the buffer, as asserted, and is aligned because both
+            // constructors align the buffer. No reference to the buffer's contents is ever made.
+            unsafe { VolatilePtr::new(self.0.as_ptr().add(offset + index * WORD_BYTES).cast()) }
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! The driver as the network stack sees it.
+
+use core::task::Poll;
+
+use bareib_infiniband::verbs::{
+    Arming, Completion, ControlError, Destination, Event, LinkLayer, QpConfig, QpId, QpParameters,
+    QpState, ReceiveQueue, SrqId, Verbs,
+};
+use bareib_infiniband::wire::mad::MAD_BYTES;
+use bareib_infiniband::{Gid, Lid, PortNumber, Qpn};
+use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory, PciFunction};
+
+use crate::driver::{Mlx4, Reports};
+
+impl<P: PciFunction> Mlx4<P> {
+    fn require_running(&self) -> Result<(), ControlError> {
+        if self.is_running() { Ok(()) } else { Err(ControlError::NotRunning) }
+    }
+
+    /// The rings that the card writes, while they can be believed.
+    #[inline]
+    fn live_reports(&self) -> Option<&Reports> {
+        self.reports.as_ref().filter(|_| self.is_running())
+    }
+
+    fn has_news(&self) -> bool {
+        !self.outbox.is_empty()
+            || self.queues.has_news()
+            || self.live_reports().is_some_and(|Reports { completions, events }| {
+                completions.is_pending() || events.is_pending()
+            })
+    }
+}
+
+impl<P: PciFunction> Verbs for Mlx4<P> {
+    fn declare_srq(&mut self, arena: &mut Arena, depth: usize) -> Result<SrqId, OutOfMemory> {
+        self.assert_off();
+        self.queues.declare_srq(arena, depth)
+    }
+
+    fn declare_qp(&mut self, arena: &mut Arena, config: QpConfig) -> Result<QpId, OutOfMemory> {
+        self.assert_off();
+        self.queues.declare_qp(arena, config)
+    }
+
+    #[inline]
+    fn poll(&mut self, now: Instant) {
+        if let Err(fault) = self.advance(now) {
+            self.fail(fault);
+        }
+    }
+
+    fn poll_at(&self) -> Option<Instant> {
+        self.next_deadline()
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<Event> {
+        if self.outbox.is_empty() {
+            self.queues.next_changed().map(Event::QpChanged)
+        } else {
+            self.outbox.pop()
+        }
+    }
+
+    fn arm(&mut self) -> Arming {
+        if self.has_news() {
+            return Arming::MorePending;
+        }
+        if self.is_recovering() {
+            return Arming::Failed;
+        }
+        if self.is_running() {
+            let Reports { completions, events } = Reports::of(&mut self.reports);
+            let doorbells = &self.pci.doorbells;
+            self.counters.arm_doorbells += u64::from(events.arm(doorbells))
+                + u64::from(completions.arm(doorbells, self.queues.numbers()));
+        }
+        if self.has_news() { Arming::MorePending } else { Arming::Armed }
+    }
+
+    fn link_layer(&self, port: PortNumber) -> Option<LinkLayer> {
+        self.ports.link_layer(port)
+    }
+
+    fn submit_local_mad(
+        &mut self,
+        port: PortNumber,
+        mad: &[u8; MAD_BYTES],
+        sender: Option<Lid>,
+    ) -> Result<(), ControlError> {
+        self.require_running()?;
+        self.ports.submit(port, mad, sender)
+    }
+
+    fn local_mad_reply(&mut self, port: PortNumber) -> Poll<Result<[u8; MAD_BYTES], ControlError>> {
+        self.require_running()?;
+        self.ports.reply(port)
+    }
+
+    fn qpn(&self, qp: QpId) -> Qpn {
+        self.queues.qpn(qp)
+    }
+
+    #[inline]
+    fn qp_state(&self, qp: QpId) -> QpState {
+        self.queues.state(qp)
+    }
+
+    fn start_qp(&mut self, qp: QpId, parameters: QpParameters) -> Result<(), ControlError> {
+        self.require_running()?;
+        if !self.ports.offers(parameters.port, parameters.pkey_index) {
+            return Err(ControlError::Invalid);
+        }
+        self.queues.start(qp, parameters)
+    }
+
+    fn stop_qp(&mut self, qp: QpId) {
+        self.groups.detach(qp, None);
+        self.queues.stop(qp);
+    }
+
+    fn attach(&mut self, qp: QpId, group: Gid) -> Result<(), ControlError> {
+        self.require_running()?;
+        if !group.is_multicast() || !self.queues.can_join_groups(qp) {
+            return Err(ControlError::Invalid);
+        }
+        self.groups.attach(qp, self.queues.qpn(qp), group)
+    }
+
+    fn detach(&mut self, qp: QpId, group: Gid) {
+        self.groups.detach(qp, Some(group));
+    }
+
+    fn is_attached(&self, qp: QpId, group: Gid) -> bool {
+        self.groups.is_attached(qp, group)
+    }
+
+    #[inline]
+    fn send_room(&self, qp: QpId) -> usize {
+        self.queues.send_room(qp)
+    }
+
+    #[inline]
+    fn post_send(
+        &mut self,
+        qp: QpId,
+        buffer: DmaBuffer,
+        bytes: usize,
+        destination: Option<&Destination>,
+    ) -> Result<(), DmaBuffer> {
+        self.queues.post_send(qp, buffer, bytes, destination, &self.ports)
+    }
+
+    #[inline]
+    fn post_receive(&mut self, queue: ReceiveQueue, buffer: DmaBuffer) -> Result<(), DmaBuffer> {
+        if self.is_running() { self.queues.post_receive(queue, buffer) } else { Err(buffer) }
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if self.is_running() {
+            Reports::of(&mut self.reports).completions.publish();
+            self.counters.send_doorbells += self.queues.flush(&self.pci.doorbells);
+        }
+    }
+
+    #[inline]
+    fn next_completion(&mut self) -> Option<Completion> {
+        if !self.is_running() {
+            return self.queues.next_after_failure();
+        }
+        let completions = &mut Reports::of(&mut self.reports).completions;
+        self.queues.next_completion(completions, &mut self.counters).unwrap_or_else(|fault| {
+            self.fail(fault);
+            None
+        })
+    }
+}
