@@ -1,1 +1,73 @@
-//! iperf2 and iperf3 without an operating system.
+//! iperf2 and iperf3 over TCP, as servers and as clients, without an operating system.
+//!
+//! Every figure counts bytes that were received or acknowledged, never bytes that were only
+//! buffered. A test has at most 16 streams and lasts at most a day. It is given up if a peer takes
+//! 10 s to connect, or delivers nothing for 30 s.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod client;
+mod error;
+mod framing;
+mod iperf2;
+mod iperf3;
+mod options;
+mod report;
+mod streams;
+
+use core::fmt::Write;
+use core::time::Duration;
+
+use bareib_platform::{Instant, earliest};
+use bareib_sockets::{OpenError, Sockets, StreamError};
+pub use client::Client;
+pub use error::Error;
+pub use options::UsageError;
+
+/// The most streams of one test, and the most that the iperf2 server receives at once.
+pub const MAX_STREAMS: usize = 16;
+/// iperf3's own limit.
+const MAX_SECONDS: u32 = 86_400;
+/// How long a peer may take to connect, or to introduce itself.
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const NO_ANSWER: Error = Error::Connect(StreamError::TimedOut);
+/// How long a test may go without progress.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The iperf2 server on port 5001, and the iperf3 server on port 5201.
+pub struct Servers {
+    iperf2: iperf2::Server,
+    iperf3: iperf3::Server,
+}
+
+impl Servers {
+    /// Listens on both ports.
+    pub fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
+        Ok(Self { iperf2: iperf2::Server::new(sockets)?, iperf3: iperf3::Server::new(sockets)? })
+    }
+
+    /// Serves every client as far as it can, and logs a line for each test that ends.
+    ///
+    /// Call it after packets have arrived, and at [`poll_at`](Self::poll_at).
+    pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, log: &mut dyn Write) {
+        self.iperf2.poll(now, sockets, log);
+        self.iperf3.poll(now, sockets, log);
+    }
+
+    /// When [`poll`](Self::poll) has work even if no packet arrives. `None` with no client.
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest([self.iperf2.poll_at(), self.iperf3.poll_at()])
+    }
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases: 2000,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

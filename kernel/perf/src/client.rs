@@ -1,0 +1,112 @@
+//! A client of either protocol, from its command line to its last line of output.
+
+use core::fmt::Write;
+use core::mem;
+use core::task::Poll;
+
+use bareib_platform::{Instant, earliest};
+use bareib_sockets::Sockets;
+
+use crate::options::{Options, Program};
+use crate::{Error, UsageError, iperf2, iperf3};
+
+/// One run of `iperf -c` or `iperf3 -c`.
+///
+/// It holds connections from its first [`poll`](Self::poll) until that returns `Ready`, or until
+/// [`abort`](Self::abort).
+#[must_use = "a client does nothing until it is polled"]
+pub struct Client(Run);
+
+#[expect(clippy::large_enum_variant, reason = "there is no heap to move a variant to")]
+enum Run {
+    New(Program, Options),
+    Iperf2(iperf2::Client),
+    Iperf3(iperf3::Client),
+    Over(Result<(), Error>),
+}
+
+impl Client {
+    /// From the words after `iperf`: `-c ADDR [-p PORT] [-P STREAMS] [-t SECONDS] [-i SECONDS]`.
+    pub fn iperf2<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self, UsageError> {
+        Ok(Self(Run::New(Program::Iperf2, Options::parse(Program::Iperf2, arguments)?)))
+    }
+
+    /// From the words after `iperf3`: those of [`iperf2`](Self::iperf2), and `-R`.
+    pub fn iperf3<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self, UsageError> {
+        Ok(Self(Run::New(Program::Iperf3, Options::parse(Program::Iperf3, arguments)?)))
+    }
+
+    /// Runs the test as far as it can go, and prints to `out`. The last line that holds
+    /// `Mbits/sec` is the total, for iperf3 as the receiver measured it.
+    ///
+    /// Call it after packets have arrived, and at [`poll_at`](Self::poll_at).
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        sockets: &mut Sockets,
+        out: &mut dyn Write,
+    ) -> Poll<Result<(), Error>> {
+        let outcome = match (self.advance(now, sockets, out), self.deadline()) {
+            (Poll::Ready(outcome), _) => outcome,
+            (Poll::Pending, Some((deadline, cause))) if now >= deadline => Err(cause),
+            (Poll::Pending, _) => return Poll::Pending,
+        };
+        if outcome.is_err() {
+            self.abort(sockets);
+        }
+        if let Run::Iperf3(client) = mem::replace(&mut self.0, Run::Over(outcome)) {
+            client.close(now, sockets);
+        }
+        Poll::Ready(outcome)
+    }
+
+    /// When [`poll`](Self::poll) has work even if no packet arrives, which may be in the past.
+    pub fn poll_at(&self) -> Option<Instant> {
+        let next_report = match &self.0 {
+            Run::New(..) => Some(Instant::ZERO),
+            Run::Iperf2(client) => client.next_report(),
+            Run::Iperf3(client) => client.next_report(),
+            Run::Over(_) => None,
+        };
+        earliest([next_report, self.deadline().map(|(deadline, _)| deadline)])
+    }
+
+    /// Stops the test, and resets its connections.
+    pub fn abort(&mut self, sockets: &mut Sockets) {
+        match mem::replace(&mut self.0, Run::Over(Err(Error::Interrupted))) {
+            Run::Iperf2(mut client) => client.abort(sockets),
+            Run::Iperf3(client) => client.abort(sockets),
+            Run::New(..) | Run::Over(_) => {}
+        }
+    }
+
+    fn advance(
+        &mut self,
+        now: Instant,
+        sockets: &mut Sockets,
+        out: &mut dyn Write,
+    ) -> Poll<Result<(), Error>> {
+        match &mut self.0 {
+            &mut Run::New(program, options) => {
+                let (address, port) = (options.server.ip(), options.server.port());
+                _ = writeln!(out, "Connecting to host {address}, port {port}");
+                self.0 = match program {
+                    Program::Iperf2 => Run::Iperf2(iperf2::Client::new(now, options)),
+                    Program::Iperf3 => Run::Iperf3(iperf3::Client::new(now, sockets, options)?),
+                };
+                self.advance(now, sockets, out)
+            }
+            Run::Iperf2(client) => client.poll(now, sockets, out),
+            Run::Iperf3(client) => client.poll(now, sockets, out),
+            Run::Over(outcome) => Poll::Ready(*outcome),
+        }
+    }
+
+    fn deadline(&self) -> Option<(Instant, Error)> {
+        match &self.0 {
+            Run::Iperf2(client) => Some(client.deadline()),
+            Run::Iperf3(client) => Some(client.deadline()),
+            Run::New(..) | Run::Over(_) => None,
+        }
+    }
+}

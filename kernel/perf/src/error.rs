@@ -1,0 +1,44 @@
+//! Why a test ends early.
+
+use bareib_sockets::{OpenError, StreamError};
+
+use crate::{MAX_SECONDS, MAX_STREAMS};
+
+/// Why a test failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A connection could not be started.
+    #[error("cannot connect: {0}")]
+    Open(OpenError),
+    /// A connection was not established.
+    #[error("cannot connect: {0}")]
+    Connect(StreamError),
+    /// A connection ended in mid-test.
+    #[error("the test was cut short: {0}")]
+    Lost(#[from] StreamError),
+    /// The peer kept us waiting beyond a deadline.
+    #[error("the peer did not go on in time")]
+    TimedOut,
+    /// The peer broke the protocol.
+    #[error("the peer does not speak this version of iperf")]
+    Protocol,
+    /// The server runs one test at a time.
+    #[error("the server is busy running a test")]
+    Busy,
+    /// The server refused the test, with one of iperf3's error numbers.
+    #[error("the server refused the test with iperf3 error {0}")]
+    Refused(u32),
+    /// Either side was told to stop.
+    #[error("the test was interrupted")]
+    Interrupted,
+    /// The client asked for a kind of test that is not offered.
+    #[error("{0} is not supported")]
+    Unsupported(&'static str),
+    /// The client asked for more than [`MAX_STREAMS`].
+    #[error("at most {MAX_STREAMS} streams are supported")]
+    TooManyStreams,
+    /// The client asked for a test of more than a day.
+    #[error("a test may last at most {MAX_SECONDS} seconds")]
+    TooLong,
+}

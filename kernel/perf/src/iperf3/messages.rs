@@ -1,0 +1,199 @@
+//! The JSON of a test's parameters and results.
+
+use core::fmt;
+use core::time::Duration;
+
+use serde::Deserialize;
+
+use crate::options::Options;
+use crate::report::Transfer;
+use crate::{Error, MAX_SECONDS, MAX_STREAMS};
+
+/// What a client asks for. Members that only tune its own sockets are ignored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(super) struct Parameters {
+    udp: bool,
+    sctp: bool,
+    bidirectional: bool,
+    bandwidth: u64,
+    fqrate: u64,
+    /// Zero if the client goes by size, or runs until it is stopped.
+    time: u32,
+    omit: u32,
+    pub(super) parallel: usize,
+    pub(super) reverse: bool,
+}
+
+impl Parameters {
+    /// Reads a request, and refuses one that cannot be served as asked.
+    pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
+        let asked: Self = parse(json)?;
+        Err(match asked {
+            Self { udp: true, .. } => Error::Unsupported("UDP"),
+            Self { sctp: true, .. } => Error::Unsupported("SCTP"),
+            Self { bidirectional: true, .. } => Error::Unsupported("--bidir"),
+            Self { reverse: true, bandwidth, fqrate, .. } if bandwidth | fqrate != 0 => {
+                Error::Unsupported("a rate limit with -R")
+            }
+            Self { parallel: 0, .. } => Error::Protocol,
+            _ if asked.parallel > MAX_STREAMS => Error::TooManyStreams,
+            _ if asked.time.max(asked.omit) > MAX_SECONDS => Error::TooLong,
+            _ => return Ok(asked),
+        })
+    }
+
+    /// The start of the test, which is not counted.
+    pub(super) fn omitted(self) -> Duration {
+        Duration::from_secs(self.omit.into())
+    }
+
+    pub(super) fn longest(self) -> Duration {
+        let seconds = if self.time == 0 { MAX_SECONDS } else { self.time };
+        self.omitted() + Duration::from_secs(seconds.into())
+    }
+}
+
+pub(super) fn request(options: &Options) -> impl fmt::Display {
+    /// How much the stock server reads or writes at a time, as its own client would ask.
+    const BLOCK_BYTES: usize = 128 << 10;
+    fmt::from_fn(|f| {
+        let (seconds, streams) = (options.duration.as_secs(), options.streams);
+        write!(f, r#"{{"tcp":true,"omit":0,"time":{seconds},"num":0,"blockcount":0,"#)?;
+        // The stock server goes by whether the member is there, not by its value.
+        if options.reverse {
+            f.write_str(r#""reverse":true,"#)?;
+        }
+        write!(f, r#""parallel":{streams},"len":{BLOCK_BYTES}}}"#)
+    })
+}
+
+/// Our results. Nothing here measures CPU use or retransmissions.
+pub(super) fn results(transfers: impl Iterator<Item = Transfer> + Clone) -> impl fmt::Display {
+    fmt::from_fn(move |f| {
+        f.write_str(r#"{"cpu_util_total":0,"cpu_util_user":0,"cpu_util_system":0,"#)?;
+        f.write_str(r#""sender_has_retransmits":0,"streams":["#)?;
+        for (index, Transfer { to, bytes, .. }) in transfers.clone().enumerate() {
+            let (comma, id) = (if index == 0 { "" } else { "," }, stream_id(index));
+            write!(f, r#"{comma}{{"id":{id},"bytes":{bytes},"retransmits":-1,"jitter":0,"#)?;
+            write!(f, r#""errors":0,"packets":0,"start_time":0,"#)?;
+            write!(f, r#""end_time":{}.{:06}}}"#, to.as_secs(), to.subsec_micros())?;
+        }
+        f.write_str("]}")
+    })
+}
+
+#[derive(Deserialize)]
+struct Results {
+    streams: heapless::Vec<StreamResult, MAX_STREAMS>,
+}
+
+#[derive(Deserialize)]
+struct StreamResult {
+    id: usize,
+    bytes: u64,
+    /// Early releases send no times.
+    end_time: Option<f64>,
+}
+
+pub(super) type Transfers = heapless::Vec<Transfer, MAX_STREAMS>;
+
+/// The peer's figures for each of the streams for which ours are `own`.
+pub(super) fn parse_results(
+    json: &[u8],
+    own: impl Iterator<Item = Transfer>,
+) -> Result<Transfers, Error> {
+    let Results { streams } = parse(json)?;
+    let peer_s = |(index, own): (usize, Transfer)| {
+        let stream = streams.iter().find(|stream| stream.id == stream_id(index))?;
+        let time = stream.end_time.map_or(Ok(own.to), Duration::try_from_secs_f64).ok()?;
+        Some(Transfer::new(time, stream.bytes))
+    };
+    own.enumerate().map(peer_s).collect::<Option<_>>().ok_or(Error::Protocol)
+}
+
+/// iperf3 numbers its streams 1, 3, 4, 5 and so on.
+fn stream_id(index: usize) -> usize {
+    if index == 0 { 1 } else { index + 2 }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
+    // The parser recurses into members that it ignores, and a stack has no room for thousands.
+    const MAX_CONTAINERS: usize = 2 * MAX_STREAMS;
+    if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() > MAX_CONTAINERS {
+        return Err(Error::Protocol);
+    }
+    serde_json_core::from_slice(json).map(|(value, _)| value).map_err(|_| Error::Protocol)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// In the form in which iperf 3.18 sends them.
+    const PARAMETERS: &str = concat!(
+        r#"{"tcp":true,"omit":1,"time":1,"num":0,"blockcount":0,"parallel":2,"len":131072,"#,
+        r#""bandwidth":20000000,"pacing_timer":1000,"title":"a \"b\"","client_version":"3.18"}"#,
+    );
+    const RESULTS: &str = concat!(
+        r#"{"cpu_util_total":0.490388848275769,"cpu_util_user":0,"#,
+        r#""cpu_util_system":0.490388848275769,"sender_has_retransmits":1,"#,
+        r#""congestion_used":"bbr","streams":[{"id":1,"bytes":2490368,"retransmits":0,"#,
+        r#""jitter":0,"errors":0,"omitted_errors":0,"packets":0,"omitted_packets":0,"#,
+        r#""start_time":0,"end_time":1.000395},{"id":3,"bytes":2490368,"retransmits":0,"#,
+        r#""jitter":0,"errors":0,"omitted_errors":0,"packets":0,"omitted_packets":0,"#,
+        r#""start_time":0,"end_time":1.000403}]}"#,
+    );
+
+    fn two_streams() -> impl Iterator<Item = Transfer> {
+        [Transfer::default(); 2].into_iter()
+    }
+
+    #[test]
+    fn stock_messages_are_read() {
+        let asked = Parameters::parse(PARAMETERS.as_bytes()).unwrap();
+        assert_eq!((asked.parallel, asked.reverse, asked.longest().as_secs()), (2, false, 2));
+        let results = parse_results(RESULTS.as_bytes(), two_streams()).unwrap();
+        assert_eq!((results[1].bytes, results[1].to.as_micros()), (2_490_368, 1_000_403));
+    }
+
+    #[test]
+    fn deep_nesting_is_refused_before_it_is_parsed() {
+        let json = format!(r#"{{"parallel":1,"x":{}{}}}"#, "[".repeat(2000), "]".repeat(2000));
+        assert_eq!(Parameters::parse(json.as_bytes()), Err(Error::Protocol));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn results_survive_the_wire(parts in prop::collection::vec(any::<(u32, u64)>(), 1..=16)) {
+            let transfer = |&(seconds, bytes): &(u32, u64)| {
+                Transfer::new(Duration::from_secs(seconds.into()), bytes)
+            };
+            let sent = parts.iter().map(transfer);
+            let json = results(sent.clone()).to_string();
+            prop_assert!(sent.clone().eq(parse_results(json.as_bytes(), sent).unwrap()));
+        }
+
+        #[test]
+        fn damaged_messages_are_refused_or_within_the_limits(
+            at in any::<prop::sample::Index>(),
+            cut in 0..8usize,
+            insert in r#"[-0-9e.,:"\\{}\[\]nul]{0,8}"#,
+        ) {
+            let [parameters, results] = [PARAMETERS, RESULTS].map(|json| {
+                let (before, after) = json.split_at(at.index(json.len()));
+                [before, &insert, after.get(cut..).unwrap_or("")].concat()
+            });
+            if let Ok(asked) = Parameters::parse(parameters.as_bytes()) {
+                prop_assert!((1..=MAX_STREAMS).contains(&asked.parallel));
+            }
+            if let Ok(results) = parse_results(results.as_bytes(), two_streams()) {
+                prop_assert_eq!(results.len(), 2);
+            }
+        }
+    }
+}
