@@ -1,1 +1,29 @@
 //! TCP connections and ICMP echo over an IP link, on smoltcp.
+//!
+//! This is the one layer through which services reach TCP. It adds a listen backlog, pooled
+//! buffers and an MTU for each destination to smoltcp, and guards against its known defects.
+//!
+//! Each connection is a socket set of its own. This layer finds the connection of a packet by
+//! hash, and lets only connections with something to say transmit, so a packet costs the same
+//! however many connections are idle.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod checksum;
+mod config;
+mod connection;
+mod device;
+mod echo;
+mod egress;
+mod ingress;
+mod link;
+mod sockets;
+mod stream;
+mod table;
+
+pub use config::{BufferSize, Config, Pool};
+pub use echo::{EchoEvent, EchoRequest};
+pub use link::{InterfaceAddress, Link, Route};
+pub use sockets::{Counters, Sockets};
+pub use stream::{Connection, Listener, OpenError, StreamError};

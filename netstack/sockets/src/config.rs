@@ -1,0 +1,63 @@
+//! How many connections there can be, and how large their buffers are.
+
+use crate::InterfaceAddress;
+
+/// The pool from which a connection takes its buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BufferSize {
+    /// For requests and replies.
+    Small,
+    /// For moving data at full speed.
+    Bulk,
+}
+
+/// A number of connections with buffers of one size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// How many connections.
+    pub connections: usize,
+    /// The size of each connection's send buffer, and about that of its receive buffer.
+    pub buffer_bytes: usize,
+}
+
+/// What [`Sockets`](crate::Sockets) is built from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// Our address. Without one, nothing is sent or accepted.
+    pub address: Option<InterfaceAddress>,
+    /// The pool for [`BufferSize::Small`].
+    pub small: Pool,
+    /// The pool for [`BufferSize::Bulk`].
+    pub bulk: Pool,
+    /// Whether small segments leave at once, without Nagle's algorithm.
+    pub nodelay: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            address: None,
+            small: Pool { connections: 8, buffer_bytes: 16 << 10 },
+            bulk: Pool { connections: 20, buffer_bytes: 1 << 20 },
+            nodelay: true,
+        }
+    }
+}
+
+impl Pool {
+    /// The size of a receive buffer: at most `buffer_bytes`, and safe with smoltcp 0.14.
+    ///
+    /// smoltcp applies its window scale to the unscaled window of its own SYN, and then believes
+    /// that much room to be free: a peer that fills it trips an assertion. At 65535 times a power
+    /// of two, that mistaken window is exactly the buffer.
+    pub(crate) fn receive_bytes(self) -> usize {
+        const UNSCALED_WINDOW: usize = u16::MAX as usize;
+        const MAX_WINDOW_SCALE: u32 = 14;
+        match (self.buffer_bytes / UNSCALED_WINDOW).checked_ilog2() {
+            Some(scale) => UNSCALED_WINDOW << scale.min(MAX_WINDOW_SCALE),
+            None => self.buffer_bytes,
+        }
+    }
+}

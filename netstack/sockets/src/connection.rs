@@ -1,0 +1,149 @@
+//! One TCP socket with its buffers, and what this layer knows about it.
+
+use core::net::{Ipv4Addr, SocketAddr};
+use core::time::Duration;
+
+use bareib_platform::{Arena, Instant, OutOfMemory};
+use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
+use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
+use smoltcp::wire::TcpSeqNumber;
+
+use crate::device::{MAX_PACKET_BYTES, smoltcp_duration};
+use crate::{BufferSize, Pool, StreamError};
+
+/// A peer that says nothing for this long is gone.
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+/// How often an idle peer is asked whether it is still there.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
+
+/// What tells the packets of one connection from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub(crate) peer: SocketAddr,
+    pub(crate) local_port: u16,
+}
+
+/// Who answers for a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Pool,
+    /// The listener with this index, until a service accepts the connection.
+    Listener(usize),
+    Service,
+    /// Nobody: the service has let go, and the connection is ending.
+    Orphan,
+}
+
+pub(crate) struct Slot {
+    pub(crate) set: SocketSet<'static>,
+    handle: SocketHandle,
+    pub(crate) size: BufferSize,
+    pub(crate) key: Key,
+    pub(crate) owner: Owner,
+    /// Whether it is in the queue of connections that may have something to send.
+    pub(crate) queued: bool,
+    /// Whether the handshake has ever finished.
+    pub(crate) established: bool,
+    /// Whether the peer has ended its data in good order.
+    pub(crate) peer_finished: bool,
+    /// When smoltcp next wants to be called.
+    pub(crate) wake_at: Option<Instant>,
+    /// When this layer gives up on a handshake or a close.
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) heard_at: Instant,
+    /// The acknowledgement number that we last sent.
+    pub(crate) acknowledged: Option<TcpSeqNumber>,
+    /// The path's MTU when we last sent.
+    pub(crate) mtu: usize,
+    pub(crate) failure: Option<StreamError>,
+}
+
+impl Slot {
+    pub(crate) fn new(
+        arena: &mut Arena,
+        size: BufferSize,
+        pool: Pool,
+    ) -> Result<Self, OutOfMemory> {
+        let mut socket = Socket::new(
+            SocketBuffer::new(arena.bytes(pool.receive_bytes())?),
+            SocketBuffer::new(arena.bytes(pool.buffer_bytes)?),
+        );
+        // One acknowledgement for each batch of packets leaves anyway; a delay only adds stalls.
+        socket.set_ack_delay(None);
+        socket.set_keep_alive(Some(smoltcp_duration(KEEP_ALIVE_INTERVAL)));
+        let mut set = SocketSet::new(arena.defaults::<SocketStorage<'static>>(1)?);
+        let handle = set.add(socket);
+        Ok(Self {
+            set,
+            handle,
+            size,
+            key: Key { peer: (Ipv4Addr::UNSPECIFIED, 0).into(), local_port: 0 },
+            owner: Owner::Pool,
+            queued: false,
+            established: false,
+            peer_finished: false,
+            wake_at: None,
+            deadline: None,
+            heard_at: Instant::ZERO,
+            acknowledged: None,
+            mtu: MAX_PACKET_BYTES,
+            failure: None,
+        })
+    }
+
+    /// Forgets the connection before. The caller then makes the socket listen or connect.
+    pub(crate) fn renew(&mut self, now: Instant, key: Key, owner: Owner, nodelay: bool) {
+        (self.key, self.owner, self.heard_at) = (key, owner, now);
+        (self.established, self.peer_finished, self.failure) = (false, false, None);
+        (self.wake_at, self.deadline, self.acknowledged) = (None, None, None);
+        let socket = self.socket_mut();
+        socket.abort();
+        socket.set_nagle_enabled(!nodelay);
+        socket.set_congestion_control(CongestionControl::Reno);
+    }
+
+    #[inline]
+    pub(crate) fn socket(&self) -> &Socket<'static> {
+        self.set.get(self.handle)
+    }
+
+    #[inline]
+    pub(crate) fn socket_mut(&mut self) -> &mut Socket<'static> {
+        self.set.get_mut(self.handle)
+    }
+
+    /// When the connection is given up, unless something happens first.
+    pub(crate) fn expires_at(&self) -> Option<Instant> {
+        let silence = self.heard_at + SILENCE_LIMIT;
+        self.socket().is_open().then(|| self.deadline.map_or(silence, |at| at.min(silence)))
+    }
+
+    /// The time as smoltcp is to see it. At the end of TIME-WAIT it throws away data that is
+    /// still unread, so its clock stands still until the service has read that.
+    pub(crate) fn clock(&self, now: Instant) -> Instant {
+        let socket = self.socket();
+        if socket.state() == State::TimeWait && socket.can_recv() { self.heard_at } else { now }
+    }
+
+    /// Ends the connection for `cause`. The peer is sent a reset.
+    pub(crate) fn fail(&mut self, cause: StreamError) {
+        self.failure.get_or_insert(cause);
+        self.socket_mut().abort();
+    }
+
+    /// Whether nothing is left to send or to wait for.
+    pub(crate) fn is_over(&self) -> bool {
+        self.socket().remote_endpoint().is_none()
+    }
+
+    /// Whether the slot can be taken from its connection at little cost to anyone.
+    pub(crate) fn is_expendable(&self) -> bool {
+        match self.owner {
+            Owner::Listener(_) => !self.established,
+            Owner::Orphan => {
+                matches!(self.socket().state(), State::TimeWait | State::FinWait2 | State::Closed)
+            }
+            Owner::Pool | Owner::Service => false,
+        }
+    }
+}

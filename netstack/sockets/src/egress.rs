@@ -1,0 +1,134 @@
+//! Lets the connections that have something to send take turns on the link.
+
+use core::time::Duration;
+
+use bareib_platform::{Instant, earliest};
+use smoltcp::iface::PollResult;
+use smoltcp::socket::tcp::State;
+
+use crate::connection::Owner;
+use crate::device::{Exchange, from_smoltcp, to_smoltcp};
+use crate::{Link, Route, Sockets, StreamError};
+
+/// How often the link is asked again when nothing else happens.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How a connection's turn ended.
+enum Turn {
+    Done,
+    MoreToSend,
+    Blocked,
+}
+
+impl Sockets {
+    /// Gives each connection with something to send one turn, until `budget_bytes` have left.
+    ///
+    /// Call it after each batch of [`receive`](Self::receive), whenever the link may have gained
+    /// room or a route, and at [`poll_at`](Self::poll_at).
+    pub fn transmit(&mut self, now: Instant, link: &mut impl Link, mut budget_bytes: usize) {
+        let timeouts = self.table.run_timers(now);
+        self.counters.tcp_timeouts += timeouts;
+        // Services learn of failures when they next run, so there must be a next time.
+        self.has_news = self.echo.transmit(link) || timeouts > 0;
+        let mut blocked = self.echo.is_waiting();
+        for _ in 0..self.table.queue.len() {
+            if budget_bytes == 0 {
+                self.has_news = true;
+                break;
+            }
+            let Some(index) = self.table.queue.pop() else { break };
+            self.table.slots[index].queued = false;
+            match self.take_turn(now, link, index, &mut budget_bytes) {
+                Turn::Done => {}
+                Turn::MoreToSend => self.touch(index),
+                Turn::Blocked => {
+                    blocked = true;
+                    self.table.enqueue(index);
+                }
+            }
+        }
+        self.retry_at = blocked.then(|| now + RETRY_INTERVAL);
+    }
+
+    /// When [`transmit`](Self::transmit) next has work, which may be in the past.
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest([self.has_news.then_some(Instant::ZERO), self.retry_at, self.table.next_timer])
+    }
+
+    fn take_turn(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        index: usize,
+        budget_bytes: &mut usize,
+    ) -> Turn {
+        let slot = &mut self.table.slots[index];
+        match slot.owner {
+            Owner::Pool => return Turn::Done,
+            // Nobody will read this, and a closed window would keep the peer from finishing.
+            Owner::Orphan => {
+                while slot.socket_mut().recv(|it| (it.len(), it.len())).unwrap_or(0) > 0 {}
+            }
+            Owner::Listener(_) | Owner::Service => {}
+        }
+        let clock = slot.clock(now);
+        let mut turn = Turn::Done;
+        if self.wake_at(clock, index).is_some_and(|at| at <= clock) {
+            turn = self.send_packets(clock, link, index, budget_bytes);
+        }
+        let wake_at = self.wake_at(clock, index);
+        let slot = &mut self.table.slots[index];
+        slot.wake_at = wake_at.filter(|&at| at > now);
+        // A reset is not worth waiting for the link: the peer's next segment will draw one.
+        let is_blocked = matches!(turn, Turn::Blocked);
+        let is_over = slot.is_over() || (is_blocked && slot.socket().state() == State::Closed);
+        if is_over && slot.owner != Owner::Service {
+            self.table.release(index);
+        } else {
+            self.table.note_timers(index);
+        }
+        if is_over { Turn::Done } else { turn }
+    }
+
+    fn send_packets(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        index: usize,
+        budget_bytes: &mut usize,
+    ) -> Turn {
+        let slot = &mut self.table.slots[index];
+        let peer = slot.key.peer.ip();
+        let (mtu, room) = match link.route(peer) {
+            Route::Ready { mtu, room } => (mtu, room),
+            Route::Unreachable if slot.socket().state() == State::SynSent => {
+                slot.fail(StreamError::Unreachable);
+                self.has_news = true;
+                return Turn::Blocked;
+            }
+            Route::Wait | Route::Unreachable => return Turn::Blocked,
+        };
+        slot.mtu = mtu;
+        let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
+        let (interface, now) = (self.interfaces.with_mtu(mtu), to_smoltcp(now));
+        let mut turn = Turn::MoreToSend;
+        for _ in 0..room {
+            if interface.poll_egress(now, &mut exchange, &mut slot.set) == PollResult::None {
+                turn = Turn::Done;
+                break;
+            }
+            if exchange.outlet.sent_bytes >= *budget_bytes {
+                break;
+            }
+        }
+        *budget_bytes = budget_bytes.saturating_sub(exchange.outlet.sent_bytes);
+        slot.acknowledged = exchange.outlet.acknowledged.or(slot.acknowledged);
+        turn
+    }
+
+    /// When smoltcp wants to be called for a connection.
+    fn wake_at(&mut self, now: Instant, index: usize) -> Option<Instant> {
+        let slot = &self.table.slots[index];
+        self.interfaces.with_mtu(slot.mtu).poll_at(to_smoltcp(now), &slot.set).map(from_smoltcp)
+    }
+}
