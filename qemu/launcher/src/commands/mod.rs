@@ -1,0 +1,9 @@
+//! One module for each subcommand.
+
+pub(crate) mod bench;
+pub(crate) mod demo;
+pub(crate) mod doctor;
+pub(crate) mod image;
+mod measure;
+pub(crate) mod run;
+pub(crate) mod tool;

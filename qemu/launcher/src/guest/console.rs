@@ -1,0 +1,182 @@
+//! What a node's console says about the node.
+
+use regex_lite::Regex;
+
+use super::reply::prompt_status;
+use super::transcript::{Lines, Transcript};
+use crate::scenario::Os;
+use crate::text::last_lines;
+
+const TAIL_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Bareib,
+    Linux,
+    Custom,
+}
+
+impl From<&Os> for Dialect {
+    fn from(os: &Os) -> Self {
+        match os {
+            Os::Bareib { .. } => Self::Bareib,
+            Os::Linux(_) => Self::Linux,
+            Os::Custom { .. } => Self::Custom,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    Unreported,
+    Down(String),
+    /// Down, and waiting will not help.
+    Failed(String),
+    Up,
+}
+
+pub(crate) struct Console {
+    dialect: Dialect,
+    serial: Lines,
+    agent_log: Lines,
+    /// What no `expect` has passed over yet.
+    unmatched: Transcript,
+    tail: Transcript,
+    pub(crate) answers: bool,
+    pub(crate) link: Link,
+    /// The line with which the guest gave up.
+    pub(crate) last_words: Option<String>,
+}
+
+impl Console {
+    pub(super) fn new(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            serial: Lines::default(),
+            agent_log: Lines::default(),
+            unmatched: Transcript::new(Transcript::EXPECT_BYTES),
+            tail: Transcript::new(TAIL_BYTES),
+            answers: dialect == Dialect::Custom,
+            link: Link::Unreported,
+            last_words: None,
+        }
+    }
+
+    /// Takes bytes from the serial port, and returns the lines that they complete.
+    pub(super) fn feed_serial(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        let lines = self.serial.feed(bytes);
+        // Linux shares its console with the agent, so only whole lines can be put in order.
+        self.record(&if self.dialect == Dialect::Linux { lines.concat() } else { bytes.to_vec() });
+        for line in &lines {
+            self.read_serial_line(String::from_utf8_lossy(line).trim_end_matches('\n'));
+        }
+        self.answers |=
+            self.dialect == Dialect::Bareib && prompt_status(self.serial.unfinished()).is_some();
+        lines
+    }
+
+    /// Takes bytes from the agent's log, and returns the lines that they complete.
+    pub(super) fn feed_agent_log(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        let lines = self.agent_log.feed(bytes);
+        for line in &lines {
+            self.record(line);
+            self.read_log_line(String::from_utf8_lossy(line).trim_end());
+        }
+        lines
+    }
+
+    fn record(&mut self, bytes: &[u8]) {
+        self.unmatched.push(bytes);
+        self.tail.push(bytes);
+    }
+
+    fn read_serial_line(&mut self, line: &str) {
+        let image_ends = line.starts_with("panic: ") || line.starts_with("fatal: ");
+        let linux_ends = line.contains("Kernel panic - not syncing");
+        let ends = match self.dialect {
+            Dialect::Bareib => image_ends,
+            Dialect::Linux => linux_ends,
+            Dialect::Custom => image_ends || linux_ends,
+        };
+        if ends && self.last_words.is_none() {
+            self.last_words = Some(line.replace(char::is_control, ""));
+        }
+        if self.dialect == Dialect::Bareib {
+            self.answers |= prompt_status(line.as_bytes()).is_some();
+            self.read_log_line(line);
+        }
+    }
+
+    /// Reads `[TIME] TOPIC: DETAIL`.
+    fn read_log_line(&mut self, line: &str) {
+        let text = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
+        let Some((topic, detail)) = text.and_then(|(_, text)| text.split_once(": ")) else {
+            return;
+        };
+        let detail = detail.replace(char::is_control, "");
+        match topic {
+            "link up" => self.link = Link::Up,
+            "link down" => self.link = Link::Down(detail),
+            "link failed" => self.link = Link::Failed(detail),
+            "agent" => self.answers = true,
+            _ => {}
+        }
+    }
+
+    /// Passes over the console up to the next match, and returns the lines that it is on.
+    pub(crate) fn take_match(&mut self, pattern: &Regex) -> Option<String> {
+        self.unmatched.take_match(pattern)
+    }
+
+    pub(super) fn is_silent(&self) -> bool {
+        self.tail.bytes().is_empty()
+    }
+
+    pub(super) fn last_lines(&self, count: usize) -> String {
+        last_lines(self.tail.bytes(), count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_image_reports_its_state() {
+        let mut console = Console::new(Dialect::Bareib);
+        console.feed_serial(b"[0.100] link down: no cable\nbareib");
+        assert_eq!((console.answers, &console.link), (false, &Link::Down("no cable".into())));
+        console.feed_serial(b"> \n[1.200] link up: LID 3\nbareib> echo panic: no\n");
+        assert_eq!((console.answers, &console.link), (true, &Link::Up));
+        assert_eq!(console.last_words, None);
+        console.feed_serial(b"panic: first\nfatal: second\n");
+        assert_eq!(console.last_words.as_deref(), Some("panic: first"));
+    }
+
+    #[test]
+    fn only_the_kernel_can_end_a_linux_node() {
+        let mut console = Console::new(Dialect::Linux);
+        console.feed_serial(b"fatal: not a git repository\n[ 2.0] Kernel panic - ");
+        console.feed_agent_log(b"Kernel panic - not syncing, says a background job\n");
+        assert_eq!(console.last_words, None);
+        console.feed_serial(b"not syncing: oops\n");
+        assert_eq!(console.last_words.as_deref(), Some("[ 2.0] Kernel panic - not syncing: oops"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_report_holds_no_terminal_control(pieces: Vec<Vec<u8>>) {
+            let mut console = Console::new(Dialect::Bareib);
+            for piece in &pieces {
+                console.feed_serial(piece);
+                console.take_match(&Regex::new("[a-c]\n?").unwrap());
+            }
+            let report = console.last_lines(10);
+            prop_assert!(!report.contains(|c: char| c.is_control() && !"\n\t".contains(c)));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The initramfs and command line of one linux node.
+
+use std::fmt::Write;
+
+use crate::cpio::Archive;
+use crate::error::{Cannot, Result};
+use crate::host::linux::{INFINIBAND_MODULES, System};
+use crate::scenario::{Linux, Node};
+
+const KERNEL_WORDS: &[&str] = &[
+    // Errors and warnings reach the console, and a panic or an oops ends QEMU.
+    "console=ttyS0 loglevel=5 panic=-1 oops=panic",
+    // Hardening that costs time on every system call, copy or allocation.
+    "mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0",
+    // Checks that a busy host fails, or that only slow the boot.
+    "tsc=reliable no_timer_check nowatchdog cryptomgr.notests noreplace-smp",
+];
+
+pub(super) fn command_line(linux: &Linux) -> String {
+    let theirs = linux.kernel_words.iter().map(String::as_str);
+    KERNEL_WORDS.iter().copied().chain(theirs).collect::<Vec<_>>().join(" ")
+}
+
+/// The tag under which the guest mounts a layer of its root.
+pub(super) fn layer_tag(index: usize) -> String {
+    format!("layer{index}")
+}
+
+/// What the scenario asks of a node beyond its own table.
+#[derive(Clone, Copy)]
+pub(crate) struct Duties {
+    pub(crate) runs_opensm: bool,
+    pub(crate) link_is_awaited: bool,
+}
+
+pub(super) fn initramfs(
+    system: &System,
+    node: &Node,
+    linux: &Linux,
+    duties: Duties,
+) -> Result<Vec<u8>> {
+    let mut archive = Archive::default();
+    archive.file("init", 0o755, include_bytes!("init.sh"));
+    archive.file("agent", 0o644, include_bytes!("agent.sh"));
+    archive.file("settings", 0o644, settings(system, node, linux, duties).as_bytes());
+    for file in &node.files {
+        archive.copy(&format!("files/{}", file.target), &file.source)?;
+    }
+    let path = &system.initramfs;
+    let mut bytes = std::fs::read(path).cannot(format_args!("read {}", path.display()))?;
+    bytes.extend(archive.finish());
+    Ok(bytes)
+}
+
+/// Shell variables. The scenario's parser lets no quote into any of them.
+fn settings(system: &System, node: &Node, linux: &Linux, duties: Duties) -> String {
+    let layers: Vec<_> = (0..system.layers.len()).map(layer_tag).collect();
+    let variables = [
+        ("name", Some(linux.host_name.clone())),
+        ("layers", Some(layers.join(" "))),
+        ("modules", node.card.map(|_| INFINIBAND_MODULES.join(" "))),
+        ("ip", linux.ip.map(|(address, prefix)| format!("{address}/{prefix}"))),
+        ("gateway", linux.gateway.map(|address| address.to_string())),
+        ("mode", linux.mode.or(linux.ip.map(|_| "connected")).map(str::to_owned)),
+        ("opensm", duties.runs_opensm.then(|| "yes".to_owned())),
+        ("link_poll_seconds", Some(if duties.link_is_awaited { "0.1" } else { "1" }.to_owned())),
+    ];
+    variables.map(|(name, value)| format!("{name}='{}'\n", value.unwrap_or_default())).concat()
+}
+
+/// The line that has the agent run `script`, and end its reply with `mark`.
+pub(super) fn request(mark: &str, script: &str) -> String {
+    let mut line = format!("{mark} ");
+    for byte in script.bytes() {
+        if byte.is_ascii_graphic() && byte != b'\\' {
+            line.push(byte.into());
+        } else {
+            let _ = write!(line, "\\0{byte:03o}");
+        }
+    }
+    line + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_one_line_without_spaces_to_lose() {
+        assert_eq!(request("m", " a\\1\n'é'"), "m \\0040a\\01341\\0012'\\0303\\0251'\n");
+    }
+}

@@ -1,0 +1,141 @@
+//! The QEMU command for one node.
+//!
+//! All that a run makes reaches QEMU as an inherited descriptor, so nothing can be left on disk.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use super::linux::{self, Duties};
+use crate::error::{Cannot, Result};
+use crate::host::linux::System;
+use crate::host::process::{Process, memory_file, path_of};
+use crate::scenario::{GuestFile, Linux, Node};
+
+/// How long QEMU waits for the card model, which a busy host may hold up. Its own default is 5 s.
+const CARD_TIMEOUT_MILLIS: u32 = 60_000;
+
+/// Fixed, so that steps can name the card by its PCI address whatever else the node has.
+const CARD_SLOT: &str = "10.0";
+
+pub(super) struct Machine {
+    command: Command,
+    lent: Vec<OwnedFd>,
+}
+
+impl Machine {
+    pub(super) fn new(command: Command, node: &Node) -> Self {
+        let mut machine = Self { command, lent: Vec::new() };
+        let mib = node.memory_mib;
+        machine.option("-name", &node.name);
+        // The card model maps the guest's memory.
+        machine.option("-object", format!("memory-backend-memfd,id=ram,size={mib}M,share=on"));
+        machine.option("-machine", "memory-backend=ram");
+        machine.option("-m", format!("{mib}M"));
+        machine.option("-device", "pvpanic-pci");
+        machine.option("-action", "panic=exit-failure");
+        machine
+    }
+
+    pub(super) fn option(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.command.arg(name).arg(value);
+    }
+
+    /// Gives `option` a name for `file` that has no space or comma, which end a Multiboot module's.
+    pub(super) fn file_option(&mut self, option: &str, file: File) {
+        self.option(option, path_of(&file));
+        self.lent.push(file.into());
+    }
+
+    /// Plugs in the card whose model listens on `socket`.
+    pub(super) fn card(&mut self, socket: OwnedFd) {
+        let address = format!(r#"{{"type":"unix","path":"{}"}}"#, path_of(&socket));
+        let properties = format!(r#""socket":{address},"x-msg-timeout":{CARD_TIMEOUT_MILLIS}"#);
+        self.option(
+            "-device",
+            format!(r#"{{"driver":"vfio-user-pci","addr":"{CARD_SLOT}",{properties}}}"#),
+        );
+        self.lent.push(socket);
+    }
+
+    /// Our end of the first serial port.
+    pub(super) fn serial_port(&mut self) -> Result<UnixStream> {
+        let stream = self.character_device("serial")?;
+        self.option("-serial", "chardev:serial");
+        Ok(stream)
+    }
+
+    /// Our end of a virtio port. The machine must have been set up by [`Self::linux`].
+    pub(super) fn virtio_port(&mut self, name: &str) -> Result<UnixStream> {
+        let stream = self.character_device(name)?;
+        self.option("-device", format!("virtserialport,chardev={name},name={name}"));
+        Ok(stream)
+    }
+
+    fn character_device(&mut self, id: &str) -> Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair().cannot("make a socket pair")?;
+        self.option("-chardev", format!("socket,id={id},fd={}", theirs.as_raw_fd()));
+        self.lent.push(theirs.into());
+        Ok(ours)
+    }
+
+    pub(super) fn linux(
+        &mut self,
+        system: &System,
+        node: &Node,
+        linux: &Linux,
+        duties: Duties,
+    ) -> Result<()> {
+        self.option("-kernel", &system.kernel);
+        self.file_option("-initrd", memory_file(&linux::initramfs(system, node, linux, duties)?)?);
+        self.option("-append", linux::command_line(linux));
+        self.option("-device", "virtio-serial-pci,max_ports=3");
+        for (index, layer) in system.layers.iter().enumerate() {
+            let tag = linux::layer_tag(index);
+            let share =
+                format!("local,id={tag},security_model=none,readonly=on,multidevs=remap,path=");
+            self.option("-fsdev", with_value(share, layer.as_os_str()));
+            self.option("-device", format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn firmware_files(&mut self, files: &[GuestFile]) {
+        for file in files {
+            let mut option = with_value("name=opt/bareib/", file.target.as_ref());
+            option.push(",file=");
+            self.option("-fw_cfg", with_value(option, file.source.as_os_str()));
+        }
+    }
+
+    /// Starts QEMU, and gives what it prints itself to read from.
+    pub(super) fn start(mut self) -> Result<(Process, std::io::PipeReader)> {
+        let (reader, writer) = std::io::pipe().cannot("make a pipe")?;
+        // In a group of its own QEMU misses the terminal's Ctrl-C, and the launcher stops it in order.
+        self.command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(writer);
+        Ok((Process::spawn(self.command, self.lent)?, reader))
+    }
+}
+
+/// Appends a value to a QEMU option list, in which a comma is written twice.
+fn with_value(list: impl Into<OsString>, value: &OsStr) -> OsString {
+    let mut bytes = list.into().into_vec();
+    for &byte in value.as_bytes() {
+        bytes.extend(std::iter::repeat_n(byte, if byte == b',' { 2 } else { 1 }));
+    }
+    OsString::from_vec(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_cannot_add_an_option() {
+        assert_eq!(with_value("path=", "/a,readonly=off".as_ref()), "path=/a,,readonly=off");
+    }
+}

@@ -1,0 +1,247 @@
+//! One running node: its QEMU process, its console and its commands.
+
+mod console;
+mod linux;
+mod machine;
+mod reply;
+mod transcript;
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use console::Dialect;
+pub(crate) use console::{Console, Link};
+pub(crate) use linux::Duties;
+use machine::Machine;
+use reply::Reply;
+pub(crate) use transcript::Transcript;
+
+use crate::error::{Cannot, Error, Result};
+use crate::host::linux::System;
+use crate::host::process::{Process, memory_file};
+use crate::scenario::{Node, Os};
+use crate::text::last_lines;
+
+/// A command fits in the socket's buffer, so this passes only if QEMU has stopped reading.
+const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long QEMU has to exit once it has closed everything.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+const QEMU_OUTPUT_BYTES: usize = 4096;
+
+/// Something that a guest sent. No bytes means that the stream has closed.
+pub(crate) struct Output {
+    pub(crate) guest: usize,
+    stream: Stream,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Stream {
+    Serial,
+    AgentLog,
+    AgentReplies,
+    Qemu,
+}
+
+/// What a node needs from outside its table in order to boot.
+pub(crate) struct Equipment {
+    pub(crate) qemu: Command,
+    /// Where its card's model listens.
+    pub(crate) card: Option<OwnedFd>,
+    /// What a linux node boots.
+    pub(crate) system: Option<System>,
+    pub(crate) duties: Duties,
+}
+
+pub(crate) struct Guest {
+    pub(crate) name: String,
+    pub(crate) console: Console,
+    dialect: Dialect,
+    process: Process,
+    commands: UnixStream,
+    reply: Option<Reply>,
+    qemu_output: Transcript,
+    open_streams: usize,
+}
+
+impl Guest {
+    /// Boots `node`. All that it prints goes to `outputs` under `index`, to be fed back to it.
+    pub(crate) fn start(
+        node: &Node,
+        equipment: Equipment,
+        index: usize,
+        outputs: &SyncSender<Output>,
+    ) -> Result<Self> {
+        let mut machine = Machine::new(equipment.qemu, node);
+        if let Some(socket) = equipment.card {
+            machine.card(socket);
+        }
+        let mut commands = machine.serial_port()?;
+        let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
+        let mut ports = vec![(Stream::Serial, copy(&commands)?)];
+        match &node.os {
+            Os::Bareib { settings } => {
+                machine.file_option("-kernel", memory_file(crate::IMAGE)?);
+                machine.file_option("-initrd", memory_file(settings.as_bytes())?);
+                machine.firmware_files(&node.files);
+            }
+            Os::Linux(linux) => {
+                let system = equipment.system.as_ref().expect("a linux node is given a system");
+                machine.linux(system, node, linux, equipment.duties)?;
+                commands = machine.virtio_port("commands")?;
+                ports.push((Stream::AgentReplies, copy(&commands)?));
+                ports.push((Stream::AgentLog, machine.virtio_port("log")?));
+            }
+            Os::Custom { kernel, initrd, command_line } => {
+                let open =
+                    |path: &Path| File::open(path).cannot(format_args!("read {}", path.display()));
+                machine.file_option("-kernel", open(kernel)?);
+                machine.option("-append", command_line);
+                if let Some(initrd) = initrd {
+                    machine.file_option("-initrd", open(initrd)?);
+                }
+                machine.firmware_files(&node.files);
+            }
+        }
+        commands.set_write_timeout(Some(WRITE_PATIENCE)).cannot("set up a socket")?;
+
+        let (process, qemu_output) = machine.start()?;
+        let open_streams = ports.len() + 1;
+        forward(qemu_output, index, Stream::Qemu, outputs.clone());
+        for (stream, port) in ports {
+            forward(port, index, stream, outputs.clone());
+        }
+        let dialect = Dialect::from(&node.os);
+        Ok(Self {
+            name: node.name.clone(),
+            console: Console::new(dialect),
+            dialect,
+            process,
+            commands,
+            reply: None,
+            qemu_output: Transcript::new(QEMU_OUTPUT_BYTES),
+            open_streams,
+        })
+    }
+
+    /// Takes in the guest's own output, and returns the console lines that it completes.
+    pub(crate) fn feed(&mut self, output: Output) -> Vec<Vec<u8>> {
+        let Output { stream, mut bytes, .. } = output;
+        self.open_streams -= usize::from(bytes.is_empty());
+        if matches!(stream, Stream::Serial) {
+            bytes.retain(|byte| *byte != b'\r');
+        }
+        if let (Stream::AgentReplies, _) | (Stream::Serial, Dialect::Bareib) =
+            (stream, self.dialect)
+        {
+            self.reply.iter_mut().for_each(|reply| reply.feed(&bytes));
+        }
+        match stream {
+            Stream::Serial => return self.console.feed_serial(&bytes),
+            Stream::AgentLog => return self.console.feed_agent_log(&bytes),
+            Stream::Qemu => self.qemu_output.push(&bytes),
+            Stream::AgentReplies => {}
+        }
+        Vec::new()
+    }
+
+    pub(crate) fn start_command(&mut self, command: &str) {
+        let (request, reply) = if self.dialect == Dialect::Linux {
+            let mark = format!("step-{:016x}", RandomState::new().hash_one(command));
+            (linux::request(&mark, command), Reply::from_agent(&mark))
+        } else {
+            (format!("{command}\r"), Reply::from_image(command))
+        };
+        self.reply = Some(reply);
+        // If QEMU has gone or hangs, its exit or the step's timeout is the better report.
+        let _ = self.commands.write_all(request.as_bytes());
+    }
+
+    /// The command's output since the last call, and its status once it has ended.
+    pub(crate) fn take_reply(&mut self) -> (Vec<u8>, Option<u32>) {
+        self.reply.as_mut().map(Reply::take).unwrap_or_default()
+    }
+
+    /// Whether QEMU has ended, and all its output has been fed.
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.open_streams == 0
+    }
+
+    /// Why the run cannot go on with this guest.
+    pub(crate) fn fault(&mut self) -> Option<Error> {
+        let name = self.name.clone();
+        if let Some(words) = &self.console.last_words {
+            return Some(Error::Failed(format!("node {name} stopped: {words}{}", self.report())));
+        }
+        if !self.has_stopped() {
+            return None;
+        }
+        let status = self.process.status_within(EXIT_PATIENCE);
+        let complaints = self.qemu_complaints();
+        let cause = match status.and_then(|status| status.code()) {
+            Some(0) if self.dialect == Dialect::Custom => return None,
+            Some(0) => "it reset itself or powered off".to_owned(),
+            Some(1) if complaints.is_empty() => "it signalled a panic".to_owned(),
+            Some(1) if self.console.is_silent() => {
+                return Some(Error::Setup(format!("QEMU cannot start node {name}{complaints}")));
+            }
+            _ => {
+                let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
+                format!("QEMU ended{status}{complaints}")
+            }
+        };
+        Some(Error::Failed(format!("node {name} stopped: {cause}{}", self.report())))
+    }
+
+    fn qemu_complaints(&self) -> String {
+        let text = String::from_utf8_lossy(self.qemu_output.bytes());
+        let errors: Vec<_> = text.lines().filter(|line| !line.contains("warning: ")).collect();
+        last_lines(errors.join("\n").as_bytes(), 8)
+    }
+
+    /// The node's link and last lines, to follow a failure's first line.
+    pub(crate) fn report(&self) -> String {
+        let name = &self.name;
+        let link = match &self.console.link {
+            Link::Down(why) | Link::Failed(why) => format!("\nthe link of {name} is down: {why}"),
+            Link::Unreported | Link::Up => String::new(),
+        };
+        // Linux follows a panic with a long call trace.
+        let count = if self.console.last_words.is_some() { 50 } else { 15 };
+        match self.console.last_lines(count) {
+            lines if lines.is_empty() => format!("{link}\n{name} has printed nothing"),
+            lines => format!("{link}\nlast lines of {name}:{lines}"),
+        }
+    }
+}
+
+/// Sends all that comes from `source` to `outputs`, until either closes.
+fn forward(
+    mut source: impl Read + Send + 'static,
+    guest: usize,
+    stream: Stream,
+    outputs: SyncSender<Output>,
+) {
+    std::thread::spawn(move || {
+        let mut buffer = [0; 16 << 10];
+        loop {
+            let length = match source.read(&mut buffer) {
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+                result => result.unwrap_or(0),
+            };
+            let output = Output { guest, stream, bytes: buffer[..length].to_vec() };
+            if outputs.send(output).is_err() || length == 0 {
+                return;
+            }
+        }
+    });
+}

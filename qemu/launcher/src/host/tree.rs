@@ -1,0 +1,147 @@
+//! Debian packages unpacked into a folder, whose programs run on any x86_64 Linux.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::apt::{self, Order};
+use super::process::{Job, text_output};
+use crate::error::{Cannot, Error, Result};
+use crate::progress::Progress;
+use crate::text::stable_hash;
+
+/// The suite that guests and tools come from unless another is asked for.
+pub(crate) const DEFAULT_SUITE: &str = "trixie";
+
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+
+/// Where a tree lists its packages, as an installed system does.
+const STATUS_FILE: &str = "var/lib/dpkg/status";
+
+pub(crate) struct Tree(pub(crate) PathBuf);
+
+impl Tree {
+    /// Downloads what is ordered, and unpacks it into `root`. No maintainer script runs.
+    pub(crate) fn fetch(order: &Order, root: &Path, scratch: &Path) -> Result<Self> {
+        let fetch = || {
+            if !cfg!(target_arch = "x86_64") {
+                return Err(Error::Setup("fetched programs run on x86_64 hosts only".into()));
+            }
+            let packages = apt::download(order, scratch)?;
+            lay_out(root).cannot("make its folders")?;
+            let status = unpack_all(&packages, root, order.title)?;
+            let status = format!("{}{status}", order.present);
+            fs::write(root.join(STATUS_FILE), status).cannot("list its packages")
+        };
+        fetch().cannot(format_args!("fetch {}", order.title))?;
+        Ok(Self(root.to_owned()))
+    }
+
+    /// The packages in the tree, as a dpkg status file.
+    pub(crate) fn status(&self) -> Result<String> {
+        let path = self.0.join(STATUS_FILE);
+        fs::read_to_string(&path).cannot(format_args!("read {}", path.display()))
+    }
+
+    pub(crate) fn find_program(&self, name: &str) -> Option<PathBuf> {
+        let places = ["usr/sbin", "usr/bin"].map(|folder| self.0.join(folder).join(name));
+        places.into_iter().find(|path| path.is_file())
+    }
+
+    /// Runs `program` with the tree's own loader and libraries, whatever the host has.
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let libraries = self.0.join(LIBRARIES);
+        let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+        // These would name libraries that were built against the host's C library.
+        command.env_remove("LD_PRELOAD").env_remove("LD_LIBRARY_PATH");
+        command.arg("--inhibit-cache").arg("--library-path").arg(libraries);
+        command.arg(self.find_program(program).unwrap_or_else(|| self.0.join(program)));
+        command
+    }
+}
+
+/// A cache entry's name for a set of packages, whatever their order.
+pub(crate) fn entry_name(prefix: &str, packages: &[&str]) -> String {
+    let mut packages = packages.to_vec();
+    packages.sort_unstable();
+    packages.dedup();
+    format!("{prefix}-{:016x}", stable_hash(&packages.join(" ")))
+}
+
+/// Whether Debian's policy allows `name` for a package. Anything else could be an option, a
+/// pattern or a file to apt.
+pub(crate) fn is_package_name(name: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() >= 2
+        && name.starts_with(plain)
+        && !name.ends_with('-')
+        && name.chars().all(|c| plain(c) || "+-.".contains(c))
+}
+
+fn lay_out(root: &Path) -> std::io::Result<()> {
+    for folder in ["bin", "sbin", "lib", "lib64"] {
+        let merged = Path::new("usr").join(folder);
+        fs::create_dir_all(root.join(&merged))?;
+        symlink(merged, root.join(folder))?;
+    }
+    fs::create_dir_all(root.join("var/lib/dpkg"))
+}
+
+/// Unpacks on every core, and returns the packages' entries for a status file.
+fn unpack_all(packages: &[PathBuf], root: &Path, title: &str) -> Result<String> {
+    let progress = Progress::start(&format!("{title}: unpacking"), packages.len());
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut status = String::new();
+        while let Some(package) = packages.get(next.fetch_add(1, Ordering::Relaxed)) {
+            status += &unpack(package, root)?;
+            progress.advance();
+        }
+        Ok(status)
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().map(|worker| worker.join().expect("unpacking does not panic")).collect()
+    })
+}
+
+fn unpack(package: &Path, root: &Path) -> Result<String> {
+    let dpkg_deb = |action| {
+        let mut command = Command::new("dpkg-deb");
+        command.arg(action).arg(package);
+        command
+    };
+    // `dpkg-deb --extract` would replace the links into `usr` with folders.
+    let (reader, archive) = Job::start_piped(dpkg_deb("--fsys-tarfile"))?;
+    let mut tar = Command::new("tar");
+    tar.args(["--extract", "--file=-", "--keep-directory-symlink", "--no-same-owner"]);
+    tar.args(["doc", "man", "info", "locale"].map(|name| format!("--exclude=./usr/share/{name}")));
+    // As root, tar would otherwise leave set-user-ID programs in the cache.
+    tar.arg("--no-same-permissions").env_remove("TAR_OPTIONS");
+    tar.current_dir(root).stdin(archive).stdout(Stdio::null());
+    Job::start(tar)?.finish("tar")?;
+    reader.finish("dpkg-deb")?;
+
+    let control = text_output("dpkg-deb", dpkg_deb("--field"))?;
+    Ok(format!("{}\nStatus: install ok installed\n\n", control.trim_end()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_package_names_reach_apt() {
+        assert!(["g++", "libc6", "python3.13", "nbd-client"].into_iter().all(is_package_name));
+        assert!(!["-o", "./x.deb", "a b", "?all", "libc6-", ""].into_iter().any(is_package_name));
+    }
+
+    #[test]
+    fn the_order_of_packages_does_not_matter() {
+        assert_eq!(entry_name("x", &["fio", "curl", "fio"]), entry_name("x", &["curl", "fio"]));
+        assert_ne!(entry_name("x", &["fio"]), entry_name("x", &["curl"]));
+    }
+}

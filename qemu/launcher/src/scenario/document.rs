@@ -1,0 +1,157 @@
+//! TOML as people type it: keys in any case, and mistakes that know their place in the file.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::text::unknown;
+
+/// What is wrong with a scenario, and at which byte.
+#[derive(Debug)]
+pub(super) struct Mistake {
+    pub(super) offset: usize,
+    pub(super) message: String,
+}
+
+pub(super) type Parsed<T> = Result<T, Mistake>;
+
+/// The text of a file in UTF-8, or in UTF-16 with a byte order mark, with plain line ends.
+pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| "the file is not valid UTF-16".to_owned())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let line = line_at(bytes, error.utf8_error().valid_up_to());
+            format!("line {line} is not UTF-8: save the file in that encoding")
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
+pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
+    text.iter().take(offset).filter(|byte| **byte == b'\n').count() + 1
+}
+
+/// A value with its key.
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    pub(super) key: String,
+    pub(super) offset: usize,
+    value: DeValue<'a>,
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn document(text: &'a str) -> Parsed<Self> {
+        let table = DeTable::parse(text).map_err(|error| Mistake {
+            offset: error.span().map_or(0, |span| span.start),
+            message: format!("not valid TOML: {}", error.message()),
+        })?;
+        Ok(Self { key: String::new(), offset: 0, value: DeValue::Table(table.into_inner()) })
+    }
+
+    pub(super) fn mistake(&self, message: impl Into<String>) -> Mistake {
+        Mistake { offset: self.offset, message: message.into() }
+    }
+
+    fn wrong_type(&self, wanted: &str) -> Mistake {
+        let found = self.value.type_str();
+        self.mistake(format!("`{}` takes {wanted}, and this is of type {found}", self.key))
+    }
+
+    /// The string, exactly as it was written.
+    pub(super) fn text(&self) -> Parsed<&str> {
+        match self.value.as_str() {
+            Some(text) if text.contains('\0') => Err(self.mistake("text cannot hold a NUL")),
+            Some(text) => Ok(text),
+            None => Err(self.wrong_type("text in quotes")),
+        }
+    }
+
+    /// A string or a number, in lower case and without spaces around it.
+    pub(super) fn word(&self) -> Parsed<String> {
+        match &self.value {
+            DeValue::Integer(number) => Ok(number.to_string()),
+            DeValue::Float(number) => Ok(number.as_str().to_owned()),
+            _ => Ok(self.text()?.trim().to_lowercase()),
+        }
+    }
+
+    /// The word, read by a function that says what is wrong with it.
+    pub(super) fn read<T>(&self, read: impl FnOnce(&str) -> Result<T, String>) -> Parsed<T> {
+        read(&self.word()?).map_err(|cause| self.mistake(format!("`{}`: {cause}", self.key)))
+    }
+
+    pub(super) fn choice<T: Clone>(&self, choices: &[(&str, T)]) -> Parsed<T> {
+        let word = self.word()?;
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
+        chosen.map(|(_, value)| value.clone()).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+            self.mistake(unknown(&format!("`{}` value", self.key), &word, &names))
+        })
+    }
+
+    pub(super) fn flag(&self) -> Parsed<bool> {
+        match &self.value {
+            DeValue::Boolean(flag) => Ok(*flag),
+            DeValue::String(_) => self.choice(&[("true", true), ("false", false)]),
+            _ => Err(self.wrong_type("true or false")),
+        }
+    }
+
+    /// The items of a list. A lone value is a list of one.
+    pub(super) fn items(&self) -> Vec<Self> {
+        let item = |item: &Spanned<DeValue<'a>>| Self {
+            key: self.key.clone(),
+            offset: item.span().start,
+            value: item.get_ref().clone(),
+        };
+        match &self.value {
+            DeValue::Array(items) => items.iter().map(item).collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// The entries of a table, in the order of the file.
+    pub(super) fn entries(&self) -> Parsed<Vec<Self>> {
+        let table = self.value.as_table().ok_or_else(|| self.wrong_type("a table"))?;
+        let mut entries: Vec<_> = table
+            .iter()
+            .map(|(key, value)| Self {
+                key: key.get_ref().trim().to_owned(),
+                offset: key.span().start,
+                value: value.get_ref().clone(),
+            })
+            .collect();
+        entries.sort_by_key(|entry| entry.offset);
+        let mut seen = std::collections::HashSet::new();
+        match entries.iter().find(|entry| !seen.insert(entry.key.to_lowercase())) {
+            Some(twin) => Err(twin.mistake(format!(
+                "`{}` is already there, with other capitals or spaces",
+                twin.key.escape_debug()
+            ))),
+            None => Ok(entries),
+        }
+    }
+
+    /// The values of `keys` in a table that may have no other key.
+    pub(super) fn fields<const N: usize>(&self, keys: [&str; N]) -> Parsed<[Option<Self>; N]> {
+        let mut fields = [const { None }; N];
+        for entry in self.entries()? {
+            let index = keys.iter().position(|key| key.eq_ignore_ascii_case(&entry.key));
+            let index = index.ok_or_else(|| entry.mistake(unknown("key", &entry.key, &keys)))?;
+            fields[index] = Some(entry);
+        }
+        Ok(fields)
+    }
+}
+
+/// Refuses a key that the format reserves.
+pub(super) fn refuse_reserved(field: Option<Field>) -> Parsed<()> {
+    field.map_or(Ok(()), |field| {
+        Err(field.mistake(format!("`{}` is not supported by this version of bareib", field.key)))
+    })
+}

@@ -1,0 +1,100 @@
+//! What only a linux node has: its software, and the `args` that set up `ib0`.
+
+use std::net::Ipv4Addr;
+
+use super::document::{Field, Parsed};
+use super::node::{MAX_COMMAND_LINE_BYTES, check_name};
+use crate::host::tree::{DEFAULT_SUITE, is_package_name};
+use crate::text::unknown;
+
+const KEYS: [&str; 4] = ["ip", "mode", "gateway", "name"];
+const MODES: [&str; 2] = ["connected", "datagram"];
+
+#[derive(Debug, Default)]
+pub(crate) struct Linux {
+    pub(crate) suite: String,
+    pub(crate) packages: Vec<String>,
+    pub(crate) host_name: String,
+    /// The address of `ib0`, and the length of its prefix.
+    pub(crate) ip: Option<(Ipv4Addr, u8)>,
+    pub(crate) gateway: Option<Ipv4Addr>,
+    pub(crate) mode: Option<&'static str>,
+    /// What followed `--`, for the kernel's command line.
+    pub(crate) kernel_words: Vec<String>,
+}
+
+impl Linux {
+    pub(super) fn from_args(name: &str, args: &str) -> Result<Self, String> {
+        if args.len() > MAX_COMMAND_LINE_BYTES {
+            return Err(format!("`args` is {MAX_COMMAND_LINE_BYTES} bytes at most"));
+        }
+        let mut linux =
+            Self { suite: DEFAULT_SUITE.into(), host_name: name.into(), ..Self::default() };
+        let mut words = args.split_whitespace();
+        let ours: Vec<_> = words.by_ref().take_while(|word| *word != "--").collect();
+        linux.kernel_words = words.map(str::to_owned).collect();
+
+        let mut seen = Vec::new();
+        for word in ours.join(" ").replace(" =", "=").replace("= ", "=").split_whitespace() {
+            let (key, value) = word.split_once('=').unwrap_or((word, ""));
+            let key = key.to_lowercase();
+            if seen.contains(&key) {
+                return Err(format!("`{key}=` is given twice"));
+            }
+            linux.set(&key, value.trim_matches(['"', '\'']))?;
+            seen.push(key);
+        }
+        if linux.gateway.is_some() && linux.ip.is_none() {
+            return Err("`gateway=` needs `ip=`".into());
+        }
+        Ok(linux)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let not = |wanted| format!("`{key}={}` is not {wanted}", value.escape_debug());
+        match key {
+            "ip" => {
+                let wanted = "an address with a prefix length, such as 192.168.77.2/24";
+                self.ip = Some(address_and_prefix(value).ok_or_else(|| not(wanted))?);
+            }
+            "gateway" => self.gateway = Some(value.parse().map_err(|_| not("an IPv4 address"))?),
+            "mode" => {
+                let mode = MODES.into_iter().find(|mode| mode.eq_ignore_ascii_case(value));
+                self.mode = Some(mode.ok_or_else(|| unknown("mode", value, &MODES))?);
+            }
+            "name" => {
+                check_name(value)?;
+                self.host_name = value.to_owned();
+            }
+            _ => {
+                let unknown = unknown("setting", key, &KEYS);
+                return Err(format!("{unknown}; words for the kernel go after `--`"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn choose_software(
+        &mut self,
+        suite: Option<Field>,
+        packages: Option<Field>,
+    ) -> Parsed<()> {
+        // A suite's name is spelt like a package's.
+        let name = |word: &str| match is_package_name(word) {
+            true => Ok(word.to_owned()),
+            false => Err(format!("{word:?} is not a name that Debian uses")),
+        };
+        if let Some(suite) = suite {
+            self.suite = suite.read(name)?;
+        }
+        for package in packages.iter().flat_map(Field::items) {
+            self.packages.push(package.read(name)?);
+        }
+        Ok(())
+    }
+}
+
+fn address_and_prefix(text: &str) -> Option<(Ipv4Addr, u8)> {
+    let (address, prefix) = text.split_once('/')?;
+    Some((address.parse().ok()?, prefix.parse().ok().filter(|bits| *bits <= 32)?))
+}

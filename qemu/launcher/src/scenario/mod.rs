@@ -1,0 +1,147 @@
+//! Scenario files: nodes, and the steps to run on them. All is checked before anything boots.
+
+mod document;
+mod files;
+mod linux;
+mod node;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use document::{Field, Mistake, Parsed, line_at, refuse_reserved};
+pub(crate) use files::GuestFile;
+pub(crate) use linux::Linux;
+pub(crate) use node::{Node, Os};
+pub(crate) use step::Step;
+
+use crate::error::{Cannot, Error, Result};
+use crate::subnet::guid_of;
+
+const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_NODES: usize = 32;
+
+#[derive(Debug)]
+pub(crate) struct Scenario {
+    pub(crate) manager: Manager,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// Who manages the subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Manager {
+    Builtin,
+    /// OpenSM, on the node with this index.
+    OpenSm(usize),
+    None,
+}
+
+impl Scenario {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .cannot(format_args!("read {name}"))?;
+        Self::parse(&name, &bytes, path.parent().unwrap_or(Path::new("")))
+    }
+
+    /// Reads a scenario that messages call `name`, and whose paths are relative to `folder`.
+    pub(crate) fn parse(name: &str, bytes: &[u8], folder: &Path) -> Result<Self> {
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(Error::Setup(format!("{name}: a scenario is 1 MiB at most")));
+        }
+        let text = document::decode(bytes).map_err(|why| Error::Setup(format!("{name}: {why}")))?;
+        Self::from_text(&text, folder).map_err(|Mistake { offset, message }| {
+            Error::Setup(format!("{name}:{}: {message}", line_at(text.as_bytes(), offset)))
+        })
+    }
+
+    fn from_text(text: &str, folder: &Path) -> Parsed<Self> {
+        let document = Field::document(text)?;
+        let [sm, nodes, steps, host] = document.fields(["sm", "node", "step", "host"])?;
+        refuse_reserved(host)?;
+
+        let tables = nodes.map_or(Ok(Vec::new()), |nodes| nodes.entries())?;
+        if tables.is_empty() {
+            return Err(document.mistake("there is no node: add a table such as [node.a]"));
+        }
+        if let Some(extra) = tables.get(MAX_NODES) {
+            return Err(extra.mistake(format!("a scenario has {MAX_NODES} nodes at most")));
+        }
+        let nodes: Vec<_> =
+            tables.iter().map(|table| Node::parse(table, folder)).collect::<Parsed<_>>()?;
+        let manager = sm.map_or(Ok(Manager::Builtin), |sm| manager(&sm, &nodes))?;
+
+        // Steps come in the order of the file, so their lines are counted in one pass.
+        let (mut offset, mut line) = (0, 1);
+        let step = |table: &Field| {
+            let rest = text.as_bytes().get(offset..).unwrap_or_default();
+            line += line_at(rest, table.offset.saturating_sub(offset)) - 1;
+            offset = table.offset;
+            Step::parse(table, line, &nodes)
+        };
+        let tables = steps.map(|steps| steps.items()).unwrap_or_default();
+        let steps = tables.iter().map(step).collect::<Parsed<_>>()?;
+        Ok(Self { manager, nodes, steps })
+    }
+
+    /// A step in one line.
+    pub(crate) fn describe(&self, step: &Step) -> String {
+        let node = &self.nodes[step.node].name;
+        let mut lines = step.run.as_deref().unwrap_or_default().trim().lines();
+        match (lines.next(), lines.next(), &step.expect) {
+            (Some(first), None, _) => format!("{node}$ {first}"),
+            (Some(first), Some(_), _) => format!("{node}$ {first} ..."),
+            (None, _, pattern) => {
+                format!("{node}: waiting for `{}`", pattern.as_ref().map_or("", |p| p.as_str()))
+            }
+        }
+    }
+
+    /// Whether the steps wait for this node's link.
+    pub(crate) fn awaits_link(&self, node: &Node) -> bool {
+        node.wait && self.manager != Manager::None && !matches!(node.os, Os::Custom { .. })
+    }
+}
+
+fn manager(field: &Field, nodes: &[Node]) -> Parsed<Manager> {
+    let first_linux = nodes.iter().position(|node| matches!(node.os, Os::Linux(_)));
+    let opensm = first_linux.filter(|index| nodes[*index].card.is_some()).map(Manager::OpenSm);
+    let choices =
+        [("builtin", Some(Manager::Builtin)), ("opensm", opensm), ("none", Some(Manager::None))];
+    field.choice(&choices)?.ok_or_else(|| {
+        field.mistake(match first_linux {
+            Some(_) => "OpenSM runs on the first linux node, which has no card",
+            None => "OpenSM runs on the first linux node, and there is none",
+        })
+    })
+}
+
+/// One line for the subnet manager, each node and each step.
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.manager {
+            Manager::Builtin => writeln!(f, "sm: builtin")?,
+            Manager::OpenSm(index) => writeln!(f, "sm: opensm on {}", self.nodes[index].name)?,
+            Manager::None => writeln!(f, "sm: none")?,
+        }
+        for node in &self.nodes {
+            let os = match &node.os {
+                Os::Bareib { .. } => "bareib".to_owned(),
+                Os::Linux(linux) => format!("linux ({})", linux.suite),
+                Os::Custom { .. } => "custom".to_owned(),
+            };
+            let card = match node.card {
+                Some(_) => format!("GUID {:#018x}", guid_of(&node.name).0),
+                None => "no card".to_owned(),
+            };
+            writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
+        }
+        self.steps.iter().try_for_each(|step| writeln!(f, "{}", self.describe(step)))
+    }
+}

@@ -1,0 +1,138 @@
+//! A `[node.NAME]` table.
+
+use std::path::{Path, PathBuf};
+
+use bareib_connectx::Profile;
+
+use super::document::{Field, Parsed, refuse_reserved};
+use super::files::{self, GuestFile};
+use super::linux::Linux;
+use crate::units;
+
+const MAX_NAME_BYTES: usize = 32;
+
+/// What QEMU and Linux leave of an x86 kernel's 2048-byte command line, once ours is added.
+pub(super) const MAX_COMMAND_LINE_BYTES: usize = 1500;
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) os: Os,
+    pub(crate) memory_mib: u32,
+    pub(crate) card: Option<Profile>,
+    pub(crate) files: Vec<GuestFile>,
+    pub(crate) wait: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Os {
+    Bareib { settings: String },
+    Linux(Linux),
+    Custom { kernel: PathBuf, initrd: Option<PathBuf>, command_line: String },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Bareib,
+    Linux,
+    Custom,
+}
+
+const KINDS: [(&str, Kind); 3] =
+    [("bareib", Kind::Bareib), ("linux", Kind::Linux), ("custom", Kind::Custom)];
+
+impl Node {
+    pub(super) fn parse(table: &Field, folder: &Path) -> Parsed<Self> {
+        let name = table.key.clone();
+        check_name(&name).map_err(|cause| table.mistake(cause))?;
+        let [os, args, memory, card, files, wait, suite, packages, kernel, initrd, disks] =
+            table.fields([
+                "os", "args", "memory", "card", "files", "wait", "suite", "packages", "kernel",
+                "initrd", "disks",
+            ])?;
+        refuse_reserved(disks)?;
+
+        let no_os = || table.mistake(format!("node {name} needs `os`: bareib, linux or custom"));
+        let kind = os.ok_or_else(no_os)?.choice(&KINDS)?;
+        for (owner, os, fields) in [
+            (Kind::Linux, "linux", [&suite, &packages]),
+            (Kind::Custom, "custom", [&kernel, &initrd]),
+        ] {
+            if let Some(field) = fields.into_iter().flatten().next().filter(|_| kind != owner) {
+                return Err(
+                    field.mistake(format!("`{}` is for nodes with os = \"{os}\"", field.key))
+                );
+            }
+        }
+
+        let words = args.as_ref().map_or(Ok(""), Field::text)?;
+        let bad_args =
+            |cause| args.as_ref().unwrap_or(table).mistake(format!("node {name}: {cause}"));
+        let os = match kind {
+            Kind::Bareib => Os::Bareib { settings: settings(&name, words).map_err(bad_args)? },
+            Kind::Linux => {
+                let mut linux = Linux::from_args(&name, words).map_err(bad_args)?;
+                linux.choose_software(suite, packages)?;
+                Os::Linux(linux)
+            }
+            Kind::Custom => {
+                let no_kernel = || table.mistake(format!("node {name} needs `kernel`"));
+                Os::Custom {
+                    kernel: files::existing(&kernel.ok_or_else(no_kernel)?, folder)?,
+                    initrd: initrd.map(|initrd| files::existing(&initrd, folder)).transpose()?,
+                    command_line: command_line(&name, words).map_err(bad_args)?,
+                }
+            }
+        };
+
+        let default_mib = if kind == Kind::Bareib { 128 } else { 512 };
+        let memory_mib = memory.map_or(Ok(default_mib), |size| size.read(units::memory_mib))?;
+        let files = match files {
+            Some(list) if kind == Kind::Linux => files::for_file_system(&list, folder, memory_mib)?,
+            Some(list) => files::for_firmware(&list, folder)?,
+            None => Vec::new(),
+        };
+        Ok(Self {
+            name,
+            os,
+            memory_mib,
+            card: card.as_ref().map_or(Ok(Some(Profile::default())), profile)?,
+            files,
+            wait: wait.map_or(Ok(true), |wait| wait.flag())?,
+        })
+    }
+}
+
+fn profile(field: &Field) -> Parsed<Option<Profile>> {
+    let profiles = Profile::names().map(|name| (name, Profile::named(name).ok()));
+    field.choice(&profiles.chain([("none", None)]).collect::<Vec<_>>())
+}
+
+/// Names go into command lines and host names, so they are kept plain.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    if plain && name.starts_with(char::is_alphanumeric) && name.len() <= MAX_NAME_BYTES {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} will not do as a name: use up to {MAX_NAME_BYTES} ASCII letters, digits, `-` \
+         and `_`, with a letter or digit first"
+    ))
+}
+
+/// The boot module of a bareib node.
+fn settings(name: &str, args: &str) -> Result<String, String> {
+    Ok(format!("name={name}\n{args}\n"))
+}
+
+fn command_line(name: &str, args: &str) -> Result<String, String> {
+    if args.len() > MAX_COMMAND_LINE_BYTES {
+        return Err(format!("`args` is {MAX_COMMAND_LINE_BYTES} bytes at most"));
+    }
+    let args = args.trim().replace('\n', " ");
+    if args.split_whitespace().any(|word| word.starts_with("name=")) {
+        return Ok(args);
+    }
+    // In front, because a kernel hands all that follows `--` to its init.
+    Ok(format!("name={name} {args}").trim_end().to_owned())
+}

@@ -1,0 +1,71 @@
+//! Durations and memory sizes, as scenarios and variables spell them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const DURATION_SECONDS: RangeInclusive<f64> = 0.001..=86_400.0;
+const MEMORY_MIB: RangeInclusive<f64> = 2.0..=1_048_576.0;
+
+/// `30s`, `1.5 min` or `500ms`. A bare number is seconds.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = scaled(text, |unit| match unit {
+        "ms" => Some(0.001),
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => Some(1.0),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(60.0),
+        "h" | "hour" | "hours" => Some(3600.0),
+        _ => None,
+    });
+    match seconds {
+        Some(seconds) if DURATION_SECONDS.contains(&seconds) => {
+            Ok(Duration::from_secs_f64(seconds))
+        }
+        Some(_) => Err(format!("{text:?} is not between 1 ms and 24 h")),
+        None => Err(format!("{text:?} is not a duration such as \"500ms\", \"30s\" or \"2m\"")),
+    }
+}
+
+/// `256M` or `1.5 GiB`, in MiB. A bare number is MiB, and as in QEMU every unit is binary.
+pub(crate) fn memory_mib(text: &str) -> Result<u32, String> {
+    let mib = scaled(text, |unit| match unit {
+        "" | "m" | "mb" | "mib" => Some(1.0),
+        "g" | "gb" | "gib" => Some(1024.0),
+        _ => None,
+    });
+    match mib {
+        Some(mib) if MEMORY_MIB.contains(&mib) => Ok(mib.ceil() as u32),
+        Some(_) => Err(format!("{text:?} is not between 2 MiB and 1024 GiB")),
+        None => Err(format!("{text:?} is not a size such as \"256M\" or \"2G\"")),
+    }
+}
+
+fn scaled(text: &str, factor: impl FnOnce(&str) -> Option<f64>) -> Option<f64> {
+    let text = text.trim().to_lowercase();
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    Some(number.parse::<f64>().ok()? * factor(unit.trim())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [("30s", 30_000), (" 1.5 MIN", 90_000), ("250ms", 250), ("2", 2000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        for text in ["", "s", "-1s", "0", "25h", "1,5s", "inf", "1m30s"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes() {
+        for (text, mib) in [("128M", 128), ("1.5 GiB", 1536), ("64", 64), ("2gb", 2048)] {
+            assert_eq!(memory_mib(text), Ok(mib));
+        }
+        for text in ["1M", "134217728", "12K", "much"] {
+            assert!(memory_mib(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The subcommands, and what is refused before anything boots.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Ended, Sandbox, bareib, trials};
+
+trials! {
+    a_bad_scenario_is_named,
+    a_bad_setting_is_named,
+    a_capture_that_cannot_be_written_is_refused,
+    the_demo_prints_figures_for_both_modes,
+    the_bench_compares_the_image_with_linux,
+    the_written_image_boots,
+    the_doctor_finds_what_is_there,
+    the_doctor_names_what_is_missing,
+    an_old_qemu_is_refused,
+}
+
+fn run(arguments: &[&str]) -> Ended {
+    Sandbox::new().start(bareib().args(arguments)).finish()
+}
+
+/// The numbers on the table's row for `mode`.
+fn figures(ended: &Ended, mode: &str) -> Vec<f64> {
+    let row = ended.stdout.lines().find(|line| line.starts_with(mode)).expect(mode);
+    row.split([' ', '/', '(', '-', ')']).filter_map(|word| word.parse().ok()).collect()
+}
+
+fn a_bad_scenario_is_named() {
+    let ended = Sandbox::new().run("[node.a]\r\nos = 'bareib'\r\nmemroy = '1G'\r\n").exited(2);
+    ended.blames("test.toml:3: unknown key `memroy`; did you mean `memory`?");
+    run(&["run", "absent.toml"]).exited(2).blames("cannot read absent.toml");
+}
+
+fn a_bad_setting_is_named() {
+    let ended = Sandbox::new().run("[node.a]\nos = 'bareib'\nargs = 'ip=10.0.0.1/8 mode=fast'");
+    ended.exited(2).blames("test.toml:3: node a: ").blames("mode").blames("connected");
+}
+
+fn a_capture_that_cannot_be_written_is_refused() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.scenario("node.a = { os = 'bareib', args = 'ip=10.0.0.1/8' }");
+    let ended = sandbox.start(command.args(["--capture", "absent/f.pcap"])).finish();
+    ended.exited(2).blames("cannot write the capture absent/f.pcap");
+}
+
+fn the_demo_prints_figures_for_both_modes() {
+    let ended = run(&["demo"]).passed().prints("Emulated");
+    for mode in ["connected", "datagram"] {
+        let [least, mean, most, iperf, iperf3] = figures(&ended, mode)[..] else {
+            panic!("{}", ended.stdout)
+        };
+        assert!(least <= mean && mean <= most && most > 0.0, "{}", ended.stdout);
+        assert!(iperf > 0.0 && iperf3 > 0.0, "{}", ended.stdout);
+    }
+}
+
+fn the_bench_compares_the_image_with_linux() {
+    let ended = run(&["bench", "--runs=2", "--seconds=1", "--mode=connected"]);
+    let ended = ended.passed().prints("Emulated");
+    let [image, _, _, linux, _, _, ratio] = figures(&ended, "connected")[..] else {
+        panic!("{}", ended.stdout)
+    };
+    // The medians are shown rounded.
+    let possible = (image - 0.5) / (linux + 0.5) - 0.01..=(image + 0.5) / (linux - 0.5) + 0.01;
+    assert!(possible.contains(&ratio), "{}", ended.stdout);
+}
+
+fn the_written_image_boots() {
+    let sandbox = Sandbox::new();
+    sandbox.start(bareib().args(["image", "--out", "new/folder"])).finish().passed();
+    let node =
+        "node.a = { os = 'custom', kernel = 'new/folder/bareib.elf', args = 'ip=10.0.0.1/8' }";
+    sandbox.run(&format!("{node}\n[[step]]\nexpect = 'link up'")).passed();
+}
+
+fn the_doctor_finds_what_is_there() {
+    run(&["qemu", "--version"]).passed().prints("QEMU emulator version");
+    let ended = Sandbox::new().start(bareib().arg("doctor").env("BAREIB_ACCEL", "TCG")).finish();
+    ended.passed().prints("ok     QEMU").prints("ok     accelerator  TCG (set by BAREIB_ACCEL)");
+}
+
+fn the_doctor_names_what_is_missing() {
+    let sandbox = Sandbox::new();
+    let bare_host = |subcommand| {
+        let mut command = bareib();
+        command.arg(subcommand).env("PATH", sandbox.path("tmp")).env_remove("BAREIB_QEMU");
+        command.env("BAREIB_CACHE", "cache").env("BAREIB_KEYRING", "absent.gpg");
+        sandbox.start(&mut command).finish().exited(2)
+    };
+    bare_host("doctor").prints("lacks  apt").prints("lacks  keyring").prints("lacks  QEMU");
+    assert!(!sandbox.path("cache").exists());
+    bare_host("demo").blames("install apt, dpkg and tar").blames("install QEMU 10.1 or later");
+}
+
+fn an_old_qemu_is_refused() {
+    let sandbox = Sandbox::new();
+    let qemu = sandbox.write("qemu", "#!/bin/sh\necho QEMU emulator version 10.0.2\n").path("qemu");
+    fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
+    let ended = sandbox.start(bareib().arg("demo").env("BAREIB_QEMU", qemu)).finish();
+    ended.exited(2).blames("version 10.0.2, and 10.1 or later is needed");
+}

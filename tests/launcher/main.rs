@@ -1,0 +1,44 @@
+//! Runs the `bareib` command as its users do: every file in `tests/scenarios`, and its own tests.
+
+mod capture;
+mod commands;
+mod custom;
+mod fetching;
+mod lifetime;
+mod steps;
+mod support;
+
+use std::path::Path;
+
+use libtest_mimic::{Arguments, Trial};
+use support::{Sandbox, bareib};
+
+fn main() {
+    // Guests that compete for the host's cores would miss their deadlines.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let groups = [
+        custom::trials(),
+        commands::trials(),
+        steps::trials(),
+        lifetime::trials(),
+        fetching::trials(),
+        capture::trials(),
+        scenario_files(),
+    ];
+    libtest_mimic::run(&arguments, groups.into_iter().flatten().collect()).exit();
+}
+
+fn scenario_files() -> Vec<Trial> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/scenarios");
+    let mut files: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
+    files.sort();
+    assert!(!files.is_empty(), "there is no scenario in {}", folder.display());
+    let trial = |file: std::path::PathBuf| {
+        Trial::test(format!("scenario::{}", file.file_stem().unwrap().display()), move || {
+            Sandbox::new().start(bareib().arg("run").arg(file)).finish().passed().prints("ready\n");
+            Ok(())
+        })
+    };
+    files.into_iter().map(trial).collect()
+}
