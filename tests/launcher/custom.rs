@@ -58,10 +58,8 @@ fn pvpanic_fails_the_run() {
 
 fn a_violation_fails_the_run() {
     let ended = boot(&test_kernel_trespass, "\n", "").exited(1);
-    ended.blames("node other: the card model saw a violation").blames(RULE);
+    ended.blames("node other: the card model saw a violation").blames("register-access");
 }
-
-const RULE: &str = "";
 
 fn a_console_line_that_never_comes_times_out() {
     let steps = "[[step]]\nexpect = 'once'\n[[step]]\nexpect = 'once'\ntimeout = '300ms'";

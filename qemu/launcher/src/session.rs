@@ -94,11 +94,12 @@ impl Session {
         interrupt::check()?;
 
         let (sender, outputs) = sync_channel(OUTPUT_QUEUE);
-        let cards = scenario.nodes.iter().filter_map(|node| node.card);
+        let cards = scenario.nodes.iter().filter_map(|node| node.card.as_ref());
         let subnet = Subnet::start(cards, scenario.manager == Manager::Builtin, options.capture)?;
         let mut session = Self { guests: Vec::new(), subnet, outputs, verbose: options.verbose };
         for (index, (node, system)) in scenario.nodes.iter().zip(systems).enumerate() {
-            let card = node.card.map(|profile| session.subnet.add_card(&node.name, profile));
+            let card =
+                node.card.as_ref().map(|profile| session.subnet.add_card(&node.name, profile));
             let equipment = Equipment {
                 qemu: host.qemu.machine(host.accelerator),
                 card: card.transpose()?,

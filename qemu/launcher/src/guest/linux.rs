@@ -10,8 +10,9 @@ use crate::scenario::{Linux, Node};
 const KERNEL_WORDS: &[&str] = &[
     // Errors and warnings reach the console, and a panic or an oops ends QEMU.
     "console=ttyS0 loglevel=5 panic=-1 oops=panic",
-    // Hardening that costs time on every system call, copy or allocation.
+    // Hardening and preemption, which cost time on every system call, copy or allocation.
     "mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off audit=0",
+    "lsm=capability rodata=off preempt=none",
     // Checks that a busy host fails, or that only slow the boot.
     "tsc=reliable no_timer_check nowatchdog cryptomgr.notests noreplace-smp",
 ];
@@ -58,7 +59,7 @@ fn settings(system: &System, node: &Node, linux: &Linux, duties: Duties) -> Stri
     let variables = [
         ("name", Some(linux.host_name.clone())),
         ("layers", Some(layers.join(" "))),
-        ("modules", node.card.map(|_| INFINIBAND_MODULES.join(" "))),
+        ("modules", node.card.as_ref().map(|_| INFINIBAND_MODULES.join(" "))),
         ("ip", linux.ip.map(|(address, prefix)| format!("{address}/{prefix}"))),
         ("gateway", linux.gateway.map(|address| address.to_string())),
         ("mode", linux.mode.or(linux.ip.map(|_| "connected")).map(str::to_owned)),

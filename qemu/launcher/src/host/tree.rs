@@ -1,9 +1,10 @@
 //! Debian packages unpacked into a folder, whose programs run on any x86_64 Linux.
 
 use std::fs;
+use std::io::{self, Read};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::apt::{self, Order};
@@ -16,6 +17,9 @@ use crate::text::stable_hash;
 pub(crate) const DEFAULT_SUITE: &str = "trixie";
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+
+const LEFT_OUT: [&str; 4] =
+    ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man"];
 
 /// Where a tree lists its packages, as an installed system does.
 const STATUS_FILE: &str = "var/lib/dpkg/status";
@@ -80,7 +84,7 @@ pub(crate) fn is_package_name(name: &str) -> bool {
         && name.chars().all(|c| plain(c) || "+-.".contains(c))
 }
 
-fn lay_out(root: &Path) -> std::io::Result<()> {
+fn lay_out(root: &Path) -> io::Result<()> {
     for folder in ["bin", "sbin", "lib", "lib64"] {
         let merged = Path::new("usr").join(folder);
         fs::create_dir_all(root.join(&merged))?;
@@ -114,24 +118,63 @@ fn unpack(package: &Path, root: &Path) -> Result<String> {
         command.arg(action).arg(package);
         command
     };
-    // `dpkg-deb --extract` would replace the links into `usr` with folders.
-    let (reader, archive) = Job::start_piped(dpkg_deb("--fsys-tarfile"))?;
-    let mut tar = Command::new("tar");
-    tar.args(["--extract", "--file=-", "--keep-directory-symlink", "--no-same-owner"]);
-    tar.args(["doc", "man", "info", "locale"].map(|name| format!("--exclude=./usr/share/{name}")));
-    // As root, tar would otherwise leave set-user-ID programs in the cache.
-    tar.arg("--no-same-permissions").env_remove("TAR_OPTIONS");
-    tar.current_dir(root).stdin(archive).stdout(Stdio::null());
-    Job::start(tar)?.finish("tar")?;
+    let (reader, mut archive) = Job::start_piped(dpkg_deb("--fsys-tarfile"))?;
+    extract(&mut archive, root).cannot(format_args!("unpack {}", package.display()))?;
     reader.finish("dpkg-deb")?;
 
     let control = text_output("dpkg-deb", dpkg_deb("--field"))?;
     Ok(format!("{}\nStatus: install ok installed\n\n", control.trim_end()))
 }
 
+/// Unlike `dpkg-deb --extract`, this keeps the links into `usr`, drops set-user-ID bits, and makes
+/// absolute links relative: on the host they would lead out of the tree.
+fn extract(source: &mut impl Read, root: &Path) -> io::Result<()> {
+    let root = root.canonicalize()?;
+    for entry in tar::Archive::new(&mut *source).entries()? {
+        let mut entry = entry?;
+        let name = entry.path()?.into_owned();
+        let path = root.join(&name);
+        if path.is_dir() || LEFT_OUT.iter().any(|folder| path.starts_with(root.join(folder))) {
+            continue;
+        }
+        let link = entry.link_name()?.filter(|_| entry.header().entry_type().is_symlink());
+        let from_root = link.and_then(|link| Some(link.strip_prefix("/").ok()?.to_owned()));
+        if let (true, Some(target), Some(folder)) =
+            (entry.unpack_in(&root)?, from_root, path.parent())
+        {
+            let depth = folder.canonicalize()?.components().count() - root.components().count();
+            fs::remove_file(&path)?;
+            symlink(Path::new(&"../".repeat(depth)).join(target), &path)?;
+        }
+    }
+    // dpkg-deb fails if the padding at the end is not read.
+    io::copy(source, &mut io::sink()).map(drop)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
+
+    #[test]
+    fn an_absolute_link_stays_inside_the_tree() {
+        let mut archive = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
+        header.set_mode(0o4755);
+        header.set_size(4);
+        archive.append_data(&mut header, "bin/sh", &b"ours"[..]).unwrap();
+        header.set_size(0);
+        header.set_entry_type(tar::EntryType::Symlink);
+        archive.append_link(&mut header, "sbin/alias", "/bin/sh").unwrap();
+
+        let root = tempfile::tempdir().unwrap();
+        lay_out(root.path()).unwrap();
+        extract(&mut &archive.into_inner().unwrap()[..], root.path()).unwrap();
+        let alias = root.path().join("usr/sbin/alias");
+        assert_eq!(fs::read(&alias).unwrap(), b"ours");
+        assert_eq!(fs::metadata(alias).unwrap().mode() & 0o7000, 0);
+    }
 
     #[test]
     fn only_package_names_reach_apt() {

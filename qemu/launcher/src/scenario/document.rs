@@ -46,9 +46,15 @@ pub(super) struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub(super) fn document(text: &'a str) -> Parsed<Self> {
-        let table = DeTable::parse(text).map_err(|error| Mistake {
-            offset: error.span().map_or(0, |span| span.start),
-            message: format!("not valid TOML: {}", error.message()),
+        let table = DeTable::parse(text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = text.lines().nth(line_at(text.as_bytes(), offset) - 1).unwrap_or_default();
+            // Text that was copied from a web page has these, and they look right.
+            let hint = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+                true => " (the line has a no-break space or a curly quote)",
+                false => "",
+            };
+            Mistake { offset, message: format!("not valid TOML: {}{hint}", error.message()) }
         })?;
         Ok(Self { key: String::new(), offset: 0, value: DeValue::Table(table.into_inner()) })
     }

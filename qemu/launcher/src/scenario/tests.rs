@@ -103,6 +103,7 @@ fn a_mistake_is_named_with_its_line() {
         ("opensm", "opnsm", 1, "did you mean `opensm`?"),
         ("\"linux\"", "\"linus\"", 8, "did you mean `linux`?"),
         ("\"linux\"", "linux", 8, "not valid TOML"),
+        ("\"linux\"", "“linux”", 8, "a curly quote"),
         ("os = \"linux\"", "", 7, "node client needs `os`"),
         ("packages", "package", 9, "did you mean `packages`?"),
         ("nbd-client", "--allow-unauthenticated", 9, "not a name that Debian uses"),

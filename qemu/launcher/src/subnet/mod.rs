@@ -42,8 +42,8 @@ pub(crate) struct Subnet {
 
 impl Subnet {
     /// A subnet with room for `cards`.
-    pub(crate) fn start(
-        cards: impl Iterator<Item = Profile>,
+    pub(crate) fn start<'a>(
+        cards: impl Iterator<Item = &'a Profile>,
         builtin_manager: bool,
         capture: Option<&Path>,
     ) -> Result<Self> {
@@ -67,11 +67,11 @@ impl Subnet {
     }
 
     /// Cables a new card to the switch, and returns the socket on which it waits for QEMU.
-    pub(crate) fn add_card(&self, node: &str, profile: Profile) -> Result<OwnedFd> {
+    pub(crate) fn add_card(&self, node: &str, profile: &Profile) -> Result<OwnedFd> {
         let guid = guid_of(node);
         let ports: Vec<_> = profile.infiniband_ports().collect();
         let card = self.hub.with(|state, now| {
-            let card = Card::new(GuestBus::default(), profile, guid, guid.0);
+            let card = Card::new(GuestBus::default(), profile.clone(), guid, guid.0);
             let id =
                 state.fabric.add(now, card, &ports).cannot(format_args!("cable node {node}"))?;
             state.owners.push((id, node.to_owned()));
