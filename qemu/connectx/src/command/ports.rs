@@ -1,0 +1,76 @@
+//! Commands that open, configure and manage ports.
+
+use bareib_infiniband::verbs::LinkLayer;
+use bareib_infiniband::wire::smp::{PhysicalState, Smp};
+use bareib_infiniband::{Mtu, wire_struct};
+
+use super::{Refusal, status};
+use crate::Bus;
+use crate::device::Device;
+use crate::hcr::Command;
+use crate::violation::{Checked, require};
+
+/// The bit of MAD_IFC's variant that switches the M_Key check off.
+const IGNORES_MKEY: u8 = 1;
+
+wire_struct! {
+    /// The input of SET_PORT for an InfiniBand port.
+    struct SetPort[8] {
+        sets_mtu: bool = (1, 1, 1),
+        sets_lanes: bool = (1, 2, 1),
+        mtu: Mtu = (2, 0, 4),
+        lanes: u8 = (3, 0, 4),
+        clears_qkey_violations: bool = (3, 7, 1),
+        capabilities: u32 = (4, 0, 32),
+    }
+}
+
+impl<B: Bus> Device<B> {
+    pub(super) fn open_port(&mut self, number: u32, is_open: bool) -> Checked {
+        let index = self.named_port(number)?;
+        let port = &mut self.ports[index];
+        if std::mem::replace(&mut port.is_open, is_open) != is_open {
+            port.info.physical_state = PhysicalState::POLLING;
+            self.retrain(index);
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_port(&mut self, command: &Command) -> Checked {
+        let index = self.named_port(command.modifier & 0xff)?;
+        let is_infiniband = self.ports[index].link_layer == LinkLayer::InfiniBand;
+        require!(
+            is_infiniband && command.variant == 0,
+            CommandParameter,
+            "only the InfiniBand settings of an InfiniBand port can be set"
+        );
+        let wanted = SetPort::from_bytes(&self.read_input(command)?);
+        let SetPort { mtu, lanes, .. } = wanted;
+        require!(!wanted.sets_mtu || mtu.bytes().is_some(), CommandParameter, "MTU code {}", mtu.0);
+        require!(
+            !wanted.sets_lanes || lanes.is_power_of_two(),
+            CommandParameter,
+            "{lanes} data lanes"
+        );
+        let info = &mut self.ports[index].info;
+        info.capabilities = wanted.capabilities;
+        if wanted.sets_mtu {
+            (info.mtu_capacity, info.neighbour_mtu) = (mtu, info.neighbour_mtu.min(mtu));
+        }
+        if wanted.sets_lanes {
+            info.lane_capacity = lanes.ilog2() as u8 + 1;
+        }
+        if wanted.clears_qkey_violations {
+            info.qkey_violations = 0;
+        }
+        Ok(())
+    }
+
+    pub(super) fn process_mad(&mut self, command: &Command) -> Result<(), Refusal> {
+        let port = self.named_port(command.modifier & 0xff)?;
+        let request = Smp::from_bytes(&self.read_input(command)?);
+        let response = self.answer(port, &request, command.variant & IGNORES_MKEY == 0);
+        let response = response.ok_or(Refusal::Status(status::BAD_PACKET))?;
+        Ok(self.write_output(command, &response.to_bytes())?)
+    }
+}

@@ -1,0 +1,61 @@
+//! What the card has done, and every packet that it dropped.
+
+bareib_platform::counters! {
+    /// Totals since the card was made. A reset does not clear them.
+    pub struct Counters {
+        /// Resets that the driver asked for.
+        resets,
+        /// Firmware commands that finished.
+        commands,
+        /// Send doorbells.
+        send_doorbells,
+        /// Requests to arm a CQ.
+        cq_arms,
+        /// Those that were ignored, because they repeated the number of one that had fired.
+        stale_cq_arms,
+        /// MSI-X interrupts.
+        interrupts,
+        /// Completions, with and without error.
+        completions,
+        /// Completions with an error, flushes included.
+        error_completions,
+        /// Packets put on a cable.
+        packets_sent,
+        /// Packets taken from a cable.
+        packets_received,
+        /// Packets that the card delivered to itself.
+        packets_looped_back,
+        /// Packets of reliable connections that were sent again.
+        retransmissions,
+        /// Acknowledgements that did not come in time.
+        ack_timeouts,
+        /// Packets refused with "receiver not ready".
+        rnr_naks_sent,
+        /// Gaps in packet sequence numbers that were reported.
+        sequence_naks_sent,
+        /// Packets dropped because the port or the card was not ready for them.
+        dropped_not_active,
+        /// Packets that could not be parsed, or did not fit their lane or destination.
+        dropped_malformed,
+        /// Packets for another address, or from a port that is not the connection's peer.
+        dropped_wrong_address,
+        /// Packets for a queue pair that does not exist or cannot take them.
+        dropped_no_qp,
+        /// Packets of another partition.
+        dropped_bad_pkey,
+        /// Datagrams with another Q_Key.
+        dropped_bad_qkey,
+        /// Subnet management packets with another M_Key.
+        dropped_bad_mkey,
+        /// Packets longer than the MTU, and datagrams longer than the receive buffer.
+        dropped_oversize,
+        /// Datagrams that found no receive buffer, in the host or in the firmware.
+        dropped_no_buffer,
+        /// Multicast packets for a group without members.
+        dropped_no_group,
+        /// Packets of reliable connections that came twice or out of order.
+        dropped_out_of_sequence,
+        /// Violations, including those that were too many to keep.
+        violations,
+    }
+}

@@ -1,0 +1,169 @@
+//! The ways in which cards differ.
+
+use std::time::Duration;
+
+use bareib_infiniband::PortNumber;
+use bareib_infiniband::verbs::LinkLayer;
+
+/// How many objects of each kind the firmware keeps for itself, at the start of their tables.
+///
+/// The firmware reports most of these as logarithms, so the fields hold what it reports. Only the
+/// low four bits of each count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reserved {
+    /// Queue pairs.
+    pub log_qps: u8,
+    /// Shared receive queues.
+    pub log_srqs: u8,
+    /// Completion queues.
+    pub log_cqs: u8,
+    /// Event queues. Those whose doorbells lie on reserved UAR pages are reserved as well.
+    pub log_eqs: u8,
+    /// Memory regions.
+    pub log_mpts: u8,
+    /// Translation entries.
+    pub log_mtts: u8,
+    /// Protection domains.
+    pub pds: u8,
+    /// Doorbell pages.
+    pub uars: u8,
+}
+
+/// One kind of card, with its firmware and its state at power-on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The PCI device ID.
+    pub device_id: u16,
+    /// Major, minor and subminor.
+    pub firmware_version: [u16; 3],
+    /// What port 1 speaks. An Ethernet port never has a link.
+    pub first_port: LinkLayer,
+    /// What port 2 speaks, if there is one.
+    pub second_port: Option<LinkLayer>,
+    /// What the firmware keeps for itself.
+    pub reserved: Reserved,
+    /// The key that reaches all memory without a region, if the card offers one.
+    pub reserved_lkey: Option<u32>,
+    /// Whether an earlier driver left the ownership flag set.
+    pub owned_at_power_on: bool,
+    /// Whether the firmware answers the subnet manager, and tells the driver by events.
+    pub firmware_answers_smps: bool,
+    /// How long the card must be left alone after its reset. Zero switches the check off.
+    pub reset_wait: Duration,
+    /// How long RUN_FW takes.
+    pub firmware_start: Duration,
+    /// How long the quickest commands take. Others take up to 200 times as long.
+    pub command_time: Duration,
+    /// How many bits of a multicast group's hash vary. Few bits force collisions.
+    pub multicast_hash_bits: u8,
+}
+
+/// The smallest believable ConnectX-3, with one InfiniBand port.
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            device_id: 0x1003,
+            firmware_version: [2, 42, 5000],
+            first_port: LinkLayer::InfiniBand,
+            second_port: None,
+            reserved: Reserved {
+                log_qps: 6,
+                log_srqs: 6,
+                log_cqs: 7,
+                log_eqs: 3,
+                log_mpts: 8,
+                log_mtts: 5,
+                pds: 4,
+                uars: 2,
+            },
+            reserved_lkey: None,
+            owned_at_power_on: false,
+            firmware_answers_smps: false,
+            // Drivers wait a second. A busy host can deliver the reset itself late.
+            reset_wait: Duration::from_millis(750),
+            firmware_start: Duration::from_millis(100),
+            command_time: Duration::from_micros(20),
+            multicast_hash_bits: 2,
+        }
+    }
+}
+
+type Adjustment = fn(&mut Profile);
+
+const NAMED: [(&str, Adjustment); 11] = [
+    ("connectx3", |_| {}),
+    ("connectx2", |card| {
+        card.device_id = 0x673c;
+        card.firmware_version = [2, 9, 1000];
+        card.reserved = Reserved { log_eqs: 2, log_mpts: 4, log_mtts: 4, uars: 1, ..card.reserved };
+        card.reserved_lkey = Some(0x500);
+    }),
+    ("connectx3-pro", |card| {
+        card.device_id = 0x1007;
+        card.reserved.log_mtts = 6;
+        card.reserved_lkey = Some(0x8000);
+    }),
+    ("two-ports", |card| card.second_port = Some(LinkLayer::InfiniBand)),
+    ("ethernet-first", |card| {
+        card.first_port = LinkLayer::Ethernet;
+        card.second_port = Some(LinkLayer::InfiniBand);
+    }),
+    ("ethernet-only", |card| card.first_port = LinkLayer::Ethernet),
+    ("many-reserved", |card| {
+        card.reserved = Reserved {
+            log_qps: 10,
+            log_srqs: 8,
+            log_cqs: 9,
+            log_eqs: 4,
+            log_mpts: 10,
+            log_mtts: 10,
+            pds: 9,
+            uars: 7,
+        };
+    }),
+    ("owned", |card| card.owned_at_power_on = true),
+    ("slow-firmware", |card| {
+        card.firmware_start = Duration::from_millis(2700);
+        card.command_time = Duration::from_millis(10);
+    }),
+    ("firmware-sma", |card| card.firmware_answers_smps = true),
+    ("ipxe", |card| {
+        card.reset_wait = Duration::ZERO;
+        card.multicast_hash_bits = 16;
+    }),
+];
+
+/// A name that no profile has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "there is no card profile {0:?}; the profiles are {names}",
+    names = Profile::names().collect::<Vec<_>>().join(", ")
+)]
+pub struct UnknownProfile(String);
+
+impl Profile {
+    /// The profile with this name, in any case.
+    pub fn named(name: &str) -> Result<Self, UnknownProfile> {
+        let known = NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+        let (_, adjust) = known.ok_or_else(|| UnknownProfile(name.to_owned()))?;
+        let mut profile = Self::default();
+        adjust(&mut profile);
+        Ok(profile)
+    }
+
+    /// The name of every profile, the default first.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMED.iter().map(|&(name, _)| name)
+    }
+
+    /// The ports that can be cabled to the fabric.
+    pub fn infiniband_ports(&self) -> impl Iterator<Item = PortNumber> + use<> {
+        self.ports().filter(|&(_, layer)| layer == LinkLayer::InfiniBand).map(|(port, _)| port)
+    }
+
+    pub(crate) fn ports(&self) -> impl Iterator<Item = (PortNumber, LinkLayer)> + use<> {
+        (1..).map(PortNumber).zip([self.first_port].into_iter().chain(self.second_port))
+    }
+}

@@ -1,0 +1,394 @@
+//! What queue pairs of every service share: their queues, their errors and their flushes.
+
+use std::time::Duration;
+
+use bareib_infiniband::wire::packet::{Bth, Grh, Lrh, Packet};
+use bareib_infiniband::{Gid, Lid, Qpn, ServiceLevel};
+use bareib_platform::Instant;
+
+use super::context::{QpContext, Service, State};
+use super::requester::Requester;
+use super::responder::Responder;
+use crate::device::Device;
+use crate::icm::Table;
+use crate::memory::Domain;
+use crate::port::Port;
+use crate::queue::completion::{Cqe, Syndrome};
+use crate::queue::event::{Event, kind};
+use crate::queue::receive::{ReceiveBuffer, ReceiveQueue};
+use crate::queue::send::{Control, SendQueue, SendRequest};
+use crate::violation::{Checked, require};
+use crate::{Bus, Violation};
+
+/// The size of the range of special QPs: QP0 of both ports, QP1 of both, and four unused.
+pub(crate) const SPECIAL_QPS: u32 = 8;
+/// Nothing tells a card of a receive buffer that is posted after an error, so it looks for them:
+/// at first this soon, then ever more rarely, and no more once the pause would pass the last.
+const FIRST_FLUSH_PAUSE: Duration = Duration::from_millis(1);
+const LAST_FLUSH_PAUSE: Duration = Duration::from_secs(5);
+
+/// QP0 or QP1 of a port.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Special {
+    pub(crate) port: usize,
+    pub(super) wire_qpn: Qpn,
+}
+
+/// Where a packet goes.
+pub(super) struct Route {
+    pub(super) destination: Lid,
+    pub(super) service_level: ServiceLevel,
+    pub(super) path_bits: u8,
+    /// The source is filled in from `gid_index`.
+    pub(super) grh: Option<Grh>,
+    pub(super) gid_index: u8,
+}
+
+/// A packet that a queue pair has built.
+#[derive(Clone, Copy)]
+pub(super) struct Departure {
+    pub(super) destination: Lid,
+    pub(super) payload_bytes: usize,
+    pub(super) forces_loopback: bool,
+}
+
+impl Departure {
+    pub(super) fn new(destination: Lid, payload_bytes: usize, control: &Control) -> Self {
+        Self { destination, payload_bytes, forces_loopback: control.forces_loopback }
+    }
+}
+
+pub(crate) struct Qp {
+    pub(super) index: u32,
+    pub(crate) context: QpContext,
+    pub(crate) special: Option<Special>,
+    /// Whether the last error state was entered by the card, not by a command.
+    pub(crate) failed_by_itself: bool,
+    pub(super) send_queue: SendQueue,
+    pub(super) request: SendRequest,
+    /// Absent beside a shared receive queue.
+    receive_queue: Option<ReceiveQueue>,
+    pub(super) buffer: ReceiveBuffer,
+    pub(crate) requester: Requester,
+    pub(super) responder: Responder,
+    pub(super) is_scheduled: bool,
+    pub(super) deadline: Option<Instant>,
+    flush_pause: Duration,
+}
+
+impl<B: Bus> Device<B> {
+    /// A QPN may have bits beyond those that index the table.
+    #[inline]
+    pub(crate) fn qp_index(&self, qpn: Qpn) -> u32 {
+        qpn.0 & (self.memory.icm.table(Table::Qp).entries as u32).wrapping_sub(1)
+    }
+
+    pub(crate) fn special_qp(&self, index: u32) -> Checked<Option<Special>> {
+        let offset = self.hca.first_special_qp.map(|first| index.wrapping_sub(first));
+        let Some(offset) = offset.filter(|&offset| offset < SPECIAL_QPS) else { return Ok(None) };
+        let special = Special { port: offset as usize % 2, wire_qpn: Qpn(offset / 2) };
+        let is_used = special.port < self.ports.len() && special.wire_qpn <= Qpn::GENERAL_SERVICES;
+        require!(
+            is_used,
+            ReservedIndex,
+            "QP {index:#x} is in the special range, but is no port's QP0 or QP1"
+        );
+        Ok(Some(special))
+    }
+}
+
+impl Qp {
+    pub(crate) fn new(
+        index: u32,
+        context: QpContext,
+        special: Option<Special>,
+        send_queue: SendQueue,
+        receive_queue: Option<ReceiveQueue>,
+    ) -> Self {
+        Self {
+            index,
+            context,
+            special,
+            failed_by_itself: false,
+            send_queue,
+            request: SendRequest::default(),
+            receive_queue,
+            buffer: ReceiveBuffer::default(),
+            requester: Requester::default(),
+            responder: Responder::default(),
+            is_scheduled: false,
+            deadline: None,
+            flush_pause: FIRST_FLUSH_PAUSE,
+        }
+    }
+
+    pub(super) fn port(&self) -> usize {
+        self.context.port_index.into()
+    }
+
+    pub(super) fn domain(&self) -> Domain {
+        Domain { pd: self.context.pd, may_use_reserved_key: self.context.may_use_reserved_key }
+    }
+
+    pub(super) fn is_subnet_management(&self) -> bool {
+        self.special.is_some_and(|special| special.wire_qpn == Qpn::SUBNET_MANAGEMENT)
+    }
+
+    pub(super) fn can_receive(&self) -> bool {
+        [State::RTR, State::RTS, State::SEND_ERROR].contains(&self.context.state)
+    }
+
+    pub(super) fn report<B: Bus>(&self, device: &mut Device<B>, violation: Violation) {
+        device.memory.host.report(violation.during(format_args!("QP {}", self.context.qpn)));
+    }
+
+    /// Gives the send queue a turn.
+    #[inline]
+    pub(crate) fn wake<B>(&mut self, device: &mut Device<B>) {
+        if !std::mem::replace(&mut self.is_scheduled, true) {
+            device.hca.schedule.sending.push_back(self.index);
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_deadline<B>(&mut self, device: &mut Device<B>, deadline: Option<Instant>) {
+        let was_waiting = std::mem::replace(&mut self.deadline, deadline).is_some();
+        match deadline {
+            Some(deadline) => device.hca.schedule.wait(self.index, deadline, was_waiting),
+            None if was_waiting => device.hca.schedule.stop_waiting(self.index),
+            None => {}
+        }
+    }
+
+    pub(super) fn deadline_passed<B: Bus>(&mut self, device: &mut Device<B>) {
+        if self.context.state == State::ERROR {
+            self.flush_receives(device);
+        } else {
+            self.wait_ended(device);
+        }
+    }
+
+    /// Builds the queue pair's next packet, if it has one.
+    #[inline]
+    pub(super) fn transmit<B: Bus>(
+        &mut self,
+        device: &mut Device<B>,
+        packet: &mut Vec<u8>,
+    ) -> Option<Departure> {
+        match self.context.state {
+            State::RTS if device.hca.is_stalled => None,
+            State::RTS if self.context.service == Service::RELIABLE => {
+                self.send_reliably(device, packet)
+            }
+            State::RTS => self.send_datagram(device, packet),
+            State::SEND_ERROR | State::ERROR => {
+                self.flush_sends(device);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    /// Reads a posted request into `self.request`.
+    #[inline]
+    pub(super) fn fetch<B: Bus>(
+        &mut self,
+        device: &mut Device<B>,
+        number: u32,
+        header_bytes: usize,
+    ) -> Checked {
+        self.send_queue.fetch(&mut device.memory, number, header_bytes, &mut self.request)?;
+        let (bytes, limit) =
+            (self.request.message_bytes, 1 << self.context.log_message_bytes.min(30));
+        require!(
+            bytes <= limit,
+            WorkRequest,
+            "a message of {bytes} bytes, where the context allows {limit}"
+        );
+        Ok(())
+    }
+
+    /// The headers of a packet along `route`, in the queue pair's partition.
+    #[inline]
+    pub(super) fn headers(&self, port: &Port, route: &Route, bth: Bth) -> Packet<'static> {
+        let source_gid =
+            || Gid::new(port.info.gid_prefix, port.guids[usize::from(route.gid_index)]);
+        Packet {
+            lrh: Lrh {
+                virtual_lane: port.lane(route.service_level),
+                service_level: route.service_level,
+                destination: route.destination,
+                source: port.source_lid(route.path_bits),
+                ..Lrh::default()
+            },
+            grh: route.grh.map(|grh| Grh { source: source_gid(), ..grh }),
+            bth: Bth {
+                pkey: port.pkeys[usize::from(self.context.pkey_index)],
+                migrated: true,
+                ..bth
+            },
+            ..Packet::default()
+        }
+    }
+
+    /// Ends the oldest send request, with success.
+    #[inline]
+    pub(super) fn complete_send<B: Bus>(&mut self, device: &mut Device<B>, control: &Control) {
+        let wqe_index = self.send_queue.oldest as u16;
+        self.send_queue.oldest = self.send_queue.oldest.wrapping_add(1);
+        if control.is_signalled() {
+            let cqe = Cqe {
+                qpn: self.context.qpn,
+                wqe_index,
+                is_send: true,
+                opcode: control.opcode,
+                ..Cqe::default()
+            };
+            device.complete(self.context.send_cq, cqe, false);
+        }
+    }
+
+    fn complete_send_in_error<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
+        let wqe_index = self.send_queue.oldest as u16;
+        self.send_queue.oldest = self.send_queue.oldest.wrapping_add(1);
+        device.complete_in_error(self.context.send_cq, self.context.qpn, wqe_index, true, syndrome);
+    }
+
+    /// Ends the oldest send request in error. That stops a connection, but only the send queue of
+    /// any other queue pair.
+    pub(super) fn fail_send<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
+        self.complete_send_in_error(device, syndrome);
+        if self.context.service == Service::RELIABLE {
+            self.enter_error(device);
+        } else {
+            (self.context.state, self.failed_by_itself) = (State::SEND_ERROR, true);
+            self.flush_sends(device);
+        }
+    }
+
+    /// Stops the queue pair for a fault that no work request can report.
+    pub(super) fn fail_fatally<B: Bus>(&mut self, device: &mut Device<B>, violation: Violation) {
+        self.report(device, violation);
+        device.raise(Event::about_qp(kind::QP_FATAL, self.context.qpn));
+        self.enter_error(device);
+    }
+
+    /// Ends the receive request in `self.buffer` in error, and stops the queue pair.
+    pub(super) fn fail_receive<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
+        self.responder.is_in_message = false;
+        self.complete_receive_in_error(device, self.buffer.wqe_index, syndrome);
+        self.enter_error(device);
+    }
+
+    fn complete_receive_in_error<B: Bus>(
+        &self,
+        device: &mut Device<B>,
+        wqe_index: u16,
+        syndrome: Syndrome,
+    ) {
+        device.complete_in_error(
+            self.context.receive_cq,
+            self.context.qpn,
+            wqe_index,
+            false,
+            syndrome,
+        );
+    }
+
+    pub(crate) fn enter_error<B: Bus>(&mut self, device: &mut Device<B>) {
+        let was_in_error = std::mem::replace(&mut self.context.state, State::ERROR) == State::ERROR;
+        self.failed_by_itself = true;
+        self.set_deadline(device, None);
+        if std::mem::take(&mut self.responder.is_in_message) {
+            self.complete_receive_in_error(device, self.buffer.wqe_index, Syndrome::FLUSHED);
+        }
+        self.flush_sends(device);
+        if self.context.uses_srq && !was_in_error {
+            device.raise(Event::about_qp(kind::LAST_WQE, self.context.qpn));
+        }
+    }
+
+    /// Flushes the send queue, and in the error state the receive queue too.
+    fn flush_sends<B: Bus>(&mut self, device: &mut Device<B>) {
+        for _ in 0..self.send_queue.entries() {
+            // A ring that cannot be read has been reported already.
+            if self.send_queue.is_posted(&mut device.memory, self.send_queue.oldest) != Ok(true) {
+                break;
+            }
+            self.complete_send_in_error(device, Syndrome::FLUSHED);
+        }
+        if self.context.state == State::ERROR {
+            self.flush_pause = FIRST_FLUSH_PAUSE;
+            self.flush_receives(device);
+        }
+    }
+
+    fn flush_receives<B: Bus>(&mut self, device: &mut Device<B>) {
+        let Some(queue) = &mut self.receive_queue else { return };
+        let Ok(posted) = queue.posted(&mut device.memory) else { return };
+        let QpContext { receive_cq, qpn, .. } = self.context;
+        for _ in 0..posted {
+            device.complete_in_error(receive_cq, qpn, queue.skip(), false, Syndrome::FLUSHED);
+        }
+        let pause = if posted > 0 { FIRST_FLUSH_PAUSE } else { self.flush_pause };
+        self.flush_pause = pause * 2;
+        self.set_deadline(device, (pause <= LAST_FLUSH_PAUSE).then(|| device.now + pause));
+    }
+
+    /// Reads the next receive request into `self.buffer`, and takes it if `bytes` fit it.
+    ///
+    /// Returns whether they do, or `None` if nothing is posted.
+    #[inline]
+    pub(super) fn take_buffer<B: Bus>(
+        &mut self,
+        device: &mut Device<B>,
+        bytes: usize,
+    ) -> Checked<Option<bool>> {
+        let srqn = self.context.srq;
+        let (queue, limit) = match &mut self.receive_queue {
+            Some(queue) => (queue, &mut 0),
+            None => match device.hca.srqs.get_mut(&srqn) {
+                Some(srq) => (&mut srq.queue, &mut srq.context.limit),
+                None => return Ok(None),
+            },
+        };
+        let posted = queue.posted(&mut device.memory)?;
+        if posted == 0 {
+            return Ok(None);
+        }
+        queue.peek(&mut device.memory, self.context.may_use_reserved_key, &mut self.buffer)?;
+        if !self.buffer.has_room_for(bytes) {
+            return Ok(Some(false));
+        }
+        queue.take(&self.buffer);
+        if posted <= *limit {
+            *limit = 0;
+            device.raise(Event::about(kind::SRQ_LIMIT, srqn));
+        }
+        Ok(Some(true))
+    }
+
+    /// Ends the receive request in `self.buffer`, whose last packet is `packet`.
+    #[inline]
+    pub(super) fn complete_receive<B: Bus>(
+        &self,
+        device: &mut Device<B>,
+        packet: &Packet<'_>,
+        pkey_index: u8,
+    ) {
+        let cqe = Cqe {
+            qpn: self.context.qpn,
+            immediate_or_pkey_index: packet.immediate.unwrap_or(pkey_index.into()),
+            has_grh: packet.grh.is_some() && packet.deth.is_some(),
+            path_bits: device.ports[self.port()].path_bits(packet.lrh.destination).unwrap_or(0),
+            source_qpn: packet.deth.map_or(self.context.peer_qpn, |deth| deth.source),
+            service_level: packet.lrh.service_level,
+            source_lid: packet.lrh.source,
+            bytes: self.buffer.filled_bytes as u32,
+            wqe_index: self.buffer.wqe_index,
+            is_send: false,
+            opcode: packet.immediate.map_or(Cqe::RECEIVED, |_| Cqe::RECEIVED_IMMEDIATE),
+        };
+        device.complete(self.context.receive_cq, cqe, packet.bth.solicited);
+    }
+}
