@@ -52,8 +52,9 @@ pub(super) fn examine(start: &[u8]) -> Result<Verdict, Error> {
         Err(Error::Unsupported("connecting back (-d, -r)"))
     } else if extended & REVERSE_OR_FULL_DUPLEX != 0 {
         Err(Error::Unsupported("sending (-R, --full-duplex)"))
-    } else if extended & TRIP_TIMES != 0 {
-        Err(Error::Unsupported("--trip-times"))
+    } else if extended & TRIP_TIMES != 0 && has(ASKS_FOR_VERSION) {
+        // That client waits for a longer reply, which holds the time of day.
+        Err(Error::Unsupported("--trip-times with -X"))
     } else if has(ASKS_FOR_VERSION) || (has(EXTENDED) && !has(VERSION_2)) {
         Ok(Verdict::Accept(ACKNOWLEDGEMENT.as_flattened()))
     } else {
@@ -75,8 +76,8 @@ mod tests {
     fn only_a_client_that_expects_a_reply_gets_one() {
         assert_eq!(examine(&[0; 4]), Ok(Verdict::Accept(&[])));
         assert_eq!(examine(b"0123"), Ok(Verdict::Accept(&[])), "the pattern of iperf -C");
-        for flags in [0x4001_0080, 0x4601_0080] {
-            let reply = examine(&header(flags, 0));
+        for (flags, extended) in [(0x4001_0080, 0), (0x4601_0080, 0), (0x4001_00a0, 0x0010)] {
+            let reply = examine(&header(flags, extended));
             assert!(matches!(reply, Ok(Verdict::Accept(reply)) if reply.len() == 28));
         }
     }
@@ -87,7 +88,7 @@ mod tests {
             (0xc001_0081, 0),
             (0x4401_0080, 0x0400),
             (0x4401_0080, 0x0800),
-            (0x4001_00a0, 0x0010),
+            (0x4601_00a0, 0x0010),
             (0x0080_0000, 0),
         ] {
             assert!(matches!(examine(&header(flags, extended)), Err(Error::Unsupported(_))));

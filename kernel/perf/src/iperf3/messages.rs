@@ -18,6 +18,8 @@ pub(super) struct Parameters {
     bidirectional: bool,
     bandwidth: u64,
     fqrate: u64,
+    num: u64,
+    blockcount: u64,
     /// Zero if the client goes by size, or runs until it is stopped.
     time: u32,
     omit: u32,
@@ -35,6 +37,9 @@ impl Parameters {
             Self { bidirectional: true, .. } => Error::Unsupported("--bidir"),
             Self { reverse: true, bandwidth, fqrate, .. } if bandwidth | fqrate != 0 => {
                 Error::Unsupported("a rate limit with -R")
+            }
+            Self { reverse: true, num, blockcount, .. } if num | blockcount != 0 => {
+                Error::Unsupported("-n or -k with -R")
             }
             Self { parallel: 0, .. } => Error::Protocol,
             _ if asked.parallel > MAX_STREAMS => Error::TooManyStreams,

@@ -158,12 +158,16 @@ impl Session {
         omitting_until: Option<Instant>,
     ) -> Poll<Result<(), Error>> {
         let flow = if self.asked.reverse { Flow::Send } else { Flow::Receive };
-        // Only the control connection ends a test. Streams that have all failed count as stalled.
-        _ = self.streams.pump(now, sockets, flow);
+        let pumped = self.streams.pump(now, sockets, flow);
         if omitting_until.is_some_and(|until| until <= now) {
             self.streams.start_counting(now);
             self.phase = Phase::Running { omitting_until: None };
         }
-        self.control.expect(sockets, Some(State::End))
+        let ended = self.control.expect(sockets, Some(State::End));
+        // A client may close its streams once it has ended the test, and no sooner.
+        if ended.is_pending() {
+            pumped?;
+        }
+        ended
     }
 }

@@ -1,0 +1,5 @@
+//! Clients and servers on two stacks, joined by a link of known speed, on virtual time.
+
+mod faults;
+mod figures;
+mod rig;
