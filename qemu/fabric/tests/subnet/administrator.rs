@@ -33,7 +33,7 @@ impl Subnet {
         Some(record_in(&response).map(|record| PathRecord::from_bytes(&record)))
     }
 
-    fn to_card(&mut self, n: usize) -> PathRecord {
+    fn towards(&mut self, n: usize) -> PathRecord {
         PathRecord { destination_gid: self.card(n).gid(), ..PathRecord::default() }
     }
 
@@ -49,7 +49,7 @@ fn a_path_carries_what_both_ends_can() {
     subnet.card(2).info.mtu_capacity = Mtu::BYTES_1024;
     subnet.card(2).info.speed_active = 1;
     subnet.start_manager();
-    let (fast, slow) = (subnet.to_card(1), subnet.to_card(2));
+    let (fast, slow) = (subnet.towards(1), subnet.towards(2));
 
     let path = subnet.path(BY_GIDS, fast).unwrap().unwrap();
     assert_eq!((path.source_lid, path.destination_lid, path.pkey), (Lid(2), Lid(3), PKey::DEFAULT));
@@ -68,7 +68,7 @@ fn a_path_carries_what_both_ends_can() {
 #[test]
 fn there_is_no_path_to_a_stranger_a_pulled_port_or_another_partition() {
     let mut subnet = Subnet::managed(2);
-    let peer = subnet.to_card(1);
+    let peer = subnet.towards(1);
     let stranger = PathRecord { destination_gid: Gid::new(Gid::DEFAULT_PREFIX, Guid(7)), ..peer };
     assert_eq!(subnet.path(BY_GIDS, stranger), Some(Err(sa::NO_RECORDS)));
     let apart = PathRecord { pkey: PKey(0x8001), ..peer };
@@ -82,7 +82,7 @@ fn there_is_no_path_to_a_stranger_a_pulled_port_or_another_partition() {
 #[test]
 fn a_restarted_manager_denies_no_port_that_it_is_still_asking() {
     let mut subnet = Subnet::managed(2);
-    let (peer, slow) = (subnet.to_card(1), Sender::Adapter(subnet.ids[1], PORT));
+    let (peer, slow) = (subnet.towards(1), Sender::Adapter(subnet.ids[1], PORT));
     subnet
         .fabric
         .set_filter(move |_, from, _| if from == slow { Verdict::Drop } else { Verdict::Pass });
