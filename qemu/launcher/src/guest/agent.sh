@@ -50,7 +50,7 @@ port=/sys/class/infiniband/mlx4_0/ports/1
 ib0=/sys/class/net/ib0
 [ -z "$modules" ] || modprobe -a $modules
 if [ -d $ib0 ]; then
-    echo "$name" >/sys/class/infiniband/mlx4_0/node_desc
+    printf %s "$name" >/sys/class/infiniband/mlx4_0/node_desc
     [ -z "$mode" ] || echo "$mode" >$ib0/mode
     [ -z "$ip" ] || { ip address add "$ip" dev ib0 && ip link set ib0 up; } || fault="ib0 did not take $ip"
     [ -z "$gateway" ] || ip route add default via "$gateway" || fault="ib0 did not take the gateway $gateway"

@@ -53,6 +53,9 @@ const BUSYBOX_FILES: &[&str] = &[
     "usr/lib/x86_64-linux-gnu/libresolv.so.2",
 ];
 
+/// How zstd and xz streams begin. Debian's zstd reads both.
+const PAYLOAD_MAGICS: [&[u8]; 2] = [b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"];
+
 pub(crate) struct System {
     pub(crate) kernel: PathBuf,
     /// An archive with busybox, and in `/modules` what to load, in order. It has no `/init`.
@@ -136,16 +139,13 @@ fn link_applets(tree: &Tree) -> Result<()> {
 /// The ELF file inside a bzImage, which QEMU boots through its PVH entry. A bzImage that is packed
 /// in an unknown way is returned as it is, and boots more slowly.
 fn unpack_kernel(tree: &Tree, image: Vec<u8>, scratch: &Path) -> Result<Vec<u8>> {
-    let (payload, program, arguments) = match payload(&image) {
-        Some(payload @ [0x28, 0xb5, 0x2f, 0xfd, ..]) => (payload, "zstd", "-dc"),
-        Some(payload @ [0xfd, b'7', b'z', b'X', b'Z', ..]) => (payload, "busybox", "xzcat"),
-        _ => return Ok(image),
-    };
+    let is_known = |payload: &&[u8]| PAYLOAD_MAGICS.iter().any(|magic| payload.starts_with(magic));
+    let Some(payload) = payload(&image).filter(is_known) else { return Ok(image) };
     let file = scratch.join("payload");
     fs::write(&file, payload).cannot("unpack the kernel")?;
-    let mut command = tree.command(program);
-    command.arg(arguments).arg(file);
-    output(program, command)
+    let mut zstd = tree.command("zstd");
+    zstd.args(["--decompress", "--stdout"]).arg(file);
+    output("zstd", zstd)
 }
 
 /// The compressed kernel, without the length that follows it (the x86 boot protocol, 2.08).
