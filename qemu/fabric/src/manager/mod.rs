@@ -178,13 +178,6 @@ impl Manager {
         };
         self.outbox.set_on_switch(smp::PORT_INFO, OWN_PORT.0.into(), own.to_bytes());
 
-        let mut linear = [NO_PORT.0; 256];
-        for port in 0..=self.switch.port_count {
-            linear[usize::from(lid_behind(PortNumber(port)).0)] = port;
-        }
-        for (number, block) in (0..).zip(linear.as_chunks::<LIDS_PER_BLOCK>().0) {
-            self.outbox.set_on_switch(LINEAR_TABLE, number, *block);
-        }
         // An earlier manager's groups are gone, and their LIDs will be given out again.
         (0..groups::MAX_GROUPS / GROUPS_PER_BLOCK).for_each(|block| self.write_groups(block));
         self.sweep();
@@ -213,6 +206,20 @@ impl Manager {
         if info.state != PortState::DOWN {
             let start = || BringUp::start(now, port, info, &mut self.outbox);
             self.links.entry(port).or_insert_with(start);
+        }
+        // Routes are written once all links are known, so that a restart interrupts no traffic.
+        if port.0 == self.switch.port_count {
+            self.write_routes();
+        }
+    }
+
+    fn write_routes(&mut self) {
+        let mut linear = [NO_PORT.0; 256];
+        for &port in self.links.keys().chain([&OWN_PORT]) {
+            linear[usize::from(lid_behind(port).0)] = port.0;
+        }
+        for (number, block) in (0..).zip(linear.as_chunks::<LIDS_PER_BLOCK>().0) {
+            self.outbox.set_on_switch(LINEAR_TABLE, number, *block);
         }
     }
 

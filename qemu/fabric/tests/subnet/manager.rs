@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bareib_fabric::{MAX_SWITCH_PORTS, Verdict};
-use bareib_infiniband::wire::mad::Method;
+use bareib_infiniband::wire::mad::{AttributeId, Method};
 use bareib_infiniband::wire::smp::{self, PortState, SmInfo, Smp};
 use bareib_infiniband::{Gid, Lid, Mtu, PKey};
 
@@ -114,4 +114,14 @@ fn the_manager_says_that_it_is_master_and_alive() {
     });
     assert_eq!(after.state, 3);
     assert!(after.activity_count > before.activity_count);
+}
+
+#[test]
+fn only_links_that_are_up_have_a_route() {
+    let mut subnet = Subnet::managed(3);
+    subnet.fabric.pull(subnet.now, subnet.ids[1], PORT);
+    subnet.settle();
+    let linear_table = Smp::new(Method::GET, AttributeId(0x19), 0);
+    let response = subnet.exchange(0, smp_packet(Lid(2), Lid(1), linear_table)).unwrap();
+    assert_eq!(Smp::parse(&response).unwrap().data[..6], [0xff, 0, 1, 0xff, 3, 0xff]);
 }
