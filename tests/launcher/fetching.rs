@@ -13,6 +13,7 @@ trials! {
     a_mirror_without_debian_is_named,
     an_unsigned_mirror_is_refused,
     a_wrong_keyring_is_refused,
+    an_unusable_cache_is_named,
 }
 
 fn hello(sandbox: &Sandbox) -> Command {
@@ -94,4 +95,12 @@ fn a_wrong_keyring_is_refused() {
     sandbox.write("empty.gpg", "");
     with("empty.gpg").exited(2).blames("is not signed").blames("empty.gpg (BAREIB_KEYRING)");
     assert_eq!(folders(&sandbox), 0);
+}
+
+fn an_unusable_cache_is_named() {
+    let sandbox = Sandbox::new();
+    let with = |cache| sandbox.start(hello(&sandbox).env("BAREIB_CACHE", cache)).finish().exited(2);
+    sandbox.write("file", "");
+    with("file/cache").blames("cannot write to the cache").blames("BAREIB_CACHE");
+    with("a:b").blames("cannot hold `:`");
 }

@@ -37,6 +37,6 @@ mount -t sysfs sysfs sys
 # One at a time, so that a file under /bin or /lib follows the link into /usr.
 if [ -d /files ]; then
     cd /files
-    find . -type f -exec sh -c 'for f; do mkdir -p "/new/${f%/*}" && mv -f "$f" "/new/$f" || exit; done' - {} +
+    find . -type f -exec sh -c 'for f; do mkdir -p "/new/${f%/*}" && mv -fT "$f" "/new/$f" || exit; done' - {} +
 fi
 exec switch_root /new /bin/sh /run/bareib/agent

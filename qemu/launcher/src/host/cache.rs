@@ -22,7 +22,15 @@ impl Cache {
             .map(PathBuf::from)
             .or_else(|| Some(caches?.join("bareib")))
             .ok_or_else(|| Error::Setup("there is no home folder: set BAREIB_CACHE".into()))?;
-        Ok(Self { root: std::path::absolute(root).cannot("find the cache")? })
+        let root = std::path::absolute(root).cannot("find the cache")?;
+        // The dynamic loader is given a folder in it, and would split the path at these.
+        if root.to_string_lossy().contains([':', ';']) {
+            return Err(Error::Setup(format!(
+                "the cache's path, {}, cannot hold `:` or `;`: set BAREIB_CACHE",
+                root.display()
+            )));
+        }
+        Ok(Self { root })
     }
 
     pub(crate) fn root(&self) -> &Path {
