@@ -182,6 +182,7 @@ fn check_abilities(limits: &Limits, needs: &Needs) -> Result<(), Fault> {
     let abilities = [
         ("multicast datagrams", limits.has(Features::DATAGRAMS | Features::MULTICAST)),
         ("connections with shared receive queues", needs.srqs == 0 || limits.has(connections)),
+        ("control regions", limits.cmpt_bytes > 0),
         ("pages of 4 KiB", power(limits.log_smallest_page_bytes) <= PAGE),
         ("translation entries of 8 bytes", usize::from(limits.mtt_bytes) == MTT_ENTRY_BYTES),
     ];
@@ -249,4 +250,92 @@ fn power(log: u8) -> u64 {
 
 fn fit(what: &'static str, needed: u64, limit: u64) -> Result<(), Fault> {
     if needed <= limit { Ok(()) } else { Err(Fault::TooSmall { what, needed, limit }) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::fixtures::{connectx3_limits, dwords};
+
+    const BAR_BYTES: usize = 8 << 20;
+    const NEEDS: Needs = Needs {
+        qps: 605,
+        srqs: 1,
+        requests: 0,
+        ring_pages: 1900,
+        largest_qp_ring: 2048,
+        largest_srq_ring: 512,
+        cq_entries: 1 << 16,
+    };
+
+    #[test]
+    fn a_large_declaration_on_a_connectx3() {
+        let plan = Plan::new(&connectx3_limits(), &NEEDS, BAR_BYTES).unwrap();
+        let Numbers { first_special_qpn, first_qpn, cqn, eqn, first_mtt, .. } = plan.numbers;
+        assert_eq!((first_special_qpn, first_qpn), (Qpn(64), Qpn(72)));
+        assert_eq!((cqn, eqn, first_mtt, plan.numbers.key()), (128, 8, 32, LocalKey(0x1_0000)));
+        let tables = [
+            (0x30, 10),
+            (0x60, 0x4_0000),
+            (0x90, 0x5_0000),
+            (0x50, 0x5_8000 | 8),
+            (0xf0, 0x6_0000),
+            (0xc0, 0x6_8000),
+            (0x48, 0x7_0000 | 7),
+            (0x100, 0x7_4000),
+            (0x70, 0x7_8000),
+            (0x80, 0x7_9000 | 4),
+        ];
+        let mut expected = vec![(0, 2 << 24), (0xc, 0x5000), (0x14, 1), (0xd0, 7), (0xd4, 7)];
+        expected.extend([(0xd8, 0x0800_0008), (0xf8, 9), (0x128, 11 << 8)]);
+        expected.extend(tables.iter().flat_map(|&(offset, low)| [(offset, 1), (offset + 4, low)]));
+        assert_eq!(plan.setup.to_bytes(), dwords(&expected));
+        assert_eq!(plan.ranges[3], IcmRange { address: 2 << 30, bytes: 16 << 10 });
+        assert_eq!(plan.mapped_bytes(), 580 << 10);
+    }
+
+    #[test]
+    fn a_refusal_names_what_does_not_fit() {
+        let refusal =
+            |limits, bar_bytes| Plan::new(&limits, &NEEDS, bar_bytes).unwrap_err().to_string();
+        let card = connectx3_limits();
+        assert_eq!(
+            refusal(Limits { log_qps: 9, ..card }, BAR_BYTES),
+            "the card has room for 512 queue pairs, and 677 are needed"
+        );
+        assert_eq!(
+            refusal(Limits { reserved_uars: 8, log_eqs: 5, ..card }, BAR_BYTES),
+            "the card has room for 32 event queues, and 33 are needed"
+        );
+        assert!(refusal(card, 1 << 20).contains("doorbell pages"));
+        assert!(refusal(Limits { features: 0, ..card }, BAR_BYTES).contains("lacks multicast"));
+    }
+
+    #[test]
+    fn damaged_limits_are_refused_or_give_tables_that_lie_apart() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let mut bytes = connectx3_limits().to_bytes();
+            for _ in 0..random.usize(1..30) {
+                bytes[random.usize(..Limits::BYTES)] = random.u8(..);
+            }
+            if let Ok(plan) = Plan::new(&Limits::from_bytes(&bytes), &NEEDS, BAR_BYTES) {
+                let mut ranges = plan.ranges;
+                ranges.rotate_left(1);
+                let end = |range: IcmRange| range.address + range.bytes as u64;
+                assert!(ranges.is_sorted_by(|&a, b| end(a) <= b.address), "{ranges:x?}");
+                let mtt_end = plan.mtt_offset() + (plan.numbers.first_mtt + NEEDS.ring_pages) * 8;
+                assert!(mtt_end <= plan.ranges[0].bytes);
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 1000);
+    }
+
+    #[test]
+    fn a_rate_that_the_card_cannot_pace_to_becomes_the_ports_own() {
+        let numbers = number(&connectx3_limits()).unwrap();
+        assert_eq!([0, 3, 7, 12, 255].map(|code| numbers.rate_code(Rate(code))), [0, 8, 12, 0, 0]);
+    }
 }

@@ -239,3 +239,35 @@ impl Port {
         self.lanes_are_stale || matches!(self.exchange, Exchange::Waiting(..))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_can_speak_both_follows_its_setting_or_its_cable() {
+        let port = PortNumber(2);
+        let both = PortLimits { infiniband: true, ethernet: true, ..PortLimits::default() };
+        let set_to_ethernet = PortLimits { suggests_ethernet: true, ..both };
+        let automatic = PortLimits { senses_by_default: true, ..set_to_ethernet };
+        for (limits, can_sense, sensed, expected) in [
+            (both, true, None, LinkLayer::InfiniBand),
+            (set_to_ethernet, true, None, LinkLayer::Ethernet),
+            (automatic, false, None, LinkLayer::Ethernet),
+            (automatic, true, Some(0), LinkLayer::InfiniBand),
+            (automatic, true, Some(1), LinkLayer::InfiniBand),
+            (automatic, true, Some(2), LinkLayer::Ethernet),
+        ] {
+            let mut ports = Ports::default();
+            assert_eq!(ports.learn(port, limits, can_sense), sensed.is_some());
+            sensed.into_iter().for_each(|answer| ports.sensed(port, answer));
+            assert_eq!(ports.link_layer(port), Some(expected));
+        }
+    }
+
+    #[test]
+    fn lanes_are_listed_from_the_top_of_the_first_byte() {
+        let lanes = Lanes([0x01, 0x23, 0, 0, 0, 0, 0, 0x7f]);
+        assert_eq!([0, 1, 2, 14, 15].map(|level| lanes.of(ServiceLevel(level))), [0, 1, 2, 7, 15]);
+    }
+}

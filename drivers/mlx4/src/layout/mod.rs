@@ -4,7 +4,7 @@ mod contexts;
 mod entries;
 mod firmware;
 #[cfg(test)]
-mod fixtures;
+pub(crate) mod fixtures;
 
 pub(crate) use contexts::*;
 pub(crate) use entries::*;

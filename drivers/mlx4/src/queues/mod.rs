@@ -4,6 +4,8 @@ mod data_path;
 mod lifecycle;
 mod pair;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use bareib_infiniband::Qpn;
 use bareib_infiniband::verbs::{QpConfig, QpId, QpKind, QpState, SrqId};

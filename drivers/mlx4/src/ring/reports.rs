@@ -160,6 +160,15 @@ impl CompletionQueue {
         true
     }
 
+    /// Writes the next entry, as a card would.
+    #[cfg(test)]
+    pub(crate) fn push(&mut self, cqe: Cqe) {
+        let Ring { entries, consumed, .. } = self.ring;
+        let mut bytes = cqe.to_bytes();
+        bytes[ENTRY_BYTES - 1] |= u8::from(consumed as usize & entries != 0) << 7;
+        self.ring.memory.write(self.ring.offset(consumed), &bytes);
+    }
+
     /// The event that was asked for has come.
     pub(crate) fn notified(&mut self) {
         self.armed = false;

@@ -232,3 +232,76 @@ impl SendRing {
 fn headroom(stride: usize) -> usize {
     (PREFETCH_BYTES >> stride.trailing_zeros()) + 1
 }
+
+#[cfg(test)]
+mod tests {
+    use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, Opcode};
+    use bareib_infiniband::{PKey, ServiceLevel};
+
+    use super::*;
+    use crate::layout::LocalKey;
+    use crate::layout::fixtures::dwords;
+    use crate::test_arena;
+
+    const DATA: DataSegment = DataSegment { bytes: 256, key: LocalKey(0x1_0000), address: 5 << 32 };
+
+    #[test]
+    fn a_directed_route_packet_as_the_card_reads_it() {
+        let lrh = Lrh {
+            virtual_lane: MANAGEMENT_LANE,
+            service_level: ServiceLevel(2),
+            destination: Lid::PERMISSIVE,
+            source: Lid::PERMISSIVE,
+            ..Lrh::default()
+        };
+        let bth = Bth { opcode: Opcode::UD_SEND_ONLY, pkey: PKey::DEFAULT, ..Bth::default() };
+        let packet = Packet { lrh, bth, deth: Some(Deth::default()), ..Packet::default() };
+        let mut arena = test_arena();
+        let mut ring = SendRing::new(&mut arena, 4, Wqe::MAX_BYTES).unwrap();
+        ring.restart();
+        ring.post(&Wqe::raw(&packet, DATA), arena.dma(256, 1).unwrap()).unwrap();
+        assert!(ring.end_batch());
+        let expected = [
+            (0, 0x0a),
+            (4, 5),
+            (8, 0x3_020c),
+            (12, 0xffff_0000),
+            (16, 0x8000_001c),
+            (20, 0xf022_ffff),
+            (24, 0x0048_ffff),
+            (28, 0x6400_ffff),
+            (48, 256),
+            (52, 0x1_0000),
+            (56, 5),
+            (64, 0x8000_0004),
+        ];
+        assert_eq!(ring.memory.read::<80>(0), dwords(&expected));
+    }
+
+    #[test]
+    fn only_whole_requests_are_the_cards_and_the_headroom_is_stamped() {
+        let mut arena = test_arena();
+        let mut ring = SendRing::new(&mut arena, 15, Wqe::MAX_BYTES).unwrap();
+        let wqe = Wqe::datagram(DatagramSegment::default(), Some(DATA));
+        let word = |ring: &SendRing, index, offset| {
+            u32::from_be_bytes(ring.memory.read(ring.offset(index) + offset))
+        };
+        let is_the_cards =
+            |ring: &SendRing, index: u32| word(ring, index, 0) >> 31 == index / 32 % 2;
+        ring.restart();
+        for batch in (0..200).step_by(2) {
+            for _ in 0..2 {
+                ring.post(&wqe, arena.dma(1, 1).unwrap()).unwrap();
+            }
+            assert!(is_the_cards(&ring, batch) && !is_the_cards(&ring, batch + 1));
+            assert_eq!(ring.completed_by(batch as u16 + 1), None);
+            assert!(ring.end_batch() && !ring.end_batch());
+            assert_eq!([0, 1].map(|at| word(&ring, batch + at, FLAGS_OFFSET)), [0, 0xc]);
+            for ahead in batch + 2..batch + 2 + 17 {
+                assert!(!is_the_cards(&ring, ahead) && word(&ring, ahead, BLOCK_BYTES) == STAMP);
+            }
+            assert_eq!(ring.completed_by(batch as u16 + 1), Some(2));
+            assert!(ring.take_oldest().and(ring.take_oldest()).is_some());
+        }
+    }
+}
