@@ -1,0 +1,197 @@
+//! One machine: its memory, its card and its interrupt.
+
+use std::cell::{Cell, RefMut};
+use std::rc::Rc;
+use std::{io, mem};
+
+use bareib_connectx::{Bar, Bus, Card, DmaError, Profile};
+use bareib_fabric::{AdapterId, SwitchFull};
+use bareib_infiniband::{Guid, PortNumber};
+use bareib_platform::{Arena, BusAddress};
+
+use crate::ram::{PAGE_BYTES, Ram};
+use crate::{Function, Subnet};
+
+/// A locally administered GUID. Each card takes a few numbers from its own, for its ports.
+const FIRST_GUID: u64 = 0x0202_c903_00b0_0000;
+const GUIDS_PER_CARD: u64 = 16;
+
+/// What a machine is made of.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MachineConfig {
+    /// The kind of card.
+    pub profile: Profile,
+    /// The ports that have a cable; by default all that speak InfiniBand.
+    pub cabled: Option<Vec<PortNumber>>,
+    /// The size of memory; 128 MiB by default.
+    pub memory_bytes: usize,
+    /// Where the card finds that memory, on a 4 KiB boundary.
+    pub memory_address: BusAddress,
+    /// Whether memory starts out as junk. The host then has to provide all of it at once.
+    pub junk: bool,
+    /// Whether the BARs lie above 4 GiB.
+    pub high_bars: bool,
+    /// The source of the card's junk and of its other choices.
+    pub seed: u64,
+}
+
+impl Default for MachineConfig {
+    fn default() -> Self {
+        Self {
+            profile: Profile::default(),
+            cabled: None,
+            memory_bytes: 128 << 20,
+            memory_address: BusAddress(1 << 20),
+            junk: false,
+            high_bars: false,
+            seed: 0,
+        }
+    }
+}
+
+/// Why a machine could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum MachineError {
+    /// The host would not map its memory.
+    #[error("cannot map the machine's memory: {0}")]
+    Memory(#[from] io::Error),
+    /// Its memory does not start on a page, or runs past the last address.
+    #[error("the machine's memory must start on a 4 KiB boundary and end below 2^64")]
+    MemoryAddress,
+    /// There is nowhere to plug its cables in.
+    #[error(transparent)]
+    SwitchFull(#[from] SwitchFull),
+}
+
+/// A machine, as its card sees it.
+pub struct MachineBus {
+    pub(crate) ram: Ram,
+    interrupted: bool,
+}
+
+impl Bus for MachineBus {
+    fn read(&mut self, address: BusAddress, into: &mut [u8]) -> Result<(), DmaError> {
+        self.ram.read(address, into)
+    }
+
+    fn write(&mut self, address: BusAddress, bytes: &[u8]) -> Result<(), DmaError> {
+        self.ram.write(address, bytes)
+    }
+
+    fn interrupt(&mut self, _vector: u16) {
+        self.interrupted = true;
+    }
+}
+
+type WriteHook = Box<dyn FnMut(&Subnet, Bar, usize)>;
+
+/// A machine with one card. Clones refer to the same machine.
+#[derive(Clone)]
+pub struct Machine(Rc<State>);
+
+struct State {
+    subnet: Subnet,
+    adapter: AdapterId,
+    guid: Guid,
+    register_accesses: Cell<u64>,
+    write_hook: Cell<Option<WriteHook>>,
+}
+
+impl Subnet {
+    /// Plugs in a new machine, and returns it with all of its memory.
+    ///
+    /// Its card's BARs are assigned, and its GUID follows from how many machines came before it.
+    pub fn add_machine(&self, config: MachineConfig) -> Result<(Machine, Arena), MachineError> {
+        let MachineConfig { profile, memory_address, memory_bytes, .. } = config;
+        if !memory_address.0.is_multiple_of(PAGE_BYTES as u64)
+            || memory_address.0.checked_add(memory_bytes as u64).is_none()
+        {
+            return Err(MachineError::MemoryAddress);
+        }
+        let (ram, arena) = Ram::new(memory_address, memory_bytes, config.junk)?;
+        let cabled = config.cabled.unwrap_or_else(|| profile.infiniband_ports().collect());
+        let guid = Guid(FIRST_GUID + GUIDS_PER_CARD * self.fabric().adapters().count() as u64);
+        let card = Card::new(MachineBus { ram, interrupted: false }, profile, guid, config.seed);
+        let machine = Machine(Rc::new(State {
+            subnet: self.clone(),
+            adapter: self.fabric().add(self.now(), card, &cabled)?,
+            guid,
+            register_accesses: Cell::new(0),
+            write_hook: Cell::new(None),
+        }));
+        machine.function().assign_bars(config.high_bars);
+        Ok((machine, arena))
+    }
+}
+
+impl Machine {
+    /// The subnet that it is on.
+    pub fn subnet(&self) -> &Subnet {
+        &self.0.subnet
+    }
+
+    /// How the fabric knows its card.
+    pub fn adapter(&self) -> AdapterId {
+        self.0.adapter
+    }
+
+    /// Its card's GUID. That of each port is greater by the port's number.
+    pub fn guid(&self) -> Guid {
+        self.0.guid
+    }
+
+    /// Its card, as a driver takes it.
+    pub fn function(&self) -> Function {
+        Function::new(self.clone())
+    }
+
+    /// Its card, for faults, counters and violations.
+    ///
+    /// # Panics
+    ///
+    /// Any use of the subnet or of its machines panics while the result is held.
+    pub fn card(&self) -> RefMut<'_, Card<MachineBus>> {
+        RefMut::map(self.subnet().fabric(), |fabric| fabric.adapter_mut(self.adapter()))
+    }
+
+    /// Whether the card has raised an interrupt since the last call.
+    pub fn take_interrupt(&self) -> bool {
+        mem::take(&mut self.card().bus_mut().interrupted)
+    }
+
+    /// How many times the card's BARs have been read or written.
+    pub fn register_accesses(&self) -> u64 {
+        self.0.register_accesses.get()
+    }
+
+    /// Runs `hook` just before each write to a BAR, with the BAR and the offset, in place of any
+    /// earlier hook. It may poll the subnet, and so make things happen in the middle of a driver's
+    /// call.
+    pub fn before_register_write(&self, hook: impl FnMut(&Subnet, Bar, usize) + 'static) {
+        self.0.write_hook.set(Some(Box::new(hook)));
+    }
+
+    /// Restarts the machine without resetting its card, which goes on using the same addresses.
+    ///
+    /// Returns all of the memory again, with its contents. The old driver must not be polled again.
+    pub fn reboot_warm(&self) -> Result<Arena, MachineError> {
+        Ok(self.card().bus_mut().ram.reboot()?)
+    }
+
+    pub(crate) fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
+        self.0.register_accesses.update(|count| count + 1);
+        self.card().read_bar(self.subnet().now(), bar, offset as u64, into);
+    }
+
+    pub(crate) fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]) {
+        self.0.register_accesses.update(|count| count + 1);
+        if let Some(mut hook) = self.0.write_hook.take() {
+            hook(self.subnet(), bar, offset);
+            // The hook may have set its own successor.
+            self.0.write_hook.set(self.0.write_hook.take().or(Some(hook)));
+        }
+        self.card().write_bar(self.subnet().now(), bar, offset as u64, bytes);
+    }
+}
