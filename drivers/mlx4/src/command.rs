@@ -88,7 +88,11 @@ impl Opcode {
 
 impl fmt::Display for Opcode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.1)
+        // Two of the names begin with a digit, which a constant cannot.
+        match self.1.strip_prefix("TO_") {
+            Some(state) => write!(f, "2{state}"),
+            None => f.write_str(self.1),
+        }
     }
 }
 
@@ -214,8 +218,8 @@ pub(crate) struct Hcr {
 }
 
 /// Whether the register is as a reset leaves it.
-pub(crate) fn is_fresh(registers: &Bar<impl Registers>) -> Result<bool, Fault> {
-    Ok(registers.read(CONTROL)? & (GO | TOGGLE) == 0)
+pub(crate) fn is_fresh(registers: &Bar<impl Registers>) -> bool {
+    registers.read_any(CONTROL) & (GO | TOGGLE) == 0
 }
 
 impl Hcr {

@@ -218,7 +218,7 @@ impl<P: PciFunction> Mlx4<P> {
         match self.phase {
             Phase::Off => None,
             Phase::Resetting(ref reset) => Some(reset.poll_at()),
-            Phase::Resting { until } => Some(until),
+            Phase::Resting { until } => (!self.queues.is_returning()).then_some(until),
             Phase::Starting(_) => self.hcr.poll_at(),
             Phase::Running { check_at, .. } => {
                 let at_once = || self.has_control_work().then_some(Instant::ZERO);

@@ -96,7 +96,7 @@ impl Reset {
                 pci.restore();
                 (Step::AwaitFirmware, Duration::ZERO)
             }
-            Step::AwaitFirmware if command::is_fresh(registers)? => return Poll::Ready(Ok(())),
+            Step::AwaitFirmware if command::is_fresh(registers) => return Poll::Ready(Ok(())),
             Step::AwaitFirmware => return self.retry(now, READY_TIMEOUT, Fault::ResetFailed),
         };
         *self = Self { step: next, since: now + wait, poll_at: now + wait };

@@ -1,5 +1,6 @@
 //! Brings each queue pair in the card to the state that the caller wishes, one command at a time.
 
+use core::mem;
 use core::time::Duration;
 
 use bareib_infiniband::Qpn;
@@ -39,6 +40,7 @@ enum Stage {
 pub(super) struct Progress {
     stage: Stage,
     port_is_open: bool,
+    flush_was_refused: bool,
     /// Whether the card has said that it takes no more shared buffers for it.
     last_receive_done: bool,
     /// Send errors that have halted a datagram queue, and have not been made good.
@@ -61,7 +63,7 @@ pub(crate) enum Action {
 
 impl Qp {
     fn next_action(&self) -> Option<Action> {
-        let Progress { stage, port_is_open, last_receive_done, send_halts } = self.progress;
+        let Progress { stage, port_is_open, last_receive_done, send_halts, .. } = self.progress;
         Some(match (self.state, stage) {
             (QpState::Starting, Stage::Reset) => Action::Init,
             (QpState::Starting, Stage::Init) => Action::Receive,
@@ -220,15 +222,19 @@ impl Queues {
                 self.may_be_draining = true;
             }
             (Action::Flush, Ok(_)) => progress.stage = Stage::Drained,
+            (Action::Flush, Err(refusal)) if progress.flush_was_refused => return Err(refusal),
             (Action::Flush, Err(refusal)) => progress.stage = Stage::Unknown(refusal),
             (Action::Query, outcome) => {
                 let was_reset = outcome.is_ok()
                     && QpContext::from_bytes(&mailboxes.output()).state == CardState::RESET;
-                // Either way the reset that follows makes the card let go of its buffers.
-                if let Stage::Unknown(refusal) =
-                    core::mem::replace(&mut progress.stage, Stage::Drained)
-                {
-                    return Ok((!was_reset).then_some(refusal));
+                let stage = mem::replace(&mut progress.stage, Stage::Drained);
+                if let (Stage::Unknown(refusal), false) = (stage, was_reset) {
+                    // A reset frees a queue pair's own buffers, but only a flush names a shared one
+                    // that it has begun to fill. So that is tried once more.
+                    if may_hold_shared_buffer {
+                        (progress.stage, progress.flush_was_refused) = (Stage::ReadyToSend, true);
+                    }
+                    return Ok(Some(refusal));
                 }
             }
             (Action::ClosePort, Ok(_)) => progress.port_is_open = false,
@@ -246,7 +252,7 @@ impl Queues {
     /// Stops waiting for last receives that are overdue, and counts them.
     pub(crate) fn end_overdue_drains(&mut self, now: Instant) -> u64 {
         let mut overdue = 0;
-        if core::mem::take(&mut self.may_be_draining) {
+        if mem::take(&mut self.may_be_draining) {
             for (index, qp) in self.qps.iter_mut() {
                 match qp.progress.stage {
                     Stage::Draining(_) if qp.progress.last_receive_done => {}
