@@ -1,1 +1,31 @@
-//! Entry stubs that turn a boot protocol into one description of the machine.
+//! From a boot loader to Rust: the entry stub, the linker script, and one description of the
+//! machine that does not depend on the boot protocol.
+//!
+//! A binary enables the `entry` feature, links with the script that its build script finds in
+//! `DEP_BAREIB_BOOT_LINKER_SCRIPT`, and names its first function with [`entry!`].
+
+#![cfg_attr(not(test), no_std)]
+
+#[cfg(feature = "entry")]
+mod entry;
+mod layout;
+mod machine;
+#[cfg(any(feature = "entry", test))]
+mod pvh;
+
+pub use layout::Layout;
+pub use machine::{BootError, Machine};
+
+/// Names the `fn(Result<Machine, BootError>) -> !` that the entry stub calls.
+///
+/// It runs in long mode on the image's stack, with SSE on, interrupts off, and the first 4 GiB
+/// mapped at their own addresses.
+#[macro_export]
+macro_rules! entry {
+    ($main:path) => {
+        #[unsafe(no_mangle)]
+        fn bareib_boot_main(machine: Result<$crate::Machine, $crate::BootError>) -> ! {
+            $main(machine)
+        }
+    };
+}

@@ -1,0 +1,41 @@
+/* The image runs where it is loaded. Each part starts on a page so that it can have its own
+   access rights; src/layout.rs reads the symbols. */
+
+ENTRY(pvh_entry)
+
+PAGE_BYTES = 4K;
+/* The node is built on the stack before it is moved into place. */
+STACK_BYTES = 4M;
+
+PHDRS {
+    code PT_LOAD FLAGS(5);
+    constants PT_LOAD FLAGS(4);
+    data PT_LOAD FLAGS(6);
+    note PT_NOTE FLAGS(4);
+}
+
+SECTIONS {
+    /* Below 1 MiB is the firmware's. */
+    . = 1M;
+
+    .text : { image_code = .; *(.text .text.*) } :code
+
+    . = ALIGN(PAGE_BYTES);
+    .note : { image_constants = .; KEEP(*(.note.Xen)) } :constants :note
+    .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) } :constants
+    .got : { *(.got .got.*) } :constants
+
+    . = ALIGN(PAGE_BYTES);
+    .data : { image_data = .; *(.data .data.*) } :data
+    .bss (NOLOAD) : {
+        *(.bss .bss.* COMMON)
+        . = ALIGN(PAGE_BYTES);
+        image_stack_guard = .;
+        . += PAGE_BYTES;
+        image_stack = .;
+        . += STACK_BYTES;
+        image_end = .;
+    } :data
+
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table .gcc_except_table.* .note.*) }
+}

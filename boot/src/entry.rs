@@ -1,0 +1,29 @@
+//! The first Rust code to run.
+
+use core::arch::global_asm;
+use core::ops::Range;
+use core::{ptr, slice};
+
+use crate::{BootError, Machine, pvh};
+
+global_asm!(include_str!("entry.s"), pvh_main = sym pvh_main, options(att_syntax));
+
+/// What the stub maps, less the null pointer. QEMU keeps the memory map in the first page.
+const REACHABLE: Range<u64> = 1..1 << 32;
+
+unsafe extern "Rust" {
+    /// Defined by the `entry!` macro, which gives it this signature.
+    safe fn bareib_boot_main(machine: Result<Machine, BootError>) -> !;
+}
+
+extern "C" fn pvh_main(start_info_address: u32) -> ! {
+    bareib_boot_main(pvh::describe(start_info_address.into(), boot_memory))
+}
+
+fn boot_memory(address: u64, bytes: u64) -> Option<&'static [u8]> {
+    let reachable = address >= REACHABLE.start && address.checked_add(bytes)? <= REACHABLE.end;
+    let start = ptr::with_exposed_provenance(address as usize);
+    // SAFETY: the range is mapped and not null. The loader put it apart from the image, and
+    // `Machine::largest_free_range` keeps the pieces that outlive parsing from being reused.
+    reachable.then(|| unsafe { slice::from_raw_parts(start, bytes as usize) })
+}

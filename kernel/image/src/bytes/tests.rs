@@ -1,0 +1,90 @@
+use super::*;
+
+/// With and without string instructions.
+const THRESHOLDS: [usize; 2] = [usize::MAX, 2 * BLOCK_BYTES];
+/// Two turns of the main loop, and every remainder.
+const LONGEST: usize = 3 * STRIDE_BYTES + WORD_BYTES;
+
+fn noise(len: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(3);
+    (0..len).map(|_| random.u8(..)).collect()
+}
+
+/// Compares the whole buffer, so that a stray write shows too.
+fn check_move(original: &[u8], from: usize, to: usize, len: usize) {
+    let mut expected = original.to_vec();
+    expected.copy_within(from..from + len, to);
+    for threshold in THRESHOLDS {
+        let mut actual = original.to_vec();
+        let base = actual.as_mut_ptr();
+        // SAFETY: `copy_within` has checked both ranges against a buffer of this size.
+        unsafe { copy_overlapping(base.add(to), base.add(from), len, threshold) };
+        assert!(actual == expected, "{len} bytes from {from} to {to}, threshold {threshold}");
+    }
+}
+
+#[test]
+fn copies_every_length_at_every_alignment() {
+    let original = noise(2 * LONGEST + 64);
+    for len in 0..=LONGEST {
+        for (from, to) in (0..16).flat_map(|from| (16..32).map(move |to| (from, to))) {
+            check_move(&original, from, LONGEST + to, len);
+        }
+    }
+}
+
+#[test]
+fn copies_every_overlap_in_both_directions() {
+    let original = noise(2 * LONGEST + 16);
+    for len in 0..=LONGEST {
+        for distance in 0..=len {
+            let low = (len + distance / 8) % 8;
+            check_move(&original, low, low + distance, len);
+            check_move(&original, low + distance, low, len);
+        }
+    }
+}
+
+#[test]
+fn copies_a_whole_frame() {
+    let original = noise(140_000);
+    for (from, to) in [(3, 70_000), (70_001, 4), (5, 6), (6, 5)] {
+        check_move(&original, from, to, 65_520);
+    }
+}
+
+#[test]
+fn fills_every_length_at_every_alignment() {
+    let original = noise(LONGEST + 32);
+    for threshold in THRESHOLDS {
+        for (start, len) in (0..16).flat_map(|at| (0..=LONGEST).map(move |len| (at, len))) {
+            let (mut actual, mut expected) = (original.clone(), original.clone());
+            expected[start..start + len].fill(0xa5);
+            // SAFETY: the range was just checked against a buffer of this size.
+            unsafe { fill(actual.as_mut_ptr().add(start), 0xa5, len, threshold) };
+            assert!(actual == expected, "{len} bytes at {start}, threshold {threshold}");
+        }
+    }
+}
+
+#[test]
+fn the_first_difference_within_the_length_decides_the_order() {
+    let left = noise(40);
+    for first in 0..left.len() {
+        let mut right = left.clone();
+        right[first..].iter_mut().for_each(|byte| *byte ^= 0x80);
+        for (start, end) in (0..8).flat_map(|start| (start..=40).map(move |end| (start, end))) {
+            let (left, right) = (&left[start..end], &right[start..end]);
+            // SAFETY: both slices are this long.
+            let order = unsafe { compare(left.as_ptr(), right.as_ptr(), left.len()) };
+            assert_eq!(order, left.cmp(right));
+        }
+    }
+}
+
+#[test]
+fn string_instructions_are_used_only_where_the_cpu_says_they_are_fast() {
+    assert_eq!(threshold_for(Features::empty()), usize::MAX);
+    assert_eq!(threshold_for(Features::FAST_STRINGS), 512);
+    assert_eq!(threshold_for(Features::all()), 128);
+}

@@ -1,0 +1,59 @@
+//! What the CPU offers, by its own account.
+
+use core::arch::x86_64::{__cpuid_count, _rdtsc, CpuidResult};
+
+use x86_64::instructions::random::RdRand;
+
+const EXTENDED_LEAVES: u32 = 0x8000_0000;
+
+bitflags::bitflags! {
+    /// The optional features that the image uses.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct Features: u8 {
+        /// ERMS: long `rep movsb` and `rep stosb` are fast.
+        const FAST_STRINGS = 1 << 0;
+        /// FSRM: short `rep movsb` is fast too.
+        const FAST_SHORT_STRINGS = 1 << 1;
+        /// Firmware can turn this off even where the CPU has it.
+        const NO_EXECUTE = 1 << 2;
+        const GIB_PAGES = 1 << 3;
+    }
+}
+
+impl Features {
+    pub(crate) fn detect() -> Self {
+        let (structured, extended) = (leaf(7), leaf(EXTENDED_LEAVES + 1));
+        let mut features = Self::empty();
+        features.set(Self::FAST_STRINGS, structured.ebx & 1 << 9 != 0);
+        features.set(Self::FAST_SHORT_STRINGS, structured.edx & 1 << 4 != 0);
+        features.set(Self::NO_EXECUTE, extended.edx & 1 << 20 != 0);
+        features.set(Self::GIB_PAGES, extended.edx & 1 << 26 != 0);
+        features
+    }
+}
+
+/// A CPUID leaf, or zeroes if the CPU lacks it, in which case it might answer with another.
+pub(crate) fn leaf(number: u32) -> CpuidResult {
+    if number <= __cpuid_count(number & EXTENDED_LEAVES, 0).eax {
+        __cpuid_count(number, 0)
+    } else {
+        CpuidResult { eax: 0, ebx: 0, ecx: 0, edx: 0 }
+    }
+}
+
+/// The time-stamp counter.
+#[inline]
+pub(crate) fn tsc() -> u64 {
+    // SAFETY: every x86_64 CPU has the instruction, and it changes nothing.
+    unsafe { _rdtsc() }
+}
+
+/// A number that differs from boot to boot. Without RDRAND it can be guessed.
+pub(crate) fn random_seed() -> u64 {
+    /// RDRAND may be out of entropy for a moment; Intel advises this many tries.
+    const TRIES: usize = 10;
+    /// 2^64 over the golden ratio, which spreads the counter's low bits over the whole word.
+    const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let hardware = RdRand::new().and_then(|source| (0..TRIES).find_map(|_| source.get_u64()));
+    hardware.unwrap_or(0) ^ tsc().wrapping_mul(SPREAD)
+}

@@ -1,0 +1,72 @@
+//! Interrupts and CPU exceptions.
+//!
+//! Interrupts stay enabled while the node runs. Their handlers only note that something happened
+//! and empty the serial port's FIFO; the work is done by the main loop.
+
+mod exception;
+mod io_apic;
+mod local_apic;
+mod tables;
+
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use x86_64::instructions::interrupts;
+
+pub(crate) use self::io_apic::route;
+pub(crate) use self::local_apic::LocalApic;
+pub(crate) use self::tables::install;
+use crate::console;
+
+/// Vectors below this are the CPU's exceptions.
+const FIRST_INTERRUPT_VECTOR: u8 = 32;
+const TIMER_VECTOR: u8 = 0x30;
+pub(crate) const SERIAL_VECTOR: u8 = 0x31;
+const DEVICE_VECTOR: u8 = 0x32;
+const SPURIOUS_VECTOR: u8 = 0xff;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static TIMER_EXPIRED: AtomicBool = AtomicBool::new(false);
+
+/// The top of the handler's stack, as the CPU and `stubs.s` leave it.
+#[repr(C)]
+struct Frame {
+    vector: u64,
+    /// Zero for vectors that have none.
+    error_code: u64,
+    rip: u64,
+    cs: u64,
+    rflags: u64,
+    rsp: u64,
+}
+
+extern "C" fn handle(frame: &Frame) {
+    match frame.vector as u8 {
+        ..FIRST_INTERRUPT_VECTOR => exception::report(frame),
+        // The APIC expects no acknowledgement of this one.
+        SPURIOUS_VECTOR => return,
+        TIMER_VECTOR => TIMER_EXPIRED.store(true, SeqCst),
+        SERIAL_VECTOR => console::receive(),
+        // A device's message, or a source that firmware left enabled.
+        _ => {}
+    }
+    INTERRUPTED.store(true, SeqCst);
+    LocalApic::get().acknowledge();
+}
+
+/// Halts until an interrupt, unless one has come since this function last returned.
+pub(crate) fn wait() {
+    interrupts::disable();
+    if INTERRUPTED.load(SeqCst) {
+        interrupts::enable();
+    } else {
+        // `sti` takes effect one instruction late, so nothing can slip in ahead of the `hlt`.
+        interrupts::enable_and_hlt();
+    }
+    // An interrupt forgotten here came before the caller's next look at its work.
+    INTERRUPTED.store(false, SeqCst);
+}
+
+/// Whether the timer has expired since the last call.
+pub(crate) fn take_timer_expiry() -> bool {
+    TIMER_EXPIRED.swap(false, SeqCst)
+}

@@ -1,0 +1,186 @@
+//! Finding functions and their BARs, by any means of reaching configuration space.
+
+use pci_types::{
+    CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
+    PciPciBridgeHeader,
+};
+
+const DEVICES_PER_BUS: u8 = 32;
+const FUNCTIONS_PER_DEVICE: u8 = 8;
+
+const FIRST_BAR_OFFSET: u16 = 0x10;
+const BAR_KIND: u32 = 0b0111;
+const BAR_MEMORY_32: u32 = 0b0000;
+const BAR_MEMORY_64: u32 = 0b0100;
+const BAR_FLAGS: u32 = 0b1111;
+
+/// The functions on `buses`.
+///
+/// Every bus number is tried, because following bridges from bus 0 would miss the root buses of a
+/// server's other sockets.
+pub(super) fn scan(
+    config: impl ConfigRegionAccess + Copy,
+    buses: impl Iterator<Item = u8>,
+) -> impl Iterator<Item = PciAddress> {
+    let exists = move |address: &PciAddress| {
+        let (vendor, _) = PciHeader::new(*address).id(config);
+        !matches!(vendor, 0 | u16::MAX)
+    };
+    buses
+        .flat_map(|bus| (0..DEVICES_PER_BUS).map(move |device| PciAddress::new(0, bus, device, 0)))
+        .filter(exists)
+        .flat_map(move |first| {
+            // A device with one function may answer at all eight numbers.
+            let has_more = PciHeader::new(first).has_multiple_functions(config);
+            let numbers = 0..if has_more { FUNCTIONS_PER_DEVICE } else { 1 };
+            numbers.map(move |function| PciAddress::new(0, first.bus(), first.device(), function))
+        })
+        .filter(exists)
+}
+
+/// The address and size of an assigned memory BAR, which is then made to answer.
+pub(super) fn claim_bar(
+    config: impl ConfigRegionAccess + Copy,
+    address: PciAddress,
+    index: u8,
+) -> Option<(usize, usize)> {
+    let mut endpoint = EndpointHeader::from_header(PciHeader::new(address), config)?;
+    if !is_assigned_memory_bar(config, address, index) {
+        return None;
+    }
+    // Sizing moves the BAR for a moment, to where it could hide something else.
+    endpoint.update_command(config, |command| command - CommandRegister::MEMORY_ENABLE);
+    let bar = endpoint.bar(index, config);
+    endpoint.update_command(config, |command| command | CommandRegister::MEMORY_ENABLE);
+    open_bridges_to(config, address.bus());
+    match bar? {
+        pci_types::Bar::Io { .. } => None,
+        memory => Some(memory.unwrap_mem()),
+    }
+}
+
+/// `pci_types` would take the upper half of a 64-bit BAR for a BAR, and panics at a reserved kind.
+fn is_assigned_memory_bar(config: impl ConfigRegionAccess, address: PciAddress, index: u8) -> bool {
+    let word = |slot: u8| {
+        // SAFETY: an endpoint's header has this many BARs, and reading one has no effect.
+        let read = || unsafe { config.read(address, FIRST_BAR_OFFSET + 4 * u16::from(slot)) };
+        (usize::from(slot) < MAX_BARS).then(read)
+    };
+    let mut slot = 0;
+    while let Some(low) = word(slot) {
+        match (low & BAR_KIND, slot == index) {
+            (BAR_MEMORY_32, true) => return low & !BAR_FLAGS != 0,
+            (BAR_MEMORY_64, true) => {
+                return word(slot + 1).is_some_and(|high| high | low & !BAR_FLAGS != 0);
+            }
+            (BAR_MEMORY_64, false) => slot += 2,
+            _ => slot += 1,
+        }
+    }
+    false
+}
+
+/// Firmware need not let a bridge pass on DMA, or interrupts, from a device that it did not use.
+fn open_bridges_to(config: impl ConfigRegionAccess + Copy, bus: u8) {
+    let headers = scan(config, 0..bus).map(PciHeader::new);
+    for mut bridge in headers.filter_map(|header| PciPciBridgeHeader::from_header(header, config)) {
+        let behind = bridge.secondary_bus_number(config)..=bridge.subordinate_bus_number(config);
+        if behind.contains(&bus) {
+            let forwarding = CommandRegister::MEMORY_ENABLE | CommandRegister::BUS_MASTER_ENABLE;
+            bridge.update_command(config, |command| command | forwarding);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    const COMMAND: usize = 1;
+    const BAR_BYTES: u32 = 1 << 20;
+    const ENDPOINT: u32 = 0x00;
+    const BRIDGE: u32 = 0x01;
+    const MULTI_FUNCTION: u32 = 0x80;
+
+    /// Configuration headers, in which every BAR is [`BAR_BYTES`] long.
+    #[derive(Default)]
+    struct Buses(RefCell<BTreeMap<PciAddress, [u32; 16]>>);
+
+    impl Buses {
+        /// `words` follow the common header: an endpoint's BARs, or a bridge's two and its buses.
+        fn add(
+            &self,
+            (bus, device, function): (u8, u8, u8),
+            kind: u32,
+            words: &[u32],
+        ) -> PciAddress {
+            let mut header = [0; 16];
+            header[..4].copy_from_slice(&[0x1003_15b3, 0, 0, kind << 16]);
+            header[4..][..words.len()].copy_from_slice(words);
+            let address = PciAddress::new(0, bus, device, function);
+            self.0.borrow_mut().insert(address, header);
+            address
+        }
+
+        fn command(&self, address: PciAddress) -> u32 {
+            self.0.borrow()[&address][COMMAND]
+        }
+    }
+
+    impl ConfigRegionAccess for Buses {
+        unsafe fn read(&self, address: PciAddress, offset: u16) -> u32 {
+            self.0.borrow().get(&address).map_or(u32::MAX, |header| header[offset as usize / 4])
+        }
+
+        unsafe fn write(&self, address: PciAddress, offset: u16, value: u32) {
+            let mut headers = self.0.borrow_mut();
+            let (header, index) = (headers.get_mut(&address).unwrap(), offset as usize / 4);
+            assert!(index == COMMAND || header[COMMAND] & 2 == 0, "a BAR moved while it answered");
+            let is_whole = index == COMMAND || header[index - 1] & BAR_KIND == BAR_MEMORY_64;
+            let writable = if is_whole { u32::MAX } else { !(BAR_BYTES - 1) };
+            header[index] = header[index] & !writable | value & writable;
+        }
+    }
+
+    #[test]
+    fn the_scan_finds_further_functions_and_root_buses_but_no_echoes() {
+        let buses = Buses::default();
+        let expected = [
+            buses.add((0, 0, 0), ENDPOINT, &[]),
+            buses.add((0, 31, 0), MULTI_FUNCTION, &[]),
+            buses.add((0, 31, 7), ENDPOINT, &[]),
+            buses.add((255, 3, 0), ENDPOINT, &[]),
+        ];
+        buses.add((0, 0, 1), ENDPOINT, &[]);
+        assert_eq!(scan(&buses, 0..=255).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn only_assigned_memory_bars_are_claimed() {
+        let buses = Buses::default();
+        let (high, io, reserved, unassigned) = (0x3800, 0xc001, 0xe000_0002, 0);
+        let bars = [0xc, high, io, reserved, unassigned, 0xfe00_0000];
+        let card = buses.add((0, 1, 0), ENDPOINT, &bars);
+        let claimed: Vec<_> =
+            (0..=255).filter_map(|index| claim_bar(&buses, card, index)).collect();
+        assert_eq!(claimed, [(0x3800 << 32, 1 << 20), (0xfe00_0000, 1 << 20)]);
+        assert_eq!(buses.0.borrow()[&card][4..10], bars);
+        assert_eq!(buses.command(card), 2);
+    }
+
+    #[test]
+    fn claiming_a_bar_opens_the_bridges_above_it_and_no_others() {
+        let buses = Buses::default();
+        let bridges = [
+            buses.add((0, 1, 0), BRIDGE, &[0, 0, 0x02_01_00]),
+            buses.add((1, 0, 0), BRIDGE, &[0, 0, 0x02_02_01]),
+            buses.add((0, 2, 0), BRIDGE, &[0, 0, 0x03_03_00]),
+        ];
+        let card = buses.add((2, 0, 0), ENDPOINT, &[0xfe00_0000]);
+        claim_bar(&buses, card, 0).unwrap();
+        assert_eq!(bridges.map(|bridge| buses.command(bridge)), [6, 6, 0]);
+    }
+}
