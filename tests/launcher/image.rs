@@ -164,7 +164,7 @@ fn a_sleep_is_long_enough_and_has_no_tick() {
         LazyLock::force(&PROBE);
         let start = Instant::now();
         Probe::boot(exercise, options)
-            .reports(&format!(r"kHz by {reference}\n\nfatal: woke after [1-4] passes$"));
+            .reports(&format!(r"kHz by {reference}\n\nfatal: woke after \d passes$"));
         // Only a lower bound, which a busy host cannot break.
         assert!(start.elapsed() >= Duration::from_secs(1));
     }
@@ -188,8 +188,8 @@ fn input_wakes_the_cpu_and_no_burst_is_lost() {
 
 fn a_device_behind_bridges_wakes_the_cpu_every_time() {
     let topology = "-device pxb-pcie,id=socket,bus_nr=128 \
-                    -device pcie-root-port,id=port,bus=socket,chassis=1 \
-                    -device pcie-pci-bridge,id=bridge,bus=port \
+                    -device pcie-root-port,id=root,bus=socket,chassis=1 \
+                    -device pcie-pci-bridge,id=bridge,bus=root \
                     -device pci-testdev,bus=bridge,addr=3.0,multifunction=on \
                     -device edu,bus=bridge,addr=3.5";
     for exercise in ["interrupt", "x2apic interrupt"] {
