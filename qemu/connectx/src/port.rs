@@ -144,6 +144,7 @@ impl<B: Bus> Device<B> {
                 port.info.state = PortState::INIT;
                 port.info.physical_state = PhysicalState::LINK_UP;
                 port.info.neighbour_mtu = port.info.mtu_capacity;
+                port.info.operational_lanes = port.info.lane_capacity;
             }
         }
     }

@@ -132,7 +132,9 @@ impl<B: Bus> Device<B> {
         let index = self.addressed_port(arrival, request)?;
         let (old, wanted) = (self.ports[index].info, PortInfo::from_bytes(&request.data));
         let state = match (old.state, wanted.state) {
-            (state, PortState::UNCHANGED | PortState::DOWN) => state,
+            (state, PortState::UNCHANGED) | (state @ PortState::DOWN, PortState::DOWN) => state,
+            // The physical link stays up, so the logical one comes straight back.
+            (_, PortState::DOWN) => PortState::INIT,
             (PortState::INIT | PortState::ARMED, PortState::ARMED) => PortState::ARMED,
             (PortState::ARMED | PortState::ACTIVE, PortState::ACTIVE) => PortState::ACTIVE,
             _ => return Err(Status::INVALID_FIELD),
@@ -175,10 +177,10 @@ impl<B: Bus> Device<B> {
         };
         self.ports[index].info = new;
         self.announce_port_info(&old, &new, wanted.client_reregister);
-        if wanted.state == PortState::DOWN || wanted.physical_state != PhysicalState::UNCHANGED {
+        if wanted.physical_state != PhysicalState::UNCHANGED {
             self.retrain(index);
-        } else if state == PortState::ACTIVE && old.state != state {
-            self.raise(Event::port_state(new.local_port, true));
+        } else if (state == PortState::ACTIVE) != (old.state == PortState::ACTIVE) {
+            self.raise(Event::port_state(new.local_port, state == PortState::ACTIVE));
         }
         // The request to reregister is echoed, but is not part of the port's state.
         let info = PortInfo::from_bytes(&self.get(arrival, request)?);
