@@ -239,7 +239,7 @@ impl Qp {
             return;
         }
         let (kind, value) =
-            (aeth.syndrome & syndrome::KIND_MASK, aeth.syndrome & !syndrome::KIND_MASK);
+            (aeth.syndrome & syndrome::KIND_MASK, aeth.syndrome & syndrome::VALUE_MASK);
         // A NAK acknowledges all that came before the packet that it names.
         self.acknowledge_before(device, if kind == syndrome::ACK { psn.advanced(1) } else { psn });
         match aeth.syndrome {

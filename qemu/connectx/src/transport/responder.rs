@@ -16,6 +16,7 @@ const DUPLICATE_RANGE: u32 = 1 << 23;
 /// The syndrome byte of an acknowledgement.
 pub(super) mod syndrome {
     pub(crate) const KIND_MASK: u8 = 0x60;
+    pub(crate) const VALUE_MASK: u8 = 0x1f;
     pub(crate) const ACK: u8 = 0x00;
     /// The rest of an ACK's syndrome: the responder does not count credits.
     pub(crate) const NO_CREDITS: u8 = 0x1f;
