@@ -4,6 +4,7 @@ mod capture;
 mod commands;
 mod custom;
 mod fetching;
+mod image;
 mod lifetime;
 mod steps;
 mod support;
@@ -18,6 +19,7 @@ fn main() {
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     let groups = [
         custom::trials(),
+        image::trials(),
         commands::trials(),
         steps::trials(),
         lifetime::trials(),
