@@ -50,6 +50,11 @@ impl Arena {
         self.free_bytes
     }
 
+    /// Checks that `bytes` are still free, for a caller that will need them later.
+    pub fn require(&self, bytes: usize) -> Result<(), OutOfMemory> {
+        if bytes <= self.free_bytes { Ok(()) } else { Err(self.shortage(bytes)) }
+    }
+
     /// A buffer whose bus address is a multiple of `align`. Its contents are arbitrary.
     pub fn dma(&mut self, bytes: usize, align: usize) -> Result<DmaBuffer, OutOfMemory> {
         let padding = self.next_address.0.next_multiple_of(align as u64) - self.next_address.0;

@@ -4,6 +4,9 @@
 #![forbid(unsafe_code)]
 
 mod address;
+pub mod administration;
+pub mod cm;
+pub mod management;
 pub mod verbs;
 pub mod wire;
 

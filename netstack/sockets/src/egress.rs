@@ -18,6 +18,7 @@ enum Turn {
     Done,
     MoreToSend,
     Blocked,
+    Unreachable,
 }
 
 impl Sockets {
@@ -41,7 +42,7 @@ impl Sockets {
             match self.take_turn(now, link, index, &mut budget_bytes) {
                 Turn::Done => {}
                 Turn::MoreToSend => self.touch(index),
-                Turn::Blocked => {
+                Turn::Blocked | Turn::Unreachable => {
                     blocked = true;
                     self.table.enqueue(index);
                 }
@@ -79,9 +80,9 @@ impl Sockets {
         let wake_at = self.wake_at(clock, index);
         let slot = &mut self.table.slots[index];
         slot.wake_at = wake_at.filter(|&at| at > now);
-        // A reset is not worth waiting for the link: the peer's next segment will draw one.
-        let is_blocked = matches!(turn, Turn::Blocked);
-        let is_over = slot.is_over() || (is_blocked && slot.socket().state() == State::Closed);
+        // A reset is not worth waiting for a peer that is gone: its next segment will draw one.
+        let is_cut_off = matches!(turn, Turn::Unreachable);
+        let is_over = slot.is_over() || (is_cut_off && slot.socket().state() == State::Closed);
         if is_over && slot.owner != Owner::Service {
             self.table.release(index);
         } else {
@@ -104,9 +105,10 @@ impl Sockets {
             Route::Unreachable if slot.socket().state() == State::SynSent => {
                 slot.fail(StreamError::Unreachable);
                 self.has_news = true;
-                return Turn::Blocked;
+                return Turn::Unreachable;
             }
-            Route::Wait | Route::Unreachable => return Turn::Blocked,
+            Route::Unreachable => return Turn::Unreachable,
+            Route::Wait => return Turn::Blocked,
         };
         slot.mtu = mtu;
         let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);

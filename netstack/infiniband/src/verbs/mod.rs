@@ -1,12 +1,14 @@
 //! What the network stack asks of an adapter. Another card family is another implementation.
 
 mod control;
+mod pool;
 mod work;
 
 use core::task::Poll;
 
 use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory};
 pub use control::*;
+pub use pool::BufferPool;
 pub use work::*;
 
 use crate::wire::mad::MAD_BYTES;

@@ -1,0 +1,111 @@
+//! The timeouts, retry counts and path that a connection runs on.
+
+use core::ops::RangeInclusive;
+
+use crate::management::{Datagram, PortAttributes};
+use crate::verbs::Peer;
+use crate::wire::cm::{RejectReason, Reply, Request, Transport};
+use crate::wire::sa::PathRecord;
+use crate::{PKey, Psn};
+
+/// About one second, for either side to answer a message.
+const RESPONSE_TIMEOUT: u8 = 18;
+const MAX_MESSAGE_RETRIES: u8 = 15;
+/// 67 to 268 ms. Subnet managers commonly claim that a packet may live for a second, which would
+/// take a quarter of a minute to show that a peer is gone.
+const ACK_TIMEOUTS: RangeInclusive<u8> = 14..=16;
+const RETRY_COUNT: u8 = 7;
+/// The most that is not for ever. A peer with no receive buffer is waited for, but not without end.
+const RNR_RETRY_COUNT: u8 = 6;
+/// 20 ms.
+const RNR_TIMER: u8 = 22;
+
+/// A request for a connection along `path`, without the fields that name the connection.
+pub(super) fn request(own: &PortAttributes, path: &PathRecord) -> Request {
+    Request {
+        node_guid: own.node.node_guid,
+        remote_response_timeout: RESPONSE_TIMEOUT,
+        local_response_timeout: RESPONSE_TIMEOUT,
+        max_retries: MAX_MESSAGE_RETRIES,
+        transport: Transport::RELIABLE,
+        retry_count: RETRY_COUNT,
+        rnr_retry_count: RNR_RETRY_COUNT,
+        shared_receive_queue: true,
+        pkey: path.pkey,
+        mtu: path.mtu,
+        local_lid: own.port.lid,
+        remote_lid: path.destination_lid,
+        local_gid: own.gid(),
+        remote_gid: path.destination_gid,
+        flow_label: path.flow_label,
+        rate: path.rate,
+        traffic_class: path.traffic_class,
+        hop_limit: path.hop_limit,
+        service_level: path.service_level,
+        subnet_local: true,
+        ack_timeout: (path.lifetime + 1).clamp(*ACK_TIMEOUTS.start(), *ACK_TIMEOUTS.end()),
+        ..Request::default()
+    }
+}
+
+/// A reply, without the fields that name the connection.
+pub(super) fn reply() -> Reply {
+    Reply { rnr_retry_count: RNR_RETRY_COUNT, shared_receive_queue: true, ..Reply::default() }
+}
+
+/// Whether this port can grant `request`. If so, the index and value of our key for it.
+pub(super) fn check(
+    own: Option<&PortAttributes>,
+    datagram: &Datagram,
+    request: &Request,
+) -> Result<(u16, PKey), RejectReason> {
+    let own = own.ok_or(RejectReason::INVALID_GID)?;
+    if request.transport != Transport::RELIABLE {
+        return Err(RejectReason::INVALID_TRANSPORT);
+    }
+    if request.mtu.bytes().is_none() || request.mtu > own.port.mtu_capacity {
+        return Err(RejectReason::INVALID_MTU);
+    }
+    // The path must lead from the sender to us, in the partition that the request came through.
+    let is_its_own_path = request.remote_gid == own.gid()
+        && request.local_lid == datagram.reply_to.lid
+        && request.pkey.full() == datagram.reply_to.pkey.full();
+    own.find_pkey(request.pkey).filter(|_| is_its_own_path).ok_or(RejectReason::INVALID_GID)
+}
+
+/// The requester, as the queue pair of the side that grants sees it.
+pub(super) fn requester(request: &Request, our_psn: Psn) -> Peer {
+    Peer {
+        lid: request.local_lid,
+        qpn: request.qpn,
+        send_psn: request.starting_psn,
+        receive_psn: our_psn,
+        ..path(request)
+    }
+}
+
+/// The side that granted, as the requester's queue pair sees it.
+pub(super) fn granter(request: &Request, reply: &Reply) -> Peer {
+    Peer {
+        lid: request.remote_lid,
+        qpn: reply.qpn,
+        send_psn: reply.starting_psn,
+        receive_psn: request.starting_psn,
+        ..path(request)
+    }
+}
+
+/// Linux asks for no retries at all, so that one lost packet ends a connection. Trying again does
+/// a peer no harm, so our own counts apply whatever it asked for.
+fn path(request: &Request) -> Peer {
+    Peer {
+        service_level: request.service_level,
+        mtu: request.mtu,
+        rate: request.rate,
+        ack_timeout: request.ack_timeout.clamp(*ACK_TIMEOUTS.start(), *ACK_TIMEOUTS.end()),
+        retry_count: RETRY_COUNT,
+        rnr_retry_count: RNR_RETRY_COUNT,
+        rnr_timer: RNR_TIMER,
+        ..Peer::default()
+    }
+}

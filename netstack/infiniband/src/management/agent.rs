@@ -1,0 +1,279 @@
+//! The subnet management agent: relays between QP0 and the firmware, and reads the port's state.
+//!
+//! Some firmware answers the subnet manager without showing us its requests. So the port's
+//! attributes are always read from the card, and never inferred from what passes through.
+
+use core::task::Poll;
+use core::time::Duration;
+
+use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
+
+use super::attributes::MAX_PKEYS;
+use super::queue::MadQueue;
+use super::{Counters, PortAttributes};
+use crate::verbs::{Arrival, Completion, Destination, Event, QpId, QpKind, Verbs};
+use crate::wire::mad::{Class, Mad, Method, Status, leading};
+use crate::wire::smp::{self, NodeInfo, PortInfo, Smp};
+use crate::{Lid, PortNumber, QKey, Qpn, ServiceLevel};
+
+/// How often an idle port is read, in case its link event never comes.
+const INACTIVE_READ_INTERVAL: Duration = Duration::from_secs(1);
+/// How often an active port is read, in case the firmware changed it without a word.
+const ACTIVE_READ_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The steps of reading a port's attributes.
+#[derive(Clone, Copy)]
+enum Read {
+    Node,
+    Port,
+    PKeys { block: u32 },
+}
+
+/// What the firmware is working on.
+enum Job {
+    Relay,
+    Read(Read),
+}
+
+pub(super) struct Agent {
+    queue: MadQueue,
+    /// Requests from the wire. The first stays here while it is with the firmware.
+    requests: heapless::Deque<(Smp, Arrival), 16>,
+    job: Option<Job>,
+    next_read: Option<Read>,
+    /// When the next round of reads starts.
+    read_at: Instant,
+    draft: PortAttributes,
+    attributes: Option<PortAttributes>,
+    registration: u32,
+    must_reregister: bool,
+}
+
+impl Agent {
+    pub(super) fn new(
+        verbs: &mut impl Verbs,
+        arena: &mut Arena,
+        port: PortNumber,
+    ) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            queue: MadQueue::new(verbs, arena, port, QpKind::SubnetManagement(port), QKey(0))?,
+            requests: heapless::Deque::new(),
+            job: None,
+            next_read: None,
+            read_at: Instant::ZERO,
+            draft: PortAttributes::default(),
+            attributes: None,
+            registration: 0,
+            must_reregister: false,
+        })
+    }
+
+    #[inline]
+    pub(super) fn qp(&self) -> QpId {
+        self.queue.qp
+    }
+
+    pub(super) fn port(&self) -> PortNumber {
+        self.queue.port
+    }
+
+    pub(super) fn attributes(&self) -> Option<&PortAttributes> {
+        self.attributes.as_ref()
+    }
+
+    pub(super) fn handle_event(&mut self, event: &Event) {
+        self.queue.handle_event(event);
+        match *event {
+            Event::Started | Event::Failed(_) => {
+                self.requests.clear();
+                (self.job, self.next_read, self.attributes) = (None, None, None);
+            }
+            // The link may have dropped and returned between two reads, unseen by either.
+            Event::PortChanged(port) | Event::Reregister(port) if port == self.queue.port => {
+                self.must_reregister = true;
+            }
+            _ => return,
+        }
+        self.read_at = Instant::ZERO;
+    }
+
+    pub(super) fn complete(&mut self, completion: Completion, counters: &mut Counters) {
+        let Some((bytes, arrival)) = self.queue.complete(completion, counters) else { return };
+        let mut request = Smp::from_bytes(&bytes);
+        if !arrive(&mut request, self.queue.port) {
+            counters.mad_malformed += 1;
+        } else if self.requests.push_back((request, arrival)).is_err() {
+            counters.mad_no_room += 1;
+        }
+    }
+
+    /// Returns whether the attributes changed.
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        now: Instant,
+        verbs: &mut impl Verbs,
+        counters: &mut Counters,
+    ) -> bool {
+        self.queue.maintain(now, verbs);
+        let is_idle = self.job.is_none() && self.requests.is_empty() && self.next_read.is_none();
+        if is_idle && now < self.read_at {
+            return false;
+        }
+        let changed = self.finish_job(now, verbs, counters);
+        if self.job.is_none() {
+            self.start_job(now, verbs, counters);
+        }
+        changed
+    }
+
+    pub(super) fn poll_at(&self) -> Option<Instant> {
+        let has_more = !self.requests.is_empty() || self.next_read.is_some();
+        let next_job = if has_more { Instant::ZERO } else { self.read_at };
+        earliest([self.queue.maintain_at, self.job.is_none().then_some(next_job)])
+    }
+
+    /// The subnet manager is waiting, so its requests go before our own reads.
+    fn start_job(&mut self, now: Instant, verbs: &mut impl Verbs, counters: &mut Counters) {
+        let port = self.queue.port;
+        if let Some((request, arrival)) = self.requests.front() {
+            let sender = Some(arrival.source_lid);
+            if request.method == Method::TRAP {
+                self.pass_on_trap(verbs, counters);
+            } else if verbs.submit_local_mad(port, &request.to_bytes(), sender).is_ok() {
+                self.job = Some(Job::Relay);
+            } else {
+                self.requests.pop_front();
+                counters.mad_refused += 1;
+            }
+            return;
+        }
+        if self.next_read.is_none() && now >= self.read_at {
+            self.read_at = now + INACTIVE_READ_INTERVAL;
+            self.next_read = self.queue.is_usable(verbs).then_some(Read::Node);
+        }
+        let Some(read) = self.next_read.take() else { return };
+        let request = match read {
+            Read::Node => Smp::new(Method::GET, smp::NODE_INFO, 0),
+            Read::Port => Smp::new(Method::GET, smp::PORT_INFO, port.0.into()),
+            Read::PKeys { block } => Smp::new(Method::GET, smp::PKEY_TABLE, block),
+        };
+        // A refusal abandons this round; the next is already scheduled.
+        let submitted = verbs.submit_local_mad(port, &request.to_bytes(), None);
+        self.job = submitted.ok().map(|()| Job::Read(read));
+    }
+
+    fn finish_job(
+        &mut self,
+        now: Instant,
+        verbs: &mut impl Verbs,
+        counters: &mut Counters,
+    ) -> bool {
+        if self.job.is_none() {
+            return false;
+        }
+        let Poll::Ready(reply) = verbs.local_mad_reply(self.queue.port) else { return false };
+        let reply = reply.ok().map(|bytes| Smp::from_bytes(&bytes));
+        match (self.job.take(), reply) {
+            (Some(Job::Read(read)), Some(reply)) if reply.status == Status::OK => {
+                self.next_read = self.absorb(read, &reply.data);
+                return self.next_read.is_none() && self.publish(now);
+            }
+            (Some(Job::Relay), reply) => self.answer(verbs, reply, counters),
+            _ => counters.mad_refused += 1,
+        }
+        false
+    }
+
+    /// Sends the firmware's reply back the way that the first request came.
+    fn answer(&mut self, verbs: &mut impl Verbs, reply: Option<Smp>, counters: &mut Counters) {
+        let Some((request, arrival)) = self.requests.pop_front() else { return };
+        let Some(reply) = reply else { return counters.mad_refused += 1 };
+        if request.method == Method::TRAP_REPRESS {
+            return;
+        }
+        if request.method == Method::SET {
+            self.read_at = Instant::ZERO;
+            self.must_reregister |= request.attribute == smp::PORT_INFO
+                && PortInfo::from_bytes(&request.data).client_reregister;
+        }
+        let response = Smp {
+            method: Method::GET_RESPONSE,
+            returning: request.class == Class::SUBNET_DIRECTED,
+            status: reply.status,
+            data: reply.data,
+            ..request
+        };
+        self.send(verbs, &response, arrival.source_lid, counters);
+    }
+
+    /// The firmware raises a trap by delivering it to QP0, and we send it to the subnet manager.
+    fn pass_on_trap(&mut self, verbs: &mut impl Verbs, counters: &mut Counters) {
+        let Some((trap, arrival)) = self.requests.pop_front() else { return };
+        match self.attributes().map(|attributes| attributes.port.sm_lid) {
+            Some(manager) if arrival.source_lid == Lid::UNASSIGNED && manager.is_unicast() => {
+                self.send(verbs, &trap, manager, counters);
+            }
+            _ => counters.mad_malformed += 1,
+        }
+    }
+
+    fn send(&mut self, verbs: &mut impl Verbs, smp: &Smp, lid: Lid, counters: &mut Counters) {
+        let destination = Destination::new(lid, Qpn::SUBNET_MANAGEMENT, QKey(0), ServiceLevel(0));
+        counters.mad_no_room += u64::from(!self.queue.send(verbs, &smp.to_bytes(), &destination));
+    }
+
+    /// Stores what one read returned, and names the next.
+    fn absorb(&mut self, read: Read, data: &[u8; 64]) -> Option<Read> {
+        match read {
+            Read::Node => {
+                self.draft.node = NodeInfo::from_bytes(&leading(data));
+                Some(Read::Port)
+            }
+            Read::Port => {
+                self.draft.port = PortInfo::from_bytes(data);
+                self.draft.pkeys.clear();
+                Some(Read::PKeys { block: 0 })
+            }
+            Read::PKeys { block } => {
+                let pkeys = &mut self.draft.pkeys;
+                let wanted = usize::from(self.draft.node.partition_capacity).min(MAX_PKEYS);
+                pkeys.extend(smp::pkey_block(data).into_iter().take(wanted - pkeys.len()));
+                (pkeys.len() < wanted).then_some(Read::PKeys { block: block + 1 })
+            }
+        }
+    }
+
+    fn publish(&mut self, now: Instant) -> bool {
+        // If another round is already wanted, this one may predate the change that asked for it.
+        let is_current = self.read_at != Instant::ZERO;
+        let was_asked = is_current && core::mem::take(&mut self.must_reregister);
+        if was_asked || self.attributes.as_ref().is_none_or(|old| self.draft.outdates(old)) {
+            self.registration = self.registration.wrapping_add(1);
+        }
+        if is_current && self.draft.is_active() {
+            self.read_at = now + ACTIVE_READ_INTERVAL;
+        }
+        self.draft.registration = self.registration;
+        self.attributes.replace(self.draft.clone()).as_ref() != Some(&self.draft)
+    }
+}
+
+/// Whether an end port is to act on `request`. If it came by directed route, records its last hop.
+fn arrive(request: &mut Smp, port: PortNumber) -> bool {
+    let is_served = request.base_version == Mad::BASE_VERSION
+        && request.class.is_subnet_management()
+        && matches!(request.method, Method::GET | Method::SET | Method::TRAP | Method::TRAP_REPRESS)
+        // This one belongs to a subnet manager, and there is none here.
+        && request.attribute != smp::SM_INFO;
+    if !is_served || request.class == Class::SUBNET_LID_ROUTED {
+        return is_served;
+    }
+    // An end port forwards nothing, so the route must end here (IBA 14.2.2.2). The hop pointer
+    // would go up by one now and down by one for the response, so it stays as it is.
+    let ends_here = !request.returning
+        && request.hop_pointer == request.hop_count
+        && request.route_destination == Lid::PERMISSIVE;
+    let last_hop = request.return_path.get_mut(usize::from(request.hop_count));
+    last_hop.filter(|_| ends_here).map(|hop| *hop = port.0).is_some()
+}

@@ -1,0 +1,60 @@
+//! What is known about a port.
+
+use crate::verbs::Destination;
+use crate::wire::smp::{NodeInfo, PortInfo, PortState};
+use crate::{Gid, PKey, QKey, Qpn};
+
+/// How much of a partition table is read. ConnectX cards have this many entries.
+pub(super) const MAX_PKEYS: usize = 128;
+
+/// A port's attributes, as last read from the card.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortAttributes {
+    /// The node, seen through this port.
+    pub node: NodeInfo,
+    /// The port.
+    pub port: PortInfo,
+    /// Changes whenever what the subnet administrator has told or promised us may have lapsed.
+    /// Groups must then be joined again, and paths looked up again.
+    pub registration: u32,
+    pub(super) pkeys: heapless::Vec<PKey, MAX_PKEYS>,
+}
+
+impl PortAttributes {
+    /// The port's global identifier.
+    pub fn gid(&self) -> Gid {
+        Gid::new(self.port.gid_prefix, self.node.port_guid)
+    }
+
+    /// Whether the link carries data.
+    pub fn is_active(&self) -> bool {
+        self.port.state == PortState::ACTIVE
+    }
+
+    /// The index and value of our key for the partition of `pkey`, a full one if there is one.
+    pub fn find_pkey(&self, pkey: PKey) -> Option<(u16, PKey)> {
+        let matching =
+            (0..).zip(self.pkeys.iter().copied()).filter(|(_, own)| own.admits(pkey.full()));
+        matching.min_by_key(|(_, own)| !own.is_full())
+    }
+
+    /// QP1 of the port that the subnet manager runs on.
+    pub(crate) fn administrator(&self) -> Destination {
+        let PortInfo { sm_lid, sm_service_level, .. } = self.port;
+        let mut destination = Destination::new(
+            sm_lid,
+            Qpn::GENERAL_SERVICES,
+            QKey::GENERAL_SERVICES,
+            sm_service_level,
+        );
+        destination.pkey = self.find_pkey(PKey::DEFAULT).map_or(PKey::DEFAULT, |(_, own)| own);
+        destination
+    }
+
+    /// Whether registrations made under `earlier` cannot be relied on.
+    pub(super) fn outdates(&self, earlier: &Self) -> bool {
+        let basis = |it: &Self| (it.is_active(), it.port.lid, it.port.sm_lid, it.gid());
+        basis(self) != basis(earlier) || self.pkeys != earlier.pkeys
+    }
+}

@@ -1,0 +1,154 @@
+//! What makes a port a member of a subnet: the agent on QP0, and transactions on QP1.
+
+mod agent;
+mod attributes;
+mod engine;
+mod queue;
+
+use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
+
+use self::agent::Agent;
+pub use self::attributes::PortAttributes;
+pub use self::engine::{Datagram, MadEngine, NoAnswer, Transaction};
+use crate::PortNumber;
+use crate::verbs::{Completion, Event, QpId, ReceiveQueue, Verbs};
+
+/// The ports that an adapter can have.
+pub const PORTS: [PortNumber; 2] = [PortNumber(1), PortNumber(2)];
+
+counters! {
+    /// What has become of management datagrams that were not simply answered.
+    pub struct Counters {
+        /// Datagrams that are too short, or not meant for an end port.
+        mad_malformed,
+        /// Datagrams dropped because a queue or the table of transactions was full.
+        mad_no_room,
+        /// Sends and receives that the card failed.
+        mad_card_errors,
+        /// Requests that the firmware did not answer, as for a wrong M_Key.
+        mad_refused,
+        /// Requests of a class that nothing here serves.
+        mad_unsupported,
+        /// Responses to no open request.
+        mad_unmatched,
+        /// Requests sent again.
+        mad_retries,
+        /// Requests that were never answered.
+        mad_timeouts,
+    }
+}
+
+/// One port, as its users see it.
+pub struct Port {
+    agent: Agent,
+    /// Sends requests and pairs them with their responses.
+    pub engine: MadEngine,
+}
+
+impl Port {
+    /// Which port this is.
+    pub fn number(&self) -> PortNumber {
+        self.agent.port()
+    }
+
+    /// What the port is now, or `None` until the card has said.
+    pub fn attributes(&self) -> Option<&PortAttributes> {
+        self.agent.attributes()
+    }
+}
+
+/// The management side of every port of one adapter.
+pub struct Management {
+    ports: [Port; PORTS.len()],
+    has_news: bool,
+    counters: Counters,
+}
+
+impl Management {
+    /// Declares QP0 and QP1 of each port. `seed` picks transaction IDs.
+    pub fn new(verbs: &mut impl Verbs, arena: &mut Arena, seed: u64) -> Result<Self, OutOfMemory> {
+        let [first, second] = PORTS.map(|port| {
+            let (agent, engine) =
+                (Agent::new(verbs, arena, port)?, MadEngine::new(verbs, arena, port, seed)?);
+            Ok(Port { agent, engine })
+        });
+        Ok(Self { ports: [first?, second?], has_news: false, counters: Counters::default() })
+    }
+
+    /// One of [`PORTS`].
+    pub fn port(&self, number: PortNumber) -> &Port {
+        &self.ports[usize::from(number.0) - 1]
+    }
+
+    /// One of [`PORTS`].
+    pub fn port_mut(&mut self, number: PortNumber) -> &mut Port {
+        &mut self.ports[usize::from(number.0) - 1]
+    }
+
+    /// What has been dropped or repeated.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// How many transactions are open on all ports.
+    pub fn open_transactions(&self) -> usize {
+        self.ports.iter().map(|port| port.engine.open_transactions()).sum()
+    }
+
+    /// Whether a port's attributes changed or a transaction ended since the last call.
+    pub fn take_news(&mut self) -> bool {
+        core::mem::take(&mut self.has_news)
+    }
+
+    /// Takes note of a change in the adapter.
+    pub fn handle_event(&mut self, event: &Event) {
+        for port in &mut self.ports {
+            port.agent.handle_event(event);
+            port.engine.handle_event(event);
+        }
+    }
+
+    /// Whether `completion` is for [`complete`](Self::complete).
+    #[inline]
+    pub fn owns(&self, completion: &Completion) -> bool {
+        queue_pair(completion).is_some_and(|qp| {
+            self.ports.iter().any(|port| port.agent.qp() == qp || port.engine.qp() == qp)
+        })
+    }
+
+    /// Takes a buffer back. Returns what it held if that is for a connection manager.
+    pub fn complete(&mut self, completion: Completion) -> Option<Datagram> {
+        let qp = queue_pair(&completion)?;
+        let Port { agent, engine } =
+            self.ports.iter_mut().find(|port| port.agent.qp() == qp || port.engine.qp() == qp)?;
+        if agent.qp() == qp {
+            agent.complete(completion, &mut self.counters);
+            return None;
+        }
+        engine.complete(completion, agent.attributes(), &mut self.counters)
+    }
+
+    /// Does what is due.
+    #[inline]
+    pub fn poll(&mut self, now: Instant, verbs: &mut impl Verbs) {
+        for port in &mut self.ports {
+            self.has_news |= port.agent.poll(now, verbs, &mut self.counters);
+            self.has_news |= port.engine.poll(now, verbs, &mut self.counters);
+        }
+    }
+
+    /// When [`poll`](Self::poll) next has work that the adapter will not announce.
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest(self.ports.iter().flat_map(|port| [port.agent.poll_at(), port.engine.poll_at()]))
+    }
+}
+
+#[inline]
+fn queue_pair(completion: &Completion) -> Option<QpId> {
+    match *completion {
+        Completion::Sent { qp, .. } | Completion::Received { queue: ReceiveQueue::Own(qp), .. } => {
+            Some(qp)
+        }
+        Completion::Received { .. } => None,
+    }
+}
