@@ -1,1 +1,25 @@
-//! IP over InfiniBand, in datagram and connected mode.
+//! IP over InfiniBand, in datagram mode (RFC 4391) and connected mode (RFC 4755).
+//!
+//! [`Ipoib`] knows the card only as [`Verbs`](bareib_infiniband::verbs::Verbs), and is a
+//! [`Link`](bareib_sockets::Link) to the IP layer above. Packets are written and read in the card's
+//! own buffers.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod bringup;
+mod config;
+mod interface;
+mod neighbour;
+mod neighbours;
+mod outbox;
+mod receive;
+mod state;
+mod transmit;
+pub mod wire;
+
+pub use config::{Config, Mode};
+pub use interface::{Counters, Ipoib, Usage};
+pub use outbox::Frame;
+pub use state::{DownReason, LinkInfo, LinkState};
+pub use transmit::Attached;

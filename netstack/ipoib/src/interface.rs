@@ -1,0 +1,260 @@
+//! The interface: its parts, and the slow path that keeps them in step.
+
+use bareib_infiniband::cm::{self, ConnectionManager};
+use bareib_infiniband::management::Management;
+use bareib_infiniband::verbs::{BufferPool, Event, QpConfig, QpKind, ReceiveQueue, SrqId, Verbs};
+use bareib_infiniband::wire::packet::Grh;
+use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
+
+use crate::bringup::Bringup;
+use crate::neighbour::Context;
+use crate::neighbours::Neighbours;
+use crate::outbox::Outbox;
+use crate::wire::{CONNECTED_FRAME_BYTES, CONNECTED_MTU, DATAGRAM_FRAME_BYTES, Header};
+use crate::{Config, LinkState, Mode};
+
+/// The card puts a global route header before each datagram, whether or not it had one.
+const DATAGRAM_BUFFER_BYTES: usize = Grh::BYTES + DATAGRAM_FRAME_BYTES;
+/// A connected frame lands in one buffer, so its scatter list has one entry at any size.
+const CONNECTED_BUFFER_BYTES: usize = CONNECTED_FRAME_BYTES;
+const _: () = assert!(CONNECTED_BUFFER_BYTES >= Header::BYTES + CONNECTED_MTU);
+
+counters! {
+    /// What the interface has carried, and what it has dropped, by cause.
+    pub struct Counters {
+        /// Frames received as datagrams.
+        rx_datagrams,
+        /// Frames received over connections.
+        rx_connected,
+        /// The bytes of both.
+        rx_bytes,
+        /// Frames sent as datagrams.
+        tx_datagrams,
+        /// Frames sent over connections.
+        tx_connected,
+        /// The bytes of both.
+        tx_bytes,
+        /// Frames that had to wait for a way to their neighbour, or for room in its send queue.
+        tx_waited,
+        /// Frames too short for their header, and ARP packets that make no sense.
+        rx_malformed,
+        /// Frames of a protocol other than IPv4 and ARP.
+        rx_unsupported,
+        /// Frames larger than the receive size that we offered.
+        rx_too_large,
+        /// Receives that the card failed for another reason.
+        rx_errors,
+        /// Sends that the card failed, or that were still queued when their connection ended.
+        tx_errors,
+        /// Packets dropped because a queue was full.
+        tx_queue_full,
+        /// Packets larger than their neighbour's MTU.
+        tx_too_large,
+        /// Packets dropped because the link was down, or their next hop was not found.
+        tx_unreachable,
+        /// Neighbours that did not answer ARP.
+        arp_timeouts,
+        /// Path look-ups that the subnet administrator refused or ignored.
+        path_failures,
+        /// Times that datagrams had to stand in for a connection.
+        datagram_fallbacks,
+        /// Neighbours forgotten to make room for another.
+        neighbours_evicted,
+    }
+}
+
+/// What an interface holds at the moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Entries in the neighbour table.
+    pub neighbours: usize,
+    /// Connections, including those that are opening or closing.
+    pub connections: usize,
+    /// Send buffers that wait or are with the card.
+    pub send_buffers: usize,
+}
+
+/// One IPoIB interface.
+pub struct Ipoib {
+    pub(crate) config: Config,
+    pub(crate) bringup: Bringup,
+    pub(crate) neighbours: Neighbours,
+    pub(crate) connections: ConnectionManager,
+    pub(crate) outbox: Outbox,
+    pub(crate) srq: SrqId,
+    pub(crate) datagram_buffers: BufferPool,
+    pub(crate) connected_buffers: BufferPool,
+    /// When the slow path is next due.
+    pub(crate) review_at: Option<Instant>,
+    /// While frames wait, the first of their deadlines.
+    pub(crate) waiting_until: Option<Instant>,
+    /// Whether waiting frames may be able to leave now.
+    pub(crate) may_drain: bool,
+    pub(crate) counters: Counters,
+}
+
+impl Ipoib {
+    /// Declares the interface's queues, and takes its buffers from `arena`.
+    pub fn new(
+        verbs: &mut impl Verbs,
+        arena: &mut Arena,
+        config: &Config,
+        seed: u64,
+    ) -> Result<Self, OutOfMemory> {
+        let if_connected = |count| if config.mode == Mode::Connected { count } else { 0 };
+        let (count, receives) =
+            (if_connected(config.connections), if_connected(config.connected_receives));
+        let datagrams =
+            QpConfig::new(QpKind::Datagram, config.datagram_sends, config.datagram_receives);
+        // In datagram mode the connection manager is there only to refuse.
+        let srq = verbs.declare_srq(arena, receives.max(1))?;
+        Ok(Self {
+            config: *config,
+            bringup: Bringup::new(verbs.declare_qp(arena, datagrams)?),
+            neighbours: Neighbours::new(arena, config.neighbours)?,
+            connections: ConnectionManager::new(
+                verbs,
+                arena,
+                count,
+                config.connected_sends,
+                srq,
+                seed,
+            )?,
+            outbox: Outbox::new(arena, config.small_buffers, if_connected(config.large_buffers))?,
+            srq,
+            datagram_buffers: BufferPool::new(
+                arena,
+                config.datagram_receives,
+                DATAGRAM_BUFFER_BYTES,
+            )?,
+            connected_buffers: BufferPool::new(arena, receives, CONNECTED_BUFFER_BYTES)?,
+            review_at: None,
+            waiting_until: None,
+            may_drain: false,
+            counters: Counters::default(),
+        })
+    }
+
+    /// What it was built from.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Whether IP packets can flow.
+    pub fn state(&self) -> LinkState {
+        self.bringup.state()
+    }
+
+    /// What has been carried and dropped.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// What has happened to connections.
+    pub fn connection_counters(&self) -> &cm::Counters {
+        self.connections.counters()
+    }
+
+    /// What it holds at the moment.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            neighbours: self.neighbours.len(),
+            connections: self.connections.in_use(),
+            send_buffers: self.outbox.lent(),
+        }
+    }
+
+    /// Takes note of a change in the adapter.
+    pub fn handle_event(&mut self, event: &Event) {
+        self.bringup.handle_event(event);
+        self.review_soon();
+    }
+
+    /// Takes note that [`Management::take_news`] has returned true.
+    #[inline]
+    pub fn review_soon(&mut self) {
+        self.review_at = Some(Instant::ZERO);
+    }
+
+    /// Does what is due, after a batch of completions. Returns whether the state may have changed.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        now: Instant,
+        verbs: &mut impl Verbs,
+        management: &mut Management,
+    ) -> bool {
+        let is_due = self.review_at.is_some_and(|at| at <= now) || self.bringup.is_attaching;
+        if is_due {
+            self.review(now, verbs, management);
+        }
+        self.datagram_buffers.post_all(verbs, ReceiveQueue::Own(self.bringup.qp));
+        self.connected_buffers.post_all(verbs, ReceiveQueue::Shared(self.srq));
+        let may_drain = core::mem::take(&mut self.may_drain) || is_due;
+        if self.waiting_until.is_some_and(|at| may_drain || at <= now) {
+            let Self { neighbours, outbox, counters, .. } = self;
+            let backlogged = neighbours.iter_mut().filter(|it| !it.waiting.is_empty());
+            self.waiting_until = earliest(
+                backlogged
+                    .map(|it| it.waiting.drain(now, verbs, it.way.as_ref(), outbox, counters)),
+            );
+        }
+        is_due
+    }
+
+    /// When [`poll`](Self::poll) next has work that the adapter will not announce.
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest([self.review_at, self.waiting_until])
+    }
+
+    #[cold]
+    fn review(&mut self, now: Instant, verbs: &mut impl Verbs, management: &mut Management) {
+        let old_binding = self.bringup.binding;
+        self.bringup.advance(now, &self.config, verbs, management);
+        if let Some(old) = old_binding.filter(|&old| Some(old) != self.bringup.binding) {
+            self.connections.close_incoming();
+            for neighbour in self.neighbours.iter_mut() {
+                neighbour.forget(management.port_mut(old.port), &mut self.connections);
+            }
+        }
+        // Once so that neighbours see how their connections stand, and once to act on their wishes.
+        self.connections.poll(verbs, management);
+        let neighbours_at = self.review_neighbours(now, verbs, management);
+        self.connections.poll(verbs, management);
+        self.review_at = earliest([self.bringup.wake_at, neighbours_at]);
+    }
+
+    fn review_neighbours(
+        &mut self,
+        now: Instant,
+        verbs: &mut impl Verbs,
+        management: &mut Management,
+    ) -> Option<Instant> {
+        let Ok(uplink) = &self.bringup.link else {
+            self.neighbours.iter_mut().for_each(|neighbour| neighbour.way = None);
+            return None;
+        };
+        let mut cx = Context {
+            now,
+            verbs,
+            port: management.port_mut(uplink.info.port),
+            connections: &mut self.connections,
+            outbox: &mut self.outbox,
+            counters: &mut self.counters,
+            uplink,
+            datagram_qp: self.bringup.qp,
+            own_address: self.config.address?.address(),
+            lacks_connections: false,
+        };
+        let wake_at = earliest(self.neighbours.iter_mut().map(|it| it.advance(&mut cx)));
+        if cx.lacks_connections {
+            let idle =
+                self.neighbours.iter_mut().filter(|it| it.is_connected() && it.active_until <= now);
+            if let Some(idlest) = idle.min_by_key(|it| it.active_until) {
+                idlest.disconnect(&mut self.connections);
+            }
+        }
+        wake_at
+    }
+}

@@ -1,0 +1,73 @@
+//! Frames that wait for a way to their neighbour, or for room in its send queue.
+
+use core::time::Duration;
+
+use bareib_infiniband::verbs::Verbs;
+use bareib_platform::Instant;
+
+use crate::outbox::{Outbox, Way};
+use crate::{Counters, Frame};
+
+/// TCP holds its data back until there is a way, so only replies and pings ever wait.
+const MAX_FRAMES: usize = 32;
+/// Longer than any one step of finding a way takes to fail.
+const MAX_WAIT: Duration = Duration::from_secs(8);
+
+#[derive(Default)]
+pub(crate) struct Waiting {
+    frames: heapless::Deque<Frame, MAX_FRAMES>,
+    /// When they are dropped, unless one leaves first.
+    deadline: Instant,
+}
+
+impl Waiting {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    pub(crate) fn push(
+        &mut self,
+        now: Instant,
+        frame: Frame,
+        outbox: &mut Outbox,
+        counters: &mut Counters,
+    ) {
+        if self.frames.is_full() || !outbox.begin_wait(&frame) {
+            return outbox.discard(frame, &mut counters.tx_queue_full);
+        }
+        if self.frames.is_empty() {
+            self.deadline = now + MAX_WAIT;
+        }
+        counters.tx_waited += 1;
+        self.frames.push_back(frame).expect("the queue is not full");
+    }
+
+    /// Sends as many as there is room for, and returns the deadline of those that are left.
+    pub(crate) fn drain(
+        &mut self,
+        now: Instant,
+        verbs: &mut impl Verbs,
+        way: Option<&Way>,
+        outbox: &mut Outbox,
+        counters: &mut Counters,
+    ) -> Option<Instant> {
+        while let Some(way) = way.filter(|way| verbs.send_room(way.qp) > 0) {
+            let frame = self.frames.pop_front()?;
+            outbox.end_wait(&frame);
+            outbox.post(verbs, way, frame, counters);
+            self.deadline = now + MAX_WAIT;
+        }
+        if now >= self.deadline {
+            self.discard(outbox, &mut counters.tx_unreachable);
+        }
+        (!self.is_empty()).then_some(self.deadline)
+    }
+
+    pub(crate) fn discard(&mut self, outbox: &mut Outbox, cause: &mut u64) {
+        while let Some(frame) = self.frames.pop_front() {
+            outbox.end_wait(&frame);
+            outbox.discard(frame, cause);
+        }
+    }
+}

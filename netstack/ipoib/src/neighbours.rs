@@ -1,0 +1,89 @@
+//! The table of neighbours.
+
+use core::net::Ipv4Addr;
+use core::ops::{Index, IndexMut};
+
+use bareib_platform::{Arena, OutOfMemory};
+use heapless::index_map::FnvIndexMap;
+
+use crate::neighbour::Neighbour;
+
+const MAX_NEIGHBOURS: usize = 1024;
+
+pub(crate) struct Neighbours {
+    /// The first `by_address.len()` are in use.
+    entries: &'static mut [Neighbour],
+    by_address: FnvIndexMap<Ipv4Addr, u16, MAX_NEIGHBOURS>,
+    /// The entry last found. Packets come in runs, so this saves most of the hashing.
+    recent: usize,
+}
+
+impl Neighbours {
+    pub(crate) fn new(arena: &mut Arena, count: usize) -> Result<Self, OutOfMemory> {
+        let count = count.clamp(1, MAX_NEIGHBOURS);
+        Ok(Self {
+            entries: arena.table(count, |_, _| Ok(Neighbour::new(Ipv4Addr::UNSPECIFIED)))?,
+            by_address: FnvIndexMap::new(),
+            recent: 0,
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.by_address.len()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Neighbour> {
+        self.entries[..self.by_address.len()].iter_mut()
+    }
+
+    pub(crate) fn contains(&self, address: Ipv4Addr) -> bool {
+        self.by_address.contains_key(&address)
+    }
+
+    /// The index of the entry for `address`, which must be that of a host.
+    ///
+    /// If the table is full, the entry that has been idle the longest is given to `evict`, and reused.
+    #[inline]
+    pub(crate) fn find_or_insert(
+        &mut self,
+        address: Ipv4Addr,
+        evict: impl FnOnce(&mut Neighbour),
+    ) -> usize {
+        if self.entries[self.recent].address != address {
+            self.recent = match self.by_address.get(&address) {
+                Some(&index) => index.into(),
+                None => self.insert(address, evict),
+            };
+        }
+        self.recent
+    }
+
+    #[cold]
+    fn insert(&mut self, address: Ipv4Addr, evict: impl FnOnce(&mut Neighbour)) -> usize {
+        let mut index = self.by_address.len();
+        if index == self.entries.len() {
+            index = (0..index).min_by_key(|&it| self.entries[it].active_until).unwrap_or_default();
+            self.by_address.swap_remove(&self.entries[index].address);
+            evict(&mut self.entries[index]);
+        }
+        self.entries[index] = Neighbour::new(address);
+        self.by_address.insert(address, index as u16).expect("the map has room for every entry");
+        index
+    }
+}
+
+impl Index<usize> for Neighbours {
+    type Output = Neighbour;
+
+    #[inline]
+    fn index(&self, index: usize) -> &Neighbour {
+        &self.entries[index]
+    }
+}
+
+impl IndexMut<usize> for Neighbours {
+    #[inline]
+    fn index_mut(&mut self, index: usize) -> &mut Neighbour {
+        &mut self.entries[index]
+    }
+}

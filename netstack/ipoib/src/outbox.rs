@@ -1,0 +1,158 @@
+//! Send buffers, and the frames in them.
+
+use core::ops::{Deref, DerefMut};
+
+use bareib_infiniband::verbs::{BufferPool, Destination, QpId, Verbs};
+use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
+
+use crate::Counters;
+use crate::wire::{Arp, CONNECTED_FRAME_BYTES, DATAGRAM_FRAME_BYTES, EtherType, Header};
+
+/// One part in this many of each pool may wait for neighbours, and as much again is kept from bulk
+/// senders. So neither a silent subnet manager nor a full window starves acknowledgements and ARP.
+const SHARE: usize = 8;
+
+/// A send buffer that holds a frame. It dereferences to the packet within.
+#[derive(Debug)]
+pub struct Frame {
+    buffer: DmaBuffer,
+    bytes: usize,
+}
+
+impl Deref for Frame {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.buffer[Header::BYTES..self.bytes]
+    }
+}
+
+impl DerefMut for Frame {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[Header::BYTES..self.bytes]
+    }
+}
+
+/// How packets reach a neighbour.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Way {
+    pub(crate) qp: QpId,
+    /// Where datagrams go; `None` for a connection.
+    pub(crate) destination: Option<Destination>,
+    pub(crate) mtu: usize,
+}
+
+struct Class {
+    pool: BufferPool,
+    share: usize,
+    waiting: usize,
+}
+
+pub(crate) struct Outbox {
+    small: Class,
+    large: Class,
+}
+
+impl Outbox {
+    pub(crate) fn new(arena: &mut Arena, small: usize, large: usize) -> Result<Self, OutOfMemory> {
+        let mut class = |count, bytes| {
+            let pool = BufferPool::new(arena, count, bytes)?;
+            Ok(Class { pool, share: count / SHARE, waiting: 0 })
+        };
+        Ok(Self {
+            small: class(small, DATAGRAM_FRAME_BYTES)?,
+            large: class(large, CONNECTED_FRAME_BYTES)?,
+        })
+    }
+
+    pub(crate) fn lent(&self) -> usize {
+        self.small.pool.lent() + self.large.pool.lent()
+    }
+
+    /// How many packets of up to `mtu` a bulk sender may allocate.
+    #[inline]
+    pub(crate) fn room(&self, mtu: usize) -> usize {
+        let room = |class: &Class| class.pool.idle().saturating_sub(class.share);
+        match Header::BYTES + mtu > DATAGRAM_FRAME_BYTES {
+            true => room(&self.small).min(room(&self.large)),
+            false => room(&self.small),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn allocate(&mut self, kind: EtherType, packet_bytes: usize) -> Option<Frame> {
+        let bytes =
+            packet_bytes.checked_add(Header::BYTES).filter(|&it| it <= CONNECTED_FRAME_BYTES)?;
+        let mut buffer = self.class(bytes).pool.take()?;
+        buffer[..Header::BYTES].copy_from_slice(&Header { kind }.to_bytes());
+        Some(Frame { buffer, bytes })
+    }
+
+    #[inline]
+    pub(crate) fn recycle(&mut self, buffer: DmaBuffer) {
+        self.class(buffer.capacity()).pool.put(buffer);
+    }
+
+    pub(crate) fn discard(&mut self, frame: Frame, cause: &mut u64) {
+        *cause += 1;
+        self.recycle(frame.buffer);
+    }
+
+    /// Whether `frame` may wait for a neighbour. If so, `end_wait` must follow.
+    pub(crate) fn begin_wait(&mut self, frame: &Frame) -> bool {
+        let class = self.class(frame.bytes);
+        let has_room = class.waiting < class.share;
+        class.waiting += usize::from(has_room);
+        has_room
+    }
+
+    pub(crate) fn end_wait(&mut self, frame: &Frame) {
+        self.class(frame.bytes).waiting -= 1;
+    }
+
+    /// Posts `frame`, or drops and counts it.
+    #[inline]
+    pub(crate) fn post(
+        &mut self,
+        verbs: &mut impl Verbs,
+        way: &Way,
+        frame: Frame,
+        counters: &mut Counters,
+    ) {
+        if frame.len() > way.mtu {
+            return self.discard(frame, &mut counters.tx_too_large);
+        }
+        let Frame { buffer, bytes } = frame;
+        match verbs.post_send(way.qp, buffer, bytes, way.destination.as_ref()) {
+            Ok(()) => {
+                counters.tx_bytes += bytes as u64;
+                *match way.destination {
+                    Some(_) => &mut counters.tx_datagrams,
+                    None => &mut counters.tx_connected,
+                } += 1;
+            }
+            Err(buffer) => self.discard(Frame { buffer, bytes }, &mut counters.tx_queue_full),
+        }
+    }
+
+    pub(crate) fn post_arp(
+        &mut self,
+        verbs: &mut impl Verbs,
+        way: &Way,
+        arp: Arp,
+        counters: &mut Counters,
+    ) {
+        let Some(mut frame) = self.allocate(EtherType::ARP, Arp::BYTES) else {
+            return counters.tx_queue_full += 1;
+        };
+        frame.copy_from_slice(&arp.to_bytes());
+        self.post(verbs, way, frame, counters);
+    }
+
+    #[inline]
+    fn class(&mut self, frame_bytes: usize) -> &mut Class {
+        if frame_bytes <= DATAGRAM_FRAME_BYTES { &mut self.small } else { &mut self.large }
+    }
+}

@@ -1,0 +1,104 @@
+//! The way up: completions, ARP and connection requests.
+
+use bareib_infiniband::management::Datagram;
+use bareib_infiniband::verbs::{Arrival, Completion, ReceiveQueue, Verbs, WorkError};
+use bareib_infiniband::wire::cm::RejectReason;
+use bareib_infiniband::wire::mad::padded;
+use bareib_infiniband::wire::packet::Grh;
+
+use crate::wire::{Arp, EtherType, Header, PrivateData};
+use crate::{Attached, Ipoib};
+
+impl<V: Verbs> Attached<'_, V> {
+    /// Takes back one of the interface's buffers. If it holds an IP packet, `deliver` reads that in
+    /// place, and may reply through the link that it is given.
+    #[inline]
+    pub fn complete(&mut self, completion: Completion, deliver: impl FnOnce(&mut Self, &[u8])) {
+        match completion {
+            Completion::Sent { buffer, result, .. } => {
+                self.ipoib.outbox.recycle(buffer);
+                self.ipoib.counters.tx_errors += u64::from(result.is_err());
+                self.ipoib.may_drain = true;
+            }
+            Completion::Received { queue, buffer, result } => {
+                let is_connected = matches!(queue, ReceiveQueue::Shared(_));
+                match result {
+                    Ok(arrival) => self.receive(&buffer, arrival, is_connected, deliver),
+                    Err(WorkError::Flushed) => {}
+                    Err(WorkError::Length) => self.ipoib.counters.rx_too_large += 1,
+                    Err(_) => self.ipoib.counters.rx_errors += 1,
+                }
+                match is_connected {
+                    true => self.ipoib.connected_buffers.put(buffer),
+                    false => self.ipoib.datagram_buffers.put(buffer),
+                }
+            }
+            _ => unreachable!("the interface posts only sends and receives"),
+        }
+    }
+
+    /// Takes in a message for the connection manager.
+    pub fn receive_management(&mut self, datagram: &Datagram) {
+        let Ipoib { connections, bringup, .. } = self.ipoib;
+        connections.receive(self.now, self.verbs, self.management, datagram, |request| {
+            let listening = bringup.link.ok().map(|uplink| uplink.info).filter(|own| {
+                own.hardware.connected
+                    && own.hardware.offers(request.service)
+                    && (own.port, own.pkey.full()) == (datagram.port, request.pkey.full())
+            });
+            let own = listening.ok_or(RejectReason::INVALID_SERVICE_ID)?;
+            Ok(padded(PrivateData::offer(own.hardware).to_bytes()))
+        });
+        self.ipoib.review_soon();
+    }
+
+    #[inline]
+    fn receive(
+        &mut self,
+        buffer: &[u8],
+        arrival: Arrival,
+        is_connected: bool,
+        deliver: impl FnOnce(&mut Self, &[u8]),
+    ) {
+        let counters = &mut self.ipoib.counters;
+        let start = if is_connected {
+            counters.rx_connected += 1;
+            self.ipoib.connections.note_traffic(self.now, arrival.qp);
+            0
+        } else {
+            counters.rx_datagrams += 1;
+            Grh::BYTES
+        };
+        let frame = buffer.get(start..arrival.bytes).unwrap_or_default();
+        counters.rx_bytes += frame.len() as u64;
+        let Some((header, packet)) = frame.split_first_chunk() else {
+            return counters.rx_malformed += 1;
+        };
+        match Header::from_bytes(header).kind {
+            EtherType::IPV4 => deliver(self, packet),
+            EtherType::ARP => match Arp::parse(packet).filter(|it| it.sender_hardware.is_unicast())
+            {
+                Some(arp) => self.receive_arp(&arp),
+                None => counters.rx_malformed += 1,
+            },
+            _ => counters.rx_unsupported += 1,
+        }
+    }
+
+    /// Any packet updates a neighbour that we know, but only one meant for us adds one (RFC 826).
+    fn receive_arp(&mut self, arp: &Arp) {
+        let (Some(own), Ok(uplink)) = (self.ipoib.config.address, self.ipoib.bringup.link) else {
+            return;
+        };
+        let asks_for_us = arp.is_request && arp.target == own.address();
+        let is_peer = own.is_host(arp.sender) && arp.sender != own.address();
+        if !is_peer || !(asks_for_us || self.ipoib.neighbours.contains(arp.sender)) {
+            return;
+        }
+        let index = self.neighbour(arp.sender, uplink.info.port);
+        let port = self.management.port_mut(uplink.info.port);
+        let Ipoib { neighbours, connections, .. } = self.ipoib;
+        neighbours[index].learn(self.now, arp.sender_hardware, asks_for_us, port, connections);
+        self.ipoib.review_soon();
+    }
+}
