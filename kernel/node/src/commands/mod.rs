@@ -1,0 +1,165 @@
+//! The console's commands.
+
+mod ping;
+mod status;
+
+use core::fmt;
+use core::task::Poll;
+
+use bareib_perf::Client;
+use bareib_platform::{Instant, PciFunction};
+use bareib_sockets::Sockets;
+
+use self::ping::Ping;
+use crate::Settings;
+use crate::console::{Input, MAX_LINE_BYTES, Screen};
+use crate::network::Network;
+use crate::spelling::{Excerpt, Suggestion};
+
+/// Exit statuses, as a shell has them.
+const SUCCESS: u8 = 0;
+const FAILURE: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const NOT_FOUND: u8 = 127;
+const INTERRUPTED: u8 = 130;
+
+/// Each command's name, arguments and purpose.
+const COMMANDS: [(&str, &str, &str); 5] = [
+    ("status", "", "show the card, the link, and the counters that are not zero"),
+    ("ping", " [-c COUNT] [-s BYTES] [-i SECONDS] [-W SECONDS] [-q] ADDR", "send echo requests"),
+    ("iperf", " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS]", "run an iperf2 test"),
+    (
+        "iperf3",
+        " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS] [-R]",
+        "run an iperf3 test",
+    ),
+    ("help", "", "show this list"),
+];
+
+/// A command that takes more than one pass.
+#[expect(clippy::large_enum_variant, reason = "there is no heap, and only one job")]
+enum Job {
+    Ping(Ping),
+    Iperf(&'static str, Client),
+}
+
+/// Runs one command at a time.
+#[derive(Default)]
+pub(crate) struct Shell {
+    job: Option<Job>,
+}
+
+impl Shell {
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
+        match self.job.as_ref()? {
+            Job::Ping(ping) => ping.poll_at(),
+            Job::Iperf(_, client) => client.poll_at(),
+        }
+    }
+
+    /// Advances the running command.
+    #[inline]
+    pub(crate) fn poll(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) {
+        let outcome = match &mut self.job {
+            None => return,
+            Some(Job::Ping(ping)) => ping.poll(screen, sockets),
+            Some(Job::Iperf(name, client)) => {
+                client.poll(screen.now, sockets, screen).map(|result| {
+                    result.map_or_else(|error| complain(screen, name, error, FAILURE), |()| SUCCESS)
+                })
+            }
+        };
+        if let Poll::Ready(status) = outcome {
+            self.job = None;
+            screen.prompt(status);
+        }
+    }
+
+    pub(crate) fn handle<P: PciFunction>(
+        &mut self,
+        input: Input,
+        screen: &mut Screen<'_>,
+        settings: &Settings,
+        network: &mut Network<P>,
+    ) {
+        let outcome = match input {
+            Input::Interrupt => {
+                screen.print(format_args!("^C"));
+                screen.leave_prompt();
+                Poll::Ready(self.interrupt(screen, &mut network.sockets))
+            }
+            Input::Overflow => {
+                let limit =
+                    format_args!("too much input; a command is at most {MAX_LINE_BYTES} bytes");
+                Poll::Ready(complain(screen, "bareib", limit, BAD_USAGE))
+            }
+            Input::Command(line) => match str::from_utf8(&line) {
+                Ok(line) => self.start(line, screen, settings, network),
+                Err(_) => {
+                    Poll::Ready(complain(screen, "bareib", "the command is not UTF-8", BAD_USAGE))
+                }
+            },
+        };
+        if let Poll::Ready(status) = outcome {
+            screen.prompt(status);
+        }
+    }
+
+    fn start<P: PciFunction>(
+        &mut self,
+        line: &str,
+        screen: &mut Screen<'_>,
+        settings: &Settings,
+        network: &mut Network<P>,
+    ) -> Poll<u8> {
+        let mut words = line.split_whitespace();
+        let Some(typed) = words.next() else { return Poll::Ready(SUCCESS) };
+        let names = COMMANDS.map(|(name, ..)| name);
+        let Some(name) = names.into_iter().find(|name| name.eq_ignore_ascii_case(typed)) else {
+            let (excerpt, suggestion) = (Excerpt::from(typed), Suggestion::among(typed, names));
+            let message = format_args!("unknown command {excerpt}{suggestion}; try `help`");
+            return Poll::Ready(complain(screen, "bareib", message, NOT_FOUND));
+        };
+        let mut misuse = |error: &dyn fmt::Display| complain(screen, name, error, BAD_USAGE);
+        let job = match name {
+            "ping" => Ping::new(words).map(Job::Ping).map_err(|error| misuse(&error)),
+            "iperf" | "iperf3" => {
+                let client =
+                    if name == "iperf" { Client::iperf2(words) } else { Client::iperf3(words) };
+                client.map(|client| Job::Iperf(name, client)).map_err(|error| misuse(&error))
+            }
+            _ if words.next().is_some() => Err(misuse(&"takes no arguments")),
+            "status" => {
+                status::print(screen, settings, network);
+                Err(SUCCESS)
+            }
+            _ => {
+                for (name, arguments, purpose) in COMMANDS {
+                    screen.print(format_args!("{name}{arguments}\n    {purpose}\n"));
+                }
+                screen.print(format_args!(
+                    "Ctrl-C ends a command. Both iperf servers always listen.\n"
+                ));
+                Err(SUCCESS)
+            }
+        };
+        job.map(|job| self.job = Some(job)).map_or_else(Poll::Ready, |()| Poll::Pending)
+    }
+
+    fn interrupt(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) -> u8 {
+        match self.job.take() {
+            Some(Job::Ping(ping)) => ping.finish(screen, sockets),
+            Some(Job::Iperf(_, mut client)) => {
+                client.abort(sockets);
+                INTERRUPTED
+            }
+            None => SUCCESS,
+        }
+    }
+}
+
+/// Prints why `command` failed, and passes `status` on.
+fn complain(screen: &mut Screen<'_>, command: &str, cause: impl fmt::Display, status: u8) -> u8 {
+    screen.print(format_args!("{command}: {cause}\n"));
+    status
+}

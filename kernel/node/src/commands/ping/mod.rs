@@ -1,0 +1,157 @@
+//! The `ping` command.
+
+mod options;
+
+use core::fmt;
+use core::task::Poll;
+use core::time::Duration;
+
+use bareib_platform::Instant;
+use bareib_sockets::{EchoEvent, EchoRequest, OpenError, Sockets};
+
+use self::options::{Options, UsageError};
+use super::{FAILURE, SUCCESS, complain};
+use crate::console::Screen;
+
+const ICMP_HEADER_BYTES: usize = 8;
+/// The IPv4 and ICMP headers.
+const HEADER_BYTES: usize = 20 + ICMP_HEADER_BYTES;
+/// A reply counts only if fewer than this many requests have been sent since its own.
+const WINDOW: usize = 256;
+
+pub(super) struct Ping {
+    options: Options,
+    /// When the next request is due, or after the last, when waiting ends.
+    wake_at: Instant,
+    /// The requests without an outcome yet, and when they were made.
+    open: [Option<(u16, Instant)>; WINDOW],
+    sent: u64,
+    received: u64,
+    errors: u64,
+    shortest: Duration,
+    longest: Duration,
+    total: Duration,
+}
+
+impl Ping {
+    pub(super) fn new<'a>(words: impl Iterator<Item = &'a str>) -> Result<Self, UsageError> {
+        Ok(Self {
+            options: Options::parse(words)?,
+            wake_at: Instant::ZERO,
+            open: [None; WINDOW],
+            sent: 0,
+            received: 0,
+            errors: 0,
+            shortest: Duration::MAX,
+            longest: Duration::ZERO,
+            total: Duration::ZERO,
+        })
+    }
+
+    pub(super) fn poll_at(&self) -> Option<Instant> {
+        Some(self.wake_at)
+    }
+
+    pub(super) fn poll(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) -> Poll<u8> {
+        while let Some(event) = sockets.next_echo_event() {
+            self.record(screen, event);
+        }
+        let is_due = screen.now >= self.wake_at;
+        if self.options.count == Some(self.sent) {
+            let is_over = is_due || self.received + self.errors == self.sent;
+            return if is_over { Poll::Ready(self.finish(screen, sockets)) } else { Poll::Pending };
+        }
+        match is_due.then(|| self.send(screen, sockets)) {
+            Some(Err(error)) => Poll::Ready(complain(screen, "ping", error, FAILURE)),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// Prints the summary. As with Linux's `ping`, any reply at all is a success.
+    pub(super) fn finish(&self, screen: &mut Screen<'_>, sockets: &mut Sockets) -> u8 {
+        sockets.forget_echoes();
+        let Self { sent, received, errors, .. } = *self;
+        screen.print(format_args!("--- {} ping statistics ---\n", self.options.peer));
+        screen.print(format_args!("{sent} packets transmitted, {received} received, "));
+        if errors > 0 {
+            screen.print(format_args!("+{errors} errors, "));
+        }
+        // Rounded up, so that 0% means that nothing was lost.
+        screen.print(format_args!(
+            "{}% packet loss\n",
+            ((sent - received) * 100).div_ceil(sent.max(1))
+        ));
+        let Some(mean_nanos) = self.total.as_nanos().checked_div(received.into()) else {
+            return FAILURE;
+        };
+        let mean = Duration::from_nanos(mean_nanos as u64);
+        let [shortest, mean, longest] = [self.shortest, mean, self.longest].map(Millis);
+        screen.print(format_args!("rtt min/avg/max = {shortest}/{mean}/{longest} ms\n"));
+        SUCCESS
+    }
+
+    fn send(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) -> Result<(), OpenError> {
+        let Options { peer, data_bytes, count, interval, linger, .. } = self.options;
+        let sequence = (self.sent + 1) as u16;
+        match sockets.request_echo(EchoRequest::new(peer, sequence, data_bytes)) {
+            // Earlier requests are still waiting for the link, so this one counts as lost.
+            Ok(()) | Err(OpenError::Exhausted) => {}
+            Err(error) => return Err(error),
+        }
+        if self.sent == 0 {
+            let packet_bytes = usize::from(data_bytes) + HEADER_BYTES;
+            screen.print(format_args!("PING {peer}: {data_bytes}({packet_bytes}) bytes of data\n"));
+        }
+        self.open[usize::from(sequence) % WINDOW] = Some((sequence, screen.now));
+        self.sent += 1;
+        self.wake_at = screen.now + if count == Some(self.sent) { linger } else { interval };
+        Ok(())
+    }
+
+    fn record(&mut self, screen: &mut Screen<'_>, event: EchoEvent) {
+        let (EchoEvent::Reply { request, .. }
+        | EchoEvent::TooLarge { request, .. }
+        | EchoEvent::Unreachable(request)) = event
+        else {
+            return;
+        };
+        let EchoRequest { peer, sequence, data_bytes, .. } = request;
+        let is_ours =
+            |&mut (open, _): &mut (u16, Instant)| open == sequence && peer == self.options.peer;
+        let Some((_, sent_at)) = self.open[usize::from(sequence) % WINDOW].take_if(is_ours) else {
+            return;
+        };
+        let mut fail = |cause: fmt::Arguments<'_>| {
+            self.errors += 1;
+            screen.print(format_args!("icmp_seq={sequence}: {cause}\n"));
+        };
+        match event {
+            EchoEvent::Reply { intact: true, hop_limit, at, .. }
+                if data_bytes == self.options.data_bytes =>
+            {
+                let time = at - sent_at;
+                self.received += 1;
+                self.total += time;
+                (self.shortest, self.longest) = (self.shortest.min(time), self.longest.max(time));
+                if !self.options.is_quiet {
+                    let (bytes, time) = (usize::from(data_bytes) + ICMP_HEADER_BYTES, Millis(time));
+                    screen.print(format_args!(
+                        "{bytes} bytes from {peer}: icmp_seq={sequence} ttl={hop_limit} time={time} ms\n"
+                    ));
+                }
+            }
+            EchoEvent::Reply { .. } => fail(format_args!("the reply holds the wrong data")),
+            EchoEvent::TooLarge { mtu, .. } => fail(format_args!("message too long, mtu={mtu}")),
+            _ => fail(format_args!("destination host unreachable")),
+        }
+    }
+}
+
+/// Prints as milliseconds, to the microsecond.
+struct Millis(Duration);
+
+impl fmt::Display for Millis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:03}", self.0.as_millis(), self.0.subsec_micros() % 1000)
+    }
+}

@@ -1,0 +1,149 @@
+//! The layers from the card up to TCP, and the stages of the poll loop that move packets.
+
+use bareib_infiniband::management::Management;
+use bareib_infiniband::verbs::{Event, Verbs};
+use bareib_ipoib::{Ipoib, LinkState};
+use bareib_mlx4::Mlx4;
+use bareib_platform::{Arena, Instant, PciFunction, earliest};
+use bareib_sockets::Sockets;
+
+use crate::console::Screen;
+use crate::{Settings, StartError};
+
+/// The most events, completions and bytes that one pass takes in, and the most bytes that it sends.
+/// A pass rings each doorbell once, so larger budgets save register writes; smaller ones get
+/// acknowledgements out sooner, and keep both ends of a transfer busy at the same time.
+const EVENT_BUDGET: usize = 32;
+const COMPLETION_BUDGET: usize = 512;
+const RECEIVE_BUDGET_BYTES: usize = 256 << 10;
+const TRANSMIT_BUDGET_BYTES: usize = 256 << 10;
+
+/// What the card's firmware takes: about 6 MiB for itself and up to 10 MiB for its tables.
+const FIRMWARE_BYTES: usize = 18 << 20;
+
+pub(crate) struct Network<P: PciFunction> {
+    pub(crate) card: Mlx4<P>,
+    management: Management,
+    pub(crate) ipoib: Ipoib,
+    pub(crate) sockets: Sockets,
+    /// What the log last said about the link.
+    logged_state: Option<LinkState>,
+}
+
+impl<P: PciFunction> Network<P> {
+    pub(crate) fn start(
+        settings: &Settings,
+        function: P,
+        mut arena: Arena,
+        seed: u64,
+    ) -> Result<Self, StartError> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut card = Mlx4::new(function, &mut arena).map_err(StartError::Card)?;
+        let management = Management::new(&mut card, &mut arena, random.u64(..))?;
+        let ipoib = Ipoib::new(&mut card, &mut arena, &settings.link, random.u64(..))?;
+        let mut config = bareib_sockets::Config::default();
+        (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
+        let sockets = Sockets::new(&mut arena, &config, random.u64(..))?;
+        arena.require(FIRMWARE_BYTES)?;
+        card.power_on(arena);
+        Ok(Self { card, management, ipoib, sockets, logged_state: None })
+    }
+
+    /// Takes in events and packets. Returns whether there were any.
+    pub(crate) fn receive(&mut self, screen: &mut Screen<'_>) -> bool {
+        let now = screen.now;
+        self.card.poll(now);
+        let had_work = self.take_events(screen) | self.take_completions(now);
+        self.management.poll(now, &mut self.card);
+        if self.management.take_news() {
+            self.ipoib.review_soon();
+        }
+        if self.ipoib.poll(now, &mut self.card, &mut self.management) || self.logged_state.is_none()
+        {
+            self.log_link(screen);
+        }
+        had_work
+    }
+
+    /// Sends what services have written, and hands the whole pass's work to the card at once.
+    pub(crate) fn transmit(&mut self, now: Instant) {
+        let mut link = self.ipoib.attach(now, &mut self.card, &mut self.management);
+        self.sockets.transmit(now, &mut link, TRANSMIT_BUDGET_BYTES);
+        self.card.flush();
+    }
+
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
+        let Self { card, management, ipoib, sockets, .. } = self;
+        earliest([card.poll_at(), management.poll_at(), ipoib.poll_at(), sockets.poll_at()])
+    }
+
+    /// Numbers that only grow.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
+        (self.ipoib.counters().named())
+            .chain(self.ipoib.connection_counters().named())
+            .chain(self.sockets.counters().named())
+            .chain(self.management.counters().named())
+            .chain(self.card.counters().named())
+    }
+
+    /// How much of each resource is in use.
+    pub(crate) fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
+        let usage = self.ipoib.usage();
+        let gauges = [
+            ("neighbours", usage.neighbours),
+            ("rc_connections", usage.connections),
+            ("tcp_connections", self.sockets.connections_in_use()),
+            ("send_buffers", usage.send_buffers),
+            ("mad_transactions", self.management.open_transactions()),
+        ];
+        gauges.into_iter().map(|(name, count)| (name, count as u64))
+    }
+
+    fn take_events(&mut self, screen: &mut Screen<'_>) -> bool {
+        for taken in 0..EVENT_BUDGET {
+            let Some(event) = self.card.next_event() else { return taken > 0 };
+            match (&event, self.card.info()) {
+                (Event::Started, Some(info)) => screen.log(format_args!("card started: {info}")),
+                (Event::Failed(report), _) => screen.log(format_args!("card failed: {report}")),
+                (Event::Notice(report), _) => screen.log(format_args!("card: {report}")),
+                _ => {}
+            }
+            self.management.handle_event(&event);
+            self.ipoib.handle_event(&event);
+        }
+        true
+    }
+
+    fn take_completions(&mut self, now: Instant) -> bool {
+        let Self { card, management, ipoib, sockets, .. } = self;
+        let mut received_bytes = 0;
+        for taken in 0..COMPLETION_BUDGET {
+            let Some(completion) = card.next_completion() else { return taken > 0 };
+            if !management.owns(&completion) {
+                ipoib.attach(now, card, management).complete(completion, |link, packet| {
+                    received_bytes += packet.len();
+                    sockets.receive(now, link, packet);
+                });
+            } else if let Some(datagram) = management.complete(completion) {
+                ipoib.attach(now, card, management).receive_management(&datagram);
+            }
+            if received_bytes >= RECEIVE_BUDGET_BYTES {
+                break;
+            }
+        }
+        true
+    }
+
+    fn log_link(&mut self, screen: &mut Screen<'_>) {
+        let state = self.ipoib.state();
+        if self.logged_state.replace(state) == Some(state) {
+            return;
+        }
+        match state {
+            LinkState::Up(info) => {
+                screen.log(format_args!("link up: {info}, {} mode", self.ipoib.config().mode));
+            }
+            LinkState::Down(reason) => screen.log(format_args!("link down: {reason}")),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Start-up, and the poll loop.
+
+use bareib_infiniband::verbs::{Arming, Verbs};
+use bareib_ipoib::LinkState;
+use bareib_mlx4::ProbeError;
+use bareib_perf::Servers;
+use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
+use bareib_sockets::{OpenError, Sockets};
+
+use crate::commands::Shell;
+use crate::console::{Console, Screen, Terminal};
+use crate::network::Network;
+use crate::settings::{Idle, Settings};
+
+/// Why a node cannot run on this machine.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// No PCI function is a card that the driver knows.
+    #[error("no ConnectX-2 or ConnectX-3 card was found on the PCI bus")]
+    NoCard,
+    /// The card cannot be used.
+    #[error("the card cannot be used: {0}")]
+    Card(ProbeError),
+    /// The machine is too small.
+    #[error("{0}; the machine needs 128 MiB")]
+    Memory(#[from] OutOfMemory),
+    /// A service cannot have its port.
+    #[error("a service cannot listen: {0}")]
+    Service(#[from] OpenError),
+}
+
+/// What the caller is to do after a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub enum Activity {
+    /// Poll again at once.
+    Busy,
+    /// Sleep until the card's interrupt, input on the terminal, or the deadline.
+    Idle {
+        /// The deadline, if there is one.
+        until: Option<Instant>,
+    },
+}
+
+/// One machine with one card.
+pub struct Node<P: PciFunction> {
+    settings: Settings,
+    network: Network<P>,
+    iperf: Servers,
+    console: Console,
+    shell: Shell,
+    has_greeted: bool,
+}
+
+impl<P: PciFunction> Node<P> {
+    /// Takes the first supported card among `functions`, and all the memory that it will ever need.
+    ///
+    /// The card comes up during the first few seconds of [`poll`](Self::poll). `seed` picks ports
+    /// and sequence numbers, and should differ from boot to boot.
+    pub fn start(
+        settings: &Settings,
+        functions: impl IntoIterator<Item = P>,
+        arena: Arena,
+        seed: u64,
+    ) -> Result<Self, StartError> {
+        let function =
+            functions.into_iter().find(bareib_mlx4::is_supported).ok_or(StartError::NoCard)?;
+        let mut network = Network::start(settings, function, arena, seed)?;
+        Ok(Self {
+            settings: settings.clone(),
+            iperf: Servers::new(&mut network.sockets)?,
+            network,
+            console: Console::default(),
+            shell: Shell::default(),
+            has_greeted: false,
+        })
+    }
+
+    /// One pass of the loop, in which each stage does a bounded amount of work. It never blocks.
+    pub fn poll(&mut self, now: Instant, terminal: &mut impl Terminal) -> Activity {
+        let interrupt = self.console.collect(terminal);
+        let mut screen = Screen { console: &mut self.console, terminal, now };
+        let mut had_work = self.network.receive(&mut screen);
+        if !core::mem::replace(&mut self.has_greeted, true) {
+            screen.prompt(0);
+        }
+        if let Some(input) = interrupt.or_else(|| screen.edit()) {
+            self.shell.handle(input, &mut screen, &self.settings, &mut self.network);
+            had_work = true;
+        }
+        self.shell.poll(&mut screen, &mut self.network.sockets);
+        self.iperf.poll(now, &mut self.network.sockets, &mut screen.log_writer());
+        self.network.transmit(now);
+
+        if had_work || self.settings.idle == Idle::Poll || self.console.has_input() {
+            return Activity::Busy;
+        }
+        self.prepare_to_sleep(now)
+    }
+
+    /// Whether IP packets can flow, and if not, why.
+    pub fn link(&self) -> LinkState {
+        self.network.ipoib.state()
+    }
+
+    /// The node's TCP, for services of the caller's own. Poll again before sleeping once it is used.
+    pub fn sockets(&mut self) -> &mut Sockets {
+        &mut self.network.sockets
+    }
+
+    /// The name and value of each counter of traffic, drops and faults.
+    pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
+        self.network.counters()
+    }
+
+    /// The name of each bounded resource, and how much of it is in use.
+    pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
+        self.network.gauges()
+    }
+
+    fn prepare_to_sleep(&mut self, now: Instant) -> Activity {
+        if self.poll_at().is_some_and(|at| at <= now) {
+            return Activity::Busy;
+        }
+        match self.network.card.arm() {
+            Arming::MorePending => Activity::Busy,
+            // A card that cannot be armed has nothing to poll either, and going round again would
+            // spin for ever. Its driver has set a deadline by which it starts to recover.
+            _ => Activity::Idle { until: self.poll_at() },
+        }
+    }
+
+    fn poll_at(&self) -> Option<Instant> {
+        earliest([self.network.poll_at(), self.iperf.poll_at(), self.shell.poll_at()])
+    }
+}

@@ -1,0 +1,90 @@
+//! Every setting: its name, what it takes, and where that goes.
+
+use bareib_infiniband::management::PORTS;
+use bareib_infiniband::{PKey, PortNumber};
+use bareib_ipoib::Mode;
+use bareib_sockets::InterfaceAddress;
+
+use super::{Idle, Settings};
+
+pub(super) struct Key {
+    pub(super) name: &'static str,
+    /// Completes the sentence "expected ...".
+    pub(super) expected: &'static str,
+    pub(super) set: fn(&mut Settings, &str) -> Option<()>,
+}
+
+pub(super) const KEYS: [Key; 8] = [
+    Key {
+        name: "ip",
+        expected: "a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
+        set: |settings, value| {
+            let (address, prefix_bits) = value.split_once('/')?;
+            let address = InterfaceAddress::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
+            settings.link.address = Some(address);
+            Some(())
+        },
+    },
+    Key {
+        name: "gateway",
+        expected: "an IPv4 address",
+        set: |settings, value| value.parse().ok().map(|it| settings.link.gateway = Some(it)),
+    },
+    Key {
+        name: "mode",
+        expected: "connected or datagram",
+        set: |settings, value| {
+            let modes = [("connected", Mode::Connected), ("datagram", Mode::Datagram)];
+            choose(value, &modes).map(|it| settings.link.mode = it)
+        },
+    },
+    Key {
+        name: "pkey",
+        expected: "a partition key in hexadecimal, such as 0x8001",
+        set: |settings, value| {
+            let digits = value.strip_prefix("0x").or(value.strip_prefix("0X"))?;
+            let pkey = PKey(u16::from_str_radix(digits, 16).ok()?);
+            pkey.is_valid().then(|| settings.link.pkey = pkey.full())
+        },
+    },
+    Key {
+        name: "port",
+        expected: "1, 2 or auto",
+        set: |settings, value| {
+            let [first, second]: [PortNumber; 2] = PORTS;
+            let ports = [("1", Some(first)), ("2", Some(second)), ("auto", None)];
+            choose(value, &ports).map(|it| settings.link.port = it)
+        },
+    },
+    Key {
+        name: "name",
+        expected: "1 to 64 bytes of text without control characters",
+        set: |settings, value| {
+            settings.name = value.try_into().ok()?;
+            (!value.is_empty() && !value.contains(char::is_control)).then_some(())
+        },
+    },
+    Key {
+        name: "nodelay",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.nodelay = it),
+    },
+    Key {
+        name: "idle",
+        expected: "halt or poll",
+        set: |settings, value| {
+            choose(value, &[("halt", Idle::Halt), ("poll", Idle::Poll)])
+                .map(|it| settings.idle = it)
+        },
+    },
+];
+
+fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
+    choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|&(_, choice)| choice)
+}
+
+fn switch(value: &str) -> Option<bool> {
+    let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
+    let is_on = is_among(["on", "yes", "true", "1"]);
+    (is_on || is_among(["off", "no", "false", "0"])).then_some(is_on)
+}

@@ -1,0 +1,99 @@
+use bareib_infiniband::{PKey, PortNumber};
+use bareib_ipoib::Mode;
+
+use super::*;
+
+const CLEAN: &str = "ip=10.1.0.2/16 gateway=10.1.0.1 mode=datagram pkey=0x8a01 port=2 name=store nodelay=off idle=poll";
+
+fn parse(text: impl AsRef<[u8]>) -> Result<Settings, String> {
+    let mut settings = Settings::default();
+    settings.apply(text.as_ref()).map(|()| settings).map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_key_lands_in_its_place() {
+    let Settings { name, link, nodelay, idle } = parse(CLEAN).unwrap();
+    assert_eq!(link.address.unwrap().to_string(), "10.1.0.2/16");
+    assert_eq!(link.gateway, Some(Ipv4Addr::new(10, 1, 0, 1)));
+    assert_eq!(
+        (link.mode, link.pkey, link.port),
+        (Mode::Datagram, PKey(0x8a01), Some(PortNumber(2)))
+    );
+    assert_eq!((name.as_str(), nodelay, idle), ("store", false, Idle::Poll));
+}
+
+#[test]
+fn files_as_people_type_them_mean_the_same() {
+    let typed = "\u{feff}# rack 4\r\n\r\n  IP = 10.1.0.2/16   # ours\r\nGateway\t=\u{a0}10.1.0.1\r\
+        mode='Datagram'\npkey=0X0A01 port = \"2\"\nname= store\nnodelay=No\nidle=POLL\n\0\0";
+    assert_eq!(parse(typed), parse(CLEAN));
+}
+
+#[test]
+fn quotes_keep_spaces_and_signs() {
+    assert_eq!(parse("name = \"a = 'b' #1\"").unwrap().name(), Some("a = 'b' #1"));
+    assert_eq!(parse("name=a#1=2").unwrap().name(), Some("a#1=2"));
+}
+
+#[test]
+fn a_later_text_overrides_and_a_bad_one_changes_nothing() {
+    let mut settings = parse("name=a mode=datagram").unwrap();
+    settings.apply(b"name=b").unwrap();
+    assert!(settings.apply(b"name=c mode=fast").is_err());
+    assert_eq!(settings, parse("name=b mode=datagram").unwrap());
+}
+
+#[test]
+fn errors_name_their_cause() {
+    let cases: [(&[u8], &str); 13] = [
+        (b"gatway=1.2.3.4", "unknown setting `gatway` (did you mean `gateway`?)"),
+        (b"\x1b[2Jquiet", "unknown setting `?[2Jquiet`"),
+        (
+            b"idle=poll\r\n\r\nmode=fast",
+            "line 3: `mode` cannot be `fast`: expected connected or datagram",
+        ),
+        (b"mode", "`mode` has no value: expected connected or datagram"),
+        (b"idle= mode=datagram", "`idle` has no value: expected halt or poll"),
+        (b"name='a\nb'", "line 1: the value of `name` has no closing quote"),
+        (b"idle=poll IDLE=halt", "`idle` is set twice"),
+        (b"port=3", "`port` cannot be `3`: expected 1, 2 or auto"),
+        (
+            b"pkey=0x8000",
+            "`pkey` cannot be `0x8000`: expected a partition key in hexadecimal, such as 0x8001",
+        ),
+        (
+            b"ip=10.0.0.2/24 gateway=10.0.1.1",
+            "the gateway 10.0.1.1 is not another host on the subnet of ip=10.0.0.2/24",
+        ),
+        (b"\xff\xfei\0p\0", "the settings are in UTF-16; save them as UTF-8"),
+        (b"name=\xe9", "the settings are not UTF-8 text"),
+        (&[b' '; MAX_TEXT_BYTES + 1], "the settings are longer than 64 KiB"),
+    ];
+    for (text, message) in cases {
+        assert_eq!(parse(text).unwrap_err(), message);
+    }
+    for address in ["10.0.0.1", "10.0.0.255/24", "10.0.0.1/33", "224.0.0.1/24"] {
+        assert!(parse(format!("ip={address}")).unwrap_err().contains("192.168.77.1/24"));
+    }
+    assert!(
+        parse(format!("name={}", "é".repeat(33))).unwrap_err().contains("...`: expected 1 to 64")
+    );
+}
+
+#[test]
+fn any_text_gives_settings_or_a_printable_error() {
+    const PIECES: [&str; 20] = [
+        "ip", "name", "mode", "pkey", "=", "=", " ", "\n", "\r", "\"", "'", "#", "10.0.0.1", "/24",
+        "0x", "datagram", "é", "\u{feff}", "\0", "\x07",
+    ];
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut accepted = 0;
+    for _ in 0..50_000 {
+        let text: String = (0..random.usize(..9)).map(|_| PIECES[random.usize(..20)]).collect();
+        match parse(&text) {
+            Ok(settings) => accepted += usize::from(settings != Settings::default()),
+            Err(message) => assert!(!message.contains(char::is_control), "{text:?}: {message:?}"),
+        }
+    }
+    assert!(accepted > 10, "the generator never finds a valid setting");
+}

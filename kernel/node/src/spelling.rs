@@ -1,0 +1,62 @@
+//! What a user typed, in error messages.
+
+use core::fmt::{self, Write};
+
+const MAX_EXCERPT_BYTES: usize = 48;
+
+/// The start of a user's text, made safe to print on a terminal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Excerpt {
+    text: heapless::String<MAX_EXCERPT_BYTES>,
+    is_cut: bool,
+}
+
+impl From<&str> for Excerpt {
+    fn from(whole: &str) -> Self {
+        let start = &whole[..whole.floor_char_boundary(MAX_EXCERPT_BYTES)];
+        Self { text: start.try_into().unwrap_or_default(), is_cut: start.len() < whole.len() }
+    }
+}
+
+impl fmt::Display for Excerpt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_char('`')?;
+        for character in self.text.chars() {
+            f.write_char(if character.is_control() { '?' } else { character })?;
+        }
+        f.write_str(if self.is_cut { "...`" } else { "`" })
+    }
+}
+
+/// The known word that a typed one was probably meant to be, if there is one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Suggestion(Option<&'static str>);
+
+impl Suggestion {
+    pub(crate) fn among(typed: &str, known: impl IntoIterator<Item = &'static str>) -> Self {
+        let scored = known.into_iter().map(|word| (distance(typed, word), word));
+        let close = scored.filter(|&(edits, word)| edits <= word.len().div_ceil(2).min(3));
+        Self(close.min().map(|(_, word)| word))
+    }
+}
+
+impl fmt::Display for Suggestion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |word| write!(f, " (did you mean `{word}`?)"))
+    }
+}
+
+/// How many insertions, deletions and substitutions turn `typed` into the short word `known`.
+fn distance(typed: &str, known: &str) -> usize {
+    let mut row: heapless::Vec<usize, 32> = (0..=known.len()).collect();
+    for typed_byte in typed.bytes() {
+        let mut diagonal = row[0];
+        row[0] += 1;
+        for (column, known_byte) in known.bytes().enumerate() {
+            let substituted = diagonal + usize::from(!typed_byte.eq_ignore_ascii_case(&known_byte));
+            diagonal = row[column + 1];
+            row[column + 1] = substituted.min(diagonal + 1).min(row[column] + 1);
+        }
+    }
+    row[known.len()]
+}
