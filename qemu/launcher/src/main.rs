@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 /// The bare-metal image, as an ELF file.
-const IMAGE: &[u8] = &[];
+const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bareib.elf"));
 
 /// Boots bareib images and other guests under QEMU, on an emulated InfiniBand fabric.
 #[derive(Parser)]

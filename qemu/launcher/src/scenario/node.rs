@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bareib_connectx::Profile;
+use bareib_node::Settings;
 
 use super::document::{Field, Parsed, refuse_reserved};
 use super::files::{self, GuestFile};
@@ -120,9 +121,19 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
     ))
 }
 
-/// The boot module of a bareib node.
+/// The boot module of a bareib node, checked by the code that will read it.
 fn settings(name: &str, args: &str) -> Result<String, String> {
-    Ok(format!("name={name}\n{args}\n"))
+    let has_name = |text: &str| {
+        let mut settings = Settings::default();
+        let outcome = settings.apply(text.as_bytes()).map_err(|cause| format!("`args`: {cause}"));
+        outcome.map(|()| settings.name().is_some())
+    };
+    if has_name(args)? {
+        return Ok(args.to_owned());
+    }
+    // On a line of its own, because `args` may end in a comment.
+    let text = format!("{args}\nname={name}\n");
+    has_name(&text).map(|_| text)
 }
 
 fn command_line(name: &str, args: &str) -> Result<String, String> {

@@ -101,6 +101,7 @@ fn a_mistake_is_named_with_its_line() {
     for (from, to, line, cause) in [
         ("sm =", "sn =", 1, "unknown key `sn`; did you mean `sm`?"),
         ("opensm", "opnsm", 1, "did you mean `opensm`?"),
+        ("mode=connected", "mode=fast", 5, "node store: `args`: `mode` cannot be"),
         ("\"linux\"", "\"linus\"", 8, "did you mean `linux`?"),
         ("\"linux\"", "linux", 8, "not valid TOML"),
         ("\"linux\"", "“linux”", 8, "a curly quote"),
@@ -173,6 +174,21 @@ fn a_custom_node_is_told_its_name_unless_it_has_one() {
             matches!(&os, Os::Custom { command_line, .. } if command_line == expected),
             "{os:?}"
         );
+    }
+}
+
+#[test]
+fn an_image_is_told_its_name_unless_it_has_one() {
+    for (args, expected) in [("", "a"), ("# name=x", "a"), ("NAME=\"b c\"", "b c")] {
+        let os = parse(format!("node.a = {{ os = 'bareib', args = '{args}' }}"))
+            .unwrap()
+            .nodes
+            .remove(0)
+            .os;
+        let Os::Bareib { settings: text } = os else { panic!("{os:?}") };
+        let mut settings = bareib_node::Settings::default();
+        settings.apply(text.as_bytes()).unwrap();
+        assert_eq!(settings.name(), Some(expected));
     }
 }
 
