@@ -1,0 +1,109 @@
+//! One simulated machine that runs a node.
+
+use std::collections::VecDeque;
+use std::net::Ipv4Addr;
+
+use bareib_hosted::{Function, Machine};
+use bareib_ipoib::LinkState;
+use bareib_node::{Activity, Node, Terminal};
+use bareib_platform::Instant;
+use bareib_sockets::Sockets;
+
+/// A machine with its node and its console.
+pub struct Host {
+    /// The machine, for its card.
+    pub machine: Machine,
+    /// The node's IP address.
+    pub address: Ipv4Addr,
+    /// How often the loop has gone round.
+    pub passes: u64,
+    /// While set, the node is not polled, as if its CPU had stopped.
+    pub is_frozen: bool,
+    pub(crate) node: Box<Node<Function>>,
+    pub(crate) wake_at: Option<Instant>,
+    pub(crate) console: Console,
+}
+
+#[derive(Default)]
+pub(crate) struct Console {
+    typed: VecDeque<u8>,
+    shown: Vec<u8>,
+}
+
+impl Terminal for Console {
+    fn read(&mut self) -> Option<u8> {
+        self.typed.pop_front()
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.shown.extend(bytes);
+    }
+}
+
+impl Host {
+    /// The link's state.
+    pub fn link(&self) -> LinkState {
+        self.node.link()
+    }
+
+    /// Whether the link is up.
+    pub fn is_up(&self) -> bool {
+        matches!(self.link(), LinkState::Up(_))
+    }
+
+    /// Whether the node has gone to sleep, and its deadline is still to come.
+    pub fn is_asleep(&self) -> bool {
+        self.wake_at.is_none_or(|at| at > self.machine.subnet().now())
+    }
+
+    /// The value of a counter or a gauge, which must exist.
+    pub fn count(&self, name: &str) -> u64 {
+        let found = self.node.counters().chain(self.node.gauges()).find(|&(it, _)| it == name);
+        found.unwrap_or_else(|| panic!("no counter is called {name}")).1
+    }
+
+    /// Everything that the console has shown, with plain line ends.
+    pub fn transcript(&self) -> String {
+        String::from_utf8_lossy(&self.console.shown).replace("\r\n", "\n")
+    }
+
+    /// Types at the console.
+    pub fn type_bytes(&mut self, bytes: &[u8]) {
+        self.console.typed.extend(bytes);
+        self.wake();
+    }
+
+    /// The node's TCP. Call [`wake`](Self::wake) after changing anything in it.
+    pub fn sockets(&mut self) -> &mut Sockets {
+        self.node.sockets()
+    }
+
+    /// Makes the node run at least one more pass.
+    pub fn wake(&mut self) {
+        self.wake_at = Some(Instant::ZERO);
+    }
+
+    pub(crate) fn shown_bytes(&self) -> &[u8] {
+        &self.console.shown
+    }
+
+    /// Runs a pass if the node is awake, and returns whether it did.
+    pub(crate) fn run(&mut self, now: Instant) -> bool {
+        if self.is_frozen || (!self.machine.take_interrupt() && self.is_asleep()) {
+            return false;
+        }
+        self.passes += 1;
+        self.wake_at = match self.node.poll(now, &mut self.console) {
+            Activity::Idle { until } => until,
+            _ => Some(now),
+        };
+        true
+    }
+
+    pub(crate) fn report(&self) -> String {
+        let numbers =
+            self.node.gauges().chain(self.node.counters()).filter(|&(_, value)| value > 0);
+        let numbers: Vec<_> = numbers.map(|(name, value)| format!("{name}={value}")).collect();
+        format!("--- {} ---\n{}\n{}", self.address, self.transcript(), numbers.join(" "))
+    }
+}
