@@ -178,10 +178,9 @@ impl<P: PciFunction> Pci<P> {
     /// Puts the saved configuration back. The registers then answer, and the card cannot reach
     /// memory.
     pub(crate) fn restore(&self) {
+        // Even what reads back unchanged: under passthrough, the hypervisor answers from a copy.
         for &(offset, value) in &self.settings {
-            if self.function.read_config(offset) != value {
-                self.function.write_config(offset, value);
-            }
+            self.function.write_config(offset, value);
         }
         self.write_command(self.command);
     }
