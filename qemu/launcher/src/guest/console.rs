@@ -64,7 +64,7 @@ impl Console {
 
     /// Takes bytes from the serial port, and returns the lines that they complete.
     pub(super) fn feed_serial(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
-        let lines = self.serial.feed(bytes);
+        let mut lines = self.serial.feed(bytes);
         // Linux shares its console with the agent, so only whole lines can be put in order.
         self.record(&if self.dialect == Dialect::Linux { lines.concat() } else { bytes.to_vec() });
         for line in &lines {
@@ -72,6 +72,7 @@ impl Console {
         }
         self.answers |=
             self.dialect == Dialect::Bareib && prompt_status(self.serial.unfinished()).is_some();
+        lines.retain(|line| !is_bare_prompt(line));
         lines
     }
 
@@ -128,13 +129,23 @@ impl Console {
         self.unmatched.take_match(pattern)
     }
 
+    pub(super) fn unfinished_line(&self) -> &[u8] {
+        self.serial.unfinished()
+    }
+
     pub(super) fn is_silent(&self) -> bool {
         self.tail.bytes().is_empty()
     }
 
     pub(super) fn last_lines(&self, count: usize) -> String {
-        last_lines(self.tail.bytes(), count)
+        let lines = self.tail.bytes().split_inclusive(|byte| *byte == b'\n');
+        last_lines(&lines.filter(|line| !is_bare_prompt(line)).collect::<Vec<_>>().concat(), count)
     }
+}
+
+/// The image leaves one of these above each log line.
+fn is_bare_prompt(line: &[u8]) -> bool {
+    prompt_status(line).is_some() && line.trim_ascii_end().ends_with(b">")
 }
 
 #[cfg(test)]

@@ -159,7 +159,7 @@ impl Guest {
             let mark = format!("step-{:016x}", RandomState::new().hash_one(command));
             (linux::request(&mark, command), Reply::from_agent(&mark))
         } else {
-            (format!("{command}\r"), Reply::from_image(command))
+            (format!("{command}\r"), Reply::from_image(command, self.console.unfinished_line()))
         };
         self.reply = Some(reply);
         // If QEMU has gone or hangs, its exit or the step's timeout is the better report.

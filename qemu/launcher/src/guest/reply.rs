@@ -19,8 +19,11 @@ enum Stage {
 }
 
 impl Reply {
-    pub(super) fn from_image(command: &str) -> Self {
-        Self::new(Stage::BeforeEcho(format!("> {command}\n")))
+    /// `shown` is the console's unfinished line: the prompt, or as much of it as has come.
+    pub(super) fn from_image(command: &str, shown: &[u8]) -> Self {
+        let mut reply = Self::new(Stage::BeforeEcho(format!("> {command}\n")));
+        reply.feed(shown);
+        reply
     }
 
     pub(super) fn from_agent(mark: &str) -> Self {
@@ -100,14 +103,23 @@ mod tests {
     fn a_log_line_may_cut_into_the_echo() {
         let stream = b"pi\n[1.000] link up: x\nbareib> ping x\nno bareib> here\nbareib (exit 2)> ";
         for size in 1..stream.len() {
-            let reply = in_pieces(Reply::from_image("ping x"), stream, size);
+            let reply = in_pieces(Reply::from_image("ping x", b"bareib> "), stream, size);
             assert_eq!(reply, (b"no bareib> here\n".to_vec(), Some(2)));
         }
     }
 
     #[test]
+    fn the_echo_follows_a_prompt_that_came_earlier() {
+        let reply = in_pieces(Reply::from_image("status", b"bareib> "), b"status\nup\nbareib> ", 3);
+        assert_eq!(reply, (b"up\n".to_vec(), Some(0)));
+    }
+
+    #[test]
     fn a_prompt_before_the_echo_ends_nothing() {
-        assert_eq!(in_pieces(Reply::from_image("status"), b"\nbareib> ", 1), (Vec::new(), None));
+        assert_eq!(
+            in_pieces(Reply::from_image("status", b""), b"\nbareib> ", 1),
+            (Vec::new(), None)
+        );
     }
 
     proptest! {
