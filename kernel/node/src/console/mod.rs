@@ -37,6 +37,8 @@ pub(crate) struct Console {
     editor: Editor,
     typed: heapless::Deque<u8, TYPE_AHEAD_BYTES>,
     has_lost_input: bool,
+    /// Whether input was left with the terminal, until the editor has made room for it.
+    is_behind: bool,
     /// The status in the prompt, while that is showing.
     prompt: Option<u8>,
     is_mid_line: bool,
@@ -58,12 +60,18 @@ pub(crate) struct Log<'a, 'b> {
 impl Console {
     /// Whether input is waiting that the next pass will act on.
     pub(crate) fn has_input(&self) -> bool {
-        self.prompt.is_some() && !self.typed.is_empty()
+        self.is_behind || (self.prompt.is_some() && !self.typed.is_empty())
     }
 
     #[inline]
     pub(crate) fn collect(&mut self, terminal: &mut impl Terminal) -> Option<Input> {
-        while let Some(byte) = terminal.read() {
+        loop {
+            // A running command makes no room, and Ctrl-C must reach it, so then reading goes on.
+            self.is_behind = self.prompt.is_some() && self.typed.is_full();
+            if self.is_behind {
+                return None;
+            }
+            let byte = terminal.read()?;
             if byte == INTERRUPT {
                 (self.editor, self.has_lost_input) = (Editor::default(), false);
                 self.typed.clear();
@@ -71,7 +79,6 @@ impl Console {
             }
             self.has_lost_input |= self.typed.push_back(byte).is_err();
         }
-        None
     }
 }
 
