@@ -1,4 +1,27 @@
 //! Whole nodes against the card model. A test that starts with a code, such as `q1_`, is about that
 //! row of `docs/failures.md`.
 
+mod bring_up;
+mod card_faults;
+mod console;
+mod frame_sizes;
+mod latency;
 mod modes;
+mod neighbours;
+mod queues;
+mod subnet_manager;
+mod tcp_defects;
+
+use std::time::Duration;
+
+const CONNECTED: &str = "mode=connected";
+const DATAGRAM: &str = "mode=datagram";
+/// Time for some dozens of passes, but for no timer of the stack to run out.
+const MOMENT: Duration = Duration::from_millis(1);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The depth of the send queue that packets to a neighbour take.
+fn send_depth(mode: &str) -> u64 {
+    let config = bareib_ipoib::Config::default();
+    (if mode == CONNECTED { config.connected_sends } else { config.datagram_sends }) as u64
+}

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use bareib_tests::{Flow, World};
 
-const CONNECTED: &str = "mode=connected";
-const DATAGRAM: &str = "mode=datagram";
+use crate::{CONNECTED, DATAGRAM};
 
 #[test]
 fn n1_bulk_tcp_works_both_ways_with_connected_and_datagram_peers_on_one_subnet() {

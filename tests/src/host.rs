@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 
+use bareib_connectx::Fault;
 use bareib_hosted::{Function, Machine};
-use bareib_ipoib::LinkState;
+use bareib_ipoib::{LinkInfo, LinkState};
 use bareib_node::{Activity, Node, Terminal};
 use bareib_platform::Instant;
 use bareib_sockets::Sockets;
@@ -49,6 +50,20 @@ impl Host {
     /// Whether the link is up.
     pub fn is_up(&self) -> bool {
         matches!(self.link(), LinkState::Up(_))
+    }
+
+    /// The link, which must be up.
+    #[track_caller]
+    pub fn link_info(&self) -> LinkInfo {
+        match self.link() {
+            LinkState::Up(info) => info,
+            LinkState::Down(reason) => panic!("the link of {} is down: {reason}", self.address),
+        }
+    }
+
+    /// Makes something go wrong with the card.
+    pub fn inject(&self, fault: Fault) {
+        self.machine.card().inject(fault);
     }
 
     /// Whether the node has gone to sleep, and its deadline is still to come.

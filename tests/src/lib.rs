@@ -6,9 +6,15 @@
 #![forbid(unsafe_code)]
 
 mod flow;
+mod forge;
 mod host;
+mod peer;
+mod tap;
 mod world;
 
 pub use flow::{End, Flow};
+pub use forge::{echo_frame, ip_packet, tcp_frame, tcp_segment};
 pub use host::Host;
+pub use peer::Peer;
+pub use tap::{Treatment, management_datagram};
 pub use world::{HostId, World};

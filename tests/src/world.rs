@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use bareib_hosted::{MachineConfig, Subnet};
@@ -25,7 +26,9 @@ pub struct World {
     /// How much time a round takes in which anything runs.
     pub pass_time: Duration,
     pub(crate) next_port: u16,
-    hosts: Vec<Host>,
+    pub(crate) hosts: Vec<Host>,
+    /// Packets that the tap has rewritten, and that have yet to arrive.
+    pub(crate) rewritten: Option<Receiver<Vec<u8>>>,
     boots: u64,
 }
 
@@ -42,7 +45,14 @@ impl World {
     /// An empty subnet with no manager.
     pub fn unmanaged() -> Self {
         let pass_time = Duration::from_micros(10);
-        Self { subnet: Subnet::new(), pass_time, next_port: 7000, hosts: Vec::new(), boots: 0 }
+        Self {
+            subnet: Subnet::new(),
+            pass_time,
+            next_port: 7000,
+            hosts: Vec::new(),
+            rewritten: None,
+            boots: 0,
+        }
     }
 
     /// A managed subnet of hosts with these settings, whose links are up.
@@ -150,6 +160,7 @@ impl World {
     fn round(&mut self, limit: Instant) {
         let now = self.now();
         let mut is_busy = self.subnet.poll();
+        self.rewritten.iter().flat_map(Receiver::try_iter).for_each(|packet| self.deliver(&packet));
         for host in &mut self.hosts {
             is_busy |= host.run(now);
             let violations = host.machine.card().take_violations();

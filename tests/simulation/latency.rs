@@ -1,0 +1,71 @@
+//! Small requests and replies.
+
+use bareib_tests::{End, World};
+
+use crate::{CONNECTED, DATAGRAM, MOMENT};
+
+/// Calls `check` with the connecting end first, and then with the accepting end first.
+fn on_both_sides(settings: &str, check: impl Fn(&mut World, &End, &End)) {
+    for mode in [CONNECTED, DATAGRAM] {
+        let settings = format!("{mode} {settings}");
+        let (mut world, [a, b]) = World::of([settings.as_str(); 2]);
+        let (near, far) = world.connect(a, b);
+        for (from, to) in [(&near, &far), (&far, &near)] {
+            world.run_for(MOMENT);
+            check(&mut world, from, to);
+        }
+    }
+}
+
+/// How many segments leave for five small writes, while the peer acknowledges none.
+fn segments_for_five_writes(world: &mut World, from: &End, to: &End) -> u64 {
+    let sent = |world: &World| {
+        world[from.host].count("tx_datagrams") + world[from.host].count("tx_connected")
+    };
+    let before = sent(world);
+    world[to.host].is_frozen = true;
+    for _ in 0..5 {
+        assert_eq!(world[from.host].sockets().send_slice(&from.connection, b"small"), Ok(5));
+        world[from.host].wake();
+        world.run_for(MOMENT);
+    }
+    let segments = sent(world) - before;
+    world[to.host].is_frozen = false;
+    world.run_for(MOMENT);
+    assert_eq!(world[to.host].sockets().receive_slice(&to.connection, &mut [0; 100]), Ok(25));
+    segments
+}
+
+#[test]
+fn n6_small_writes_do_not_wait_for_an_acknowledgement() {
+    on_both_sides("", |world, from, to| assert_eq!(segments_for_five_writes(world, from, to), 5));
+}
+
+#[test]
+fn n6_with_nodelay_off_they_do() {
+    on_both_sides("nodelay=off", |world, from, to| {
+        assert_eq!(segments_for_five_writes(world, from, to), 1)
+    });
+}
+
+#[test]
+fn n6_a_lone_segment_is_acknowledged_at_once() {
+    on_both_sides("", |world, from, _| {
+        assert_eq!(world[from.host].sockets().send_slice(&from.connection, b"lone"), Ok(4));
+        world[from.host].wake();
+        world.run_until(MOMENT, |world| {
+            world[from.host].sockets().unacknowledged(&from.connection) == 0
+        });
+    });
+}
+
+#[test]
+fn n6_each_request_in_two_writes_and_its_reply_take_a_few_passes() {
+    on_both_sides("", |world, from, to| {
+        for _ in 0..100 {
+            for (from, to, bytes) in [(from, to, 48), (from, to, 512), (to, from, 16)] {
+                world.transfer(from, to, bytes, 5 * world.pass_time);
+            }
+        }
+    });
+}

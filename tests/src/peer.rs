@@ -1,0 +1,126 @@
+//! A peer without IPoIB, which sends whatever it is told to over a connection.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use bareib_hosted::{Function, MachineConfig};
+use bareib_infiniband::administration::Query;
+use bareib_infiniband::cm::{ConnectionManager, Progress};
+use bareib_infiniband::management::Management;
+use bareib_infiniband::verbs::{BufferPool, Completion, QpId, Verbs, WorkError};
+use bareib_infiniband::wire::cm::RejectReason;
+use bareib_infiniband::wire::mad::padded;
+use bareib_infiniband::wire::sa::PathRecord;
+use bareib_infiniband::{PKey, PortNumber, Qpn};
+use bareib_ipoib::wire::{CONNECTED_FRAME_BYTES, PrivateData};
+use bareib_mlx4::Mlx4;
+
+use crate::{HostId, World};
+
+const PORT: PortNumber = PortNumber(1);
+const CONNECTIONS: usize = 16;
+const SEND_DEPTH: usize = 16;
+const BUFFER_BYTES: usize = 256 << 10;
+const STEP: Duration = Duration::from_micros(100);
+const WAIT_LIMIT: Duration = Duration::from_secs(10);
+
+/// A card with its management agents and a connection manager. It runs only within its own calls.
+pub struct Peer {
+    card: Mlx4<Function>,
+    management: Management,
+    connections: ConnectionManager,
+    buffers: BufferPool,
+    outcomes: Vec<Result<(), WorkError>>,
+}
+
+impl Peer {
+    /// Plugs it in, and waits until its port is active.
+    pub fn join(world: &mut World) -> Self {
+        let (machine, mut arena) = world.subnet.add_machine(MachineConfig::default()).unwrap();
+        let mut card = Mlx4::new(machine.function(), &mut arena).unwrap();
+        let management = Management::new(&mut card, &mut arena, 1).unwrap();
+        let srq = card.declare_srq(&mut arena, 1).unwrap();
+        let connections =
+            ConnectionManager::new(&mut card, &mut arena, CONNECTIONS, SEND_DEPTH, srq, 1).unwrap();
+        let buffers = BufferPool::new(&mut arena, SEND_DEPTH, BUFFER_BYTES).unwrap();
+        card.power_on(arena);
+        let mut peer = Self { card, management, connections, buffers, outcomes: Vec::new() };
+        peer.wait(world, |peer| peer.management.port(PORT).attributes()?.is_active().then_some(()));
+        peer
+    }
+
+    /// Opens a connection to the IPoIB interface of `host`, and keeps it for ever.
+    pub fn connect(&mut self, world: &mut World, host: HostId) -> QpId {
+        let hardware = world[host].link_info().hardware;
+        let mut query = Query::<PathRecord>::default();
+        query.find_path(self.management.port_mut(PORT), hardware.gid, PKey::DEFAULT);
+        let path = self.wait(world, |peer| match query.answer(peer.management.port_mut(PORT)) {
+            Poll::Ready(path) => Some(path.unwrap()),
+            Poll::Pending => None,
+        });
+        let offer = PrivateData { qpn: Qpn(2), receive_bytes: CONNECTED_FRAME_BYTES as u32 };
+        let (port, service, offer) =
+            (self.management.port(PORT), hardware.service(), padded(offer.to_bytes()));
+        let connection =
+            self.connections.connect(world.now(), &self.card, port, &path, service, offer).unwrap();
+        self.wait(world, |peer| match peer.connections.progress(&connection) {
+            Progress::Connecting => None,
+            Progress::Established { qp, .. } => Some(qp),
+            other => panic!("the connection came to nothing: {other:?}"),
+        })
+    }
+
+    /// Sends a frame of each size, all of whose bytes are `fill`. Returns how each send ended.
+    pub fn send(
+        &mut self,
+        world: &mut World,
+        qp: QpId,
+        fill: u8,
+        sizes: impl IntoIterator<Item = usize>,
+    ) -> Vec<Result<(), WorkError>> {
+        for bytes in sizes {
+            let mut buffer = self.wait(world, |peer| peer.buffers.take());
+            buffer[..bytes].fill(fill);
+            self.card.post_send(qp, buffer, bytes, None).unwrap();
+        }
+        self.wait(world, |peer| (peer.buffers.lent() == 0).then_some(()));
+        std::mem::take(&mut self.outcomes)
+    }
+
+    fn wait<T>(&mut self, world: &mut World, mut check: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let deadline = world.now() + WAIT_LIMIT;
+        loop {
+            if let Some(outcome) = check(self) {
+                return outcome;
+            }
+            assert!(world.now() < deadline, "the peer has waited for {WAIT_LIMIT:?}");
+            self.pass(world);
+            world.run_for(STEP);
+        }
+    }
+
+    fn pass(&mut self, world: &World) {
+        let (Self { card, management, connections, .. }, now) = (&mut *self, world.now());
+        card.poll(now);
+        while let Some(event) = card.next_event() {
+            management.handle_event(&event);
+        }
+        let mut sent = Vec::new();
+        while let Some(completion) = card.next_completion() {
+            if !management.owns(&completion) {
+                sent.push(completion);
+            } else if let Some(datagram) = management.complete(completion) {
+                let refuse = |_: &_| Err(RejectReason::INVALID_SERVICE_ID);
+                connections.receive(now, card, management, &datagram, refuse);
+            }
+        }
+        connections.poll(card, management);
+        management.poll(now, card);
+        card.flush();
+        for completion in sent {
+            let Completion::Sent { buffer, result, .. } = completion else { unreachable!() };
+            self.buffers.put(buffer);
+            self.outcomes.push(result);
+        }
+    }
+}
