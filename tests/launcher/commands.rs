@@ -58,7 +58,7 @@ fn the_demo_prints_figures_for_both_modes() {
 
 fn the_bench_compares_the_image_with_linux() {
     let ended = run(&["bench", "--runs=2", "--seconds=1", "--mode=connected"]);
-    let ended = ended.passed().prints("Emulated");
+    let ended = ended.passed().prints("Emulated").prints("% of a host core");
     let [image, _, _, linux, _, _, ratio] = figures(&ended, "connected")[..] else {
         panic!("{}", ended.stdout)
     };

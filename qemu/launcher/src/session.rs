@@ -1,6 +1,7 @@
 //! A scenario whose nodes are running.
 
 use std::path::Path;
+use std::process;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::guest::{Duties, Equipment, Guest, Link, Output, Transcript};
 use crate::host::cache::Cache;
 use crate::host::linux::System;
+use crate::host::process::cpu_time;
 use crate::host::qemu::{Accelerator, Qemu};
 use crate::host::text_variable;
 use crate::scenario::{Manager, Node, Os, Scenario, Step};
@@ -241,6 +243,19 @@ impl Session {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Leaves the nodes alone for `duration`, and returns how many host cores that kept busy: every
+    /// QEMU, and this process with its card models.
+    pub(crate) fn idle_cores(&mut self, duration: Duration) -> Result<f64> {
+        let ids: Vec<_> =
+            self.guests.iter().map(Guest::process_id).chain([process::id()]).collect();
+        let used = || ids.iter().map(|&id| cpu_time(id)).sum::<Result<Duration>>();
+        let (start, before) = (Instant::now(), used()?);
+        while start.elapsed() < duration {
+            self.listen()?;
+        }
+        Ok(used()?.saturating_sub(before).div_duration_f64(start.elapsed()))
     }
 
     /// Takes in output for a moment, and fails if the run cannot go on.

@@ -1,6 +1,7 @@
 //! `bareib bench`.
 
 use std::fmt;
+use std::time::Duration;
 
 use clap::value_parser;
 
@@ -39,12 +40,23 @@ pub(crate) fn bench(arguments: &Arguments) -> Result<()> {
         table += &format!("{mode:<11}{image:>24}{linux:>24}{:>8.2}\n", image.median / linux.median);
     }
     let Arguments { runs, seconds, streams, .. } = arguments;
+    let idle_percent = 100.0 * measure_idle(&host, Duration::from_secs((*seconds).into()) * *runs)?;
     print(format!(
         "iperf -t {seconds} -P {streams}, in Mbit/s: median (least-greatest) of {runs} interleaved \
-         runs\n{}\n\n{table}",
+         runs\n{}\n\n{table}\nAn idle image, with its QEMU and its card, uses {idle_percent:.1}% of a \
+         host core.\n",
         measure::emulation_notice(&host)?
     ));
     Ok(())
+}
+
+/// The share of a host core that one image takes while its link is up and nothing happens.
+fn measure_idle(host: &Host, duration: Duration) -> Result<f64> {
+    let scenario = measure::scenario(&[IMAGES], MODES[0])?;
+    eprintln!("idle: booting two images");
+    let cores =
+        Session::run(host, &scenario, Options::default(), |session| session.idle_cores(duration))?;
+    Ok(cores / scenario.nodes.len() as f64)
 }
 
 /// Boots both pairs on one fabric. While one pair is measured, the other is halted.

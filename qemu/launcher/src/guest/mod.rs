@@ -171,6 +171,10 @@ impl Guest {
         self.reply.as_mut().map(Reply::take).unwrap_or_default()
     }
 
+    pub(crate) fn process_id(&self) -> u32 {
+        self.process.0.id()
+    }
+
     /// Whether QEMU has ended, and all its output has been fed.
     pub(crate) fn has_stopped(&self) -> bool {
         self.open_streams == 0

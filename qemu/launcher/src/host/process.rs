@@ -15,6 +15,15 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 use crate::error::{Cannot, Error, Result};
 use crate::text::last_lines;
 
+/// The CPU time that all threads of the process `id` have used, in user and in kernel mode.
+pub(crate) fn cpu_time(id: u32) -> Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).cannot("read a CPU time")?;
+    // The fields after the command's name start with the third; utime and stime are 14 and 15.
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
+    Ok(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+}
+
 /// A child that is killed when this is dropped, or when the thread that started it ends.
 pub(crate) struct Process(pub(crate) Child);
 
