@@ -11,6 +11,7 @@ mod neighbours;
 mod queues;
 mod subnet_manager;
 mod tcp_defects;
+mod turmoil;
 
 use std::time::Duration;
 
