@@ -79,8 +79,8 @@ fn n2_a_peer_that_has_rebooted_answers_again_within_seconds() {
         world.reboot(b, after);
         world.await_links();
         let start = world.now();
-        while world.command(a, "ping -c 1 -W 0.5 10.0.0.2").0 != 0 {
-            assert!(world.now() - start < 5 * SECOND, "{before}, then {after}");
+        while world.command(a, "ping -c 1 -W 0.1 10.0.0.2").0 != 0 {
+            assert!(world.now() - start < 3 * SECOND, "{before}, then {after}");
         }
         world.ping(b, a, 56);
         let (near, far) = world.connect(a, b);

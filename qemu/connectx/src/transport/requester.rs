@@ -209,7 +209,8 @@ impl Qp {
         } else {
             device.counters().retransmissions += 1;
         }
-        if ack_request {
+        // The timer runs for the oldest packet, or a steady sender would never notice a dead peer.
+        if ack_request && self.deadline.is_none() {
             self.restart_timer(device);
         }
         Ok(Departure::new(self.context.peer_lid, bytes, &control))
