@@ -138,10 +138,16 @@ bitflags! {
         const PATH_COUNT = 1 << 12;
         /// `pkey`
         const PKEY = 1 << 13;
+        /// `service_level`
+        const SERVICE_LEVEL = 1 << 15;
         /// `mtu_selector`
         const MTU_SELECTOR = 1 << 16;
         /// `mtu`
         const MTU = 1 << 17;
+        /// `rate_selector`
+        const RATE_SELECTOR = 1 << 18;
+        /// `rate`
+        const RATE = 1 << 19;
     }
 
     /// The fields of a [`MemberRecord`] that a request means.
@@ -153,6 +159,8 @@ bitflags! {
         const PORT = 1 << 1;
         /// `qkey`
         const QKEY = 1 << 2;
+        /// `lid`
+        const LID = 1 << 3;
         /// `mtu_selector`
         const MTU_SELECTOR = 1 << 4;
         /// `mtu`

@@ -25,7 +25,6 @@ const SCOPE_LINK_LOCAL: u8 = 2;
 /// The kinds of membership that can create a group, and without which it ends.
 const SUSTAINING: u8 = JoinState::FULL_MEMBER.0 | JoinState::SEND_ONLY_FULL_MEMBER.0;
 
-const LID: Components = Components::from_bits_retain(1 << 3);
 const TO_JOIN: Components = Components::GROUP.union(Components::PORT).union(Components::JOIN_STATE);
 const TO_CREATE: Components = Components::QKEY
     .union(Components::PKEY)
@@ -146,7 +145,7 @@ impl Groups {
             .groups
             .values()
             .filter(|group| !query.means(Components::GROUP) || group.record.group == asked.group)
-            .filter(|group| !query.means(LID) || group.record.lid == asked.lid)
+            .filter(|group| !query.means(Components::LID) || group.record.lid == asked.lid)
             .filter(|group| query.describes(group))
             .filter_map(|group| {
                 if !query.means(Components::PORT) {

@@ -9,8 +9,7 @@ use bareib_infiniband::{Gid, Lid, PKey};
 use super::link::Wish;
 use super::{EndPort, PACKET_LIFETIME};
 
-const SERVICE_LEVEL: PathComponents = PathComponents::from_bits_retain(1 << 15);
-const RATE_AND_SELECTOR: PathComponents = PathComponents::from_bits_retain(0b11 << 18);
+const RATE_AND_SELECTOR: PathComponents = PathComponents::RATE.union(PathComponents::RATE_SELECTOR);
 const MTU_AND_SELECTOR: PathComponents = PathComponents::MTU.union(PathComponents::MTU_SELECTOR);
 
 /// The path that a `Get` asks for. One that names no source means the requester.
@@ -49,7 +48,11 @@ pub(super) fn find(
         source_lid: source.lid,
         reversible: true,
         pkey,
-        service_level: if means(SERVICE_LEVEL) { asked.service_level } else { Default::default() },
+        service_level: if means(PathComponents::SERVICE_LEVEL) {
+            asked.service_level
+        } else {
+            Default::default()
+        },
         mtu_selector: Selector::EXACTLY,
         mtu: link.mtu,
         rate_selector: Selector::EXACTLY,
