@@ -19,13 +19,15 @@ static VARIANT: Crc<u16> = Crc::<u16>::new(&Algorithm {
 
 /// The ICRC of a packet, given from its LRH to the end of its padding.
 ///
-/// Fields that a switch or a router may change count as all ones.
+/// Fields that a switch or a router may change count as all ones. Of the LRH that is the virtual
+/// lane, or all of it if a GRH lets the packet cross a router.
 pub fn invariant_crc(covered: &[u8]) -> [u8; ICRC_BYTES] {
     let global = Lrh::parse(covered).is_some_and(|lrh| lrh.next_header == NextHeader::GLOBAL);
     let mut mask = [0; Lrh::BYTES + Grh::BYTES + Bth::BYTES];
-    mask[..Lrh::BYTES].fill(0xff);
+    mask[..Lrh::BYTES].copy_from_slice(&Lrh { virtual_lane: !0, ..Lrh::default() }.to_bytes());
     let mut bth_offset = Lrh::BYTES;
     if global {
+        mask[..Lrh::BYTES].fill(0xff);
         let hop_fields = Grh { traffic_class: !0, flow_label: !0, hop_limit: !0, ..Grh::default() };
         mask[Lrh::BYTES..][..Grh::BYTES].copy_from_slice(&hop_fields.to_bytes());
         bth_offset += Grh::BYTES;
