@@ -6,9 +6,9 @@ use core::time::Duration;
 use bareib_platform::{Arena, Instant, OutOfMemory};
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
-use smoltcp::wire::TcpSeqNumber;
 
 use crate::device::{MAX_PACKET_BYTES, smoltcp_duration};
+use crate::guard::Numbers;
 use crate::{BufferSize, Pool, StreamError};
 
 /// A peer that says nothing for this long is gone.
@@ -51,8 +51,7 @@ pub(crate) struct Slot {
     /// When this layer gives up on a handshake or a close.
     pub(crate) deadline: Option<Instant>,
     pub(crate) heard_at: Instant,
-    /// The acknowledgement number that we last sent.
-    pub(crate) acknowledged: Option<TcpSeqNumber>,
+    pub(crate) numbers: Numbers,
     /// The path's MTU when we last sent.
     pub(crate) mtu: usize,
     pub(crate) failure: Option<StreamError>,
@@ -85,7 +84,7 @@ impl Slot {
             wake_at: None,
             deadline: None,
             heard_at: Instant::ZERO,
-            acknowledged: None,
+            numbers: Numbers::default(),
             mtu: MAX_PACKET_BYTES,
             failure: None,
         })
@@ -95,7 +94,7 @@ impl Slot {
     pub(crate) fn renew(&mut self, now: Instant, key: Key, owner: Owner, nodelay: bool) {
         (self.key, self.owner, self.heard_at) = (key, owner, now);
         (self.established, self.peer_finished, self.failure) = (false, false, None);
-        (self.wake_at, self.deadline, self.acknowledged) = (None, None, None);
+        (self.wake_at, self.deadline, self.numbers) = (None, None, Numbers::default());
         let socket = self.socket_mut();
         socket.abort();
         socket.set_nagle_enabled(!nodelay);

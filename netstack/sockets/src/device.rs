@@ -5,12 +5,15 @@ use core::net::IpAddr;
 use bareib_platform::Instant;
 use smoltcp::iface::{self, Interface};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
-use smoltcp::wire::{HardwareAddress, IpCidr, IpProtocol, Ipv4Packet, TcpPacket, TcpSeqNumber};
+use smoltcp::wire::{HardwareAddress, Icmpv4Message, IpCidr, IpProtocol, Ipv4Packet, TcpPacket};
 
+use crate::guard::Numbers;
 use crate::{InterfaceAddress, Link, checksum};
 
 /// The largest packet that IPv4 can describe.
 pub(crate) const MAX_PACKET_BYTES: usize = u16::MAX as usize;
+/// The packet that every IPv4 link must carry (RFC 791).
+pub(crate) const MIN_MTU: usize = 68;
 
 /// How much faster than ours smoltcp's clock runs. Its shortest retransmission timeout is a fixed
 /// second, which this turns into the 200 ms that Linux has.
@@ -45,8 +48,8 @@ pub(crate) struct Outlet<'a, L> {
     pub(crate) discarded: &'a mut u64,
     /// How many bytes have left.
     pub(crate) sent_bytes: usize,
-    /// The acknowledgement number of the last TCP segment that left.
-    pub(crate) acknowledged: Option<TcpSeqNumber>,
+    /// Those of the connection, kept up to date as its segments leave.
+    pub(crate) numbers: Numbers,
 }
 
 impl<'a, L> Exchange<'a, L> {
@@ -56,7 +59,8 @@ impl<'a, L> Exchange<'a, L> {
         discard: &'a mut [u8],
         discarded: &'a mut u64,
     ) -> Self {
-        let outlet = Outlet { link, peer, discard, discarded, sent_bytes: 0, acknowledged: None };
+        let outlet =
+            Outlet { link, peer, discard, discarded, sent_bytes: 0, numbers: Numbers::default() };
         Self { incoming: None, outlet }
     }
 }
@@ -73,18 +77,29 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, bytes: usize, write: F) -> R {
         self.sent_bytes += bytes;
-        let Some(mut packet) = self.link.allocate(bytes) else {
-            *self.discarded += 1;
-            return write(&mut self.discard[..bytes]);
-        };
-        let result = write(&mut packet);
-        checksum::fill_transport(&mut packet);
-        let written = Ipv4Packet::new_unchecked(&*packet);
-        if written.next_header() == IpProtocol::Tcp {
-            self.acknowledged = Some(TcpPacket::new_unchecked(written.payload()).ack_number());
+        let mut packet = self.link.allocate(bytes);
+        let room = packet.as_deref_mut().unwrap_or(&mut self.discard[..bytes]);
+        let result = write(room);
+        let mut written = Ipv4Packet::new_unchecked(&mut *room);
+        match written.next_header() {
+            IpProtocol::Tcp => {
+                self.numbers.note_sent(&TcpPacket::new_unchecked(&*written.payload_mut()));
+            }
+            _ => clear_unused_icmp_field(written.payload_mut()),
         }
-        self.link.send(self.peer, packet);
+        checksum::fill_transport(room);
+        match packet {
+            Some(packet) => self.link.send(self.peer, packet),
+            None => *self.discarded += 1,
+        }
         result
+    }
+}
+
+/// smoltcp leaves four bytes of an ICMP error unwritten, which would show an earlier packet's.
+fn clear_unused_icmp_field(message: &mut [u8]) {
+    if Icmpv4Message::from(message[0]) == Icmpv4Message::DstUnreachable {
+        message[4..8].fill(0);
     }
 }
 

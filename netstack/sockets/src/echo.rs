@@ -8,7 +8,7 @@ use smoltcp::wire::{
     IPV4_HEADER_LEN, Icmpv4Message, Icmpv4Packet, IpProtocol, Ipv4Packet, Ipv4Repr,
 };
 
-use crate::{Link, OpenError, Route, Sockets, checksum};
+use crate::{Counters, Link, OpenError, Route, Sockets, checksum};
 
 const ECHO_HEADER_BYTES: usize = 8;
 const HOP_LIMIT: u8 = 64;
@@ -67,7 +67,7 @@ struct Unsent {
 pub(crate) struct Echo {
     identifier: u16,
     unsent: heapless::Deque<Unsent, 16>,
-    /// When nobody reads these, the newest are lost, which is what a lost ping looks like anyway.
+    /// When nobody reads these, the newest are lost.
     events: heapless::Deque<EchoEvent, 32>,
 }
 
@@ -101,16 +101,16 @@ impl Echo {
     }
 
     /// Sends what can be sent, and returns whether any request failed.
-    pub(crate) fn transmit(&mut self, link: &mut impl Link) -> bool {
+    pub(crate) fn transmit(&mut self, link: &mut impl Link, counters: &mut Counters) -> bool {
         let earlier_events = self.events.len();
         while let Some(unsent) = self.unsent.front() {
             let request = unsent.request;
             let bytes = IPV4_HEADER_LEN + ECHO_HEADER_BYTES + usize::from(request.data_bytes);
             match link.route(request.peer) {
                 Route::Wait => break,
-                Route::Unreachable => _ = self.events.push_back(EchoEvent::Unreachable(request)),
+                Route::Unreachable => self.report(EchoEvent::Unreachable(request), counters),
                 Route::Ready { mtu, .. } if bytes > mtu => {
-                    _ = self.events.push_back(EchoEvent::TooLarge { request, mtu });
+                    self.report(EchoEvent::TooLarge { request, mtu }, counters);
                 }
                 Route::Ready { .. } => {
                     let Some(mut packet) = link.allocate(bytes) else { break };
@@ -121,6 +121,10 @@ impl Echo {
             self.unsent.pop_front();
         }
         self.events.len() > earlier_events
+    }
+
+    fn report(&mut self, event: EchoEvent, counters: &mut Counters) {
+        counters.echo_events_lost += u64::from(self.events.push_back(event).is_err());
     }
 
     fn write_request(&self, unsent: &Unsent, bytes: &mut [u8]) {
@@ -149,17 +153,19 @@ impl Echo {
         now: Instant,
         packet: &Ipv4Packet<&[u8]>,
         message: &Icmpv4Packet<&[u8]>,
+        counters: &mut Counters,
     ) {
         if message.echo_ident() != self.identifier {
             return;
         }
         let (sequence, data) = (message.echo_seq_no(), message.data());
-        _ = self.events.push_back(EchoEvent::Reply {
+        let reply = EchoEvent::Reply {
             request: EchoRequest::new(packet.src_addr().into(), sequence, data.len() as u16),
             hop_limit: packet.hop_limit(),
             intact: data.iter().zip(pattern(sequence)).all(|(byte, value)| *byte == value),
             at: now,
-        });
+        };
+        self.report(reply, counters);
     }
 }
 

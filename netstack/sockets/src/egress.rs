@@ -7,7 +7,7 @@ use smoltcp::iface::PollResult;
 use smoltcp::socket::tcp::State;
 
 use crate::connection::Owner;
-use crate::device::{Exchange, from_smoltcp, to_smoltcp};
+use crate::device::{Exchange, MAX_PACKET_BYTES, MIN_MTU, from_smoltcp, to_smoltcp};
 use crate::{Link, Route, Sockets, StreamError};
 
 /// How often the link is asked again when nothing else happens.
@@ -30,7 +30,7 @@ impl Sockets {
         let timeouts = self.table.run_timers(now);
         self.counters.tcp_timeouts += timeouts;
         // Services learn of failures when they next run, so there must be a next time.
-        self.has_news = self.echo.transmit(link) || timeouts > 0;
+        self.has_news = self.echo.transmit(link, &mut self.counters) || timeouts > 0;
         let mut blocked = self.echo.is_waiting();
         for _ in 0..self.table.queue.len() {
             if budget_bytes == 0 {
@@ -80,9 +80,9 @@ impl Sockets {
         let wake_at = self.wake_at(clock, index);
         let slot = &mut self.table.slots[index];
         slot.wake_at = wake_at.filter(|&at| at > now);
-        // A reset is not worth waiting for a peer that is gone: its next segment will draw one.
+        // Neither a reset nor TIME-WAIT is worth waiting for a peer that is gone.
         let is_cut_off = matches!(turn, Turn::Unreachable);
-        let is_over = slot.is_over() || (is_cut_off && slot.socket().state() == State::Closed);
+        let is_over = slot.is_over() || (is_cut_off && !slot.socket().is_open());
         if is_over && slot.owner != Owner::Service {
             self.table.release(index);
         } else {
@@ -101,7 +101,7 @@ impl Sockets {
         let slot = &mut self.table.slots[index];
         let peer = slot.key.peer.ip();
         let (mtu, room) = match link.route(peer) {
-            Route::Ready { mtu, room } => (mtu, room),
+            Route::Ready { mtu, room } => (mtu.clamp(MIN_MTU, MAX_PACKET_BYTES), room),
             Route::Unreachable if slot.socket().state() == State::SynSent => {
                 slot.fail(StreamError::Unreachable);
                 self.has_news = true;
@@ -112,6 +112,7 @@ impl Sockets {
         };
         slot.mtu = mtu;
         let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
+        exchange.outlet.numbers = slot.numbers;
         let (interface, now) = (self.interfaces.with_mtu(mtu), to_smoltcp(now));
         let mut turn = Turn::MoreToSend;
         for _ in 0..room {
@@ -124,7 +125,7 @@ impl Sockets {
             }
         }
         *budget_bytes = budget_bytes.saturating_sub(exchange.outlet.sent_bytes);
-        slot.acknowledged = exchange.outlet.acknowledged.or(slot.acknowledged);
+        slot.numbers = exchange.outlet.numbers;
         turn
     }
 

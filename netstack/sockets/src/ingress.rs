@@ -2,25 +2,28 @@
 
 use bareib_platform::Instant;
 use smoltcp::iface::SocketSet;
+use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::socket::tcp::State;
-use smoltcp::wire::{Icmpv4Message, Icmpv4Packet, IpProtocol, Ipv4Packet, TcpPacket};
+use smoltcp::wire::{
+    Icmpv4Message, Icmpv4Packet, IpProtocol, Ipv4Packet, TcpControl, TcpPacket, TcpRepr,
+};
 
-use crate::connection::{Key, Owner, Slot};
+use crate::connection::{Key, Owner};
 use crate::device::{Exchange, to_smoltcp};
-use crate::{Link, Sockets, StreamError, checksum};
+use crate::{Link, Sockets, StreamError, checksum, guard};
 
 impl Sockets {
     /// Takes in one IP packet. Replies that cannot wait go straight to `link`.
     pub fn receive(&mut self, now: Instant, link: &mut impl Link, packet: &[u8]) {
         let Some(packet) = self.admit(packet) else { return };
         match packet.next_header() {
-            IpProtocol::Tcp => match TcpPacket::new_checked(packet.payload()) {
-                Ok(segment) => self.receive_tcp(now, link, &packet, &segment),
-                Err(_) => self.counters.ip_malformed += 1,
+            IpProtocol::Tcp => match parse_tcp(&packet) {
+                Some(segment) => self.receive_tcp(now, link, &packet, &segment),
+                None => self.counters.ip_malformed += 1,
             },
             IpProtocol::Icmp => match Icmpv4Packet::new_checked(packet.payload()) {
                 Ok(message) if message.msg_type() == Icmpv4Message::EchoReply => {
-                    self.echo.receive_reply(now, &packet, &message);
+                    self.echo.receive_reply(now, &packet, &message, &mut self.counters);
                 }
                 Ok(_) => self.deliver(now, link, &packet, None),
                 Err(_) => self.counters.ip_malformed += 1,
@@ -62,12 +65,12 @@ impl Sockets {
         now: Instant,
         link: &mut impl Link,
         packet: &Ipv4Packet<&[u8]>,
-        segment: &TcpPacket<&[u8]>,
+        segment: &TcpRepr,
     ) {
-        let peer = (packet.src_addr(), segment.src_port()).into();
-        let key = Key { peer, local_port: segment.dst_port() };
+        let peer = (packet.src_addr(), segment.src_port).into();
+        let key = Key { peer, local_port: segment.dst_port };
         let mut found = self.table.find(&key);
-        if segment.syn() && !segment.ack() && !segment.rst() {
+        if segment.control == TcpControl::Syn && segment.ack_number.is_none() {
             // The peer may use a port again before we have finished waiting on its last use.
             let is_spent = |&mut index: &mut usize| {
                 let slot = &self.table.slots[index];
@@ -87,11 +90,36 @@ impl Sockets {
             }
         }
         let Some(index) = found else { return self.deliver(now, link, packet, None) };
-        match renumber_late_ack(&self.table.slots[index], packet, segment) {
-            Some(copy) => self.deliver(now, link, &Ipv4Packet::new_unchecked(&copy), found),
+        let slot = &mut self.table.slots[index];
+        if guard::is_unacceptable(slot, segment) {
+            self.counters.tcp_unacceptable += 1;
+            return;
+        }
+        let before = slot.socket().state();
+        match guard::inspect(slot, segment) {
+            Some(repair) => self.deliver_repaired(now, link, packet, index, &repair),
             None => self.deliver(now, link, packet, found),
         }
-        self.note_progress(now, index);
+        self.note_progress(now, index, before);
+    }
+
+    #[cold]
+    fn deliver_repaired(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        packet: &Ipv4Packet<&[u8]>,
+        index: usize,
+        repair: &guard::Repair,
+    ) {
+        let scratch = core::mem::take(&mut self.scratch);
+        let copy = repair.apply(packet, scratch);
+        self.deliver(now, link, &Ipv4Packet::new_unchecked(copy), Some(index));
+        if repair.detaches_fin {
+            guard::turn_into_fin(copy);
+            self.deliver(now, link, &Ipv4Packet::new_unchecked(copy), Some(index));
+        }
+        self.scratch = scratch;
     }
 
     /// A listening socket for the connection attempt `key`, if there is room for it.
@@ -123,20 +151,26 @@ impl Sockets {
             interface.poll_ingress_single(now, &mut exchange, &mut SocketSet::new(&mut [][..]));
             return;
         };
+        exchange.outlet.numbers = slot.numbers;
         interface.poll_ingress_single(now, &mut exchange, &mut slot.set);
-        slot.acknowledged = exchange.outlet.acknowledged.or(slot.acknowledged);
+        slot.numbers = exchange.outlet.numbers;
     }
 
     /// Records what a segment did to its connection, which smoltcp does not remember for us.
-    fn note_progress(&mut self, now: Instant, index: usize) {
+    fn note_progress(&mut self, now: Instant, index: usize, before: State) {
         let slot = &mut self.table.slots[index];
         slot.heard_at = now;
         match slot.socket().state() {
-            State::Listen | State::SynSent | State::SynReceived => {}
+            // The peer reset its handshake. The socket would meet the next with this one's window.
+            State::Listen => return self.table.release(index),
+            State::SynSent | State::SynReceived => {}
             State::Closed if !slot.established => {
                 _ = slot.failure.get_or_insert(StreamError::Refused)
             }
-            State::Closed if slot.peer_finished && slot.socket().send_queue() == 0 => {}
+            State::Closed
+                if slot.peer_finished
+                    && before != State::CloseWait
+                    && slot.socket().send_queue() == 0 => {}
             State::Closed => _ = slot.failure.get_or_insert(StreamError::Reset),
             state => {
                 slot.peer_finished |=
@@ -153,26 +187,10 @@ impl Sockets {
     }
 }
 
-/// A copy of a bare acknowledgement whose sequence number lies behind us, with the expected one.
-///
-/// After a timeout smoltcp numbers its acknowledgements from where it has gone back to, and it
-/// ignores acknowledgements numbered like that. Two such stacks that both lost acknowledgements
-/// would repeat themselves to each other for ever.
+/// The segment, if smoltcp too will find it well-formed.
 #[inline]
-fn renumber_late_ack(
-    slot: &Slot,
-    packet: &Ipv4Packet<&[u8]>,
-    segment: &TcpPacket<&[u8]>,
-) -> Option<heapless::Vec<u8, 120>> {
-    let expected = slot.acknowledged.filter(|_| slot.established)?;
-    let is_bare = segment.segment_len() == 0 && segment.ack() && !segment.rst();
-    // One byte behind is a keep-alive, which must draw an answer.
-    let late_bytes = 2..=slot.socket().recv_capacity();
-    let behind = expected.0.wrapping_sub(segment.seq_number().0) as usize;
-    if !is_bare || !late_bytes.contains(&behind) {
-        return None;
-    }
-    let mut copy = heapless::Vec::from_slice(&packet.as_ref()[..packet.total_len().into()]).ok()?;
-    TcpPacket::new_unchecked(&mut copy[packet.header_len().into()..]).set_seq_number(expected);
-    Some(copy)
+fn parse_tcp<'a>(packet: &Ipv4Packet<&'a [u8]>) -> Option<TcpRepr<'a>> {
+    let (source, destination) = (packet.src_addr().into(), packet.dst_addr().into());
+    let segment = TcpPacket::new_unchecked(packet.payload());
+    TcpRepr::parse(&segment, &source, &destination, &ChecksumCapabilities::ignored()).ok()
 }

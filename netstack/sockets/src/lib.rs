@@ -16,6 +16,7 @@ mod connection;
 mod device;
 mod echo;
 mod egress;
+mod guard;
 mod ingress;
 mod link;
 mod sockets;

@@ -28,6 +28,12 @@ counters! {
         tcp_backlog_full,
         /// Connections given up because the peer fell silent.
         tcp_timeouts,
+        /// Half-open or closing connections that had to make room for a new one.
+        tcp_evictions,
+        /// Segments that came before our SYN had left, or from far outside any window.
+        tcp_unacceptable,
+        /// News of pings that found the queue of unread news full.
+        echo_events_lost,
     }
 }
 
@@ -43,6 +49,8 @@ pub struct Sockets {
     pub(crate) interfaces: Interfaces,
     pub(crate) echo: Echo,
     pub(crate) discard: &'static mut [u8],
+    /// Holds an arriving packet that has to be changed.
+    pub(crate) scratch: &'static mut [u8],
     pub(crate) random: fastrand::Rng,
     /// When to offer the link again what it could not take.
     pub(crate) retry_at: Option<Instant>,
@@ -67,6 +75,7 @@ impl Sockets {
             interfaces: Interfaces::new(config.address, random.fork()),
             echo: Echo::new(random.u16(..)),
             discard: arena.bytes(MAX_PACKET_BYTES)?,
+            scratch: arena.bytes(MAX_PACKET_BYTES)?,
             random,
             retry_at: None,
             has_news: false,

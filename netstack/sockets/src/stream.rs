@@ -75,7 +75,8 @@ pub enum StreamError {
 }
 
 impl Sockets {
-    /// Listens on `port`, with at most `backlog` connections waiting to be accepted.
+    /// Listens on `port`. While `backlog` connections wait to be accepted, no new handshake
+    /// starts; those under way may still finish.
     pub fn listen(
         &mut self,
         port: u16,
@@ -242,8 +243,13 @@ impl Sockets {
     }
 
     /// Ends our direction after the bytes already given. Receiving goes on.
+    ///
+    /// A handshake that is not over yet fails, with [`StreamError::Finished`].
     pub fn finish(&mut self, connection: &Connection) {
-        self.table.slots[connection.0].socket_mut().close();
+        match &mut self.table.slots[connection.0] {
+            slot if slot.established => slot.socket_mut().close(),
+            slot => slot.fail(StreamError::Finished),
+        }
         self.touch(connection.0);
     }
 
@@ -271,7 +277,7 @@ impl Sockets {
         key: Key,
         owner: Owner,
     ) -> Option<usize> {
-        let index = self.table.claim(size, key)?;
+        let index = self.table.claim(size, key, &mut self.counters.tcp_evictions)?;
         let slot = &mut self.table.slots[index];
         slot.renew(now, key, owner, self.nodelay);
         slot.deadline = Some(now + HANDSHAKE_LIMIT);

@@ -56,12 +56,18 @@ impl Table {
     }
 
     /// A slot for the new connection `key`, taken from an expendable one if none is free.
-    pub(crate) fn claim(&mut self, size: BufferSize, key: Key) -> Option<usize> {
+    pub(crate) fn claim(
+        &mut self,
+        size: BufferSize,
+        key: Key,
+        evictions: &mut u64,
+    ) -> Option<usize> {
         if self.pool(size).is_empty() {
             let (victim, _) = (self.slots.iter().enumerate())
                 .filter(|(_, slot)| slot.size == size && slot.is_expendable())
                 .min_by_key(|(_, slot)| (slot.owner != Owner::Orphan, slot.heard_at))?;
             self.release(victim);
+            *evictions += 1;
         }
         let index = self.pool(size).pop_newest()?;
         self.by_key.insert(key, index as u16).expect("the map has room for every slot");

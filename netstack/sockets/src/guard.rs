@@ -1,0 +1,129 @@
+//! Keeps from smoltcp 0.14 the segments that would make it panic, stall or lose data.
+
+use smoltcp::socket::tcp::State;
+use smoltcp::wire::{Ipv4Packet, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
+
+use crate::connection::Slot;
+
+/// No window is as large as this (RFC 7323).
+const WINDOW_LIMIT_BYTES: u32 = 1 << 30;
+
+/// What smoltcp knows of a connection but does not tell, as read from its segments.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Numbers {
+    /// The acknowledgement number that we last sent.
+    acknowledged: Option<TcpSeqNumber>,
+    /// Where the data that we have sent ends, probes aside. `None` until our SYN has left.
+    data_end: Option<TcpSeqNumber>,
+    /// Whether smoltcp was last shown a closed window, so that all it sends are probes.
+    is_probing: bool,
+}
+
+impl Numbers {
+    #[inline]
+    pub(crate) fn note_sent(&mut self, segment: &TcpPacket<&[u8]>) {
+        if segment.rst() {
+            return;
+        }
+        if segment.ack() {
+            self.acknowledged = Some(segment.ack_number());
+        }
+        if segment.syn() {
+            self.data_end = Some(segment.seq_number() + 1);
+        } else if !segment.payload().is_empty() && !self.is_probing {
+            let end = segment.seq_number() + segment.payload().len();
+            self.data_end = self.data_end.map(|known| known.max(end));
+        }
+    }
+}
+
+/// What must change in a segment before smoltcp sees it.
+#[derive(Default, PartialEq)]
+pub(crate) struct Repair {
+    sequence: Option<TcpSeqNumber>,
+    opens_window: bool,
+    /// smoltcp cuts data to its window, yet takes a FIN behind what it cut off, and so ends the
+    /// stream short. A FIN on its own is taken only at the right place.
+    pub(crate) detaches_fin: bool,
+}
+
+impl Repair {
+    /// Copies `packet` to `copy`, changed.
+    pub(crate) fn apply<'a>(&self, packet: &Ipv4Packet<&[u8]>, copy: &'a mut [u8]) -> &'a mut [u8] {
+        let copy = &mut copy[..packet.total_len().into()];
+        copy.copy_from_slice(&packet.as_ref()[..copy.len()]);
+        let mut segment = TcpPacket::new_unchecked(&mut copy[packet.header_len().into()..]);
+        if let Some(sequence) = self.sequence {
+            segment.set_seq_number(sequence);
+        }
+        if self.opens_window {
+            segment.set_window_len(1);
+        }
+        if self.detaches_fin {
+            segment.set_fin(false);
+        }
+        copy
+    }
+}
+
+/// Turns a packet of data into the FIN that follows that data.
+pub(crate) fn turn_into_fin(packet: &mut [u8]) {
+    let mut packet = Ipv4Packet::new_unchecked(packet);
+    let mut segment = TcpPacket::new_unchecked(packet.payload_mut());
+    let data_bytes = segment.payload_mut().len();
+    segment.set_seq_number(segment.seq_number() + data_bytes);
+    segment.set_fin(true);
+    packet.set_total_len(packet.total_len() - data_bytes as u16);
+}
+
+/// Whether smoltcp's arithmetic on sequence numbers could underflow on this segment.
+#[inline]
+pub(crate) fn is_unacceptable(slot: &Slot, segment: &TcpRepr) -> bool {
+    if !slot.established {
+        // Before its own SYN has left, smoltcp has no window to measure the peer's against.
+        return slot.socket().state() == State::SynSent && slot.numbers.data_end.is_none();
+    }
+    // Half the number space away, "before" and "after" change places.
+    slot.numbers.acknowledged.is_some_and(|expected| {
+        segment.seq_number.0.wrapping_sub(expected.0).unsigned_abs() > WINDOW_LIMIT_BYTES
+    })
+}
+
+/// The repair that a segment needs, if any.
+#[inline]
+pub(crate) fn inspect(slot: &mut Slot, segment: &TcpRepr) -> Option<Repair> {
+    if matches!(segment.control, TcpControl::Syn | TcpControl::Rst) {
+        return None;
+    }
+    let repair = Repair {
+        sequence: renumber_late_ack(slot, segment),
+        opens_window: hides_closed_window(&slot.numbers, segment),
+        detaches_fin: segment.control == TcpControl::Fin && !segment.payload.is_empty(),
+    };
+    slot.numbers.is_probing = segment.window_len == 0 && !repair.opens_window;
+    (repair != Repair::default()).then_some(repair)
+}
+
+/// The expected sequence number, for a bare acknowledgement whose own lies behind us.
+///
+/// After a timeout smoltcp numbers its acknowledgements from where it has gone back to, and it
+/// ignores acknowledgements numbered like that. Two such stacks that both lost acknowledgements
+/// would repeat themselves to each other for ever.
+#[inline]
+fn renumber_late_ack(slot: &Slot, segment: &TcpRepr) -> Option<TcpSeqNumber> {
+    let expected = slot.numbers.acknowledged.filter(|_| segment.segment_len() == 0)?;
+    // One byte behind is a keep-alive, which must draw an answer.
+    let late_bytes = 2..=slot.socket().recv_capacity();
+    let behind = expected.0.wrapping_sub(segment.seq_number.0) as usize;
+    (slot.established && late_bytes.contains(&behind)).then_some(expected)
+}
+
+/// Whether the window closes anywhere but at the end of what we have sent.
+///
+/// smoltcp has one timer for probing and for retransmitting. If the window closes on data in
+/// flight, that data is never sent again; if it stays closed behind a probe that ended the stream,
+/// probes leave without pause. With the smallest open window, retransmissions do the probing.
+#[inline]
+fn hides_closed_window(numbers: &Numbers, segment: &TcpRepr) -> bool {
+    segment.window_len == 0 && segment.ack_number != numbers.data_end
+}
