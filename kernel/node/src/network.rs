@@ -5,7 +5,7 @@ use bareib_infiniband::verbs::{Event, Verbs};
 use bareib_ipoib::{Ipoib, LinkState};
 use bareib_mlx4::Mlx4;
 use bareib_platform::{Arena, Instant, PciFunction, earliest};
-use bareib_sockets::Sockets;
+use bareib_sockets::{Pool, Sockets};
 
 use crate::console::Screen;
 use crate::{Settings, StartError};
@@ -15,8 +15,12 @@ use crate::{Settings, StartError};
 /// acknowledgements out sooner, and keep both ends of a transfer busy at the same time.
 const EVENT_BUDGET: usize = 32;
 const COMPLETION_BUDGET: usize = 512;
-const RECEIVE_BUDGET_BYTES: usize = 256 << 10;
-const TRANSMIT_BUDGET_BYTES: usize = 256 << 10;
+const RECEIVE_BUDGET_BYTES: usize = 1 << 20;
+const TRANSMIT_BUDGET_BYTES: usize = 1 << 20;
+
+/// A window of several budgets keeps the sender busy while the receiver works through a batch.
+const WIDE_POOL: Pool = Pool { connections: 4, buffer_bytes: 4 << 20 };
+const BULK_POOL: Pool = Pool { connections: 16, buffer_bytes: 512 << 10 };
 
 /// What the card's firmware takes: about 6 MiB for itself and up to 10 MiB for its tables.
 const FIRMWARE_BYTES: usize = 18 << 20;
@@ -43,6 +47,7 @@ impl<P: PciFunction> Network<P> {
         let ipoib = Ipoib::new(&mut card, &mut arena, &settings.link, random.u64(..))?;
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
+        (config.wide, config.bulk) = (WIDE_POOL, BULK_POOL);
         let sockets = Sockets::new(&mut arena, &config, random.u64(..))?;
         arena.require(FIRMWARE_BYTES)?;
         card.power_on(arena);

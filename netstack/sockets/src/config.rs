@@ -31,6 +31,9 @@ pub struct Config {
     pub small: Pool,
     /// The pool for [`BufferSize::Bulk`].
     pub bulk: Pool,
+    /// A few larger buffers, which bulk connections take for as long as there are any. A lone
+    /// stream needs a far larger window than each of many does.
+    pub wide: Pool,
     /// Whether small segments leave at once, without Nagle's algorithm.
     pub nodelay: bool,
 }
@@ -41,6 +44,7 @@ impl Default for Config {
             address: None,
             small: Pool { connections: 8, buffer_bytes: 16 << 10 },
             bulk: Pool { connections: 20, buffer_bytes: 1 << 20 },
+            wide: Pool { connections: 0, buffer_bytes: 0 },
             nodelay: true,
         }
     }

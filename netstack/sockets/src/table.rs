@@ -1,4 +1,6 @@
-//! All connections: finding one, the pools of free ones, and who gets to send next.
+//! All connections: finding one, claiming a free one, and who gets to send next.
+
+use core::iter;
 
 use bareib_platform::{Arena, Fifo, Instant, OutOfMemory, earliest};
 use heapless::index_map::FnvIndexMap;
@@ -6,7 +8,7 @@ use heapless::index_map::FnvIndexMap;
 use crate::connection::{Key, Owner, Slot};
 use crate::{BufferSize, Config, StreamError};
 
-/// The most connections in both pools together.
+/// The most connections in all pools together.
 const MAX_CONNECTIONS: usize = 1024;
 
 pub(crate) struct Table {
@@ -14,8 +16,6 @@ pub(crate) struct Table {
     by_key: FnvIndexMap<Key, u16, MAX_CONNECTIONS>,
     /// The slot last found. Packets come in runs, so this saves most of the hashing.
     recent: usize,
-    free_small: Fifo<usize>,
-    free_bulk: Fifo<usize>,
     /// Connections that may have something to send. Each is in here at most once.
     pub(crate) queue: Fifo<usize>,
     /// No connection's timer is due before this.
@@ -24,22 +24,25 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn new(arena: &mut Arena, config: &Config) -> Result<Self, OutOfMemory> {
-        let count = config.small.connections + config.bulk.connections;
+        // A connection takes the first free slot of its size, so the wide ones come before the rest.
+        let pools = [
+            (BufferSize::Bulk, config.wide),
+            (BufferSize::Bulk, config.bulk),
+            (BufferSize::Small, config.small),
+        ];
+        let count = pools.iter().map(|(_, pool)| pool.connections).sum();
         assert!(count <= MAX_CONNECTIONS, "at most {MAX_CONNECTIONS} connections");
-        let mut table = Self {
-            slots: arena.table(count, |arena, index| match index < config.small.connections {
-                true => Slot::new(arena, BufferSize::Small, config.small),
-                false => Slot::new(arena, BufferSize::Bulk, config.bulk),
+        let mut kinds = pools.into_iter().flat_map(|kind| iter::repeat_n(kind, kind.1.connections));
+        Ok(Self {
+            slots: arena.table(count, |arena, _| {
+                let (size, pool) = kinds.next().expect("the count is that of the kinds");
+                Slot::new(arena, size, pool)
             })?,
             by_key: FnvIndexMap::new(),
             recent: 0,
-            free_small: Fifo::new(arena, config.small.connections)?,
-            free_bulk: Fifo::new(arena, config.bulk.connections)?,
             queue: Fifo::new(arena, count)?,
             next_timer: None,
-        };
-        (0..count).for_each(|index| table.return_to_pool(index));
-        Ok(table)
+        })
     }
 
     pub(crate) fn in_use(&self) -> usize {
@@ -62,14 +65,16 @@ impl Table {
         key: Key,
         evictions: &mut u64,
     ) -> Option<usize> {
-        if self.pool(size).is_empty() {
-            let (victim, _) = (self.slots.iter().enumerate())
-                .filter(|(_, slot)| slot.size == size && slot.is_expendable())
-                .min_by_key(|(_, slot)| (slot.owner != Owner::Orphan, slot.heard_at))?;
-            self.release(victim);
+        let mut fitting = self.slots.iter().enumerate().filter(|(_, slot)| slot.size == size);
+        let expendable = fitting.clone().filter(|(_, slot)| slot.is_expendable());
+        let (index, slot) =
+            (fitting.find(|(_, slot)| slot.owner == Owner::Pool)).or_else(|| {
+                expendable.min_by_key(|(_, it)| (it.owner != Owner::Orphan, it.heard_at))
+            })?;
+        if slot.owner != Owner::Pool {
+            self.release(index);
             *evictions += 1;
         }
-        let index = self.pool(size).pop_newest()?;
         self.by_key.insert(key, index as u16).expect("the map has room for every slot");
         Some(index)
     }
@@ -77,7 +82,6 @@ impl Table {
     pub(crate) fn release(&mut self, index: usize) {
         self.slots[index].owner = Owner::Pool;
         self.by_key.swap_remove(&self.slots[index].key);
-        self.return_to_pool(index);
     }
 
     /// Notes that a connection may have something to send.
@@ -120,16 +124,5 @@ impl Table {
             self.note_timers(index);
         }
         expired
-    }
-
-    fn return_to_pool(&mut self, index: usize) {
-        self.pool(self.slots[index].size).push(index).expect("a pool has room for its slots");
-    }
-
-    fn pool(&mut self, size: BufferSize) -> &mut Fifo<usize> {
-        match size {
-            BufferSize::Small => &mut self.free_small,
-            BufferSize::Bulk => &mut self.free_bulk,
-        }
     }
 }
