@@ -8,7 +8,10 @@ use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND, send_depth};
 
 const SEGMENT_BYTES: usize = 2000;
-const BUFFER_BYTES: usize = 1 << 20;
+/// What a node's first connections have.
+const BUFFER_BYTES: usize = 4 << 20;
+/// So many forged datagrams fit the receive queue.
+const BURST: usize = 1000;
 const PORT: u16 = 9000;
 
 /// Stops the card of `host`, and fills its send ring.
@@ -101,7 +104,10 @@ fn overrun_first_window(is_accepting: bool, offsets: &[usize]) -> usize {
     let received = world[a].count("rx_datagrams");
     let offsets: Vec<_> =
         offsets.iter().copied().chain((0..2 * BUFFER_BYTES).step_by(SEGMENT_BYTES)).collect();
-    for &offset in &offsets {
+    for (index, &offset) in offsets.iter().enumerate() {
+        if index % BURST == BURST - 1 {
+            world.run_for(MOMENT);
+        }
         let (seq_number, payload) =
             (syn.seq_number + 1 + offset, &stream[offset..][..SEGMENT_BYTES]);
         let plain =
