@@ -1,0 +1,1 @@
+//! A read-only HTTP service: status page, JSON and Prometheus metrics.

@@ -1,0 +1,1 @@
+//! A DHCPv4 client for IP over InfiniBand.
