@@ -10,6 +10,7 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+mod addresses;
 mod checksum;
 mod config;
 mod connection;
@@ -23,6 +24,7 @@ mod sockets;
 mod stream;
 mod table;
 
+pub use addresses::Addresses;
 pub use config::{BufferSize, Config, Pool};
 pub use echo::{EchoEvent, EchoRequest};
 pub use link::{InterfaceAddress, Link, Route};

@@ -55,6 +55,16 @@ impl InterfaceAddress {
         self.address
     }
 
+    /// The length of the subnet's prefix.
+    pub fn prefix_bits(self) -> u8 {
+        self.prefix_bits
+    }
+
+    /// The subnet's broadcast address. Subnets of one or two addresses have none (RFC 3021).
+    pub fn broadcast(self) -> Option<Ipv4Addr> {
+        (self.prefix_bits < 31).then(|| (self.address.to_bits() | self.host_mask()).into())
+    }
+
     /// Whether `other` is on the same subnet.
     #[inline]
     pub fn contains(self, other: Ipv4Addr) -> bool {

@@ -6,7 +6,7 @@ use crate::device::{Interfaces, MAX_PACKET_BYTES};
 use crate::echo::Echo;
 use crate::stream::Listening;
 use crate::table::Table;
-use crate::{Config, InterfaceAddress};
+use crate::{Addresses, Config, InterfaceAddress};
 
 /// The most ports that services can listen on.
 const MAX_LISTENERS: usize = 16;
@@ -81,6 +81,14 @@ impl Sockets {
             has_news: false,
             counters: Counters::default(),
         })
+    }
+
+    /// Replaces our addresses.
+    pub fn set_addresses(&mut self, addresses: &Addresses) {
+        if self.address != addresses.v4 {
+            self.address = addresses.v4;
+            self.interfaces = Interfaces::new(addresses.v4, self.random.fork());
+        }
     }
 
     /// What has been dropped.
