@@ -1,7 +1,7 @@
 //! How an interface is set up, and the sizes of its tables.
 
 use core::fmt;
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bareib_infiniband::{PKey, PortNumber};
 use bareib_sockets::InterfaceAddress;
@@ -26,14 +26,96 @@ impl fmt::Display for Mode {
     }
 }
 
+/// An IPv6 address of ours, and the size of its subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InterfaceAddress6 {
+    address: Ipv6Addr,
+    prefix_bits: u8,
+}
+
+impl InterfaceAddress6 {
+    /// `None` if the prefix is longer than 128 bits, or no host can have that address.
+    pub fn new(address: Ipv6Addr, prefix_bits: u8) -> Option<Self> {
+        (prefix_bits <= 128 && Self::is_host(address)).then_some(Self { address, prefix_bits })
+    }
+
+    /// Whether `address` can be that of a single host on a network.
+    #[inline]
+    pub fn is_host(address: Ipv6Addr) -> bool {
+        !(address.is_unspecified()
+            || address.is_loopback()
+            || address.is_multicast()
+            || address.to_ipv4_mapped().is_some())
+    }
+
+    /// The address itself.
+    pub fn address(self) -> Ipv6Addr {
+        self.address
+    }
+
+    /// Whether `other` is on the same subnet.
+    #[inline]
+    pub fn contains(self, other: Ipv6Addr) -> bool {
+        (self.address.to_bits() ^ other.to_bits()).leading_zeros() >= self.prefix_bits.into()
+    }
+}
+
+impl fmt::Display for InterfaceAddress6 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.prefix_bits)
+    }
+}
+
+/// Multicast groups to listen to, of either family.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GroupList([Option<IpAddr>; Self::CAPACITY]);
+
+/// Why a [`GroupList`] does not take an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GroupError {
+    /// It is not that of a group.
+    #[error("{0} is not a multicast address")]
+    NotMulticast(IpAddr),
+    /// The list is full.
+    #[error("at most {} groups can be joined", GroupList::CAPACITY)]
+    TooMany,
+}
+
+impl GroupList {
+    /// How many groups it holds.
+    pub const CAPACITY: usize = 8;
+
+    /// Adds `group`, unless it is there already.
+    pub fn add(&mut self, group: IpAddr) -> Result<(), GroupError> {
+        if !group.is_multicast() {
+            return Err(GroupError::NotMulticast(group));
+        }
+        let slot = self.0.iter_mut().find(|slot| slot.is_none_or(|it| it == group));
+        *slot.ok_or(GroupError::TooMany)? = Some(group);
+        Ok(())
+    }
+
+    /// The groups, in the order they were added.
+    pub fn iter(&self) -> impl Iterator<Item = IpAddr> + Clone + '_ {
+        self.0.iter().flatten().copied()
+    }
+}
+
 /// What an [`Ipoib`](crate::Ipoib) is built from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
-    /// Our address. Without one the link comes up, but answers nobody.
+    /// Our IPv4 address.
     pub address: Option<InterfaceAddress>,
     /// The next hop for other subnets.
     pub gateway: Option<Ipv4Addr>,
+    /// An IPv6 address, beside the link-local one and those that routers advertise.
+    pub address6: Option<InterfaceAddress6>,
+    /// The next hop for other IPv6 subnets, in place of any router that advertises itself.
+    pub gateway6: Option<Ipv6Addr>,
+    /// Multicast groups to listen to, beside those that every host does.
+    pub groups: GroupList,
     /// How unicast packets travel.
     pub mode: Mode,
     /// The partition.
@@ -63,6 +145,9 @@ impl Default for Config {
         Self {
             address: None,
             gateway: None,
+            address6: None,
+            gateway6: None,
+            groups: GroupList::default(),
             mode: Mode::default(),
             pkey: PKey::DEFAULT,
             port: None,

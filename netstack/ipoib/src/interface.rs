@@ -1,17 +1,21 @@
 //! The interface: its parts, and the slow path that keeps them in step.
 
+use core::net::Ipv4Addr;
+
 use bareib_infiniband::cm::{self, ConnectionManager};
 use bareib_infiniband::management::Management;
 use bareib_infiniband::verbs::{BufferPool, Event, QpConfig, QpKind, ReceiveQueue, SrqId, Verbs};
 use bareib_infiniband::wire::packet::Grh;
 use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
+use bareib_sockets::{Addresses, InterfaceAddress};
 
 use crate::bringup::Bringup;
 use crate::neighbour::Context;
 use crate::neighbours::Neighbours;
+use crate::notice::Notices;
 use crate::outbox::Outbox;
 use crate::wire::{CONNECTED_FRAME_BYTES, CONNECTED_MTU, DATAGRAM_FRAME_BYTES, Header};
-use crate::{Config, LinkState, Mode};
+use crate::{Config, LinkState, Mode, NeighbourInfo, Notice};
 
 /// The card puts a global route header before each datagram, whether or not it had one.
 const DATAGRAM_BUFFER_BYTES: usize = Grh::BYTES + DATAGRAM_FRAME_BYTES;
@@ -60,6 +64,8 @@ counters! {
         datagram_fallbacks,
         /// Neighbours forgotten to make room for another.
         neighbours_evicted,
+        /// Notices that were not read in time.
+        notices_dropped,
     }
 }
 
@@ -73,6 +79,8 @@ pub struct Usage {
     pub connections: usize,
     /// Send buffers that wait or are with the card.
     pub send_buffers: usize,
+    /// Multicast groups beside the broadcast group, including those being joined or left.
+    pub groups: usize,
 }
 
 /// One IPoIB interface.
@@ -92,6 +100,7 @@ pub struct Ipoib {
     /// Whether waiting frames may be able to leave now.
     pub(crate) may_drain: bool,
     pub(crate) counters: Counters,
+    pub(crate) notices: Notices,
 }
 
 impl Ipoib {
@@ -133,10 +142,11 @@ impl Ipoib {
             waiting_until: None,
             may_drain: false,
             counters: Counters::default(),
+            notices: Notices::default(),
         })
     }
 
-    /// What it was built from.
+    /// What it was built from, with the IPv4 address and gateway that it has now.
     pub fn config(&self) -> &Config {
         &self.config
     }
@@ -162,7 +172,37 @@ impl Ipoib {
             neighbours: self.neighbours.len(),
             connections: self.connections.in_use(),
             send_buffers: self.outbox.lent(),
+            groups: 0,
         }
+    }
+
+    /// The addresses that it answers to. They change only when [`poll`](Self::poll) returns true.
+    pub fn addresses(&self) -> Addresses {
+        let mut addresses = Addresses::default();
+        addresses.v4 = self.config.address;
+        addresses.groups.extend(self.config.groups.iter());
+        addresses
+    }
+
+    /// Replaces the IPv4 address and gateway, as when a lease begins or ends.
+    pub fn set_ipv4(&mut self, address: Option<InterfaceAddress>, gateway: Option<Ipv4Addr>) {
+        let [old, new] = [self.config.address, address].map(|it| Some(it?.address().into()));
+        (self.config.address, self.config.gateway) = (address, gateway);
+        if old != new {
+            let changes = [old.map(Notice::AddressLost), new.map(Notice::AddressGained)];
+            changes.into_iter().flatten().for_each(|it| self.notices.push(it, &mut self.counters));
+        }
+        self.review_soon();
+    }
+
+    /// The oldest notice that has not been read. Ask whenever [`poll`](Self::poll) returns true.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.pop()
+    }
+
+    /// Every entry of the neighbour table, as it stands at `now`.
+    pub fn neighbours(&self, now: Instant) -> impl Iterator<Item = NeighbourInfo> + '_ {
+        self.neighbours.iter().map(move |neighbour| neighbour.info(now))
     }
 
     /// Takes note of a change in the adapter.

@@ -12,14 +12,17 @@ mod config;
 mod interface;
 mod neighbour;
 mod neighbours;
+mod notice;
 mod outbox;
 mod receive;
 mod state;
 mod transmit;
 pub mod wire;
 
-pub use config::{Config, Mode};
+pub use config::{Config, GroupError, GroupList, InterfaceAddress6, Mode};
 pub use interface::{Counters, Ipoib, Usage};
+pub use neighbour::{NeighbourInfo, NeighbourState};
+pub use notice::Notice;
 pub use outbox::Frame;
 pub use state::{DownReason, LinkInfo, LinkState};
 pub use transmit::Attached;

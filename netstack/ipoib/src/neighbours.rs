@@ -32,6 +32,10 @@ impl Neighbours {
         self.by_address.len()
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Neighbour> {
+        self.entries[..self.by_address.len()].iter()
+    }
+
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Neighbour> {
         self.entries[..self.by_address.len()].iter_mut()
     }

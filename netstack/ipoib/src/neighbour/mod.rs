@@ -1,6 +1,7 @@
 //! One neighbour: its link address, the path to it, the connection over that path.
 
 mod connection;
+mod info;
 mod waiting;
 
 use core::net::Ipv4Addr;
@@ -15,6 +16,7 @@ use bareib_infiniband::wire::sa::PathRecord;
 use bareib_platform::{Instant, earliest};
 
 use self::connection::{Carriage, Connection};
+pub use self::info::{NeighbourInfo, NeighbourState};
 pub(crate) use self::waiting::Waiting;
 use crate::Counters;
 use crate::bringup::Uplink;
