@@ -13,6 +13,7 @@ mod pci;
 mod time;
 
 pub use arena::{Arena, OutOfMemory};
+pub use counters::Counter;
 pub use dma::{BusAddress, DmaBuffer};
 pub use fifo::Fifo;
 pub use pci::{MsiMessage, PciFunction, Registers};

@@ -1,0 +1,115 @@
+//! The body of `/status.json`.
+
+use core::fmt::{self, Display, Write, from_fn};
+
+use bareib_platform::Counter;
+
+use crate::source::Snapshot;
+use crate::text::{escaped, write_joined};
+use crate::{LinkUp, Neighbour, Source};
+
+/// A JSON object with fixed keys, whose values display as JSON.
+macro_rules! object {
+    ($first_key:ident: $first:expr $(, $key:ident: $value:expr)* $(,)?) => {
+        from_fn(move |f| {
+            write!(f, concat!("{{\"", stringify!($first_key), "\":{}"), $first)?;
+            $(write!(f, concat!(",\"", stringify!($key), "\":{}"), $value)?;)*
+            f.write_char('}')
+        })
+    };
+}
+
+pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) -> fmt::Result {
+    let node = snapshot.node;
+    let is_drop = |counter: &Counter| !counter.is_routine && counter.value > 0;
+    let status = object! {
+        name: nullable(node.name().map(string)),
+        version: string(node.version()),
+        uptime_seconds: snapshot.uptime_seconds(),
+        card: nullable(node.card().map(string)),
+        mode: string(node.mode()),
+        link: link(&node.link()),
+        addresses: array(|| node.addresses().map(|(ip, bits)| object! {
+            ip: string(ip),
+            prefix_length: bits,
+        })),
+        neighbours: array(|| node.neighbours().map(neighbour)),
+        gauges: numbers(|| snapshot.gauges().map(|gauge| (gauge.name, gauge.value))),
+        counters: numbers(|| snapshot.counters().map(|counter| (counter.name, counter.value))),
+        drops: array(|| snapshot.counters().filter(is_drop).map(|counter| object! {
+            name: string(counter.name),
+            count: counter.value,
+            description: string(counter.description),
+        })),
+    };
+    writeln!(out, "{status}")
+}
+
+/// Every key is there in both states, so that readers need not test for it.
+fn link(link: &Result<LinkUp, impl Display>) -> impl Display {
+    let up = link.as_ref().ok();
+    object! {
+        up: up.is_some(),
+        reason: nullable(link.as_ref().err().map(string)),
+        port: nullable(up.map(|up| up.port)),
+        lid: nullable(up.map(|up| up.lid.0)),
+        pkey: nullable(up.map(|up| up.pkey.0)),
+        link_address: nullable(up.map(|up| link_address(up.link_address))),
+        datagram_mtu: nullable(up.map(|up| up.datagram_mtu)),
+    }
+}
+
+fn neighbour(neighbour: Neighbour) -> impl Display {
+    object! {
+        ip: string(neighbour.ip),
+        state: string(neighbour.state),
+        link_address: nullable(neighbour.link_address.map(link_address)),
+        lid: nullable(neighbour.lid.map(|lid| lid.0)),
+        connected: neighbour.connected,
+        mtu: nullable(neighbour.mtu),
+    }
+}
+
+/// As `ip link` shows it.
+fn link_address(bytes: [u8; 20]) -> impl Display {
+    let hex = |byte: u8| from_fn(move |f| write!(f, "{byte:02x}"));
+    string(from_fn(move |f| write_joined(f, ':', bytes.into_iter().map(hex))))
+}
+
+fn string(text: impl Display) -> impl Display {
+    // Markup is escaped too, so the document stays harmless if someone pastes it into a page.
+    let text = escaped(text, |character, f| match character {
+        '"' | '\\' => write!(f, "\\{character}"),
+        '\0'..' ' | '<' | '>' | '&' => write!(f, "\\u{:04x}", u32::from(character)),
+        _ => f.write_char(character),
+    });
+    from_fn(move |f| write!(f, "\"{text}\""))
+}
+
+fn nullable(value: Option<impl Display>) -> impl Display {
+    from_fn(move |f| match &value {
+        Some(value) => value.fmt(f),
+        None => f.write_str("null"),
+    })
+}
+
+fn array<I: Iterator<Item: Display>>(items: impl Fn() -> I) -> impl Display {
+    enclosed('[', items, ']')
+}
+
+/// An object with a number for each name.
+fn numbers<I: Iterator<Item = (&'static str, u64)>>(pairs: impl Fn() -> I) -> impl Display {
+    let member = |(name, value)| from_fn(move |f| write!(f, "{}:{value}", string(name)));
+    enclosed('{', move || pairs().map(member), '}')
+}
+
+fn enclosed<I>(open: char, items: impl Fn() -> I, close: char) -> impl Display
+where
+    I: Iterator<Item: Display>,
+{
+    from_fn(move |f| {
+        f.write_char(open)?;
+        write_joined(f, ',', items())?;
+        f.write_char(close)
+    })
+}
