@@ -9,6 +9,12 @@ bareib_platform::counters! {
         delivered_bytes,
         /// Packets that the filter dropped.
         dropped_by_filter,
+        /// Packets that an impairment lost.
+        dropped_by_loss,
+        /// Times that an impairment held a packet.
+        delayed_packets,
+        /// Packets that an impairment had no room to hold.
+        dropped_delay_full,
         /// Packets from or to a port whose physical link is down.
         dropped_link_down,
         /// Data packets from or to a switch port that no manager has made active.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use bareib_infiniband::wire::mad::{AttributeId, Mad, Method, Status, leading, padded};
 use bareib_infiniband::wire::sa::{self, MemberComponents, MemberRecord, PathRecord, SaData};
-use bareib_infiniband::{Lid, QKey, Qpn};
+use bareib_infiniband::{Lid, PortNumber, QKey, Qpn};
 
 use super::groups::{Groups, Query};
-use super::{EndPort, paths};
+use super::{EndPort, Policy, paths};
 use crate::wire::ClassPortInfo;
 
 const SUPPORTS_MULTICAST: u16 = 1 << 9;
@@ -21,8 +21,19 @@ pub(super) struct Administrator {
 }
 
 impl Administrator {
-    pub(super) fn new() -> Self {
-        Self { ports: BTreeMap::new(), groups: Groups::new() }
+    pub(super) fn new(policy: &Policy) -> Self {
+        let mut groups = Groups::default();
+        groups.add_broadcast_groups(policy);
+        Self { ports: BTreeMap::new(), groups }
+    }
+
+    /// The switch port of each member of each group in a block, with the group's place in it.
+    pub(super) fn members_in_block(
+        &self,
+        block: usize,
+    ) -> impl Iterator<Item = (usize, PortNumber)> {
+        let members = self.groups.members_in_block(block);
+        members.filter_map(|(group, lid)| Some((group, self.ports.get(&lid)?.switch_port)))
     }
 
     pub(super) fn add_port(&mut self, port: EndPort) {

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use bareib_infiniband::wire::mad::{Method, Status, leading, padded};
+use bareib_infiniband::wire::mad::{Method, Status, leading};
 use bareib_infiniband::wire::smp::{self, NodeInfo, PhysicalState, PortInfo, PortState, Smp};
-use bareib_infiniband::{Gid, Guid, PKey, PortNumber, ServiceLevel};
+use bareib_infiniband::{Gid, Guid, Lid, PortNumber, ServiceLevel};
 use bareib_platform::Instant;
 
 use super::link::Link;
 use super::outbox::Outbox;
-use super::{EndPort, MANAGER_LID, PACKET_LIFETIME, lid_behind};
+use super::policy::{Assignment, Policy};
+use super::{EndPort, PACKET_LIFETIME};
 use crate::Counters;
 use crate::wire::capability;
 
@@ -38,6 +39,10 @@ enum State {
 pub(super) struct BringUp {
     switch_port: PortNumber,
     switch_end: PortInfo,
+    assignment: Assignment,
+    manager_lid: Lid,
+    /// Whatever groups the port had joined, this manager knows nothing of them.
+    must_rejoin: bool,
     state: State,
     failures: u32,
     guid: Guid,
@@ -51,11 +56,15 @@ impl BringUp {
         now: Instant,
         switch_port: PortNumber,
         switch_end: PortInfo,
+        policy: &Policy,
         outbox: &mut Outbox,
     ) -> Self {
         let mut link = Self {
             switch_port,
             switch_end,
+            assignment: policy.ports[&switch_port],
+            manager_lid: policy.manager_lid,
+            must_rejoin: true,
             state: State::Pausing { until: now },
             failures: 0,
             guid: Guid::default(),
@@ -67,6 +76,16 @@ impl BringUp {
         }
         link.begin(now, Step::ReadNode, outbox);
         link
+    }
+
+    /// Writes another partition table, without a word about groups.
+    pub(super) fn reassign(&mut self, now: Instant, assignment: Assignment, outbox: &mut Outbox) {
+        self.assignment = assignment;
+        self.begin(now, Step::ReadNode, outbox);
+    }
+
+    pub(super) fn lid(&self) -> Lid {
+        self.assignment.lid
     }
 
     /// The port at the far end, once it has said what it is.
@@ -130,8 +149,8 @@ impl BringUp {
                 let Some(link) = Link::between(&self.switch_end, &self.adapter_end) else {
                     return self.fail(now, counters);
                 };
-                let lid = lid_behind(self.switch_port);
-                self.end_port = Some(EndPort { lid, guid: self.guid, link });
+                let Self { switch_port, guid, assignment: Assignment { lid, pkeys }, .. } = *self;
+                self.end_port = Some(EndPort { lid, switch_port, guid, pkeys, link });
                 self.switch_end.neighbour_mtu = link.mtu;
                 self.switch_end.operational_lanes =
                     self.switch_end.lane_capacity.min(self.adapter_end.lane_capacity);
@@ -147,6 +166,7 @@ impl BringUp {
             (_, PortState::ACTIVE) => {
                 self.set_switch_end(PortState::ACTIVE, outbox);
                 self.state = State::Active;
+                self.must_rejoin = false;
                 return;
             }
             _ => return self.fail(now, counters),
@@ -171,11 +191,13 @@ impl BringUp {
         let request = match step {
             Step::ReadNode => Smp::new(Method::GET, smp::NODE_INFO, 0),
             Step::ReadPort => Smp::new(Method::GET, smp::PORT_INFO, 0),
-            Step::WritePartitions => set(smp::PKEY_TABLE, padded(PKey::DEFAULT.0.to_be_bytes())),
+            Step::WritePartitions => {
+                let keys = self.assignment.pkeys.map(|key| key.0.to_be_bytes());
+                set(smp::PKEY_TABLE, std::array::from_fn(|index| keys.as_flattened()[index]))
+            }
             Step::WriteAddress => set_port(PortInfo {
-                // Whatever groups the port had joined, this manager knows nothing of them.
-                client_reregister: self.adapter_end.capabilities & capability::CLIENT_REREGISTER
-                    != 0,
+                client_reregister: self.must_rejoin
+                    && self.adapter_end.capabilities & capability::CLIENT_REREGISTER != 0,
                 ..self.adapter_settings(PortState::UNCHANGED)
             }),
             Step::Arm => set_port(self.adapter_settings(PortState::ARMED)),
@@ -192,9 +214,9 @@ impl BringUp {
     fn adapter_settings(&self, state: PortState) -> PortInfo {
         PortInfo {
             gid_prefix: Gid::DEFAULT_PREFIX,
-            lid: lid_behind(self.switch_port),
+            lid: self.lid(),
             lid_mask_bits: 0,
-            sm_lid: MANAGER_LID,
+            sm_lid: self.manager_lid,
             sm_service_level: ServiceLevel(0),
             subnet_timeout: PACKET_LIFETIME,
             neighbour_mtu: self.switch_end.neighbour_mtu,

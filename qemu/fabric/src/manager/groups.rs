@@ -10,14 +10,12 @@ use bareib_infiniband::wire::sa::{
 use bareib_infiniband::{Gid, Lid, Mtu, PKey, QKey};
 
 use super::link::{Link, Wish};
-use super::{EndPort, PACKET_LIFETIME};
+use super::{EndPort, PACKET_LIFETIME, Policy};
 use crate::wire::GROUPS_PER_BLOCK;
 
 pub(super) const MAX_GROUPS: usize = 1024;
 
-/// The IPoIB broadcast group of the default partition.
-const BROADCAST: Gid = Gid(Ipv6Addr::new(0xff12, 0x401b, 0xffff, 0, 0, 0, !0, !0).octets());
-const BROADCAST_INDEX: usize = 0;
+const BROADCAST_QKEY: QKey = QKey(0xb1b);
 const IPOIB_SIGNATURES: [[u8; 2]; 2] = [[0x40, 0x1b], [0x60, 0x1b]];
 /// Marks the names that an administrator makes up for groups that are asked for without one.
 const ASSIGNED_SIGNATURE: u16 = 0xa01b;
@@ -31,6 +29,11 @@ const TO_CREATE: Components = Components::QKEY
     .union(Components::SERVICE_LEVEL)
     .union(Components::FLOW_LABEL)
     .union(Components::TRAFFIC_CLASS);
+
+/// The IPoIB broadcast group of a partition (RFC 4391, section 4).
+fn broadcast_name(partition: PKey) -> Gid {
+    Gid(Ipv6Addr::new(0xff12, 0x401b, partition.0, 0, 0, 0, !0, !0).octets())
+}
 
 /// A record, and which of its fields are meant.
 pub(super) struct Query {
@@ -98,7 +101,7 @@ impl Group {
     fn new(index: usize, link: Link, fields: MemberRecord) -> Self {
         let record = MemberRecord {
             lid: Lid(Lid::FIRST_MULTICAST.0 + index as u16),
-            pkey: PKey::DEFAULT,
+            pkey: fields.pkey.full(),
             mtu_selector: Selector::EXACTLY,
             mtu: link.mtu,
             rate_selector: Selector::EXACTLY,
@@ -123,6 +126,7 @@ impl Group {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Groups {
     /// By the offset of the group's LID within the multicast range.
     groups: BTreeMap<usize, Group>,
@@ -131,12 +135,17 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Only the broadcast group, as OpenSM makes it when it has no partition file.
-    pub(super) fn new() -> Self {
-        let link = Link { mtu: Mtu::BYTES_2048, rate: Rate::GBITS_10 };
-        let fields = MemberRecord { group: BROADCAST, qkey: QKey(0xb1b), ..Default::default() };
-        let broadcast = Group::new(BROADCAST_INDEX, link, fields);
-        Self { groups: [(BROADCAST_INDEX, broadcast)].into(), changed_blocks: BTreeSet::new() }
+    /// Makes each broadcast group that `policy` has and the subnet lacks.
+    pub(super) fn add_broadcast_groups(&mut self, policy: &Policy) {
+        for (&pkey, &link) in &policy.broadcast_groups {
+            let group = broadcast_name(pkey);
+            if let (Some(link), None, Some(index)) = (link, self.index_of(group), self.free_index())
+            {
+                let fields =
+                    MemberRecord { group, pkey, qkey: BROADCAST_QKEY, ..Default::default() };
+                self.groups.insert(index, Group::new(index, link, fields));
+            }
+        }
     }
 
     pub(super) fn find(&self, query: &Query) -> Result<MemberRecord, Status> {
@@ -163,7 +172,9 @@ impl Groups {
         let index = match self.index_of(query.record.group) {
             Some(index) => {
                 let group = &self.groups[&index];
-                if !query.describes(group) || group.link().common(port.link) != group.link() {
+                let is_within_reach = group.link().common(port.link) == group.link();
+                let is_in_partition = port.key_for(group.record.pkey).is_some();
+                if !(query.describes(group) && is_within_reach && is_in_partition) {
                     return Err(sa::REQUEST_INVALID);
                 }
                 index
@@ -214,6 +225,10 @@ impl Groups {
         self.groups.iter().find(|(_, group)| group.record.group == name).map(|(&index, _)| index)
     }
 
+    fn free_index(&self) -> Option<usize> {
+        (0..MAX_GROUPS).find(|index| !self.groups.contains_key(index))
+    }
+
     fn create(&mut self, creator: &EndPort, query: &Query) -> Result<usize, Status> {
         let mut fields = query.record;
         if fields.join_state.0 & SUSTAINING == 0 {
@@ -222,8 +237,7 @@ impl Groups {
         if !query.means(TO_CREATE) {
             return Err(sa::INSUFFICIENT_COMPONENTS);
         }
-        let index = (0..MAX_GROUPS).find(|index| !self.groups.contains_key(index));
-        let index = index.ok_or(sa::NO_RESOURCES)?;
+        let index = self.free_index().ok_or(sa::NO_RESOURCES)?;
         if fields.group == Gid::default() {
             let flags_and_scope = 0xff10 | u16::from(SCOPE_LINK_LOCAL);
             let name = [flags_and_scope, ASSIGNED_SIGNATURE, 0xfe80, 0, 0, 0, 0, index as u16];
@@ -231,7 +245,8 @@ impl Groups {
         } else if !self.may_be_named(query) {
             return Err(sa::REQUEST_INVALID);
         }
-        let link = creator.link.best(query.wishes()).filter(|_| PKey::DEFAULT.admits(fields.pkey));
+        let link =
+            creator.link.best(query.wishes()).filter(|_| creator.key_for(fields.pkey).is_some());
         self.groups.insert(index, Group::new(index, link.ok_or(sa::REQUEST_INVALID)?, fields));
         Ok(index)
     }
@@ -243,9 +258,11 @@ impl Groups {
             return name.is_multicast() && signature != ASSIGNED_SIGNATURE.to_be_bytes();
         }
         // An IPoIB group takes its scope, partition and keys from its link's broadcast group.
-        name.0[..2] == BROADCAST.0[..2]
-            && name.0[4..6] == BROADCAST.0[4..6]
-            && query.agrees_with(&self.groups[&BROADCAST_INDEX].record)
+        let broadcast = broadcast_name(PKey(u16::from_be_bytes([name.0[4], name.0[5]])));
+        name.0[..2] == broadcast.0[..2]
+            && self
+                .index_of(broadcast)
+                .is_some_and(|it| query.agrees_with(&self.groups[&it].record))
     }
 
     fn withdraw(&mut self, index: usize, lid: Lid, given_up: JoinState) {
@@ -253,7 +270,7 @@ impl Groups {
         group.members.entry(lid).and_modify(|(_, held)| held.0 &= !given_up.0);
         group.members.retain(|_, (_, held)| held.0 != 0);
         let sustained = group.members.values().any(|(_, held)| held.0 & SUSTAINING != 0);
-        if !sustained && index != BROADCAST_INDEX {
+        if !sustained && group.record.group != broadcast_name(group.record.pkey) {
             self.groups.remove(&index);
         }
         self.changed_blocks.insert(index / GROUPS_PER_BLOCK);

@@ -9,17 +9,20 @@ mod groups;
 mod link;
 mod outbox;
 mod paths;
+mod policy;
 
 use std::collections::BTreeMap;
 
 use bareib_infiniband::wire::mad::{Class, Method, Status, leading, padded};
 use bareib_infiniband::wire::smp::{self, NodeInfo, PortInfo, PortState, SmInfo, Smp};
-use bareib_infiniband::{Gid, Guid, Lid, PortNumber};
+use bareib_infiniband::{Gid, Guid, Lid, PKey, PortNumber};
 use bareib_platform::{Instant, earliest};
 
 use self::administrator::Administrator;
 use self::bring_up::BringUp;
 use self::outbox::Outbox;
+pub(crate) use self::policy::Policy;
+pub use self::policy::PolicyError;
 use crate::Counters;
 use crate::datagram::Datagram;
 use crate::wire::{
@@ -27,20 +30,15 @@ use crate::wire::{
     Notice, OWN_PORT, PORTS_PER_MASK, SWITCH_INFO, SwitchInfo,
 };
 
-const MANAGER_LID: Lid = lid_behind(OWN_PORT);
 /// OpenSM's default, as a power of two of 4.096 µs: about a second.
 const PACKET_LIFETIME: u8 = 18;
 const STATE_MASTER: u8 = 3;
 /// The highest, so that another manager stands by and does not ask to take over.
 const PRIORITY: u8 = 15;
 
-/// A LID follows from the cable, so it is the same in every run, whichever node boots first.
-const fn lid_behind(switch_port: PortNumber) -> Lid {
-    Lid(switch_port.0 as u16 + 1)
-}
-
 pub(crate) struct Manager {
     started: Instant,
+    policy: Policy,
     outbox: Outbox,
     switch: NodeInfo,
     /// By switch port, for each link that is up.
@@ -51,7 +49,7 @@ pub(crate) struct Manager {
 }
 
 impl Manager {
-    pub(crate) fn new(now: Instant) -> Self {
+    pub(crate) fn new(now: Instant, policy: Policy) -> Self {
         let mut outbox = Outbox::new(now);
         outbox.ask_switch(Smp::new(Method::GET, smp::NODE_INFO, 0));
         Self {
@@ -60,8 +58,30 @@ impl Manager {
             switch: NodeInfo::default(),
             links: BTreeMap::new(),
             next_deadline: None,
-            administrator: Administrator::new(),
+            administrator: Administrator::new(&policy),
+            policy,
         }
+    }
+
+    /// Brings the subnet in line with new instructions.
+    pub(crate) fn follow(&mut self, now: Instant, policy: Policy) {
+        if policy.needs_restart_after(&self.policy) {
+            *self = Self::new(now, policy);
+            return;
+        }
+        let old = std::mem::replace(&mut self.policy, policy);
+        self.administrator.groups.add_broadcast_groups(&self.policy);
+        for (port, before) in old.ports {
+            let after = self.policy.ports[&port];
+            if after.lid != before.lid {
+                // The sweep then finds the link as if it were new.
+                self.forget_link(port);
+                self.sweep();
+            } else if let Some(link) = self.links.get_mut(&port).filter(|_| after != before) {
+                link.reassign(now, after, &mut self.outbox);
+            }
+        }
+        self.find_next_deadline();
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
@@ -171,8 +191,8 @@ impl Manager {
     fn program_switch(&mut self) {
         let own = PortInfo {
             gid_prefix: Gid::DEFAULT_PREFIX,
-            lid: MANAGER_LID,
-            sm_lid: MANAGER_LID,
+            lid: self.policy.manager_lid,
+            sm_lid: self.policy.manager_lid,
             subnet_timeout: PACKET_LIFETIME,
             ..PortInfo::default()
         };
@@ -185,8 +205,9 @@ impl Manager {
 
     /// Reads the state of every link.
     fn sweep(&mut self) {
+        let lids = self.policy.ports.values().map(|port| port.lid);
         let info = SwitchInfo {
-            linear_top: lid_behind(PortNumber(self.switch.port_count)),
+            linear_top: lids.fold(self.policy.manager_lid, Lid::max),
             lifetime: PACKET_LIFETIME,
             port_state_change: true,
             ..SwitchInfo::default()
@@ -199,12 +220,11 @@ impl Manager {
 
     fn examine_link(&mut self, now: Instant, port: PortNumber, info: PortInfo) {
         // A bring-up begins by arming the switch's end, so a port in `INIT` has a new link.
-        if info.state <= PortState::INIT && self.links.remove(&port).is_some() {
-            self.administrator.remove_port(lid_behind(port));
-            self.write_changed_groups();
+        if info.state <= PortState::INIT {
+            self.forget_link(port);
         }
         if info.state != PortState::DOWN {
-            let start = || BringUp::start(now, port, info, &mut self.outbox);
+            let start = || BringUp::start(now, port, info, &self.policy, &mut self.outbox);
             self.links.entry(port).or_insert_with(start);
         }
         // Routes are written once all links are known, so that a restart interrupts no traffic.
@@ -213,13 +233,23 @@ impl Manager {
         }
     }
 
-    fn write_routes(&mut self) {
-        let mut linear = [NO_PORT.0; 256];
-        for &port in self.links.keys().chain([&OWN_PORT]) {
-            linear[usize::from(lid_behind(port).0)] = port.0;
+    fn forget_link(&mut self, port: PortNumber) {
+        if let Some(link) = self.links.remove(&port) {
+            self.administrator.remove_port(link.lid());
+            self.write_changed_groups();
         }
-        for (number, block) in (0..).zip(linear.as_chunks::<LIDS_PER_BLOCK>().0) {
-            self.outbox.set_on_switch(LINEAR_TABLE, number, *block);
+    }
+
+    fn write_routes(&mut self) {
+        let empty = |&number| (number, [NO_PORT.0; LIDS_PER_BLOCK]);
+        let mut blocks = BTreeMap::from_iter(self.policy.route_blocks.iter().map(empty));
+        let routes = self.links.iter().map(|(&port, link)| (link.lid(), port));
+        for (lid, port) in routes.chain([(self.policy.manager_lid, OWN_PORT)]) {
+            let lid = usize::from(lid.0);
+            blocks.entry(lid / LIDS_PER_BLOCK).and_modify(|it| it[lid % LIDS_PER_BLOCK] = port.0);
+        }
+        for (number, block) in blocks {
+            self.outbox.set_on_switch(LINEAR_TABLE, number as u32, block);
         }
     }
 
@@ -232,8 +262,8 @@ impl Manager {
     fn write_groups(&mut self, block: usize) {
         let positions = usize::from(self.switch.port_count) / PORTS_PER_MASK + 1;
         let mut masks = vec![[0u16; GROUPS_PER_BLOCK]; positions];
-        for (group, member) in self.administrator.groups.members_in_block(block) {
-            let port = usize::from(member.0 - MANAGER_LID.0);
+        for (group, member) in self.administrator.members_in_block(block) {
+            let port = usize::from(member.0);
             masks[port / PORTS_PER_MASK][group] |= 1 << (port % PORTS_PER_MASK);
         }
         for (position, masks) in masks.into_iter().enumerate() {
@@ -253,11 +283,18 @@ impl Manager {
 #[derive(Clone, Copy)]
 struct EndPort {
     lid: Lid,
+    switch_port: PortNumber,
     guid: Guid,
+    pkeys: [PKey; smp::PKEYS_PER_BLOCK],
     link: link::Link,
 }
 
 impl EndPort {
+    /// The port's best key for the partition of `key`.
+    fn key_for(&self, key: PKey) -> Option<PKey> {
+        self.pkeys.into_iter().filter(|own| own.admits(key.full())).max()
+    }
+
     fn gid(&self) -> Gid {
         Gid::new(Gid::DEFAULT_PREFIX, self.guid)
     }

@@ -33,13 +33,23 @@ pub(super) fn find(
     )?
     .ok_or(sa::INSUFFICIENT_COMPONENTS)?;
 
-    let pkey = if means(PathComponents::PKEY) { asked.pkey } else { PKey::DEFAULT };
+    let is_shared = |&key: &PKey| {
+        source
+            .key_for(key)
+            .zip(destination.key_for(key))
+            .is_some_and(|(one, other)| one.admits(other))
+    };
+    let pkey = if means(PathComponents::PKEY) {
+        Some(asked.pkey).filter(is_shared)
+    } else {
+        source.pkeys.into_iter().find(is_shared)
+    };
     let wishes = (
         Wish::new(means(MTU_AND_SELECTOR), asked.mtu_selector, asked.mtu),
         Wish::new(means(RATE_AND_SELECTOR), asked.rate_selector, asked.rate),
     );
     let link = source.link.common(destination.link).best(wishes);
-    let link = link.filter(|_| PKey::DEFAULT.admits(pkey)).ok_or(sa::NO_RECORDS)?;
+    let (link, pkey) = link.zip(pkey).ok_or(sa::NO_RECORDS)?;
     Ok(PathRecord {
         service_id: asked.service_id,
         destination_gid: destination.gid(),

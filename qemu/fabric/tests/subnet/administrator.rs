@@ -12,7 +12,8 @@ use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, QKey};
 use crate::rig::{BROADCAST, PORT, Subnet, TO_JOIN, record_in};
 
 const FULL: JoinState = JoinState::FULL_MEMBER;
-const BY_GIDS: PathComponents = PathComponents::SOURCE_GID.union(PathComponents::DESTINATION_GID);
+pub(crate) const BY_GIDS: PathComponents =
+    PathComponents::SOURCE_GID.union(PathComponents::DESTINATION_GID);
 /// What Linux sends for every group but the broadcast group.
 const TO_CREATE: MemberComponents = MemberComponents::all();
 
@@ -21,7 +22,7 @@ fn ipv4_group(number: u16) -> Gid {
 }
 
 impl Subnet {
-    fn path(
+    pub(crate) fn path(
         &mut self,
         components: PathComponents,
         record: PathRecord,
@@ -33,7 +34,7 @@ impl Subnet {
         Some(record_in(&response).map(|record| PathRecord::from_bytes(&record)))
     }
 
-    fn towards(&mut self, n: usize) -> PathRecord {
+    pub(crate) fn towards(&mut self, n: usize) -> PathRecord {
         PathRecord { destination_gid: self.card(n).gid(), ..PathRecord::default() }
     }
 

@@ -3,6 +3,8 @@
 mod administrator;
 mod capture;
 mod hostile;
+mod impairments;
 mod manager;
+mod policy;
 mod rig;
 mod switch;

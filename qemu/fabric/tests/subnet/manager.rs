@@ -14,7 +14,7 @@ impl Subnet {
         let card = self.card(n);
         assert_eq!(card.info.state, PortState::ACTIVE);
         assert_eq!((card.info.lid, card.info.sm_lid), (Lid(n as u16 + 2), Lid(1)));
-        assert_eq!((card.info.gid_prefix, card.first_pkey), (Gid::DEFAULT_PREFIX, PKey::DEFAULT));
+        assert_eq!((card.info.gid_prefix, card.pkeys[0]), (Gid::DEFAULT_PREFIX, PKey::DEFAULT));
         assert_eq!(card.info.neighbour_mtu, Mtu::BYTES_4096);
     }
 }

@@ -18,7 +18,7 @@ pub(crate) const DATA_QPN: Qpn = Qpn(0x48);
 pub(crate) struct Card {
     pub(crate) guid: Guid,
     pub(crate) info: PortInfo,
-    pub(crate) first_pkey: PKey,
+    pub(crate) pkeys: [PKey; smp::PKEYS_PER_BLOCK],
     pub(crate) reregistrations: u32,
     pub(crate) open: bool,
     pub(crate) plugged: bool,
@@ -41,7 +41,7 @@ impl Card {
         Self {
             guid: Guid(guid),
             info,
-            first_pkey: PKey(0),
+            pkeys: [PKey(0); _],
             reregistrations: 0,
             open: true,
             plugged: false,
@@ -62,7 +62,7 @@ impl Card {
                 padded(NodeInfo { node_type, port_guid, ..NodeInfo::default() }.to_bytes())
             }
             (smp::PKEY_TABLE, Method::SET) => {
-                self.first_pkey = smp::pkey_block(&request.data)[0];
+                self.pkeys = smp::pkey_block(&request.data);
                 request.data
             }
             (smp::PORT_INFO, Method::SET) => {

@@ -1,5 +1,7 @@
 //! Cables adapters to the switch, and gives each its turn.
 
+mod controls;
+
 use std::io::{self, Write};
 use std::mem;
 use std::time::SystemTime;
@@ -9,7 +11,8 @@ use bareib_platform::{Instant, earliest};
 
 use crate::capture::Capture;
 use crate::datagram::Datagram;
-use crate::manager::Manager;
+use crate::impairment::{Crossing, Impairments, Leg};
+use crate::manager::{Manager, Policy};
 use crate::switch::{Output, Route, Switch};
 use crate::tap::Tap;
 use crate::wire::OWN_PORT;
@@ -61,6 +64,8 @@ pub struct Fabric<A> {
     cables: Vec<Cable>,
     switch: Switch,
     manager: Option<Manager>,
+    policy: Policy,
+    impairments: Impairments,
     tap: Tap,
     counters: Counters,
     /// Every adapter's packets are built and delivered in this one buffer.
@@ -88,6 +93,8 @@ impl<A: Adapter> Fabric<A> {
             cables: Vec::new(),
             switch: Switch::new(count.clamp(1, MAX_SWITCH_PORTS)),
             manager: None,
+            policy: Policy::new(),
+            impairments: Impairments::default(),
             tap: Tap::default(),
             counters: Counters::default(),
             adapter_packet: Vec::new(),
@@ -139,7 +146,9 @@ impl<A: Adapter> Fabric<A> {
                 plugged: false,
                 live: false,
             });
-            self.slots[id.0].cabled.push((port, PortNumber(self.cables.len() as u8)));
+            let switch_port = PortNumber(self.cables.len() as u8);
+            self.slots[id.0].cabled.push((port, switch_port));
+            self.instruct(now, |policy| policy.add_cable(switch_port));
         }
         self.set_plugged(now, id, port, true);
         Ok(())
@@ -152,9 +161,9 @@ impl<A: Adapter> Fabric<A> {
 
     /// Starts the built-in subnet manager and administrator, or restarts them if they are running.
     ///
-    /// A new manager knows no group but the broadcast group, and asks every port to join again.
+    /// A new manager knows no group but the broadcast groups, and asks every port to join again.
     pub fn start_manager(&mut self, now: Instant) {
-        self.manager = Some(Manager::new(now));
+        self.manager = Some(Manager::new(now, self.policy.clone()));
         self.switch.set_manager_present(true);
     }
 
@@ -210,6 +219,7 @@ impl<A: Adapter> Fabric<A> {
             self.update_links(now, id);
         }
         self.adapter_packet = packet;
+        self.release_held(now);
         self.own_port_turn(now);
 
         let more_is_due = self.poll_at().is_some_and(|at| at <= now);
@@ -225,7 +235,8 @@ impl<A: Adapter> Fabric<A> {
         if cables.any(|(port, cable)| self.link_has_changed(port, cable)) {
             return Some(Instant::ZERO);
         }
-        let own = [self.switch.poll_at(), self.manager.as_ref().and_then(Manager::poll_at)];
+        let manager = self.manager.as_ref().and_then(Manager::poll_at);
+        let own = [self.switch.poll_at(), manager, self.impairments.poll_at()];
         earliest(self.slots.iter().map(|slot| slot.adapter.poll_at()).chain(own))
     }
 
@@ -273,7 +284,9 @@ impl<A: Adapter> Fabric<A> {
                 self.counters.dropped_link_down += 1;
                 continue;
             };
-            if self.tap.passes(now, Sender::Adapter(id, port), packet, &mut self.counters) {
+            if self.tap.passes(now, Sender::Adapter(id, port), packet, &mut self.counters)
+                && self.crosses(now, Leg::ToSwitch(ingress), true, packet)
+            {
                 self.forward(now, ingress, packet);
             }
         }
@@ -286,16 +299,50 @@ impl<A: Adapter> Fabric<A> {
     fn forward(&mut self, now: Instant, ingress: PortNumber, packet: &[u8]) {
         match self.switch.route(ingress, packet, &mut self.counters) {
             None => {}
-            Some(Route::Port(egress)) => self.deliver(now, egress, packet),
+            Some(Route::Port(egress)) => self.send(now, egress, false, packet),
             Some(Route::Group(ports)) => {
                 for egress in ports.filter(|&port| port != ingress && port != OWN_PORT) {
-                    self.deliver(now, egress, packet);
+                    self.send(now, egress, false, packet);
                 }
             }
             Some(Route::OwnPort) => match Datagram::parse(packet) {
                 Some(datagram) => self.manage(now, ingress, &datagram),
                 None => self.counters.dropped_malformed += 1,
             },
+        }
+    }
+
+    /// Whether no impairment loses or holds the packet.
+    #[inline]
+    fn crosses(&mut self, now: Instant, leg: Leg, is_first: bool, packet: &[u8]) -> bool {
+        if self.impairments.is_empty() {
+            return true;
+        }
+        let (Leg::ToSwitch(switch_port) | Leg::ToAdapter(switch_port)) = leg;
+        self.cables.get(cable_index(switch_port)).is_none_or(|cable| {
+            let crossing = Crossing { link: (cable.adapter, cable.adapter_port), leg, is_first };
+            self.impairments.passes(now, crossing, packet, &mut self.counters)
+        })
+    }
+
+    fn release_held(&mut self, now: Instant) {
+        // As many as the adapters may add in a poll, so that a backlog drains.
+        for _ in 0..PACKETS_PER_TURN * self.slots.len() {
+            match self.impairments.take_due(now) {
+                None => return,
+                Some((Leg::ToAdapter(egress), packet)) => self.deliver(now, egress, &packet),
+                Some((Leg::ToSwitch(ingress), packet)) if self.switch.port(ingress).is_up() => {
+                    self.forward(now, ingress, &packet);
+                }
+                Some(_) => self.counters.dropped_link_down += 1,
+            }
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, now: Instant, egress: PortNumber, is_first: bool, packet: &[u8]) {
+        if self.crosses(now, Leg::ToAdapter(egress), is_first, packet) {
+            self.deliver(now, egress, packet);
         }
     }
 
@@ -336,7 +383,7 @@ impl<A: Adapter> Fabric<A> {
         packet.clear();
         datagram.emit(&mut packet);
         if in_transit || self.tap.passes(now, Sender::Switch, &packet, &mut self.counters) {
-            self.deliver(now, egress, &packet);
+            self.send(now, egress, !in_transit, &packet);
         }
         self.switch_packet = packet;
     }
