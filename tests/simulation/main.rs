@@ -9,6 +9,7 @@ mod latency;
 mod modes;
 mod neighbours;
 mod queues;
+mod services;
 mod subnet_manager;
 mod tcp_defects;
 mod turmoil;

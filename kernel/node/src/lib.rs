@@ -10,6 +10,8 @@ mod commands;
 mod console;
 mod network;
 mod node;
+mod report;
+mod services;
 mod settings;
 mod spelling;
 

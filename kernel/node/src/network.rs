@@ -4,10 +4,11 @@ use bareib_infiniband::management::Management;
 use bareib_infiniband::verbs::{Event, Verbs};
 use bareib_ipoib::{Ipoib, LinkState};
 use bareib_mlx4::Mlx4;
-use bareib_platform::{Arena, Instant, PciFunction, earliest};
+use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::{Pool, Sockets};
 
 use crate::console::Screen;
+use crate::report::Report;
 use crate::{Settings, StartError};
 
 /// The most events, completions and bytes that one pass takes in, and the most bytes that it sends.
@@ -38,20 +39,23 @@ impl<P: PciFunction> Network<P> {
     pub(crate) fn start(
         settings: &Settings,
         function: P,
-        mut arena: Arena,
+        arena: &mut Arena,
         seed: u64,
     ) -> Result<Self, StartError> {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut card = Mlx4::new(function, &mut arena).map_err(StartError::Card)?;
-        let management = Management::new(&mut card, &mut arena, random.u64(..))?;
-        let ipoib = Ipoib::new(&mut card, &mut arena, &settings.link, random.u64(..))?;
+        let mut card = Mlx4::new(function, arena).map_err(StartError::Card)?;
+        let management = Management::new(&mut card, arena, random.u64(..))?;
+        let ipoib = Ipoib::new(&mut card, arena, &settings.link, random.u64(..))?;
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
         (config.wide, config.bulk) = (WIDE_POOL, BULK_POOL);
-        let sockets = Sockets::new(&mut arena, &config, random.u64(..))?;
-        arena.require(FIRMWARE_BYTES)?;
-        card.power_on(arena);
+        let sockets = Sockets::new(arena, &config, random.u64(..))?;
         Ok(Self { card, management, ipoib, sockets, logged_state: None })
+    }
+
+    /// Starts the card, whose firmware takes its memory from what is left.
+    pub(crate) fn power_on(&mut self, arena: Arena) -> Result<(), OutOfMemory> {
+        arena.require(FIRMWARE_BYTES).map(|()| self.card.power_on(arena))
     }
 
     /// Takes in events and packets. Returns whether there were any.
@@ -66,6 +70,10 @@ impl<P: PciFunction> Network<P> {
         if self.ipoib.poll(now, &mut self.card, &mut self.management) || self.logged_state.is_none()
         {
             self.log_link(screen);
+            self.sockets.set_addresses(&self.ipoib.addresses());
+            while let Some(notice) = self.ipoib.next_notice() {
+                screen.log(format_args!("{notice}"));
+            }
         }
         had_work
     }
@@ -82,26 +90,20 @@ impl<P: PciFunction> Network<P> {
         earliest([card.poll_at(), management.poll_at(), ipoib.poll_at(), sockets.poll_at()])
     }
 
-    /// Numbers that only grow.
-    pub(crate) fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
-        (self.ipoib.counters().named())
-            .chain(self.ipoib.connection_counters().named())
-            .chain(self.sockets.counters().named())
-            .chain(self.management.counters().named())
-            .chain(self.card.counters().named())
+    pub(crate) fn report<'a>(&'a self, now: Instant, settings: &'a Settings) -> Report<'a, P> {
+        let Self { card, management, ipoib, .. } = self;
+        Report { now, settings, card, management, ipoib }
     }
 
-    /// How much of each resource is in use.
-    pub(crate) fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
-        let usage = self.ipoib.usage();
-        let gauges = [
-            ("neighbours", usage.neighbours),
-            ("rc_connections", usage.connections),
-            ("tcp_connections", self.sockets.connections_in_use()),
-            ("send_buffers", usage.send_buffers),
-            ("mad_transactions", self.management.open_transactions()),
-        ];
-        gauges.into_iter().map(|(name, count)| (name, count as u64))
+    /// For a service that sends the report.
+    #[inline]
+    pub(crate) fn report_and_sockets<'a>(
+        &'a mut self,
+        now: Instant,
+        settings: &'a Settings,
+    ) -> (Report<'a, P>, &'a mut Sockets) {
+        let Self { card, management, ipoib, sockets, .. } = self;
+        (Report { now, settings, card, management, ipoib }, sockets)
     }
 
     fn take_events(&mut self, screen: &mut Screen<'_>) -> bool {

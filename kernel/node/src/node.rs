@@ -3,13 +3,13 @@
 use bareib_infiniband::verbs::{Arming, Verbs};
 use bareib_ipoib::LinkState;
 use bareib_mlx4::ProbeError;
-use bareib_perf::Servers;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::{OpenError, Sockets};
 
-use crate::commands::Shell;
+use crate::commands::{Context, Shell};
 use crate::console::{Console, Screen, Terminal};
 use crate::network::Network;
+use crate::services::Services;
 use crate::settings::{Idle, Settings};
 
 /// Why a node cannot run on this machine.
@@ -28,6 +28,9 @@ pub enum StartError {
     /// A service cannot have its port.
     #[error("a service cannot listen: {0}")]
     Service(#[from] OpenError),
+    /// The HTTP service cannot start.
+    #[error(transparent)]
+    Monitor(bareib_monitor::StartError),
 }
 
 /// What the caller is to do after a pass.
@@ -48,7 +51,7 @@ pub enum Activity {
 pub struct Node<P: PciFunction> {
     settings: Settings,
     network: Network<P>,
-    iperf: Servers,
+    services: Services,
     console: Console,
     shell: Shell,
     has_greeted: bool,
@@ -62,15 +65,17 @@ impl<P: PciFunction> Node<P> {
     pub fn start(
         settings: &Settings,
         functions: impl IntoIterator<Item = P>,
-        arena: Arena,
+        mut arena: Arena,
         seed: u64,
     ) -> Result<Self, StartError> {
         let function =
             functions.into_iter().find(bareib_mlx4::is_supported).ok_or(StartError::NoCard)?;
-        let mut network = Network::start(settings, function, arena, seed)?;
+        let mut network = Network::start(settings, function, &mut arena, seed)?;
+        let services = Services::start(settings, &mut network.sockets, &mut arena)?;
+        network.power_on(arena)?;
         Ok(Self {
             settings: settings.clone(),
-            iperf: Servers::new(&mut network.sockets)?,
+            services,
             network,
             console: Console::default(),
             shell: Shell::default(),
@@ -87,11 +92,13 @@ impl<P: PciFunction> Node<P> {
             screen.prompt(0);
         }
         if let Some(input) = interrupt.or_else(|| screen.edit()) {
-            self.shell.handle(input, &mut screen, &self.settings, &mut self.network);
+            let (settings, services) = (&self.settings, &self.services);
+            let mut node = Context { settings, network: &mut self.network, services };
+            self.shell.handle(input, &mut screen, &mut node);
             had_work = true;
         }
         self.shell.poll(&mut screen, &mut self.network.sockets);
-        self.iperf.poll(now, &mut self.network.sockets, &mut screen.log_writer());
+        self.services.poll(&mut screen, &self.settings, &mut self.network);
         self.network.transmit(now);
 
         if had_work || self.settings.idle == Idle::Poll || self.console.has_input() {
@@ -112,12 +119,15 @@ impl<P: PciFunction> Node<P> {
 
     /// The name and value of each counter of traffic, drops and faults.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
-        self.network.counters()
+        let report = self.network.report(Instant::ZERO, &self.settings);
+        let counters = report.all_counters(&self.network.sockets).chain(self.services.counters());
+        counters.map(|counter| (counter.name, counter.value))
     }
 
     /// The name of each bounded resource, and how much of it is in use.
     pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
-        self.network.gauges()
+        let report = self.network.report(Instant::ZERO, &self.settings);
+        report.all_gauges(&self.network.sockets).map(|gauge| (gauge.name, gauge.value))
     }
 
     fn prepare_to_sleep(&mut self, now: Instant) -> Activity {
@@ -133,6 +143,6 @@ impl<P: PciFunction> Node<P> {
     }
 
     fn poll_at(&self) -> Option<Instant> {
-        earliest([self.network.poll_at(), self.iperf.poll_at(), self.shell.poll_at()])
+        earliest([self.network.poll_at(), self.services.poll_at(), self.shell.poll_at()])
     }
 }

@@ -53,6 +53,11 @@ impl InterfaceAddress6 {
         self.address
     }
 
+    /// The length of the subnet's prefix.
+    pub fn prefix_bits(self) -> u8 {
+        self.prefix_bits
+    }
+
     /// Whether `other` is on the same subnet.
     #[inline]
     pub fn contains(self, other: Ipv6Addr) -> bool {

@@ -14,6 +14,7 @@ use self::ping::Ping;
 use crate::Settings;
 use crate::console::{Input, MAX_LINE_BYTES, Screen};
 use crate::network::Network;
+use crate::services::Services;
 use crate::spelling::{Excerpt, Suggestion};
 
 /// Exit statuses, as a shell has them.
@@ -24,8 +25,9 @@ const NOT_FOUND: u8 = 127;
 const INTERRUPTED: u8 = 130;
 
 /// Each command's name, arguments and purpose.
-const COMMANDS: [(&str, &str, &str); 5] = [
+const COMMANDS: [(&str, &str, &str); 6] = [
     ("status", "", "show the card, the link, and the counters that are not zero"),
+    ("neighbours", "", "show the neighbour table"),
     ("ping", " [-c COUNT] [-s BYTES] [-i SECONDS] [-W SECONDS] [-q] ADDR", "send echo requests"),
     ("iperf", " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS]", "run an iperf2 test"),
     (
@@ -41,6 +43,13 @@ const COMMANDS: [(&str, &str, &str); 5] = [
 enum Job {
     Ping(Ping),
     Iperf(&'static str, Client),
+}
+
+/// The node, as commands see it.
+pub(crate) struct Context<'a, P: PciFunction> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) network: &'a mut Network<P>,
+    pub(crate) services: &'a Services,
 }
 
 /// Runs one command at a time.
@@ -79,14 +88,13 @@ impl Shell {
         &mut self,
         input: Input,
         screen: &mut Screen<'_>,
-        settings: &Settings,
-        network: &mut Network<P>,
+        node: &mut Context<'_, P>,
     ) {
         let outcome = match input {
             Input::Interrupt => {
                 screen.print(format_args!("^C"));
                 screen.leave_prompt();
-                Poll::Ready(self.interrupt(screen, &mut network.sockets))
+                Poll::Ready(self.interrupt(screen, &mut node.network.sockets))
             }
             Input::Overflow => {
                 let limit =
@@ -94,7 +102,7 @@ impl Shell {
                 Poll::Ready(complain(screen, "bareib", limit, BAD_USAGE))
             }
             Input::Command(line) => match str::from_utf8(&line) {
-                Ok(line) => self.start(line, screen, settings, network),
+                Ok(line) => self.start(line, screen, node),
                 Err(_) => {
                     Poll::Ready(complain(screen, "bareib", "the command is not UTF-8", BAD_USAGE))
                 }
@@ -109,8 +117,7 @@ impl Shell {
         &mut self,
         line: &str,
         screen: &mut Screen<'_>,
-        settings: &Settings,
-        network: &mut Network<P>,
+        node: &mut Context<'_, P>,
     ) -> Poll<u8> {
         let mut words = line.split_whitespace();
         let Some(typed) = words.next() else { return Poll::Ready(SUCCESS) };
@@ -129,8 +136,12 @@ impl Shell {
                 client.map(|client| Job::Iperf(name, client)).map_err(|error| misuse(&error))
             }
             _ if words.next().is_some() => Err(misuse(&"takes no arguments")),
+            "neighbours" => {
+                status::print_neighbours(screen, node);
+                Err(SUCCESS)
+            }
             "status" => {
-                status::print(screen, settings, network);
+                status::print(screen, node);
                 Err(SUCCESS)
             }
             _ => {

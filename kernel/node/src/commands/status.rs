@@ -1,40 +1,63 @@
-//! The `status` command.
+//! The `status` and `neighbours` commands.
+
+use core::fmt::{self, Display};
+use core::net::IpAddr;
 
 use bareib_ipoib::LinkState;
+use bareib_monitor::Source;
 use bareib_platform::PciFunction;
 
-use crate::Settings;
+use super::Context;
 use crate::console::Screen;
-use crate::network::Network;
 
-pub(super) fn print<P: PciFunction>(
-    screen: &mut Screen<'_>,
-    settings: &Settings,
-    network: &Network<P>,
-) {
-    let uptime = screen.now;
-    let mut field = |label: &str, value: &dyn core::fmt::Display| {
+pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, P>) {
+    let (report, sockets) = (node.network.report(screen.now, node.settings), &node.network.sockets);
+    let mut field = |label: &str, value: &dyn Display| {
         screen.print(format_args!("{label}: {value}\n"));
     };
-    field("version", &env!("CARGO_PKG_VERSION"));
-    settings.name().into_iter().for_each(|name| field("name", &name));
-    field("uptime", &format_args!("{uptime} s"));
-    network.card.info().iter().for_each(|info| field("card", info));
-    match network.ipoib.state() {
+    field("version", &report.version());
+    report.name().into_iter().for_each(|name| field("name", &name));
+    field("uptime", &format_args!("{} s", report.now));
+    report.card().iter().for_each(|info| field("card", info));
+    match report.ipoib.state() {
         LinkState::Up(info) => {
             field("link", &format_args!("up ({info})"));
             field("link address", &info.hardware);
         }
         LinkState::Down(reason) => field("link", &format_args!("down ({reason})")),
     }
-    field("mode", &settings.link.mode);
-    match settings.link.address {
-        Some(address) => field("ip", &address),
-        None => field("ip", &"none (set one with ip=)"),
+    field("mode", &report.mode());
+    let link = report.ipoib.config();
+    if link.address.is_none() {
+        field("ip", &"none (set one with ip=)");
     }
-    settings.link.gateway.iter().for_each(|gateway| field("gateway", gateway));
-    for (name, value) in network.gauges().chain(network.counters().filter(|&(_, value)| value > 0))
-    {
-        field(name, &value);
+    for (address, prefix_bits) in report.addresses() {
+        let label = if matches!(address, IpAddr::V4(_)) { "ip" } else { "ip6" };
+        field(label, &format_args!("{address}/{prefix_bits}"));
     }
+    link.gateway.iter().for_each(|gateway| field("gateway", gateway));
+    link.gateway6.iter().for_each(|gateway| field("gateway6", gateway));
+    report.all_gauges(sockets).for_each(|gauge| field(gauge.name, &gauge.value));
+    let counters = report.all_counters(sockets).chain(node.services.counters());
+    counters.filter(|it| it.value > 0).for_each(|it| field(it.name, &it.value));
+}
+
+pub(super) fn print_neighbours<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, P>) {
+    for neighbour in node.network.ipoib.neighbours(screen.now) {
+        let carriage = if neighbour.is_connected { "connected" } else { "datagram" };
+        let way = neighbour.mtu.map(|mtu| fmt::from_fn(move |f| write!(f, "{mtu} {carriage}")));
+        screen.print(format_args!(
+            "{} {}{}{}{}\n",
+            neighbour.address,
+            neighbour.state,
+            labelled("lid", neighbour.lid),
+            labelled("mtu", way),
+            labelled("lladdr", neighbour.hardware),
+        ));
+    }
+}
+
+/// A word and its value, or nothing if there is no value.
+fn labelled(label: &str, value: Option<impl Display>) -> impl Display {
+    fmt::from_fn(move |f| value.iter().try_for_each(|value| write!(f, " {label} {value}")))
 }

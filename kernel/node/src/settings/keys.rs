@@ -2,7 +2,7 @@
 
 use bareib_infiniband::management::PORTS;
 use bareib_infiniband::{PKey, PortNumber};
-use bareib_ipoib::Mode;
+use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
 use bareib_sockets::InterfaceAddress;
 
 use super::{Idle, Settings};
@@ -14,7 +14,7 @@ pub(super) struct Key {
     pub(super) set: fn(&mut Settings, &str) -> Option<()>,
 }
 
-pub(super) const KEYS: [Key; 8] = [
+pub(super) const KEYS: [Key; 13] = [
     Key {
         name: "ip",
         expected: "a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
@@ -29,6 +29,43 @@ pub(super) const KEYS: [Key; 8] = [
         name: "gateway",
         expected: "an IPv4 address",
         set: |settings, value| value.parse().ok().map(|it| settings.link.gateway = Some(it)),
+    },
+    Key {
+        name: "ip6",
+        expected: "a host's IPv6 address and its prefix length, such as fd00::1/64",
+        set: |settings, value| {
+            let (address, prefix_bits) = value.split_once('/')?;
+            let address = InterfaceAddress6::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
+            settings.link.address6 = Some(address);
+            Some(())
+        },
+    },
+    Key {
+        name: "gateway6",
+        expected: "a host's IPv6 address",
+        set: |settings, value| {
+            let gateway = value.parse().ok().filter(|&it| InterfaceAddress6::is_host(it));
+            gateway.map(|it| settings.link.gateway6 = Some(it))
+        },
+    },
+    Key {
+        name: "join",
+        expected: "up to 8 multicast addresses, parted by commas",
+        set: |settings, value| {
+            settings.link.groups = GroupList::default();
+            let mut groups = value.split(',').map(|group| group.trim().parse().ok());
+            groups.try_for_each(|group| settings.link.groups.add(group?).ok())
+        },
+    },
+    Key {
+        name: "http",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.http = it),
+    },
+    Key {
+        name: "echo",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.echo = it),
     },
     Key {
         name: "mode",

@@ -32,6 +32,8 @@ pub struct Settings {
     pub(crate) link: bareib_ipoib::Config,
     pub(crate) nodelay: bool,
     pub(crate) idle: Idle,
+    pub(crate) http: bool,
+    pub(crate) echo: bool,
 }
 
 impl Default for Settings {
@@ -41,6 +43,8 @@ impl Default for Settings {
             link: bareib_ipoib::Config::default(),
             nodelay: true,
             idle: Idle::Halt,
+            http: true,
+            echo: false,
         }
     }
 }

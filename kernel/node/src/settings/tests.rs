@@ -12,7 +12,7 @@ fn parse(text: impl AsRef<[u8]>) -> Result<Settings, String> {
 
 #[test]
 fn every_key_lands_in_its_place() {
-    let Settings { name, link, nodelay, idle } = parse(CLEAN).unwrap();
+    let Settings { name, link, nodelay, idle, .. } = parse(CLEAN).unwrap();
     assert_eq!(link.address.unwrap().to_string(), "10.1.0.2/16");
     assert_eq!(link.gateway, Some(Ipv4Addr::new(10, 1, 0, 1)));
     assert_eq!(

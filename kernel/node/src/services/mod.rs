@@ -1,0 +1,59 @@
+//! The servers that a node runs.
+
+mod tcp_echo;
+
+use bareib_monitor::Monitor;
+use bareib_perf::Servers;
+use bareib_platform::{Arena, Counter, Instant, PciFunction, earliest};
+use bareib_sockets::Sockets;
+
+use self::tcp_echo::TcpEcho;
+use crate::console::Screen;
+use crate::network::Network;
+use crate::{Settings, StartError};
+
+pub(crate) struct Services {
+    iperf: Servers,
+    monitor: Option<Monitor>,
+    tcp_echo: Option<TcpEcho>,
+}
+
+impl Services {
+    pub(crate) fn start(
+        settings: &Settings,
+        sockets: &mut Sockets,
+        arena: &mut Arena,
+    ) -> Result<Self, StartError> {
+        let monitor = settings.http.then(|| Monitor::new(sockets, arena)).transpose();
+        Ok(Self {
+            monitor: monitor.map_err(|error| match error {
+                bareib_monitor::StartError::Memory(error) => StartError::Memory(error),
+                error => StartError::Monitor(error),
+            })?,
+            iperf: Servers::new(sockets)?,
+            tcp_echo: settings.echo.then(|| TcpEcho::new(sockets)).transpose()?,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn poll<P: PciFunction>(
+        &mut self,
+        screen: &mut Screen<'_>,
+        settings: &Settings,
+        network: &mut Network<P>,
+    ) {
+        let now = screen.now;
+        let (report, sockets) = network.report_and_sockets(now, settings);
+        self.iperf.poll(now, sockets, &mut screen.log_writer());
+        self.monitor.iter_mut().for_each(|monitor| monitor.poll(now, sockets, &report));
+        self.tcp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
+    }
+
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
+        earliest([self.iperf.poll_at(), self.monitor.as_ref().and_then(Monitor::poll_at)])
+    }
+
+    pub(crate) fn counters(&self) -> impl Iterator<Item = Counter> + use<> {
+        self.monitor.as_ref().map(|monitor| monitor.counters().described()).into_iter().flatten()
+    }
+}
