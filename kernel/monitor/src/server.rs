@@ -17,7 +17,7 @@ pub const PORT: u16 = 80;
 const MAX_CLIENTS: usize = 4;
 const BACKLOG: usize = 2;
 
-/// 512 neighbours take at most 105 KiB of JSON. The rest is for counters, and for growth.
+/// 512 neighbours take at most 100 KiB of JSON. The rest is for counters, and for growth.
 const BUFFER_BYTES: usize = 192 << 10;
 
 /// Both limits are for the whole, so that a trickle of bytes does not extend them. A scrape that
