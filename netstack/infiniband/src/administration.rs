@@ -6,9 +6,9 @@ use core::task::Poll;
 use crate::management::{NoAnswer, Port, Transaction};
 use crate::wire::mad::{Mad, Method, Status, leading};
 use crate::wire::sa::{
-    self, JoinState, MemberComponents, MemberRecord, PathComponents, PathRecord, SaData,
+    self, JoinState, MemberComponents, MemberRecord, PathComponents, PathRecord, SaData, Selector,
 };
-use crate::{Gid, PKey};
+use crate::{Gid, Lid, PKey};
 
 /// Why the subnet administrator gave no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -111,15 +111,61 @@ impl Query<MemberRecord> {
     ///
     /// The question stays closed if the port has too many open.
     pub fn join(&mut self, port: &mut Port, group: Gid, pkey: PKey) {
-        self.begin(port, group, |own| {
-            let components = MemberComponents::GROUP
-                | MemberComponents::PORT
-                | MemberComponents::PKEY
-                | MemberComponents::JOIN_STATE;
-            let join_state = JoinState::FULL_MEMBER;
-            let record =
-                MemberRecord { group, port: own, pkey, join_state, ..MemberRecord::default() };
-            sa::request(Method::SET, sa::MEMBER_RECORD, components.bits(), record.to_bytes())
+        let join_state = JoinState::FULL_MEMBER;
+        let record = MemberRecord { group, pkey, join_state, ..MemberRecord::default() };
+        self.change_membership(port, Method::SET, MemberComponents::PKEY, record);
+    }
+
+    /// Asks to join `group`, whose keys, MTU, rate and header fields must be those of `model`.
+    ///
+    /// A full member creates the group if it does not exist; a non-member is then refused.
+    pub fn join_like(
+        &mut self,
+        port: &mut Port,
+        group: Gid,
+        join_state: JoinState,
+        model: &MemberRecord,
+    ) {
+        let components = MemberComponents::QKEY
+            | MemberComponents::PKEY
+            | MemberComponents::MTU_SELECTOR
+            | MemberComponents::MTU
+            | MemberComponents::RATE_SELECTOR
+            | MemberComponents::RATE
+            | MemberComponents::TRAFFIC_CLASS
+            | MemberComponents::SERVICE_LEVEL
+            | MemberComponents::FLOW_LABEL
+            | MemberComponents::HOP_LIMIT;
+        let record = MemberRecord {
+            group,
+            join_state,
+            lid: Lid::UNASSIGNED,
+            pkey: model.pkey.full(),
+            mtu_selector: Selector::EXACTLY,
+            rate_selector: Selector::EXACTLY,
+            ..*model
+        };
+        self.change_membership(port, Method::SET, components, record);
+    }
+
+    /// Gives up the kinds of membership of `group` that `join_state` names.
+    pub fn leave(&mut self, port: &mut Port, group: Gid, join_state: JoinState) {
+        let record = MemberRecord { group, join_state, ..MemberRecord::default() };
+        self.change_membership(port, Method::DELETE, MemberComponents::empty(), record);
+    }
+
+    fn change_membership(
+        &mut self,
+        port: &mut Port,
+        method: Method,
+        terms: MemberComponents,
+        record: MemberRecord,
+    ) {
+        let components =
+            terms | MemberComponents::GROUP | MemberComponents::PORT | MemberComponents::JOIN_STATE;
+        self.begin(port, record.group, |own| {
+            let record = MemberRecord { port: own, ..record };
+            sa::request(method, sa::MEMBER_RECORD, components.bits(), record.to_bytes())
         });
     }
 

@@ -2,24 +2,20 @@
 //!
 //! Each step compares what is with what should be, so any event may be followed by `advance`.
 
-use core::task::Poll;
 use core::time::Duration;
 
-use bareib_infiniband::administration::{Query, QueryError};
 use bareib_infiniband::management::{Management, PORTS, Port};
-use bareib_infiniband::verbs::{
-    Destination, Event, GlobalRoute, LinkLayer, QpId, QpParameters, QpState, Verbs,
-};
+use bareib_infiniband::verbs::{Destination, Event, LinkLayer, QpId, QpParameters, QpState, Verbs};
 use bareib_infiniband::wire::sa::MemberRecord;
 use bareib_infiniband::wire::smp::PortState;
-use bareib_infiniband::{Gid, Lid, PKey, PortNumber, Qpn};
+use bareib_infiniband::{Gid, Lid, PKey, PortNumber};
 use bareib_platform::{Instant, earliest};
 
+use crate::groups::{Membership, destination, keep_attached};
+use crate::outbox::Way;
 use crate::wire::{HardwareAddress, Header, broadcast_group};
 use crate::{Config, DownReason, LinkInfo, LinkState, Mode};
 
-const FIRST_JOIN_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_JOIN_BACKOFF: Duration = Duration::from_secs(4);
 /// Keeps a queue pair that cannot start from occupying the firmware.
 const RESTART_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -36,9 +32,21 @@ pub(crate) struct Binding {
 #[derive(Clone, Copy)]
 pub(crate) struct Uplink {
     pub(crate) info: LinkInfo,
-    pub(crate) broadcast: Destination,
+    pub(crate) qp: QpId,
+    /// The broadcast group, on which all others are modelled.
+    pub(crate) group: MemberRecord,
     /// The port's registration, under which paths are current.
     pub(crate) registration: u32,
+}
+
+impl Uplink {
+    pub(crate) fn datagram_way(&self, destination: Destination, mtu: usize) -> Way {
+        Way { qp: self.qp, destination: Some(destination), mtu: mtu.min(self.info.datagram_mtu) }
+    }
+
+    pub(crate) fn broadcast_way(&self) -> Way {
+        self.datagram_way(destination(&self.group), usize::MAX)
+    }
 }
 
 pub(crate) struct Bringup {
@@ -48,12 +56,7 @@ pub(crate) struct Bringup {
     /// When `advance` has something to do that no event will announce.
     pub(crate) wake_at: Option<Instant>,
     card: Result<(), DownReason>,
-    group: Result<MemberRecord, DownReason>,
-    join: Query<MemberRecord>,
-    /// The port's registration that the join is for.
-    registration: Option<u32>,
-    join_at: Option<Instant>,
-    backoff: Duration,
+    membership: Membership,
     started_with: Option<QpParameters>,
     start_after: Instant,
     /// Whether the card has yet to attach the group, which no event announces.
@@ -68,11 +71,7 @@ impl Bringup {
             binding: None,
             wake_at: None,
             card: Err(DownReason::CardStarting),
-            group: Err(DownReason::Joining),
-            join: Query::default(),
-            registration: None,
-            join_at: None,
-            backoff: FIRST_JOIN_BACKOFF,
+            membership: Membership::default(),
             started_with: None,
             start_after: Instant::ZERO,
             is_attaching: false,
@@ -102,14 +101,14 @@ impl Bringup {
         let chosen = self.card.and_then(|()| self.choose_port(config, verbs, management));
         let binding = chosen.ok().map(|(binding, ..)| binding);
         if let Some(old) = self.binding.filter(|&old| Some(old) != binding) {
-            self.join.cancel(management.port_mut(old.port));
-            (self.group, self.registration) = (Err(DownReason::Joining), None);
+            self.membership.suspend(management.port_mut(old.port));
+            self.membership.outcome = None;
         }
         // A port that is down keeps its binding, so that a pulled cable costs no neighbour.
         self.binding = binding.or(self.binding);
         self.link = chosen.and_then(|(binding, lid, registration)| {
-            self.keep_joined(now, management.port_mut(binding.port), binding, registration);
-            let group = self.group?;
+            let port = management.port_mut(binding.port);
+            let group = self.keep_joined(now, port, binding.pkey.full(), registration)?;
             self.keep_attached(now, verbs, binding, &group)?;
             let hardware = HardwareAddress {
                 connected: config.mode == Mode::Connected,
@@ -119,7 +118,7 @@ impl Bringup {
             let datagram_mtu = group.mtu.bytes().ok_or(DownReason::Joining)? - Header::BYTES;
             let Binding { port, pkey, .. } = binding;
             let info = LinkInfo { port, lid, pkey, hardware, datagram_mtu };
-            Ok(Uplink { info, broadcast: broadcast(&group), registration })
+            Ok(Uplink { info, qp: self.qp, group, registration })
         });
     }
 
@@ -146,29 +145,20 @@ impl Bringup {
         best.unwrap_or(Err(DownReason::NoSuchPort(config.port.unwrap_or_default())))
     }
 
-    fn keep_joined(&mut self, now: Instant, port: &mut Port, binding: Binding, registration: u32) {
-        if self.registration.replace(registration) != Some(registration) {
-            self.join.cancel(port);
-            (self.join_at, self.backoff) = (Some(now), FIRST_JOIN_BACKOFF);
+    fn keep_joined(
+        &mut self,
+        now: Instant,
+        port: &mut Port,
+        pkey: PKey,
+        registration: u32,
+    ) -> Result<MemberRecord, DownReason> {
+        self.membership.update(port, registration);
+        if self.membership.is_due(now) {
+            self.membership.attempt(now).join(port, broadcast_group(pkey), pkey);
         }
-        match self.join.answer(port) {
-            Poll::Pending => {}
-            Poll::Ready(Ok(group)) => (self.group, self.join_at) = (Ok(group), None),
-            // The switches still forward the group while their manager is away.
-            Poll::Ready(Err(QueryError::NoAnswer)) if self.group.is_ok() => {}
-            Poll::Ready(Err(cause)) => {
-                self.group = Err(DownReason::JoinFailed { pkey: binding.pkey.full(), cause });
-            }
-        }
-        if self.join.is_open() {
-            return;
-        }
-        if self.join_at.is_some_and(|at| at <= now) {
-            self.join.join(port, broadcast_group(binding.pkey), binding.pkey.full());
-            self.join_at = Some(now + self.backoff);
-            self.backoff = MAX_JOIN_BACKOFF.min(self.backoff * 2);
-        }
-        self.wake_at = self.join_at;
+        self.wake_at = self.membership.wake_at();
+        let outcome = self.membership.outcome.ok_or(DownReason::Joining)?;
+        outcome.map_err(|cause| DownReason::JoinFailed { pkey, cause })
     }
 
     fn keep_attached(
@@ -190,11 +180,9 @@ impl Bringup {
             QpState::Stopping => {}
             QpState::Starting if self.started_with == Some(wanted) => {}
             QpState::Ready if self.started_with == Some(wanted) => {
-                if verbs.is_attached(self.qp, group.group) {
+                if keep_attached(verbs, self.qp, group.group) {
                     return Ok(());
                 }
-                // A refusal is tried again, like a request that is still under way.
-                _ = verbs.attach(self.qp, group.group);
                 self.is_attaching = true;
             }
             _ => verbs.stop_qp(self.qp),
@@ -225,13 +213,4 @@ fn examine(
         attributes.find_pkey(wanted).ok_or(DownReason::NoPartition(number, wanted.full()))?;
     let binding = Binding { port: number, pkey_index, pkey, gid: attributes.gid() };
     Ok((binding, attributes.port.lid, attributes.registration))
-}
-
-fn broadcast(group: &MemberRecord) -> Destination {
-    let MemberRecord { group: gid, traffic_class, flow_label, hop_limit, .. } = *group;
-    let mut destination =
-        Destination::new(group.lid, Qpn::MULTICAST, group.qkey, group.service_level);
-    destination.rate = group.rate;
-    destination.global = Some(GlobalRoute { gid, traffic_class, flow_label, hop_limit });
-    destination
 }

@@ -1,4 +1,4 @@
-//! The interface: its parts, and the slow path that keeps them in step.
+//! The interface: its parts, and what it shows of them.
 
 use core::net::Ipv4Addr;
 
@@ -10,10 +10,12 @@ use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
 use bareib_sockets::{Addresses, InterfaceAddress};
 
 use crate::bringup::Bringup;
-use crate::neighbour::Context;
+use crate::groups::Groups;
+use crate::heard::Heard;
 use crate::neighbours::Neighbours;
 use crate::notice::Notices;
 use crate::outbox::Outbox;
+use crate::own::Own;
 use crate::wire::{CONNECTED_FRAME_BYTES, CONNECTED_MTU, DATAGRAM_FRAME_BYTES, Header};
 use crate::{Config, LinkState, Mode, NeighbourInfo, Notice};
 
@@ -27,26 +29,26 @@ counters! {
     /// What the interface has carried, and what it has dropped, by cause.
     pub struct Counters {
         /// Frames received as datagrams.
-        rx_datagrams,
+        rx_datagrams: routine,
         /// Frames received over connections.
-        rx_connected,
-        /// The bytes of both.
-        rx_bytes,
+        rx_connected: routine,
+        /// Bytes of frames received.
+        rx_bytes: routine,
         /// Frames sent as datagrams.
-        tx_datagrams,
+        tx_datagrams: routine,
         /// Frames sent over connections.
-        tx_connected,
-        /// The bytes of both.
-        tx_bytes,
+        tx_connected: routine,
+        /// Bytes of frames sent.
+        tx_bytes: routine,
         /// Frames that had to wait for a way to their neighbour, or for room in its send queue.
-        tx_waited,
-        /// Frames too short for their header, and ARP packets that make no sense.
+        tx_waited: routine,
+        /// Frames too short for their header, and ARP or neighbour discovery that makes no sense.
         rx_malformed,
-        /// Frames of a protocol other than IPv4 and ARP.
+        /// Frames of a protocol other than IP and ARP, and IPv6 redirects.
         rx_unsupported,
         /// Frames larger than the receive size that we offered.
         rx_too_large,
-        /// Receives that the card failed for another reason.
+        /// Receives that the card failed for a reason other than their size.
         rx_errors,
         /// Sends that the card failed, or that were still queued when their connection ended.
         tx_errors,
@@ -56,7 +58,11 @@ counters! {
         tx_too_large,
         /// Packets dropped because the link was down, or their next hop was not found.
         tx_unreachable,
-        /// Neighbours that did not answer ARP.
+        /// Multicast packets dropped because their group has no listener.
+        tx_no_listeners: routine,
+        /// Multicast packets dropped because the table of groups was full.
+        tx_groups_full,
+        /// Neighbours that did not answer ARP or neighbour discovery.
         arp_timeouts,
         /// Path look-ups that the subnet administrator refused or ignored.
         path_failures,
@@ -64,6 +70,12 @@ counters! {
         datagram_fallbacks,
         /// Neighbours forgotten to make room for another.
         neighbours_evicted,
+        /// Groups that we only sent to, left to make room for another.
+        groups_evicted,
+        /// Packets in which another interface claimed an address of ours.
+        address_conflicts,
+        /// Advertised IPv6 routers, prefixes and addresses for which there was no room.
+        router_offers_ignored,
         /// Notices that were not read in time.
         notices_dropped,
     }
@@ -88,6 +100,9 @@ pub struct Ipoib {
     pub(crate) config: Config,
     pub(crate) bringup: Bringup,
     pub(crate) neighbours: Neighbours,
+    pub(crate) heard: Heard,
+    pub(crate) groups: Groups,
+    pub(crate) own: Own,
     pub(crate) connections: ConnectionManager,
     pub(crate) outbox: Outbox,
     pub(crate) srq: SrqId,
@@ -122,6 +137,9 @@ impl Ipoib {
             config: *config,
             bringup: Bringup::new(verbs.declare_qp(arena, datagrams)?),
             neighbours: Neighbours::new(arena, config.neighbours)?,
+            heard: Heard::new(arena)?,
+            groups: Groups::new(arena)?,
+            own: Own::default(),
             connections: ConnectionManager::new(
                 verbs,
                 arena,
@@ -172,7 +190,7 @@ impl Ipoib {
             neighbours: self.neighbours.len(),
             connections: self.connections.in_use(),
             send_buffers: self.outbox.lent(),
-            groups: 0,
+            groups: self.groups.len(),
         }
     }
 
@@ -180,6 +198,7 @@ impl Ipoib {
     pub fn addresses(&self) -> Addresses {
         let mut addresses = Addresses::default();
         addresses.v4 = self.config.address;
+        addresses.v6.extend(self.own.usable6());
         addresses.groups.extend(self.config.groups.iter());
         addresses
     }
@@ -189,6 +208,7 @@ impl Ipoib {
         let [old, new] = [self.config.address, address].map(|it| Some(it?.address().into()));
         (self.config.address, self.config.gateway) = (address, gateway);
         if old != new {
+            self.own.claim4.renew();
             let changes = [old.map(Notice::AddressLost), new.map(Notice::AddressGained)];
             changes.into_iter().flatten().for_each(|it| self.notices.push(it, &mut self.counters));
         }
@@ -225,7 +245,10 @@ impl Ipoib {
         verbs: &mut impl Verbs,
         management: &mut Management,
     ) -> bool {
-        let is_due = self.review_at.is_some_and(|at| at <= now) || self.bringup.is_attaching;
+        let is_due = self.review_at.is_some_and(|at| at <= now)
+            || self.bringup.is_attaching
+            || self.groups.is_attaching
+            || self.groups.has_work;
         if is_due {
             self.review(now, verbs, management);
         }
@@ -233,68 +256,24 @@ impl Ipoib {
         self.connected_buffers.post_all(verbs, ReceiveQueue::Shared(self.srq));
         let may_drain = core::mem::take(&mut self.may_drain) || is_due;
         if self.waiting_until.is_some_and(|at| may_drain || at <= now) {
-            let Self { neighbours, outbox, counters, .. } = self;
-            let backlogged = neighbours.iter_mut().filter(|it| !it.waiting.is_empty());
-            self.waiting_until = earliest(
-                backlogged
-                    .map(|it| it.waiting.drain(now, verbs, it.way.as_ref(), outbox, counters)),
-            );
+            self.drain(now, verbs);
         }
         is_due
     }
 
     /// When [`poll`](Self::poll) next has work that the adapter will not announce.
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest([self.review_at, self.waiting_until])
+        let groups_at = self.groups.has_work.then_some(Instant::ZERO);
+        earliest([self.review_at, self.waiting_until, groups_at])
     }
 
-    #[cold]
-    fn review(&mut self, now: Instant, verbs: &mut impl Verbs, management: &mut Management) {
-        let old_binding = self.bringup.binding;
-        self.bringup.advance(now, &self.config, verbs, management);
-        if let Some(old) = old_binding.filter(|&old| Some(old) != self.bringup.binding) {
-            self.connections.close_incoming();
-            for neighbour in self.neighbours.iter_mut() {
-                neighbour.forget(management.port_mut(old.port), &mut self.connections);
-            }
-        }
-        // Once so that neighbours see how their connections stand, and once to act on their wishes.
-        self.connections.poll(verbs, management);
-        let neighbours_at = self.review_neighbours(now, verbs, management);
-        self.connections.poll(verbs, management);
-        self.review_at = earliest([self.bringup.wake_at, neighbours_at]);
-    }
-
-    fn review_neighbours(
-        &mut self,
-        now: Instant,
-        verbs: &mut impl Verbs,
-        management: &mut Management,
-    ) -> Option<Instant> {
-        let Ok(uplink) = &self.bringup.link else {
-            self.neighbours.iter_mut().for_each(|neighbour| neighbour.way = None);
-            return None;
-        };
-        let mut cx = Context {
-            now,
-            verbs,
-            port: management.port_mut(uplink.info.port),
-            connections: &mut self.connections,
-            outbox: &mut self.outbox,
-            counters: &mut self.counters,
-            uplink,
-            datagram_qp: self.bringup.qp,
-            own_address: self.config.address?.address(),
-            lacks_connections: false,
-        };
-        let wake_at = earliest(self.neighbours.iter_mut().map(|it| it.advance(&mut cx)));
-        if cx.lacks_connections {
-            let idle =
-                self.neighbours.iter_mut().filter(|it| it.is_connected() && it.active_until <= now);
-            if let Some(idlest) = idle.min_by_key(|it| it.active_until) {
-                idlest.disconnect(&mut self.connections);
-            }
-        }
-        wake_at
+    fn drain(&mut self, now: Instant, verbs: &mut impl Verbs) {
+        let Self { neighbours, groups, outbox, counters, .. } = self;
+        let queues = (neighbours.iter_mut().map(|it| (&mut it.waiting, &it.way)))
+            .chain(groups.iter_mut().map(|it| (&mut it.waiting, &it.way)))
+            .filter(|(waiting, _)| !waiting.is_empty());
+        self.waiting_until = earliest(
+            queues.map(|(waiting, way)| waiting.drain(now, verbs, way.as_ref(), outbox, counters)),
+        );
     }
 }

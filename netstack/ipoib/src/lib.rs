@@ -9,12 +9,18 @@
 
 mod bringup;
 mod config;
+mod control;
+mod groups;
+mod heard;
 mod interface;
+mod learn;
 mod neighbour;
 mod neighbours;
 mod notice;
 mod outbox;
+mod own;
 mod receive;
+mod review;
 mod state;
 mod transmit;
 pub mod wire;

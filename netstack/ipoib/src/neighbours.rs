@@ -1,6 +1,6 @@
 //! The table of neighbours.
 
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr};
 use core::ops::{Index, IndexMut};
 
 use bareib_platform::{Arena, OutOfMemory};
@@ -10,10 +10,13 @@ use crate::neighbour::Neighbour;
 
 const MAX_NEIGHBOURS: usize = 1024;
 
+/// The address of a free entry, which no neighbour has.
+const VACANT: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+
 pub(crate) struct Neighbours {
     /// The first `by_address.len()` are in use.
     entries: &'static mut [Neighbour],
-    by_address: FnvIndexMap<Ipv4Addr, u16, MAX_NEIGHBOURS>,
+    by_address: FnvIndexMap<IpAddr, u16, MAX_NEIGHBOURS>,
     /// The entry last found. Packets come in runs, so this saves most of the hashing.
     recent: usize,
 }
@@ -22,7 +25,7 @@ impl Neighbours {
     pub(crate) fn new(arena: &mut Arena, count: usize) -> Result<Self, OutOfMemory> {
         let count = count.clamp(1, MAX_NEIGHBOURS);
         Ok(Self {
-            entries: arena.table(count, |_, _| Ok(Neighbour::new(Ipv4Addr::UNSPECIFIED)))?,
+            entries: arena.table(count, |_, _| Ok(Neighbour::new(VACANT)))?,
             by_address: FnvIndexMap::new(),
             recent: 0,
         })
@@ -40,7 +43,7 @@ impl Neighbours {
         self.entries[..self.by_address.len()].iter_mut()
     }
 
-    pub(crate) fn contains(&self, address: Ipv4Addr) -> bool {
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
         self.by_address.contains_key(&address)
     }
 
@@ -50,7 +53,7 @@ impl Neighbours {
     #[inline]
     pub(crate) fn find_or_insert(
         &mut self,
-        address: Ipv4Addr,
+        address: IpAddr,
         evict: impl FnOnce(&mut Neighbour),
     ) -> usize {
         if self.entries[self.recent].address != address {
@@ -62,8 +65,22 @@ impl Neighbours {
         self.recent
     }
 
+    /// Removes each entry that `release` has emptied, which it shows by returning true.
+    pub(crate) fn remove_if(&mut self, mut release: impl FnMut(&mut Neighbour) -> bool) {
+        for index in (0..self.len()).rev() {
+            if release(&mut self.entries[index]) {
+                self.by_address.swap_remove(&self.entries[index].address);
+                self.entries[index] = Neighbour::new(VACANT);
+                self.entries.swap(index, self.by_address.len());
+                if let Some(moved) = self.by_address.get_mut(&self.entries[index].address) {
+                    *moved = index as u16;
+                }
+            }
+        }
+    }
+
     #[cold]
-    fn insert(&mut self, address: Ipv4Addr, evict: impl FnOnce(&mut Neighbour)) -> usize {
+    fn insert(&mut self, address: IpAddr, evict: impl FnOnce(&mut Neighbour)) -> usize {
         let mut index = self.by_address.len();
         if index == self.entries.len() {
             index = (0..index).min_by_key(|&it| self.entries[it].active_until).unwrap_or_default();

@@ -6,7 +6,7 @@ use bareib_infiniband::verbs::{BufferPool, Destination, QpId, Verbs};
 use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
 
 use crate::Counters;
-use crate::wire::{Arp, CONNECTED_FRAME_BYTES, DATAGRAM_FRAME_BYTES, EtherType, Header};
+use crate::wire::{CONNECTED_FRAME_BYTES, DATAGRAM_FRAME_BYTES, EtherType, Header};
 
 /// One part in this many of each pool may wait for neighbours, and as much again is kept from bulk
 /// senders. So neither a silent subnet manager nor a full window starves acknowledgements and ARP.
@@ -17,6 +17,14 @@ const SHARE: usize = 8;
 pub struct Frame {
     buffer: DmaBuffer,
     bytes: usize,
+}
+
+impl Frame {
+    /// Says what kind of packet it holds.
+    #[inline]
+    pub(crate) fn label(&mut self, kind: EtherType) {
+        self.buffer[..Header::BYTES].copy_from_slice(&Header { kind }.to_bytes());
+    }
 }
 
 impl Deref for Frame {
@@ -82,12 +90,10 @@ impl Outbox {
     }
 
     #[inline]
-    pub(crate) fn allocate(&mut self, kind: EtherType, packet_bytes: usize) -> Option<Frame> {
+    pub(crate) fn allocate(&mut self, packet_bytes: usize) -> Option<Frame> {
         let bytes =
             packet_bytes.checked_add(Header::BYTES).filter(|&it| it <= CONNECTED_FRAME_BYTES)?;
-        let mut buffer = self.class(bytes).pool.take()?;
-        buffer[..Header::BYTES].copy_from_slice(&Header { kind }.to_bytes());
-        Some(Frame { buffer, bytes })
+        Some(Frame { buffer: self.class(bytes).pool.take()?, bytes })
     }
 
     #[inline]
@@ -137,18 +143,19 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn post_arp(
+    /// A frame that holds `packet`. If there is no buffer, that counts as a drop.
+    pub(crate) fn copy(
         &mut self,
-        verbs: &mut impl Verbs,
-        way: &Way,
-        arp: Arp,
+        kind: EtherType,
+        packet: &[u8],
         counters: &mut Counters,
-    ) {
-        let Some(mut frame) = self.allocate(EtherType::ARP, Arp::BYTES) else {
-            return counters.tx_queue_full += 1;
-        };
-        frame.copy_from_slice(&arp.to_bytes());
-        self.post(verbs, way, frame, counters);
+    ) -> Option<Frame> {
+        let frame = self.allocate(packet.len());
+        counters.tx_queue_full += u64::from(frame.is_none());
+        let mut frame = frame?;
+        frame.label(kind);
+        frame.copy_from_slice(packet);
+        Some(frame)
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! The way up: completions, ARP and connection requests.
+//! The way up: completions and connection requests.
 
 use bareib_infiniband::management::Datagram;
 use bareib_infiniband::verbs::{Arrival, Completion, ReceiveQueue, Verbs, WorkError};
@@ -6,7 +6,8 @@ use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::padded;
 use bareib_infiniband::wire::packet::Grh;
 
-use crate::wire::{Arp, EtherType, Header, PrivateData};
+use crate::wire::discovery::Discovery;
+use crate::wire::{EtherType, Header, PrivateData};
 use crate::{Attached, Ipoib};
 
 impl<V: Verbs> Attached<'_, V> {
@@ -67,6 +68,7 @@ impl<V: Verbs> Attached<'_, V> {
             0
         } else {
             counters.rx_datagrams += 1;
+            self.ipoib.heard.note(self.now, arrival.source_lid, arrival.source_qpn);
             Grh::BYTES
         };
         let frame = buffer.get(start..arrival.bytes).unwrap_or_default();
@@ -74,31 +76,12 @@ impl<V: Verbs> Attached<'_, V> {
         let Some((header, packet)) = frame.split_first_chunk() else {
             return counters.rx_malformed += 1;
         };
+        let lid = (!is_connected).then_some(arrival.source_lid);
         match Header::from_bytes(header).kind {
-            EtherType::IPV4 => deliver(self, packet),
-            EtherType::ARP => match Arp::parse(packet).filter(|it| it.sender_hardware.is_unicast())
-            {
-                Some(arp) => self.receive_arp(&arp),
-                None => counters.rx_malformed += 1,
-            },
+            EtherType::IPV6 if Discovery::claims(packet) => self.receive_discovery(packet, lid),
+            EtherType::IPV4 | EtherType::IPV6 => deliver(self, packet),
+            EtherType::ARP => self.receive_arp(packet, lid),
             _ => counters.rx_unsupported += 1,
         }
-    }
-
-    /// Any packet updates a neighbour that we know, but only one meant for us adds one (RFC 826).
-    fn receive_arp(&mut self, arp: &Arp) {
-        let (Some(own), Ok(uplink)) = (self.ipoib.config.address, self.ipoib.bringup.link) else {
-            return;
-        };
-        let asks_for_us = arp.is_request && arp.target == own.address();
-        let is_peer = own.is_host(arp.sender) && arp.sender != own.address();
-        if !is_peer || !(asks_for_us || self.ipoib.neighbours.contains(arp.sender)) {
-            return;
-        }
-        let index = self.neighbour(arp.sender, uplink.info.port);
-        let port = self.management.port_mut(uplink.info.port);
-        let Ipoib { neighbours, connections, .. } = self.ipoib;
-        neighbours[index].learn(self.now, arp.sender_hardware, asks_for_us, port, connections);
-        self.ipoib.review_soon();
     }
 }

@@ -1,6 +1,6 @@
-//! The way down: from the IP layer to a neighbour's queue pair.
+//! The way down: from the IP layer to a neighbour's queue pair, or to a group.
 
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::management::Management;
@@ -8,8 +8,9 @@ use bareib_infiniband::verbs::Verbs;
 use bareib_platform::Instant;
 use bareib_sockets::{Link, Route};
 
+use crate::outbox::{Outbox, Way};
 use crate::wire::EtherType;
-use crate::{Frame, Ipoib};
+use crate::{Frame, InterfaceAddress6, Ipoib};
 
 /// Slots of a send queue that bulk senders leave free for acknowledgements and ARP.
 const RESERVED_SENDS: usize = 4;
@@ -34,20 +35,46 @@ impl Ipoib {
         Attached { now, ipoib: self, verbs, management }
     }
 
-    /// The neighbour that takes packets for `destination`, and the port that it is on.
+    /// The neighbour that takes packets for `destination`, if that is a single host.
     #[inline]
-    fn next_hop(&self, destination: IpAddr) -> Option<(Ipv4Addr, PortNumber)> {
-        let (own, uplink) = (self.config.address?, self.bringup.link.as_ref().ok()?);
-        let IpAddr::V4(destination) = destination else { return None };
-        let next_hop = if own.contains(destination) { destination } else { self.config.gateway? };
-        own.is_host(next_hop).then_some((next_hop, uplink.info.port))
+    fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
+        match destination {
+            IpAddr::V4(destination) => self.next_hop4(destination).map(IpAddr::V4),
+            IpAddr::V6(destination) => self.next_hop6(destination).map(IpAddr::V6),
+        }
+    }
+
+    #[inline]
+    fn next_hop4(&self, destination: Ipv4Addr) -> Option<Ipv4Addr> {
+        let own = self.config.address.filter(|own| own.is_host(destination))?;
+        match own.contains(destination) {
+            true => Some(destination),
+            false => self.config.gateway.filter(|&gateway| own.is_host(gateway)),
+        }
+    }
+
+    #[inline]
+    fn next_hop6(&self, destination: Ipv6Addr) -> Option<Ipv6Addr> {
+        let is_on_link = destination.is_unicast_link_local()
+            || self.config.address6.is_some_and(|own| own.contains(destination))
+            || self.own.routers.is_on_link(destination);
+        let next_hop = match is_on_link {
+            true => destination,
+            false => self.config.gateway6.or_else(|| self.own.routers.in_use())?,
+        };
+        [destination, next_hop].into_iter().all(InterfaceAddress6::is_host).then_some(next_hop)
+    }
+
+    fn is_broadcast(&self, destination: IpAddr) -> bool {
+        let directed = self.config.address.and_then(|own| own.broadcast());
+        destination == Ipv4Addr::BROADCAST || directed.is_some_and(|it| destination == it)
     }
 }
 
 impl<V: Verbs> Attached<'_, V> {
     /// The index of the neighbour at `address`, whose entry is made if need be.
     #[inline]
-    pub(crate) fn neighbour(&mut self, address: Ipv4Addr, port: PortNumber) -> usize {
+    pub(crate) fn neighbour(&mut self, address: IpAddr, port: PortNumber) -> usize {
         let Ipoib { neighbours, connections, outbox, counters, .. } = self.ipoib;
         neighbours.find_or_insert(address, |evicted| {
             evicted.forget(self.management.port_mut(port), connections);
@@ -56,15 +83,71 @@ impl<V: Verbs> Attached<'_, V> {
         })
     }
 
-    /// The index of the next hop for `destination`, which is now in use.
+    /// The index of the neighbour `next_hop`, which is now in use, unless it cannot be reached.
     #[inline]
-    fn use_next_hop(&mut self, destination: IpAddr) -> Option<usize> {
-        let (address, port) = self.ipoib.next_hop(destination)?;
-        let index = self.neighbour(address, port);
+    fn use_neighbour(&mut self, next_hop: IpAddr) -> Option<usize> {
+        let port = self.ipoib.bringup.link.as_ref().ok()?.info.port;
+        let index = self.neighbour(next_hop, port);
         if self.ipoib.neighbours[index].touch(self.now) {
             self.ipoib.review_soon();
         }
-        Some(index).filter(|&index| !self.ipoib.neighbours[index].is_unreachable(self.now))
+        if !self.ipoib.neighbours[index].is_unreachable(self.now) {
+            return Some(index);
+        }
+        if let IpAddr::V6(next_hop) = next_hop {
+            self.ipoib.own.routers.pass_over(next_hop);
+        }
+        None
+    }
+
+    fn route_to_many(&mut self, destination: IpAddr) -> Route {
+        let Ok(uplink) = &self.ipoib.bringup.link else { return Route::Unreachable };
+        let broadcast = uplink.broadcast_way();
+        let way = if self.ipoib.is_broadcast(destination) {
+            Some(broadcast)
+        } else if destination.is_multicast() {
+            match self.ipoib.groups.use_for(self.now, destination, &uplink.info) {
+                // That nobody listens is no error to a sender: its packets are taken, and dropped.
+                Some(group) if group.lacks_listeners() => Some(broadcast),
+                Some(group) if group.has_failed() => return Route::Unreachable,
+                Some(group) => group.way.filter(|_| group.waiting.is_empty()),
+                None => None,
+            }
+        } else {
+            return Route::Unreachable;
+        };
+        route_over(way.as_ref(), self.verbs, &self.ipoib.outbox)
+    }
+
+    /// Returns whether the frame waits.
+    fn send_to_many(&mut self, destination: IpAddr, frame: Frame) -> bool {
+        let is_broadcast = self.ipoib.is_broadcast(destination);
+        let Ipoib { bringup, groups, outbox, counters, .. } = self.ipoib;
+        match &bringup.link {
+            Ok(uplink) if is_broadcast => {
+                outbox.post(self.verbs, &uplink.broadcast_way(), frame, counters);
+            }
+            Ok(uplink) if destination.is_multicast() => {
+                match groups.use_for(self.now, destination, &uplink.info) {
+                    Some(group) => {
+                        return group.send(self.now, self.verbs, frame, outbox, counters);
+                    }
+                    None => outbox.discard(frame, &mut counters.tx_groups_full),
+                }
+            }
+            _ => outbox.discard(frame, &mut counters.tx_unreachable),
+        }
+        false
+    }
+}
+
+#[inline]
+fn route_over(way: Option<&Way>, verbs: &impl Verbs, outbox: &Outbox) -> Route {
+    let Some(way) = way else { return Route::Wait };
+    let sends = verbs.send_room(way.qp).saturating_sub(RESERVED_SENDS);
+    match sends.min(outbox.room(way.mtu)) {
+        0 => Route::Wait,
+        room => Route::Ready { mtu: way.mtu, room },
     }
 }
 
@@ -73,38 +156,38 @@ impl<V: Verbs> Link for Attached<'_, V> {
 
     #[inline]
     fn route(&mut self, destination: IpAddr) -> Route {
-        let Some(index) = self.use_next_hop(destination) else { return Route::Unreachable };
-        let neighbour = &self.ipoib.neighbours[index];
-        let Some(way) = neighbour.way.as_ref().filter(|_| neighbour.waiting.is_empty()) else {
-            return Route::Wait;
+        let Some(next_hop) = self.ipoib.next_hop(destination) else {
+            return self.route_to_many(destination);
         };
-        let sends = self.verbs.send_room(way.qp).saturating_sub(RESERVED_SENDS);
-        match sends.min(self.ipoib.outbox.room(way.mtu)) {
-            0 => Route::Wait,
-            room => Route::Ready { mtu: way.mtu, room },
-        }
+        let Some(index) = self.use_neighbour(next_hop) else { return Route::Unreachable };
+        let neighbour = &self.ipoib.neighbours[index];
+        let way = neighbour.way.as_ref().filter(|_| neighbour.waiting.is_empty());
+        route_over(way, self.verbs, &self.ipoib.outbox)
     }
 
     #[inline]
     fn allocate(&mut self, bytes: usize) -> Option<Frame> {
-        self.ipoib.outbox.allocate(EtherType::IPV4, bytes)
+        self.ipoib.outbox.allocate(bytes)
     }
 
     #[inline]
-    fn send(&mut self, destination: IpAddr, frame: Frame) {
-        let index = self.use_next_hop(destination);
-        let Ipoib { neighbours, outbox, counters, waiting_until, .. } = self.ipoib;
-        let Some(neighbour) = index.map(|index| &mut neighbours[index]) else {
-            return outbox.discard(frame, &mut counters.tx_unreachable);
+    fn send(&mut self, destination: IpAddr, mut frame: Frame) {
+        frame.label(if destination.is_ipv4() { EtherType::IPV4 } else { EtherType::IPV6 });
+        let is_waiting = match self.ipoib.next_hop(destination) {
+            None => self.send_to_many(destination, frame),
+            Some(next_hop) => {
+                let index = self.use_neighbour(next_hop);
+                let Ipoib { neighbours, outbox, counters, .. } = self.ipoib;
+                let Some(neighbour) = index.map(|index| &mut neighbours[index]) else {
+                    return outbox.discard(frame, &mut counters.tx_unreachable);
+                };
+                neighbour.silence.sent_at = self.now;
+                let way = neighbour.way.as_ref();
+                neighbour.waiting.send(self.now, self.verbs, way, frame, outbox, counters)
+            }
         };
-        match &neighbour.way {
-            Some(way) if neighbour.waiting.is_empty() && self.verbs.send_room(way.qp) > 0 => {
-                outbox.post(self.verbs, way, frame, counters);
-            }
-            _ => {
-                neighbour.waiting.push(self.now, frame, outbox, counters);
-                *waiting_until = Some(Instant::ZERO);
-            }
+        if is_waiting {
+            self.ipoib.waiting_until = Some(Instant::ZERO);
         }
     }
 }

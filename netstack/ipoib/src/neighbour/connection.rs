@@ -23,8 +23,6 @@ const SHORTAGE_WAIT: Duration = Duration::from_secs(1);
 const MAX_SETBACKS: u8 = 4;
 /// A connection that lasts this long wipes out earlier setbacks.
 const SETBACK_MEMORY: Duration = Duration::from_secs(1);
-/// Every IPv4 host takes packets of this size (RFC 791), so a smaller offer is of no use.
-const SMALLEST_USEFUL_MTU: usize = 576;
 
 /// How packets travel for now.
 pub(super) enum Carriage {
@@ -62,13 +60,14 @@ impl Connection {
 
     pub(super) fn advance(
         &mut self,
-        cx: &mut Context<'_, impl Verbs>,
+        cx: &mut Context<'_, '_, impl Verbs>,
         peer: HardwareAddress,
         path: &PathRecord,
         is_active: bool,
+        smallest_mtu: usize,
     ) -> Step {
         let mut step = Step { carriage: Carriage::Datagrams, has_failed: false, wake_at: None };
-        if !(peer.connected && cx.uplink.info.hardware.connected) {
+        if !(peer.connected && cx.uplink().info.hardware.connected) {
             return step;
         }
         let is_refusal = match self.open.as_ref().map(|open| cx.connections.progress(open)) {
@@ -76,7 +75,7 @@ impl Connection {
             Some(Progress::Established { qp, private_data }) => {
                 let offer = PrivateData::from_bytes(&leading(private_data)).receive_bytes as usize;
                 let mtu = offer.min(CONNECTED_FRAME_BYTES).saturating_sub(Header::BYTES);
-                if mtu >= SMALLEST_USEFUL_MTU {
+                if mtu >= smallest_mtu {
                     self.fallback_until = None;
                     step.carriage = Carriage::Connected(Way { qp, destination: None, mtu });
                     return step;
@@ -93,14 +92,14 @@ impl Connection {
         if let Some(is_refusal) = is_refusal {
             self.release(cx.connections);
             step.has_failed = true;
-            let was_brief = cx.now - self.opened_at < SETBACK_MEMORY;
+            let was_brief = cx.now() - self.opened_at < SETBACK_MEMORY;
             self.setbacks = if was_brief { self.setbacks.saturating_add(1) } else { 0 };
             if is_refusal || self.setbacks >= MAX_SETBACKS {
                 self.fall_back(cx, REFUSAL_WAIT);
             }
         }
         if is_active && self.open.is_none() {
-            if self.fallback_until.is_none_or(|until| until <= cx.now) {
+            if self.fallback_until.is_none_or(|until| until <= cx.now()) {
                 self.connect(cx, peer, path);
             }
             step.wake_at = self.fallback_until.filter(|_| self.open.is_none());
@@ -113,22 +112,29 @@ impl Connection {
 
     fn connect(
         &mut self,
-        cx: &mut Context<'_, impl Verbs>,
+        cx: &mut Context<'_, '_, impl Verbs>,
         peer: HardwareAddress,
         path: &PathRecord,
     ) {
-        let offer = padded(PrivateData::offer(cx.uplink.info.hardware).to_bytes());
-        self.open = cx.connections.connect(cx.now, cx.verbs, cx.port, path, peer.service(), offer);
-        self.opened_at = cx.now;
+        let offer = padded(PrivateData::offer(cx.uplink().info.hardware).to_bytes());
+        self.open = cx.connections.connect(
+            cx.now(),
+            cx.control.means.verbs,
+            cx.port,
+            path,
+            peer.service(),
+            offer,
+        );
+        self.opened_at = cx.now();
         if self.open.is_none() {
             cx.lacks_connections = true;
             self.fall_back(cx, SHORTAGE_WAIT);
         }
     }
 
-    fn fall_back(&mut self, cx: &mut Context<'_, impl Verbs>, wait: Duration) {
-        cx.counters.datagram_fallbacks += u64::from(self.fallback_until.is_none());
-        self.fallback_until = Some(cx.now + wait);
+    fn fall_back(&mut self, cx: &mut Context<'_, '_, impl Verbs>, wait: Duration) {
+        cx.counters().datagram_fallbacks += u64::from(self.fallback_until.is_none());
+        self.fallback_until = Some(cx.now() + wait);
     }
 
     fn release(&mut self, connections: &mut ConnectionManager) {

@@ -69,7 +69,7 @@ impl Neighbour {
             _ => NeighbourState::Stale,
         };
         NeighbourInfo {
-            address: self.address.into(),
+            address: self.address,
             hardware: self.hardware,
             lid: self.path.map(|path| path.destination_lid),
             state,

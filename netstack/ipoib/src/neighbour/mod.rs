@@ -2,86 +2,107 @@
 
 mod connection;
 mod info;
+mod silence;
 mod waiting;
 
-use core::net::Ipv4Addr;
+use core::net::IpAddr;
 use core::task::Poll;
 use core::time::Duration;
 
+use bareib_infiniband::Lid;
 use bareib_infiniband::administration::Query;
 use bareib_infiniband::cm::ConnectionManager;
 use bareib_infiniband::management::Port;
-use bareib_infiniband::verbs::{Destination, QpId, Verbs};
+use bareib_infiniband::verbs::{Destination, Verbs};
 use bareib_infiniband::wire::sa::PathRecord;
 use bareib_platform::{Instant, earliest};
 
 use self::connection::{Carriage, Connection};
 pub use self::info::{NeighbourInfo, NeighbourState};
+use self::silence::Silence;
 pub(crate) use self::waiting::Waiting;
-use crate::Counters;
 use crate::bringup::Uplink;
-use crate::outbox::{Outbox, Way};
-use crate::wire::{Arp, HardwareAddress, Header};
+use crate::control::Control;
+use crate::heard::Heard;
+use crate::outbox::Way;
+use crate::own::Own;
+use crate::wire::{HardwareAddress, Header};
+use crate::{Config, Counters};
 
 /// How long after a packet for it a neighbour's address, path and connection are kept in repair.
 const ACTIVITY_LEASE: Duration = Duration::from_secs(5);
-/// How long an answer to ARP is believed before it is checked.
+/// How long a link address is believed before it is checked.
 const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
-/// The wait after each ARP request. The first is short: the peer may only just have joined.
+/// The wait after each request for it. The first is short: the peer may only just have joined.
 const PROBE_WAITS_MS: [u64; 4] = [250, 750, 1000, 1000];
 /// How long a neighbour counts as unreachable after a failure, before it is tried again.
 const HOLD_DOWN: Duration = Duration::from_secs(1);
+/// How long a neighbour that is neither used nor heard from keeps its entry and its connection.
+const IDLE_LIFETIME: Duration = Duration::from_secs(600);
+/// Every host takes packets of these sizes (RFC 791, RFC 8200), so a smaller offer is of no use.
+const SMALLEST_IPV4_MTU: usize = 576;
+const SMALLEST_IPV6_MTU: usize = 1280;
 
 /// What neighbours use of the interface, while its link is up.
-pub(crate) struct Context<'a, V> {
-    pub(crate) now: Instant,
-    pub(crate) verbs: &'a mut V,
+pub(crate) struct Context<'a, 'c, V> {
+    pub(crate) control: &'a mut Control<'c, V>,
     pub(crate) port: &'a mut Port,
     pub(crate) connections: &'a mut ConnectionManager,
-    pub(crate) outbox: &'a mut Outbox,
-    pub(crate) counters: &'a mut Counters,
-    pub(crate) uplink: &'a Uplink,
-    pub(crate) datagram_qp: QpId,
-    pub(crate) own_address: Ipv4Addr,
+    pub(crate) config: &'a Config,
+    pub(crate) own: &'a Own,
+    pub(crate) heard: &'a Heard,
     /// Set by a neighbour that found every connection taken.
     pub(crate) lacks_connections: bool,
 }
 
-impl<V: Verbs> Context<'_, V> {
-    fn datagram_way(&self, destination: Destination, mtu: usize) -> Way {
-        let mtu = mtu.min(self.uplink.info.datagram_mtu);
-        Way { qp: self.datagram_qp, destination: Some(destination), mtu }
+impl<'c, V> Context<'_, 'c, V> {
+    fn now(&self) -> Instant {
+        self.control.means.now
     }
 
-    fn send_arp(&mut self, way: &Way, target: Ipv4Addr, answering: Option<HardwareAddress>) {
-        let arp = Arp {
-            is_request: answering.is_none(),
-            sender_hardware: self.uplink.info.hardware,
-            sender: self.own_address,
-            target_hardware: answering.unwrap_or_default(),
-            target,
-        };
-        self.outbox.post_arp(self.verbs, way, arp, self.counters);
+    fn uplink(&self) -> &'c Uplink {
+        self.control.means.uplink
+    }
+
+    fn counters(&mut self) -> &mut Counters {
+        self.control.means.counters
     }
 }
 
+/// What an ARP or neighbour discovery packet says about a neighbour.
+#[derive(Clone, Copy)]
+pub(crate) struct Report {
+    pub(crate) hardware: Option<HardwareAddress>,
+    /// Where it came from, if it was a datagram.
+    pub(crate) lid: Option<Lid>,
+    /// The address of ours that it wants an answer about.
+    pub(crate) asked_for: Option<IpAddr>,
+    /// Whether `hardware` replaces one that is known already.
+    pub(crate) overrides: bool,
+}
+
 pub(crate) struct Neighbour {
-    pub(crate) address: Ipv4Addr,
+    pub(crate) address: IpAddr,
     /// How packets get there now, if they do.
     pub(crate) way: Option<Way>,
     pub(crate) waiting: Waiting,
     pub(crate) active_until: Instant,
+    pub(crate) silence: Silence,
     unreachable_until: Instant,
+    learned_at: Instant,
 
     hardware: Option<HardwareAddress>,
-    /// When `hardware` is next checked, or the next ARP request is due.
+    /// When `hardware` is next checked, or the next request is due.
     probe_at: Instant,
     probes: usize,
-    owes_reply: bool,
+    /// The address of ours that it has asked for, and not yet been told.
+    owes_reply: Option<IpAddr>,
 
     path: Option<PathRecord>,
     /// The port's registration under which `path`, or the open query, is current.
     path_registration: Option<u32>,
+    /// Whether it has been heard at another LID since the last look-up ended.
+    has_moved: bool,
     query: Query<PathRecord>,
     query_after: Instant,
 
@@ -89,19 +110,22 @@ pub(crate) struct Neighbour {
 }
 
 impl Neighbour {
-    pub(crate) fn new(address: Ipv4Addr) -> Self {
+    pub(crate) fn new(address: IpAddr) -> Self {
         Self {
             address,
             way: None,
             waiting: Waiting::default(),
             active_until: Instant::ZERO,
+            silence: Silence::default(),
             unreachable_until: Instant::ZERO,
+            learned_at: Instant::ZERO,
             hardware: None,
             probe_at: Instant::ZERO,
             probes: 0,
-            owes_reply: false,
+            owes_reply: None,
             path: None,
             path_registration: None,
+            has_moved: false,
             query: Query::default(),
             query_after: Instant::ZERO,
             connection: Connection::default(),
@@ -126,25 +150,45 @@ impl Neighbour {
         self.connection.is_open()
     }
 
-    /// Takes what an ARP packet from this neighbour says. `advance` must follow.
+    /// When the entry is dropped, unless it is used or heard from before.
+    pub(crate) fn expires_at(&self) -> Instant {
+        self.active_until.max(self.learned_at) + IDLE_LIFETIME
+    }
+
+    /// Takes in what a packet says about this neighbour. `advance` must follow.
     pub(crate) fn learn(
         &mut self,
         now: Instant,
-        hardware: HardwareAddress,
-        asks_for_us: bool,
+        report: Report,
         port: &mut Port,
         connections: &mut ConnectionManager,
     ) {
-        if self.hardware != Some(hardware) {
-            self.forget(port, connections);
-            self.hardware = Some(hardware);
-        } else if asks_for_us {
-            // It may have restarted, with another LID.
-            self.path_registration = None;
+        match (self.hardware, report.hardware) {
+            // It must be found before it can be answered.
+            (None, None) => {
+                if report.asked_for.is_some() {
+                    self.touch(now);
+                    self.owes_reply = report.asked_for;
+                }
+                return;
+            }
+            (known, Some(told)) if known != Some(told) => {
+                if known.is_some() && !report.overrides {
+                    return self.probe_at = self.probe_at.min(now + HOLD_DOWN);
+                }
+                let owes_reply = self.owes_reply.filter(|_| known.is_none());
+                self.forget(port, connections);
+                (self.hardware, self.owes_reply) = (Some(told), owes_reply);
+            }
+            _ => {}
         }
-        (self.probe_at, self.probes) = (now + ADDRESS_LIFETIME, 0);
+        if self.path.zip(report.lid).is_some_and(|(path, lid)| path.destination_lid != lid) {
+            // It has restarted, or been given another LID. An answer over the old path is lost.
+            (self.path_registration, self.has_moved) = (None, true);
+        }
+        (self.probe_at, self.probes, self.learned_at) = (now + ADDRESS_LIFETIME, 0, now);
         self.unreachable_until = Instant::ZERO;
-        self.owes_reply |= asks_for_us;
+        self.owes_reply = report.asked_for.or(self.owes_reply);
     }
 
     /// Drops all that was learned, and gives back what that held.
@@ -153,7 +197,7 @@ impl Neighbour {
         self.disconnect(connections);
         (self.hardware, self.path, self.path_registration) = (None, None, None);
         (self.probe_at, self.probes) = (Instant::ZERO, 0);
-        (self.owes_reply, self.query_after) = (false, Instant::ZERO);
+        (self.owes_reply, self.has_moved, self.query_after) = (None, false, Instant::ZERO);
     }
 
     pub(crate) fn disconnect(&mut self, connections: &mut ConnectionManager) {
@@ -162,21 +206,23 @@ impl Neighbour {
     }
 
     /// Takes every step that can be taken now, and returns when the next is due.
-    pub(crate) fn advance(&mut self, cx: &mut Context<'_, impl Verbs>) -> Option<Instant> {
-        let is_active = cx.now < self.active_until;
-        let wake_at = [self.keep_address(cx, is_active), self.keep_path(cx, is_active)];
-        let (Some(hardware), Some(path)) = (self.hardware, self.path) else {
-            return earliest(wake_at);
+    pub(crate) fn advance(&mut self, cx: &mut Context<'_, '_, impl Verbs>) -> Option<Instant> {
+        let now = cx.now();
+        let is_active = now < self.active_until;
+        let check_at = self.watch_silence(cx, is_active);
+        let wake_at =
+            earliest([check_at, self.keep_address(cx, is_active), self.keep_path(cx, is_active)]);
+        let (Some(hardware), Some(path), Some(datagrams)) =
+            (self.hardware, self.path, self.datagram_way(cx.uplink()))
+        else {
+            return wake_at;
         };
-        let qkey = cx.uplink.broadcast.qkey;
-        let mut destination =
-            Destination::new(path.destination_lid, hardware.qpn, qkey, path.service_level);
-        destination.rate = path.rate;
-        let datagrams = cx.datagram_way(destination, path.mtu.bytes()? - Header::BYTES);
-        if core::mem::take(&mut self.owes_reply) {
-            cx.send_arp(&datagrams, self.address, Some(hardware));
+        if let Some(own) = self.owes_reply.take_if(|_| !self.has_moved) {
+            cx.control.answer(own, (self.address, hardware), &datagrams);
         }
-        let step = self.connection.advance(cx, hardware, &path, is_active);
+        let smallest_mtu =
+            if self.address.is_ipv4() { SMALLEST_IPV4_MTU } else { SMALLEST_IPV6_MTU };
+        let step = self.connection.advance(cx, hardware, &path, is_active, smallest_mtu);
         self.way = match step.carriage {
             Carriage::Connected(way) => Some(way),
             Carriage::Datagrams => Some(datagrams),
@@ -184,28 +230,53 @@ impl Neighbour {
         };
         if step.has_failed {
             // The peer may have restarted, with another queue pair or another LID.
-            (self.probe_at, self.path_registration) = (self.probe_at.min(cx.now), None);
-            return Some(cx.now);
+            (self.probe_at, self.path_registration) = (self.probe_at.min(now), None);
+            return Some(now);
         }
-        earliest([wake_at[0], wake_at[1], step.wake_at])
+        earliest([wake_at, step.wake_at])
+    }
+
+    fn datagram_way(&self, uplink: &Uplink) -> Option<Way> {
+        let (qpn, path) = (self.hardware?.qpn, self.path?);
+        let mut destination =
+            Destination::new(path.destination_lid, qpn, uplink.group.qkey, path.service_level);
+        destination.rate = path.rate;
+        Some(uplink.datagram_way(destination, path.mtu.bytes()? - Header::BYTES))
+    }
+
+    /// Has the address checked if datagrams go unanswered. A connection notices that by itself.
+    fn watch_silence(
+        &mut self,
+        cx: &Context<'_, '_, impl Verbs>,
+        is_active: bool,
+    ) -> Option<Instant> {
+        let Destination { lid, qpn, .. } = self.way?.destination?;
+        let heard_at = cx.heard.last(lid, qpn).max(self.learned_at);
+        if is_active && self.probes == 0 && self.silence.is_too_long(cx.now(), heard_at) {
+            self.probe_at = cx.now();
+        }
+        is_active.then(|| Silence::next_check(cx.now()))
     }
 
     fn keep_address(
         &mut self,
-        cx: &mut Context<'_, impl Verbs>,
+        cx: &mut Context<'_, '_, impl Verbs>,
         is_active: bool,
     ) -> Option<Instant> {
         if !is_active && self.probes == 0 {
             return None;
         }
-        if cx.now >= self.probe_at {
+        if cx.now() >= self.probe_at {
             if let Some(&wait) = PROBE_WAITS_MS.get(self.probes) {
-                let way = cx.datagram_way(cx.uplink.broadcast, usize::MAX);
-                cx.send_arp(&way, self.address, None);
+                // Everyone else is bothered only if it does not answer where it was.
+                let way = self.datagram_way(cx.uplink()).filter(|_| self.probes == 0);
+                if let Some(own) = cx.own.source_for(self.address, cx.config) {
+                    cx.control.ask(own, self.address, way.as_ref());
+                }
                 (self.probes, self.probe_at) =
-                    (self.probes + 1, cx.now + Duration::from_millis(wait));
+                    (self.probes + 1, cx.now() + Duration::from_millis(wait));
             } else {
-                cx.counters.arp_timeouts += 1;
+                cx.counters().arp_timeouts += 1;
                 self.forget(cx.port, cx.connections);
                 self.give_up(cx);
                 self.probe_at = self.unreachable_until;
@@ -216,9 +287,15 @@ impl Neighbour {
 
     /// Looks up the path if there is none, or if it may be out of date. Packets go on over the old
     /// one meanwhile, and afterwards too if the subnet administrator has nothing better.
-    fn keep_path(&mut self, cx: &mut Context<'_, impl Verbs>, is_active: bool) -> Option<Instant> {
+    fn keep_path(
+        &mut self,
+        cx: &mut Context<'_, '_, impl Verbs>,
+        is_active: bool,
+    ) -> Option<Instant> {
         let hardware = self.hardware?;
-        match self.query.answer(cx.port) {
+        let answer = self.query.answer(cx.port);
+        self.has_moved &= answer.is_pending();
+        match answer {
             Poll::Pending => {}
             Poll::Ready(Ok(path)) => {
                 let ends = |path: &PathRecord| (path.source_lid, path.destination_lid);
@@ -227,29 +304,30 @@ impl Neighbour {
                 }
             }
             Poll::Ready(Err(_)) => {
-                cx.counters.path_failures += 1;
-                (self.path_registration, self.query_after) = (None, cx.now + HOLD_DOWN);
+                cx.counters().path_failures += 1;
+                (self.path_registration, self.query_after) = (None, cx.now() + HOLD_DOWN);
                 if self.path.is_none() {
                     self.give_up(cx);
                 }
             }
         }
-        let registration = Some(cx.uplink.registration);
-        if self.path_registration == registration || !(is_active || self.owes_reply) {
+        let registration = Some(cx.uplink().registration);
+        if self.path_registration == registration || !(is_active || self.owes_reply.is_some()) {
             return None;
         }
-        if cx.now >= self.query_after {
-            self.query.find_path(cx.port, hardware.gid, cx.uplink.info.pkey.full());
+        if cx.now() >= self.query_after {
+            self.query.find_path(cx.port, hardware.gid, cx.uplink().info.pkey.full());
             if self.query.is_open() {
                 self.path_registration = registration;
             }
         }
         // If the port had too many questions open, the end of one of them brings us back here.
-        Some(self.query_after).filter(|&at| at > cx.now)
+        Some(self.query_after).filter(|&at| at > cx.now())
     }
 
-    fn give_up(&mut self, cx: &mut Context<'_, impl Verbs>) {
-        (self.unreachable_until, self.owes_reply) = (cx.now + HOLD_DOWN, false);
-        self.waiting.discard(cx.outbox, &mut cx.counters.tx_unreachable);
+    fn give_up(&mut self, cx: &mut Context<'_, '_, impl Verbs>) {
+        (self.unreachable_until, self.owes_reply) = (cx.now() + HOLD_DOWN, None);
+        let means = &mut cx.control.means;
+        self.waiting.discard(means.outbox, &mut means.counters.tx_unreachable);
     }
 }

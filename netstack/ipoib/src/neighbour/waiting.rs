@@ -1,4 +1,4 @@
-//! Frames that wait for a way to their neighbour, or for room in its send queue.
+//! Frames that wait for a way to their neighbour or group, or for room in its send queue.
 
 use core::time::Duration;
 
@@ -26,13 +26,26 @@ impl Waiting {
         self.frames.is_empty()
     }
 
-    pub(crate) fn push(
+    /// Sends `frame` if its turn has come and there is room. Returns whether it had to wait instead.
+    #[inline]
+    pub(crate) fn send(
         &mut self,
         now: Instant,
+        verbs: &mut impl Verbs,
+        way: Option<&Way>,
         frame: Frame,
         outbox: &mut Outbox,
         counters: &mut Counters,
-    ) {
+    ) -> bool {
+        let way = way.filter(|way| self.is_empty() && verbs.send_room(way.qp) > 0);
+        match way {
+            Some(way) => outbox.post(verbs, way, frame, counters),
+            None => self.push(now, frame, outbox, counters),
+        }
+        way.is_none()
+    }
+
+    fn push(&mut self, now: Instant, frame: Frame, outbox: &mut Outbox, counters: &mut Counters) {
         if self.frames.is_full() || !outbox.begin_wait(&frame) {
             return outbox.discard(frame, &mut counters.tx_queue_full);
         }

@@ -1,7 +1,9 @@
-//! IPoIB's own formats: the frame header, the link address, ARP, and connection set-up.
+//! IPoIB's own formats: the frame header, the link address, group names, ARP, and connection set-up.
+
+pub mod discovery;
 
 use core::fmt;
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bareib_infiniband::wire::cm::ServiceId;
 use bareib_infiniband::{Gid, PKey, Qpn, wire_code, wire_struct};
@@ -12,6 +14,9 @@ pub const CONNECTED_MTU: usize = 65520;
 pub const CONNECTED_FRAME_BYTES: usize = Header::BYTES + CONNECTED_MTU;
 /// The largest frame in datagram mode: InfiniBand's largest MTU.
 pub const DATAGRAM_FRAME_BYTES: usize = 4096;
+
+const IPV4_SIGNATURE: u128 = 0x401b;
+const IPV6_SIGNATURE: u128 = 0x601b;
 
 wire_code! {
     /// What a frame holds.
@@ -56,6 +61,13 @@ impl HardwareAddress {
         !self.gid.is_multicast() && self.qpn > Qpn::GENERAL_SERVICES && self.qpn != Qpn::MULTICAST
     }
 
+    /// The IPv6 link-local address of an interface on this port (RFC 4391, section 8).
+    pub fn link_local(self) -> Ipv6Addr {
+        // Like Linux, set the "universal" bit rather than invert it.
+        const UNIVERSAL: u64 = 0x02 << 56;
+        Ipv6Addr::from_bits(0xfe80 << 112 | u128::from(self.gid.guid().0 | UNIVERSAL))
+    }
+
     /// The service at which the interface accepts connections, in the form that Linux uses.
     pub fn service(self) -> ServiceId {
         ServiceId(0x10 << 56 | u64::from(self.qpn.0))
@@ -85,9 +97,23 @@ impl fmt::Display for HardwareAddress {
 
 /// The link-local broadcast group of a partition (RFC 4391, section 4).
 pub fn broadcast_group(pkey: PKey) -> Gid {
-    const IPV4_LINK_LOCAL: u128 = 0xff12_401b << 96;
-    let all_hosts = u128::from(u32::MAX);
-    Gid((IPV4_LINK_LOCAL | u128::from(pkey.full().0) << 80 | all_hosts).to_be_bytes())
+    group_name(IPV4_SIGNATURE, pkey, u32::MAX.into())
+}
+
+/// The group that carries the multicast address `address` in a partition (RFC 4391, section 4).
+///
+/// Its scope is that of the broadcast group, whatever the scope of the address.
+pub fn multicast_group(address: IpAddr, pkey: PKey) -> Gid {
+    match address {
+        IpAddr::V4(it) => group_name(IPV4_SIGNATURE, pkey, (it.to_bits() % (1 << 28)).into()),
+        IpAddr::V6(it) => group_name(IPV6_SIGNATURE, pkey, it.to_bits() % (1 << 80)),
+    }
+}
+
+fn group_name(signature: u128, pkey: PKey, id: u128) -> Gid {
+    const TRANSIENT_LINK_LOCAL: u128 = 0xff12;
+    let partition = u128::from(pkey.full().0);
+    Gid((TRANSIENT_LINK_LOCAL << 112 | signature << 96 | partition << 80 | id).to_be_bytes())
 }
 
 /// An ARP packet for IPv4 over InfiniBand (RFC 4391, section 9.2).

@@ -1,0 +1,122 @@
+//! Acting on ARP and neighbour discovery, which may arrive as datagrams or over a connection.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use bareib_infiniband::Lid;
+use bareib_infiniband::verbs::Verbs;
+
+use crate::neighbour::Report;
+use crate::wire::discovery::{Discovery, Message};
+use crate::wire::{Arp, HardwareAddress};
+use crate::{Attached, Ipoib, Notice};
+
+impl<V: Verbs> Attached<'_, V> {
+    /// Any packet updates a neighbour that we know, but only one meant for us adds one (RFC 826).
+    #[cold]
+    pub(crate) fn receive_arp(&mut self, packet: &[u8], lid: Option<Lid>) {
+        let Some(arp) = Arp::parse(packet).filter(|it| it.sender_hardware.is_unicast()) else {
+            return self.ipoib.counters.rx_malformed += 1;
+        };
+        let hardware = Some(arp.sender_hardware);
+        let Some(own) = self.ipoib.config.address.filter(|_| !self.is_echo(hardware)) else {
+            return;
+        };
+        let asked_for = (arp.is_request && arp.target == own.address()).then(|| arp.target.into());
+        if arp.sender == own.address() {
+            let is_news = self.ipoib.own.claim4.defend(self.now);
+            self.conflict(is_news, Notice::AddressConflict { address: arp.sender.into(), lid });
+        } else if own.is_host(arp.sender) {
+            let report = Report { hardware, lid, asked_for, overrides: true };
+            self.report(arp.sender.into(), asked_for.is_some(), report);
+        } else if arp.sender.is_unspecified() && asked_for.is_some() {
+            // It means to take the address (RFC 5227).
+            self.ipoib.own.claim4.repeat();
+            self.ipoib.review_soon();
+        }
+    }
+
+    #[cold]
+    pub(crate) fn receive_discovery(&mut self, packet: &[u8], lid: Option<Lid>) {
+        if Discovery::is_redirect(packet) {
+            return self.ipoib.counters.rx_unsupported += 1;
+        }
+        let Some(Discovery { source, hardware, message, .. }) = Discovery::parse(packet) else {
+            return self.ipoib.counters.rx_malformed += 1;
+        };
+        if self.is_echo(hardware) {
+            return;
+        }
+        let report = Report { hardware, lid, asked_for: None, overrides: true };
+        match message {
+            Message::RouterSolicitation => {}
+            Message::RouterAdvertisement { lifetime_seconds, prefixes } => {
+                let Ipoib { own, notices, counters, .. } = self.ipoib;
+                own.learn(self.now, (source, lifetime_seconds), &prefixes, notices, counters);
+                self.report(source.into(), false, report);
+                self.ipoib.review_soon();
+            }
+            Message::NeighbourSolicitation { target } => self.solicited(source, target, report),
+            Message::NeighbourAdvertisement { target, overrides, .. } => {
+                match self.ipoib.own.find6(target) {
+                    Some(_) => self.contested(target, lid),
+                    None => self.report(target.into(), false, Report { overrides, ..report }),
+                }
+            }
+        }
+    }
+
+    fn solicited(&mut self, source: Ipv6Addr, target: Ipv6Addr, report: Report) {
+        let Some(own) = self.ipoib.own.find6(target) else { return };
+        match (own.is_usable(), source.is_unspecified()) {
+            (true, true) => {
+                own.claim.repeat();
+                self.ipoib.review_soon();
+            }
+            (true, false) if self.ipoib.own.find6(source).is_none() => {
+                self.report(
+                    source.into(),
+                    true,
+                    Report { asked_for: Some(target.into()), ..report },
+                );
+            }
+            // Both mean to take it, so neither may (RFC 4862, section 5.4.3).
+            (false, true) => self.contested(target, report.lid),
+            _ => {}
+        }
+    }
+
+    fn contested(&mut self, address: Ipv6Addr, lid: Option<Lid>) {
+        let Some(own) = self.ipoib.own.find6(address) else { return };
+        let (is_news, notice) = match own.is_usable() {
+            true => {
+                let notice = Notice::AddressConflict { address: address.into(), lid };
+                (own.claim.defend(self.now), notice)
+            }
+            false => (own.concede(self.now), Notice::AddressTaken { address, lid }),
+        };
+        self.conflict(is_news, notice);
+    }
+
+    fn conflict(&mut self, is_news: bool, notice: Notice) {
+        self.ipoib.counters.address_conflicts += 1;
+        if is_news {
+            self.ipoib.notices.push(notice, &mut self.ipoib.counters);
+        }
+        self.ipoib.review_soon();
+    }
+
+    fn report(&mut self, address: IpAddr, may_add: bool, report: Report) {
+        let Ok(port) = self.ipoib.bringup.link.map(|uplink| uplink.info.port) else { return };
+        if may_add || self.ipoib.neighbours.contains(address) {
+            let index = self.neighbour(address, port);
+            let Ipoib { neighbours, connections, .. } = self.ipoib;
+            neighbours[index].learn(self.now, report, self.management.port_mut(port), connections);
+            self.ipoib.review_soon();
+        }
+    }
+
+    /// Whether a packet that names `sender` is one of our own, come back.
+    fn is_echo(&self, sender: Option<HardwareAddress>) -> bool {
+        self.ipoib.bringup.link.is_ok_and(|uplink| Some(uplink.info.hardware) == sender)
+    }
+}
