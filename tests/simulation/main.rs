@@ -4,6 +4,7 @@
 mod bring_up;
 mod card_faults;
 mod console;
+mod fabric_tools;
 mod frame_sizes;
 mod latency;
 mod modes;

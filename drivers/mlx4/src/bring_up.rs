@@ -48,6 +48,7 @@ pub(crate) enum Step {
     CreateCq,
     CreateSrq(usize),
     PlaceSpecialQps,
+    DescribeNode,
     ReadPortInfo(PortNumber),
     SetPort(PortNumber, PortSetup),
 }
@@ -125,6 +126,7 @@ impl Area {
 pub(crate) struct Setup {
     pub(crate) arena: Option<Arena>,
     pub(crate) firmware: Option<Firmware>,
+    pub(crate) description: Option<[u8; 64]>,
     limits: Limits,
     plan: Plan,
     firmware_area: Area,
@@ -161,8 +163,8 @@ impl<P: PciFunction> Mlx4<P> {
     /// Takes in the answer to `step`, and names the next.
     pub(crate) fn continue_bring_up(&mut self, step: Step, answer: Answer) -> Result<Next, Fault> {
         let output = match (step, answer.result) {
-            // Not every firmware has these two, and the defaults serve.
-            (Step::SetPageSize | Step::SensePort(_), Err(_)) => 0,
+            // Not every firmware has these, and the defaults serve.
+            (Step::SetPageSize | Step::SensePort(_) | Step::DescribeNode, Err(_)) => 0,
             // The port's buffers cannot hold its MTU for so many lanes.
             (Step::SetPort(port, setup), Err(status))
                 if status.is_shortage() && setup.lanes > 1 =>
@@ -243,7 +245,13 @@ impl<P: PciFunction> Mlx4<P> {
             }
             Step::CreateCq => self.create_srq(0),
             Step::CreateSrq(index) => self.create_srq(index + 1),
-            Step::PlaceSpecialQps => self.read_port_info_after(PortNumber(0)),
+            Step::PlaceSpecialQps => match &setup.description {
+                Some(text) => {
+                    next(Step::DescribeNode, mailboxes.command(Opcode::SET_NODE, 1, text))
+                }
+                None => self.read_port_info_after(PortNumber(0)),
+            },
+            Step::DescribeNode => self.read_port_info_after(PortNumber(0)),
             Step::ReadPortInfo(port) => {
                 let info = PortInfo::from_bytes(&Smp::from_bytes(&mailboxes.output()).data);
                 let added = if self.queues.needs().srqs > 0 { ACCEPTS_CONNECTIONS } else { 0 };

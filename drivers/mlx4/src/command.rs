@@ -62,6 +62,7 @@ opcodes! {
     SW2HW_SRQ = 0x35,
     QUERY_PORT = 0x43,
     SENSE_PORT = 0x4d,
+    SET_NODE = 0x5a,
     RUN_FW = 0xff6,
     MAP_ICM = 0xffa,
     MAP_ICM_AUX = 0xffc,

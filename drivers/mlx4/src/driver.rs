@@ -30,21 +30,21 @@ counters! {
     /// What the driver has done and met.
     pub struct Counters {
         /// Firmware commands posted.
-        commands,
+        commands: routine,
         /// Commands that the firmware refused.
         commands_refused,
         /// Register writes that announced sends.
-        send_doorbells,
+        send_doorbells: routine,
         /// Register writes that asked for an interrupt.
-        arm_doorbells,
+        arm_doorbells: routine,
         /// Completion entries read.
-        completions,
+        completions: routine,
         /// Sends that ended in an error other than a flush.
         send_errors,
         /// Receives that ended in an error other than a flush.
         receive_errors,
         /// Event entries read.
-        events,
+        events: routine,
         /// Events of an unknown kind, or about an unknown object.
         unknown_events,
         /// Notices lost because earlier ones had not been collected.

@@ -43,6 +43,11 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
         self.queues.declare_qp(arena, config)
     }
 
+    fn declare_description(&mut self, description: &[u8; 64]) {
+        self.assert_off();
+        self.setup.description = Some(*description);
+    }
+
     #[inline]
     fn poll(&mut self, now: Instant) {
         if let Err(fault) = self.advance(now) {

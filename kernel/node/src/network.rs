@@ -44,7 +44,10 @@ impl<P: PciFunction> Network<P> {
     ) -> Result<Self, StartError> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut card = Mlx4::new(function, arena).map_err(StartError::Card)?;
-        let management = Management::new(&mut card, arena, random.u64(..))?;
+        let mut management = Management::new(&mut card, arena, random.u64(..))?;
+        if let Some(name) = settings.name() {
+            management.set_description(&mut card, name);
+        }
         let ipoib = Ipoib::new(&mut card, arena, &settings.link, random.u64(..))?;
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);

@@ -156,7 +156,10 @@ impl<B: Bus> Adapter for Card<B> {
         self.device.now = now;
         self.device.counters().packets_received += 1;
         match self.device.port_index(port.0.into()) {
-            Some(index) if self.device.is_running() => self.deliver(index, packet, None),
+            Some(index) if self.device.is_running() => {
+                self.device.ports[index].counters.count_received(packet);
+                self.deliver(index, packet, None);
+            }
             _ => self.device.counters().dropped_not_active += 1,
         }
     }

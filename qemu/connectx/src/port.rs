@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bareib_fabric::{PortCounters, PortError};
 use bareib_infiniband::verbs::LinkLayer;
 use bareib_infiniband::wire::smp::{PKEYS_PER_BLOCK, PhysicalState, PortInfo, PortState};
 use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, PortNumber, ServiceLevel};
@@ -30,6 +31,7 @@ pub(crate) struct Port {
     pub(crate) is_open: bool,
     pub(crate) trained_at: Option<Instant>,
     pub(crate) info: PortInfo,
+    pub(crate) counters: PortCounters,
     pub(crate) pkeys: [PKey; PKEYS_PER_BLOCK],
     pub(crate) guids: [Guid; GUIDS],
     pub(crate) lane_map: [u8; 8],
@@ -68,6 +70,7 @@ impl Port {
                 response_time: 16,
                 ..PortInfo::default()
             },
+            counters: PortCounters::default(),
             pkeys: Default::default(),
             guids: Default::default(),
             lane_map: [0; _],
@@ -132,6 +135,7 @@ impl<B: Bus> Device<B> {
             && self.failure.is_none();
         port.trained_at = can_train.then(|| self.now + TRAINING_TIME);
         if was_up {
+            port.counters.count_error(PortError::LinkDown);
             let event = Event::port_state(port.number, false);
             self.raise(event);
         }

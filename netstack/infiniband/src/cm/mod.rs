@@ -28,12 +28,12 @@ counters! {
     /// What has happened to connections.
     pub struct Counters {
         /// Connections that we asked for and got.
-        cm_connected,
+        cm_connected: routine,
         /// Connections that we granted.
-        cm_accepted,
-        /// Requests that we refused.
+        cm_accepted: routine,
+        /// Connection requests that we refused.
         cm_refused,
-        /// Requests of ours that were refused or never answered.
+        /// Connection requests of ours that were refused or never answered.
         cm_failed,
         /// Connections whose queue pair failed.
         cm_broken,

@@ -1,4 +1,5 @@
 //! The subnet management agent: relays between QP0 and the firmware, and reads the port's state.
+//! Requests for performance counters arrive on QP1, and take their turn at the firmware here.
 //!
 //! Some firmware answers the subnet manager without showing us its requests. So the port's
 //! attributes are always read from the card, and never inferred from what passes through.
@@ -9,11 +10,12 @@ use core::time::Duration;
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
 
 use super::attributes::MAX_PKEYS;
+use super::description::Description;
 use super::queue::MadQueue;
-use super::{Counters, PortAttributes};
+use super::{Counters, Datagram, MadEngine, PortAttributes};
 use crate::verbs::{Arrival, Completion, Destination, Event, QpId, QpKind, Verbs};
 use crate::wire::mad::{Class, Mad, Method, Status, leading};
-use crate::wire::smp::{self, NodeInfo, PortInfo, Smp};
+use crate::wire::smp::{self, MKey, NodeInfo, PortInfo, Smp};
 use crate::{Lid, PortNumber, QKey, Qpn, ServiceLevel};
 
 /// How often an idle port is read, in case its link event never comes.
@@ -33,12 +35,15 @@ enum Read {
 enum Job {
     Relay,
     Read(Read),
+    /// With the way back to whoever asked.
+    Counters(Destination),
 }
 
 pub(super) struct Agent {
     queue: MadQueue,
     /// Requests from the wire. The first stays here while it is with the firmware.
     requests: heapless::Deque<(Smp, Arrival), 16>,
+    counter_requests: heapless::Deque<Datagram, 8>,
     job: Option<Job>,
     next_read: Option<Read>,
     /// When the next round of reads starts.
@@ -58,6 +63,7 @@ impl Agent {
         Ok(Self {
             queue: MadQueue::new(verbs, arena, port, QpKind::SubnetManagement(port), QKey(0))?,
             requests: heapless::Deque::new(),
+            counter_requests: heapless::Deque::new(),
             job: None,
             next_read: None,
             read_at: Instant::ZERO,
@@ -86,6 +92,7 @@ impl Agent {
         match *event {
             Event::Started | Event::Failed(_) => {
                 self.requests.clear();
+                self.counter_requests.clear();
                 (self.job, self.next_read, self.attributes) = (None, None, None);
             }
             // The link may have dropped and returned between two reads, unseen by either.
@@ -107,20 +114,25 @@ impl Agent {
         }
     }
 
+    pub(super) fn ask_for_counters(&mut self, request: Datagram, counters: &mut Counters) {
+        counters.mad_no_room += u64::from(self.counter_requests.push_back(request).is_err());
+    }
+
     /// Returns whether the attributes changed.
     #[inline]
     pub(super) fn poll(
         &mut self,
         now: Instant,
         verbs: &mut impl Verbs,
+        engine: &mut MadEngine,
+        description: &Description,
         counters: &mut Counters,
     ) -> bool {
         self.queue.maintain(now, verbs);
-        let is_idle = self.job.is_none() && self.requests.is_empty() && self.next_read.is_none();
-        if is_idle && now < self.read_at {
+        if self.job.is_none() && !self.has_more() && now < self.read_at {
             return false;
         }
-        let changed = self.finish_job(now, verbs, counters);
+        let changed = self.finish_job(now, verbs, engine, description, counters);
         if self.job.is_none() {
             self.start_job(now, verbs, counters);
         }
@@ -128,12 +140,17 @@ impl Agent {
     }
 
     pub(super) fn poll_at(&self) -> Option<Instant> {
-        let has_more = !self.requests.is_empty() || self.next_read.is_some();
-        let next_job = if has_more { Instant::ZERO } else { self.read_at };
+        let next_job = if self.has_more() { Instant::ZERO } else { self.read_at };
         earliest([self.queue.maintain_at, self.job.is_none().then_some(next_job)])
     }
 
-    /// The subnet manager is waiting, so its requests go before our own reads.
+    #[inline]
+    fn has_more(&self) -> bool {
+        !self.requests.is_empty() || self.next_read.is_some() || !self.counter_requests.is_empty()
+    }
+
+    /// The subnet manager is waiting, so its requests go before our own reads. Counters come last:
+    /// however often they are asked for, the link does not suffer.
     fn start_job(&mut self, now: Instant, verbs: &mut impl Verbs, counters: &mut Counters) {
         let port = self.queue.port;
         if let Some((request, arrival)) = self.requests.front() {
@@ -152,7 +169,7 @@ impl Agent {
             self.read_at = now + INACTIVE_READ_INTERVAL;
             self.next_read = self.queue.is_usable(verbs).then_some(Read::Node);
         }
-        let Some(read) = self.next_read.take() else { return };
+        let Some(read) = self.next_read.take() else { return self.start_counters(verbs, counters) };
         let request = match read {
             Read::Node => Smp::new(Method::GET, smp::NODE_INFO, 0),
             Read::Port => Smp::new(Method::GET, smp::PORT_INFO, port.0.into()),
@@ -163,18 +180,39 @@ impl Agent {
         self.job = submitted.ok().map(|()| Job::Read(read));
     }
 
+    fn start_counters(&mut self, verbs: &mut impl Verbs, counters: &mut Counters) {
+        let Some(Datagram { mad, port, reply_to }) = self.counter_requests.pop_front() else {
+            return;
+        };
+        match verbs.submit_local_mad(port, &mad.to_bytes(), Some(reply_to.lid)) {
+            Ok(()) => self.job = Some(Job::Counters(reply_to)),
+            Err(_) => counters.mad_refused += 1,
+        }
+    }
+
     fn finish_job(
         &mut self,
         now: Instant,
         verbs: &mut impl Verbs,
+        engine: &mut MadEngine,
+        description: &Description,
         counters: &mut Counters,
     ) -> bool {
         if self.job.is_none() {
             return false;
         }
         let Poll::Ready(reply) = verbs.local_mad_reply(self.queue.port) else { return false };
+        if let (Some(Job::Counters(reply_to)), Ok(bytes)) = (&self.job, &reply) {
+            engine.send(Mad::from_bytes(bytes), *reply_to);
+            self.job = None;
+            return false;
+        }
         let reply = reply.ok().map(|bytes| Smp::from_bytes(&bytes));
         match (self.job.take(), reply) {
+            // Not every firmware takes a description.
+            (Some(Job::Relay), Some(reply)) if reply.attribute == smp::NODE_DESCRIPTION => {
+                self.answer(verbs, Some(Smp { data: description.0, ..reply }), counters);
+            }
             (Some(Job::Read(read)), Some(reply)) if reply.status == Status::OK => {
                 self.next_read = self.absorb(read, &reply.data);
                 return self.next_read.is_none() && self.publish(now);
@@ -231,7 +269,8 @@ impl Agent {
                 Some(Read::Port)
             }
             Read::Port => {
-                self.draft.port = PortInfo::from_bytes(data);
+                // The key stays with the firmware, so that no report can show it.
+                self.draft.port = PortInfo { mkey: MKey(0), ..PortInfo::from_bytes(data) };
                 self.draft.pkeys.clear();
                 Some(Read::PKeys { block: 0 })
             }

@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
 
+use super::description::is_ping;
 use super::queue::MadQueue;
 use super::{Counters, PortAttributes};
 use crate::verbs::{Completion, Destination, Event, QpId, QpKind, Verbs};
@@ -181,7 +182,7 @@ impl MadEngine {
             counters.mad_malformed += 1;
         } else if mad.method.is_response() {
             counters.mad_unmatched += u64::from(!self.pair(&mad, &reply_to));
-        } else if mad.class == Class::COMMUNICATION && mad.method == Method::SEND {
+        } else if is_served(&mad) {
             return Some(Datagram { mad, port: self.queue.port, reply_to });
         } else {
             counters.mad_unsupported += 1;
@@ -270,5 +271,13 @@ impl MadEngine {
                 self.due = earliest([self.due, Some(due)]);
             }
         }
+    }
+}
+
+fn is_served(request: &Mad) -> bool {
+    match request.class {
+        Class::COMMUNICATION => request.method == Method::SEND,
+        Class::PERFORMANCE => matches!(request.method, Method::GET | Method::SET),
+        _ => is_ping(request),
     }
 }

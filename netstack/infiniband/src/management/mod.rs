@@ -2,6 +2,7 @@
 
 mod agent;
 mod attributes;
+mod description;
 mod engine;
 mod queue;
 
@@ -9,31 +10,35 @@ use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
 
 use self::agent::Agent;
 pub use self::attributes::PortAttributes;
+use self::description::Description;
 pub use self::engine::{Datagram, MadEngine, NoAnswer, Transaction};
 use crate::PortNumber;
 use crate::verbs::{Completion, Event, QpId, ReceiveQueue, Verbs};
+use crate::wire::mad::Class;
 
 /// The ports that an adapter can have.
 pub const PORTS: [PortNumber; 2] = [PortNumber(1), PortNumber(2)];
 
+const DEFAULT_DESCRIPTION: &str = "bareib";
+
 counters! {
     /// What has become of management datagrams that were not simply answered.
     pub struct Counters {
-        /// Datagrams that are too short, or not meant for an end port.
+        /// Management datagrams that are too short, or not meant for an end port.
         mad_malformed,
-        /// Datagrams dropped because a queue or the table of transactions was full.
+        /// Management datagrams dropped because a queue or the table of transactions was full.
         mad_no_room,
-        /// Sends and receives that the card failed.
+        /// Management sends and receives that the card failed.
         mad_card_errors,
-        /// Requests that the firmware did not answer, as for a wrong M_Key.
+        /// Management requests that the firmware did not answer, as for a wrong M_Key.
         mad_refused,
-        /// Requests of a class that nothing here serves.
+        /// Management requests of a class that nothing here serves.
         mad_unsupported,
-        /// Responses to no open request.
+        /// Management responses to no open request.
         mad_unmatched,
-        /// Requests sent again.
+        /// Management requests sent again.
         mad_retries,
-        /// Requests that were never answered.
+        /// Management requests that were never answered.
         mad_timeouts,
     }
 }
@@ -60,6 +65,7 @@ impl Port {
 /// The management side of every port of one adapter.
 pub struct Management {
     ports: [Port; PORTS.len()],
+    description: Description,
     has_news: bool,
     counters: Counters,
 }
@@ -72,7 +78,21 @@ impl Management {
                 (Agent::new(verbs, arena, port)?, MadEngine::new(verbs, arena, port, seed)?);
             Ok(Port { agent, engine })
         });
-        Ok(Self { ports: [first?, second?], has_news: false, counters: Counters::default() })
+        let mut management = Self {
+            ports: [first?, second?],
+            description: Description::new(""),
+            has_news: false,
+            counters: Counters::default(),
+        };
+        management.set_description(verbs, DEFAULT_DESCRIPTION);
+        Ok(management)
+    }
+
+    /// Sets the name that `ibnetdiscover` and `ibping` show, before the adapter is powered on.
+    /// What lies beyond 64 bytes is cut off.
+    pub fn set_description(&mut self, verbs: &mut impl Verbs, name: &str) {
+        self.description = Description::new(name);
+        verbs.declare_description(&self.description.0);
     }
 
     /// One of [`PORTS`].
@@ -125,15 +145,21 @@ impl Management {
             agent.complete(completion, &mut self.counters);
             return None;
         }
-        engine.complete(completion, agent.attributes(), &mut self.counters)
+        let datagram = engine.complete(completion, agent.attributes(), &mut self.counters)?;
+        match datagram.mad.class {
+            Class::COMMUNICATION => return Some(datagram),
+            Class::PERFORMANCE => agent.ask_for_counters(datagram, &mut self.counters),
+            _ => engine.send(self.description.pong(&datagram.mad), datagram.reply_to),
+        }
+        None
     }
 
     /// Does what is due.
     #[inline]
     pub fn poll(&mut self, now: Instant, verbs: &mut impl Verbs) {
-        for port in &mut self.ports {
-            self.has_news |= port.agent.poll(now, verbs, &mut self.counters);
-            self.has_news |= port.engine.poll(now, verbs, &mut self.counters);
+        for Port { agent, engine } in &mut self.ports {
+            self.has_news |= agent.poll(now, verbs, engine, &self.description, &mut self.counters);
+            self.has_news |= engine.poll(now, verbs, &mut self.counters);
         }
     }
 

@@ -29,6 +29,9 @@ pub trait Verbs {
     /// Reserves a queue pair. IDs count up from zero in the order of these calls.
     fn declare_qp(&mut self, arena: &mut Arena, config: QpConfig) -> Result<QpId, OutOfMemory>;
 
+    /// Has the firmware describe the node so, after each start: UTF-8, padded with zeros.
+    fn declare_description(&mut self, description: &[u8; 64]);
+
     /// Advances bring-up, recovery and control calls, and reads the card's events.
     fn poll(&mut self, now: Instant);
 

@@ -1,6 +1,8 @@
 //! Commands that open, configure and manage ports.
 
+use bareib_fabric::PortCounters;
 use bareib_infiniband::verbs::LinkLayer;
+use bareib_infiniband::wire::mad::{Class, Mad};
 use bareib_infiniband::wire::smp::{PhysicalState, Smp};
 use bareib_infiniband::{Mtu, wire_struct};
 
@@ -68,7 +70,18 @@ impl<B: Bus> Device<B> {
 
     pub(super) fn process_mad(&mut self, command: &Command) -> Result<(), Refusal> {
         let port = self.named_port(command.modifier & 0xff)?;
-        let request = Smp::from_bytes(&self.read_input(command)?);
+        let bytes = self.read_input(command)?;
+        let mad = Mad::from_bytes(&bytes);
+        if mad.class == Class::PERFORMANCE {
+            let ports = &mut self.ports;
+            let response = PortCounters::answer(&mad, |number| {
+                // Zero means the port by which the request came in.
+                let index = usize::from(number.0).checked_sub(1).unwrap_or(port);
+                Some(&mut ports.get_mut(index)?.counters)
+            });
+            return Ok(self.write_output(command, &response.to_bytes())?);
+        }
+        let request = Smp::from_bytes(&bytes);
         let response = self.answer(port, &request, command.variant & IGNORES_MKEY == 0);
         let response = response.ok_or(Refusal::Status(status::BAD_PACKET))?;
         Ok(self.write_output(command, &response.to_bytes())?)

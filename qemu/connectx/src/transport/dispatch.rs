@@ -1,5 +1,6 @@
 //! Between the ports and the queue pairs: whose turn it is to send, and whom a packet is for.
 
+use bareib_fabric::PortError;
 use bareib_infiniband::wire::packet::{Lrh, MANAGEMENT_LANE, Packet};
 use bareib_infiniband::{Lid, PortNumber, Qpn};
 
@@ -47,7 +48,9 @@ impl<B: Bus> Card<B> {
                 self.serve(index, responder.is_some(), packet)
             };
             if let Some(port) = leaves_by {
-                return Some(self.device.ports[port].number);
+                let port = &mut self.device.ports[port];
+                port.counters.count_sent(packet);
+                return Some(port.number);
             }
             packet.clear();
         }
@@ -99,12 +102,14 @@ impl<B: Bus> Card<B> {
         sender: Option<u32>,
         packet: &[u8],
     ) -> Option<usize> {
-        let port = &self.device.ports[index];
+        let port = &mut self.device.ports[index];
         if !port.carries(is_management) {
+            port.counters.count_error(PortError::Discarded);
             self.device.counters().dropped_not_active += 1;
             return None;
         }
         if departure.payload_bytes > port.mtu_bytes() {
+            port.counters.count_error(PortError::Discarded);
             self.device.counters().dropped_oversize += 1;
             return None;
         }
@@ -121,6 +126,7 @@ impl<B: Bus> Card<B> {
     pub(crate) fn deliver(&mut self, index: usize, bytes: &[u8], sender: Option<u32>) {
         let device = &mut self.device;
         let Ok(packet) = Packet::parse(bytes) else {
+            device.ports[index].counters.count_error(PortError::Malformed);
             return device.counters().dropped_malformed += 1;
         };
         let (port, lid, qpn) =
@@ -206,6 +212,7 @@ impl Qp {
             None => port.pkeys[usize::from(own_index)].admits(packet.bth.pkey).then_some(own_index),
         };
         let Some(pkey_index) = pkey_index else {
+            port.counters.count_error(PortError::WrongPartition);
             port.info.pkey_violations = port.info.pkey_violations.saturating_add(1);
             return device.counters().dropped_bad_pkey += 1;
         };

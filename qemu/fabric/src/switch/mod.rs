@@ -18,9 +18,9 @@ use self::directed::Hop;
 use self::port::Port;
 use self::tables::{PortSet, Tables};
 use self::trap::Trap;
-use crate::Counters;
 use crate::datagram::Datagram;
 use crate::wire::{OWN_PORT, capability};
+use crate::{Counters, PortCounters, PortError};
 
 /// Where a packet goes next.
 pub(crate) enum Route {
@@ -103,14 +103,17 @@ impl Switch {
         packet: &[u8],
         counters: &mut Counters,
     ) -> Option<Route> {
+        let port = &mut self.ports[usize::from(ingress.0)];
+        port.counters.count_received(packet);
         let has_its_length =
             |lrh: &Lrh| usize::from(lrh.length_dwords) * 4 + VCRC_BYTES == packet.len();
         let Some(lrh) = Lrh::parse(packet).filter(has_its_length) else {
+            port.counters.count_error(PortError::Malformed);
             counters.dropped_malformed += 1;
             return None;
         };
         let is_management = lrh.virtual_lane == MANAGEMENT_LANE;
-        if !is_management && !self.ports[usize::from(ingress.0)].admit_data() {
+        if !is_management && !port.admit_data() {
             counters.dropped_not_active += 1;
             return None;
         }
@@ -128,25 +131,31 @@ impl Switch {
         route
     }
 
-    /// Whether a routed packet may leave by `egress`.
+    /// Whether a routed packet may leave by `egress`, which counts it either way.
     #[inline]
     pub(crate) fn may_send(
-        &self,
+        &mut self,
         egress: PortNumber,
         packet: &[u8],
         counters: &mut Counters,
     ) -> bool {
         let is_management =
             || Lrh::parse(packet).is_some_and(|it| it.virtual_lane == MANAGEMENT_LANE);
-        let dropped = match self.ports.get(usize::from(egress.0)) {
-            None => &mut counters.dropped_no_route,
-            Some(port) if !port.is_up() => &mut counters.dropped_link_down,
-            Some(port) if port.info.state != PortState::ACTIVE && !is_management() => {
-                &mut counters.dropped_not_active
-            }
-            Some(port) if packet.len() > port.max_packet_bytes() => &mut counters.dropped_oversize,
-            Some(_) => return true,
+        let Some(port) = self.ports.get_mut(usize::from(egress.0)) else {
+            counters.dropped_no_route += 1;
+            return false;
         };
+        let dropped = if !port.is_up() {
+            &mut counters.dropped_link_down
+        } else if port.info.state != PortState::ACTIVE && !is_management() {
+            &mut counters.dropped_not_active
+        } else if packet.len() > port.max_packet_bytes() {
+            &mut counters.dropped_oversize
+        } else {
+            port.counters.count_sent(packet);
+            return true;
+        };
+        port.counters.count_error(PortError::Discarded);
         *dropped += 1;
         false
     }
@@ -174,6 +183,10 @@ impl Switch {
             Class::SUBNET_LID_ROUTED if self.is_for_agent(&datagram.smp()) => {
                 self.answer(ingress, &datagram.smp()).to_bytes()
             }
+            Class::PERFORMANCE if is_request => PortCounters::answer(&mad, |port| {
+                Some(&mut self.ports.get_mut(usize::from(port.0))?.counters)
+            })
+            .to_bytes(),
             Class::SUBNET_LID_ROUTED | Class::SUBNET_ADMINISTRATION => {
                 return to_manager(*datagram);
             }

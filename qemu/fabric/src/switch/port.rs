@@ -5,6 +5,7 @@ use bareib_infiniband::wire::smp::{PhysicalState, PortInfo, PortState};
 use bareib_infiniband::{Gid, Mtu, PortNumber};
 
 use crate::wire::{OWN_PORT, capability};
+use crate::{PortCounters, PortError};
 
 const WIDTH_4X: u8 = 2;
 const WIDTHS_1X_4X: u8 = 3;
@@ -19,6 +20,7 @@ const MAX_OVERHEAD_BYTES: usize = 126;
 
 pub(crate) struct Port {
     pub(super) info: PortInfo,
+    pub(super) counters: PortCounters,
     is_own: bool,
     /// A manager has asked for the link to be taken down and trained again.
     retraining: bool,
@@ -56,7 +58,7 @@ impl Port {
                 ..info
             };
         }
-        Self { info, is_own, retraining: false }
+        Self { info, counters: PortCounters::default(), is_own, retraining: false }
     }
 
     pub(crate) fn is_up(&self) -> bool {
@@ -73,6 +75,9 @@ impl Port {
         self.retraining &= up;
         if up == self.is_up() {
             return false;
+        }
+        if !up {
+            self.counters.count_error(PortError::LinkDown);
         }
         self.info.state = if up { PortState::INIT } else { PortState::DOWN };
         if self.info.physical_state != PhysicalState::DISABLED {

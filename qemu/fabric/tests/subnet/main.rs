@@ -5,6 +5,7 @@ mod capture;
 mod hostile;
 mod impairments;
 mod manager;
+mod performance;
 mod policy;
 mod rig;
 mod switch;
