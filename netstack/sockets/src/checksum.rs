@@ -1,8 +1,13 @@
 //! The internet checksum (RFC 1071), on wide words.
 
-use smoltcp::wire::{IpProtocol, Ipv4Packet};
+use core::net::IpAddr;
+
+use smoltcp::wire::IpProtocol;
+
+use crate::ip::{Flaw, Header};
 
 const TCP_CHECKSUM_OFFSET: usize = 16;
+const UDP_CHECKSUM_OFFSET: usize = 6;
 const ICMP_CHECKSUM_OFFSET: usize = 2;
 
 /// The one's-complement sum of `bytes`, as a little-endian load of a checksum field would see it.
@@ -39,34 +44,47 @@ fn complement(sum: u64) -> [u8; 2] {
     (!quarter).to_le_bytes()
 }
 
-/// The place of the transport checksum in the payload, and what it must be changed by.
-fn transport(packet: &Ipv4Packet<&[u8]>) -> Option<(usize, [u8; 2])> {
-    let payload = packet.payload();
-    let (offset, pseudo_header) = match packet.next_header() {
-        IpProtocol::Tcp => {
-            let addresses = [packet.src_addr(), packet.dst_addr()]
-                .map(|address| u64::from(u32::from_le_bytes(address.octets())));
-            let protocol = u64::from(u8::from(IpProtocol::Tcp)) << 8;
-            let length = u64::from((payload.len() as u16).swap_bytes());
-            (TCP_CHECKSUM_OFFSET, addresses[0] + addresses[1] + protocol + length)
-        }
-        IpProtocol::Icmp => (ICMP_CHECKSUM_OFFSET, 0),
-        _ => return None,
+/// What the checksum of a TCP, UDP or ICMP payload must be changed by.
+#[inline]
+fn transport(header: &Header, payload: &[u8]) -> [u8; 2] {
+    let address = |address| match address {
+        IpAddr::V4(address) => u64::from(u32::from_le_bytes(address.octets())),
+        IpAddr::V6(address) => sum(&address.octets()),
     };
-    Some((offset, complement(add(sum(payload), pseudo_header))))
+    let pseudo_header = match header.protocol {
+        IpProtocol::Icmp => 0,
+        protocol => {
+            let protocol = u64::from(u8::from(protocol)) << 8;
+            let length = u64::from((payload.len() as u16).swap_bytes());
+            add(add(address(header.source), address(header.destination)), protocol + length)
+        }
+    };
+    complement(add(sum(payload), pseudo_header))
 }
 
-/// Whether the header's checksum is right, and that of a TCP or ICMP payload.
-pub(crate) fn verify(packet: &Ipv4Packet<&[u8]>) -> bool {
-    let header = &packet.as_ref()[..packet.header_len().into()];
-    complement(sum(header)) == [0; 2] && transport(packet).is_none_or(|(_, rest)| rest == [0; 2])
+/// Whether an IPv4 header is undamaged.
+#[inline]
+pub(crate) fn is_right_in_header(header: &[u8]) -> bool {
+    complement(sum(header)) == [0; 2]
 }
 
-/// Fills in the TCP or ICMP checksum of a packet of our own, in which that field is zero.
-pub(crate) fn fill_transport(packet: &mut [u8]) {
-    if let Some((offset, checksum)) = transport(&Ipv4Packet::new_unchecked(packet)) {
-        Ipv4Packet::new_unchecked(packet).payload_mut()[offset..][..2].copy_from_slice(&checksum);
-    }
+/// Checks a TCP, UDP or ICMP payload.
+#[inline]
+pub(crate) fn verify(header: &Header, payload: &[u8]) -> Result<(), Flaw> {
+    if transport(header, payload) == [0; 2] { Ok(()) } else { Err(Flaw::BadChecksum) }
+}
+
+/// Fills in the checksum of a TCP, UDP or ICMP payload of our own, in which that field is zero.
+#[inline]
+pub(crate) fn fill(header: &Header, payload: &mut [u8]) {
+    let (offset, checksum) = match (header.protocol, transport(header, payload)) {
+        (IpProtocol::Tcp, checksum) => (TCP_CHECKSUM_OFFSET, checksum),
+        // In UDP, zero means that there is no checksum.
+        (IpProtocol::Udp, [0, 0]) => (UDP_CHECKSUM_OFFSET, [0xff; 2]),
+        (IpProtocol::Udp, checksum) => (UDP_CHECKSUM_OFFSET, checksum),
+        (_, checksum) => (ICMP_CHECKSUM_OFFSET, checksum),
+    };
+    payload[offset..][..2].copy_from_slice(&checksum);
 }
 
 #[cfg(test)]

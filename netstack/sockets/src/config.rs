@@ -25,7 +25,7 @@ pub struct Pool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
-    /// Our address. Without one, nothing is sent or accepted.
+    /// Our IPv4 address, until [`set_addresses`](crate::Sockets::set_addresses) is called.
     pub address: Option<InterfaceAddress>,
     /// The pool for [`BufferSize::Small`].
     pub small: Pool,
@@ -36,6 +36,10 @@ pub struct Config {
     pub wide: Pool,
     /// Whether small segments leave at once, without Nagle's algorithm.
     pub nodelay: bool,
+    /// How many datagrams of up to 64 KiB can be in reassembly, how many can wait to be read, and
+    /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB. Each step takes
+    /// about 260 KiB, and 0 counts as 1.
+    pub large_datagrams: usize,
 }
 
 impl Default for Config {
@@ -46,6 +50,7 @@ impl Default for Config {
             bulk: Pool { connections: 20, buffer_bytes: 1 << 20 },
             wide: Pool { connections: 0, buffer_bytes: 0 },
             nodelay: true,
+            large_datagrams: 1,
         }
     }
 }

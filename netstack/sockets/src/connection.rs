@@ -20,7 +20,7 @@ const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub(crate) peer: SocketAddr,
-    pub(crate) local_port: u16,
+    pub(crate) local: SocketAddr,
 }
 
 /// Who answers for a slot.
@@ -72,11 +72,12 @@ impl Slot {
         socket.set_keep_alive(Some(smoltcp_duration(KEEP_ALIVE_INTERVAL)));
         let mut set = SocketSet::new(arena.defaults::<SocketStorage<'static>>(1)?);
         let handle = set.add(socket);
+        let nowhere = (Ipv4Addr::UNSPECIFIED, 0).into();
         Ok(Self {
             set,
             handle,
             size,
-            key: Key { peer: (Ipv4Addr::UNSPECIFIED, 0).into(), local_port: 0 },
+            key: Key { peer: nowhere, local: nowhere },
             owner: Owner::Pool,
             queued: false,
             established: false,

@@ -5,15 +5,14 @@ use core::net::IpAddr;
 use bareib_platform::Instant;
 use smoltcp::iface::{self, Interface};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
-use smoltcp::wire::{HardwareAddress, Icmpv4Message, IpCidr, IpProtocol, Ipv4Packet, TcpPacket};
+use smoltcp::wire::{HardwareAddress, TcpPacket};
 
 use crate::guard::Numbers;
-use crate::{InterfaceAddress, Link, checksum};
+use crate::ip::Header;
+use crate::{Link, checksum};
 
 /// The largest packet that IPv4 can describe.
 pub(crate) const MAX_PACKET_BYTES: usize = u16::MAX as usize;
-/// The packet that every IPv4 link must carry (RFC 791).
-pub(crate) const MIN_MTU: usize = 68;
 
 /// How much faster than ours smoltcp's clock runs. Its shortest retransmission timeout is a fixed
 /// second, which this turns into the 200 ms that Linux has.
@@ -80,26 +79,16 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
         let mut packet = self.link.allocate(bytes);
         let room = packet.as_deref_mut().unwrap_or(&mut self.discard[..bytes]);
         let result = write(room);
-        let mut written = Ipv4Packet::new_unchecked(&mut *room);
-        match written.next_header() {
-            IpProtocol::Tcp => {
-                self.numbers.note_sent(&TcpPacket::new_unchecked(&*written.payload_mut()));
-            }
-            _ => clear_unused_icmp_field(written.payload_mut()),
-        }
-        checksum::fill_transport(room);
+        // smoltcp is shown only TCP, and so sends nothing else.
+        let header = Header::read(room);
+        let segment = &mut room[header.bytes()..];
+        self.numbers.note_sent(&TcpPacket::new_unchecked(&*segment));
+        checksum::fill(&header, segment);
         match packet {
             Some(packet) => self.link.send(self.peer, packet),
             None => *self.discarded += 1,
         }
         result
-    }
-}
-
-/// smoltcp leaves four bytes of an ICMP error unwritten, which would show an earlier packet's.
-fn clear_unused_icmp_field(message: &mut [u8]) {
-    if Icmpv4Message::from(message[0]) == Icmpv4Message::DstUnreachable {
-        message[4..8].fill(0);
     }
 }
 
@@ -133,7 +122,6 @@ fn capabilities(mtu: usize) -> DeviceCapabilities {
     // The `checksum` module does these, several times as fast.
     capabilities.checksum.ipv4 = Checksum::Tx;
     capabilities.checksum.tcp = Checksum::None;
-    capabilities.checksum.icmpv4 = Checksum::None;
     capabilities
 }
 
@@ -172,13 +160,12 @@ impl phy::Device for MtuOnly {
 /// size that it offers and the one that it sends, also when the path changes under it.
 pub(crate) struct Interfaces {
     by_mtu: heapless::Vec<(usize, Interface), 6>,
-    address: Option<InterfaceAddress>,
     random: fastrand::Rng,
 }
 
 impl Interfaces {
-    pub(crate) fn new(address: Option<InterfaceAddress>, random: fastrand::Rng) -> Self {
-        Self { by_mtu: heapless::Vec::new(), address, random }
+    pub(crate) fn new(random: fastrand::Rng) -> Self {
+        Self { by_mtu: heapless::Vec::new(), random }
     }
 
     /// The interface for work in which the MTU plays no part.
@@ -198,9 +185,8 @@ impl Interfaces {
         let mut config = iface::Config::new(HardwareAddress::Ip);
         config.random_seed = self.random.u64(..);
         let mut interface = Interface::new(config, &mut MtuOnly(mtu), smoltcp::time::Instant::ZERO);
-        // smoltcp does no routing on this medium, so it needs no prefix.
-        let own = self.address.map(|own| IpCidr::new(own.address().into(), 32));
-        interface.update_ip_addrs(|addresses| addresses.extend(own));
+        // This layer checks addresses itself, and smoltcp does no routing on this medium.
+        interface.set_any_ip(true);
         if self.by_mtu.is_full() {
             self.by_mtu.pop();
         }

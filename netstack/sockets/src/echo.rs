@@ -1,17 +1,13 @@
-//! The asking side of ICMP echo. smoltcp answers the requests of others.
+//! The asking side of ICMP echo.
 
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::IpAddr;
 
 use bareib_platform::Instant;
-use smoltcp::phy::ChecksumCapabilities;
-use smoltcp::wire::{
-    IPV4_HEADER_LEN, Icmpv4Message, Icmpv4Packet, IpProtocol, Ipv4Packet, Ipv4Repr,
-};
 
-use crate::{Counters, Link, OpenError, Route, Sockets, checksum};
-
-const ECHO_HEADER_BYTES: usize = 8;
-const HOP_LIMIT: u8 = 64;
+use crate::icmp::{self, Dialect};
+use crate::ip::{Header, Packet};
+use crate::outgoing::Draft;
+use crate::{Counters, Link, OpenError, Route, Sockets};
 
 /// One ping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,12 +19,14 @@ pub struct EchoRequest {
     pub sequence: u16,
     /// The size of its data.
     pub data_bytes: u16,
+    /// Whether it must leave in one piece, or not at all. A reply does not tell, and says `false`.
+    pub dont_fragment: bool,
 }
 
 impl EchoRequest {
-    /// A request to `peer`.
+    /// A request to `peer`, in fragments if need be.
     pub fn new(peer: IpAddr, sequence: u16, data_bytes: u16) -> Self {
-        Self { peer, sequence, data_bytes }
+        Self { peer, sequence, data_bytes, dont_fragment: false }
     }
 }
 
@@ -47,7 +45,8 @@ pub enum EchoEvent {
         /// When it arrived.
         at: Instant,
     },
-    /// The request was not sent: it is larger than this MTU.
+    /// The request was not sent: it is larger than this MTU, and may not be fragmented or is too
+    /// large even for that.
     TooLarge {
         /// The request.
         request: EchoRequest,
@@ -58,15 +57,9 @@ pub enum EchoEvent {
     Unreachable(EchoRequest),
 }
 
-struct Unsent {
-    request: EchoRequest,
-    source: Ipv4Addr,
-    destination: Ipv4Addr,
-}
-
 pub(crate) struct Echo {
     identifier: u16,
-    unsent: heapless::Deque<Unsent, 16>,
+    unsent: heapless::Deque<EchoRequest, 16>,
     /// When nobody reads these, the newest are lost.
     events: heapless::Deque<EchoEvent, 32>,
 }
@@ -74,10 +67,9 @@ pub(crate) struct Echo {
 impl Sockets {
     /// Sends a ping as soon as the link can. At most 16 wait for that.
     pub fn request_echo(&mut self, request: EchoRequest) -> Result<(), OpenError> {
-        let (source, destination) = self.endpoints(request.peer)?;
+        self.source_towards_host(request.peer)?;
         self.has_news = true;
-        let unsent = Unsent { request, source, destination };
-        self.echo.unsent.push_back(unsent).map_err(|_| OpenError::Exhausted)
+        self.echo.unsent.push_back(request).map_err(|_| OpenError::Exhausted)
     }
 
     /// The next news of a ping.
@@ -88,6 +80,60 @@ impl Sockets {
     /// Forgets all pings so far. Late replies to them are ignored.
     pub fn forget_echoes(&mut self) {
         self.echo = Echo::new(self.echo.identifier.wrapping_add(1));
+    }
+
+    /// Sends the pings that can be sent.
+    #[inline]
+    pub(crate) fn transmit_echoes(&mut self, now: Instant, link: &mut impl Link) {
+        while let Some(&request) = self.echo.unsent.front() {
+            match self.send_echo(now, link, request) {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(failure) => {
+                    self.echo.report(failure, &mut self.counters);
+                    self.has_news = true;
+                }
+            }
+            self.echo.unsent.pop_front();
+        }
+    }
+
+    /// `Ok(false)` if the request has to wait.
+    fn send_echo(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        request: EchoRequest,
+    ) -> Result<bool, EchoEvent> {
+        let EchoRequest { peer, sequence, data_bytes, dont_fragment } = request;
+        let (source, mtu) = match (self.addresses.source_for(peer), link.route(peer)) {
+            (None, _) | (_, Route::Unreachable) => return Err(EchoEvent::Unreachable(request)),
+            (_, Route::Wait) => return Ok(false),
+            (Some(source), Route::Ready { mtu, .. }) => (source, mtu),
+        };
+        let (dialect, identifier) = (Dialect::of(peer), self.echo.identifier);
+        let write = |message: &mut [u8]| {
+            let words = [
+                [dialect.echo_request, 0],
+                [0; 2],
+                identifier.to_be_bytes(),
+                sequence.to_be_bytes(),
+            ];
+            let (head, data) = message.split_at_mut(icmp::HEADER_BYTES);
+            head.copy_from_slice(words.as_flattened());
+            data.iter_mut().zip(pattern(sequence)).for_each(|(byte, value)| *byte = value);
+        };
+        let header = Header::new(source, peer, dialect.protocol);
+        let payload_bytes = icmp::HEADER_BYTES + usize::from(data_bytes);
+        let draft = Draft { header, payload_bytes, write };
+        let fits = draft.packet_bytes() <= mtu;
+        if payload_bytes > header.max_payload_bytes() || (dont_fragment && !fits) {
+            Err(EchoEvent::TooLarge { request, mtu })
+        } else if fits {
+            Ok(self.outgoing.send_whole(link, draft, dont_fragment))
+        } else {
+            Ok(self.outgoing.queue(now, draft))
+        }
     }
 }
 
@@ -100,68 +146,20 @@ impl Echo {
         !self.unsent.is_empty()
     }
 
-    /// Sends what can be sent, and returns whether any request failed.
-    pub(crate) fn transmit(&mut self, link: &mut impl Link, counters: &mut Counters) -> bool {
-        let earlier_events = self.events.len();
-        while let Some(unsent) = self.unsent.front() {
-            let request = unsent.request;
-            let bytes = IPV4_HEADER_LEN + ECHO_HEADER_BYTES + usize::from(request.data_bytes);
-            match link.route(request.peer) {
-                Route::Wait => break,
-                Route::Unreachable => self.report(EchoEvent::Unreachable(request), counters),
-                Route::Ready { mtu, .. } if bytes > mtu => {
-                    self.report(EchoEvent::TooLarge { request, mtu }, counters);
-                }
-                Route::Ready { .. } => {
-                    let Some(mut packet) = link.allocate(bytes) else { break };
-                    self.write_request(unsent, &mut packet);
-                    link.send(request.peer, packet);
-                }
-            }
-            self.unsent.pop_front();
-        }
-        self.events.len() > earlier_events
-    }
-
     fn report(&mut self, event: EchoEvent, counters: &mut Counters) {
         counters.echo_events_lost += u64::from(self.events.push_back(event).is_err());
     }
 
-    fn write_request(&self, unsent: &Unsent, bytes: &mut [u8]) {
-        let header = Ipv4Repr {
-            src_addr: unsent.source,
-            dst_addr: unsent.destination,
-            next_header: IpProtocol::Icmp,
-            payload_len: bytes.len() - IPV4_HEADER_LEN,
-            hop_limit: HOP_LIMIT,
-        };
-        let mut packet = Ipv4Packet::new_unchecked(&mut *bytes);
-        header.emit(&mut packet, &ChecksumCapabilities::default());
-        let mut message = Icmpv4Packet::new_unchecked(packet.payload_mut());
-        message.set_msg_type(Icmpv4Message::EchoRequest);
-        message.set_msg_code(0);
-        message.set_checksum(0);
-        message.set_echo_ident(self.identifier);
-        message.set_echo_seq_no(unsent.request.sequence);
-        let data = message.data_mut().iter_mut();
-        data.zip(pattern(unsent.request.sequence)).for_each(|(byte, value)| *byte = value);
-        checksum::fill_transport(bytes);
-    }
-
-    pub(crate) fn receive_reply(
-        &mut self,
-        now: Instant,
-        packet: &Ipv4Packet<&[u8]>,
-        message: &Icmpv4Packet<&[u8]>,
-        counters: &mut Counters,
-    ) {
-        if message.echo_ident() != self.identifier {
+    /// Takes a reply that is at least as long as an ICMP header.
+    pub(crate) fn receive_reply(&mut self, now: Instant, packet: &Packet, counters: &mut Counters) {
+        let (head, data) = packet.payload.split_at(icmp::HEADER_BYTES);
+        let [identifier, sequence] = [4, 6].map(|at| u16::from_be_bytes([head[at], head[at + 1]]));
+        if identifier != self.identifier {
             return;
         }
-        let (sequence, data) = (message.echo_seq_no(), message.data());
         let reply = EchoEvent::Reply {
-            request: EchoRequest::new(packet.src_addr().into(), sequence, data.len() as u16),
-            hop_limit: packet.hop_limit(),
+            request: EchoRequest::new(packet.header.source, sequence, data.len() as u16),
+            hop_limit: packet.header.hop_limit,
             intact: data.iter().zip(pattern(sequence)).all(|(byte, value)| *byte == value),
             at: now,
         };

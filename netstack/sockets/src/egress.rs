@@ -7,8 +7,8 @@ use smoltcp::iface::PollResult;
 use smoltcp::socket::tcp::State;
 
 use crate::connection::Owner;
-use crate::device::{Exchange, MAX_PACKET_BYTES, MIN_MTU, from_smoltcp, to_smoltcp};
-use crate::{Link, Route, Sockets, StreamError};
+use crate::device::{Exchange, MAX_PACKET_BYTES, from_smoltcp, to_smoltcp};
+use crate::{Link, Route, Sockets, StreamError, ip};
 
 /// How often the link is asked again when nothing else happens.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -22,7 +22,8 @@ enum Turn {
 }
 
 impl Sockets {
-    /// Gives each connection with something to send one turn, until `budget_bytes` have left.
+    /// Sends the datagrams that wait. Then gives each connection with something to send one turn,
+    /// until `budget_bytes` have left.
     ///
     /// Call it after each batch of [`receive`](Self::receive), whenever the link may have gained
     /// room or a route, and at [`poll_at`](Self::poll_at).
@@ -30,8 +31,12 @@ impl Sockets {
         let timeouts = self.table.run_timers(now);
         self.counters.tcp_timeouts += timeouts;
         // Services learn of failures when they next run, so there must be a next time.
-        self.has_news = self.echo.transmit(link, &mut self.counters) || timeouts > 0;
-        let mut blocked = self.echo.is_waiting();
+        self.has_news = timeouts > 0;
+        self.reassembly.expire(now, &mut self.counters);
+        self.transmit_echoes(now, link);
+        // Somebody may be waiting for the room that this makes.
+        self.has_news |= self.outgoing.transmit(now, link, &self.addresses, &mut self.counters);
+        let mut blocked = self.echo.is_waiting() || self.outgoing.is_waiting();
         for _ in 0..self.table.queue.len() {
             if budget_bytes == 0 {
                 self.has_news = true;
@@ -53,7 +58,8 @@ impl Sockets {
 
     /// When [`transmit`](Self::transmit) next has work, which may be in the past.
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest([self.has_news.then_some(Instant::ZERO), self.retry_at, self.table.next_timer])
+        let news = self.has_news.then_some(Instant::ZERO);
+        earliest([news, self.retry_at, self.table.next_timer, self.reassembly.next_deadline])
     }
 
     fn take_turn(
@@ -99,9 +105,13 @@ impl Sockets {
         budget_bytes: &mut usize,
     ) -> Turn {
         let slot = &mut self.table.slots[index];
+        // Not even a reset may leave from an address that is no longer ours.
+        if slot.failure.is_some() && !self.addresses.owns(slot.key.local.ip()) {
+            return Turn::Unreachable;
+        }
         let peer = slot.key.peer.ip();
         let (mtu, room) = match link.route(peer) {
-            Route::Ready { mtu, room } => (mtu.clamp(MIN_MTU, MAX_PACKET_BYTES), room),
+            Route::Ready { mtu, room } => (mtu.clamp(ip::min_mtu(peer), MAX_PACKET_BYTES), room),
             Route::Unreachable if slot.socket().state() == State::SynSent => {
                 slot.fail(StreamError::Unreachable);
                 self.has_news = true;

@@ -1,9 +1,10 @@
 //! Keeps from smoltcp 0.14 the segments that would make it panic, stall or lose data.
 
 use smoltcp::socket::tcp::State;
-use smoltcp::wire::{Ipv4Packet, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
+use smoltcp::wire::{TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
 
 use crate::connection::Slot;
+use crate::ip::{Header, Packet};
 
 /// No window is as large as this (RFC 7323).
 const WINDOW_LIMIT_BYTES: u32 = 1 << 30;
@@ -49,10 +50,9 @@ pub(crate) struct Repair {
 
 impl Repair {
     /// Copies `packet` to `copy`, changed.
-    pub(crate) fn apply<'a>(&self, packet: &Ipv4Packet<&[u8]>, copy: &'a mut [u8]) -> &'a mut [u8] {
-        let copy = &mut copy[..packet.total_len().into()];
-        copy.copy_from_slice(&packet.as_ref()[..copy.len()]);
-        let mut segment = TcpPacket::new_unchecked(&mut copy[packet.header_len().into()..]);
+    pub(crate) fn apply<'a>(&self, packet: &Packet, copy: &'a mut [u8]) -> &'a mut [u8] {
+        let copy = packet.copy_plainly(copy);
+        let mut segment = TcpPacket::new_unchecked(&mut copy[packet.header.bytes()..]);
         if let Some(sequence) = self.sequence {
             segment.set_seq_number(sequence);
         }
@@ -67,13 +67,14 @@ impl Repair {
 }
 
 /// Turns a packet of data into the FIN that follows that data.
-pub(crate) fn turn_into_fin(packet: &mut [u8]) {
-    let mut packet = Ipv4Packet::new_unchecked(packet);
-    let mut segment = TcpPacket::new_unchecked(packet.payload_mut());
+pub(crate) fn turn_into_fin<'a>(header: &Header, packet: &'a mut [u8]) -> &'a [u8] {
+    let mut segment = TcpPacket::new_unchecked(&mut packet[header.bytes()..]);
     let data_bytes = segment.payload_mut().len();
     segment.set_seq_number(segment.seq_number() + data_bytes);
     segment.set_fin(true);
-    packet.set_total_len(packet.total_len() - data_bytes as u16);
+    let (fin, _) = packet.split_at_mut(packet.len() - data_bytes);
+    header.write(fin, None);
+    fin
 }
 
 /// Whether smoltcp's arithmetic on sequence numbers could underflow on this segment.

@@ -1,74 +1,109 @@
 //! Checks each arriving packet, and hands it to its connection.
 
+use core::net::IpAddr;
+
 use bareib_platform::Instant;
 use smoltcp::iface::SocketSet;
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::socket::tcp::State;
-use smoltcp::wire::{
-    Icmpv4Message, Icmpv4Packet, IpProtocol, Ipv4Packet, TcpControl, TcpPacket, TcpRepr,
-};
+use smoltcp::wire::{IpProtocol, TcpControl, TcpPacket, TcpRepr};
 
+use crate::addresses::Audience;
 use crate::connection::{Key, Owner};
 use crate::device::{Exchange, to_smoltcp};
+use crate::icmp::Dialect;
+use crate::ip::{Flaw, Packet};
 use crate::{Link, Sockets, StreamError, checksum, guard};
 
 impl Sockets {
     /// Takes in one IP packet. Replies that cannot wait go straight to `link`.
     pub fn receive(&mut self, now: Instant, link: &mut impl Link, packet: &[u8]) {
-        let Some(packet) = self.admit(packet) else { return };
-        match packet.next_header() {
-            IpProtocol::Tcp => match parse_tcp(&packet) {
-                Some(segment) => self.receive_tcp(now, link, &packet, &segment),
-                None => self.counters.ip_malformed += 1,
-            },
-            IpProtocol::Icmp => match Icmpv4Packet::new_checked(packet.payload()) {
-                Ok(message) if message.msg_type() == Icmpv4Message::EchoReply => {
-                    self.echo.receive_reply(now, &packet, &message, &mut self.counters);
-                }
-                Ok(_) => self.deliver(now, link, &packet, None),
-                Err(_) => self.counters.ip_malformed += 1,
-            },
-            _ => self.deliver(now, link, &packet, None),
+        if let Err(flaw) = self.admit(now, link, packet) {
+            flaw.count(&mut self.counters);
         }
     }
 
-    /// The packet, if it is whole, undamaged and ours.
-    fn admit<'a>(&mut self, bytes: &'a [u8]) -> Option<Ipv4Packet<&'a [u8]>> {
-        const SHORTEST_HEADER_BYTES: u8 = 20;
-        let counters = &mut self.counters;
-        let checked = Ipv4Packet::new_checked(bytes)
-            .ok()
-            .filter(|packet| packet.version() == 4 && packet.header_len() >= SHORTEST_HEADER_BYTES);
-        let Some(packet) = checked else {
-            counters.ip_malformed += 1;
-            return None;
-        };
-        let is_ours = self.address.is_some_and(|own| {
-            let source = packet.src_addr();
-            packet.dst_addr() == own.address() && source != own.address() && own.is_host(source)
-        });
-        let cause = if !is_ours {
-            &mut counters.ip_not_for_us
-        } else if packet.more_frags() || packet.frag_offset() != 0 {
-            &mut counters.ip_fragments
-        } else if !checksum::verify(&packet) {
-            &mut counters.ip_bad_checksum
-        } else {
-            return Some(packet);
-        };
-        *cause += 1;
-        None
+    #[inline]
+    fn admit(&mut self, now: Instant, link: &mut impl Link, bytes: &[u8]) -> Result<(), Flaw> {
+        let packet = Packet::parse(bytes)?;
+        let audience = self.addresses.audience(packet.header.destination).ok_or(Flaw::NotForUs)?;
+        if !self.addresses.is_other_host(packet.header.source) {
+            return Err(Flaw::NotForUs);
+        }
+        match (packet.header.protocol, packet.fragment, audience) {
+            (IpProtocol::Tcp, None, Audience::Us) => self.receive_tcp(now, link, &packet),
+            _ => self.receive_other(now, link, packet, audience),
+        }
     }
 
+    /// All but plain TCP, kept out of its way.
+    #[inline(never)]
+    fn receive_other(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        mut packet: Packet,
+        audience: Audience,
+    ) -> Result<(), Flaw> {
+        packet.skip_extensions()?;
+        let Some(part) = packet.fragment else {
+            return self.dispatch(now, link, &packet, audience);
+        };
+        let Some(whole) = self.reassembly.add(now, &packet, part, &mut self.counters) else {
+            return Ok(());
+        };
+        let mut packet = whole.packet();
+        let outcome = packet.skip_extensions().and_then(|()| match packet.fragment {
+            Some(_) => Err(Flaw::Malformed),
+            None => self.dispatch(now, link, &packet, audience),
+        });
+        self.reassembly.recycle(whole);
+        outcome
+    }
+
+    fn dispatch(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        packet: &Packet,
+        audience: Audience,
+    ) -> Result<(), Flaw> {
+        let icmp = Dialect::of(packet.header.source);
+        match packet.header.protocol {
+            IpProtocol::Udp => self.receive_udp(now, link, packet, audience),
+            other if other == icmp.protocol => self.receive_icmp(now, link, packet, audience),
+            _ if audience != Audience::Us => Err(Flaw::NotForUs),
+            IpProtocol::Tcp => self.receive_tcp(now, link, packet),
+            _ => {
+                self.send_error(now, link, packet, icmp.no_protocol);
+                Err(Flaw::Unsupported)
+            }
+        }
+    }
+
+    #[inline]
     fn receive_tcp(
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        packet: &Ipv4Packet<&[u8]>,
+        packet: &Packet,
+    ) -> Result<(), Flaw> {
+        checksum::verify(&packet.header, packet.payload)?;
+        self.receive_segment(now, link, packet, &parse_tcp(packet).ok_or(Flaw::Malformed)?);
+        Ok(())
+    }
+
+    fn receive_segment(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        packet: &Packet,
         segment: &TcpRepr,
     ) {
-        let peer = (packet.src_addr(), segment.src_port).into();
-        let key = Key { peer, local_port: segment.dst_port };
+        let key = Key {
+            peer: (packet.header.source, segment.src_port).into(),
+            local: (packet.header.destination, segment.dst_port).into(),
+        };
         let mut found = self.table.find(&key);
         if segment.control == TcpControl::Syn && segment.ack_number.is_none() {
             // The peer may use a port again before we have finished waiting on its last use.
@@ -79,7 +114,7 @@ impl Sockets {
             if let Some(spent) = found.take_if(is_spent) {
                 self.table.release(spent);
             }
-            let listener = self.listeners.iter().position(|it| it.port == key.local_port);
+            let listener = self.listeners.iter().position(|it| it.port == key.local.port());
             if let (None, Some(listener)) = (found, listener) {
                 found = self.answer(now, listener, key);
                 if found.is_none() {
@@ -89,35 +124,49 @@ impl Sockets {
                 }
             }
         }
-        let Some(index) = found else { return self.deliver(now, link, packet, None) };
+        let Some(index) = found else { return self.deliver(now, link, packet, None, None) };
         let slot = &mut self.table.slots[index];
         if guard::is_unacceptable(slot, segment) {
             self.counters.tcp_unacceptable += 1;
             return;
         }
         let before = slot.socket().state();
-        match guard::inspect(slot, segment) {
-            Some(repair) => self.deliver_repaired(now, link, packet, index, &repair),
-            None => self.deliver(now, link, packet, found),
-        }
+        let repair = guard::inspect(slot, segment);
+        self.deliver(now, link, packet, found, repair);
         self.note_progress(now, index, before);
     }
 
-    #[cold]
-    fn deliver_repaired(
+    #[inline]
+    fn deliver(
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        packet: &Ipv4Packet<&[u8]>,
-        index: usize,
+        packet: &Packet,
+        connection: Option<usize>,
+        repair: Option<guard::Repair>,
+    ) {
+        match (packet.plain, repair) {
+            (Some(bytes), None) => self.process(now, link, packet.header.source, bytes, connection),
+            (_, repair) => {
+                self.deliver_copy(now, link, packet, connection, &repair.unwrap_or_default())
+            }
+        }
+    }
+
+    #[cold]
+    fn deliver_copy(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        packet: &Packet,
+        connection: Option<usize>,
         repair: &guard::Repair,
     ) {
-        let scratch = core::mem::take(&mut self.scratch);
+        let (scratch, peer) = (core::mem::take(&mut self.scratch), packet.header.source);
         let copy = repair.apply(packet, scratch);
-        self.deliver(now, link, &Ipv4Packet::new_unchecked(copy), Some(index));
+        self.process(now, link, peer, copy, connection);
         if repair.detaches_fin {
-            guard::turn_into_fin(copy);
-            self.deliver(now, link, &Ipv4Packet::new_unchecked(copy), Some(index));
+            self.process(now, link, peer, guard::turn_into_fin(&packet.header, copy), connection);
         }
         self.scratch = scratch;
     }
@@ -131,21 +180,21 @@ impl Sockets {
         }
         let index = self.open_slot(now, listening.size, key, owner)?;
         let socket = self.table.slots[index].socket_mut();
-        socket.listen(key.local_port).expect("the socket is closed and the port is not 0");
+        socket.listen(key.local.port()).expect("the socket is closed and the port is not 0");
         Some(index)
     }
 
     /// Lets smoltcp process the packet. Without a connection it answers as a closed port does.
-    fn deliver(
+    fn process(
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        packet: &Ipv4Packet<&[u8]>,
+        peer: IpAddr,
+        packet: &[u8],
         connection: Option<usize>,
     ) {
-        let peer = packet.src_addr().into();
         let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
-        exchange.incoming = Some(packet.as_ref());
+        exchange.incoming = Some(packet);
         let (interface, now) = (self.interfaces.widest(), to_smoltcp(now));
         let Some(slot) = connection.map(|index| &mut self.table.slots[index]) else {
             interface.poll_ingress_single(now, &mut exchange, &mut SocketSet::new(&mut [][..]));
@@ -189,8 +238,8 @@ impl Sockets {
 
 /// The segment, if smoltcp too will find it well-formed.
 #[inline]
-fn parse_tcp<'a>(packet: &Ipv4Packet<&'a [u8]>) -> Option<TcpRepr<'a>> {
-    let (source, destination) = (packet.src_addr().into(), packet.dst_addr().into());
-    let segment = TcpPacket::new_unchecked(packet.payload());
+fn parse_tcp<'a>(packet: &Packet<'a>) -> Option<TcpRepr<'a>> {
+    let (source, destination) = (packet.header.source.into(), packet.header.destination.into());
+    let segment = TcpPacket::new_unchecked(packet.payload);
     TcpRepr::parse(&segment, &source, &destination, &ChecksumCapabilities::ignored()).ok()
 }

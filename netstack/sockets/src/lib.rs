@@ -1,4 +1,4 @@
-//! TCP connections and ICMP echo over an IP link, on smoltcp.
+//! TCP, UDP and ICMP echo over a link that carries IPv4 and IPv6. TCP is smoltcp's.
 //!
 //! This is the one layer through which services reach TCP. It adds a listen backlog, pooled
 //! buffers and an MTU for each destination to smoltcp, and guards against its known defects.
@@ -18,11 +18,17 @@ mod device;
 mod echo;
 mod egress;
 mod guard;
+mod icmp;
 mod ingress;
+mod ip;
 mod link;
+mod outgoing;
+mod reassembly;
+mod shelf;
 mod sockets;
 mod stream;
 mod table;
+mod udp;
 
 pub use addresses::Addresses;
 pub use config::{BufferSize, Config, Pool};
@@ -30,3 +36,4 @@ pub use echo::{EchoEvent, EchoRequest};
 pub use link::{InterfaceAddress, Link, Route};
 pub use sockets::{Counters, Sockets};
 pub use stream::{Connection, Listener, OpenError, StreamError};
+pub use udp::{Datagram, UdpEcho, UdpSocket};

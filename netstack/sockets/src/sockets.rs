@@ -1,12 +1,18 @@
 //! The layer's state.
 
 use bareib_platform::{Arena, Instant, OutOfMemory, counters};
+use smoltcp::wire::IPV6_HEADER_LEN;
 
+use crate::connection::Owner;
 use crate::device::{Interfaces, MAX_PACKET_BYTES};
 use crate::echo::Echo;
+use crate::ip::MAX_PAYLOAD_BYTES;
+use crate::outgoing::Outgoing;
+use crate::reassembly::Reassembly;
 use crate::stream::Listening;
 use crate::table::Table;
-use crate::{Addresses, Config, InterfaceAddress};
+use crate::udp::Udp;
+use crate::{Addresses, Config, StreamError};
 
 /// The most ports that services can listen on.
 const MAX_LISTENERS: usize = 16;
@@ -14,16 +20,38 @@ const MAX_LISTENERS: usize = 16;
 counters! {
     /// What the IP layer has dropped or given up, by cause.
     pub struct Counters {
-        /// Packets that are not well-formed IPv4, TCP or ICMP.
+        /// Packets that are not well-formed IP, TCP, UDP or ICMP.
         ip_malformed,
-        /// Packets with a wrong IPv4, TCP or ICMP checksum.
+        /// Packets with a wrong IPv4, TCP, UDP or ICMP checksum.
         ip_bad_checksum,
         /// Packets for another address, or from one that no host can have.
         ip_not_for_us,
-        /// Fragments, which are not reassembled.
-        ip_fragments,
-        /// Replies for which the link had no buffer.
+        /// Packets of an unknown protocol, or with an IPv6 extension that may not be skipped.
+        ip_unsupported,
+        /// Fragments that found every reassembly buffer busy.
+        ip_fragments_no_room,
+        /// Fragments that had arrived before.
+        ip_fragments_repeated,
+        /// Datagrams whose fragments overlapped, or disagreed about the length.
+        ip_reassembly_conflicts,
+        /// Datagrams given up because a fragment did not arrive in time.
+        ip_reassembly_abandoned,
+        /// Replies for which there was no buffer.
         ip_no_buffer,
+        /// Datagrams that found no way to their peer in time.
+        ip_unsent,
+        /// ICMP messages other than echo, and pings to a broadcast address.
+        icmp_ignored: routine,
+        /// ICMP errors that the rate limit held back.
+        icmp_errors_withheld,
+        /// Datagrams for a port that is not bound.
+        udp_no_port,
+        /// Datagrams that found too many others unread.
+        udp_queue_full,
+        /// Datagrams that the echo service left unanswered, as they could start a loop.
+        udp_echo_ignored,
+        /// Connections that ended because their address was taken away.
+        tcp_address_lost,
         /// Connection attempts ignored because the backlog or the pool was full.
         tcp_backlog_full,
         /// Connections given up because the peer fell silent.
@@ -37,17 +65,22 @@ counters! {
     }
 }
 
-/// All TCP connections of one machine, and its ICMP echo.
+/// All TCP connections and UDP ports of one machine, and its ICMP echo.
 ///
 /// Services open, read and write connections, which only touches their buffers. The owner of the
 /// link moves the packets, with [`receive`](Self::receive) and [`transmit`](Self::transmit).
 pub struct Sockets {
-    pub(crate) address: Option<InterfaceAddress>,
+    pub(crate) addresses: Addresses,
     pub(crate) nodelay: bool,
     pub(crate) table: Table,
     pub(crate) listeners: heapless::Vec<Listening, MAX_LISTENERS>,
     pub(crate) interfaces: Interfaces,
     pub(crate) echo: Echo,
+    pub(crate) udp: Udp,
+    pub(crate) outgoing: Outgoing,
+    pub(crate) reassembly: Reassembly,
+    /// When the ICMP errors so far would all have left, at their steady pace.
+    pub(crate) errors_paid_until: Instant,
     pub(crate) discard: &'static mut [u8],
     /// Holds an arriving packet that has to be changed.
     pub(crate) scratch: &'static mut [u8],
@@ -67,15 +100,20 @@ impl Sockets {
     /// If the pools hold more than 1024 connections together.
     pub fn new(arena: &mut Arena, config: &Config, seed: u64) -> Result<Self, OutOfMemory> {
         let mut random = fastrand::Rng::with_seed(seed);
+        let large = config.large_datagrams.max(1);
         Ok(Self {
-            address: config.address,
+            addresses: Addresses { v4: config.address, ..Addresses::default() },
             nodelay: config.nodelay,
             table: Table::new(arena, config)?,
             listeners: heapless::Vec::new(),
-            interfaces: Interfaces::new(config.address, random.fork()),
+            interfaces: Interfaces::new(random.fork()),
             echo: Echo::new(random.u16(..)),
+            udp: Udp::new(arena, large)?,
+            outgoing: Outgoing::new(arena, large, random.fork().u32(..))?,
+            reassembly: Reassembly::new(arena, large)?,
+            errors_paid_until: Instant::ZERO,
             discard: arena.bytes(MAX_PACKET_BYTES)?,
-            scratch: arena.bytes(MAX_PACKET_BYTES)?,
+            scratch: arena.bytes(IPV6_HEADER_LEN + MAX_PAYLOAD_BYTES)?,
             random,
             retry_at: None,
             has_news: false,
@@ -83,11 +121,20 @@ impl Sockets {
         })
     }
 
-    /// Replaces our addresses.
+    /// Replaces our addresses. Connections on one that is gone end at once, with
+    /// [`StreamError::AddressLost`].
     pub fn set_addresses(&mut self, addresses: &Addresses) {
-        if self.address != addresses.v4 {
-            self.address = addresses.v4;
-            self.interfaces = Interfaces::new(addresses.v4, self.random.fork());
+        if self.addresses == *addresses {
+            return;
+        }
+        self.addresses.clone_from(addresses);
+        for index in 0..self.table.slots.len() {
+            let slot = &mut self.table.slots[index];
+            if slot.owner != Owner::Pool && !addresses.owns(slot.key.local.ip()) {
+                self.counters.tcp_address_lost += u64::from(slot.socket().is_open());
+                slot.fail(StreamError::AddressLost);
+                self.touch(index);
+            }
         }
     }
 

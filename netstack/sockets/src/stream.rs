@@ -1,6 +1,6 @@
 //! What services do with connections.
 
-use core::net::{IpAddr, Ipv4Addr, SocketAddr};
+use core::net::{IpAddr, SocketAddr};
 use core::ops::RangeInclusive;
 use core::task::Poll;
 use core::time::Duration;
@@ -35,12 +35,12 @@ pub(crate) struct Listening {
 #[must_use = "a connection keeps its buffers until it is closed or aborted"]
 pub struct Connection(usize);
 
-/// Why a listener, a connection or an echo request was refused.
+/// Why a port, a connection, a datagram or an echo request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum OpenError {
-    /// The machine has no address of that family.
-    #[error("this machine has no IP address of that kind; set one with ip=")]
+    /// The machine has no address of that family and scope.
+    #[error("this machine has no IP address of that kind; set one with ip= or ip6=")]
     NoAddress,
     /// The peer is this machine, a group, or port 0.
     #[error("the destination is not another host")]
@@ -51,6 +51,12 @@ pub enum OpenError {
     /// The pool, or the table of listeners, is used up.
     #[error("too many connections")]
     Exhausted,
+    /// The data does not fit in one datagram.
+    #[error("message too long")]
+    TooLarge,
+    /// Too many datagrams wait to be sent.
+    #[error("the send queue is full")]
+    QueueFull,
 }
 
 /// Why no more data moves.
@@ -72,11 +78,14 @@ pub enum StreamError {
     /// The link found no way to the peer.
     #[error("no route to host")]
     Unreachable,
+    /// Our end's address was taken away.
+    #[error("this machine no longer has the connection's address")]
+    AddressLost,
 }
 
 impl Sockets {
-    /// Listens on `port`. While `backlog` connections wait to be accepted, no new handshake
-    /// starts; those under way may still finish.
+    /// Listens on `port`, on all our addresses. While `backlog` connections wait to be accepted, no
+    /// new handshake starts; those under way may still finish.
     pub fn listen(
         &mut self,
         port: u16,
@@ -114,13 +123,15 @@ impl Sockets {
         peer: SocketAddr,
         size: BufferSize,
     ) -> Result<Connection, OpenError> {
-        let (own, peer_address) = self.endpoints(peer.ip())?;
+        let own = self.source_towards_host(peer.ip())?;
+        // Packets carry no scope, so the key must not.
+        let peer = SocketAddr::new(peer.ip(), peer.port());
         if peer.port() == 0 {
             return Err(OpenError::BadDestination);
         }
         // There are far more ports than connections, so this ends almost at once.
         let key = loop {
-            let key = Key { peer, local_port: self.random.u16(EPHEMERAL_PORTS) };
+            let key = Key { peer, local: (own, self.random.u16(EPHEMERAL_PORTS)).into() };
             if self.table.find(&key).is_none() {
                 break key;
             }
@@ -128,7 +139,7 @@ impl Sockets {
         let index = self.open_slot(now, size, key, Owner::Service).ok_or(OpenError::Exhausted)?;
         let context = self.interfaces.widest().context();
         (self.table.slots[index].socket_mut())
-            .connect(context, (peer_address, peer.port()), (own, key.local_port))
+            .connect(context, peer, key.local)
             .expect("the socket is closed and both endpoints are checked");
         self.touch(index);
         Ok(Connection(index))
@@ -145,8 +156,7 @@ impl Sockets {
 
     /// Our end of the connection.
     pub fn local_address(&self, connection: &Connection) -> SocketAddr {
-        let own = self.address.map_or(Ipv4Addr::UNSPECIFIED, |own| own.address());
-        (own, self.slot(connection).key.local_port).into()
+        self.slot(connection).key.local
     }
 
     /// The other end of the connection.
@@ -284,15 +294,10 @@ impl Sockets {
         Some(index)
     }
 
-    /// Our address and the peer's, if we can talk to it.
-    pub(crate) fn endpoints(&self, peer: IpAddr) -> Result<(Ipv4Addr, Ipv4Addr), OpenError> {
-        let (Some(own), IpAddr::V4(peer)) = (self.address, peer) else {
-            return Err(OpenError::NoAddress);
-        };
-        match own.is_host(peer) && peer != own.address() {
-            true => Ok((own.address(), peer)),
-            false => Err(OpenError::BadDestination),
-        }
+    /// The address from which we talk to `peer`, if that is a host that we can talk to.
+    pub(crate) fn source_towards_host(&self, peer: IpAddr) -> Result<IpAddr, OpenError> {
+        let source = self.addresses.source_for(peer).ok_or(OpenError::NoAddress)?;
+        self.addresses.is_other_host(peer).then_some(source).ok_or(OpenError::BadDestination)
     }
 
     #[inline]
@@ -306,7 +311,7 @@ fn twice(count: usize) -> (usize, usize) {
     (count, count)
 }
 
-fn copy(from: &[u8], to: &mut [u8]) -> usize {
+pub(crate) fn copy(from: &[u8], to: &mut [u8]) -> usize {
     let count = from.len().min(to.len());
     to[..count].copy_from_slice(&from[..count]);
     count

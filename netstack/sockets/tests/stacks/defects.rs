@@ -1,11 +1,13 @@
 //! Each test fails if this layer's guard against one defect of smoltcp 0.14 is taken out.
 
 use bareib_platform::Arena;
-use bareib_sockets::{BufferSize, Config, InterfaceAddress, Pool, Route, Sockets, StreamError};
+use bareib_sockets::{
+    BufferSize, Config, Connection, InterfaceAddress, Pool, Route, Sockets, StreamError,
+};
 use smoltcp::wire::{IpProtocol, TcpControl, TcpRepr};
 
 use crate::peer::{Peer, ip_packet};
-use crate::rig::{BULK_BYTES, FAR, NEAR, PORT, Pair, STALE, noise};
+use crate::rig::{BULK_BYTES, FAMILIES, FAR, NEAR, PORT, Pair, STALE, noise};
 
 #[test]
 fn two_stacks_that_both_lost_their_acknowledgements_go_on() {
@@ -84,7 +86,10 @@ fn a_fast_retransmit_that_finds_no_buffer_is_made_up_for() {
 
 #[test]
 fn a_fin_behind_data_that_did_not_fit_does_not_end_the_stream() {
-    let (mut peer, connection) = Peer::connected();
+    FAMILIES.map(Peer::connected_between).into_iter().for_each(overrun_with_a_fin);
+}
+
+fn overrun_with_a_fin((mut peer, connection): (Peer, Connection)) {
     let data = noise(1, 150_000);
     let start = peer.next;
     let part = |from: usize, to: usize, control| TcpRepr {
@@ -155,7 +160,7 @@ fn a_segment_from_half_the_number_space_away_is_dropped() {
 #[test]
 fn an_icmp_error_shows_nothing_of_an_earlier_packet() {
     let mut peer = Peer::new(1);
-    peer.machine.receive(peer.now, &ip_packet(IpProtocol::Udp, &[0; 12]));
+    peer.machine.receive(peer.now, &ip_packet(IpProtocol::Unknown(253), &[0; 12]));
     let (_, error) = &peer.machine.wire.packets[0];
     assert_eq!(error[20], 3, "destination unreachable");
     assert!(!error.windows(2).any(|pair| pair == [STALE; 2]), "{error:02x?}");

@@ -29,7 +29,9 @@ fn every_size_up_to_the_mtu_is_answered() {
         let reply = EchoEvent::Reply { request, hop_limit: 64, intact: true, at };
         assert_eq!(next_event(&mut pair), Some(reply));
     }
-    let request = ping(&mut pair, 1, 65493);
+    let mut request = EchoRequest::new(FAR.into(), 1, 65493);
+    request.dont_fragment = true;
+    pair.near.sockets.request_echo(request).unwrap();
     assert_eq!(next_event(&mut pair), Some(EchoEvent::TooLarge { request, mtu: 65520 }));
 }
 

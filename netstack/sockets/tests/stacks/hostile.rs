@@ -5,11 +5,11 @@ use fastrand::Rng;
 use smoltcp::wire::{IpProtocol, Ipv4Packet, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
 
 use crate::peer::{Peer, ip_packet, tcp_packet};
-use crate::rig::{FAR, NEAR, noise};
+use crate::rig::{FAMILIES, noise};
 
 #[test]
 fn each_bad_packet_is_counted_under_its_cause_and_draws_nothing() {
-    let syn = tcp_packet(Peer::new(1).syn());
+    let syn = tcp_packet(FAMILIES[0], Peer::new(1).syn());
     let changed = |at: usize, value: u8| {
         let mut bytes = syn.clone();
         bytes[at] = value;
@@ -19,7 +19,7 @@ fn each_bad_packet_is_counted_under_its_cause_and_draws_nothing() {
     for (bytes, cause) in [
         (Vec::new(), "ip_malformed"),
         (syn[..syn.len() - 1].to_vec(), "ip_malformed"),
-        (changed(0, 0x65), "ip_malformed"),
+        (changed(0, 0x55), "ip_malformed"),
         (changed(0, 0x44), "ip_malformed"),
         (resealed(32, 0xf0), "ip_malformed"),
         // SYN with FIN, an option of length zero, and port 0.
@@ -34,8 +34,8 @@ fn each_bad_packet_is_counted_under_its_cause_and_draws_nothing() {
         (resealed(19, 255), "ip_not_for_us"),
         (resealed(15, 2), "ip_not_for_us"),
         (resealed(12, 224), "ip_not_for_us"),
-        (resealed(6, 0x20), "ip_fragments"),
-        (resealed(7, 1), "ip_fragments"),
+        // A fragment that ends in the middle of a unit.
+        (resealed(6, 0x20), "ip_malformed"),
     ] {
         let mut peer = Peer::new(1);
         peer.machine.receive(peer.now, &bytes);
@@ -45,10 +45,14 @@ fn each_bad_packet_is_counted_under_its_cause_and_draws_nothing() {
     }
 }
 
-/// Makes the checksums of a packet with a 20-byte IP header right again.
+/// Makes the checksums of a packet without IP options right again.
 fn with_checksums(mut bytes: Vec<u8>) -> Vec<u8> {
-    TcpPacket::new_unchecked(&mut bytes[20..]).fill_checksum(&NEAR.into(), &FAR.into());
-    Ipv4Packet::new_unchecked(&mut bytes).fill_checksum();
+    let is_v6 = bytes[0] >> 4 == 6;
+    let [from, to] = FAMILIES[usize::from(is_v6)].map(Into::into);
+    TcpPacket::new_unchecked(&mut bytes[if is_v6 { 40 } else { 20 }..]).fill_checksum(&from, &to);
+    if !is_v6 {
+        Ipv4Packet::new_unchecked(&mut bytes).fill_checksum();
+    }
     bytes
 }
 
@@ -101,9 +105,10 @@ impl Fuzzer {
             payload: &self.data[..random.choice(lengths).unwrap()],
             ..next
         };
-        let mut bytes = tcp_packet(segment);
+        let mut bytes = tcp_packet(self.peer.ends, segment);
         if random.u8(..10) == 0 {
-            let at = random.usize(24..bytes.len().min(60));
+            let at =
+                bytes.len() - segment.buffer_len() + random.usize(4..segment.buffer_len().min(40));
             bytes[at] = random.u8(..);
             bytes = with_checksums(bytes);
         }
@@ -134,7 +139,8 @@ impl Fuzzer {
             self.established += usize::from(self.connection.is_some());
             if self.connection.is_none() && self.random.u8(..8) == 0 {
                 let size = [BufferSize::Small, BufferSize::Bulk][self.random.usize(..2)];
-                self.connection = machine.sockets.connect(now, (NEAR, 1000).into(), size).ok();
+                self.connection =
+                    machine.sockets.connect(now, (self.peer.ends[0], 1000).into(), size).ok();
             }
             let port = self.connection.as_ref().map(|it| machine.sockets.local_address(it).port());
             self.peer.next.dst_port = port.unwrap_or(crate::rig::PORT);
@@ -157,7 +163,7 @@ fn no_dialogue_panics_spins_or_keeps_a_slot() {
     let mut established = 0;
     for seed in 0..100 {
         let mut fuzzer = Fuzzer {
-            peer: Peer::new(seed),
+            peer: Peer { ends: FAMILIES[seed as usize % 2], ..Peer::new(seed) },
             random: Rng::with_seed(seed),
             data: noise(seed, 65_000),
             connection: None,

@@ -36,7 +36,7 @@ fn what_cannot_be_opened_is_named() {
         assert_eq!(sockets.connect(now, peer.into(), Small), Err(OpenError::BadDestination));
     }
     let other_family = (Ipv6Addr::LOCALHOST, PORT).into();
-    assert_eq!(sockets.connect(now, other_family, Small), Err(OpenError::NoAddress));
+    assert_eq!(sockets.connect(now, other_family, Small), Err(OpenError::BadDestination));
     let mut listen = |port| sockets.listen(port, Small, 1).err();
     assert_eq!([0, PORT].map(&mut listen), [Some(OpenError::PortInUse); 2]);
     assert_eq!(

@@ -1,19 +1,22 @@
 //! One machine, and a peer whose every segment the test writes.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bareib_platform::Instant;
 use bareib_sockets::Connection;
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
-    IpProtocol, Ipv4Packet, Ipv4Repr, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber,
+    IpProtocol, IpRepr, Ipv4Packet, Ipv6Packet, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber,
 };
 
-use crate::rig::{FAR, Machine, NEAR, PORT};
+use crate::rig::{FAMILIES, FAR, Machine, PORT};
 
 pub(crate) struct Peer {
     pub(crate) now: Instant,
     pub(crate) machine: Machine,
+    /// The peer's address and the machine's.
+    pub(crate) ends: [IpAddr; 2],
     /// The next segment, as far as it is known.
     pub(crate) next: TcpRepr<'static>,
 }
@@ -35,11 +38,15 @@ impl Peer {
             timestamp: None,
             payload: &[],
         };
-        Self { now: Instant::ZERO, machine: Machine::new(FAR, seed), next }
+        Self { now: Instant::ZERO, machine: Machine::new(FAR, seed), ends: FAMILIES[0], next }
     }
 
     pub(crate) fn connected() -> (Self, Connection) {
-        let mut peer = Self::new(1);
+        Self::connected_between(FAMILIES[0])
+    }
+
+    pub(crate) fn connected_between(ends: [IpAddr; 2]) -> (Self, Connection) {
+        let mut peer = Self { ends, ..Self::new(1) };
         peer.half_open();
         peer.send(peer.next);
         let connection = peer.machine.accept().unwrap();
@@ -60,7 +67,7 @@ impl Peer {
     }
 
     pub(crate) fn send(&mut self, segment: TcpRepr) {
-        self.machine.receive(self.now, &tcp_packet(segment));
+        self.machine.receive(self.now, &tcp_packet(self.ends, segment));
     }
 
     /// Acknowledges `bytes` more, and offers `window_len`.
@@ -78,25 +85,44 @@ impl Peer {
         }
         self.now = end;
         let parse = |(_, bytes): (_, Vec<u8>)| {
-            let packet = Ipv4Packet::new_checked(&*bytes.leak()).unwrap();
-            let segment = TcpPacket::new_unchecked(packet.payload());
-            TcpRepr::parse(&segment, &FAR.into(), &NEAR.into(), &Default::default()).unwrap()
+            let (header, payload) = split(bytes.leak());
+            let [to, from] = self.ends.map(Into::into);
+            assert_eq!((header.src_addr(), header.dst_addr()), (from, to));
+            TcpRepr::parse(&TcpPacket::new_unchecked(payload), &from, &to, &Default::default())
+                .unwrap()
         };
         self.machine.wire.packets.drain(..).map(parse).collect()
     }
 }
 
+/// The header and payload of a packet, as smoltcp reads them.
+pub(crate) fn split(bytes: &[u8]) -> (IpRepr, &[u8]) {
+    if bytes[0] >> 4 == 4 {
+        let packet = Ipv4Packet::new_checked(bytes).unwrap();
+        (
+            smoltcp::wire::Ipv4Repr::parse(&packet, &Default::default()).unwrap().into(),
+            packet.payload(),
+        )
+    } else {
+        let packet = Ipv6Packet::new_checked(bytes).unwrap();
+        (smoltcp::wire::Ipv6Repr::parse(&packet).unwrap().into(), packet.payload())
+    }
+}
+
 pub(crate) fn ip_packet(next_header: IpProtocol, payload: &[u8]) -> Vec<u8> {
-    let payload_len = payload.len();
-    let header = Ipv4Repr { src_addr: NEAR, dst_addr: FAR, next_header, payload_len, hop_limit: 9 };
-    let mut bytes = [&[0; 20], payload].concat();
-    header.emit(&mut Ipv4Packet::new_unchecked(&mut bytes), &ChecksumCapabilities::default());
+    packet_between(FAMILIES[0], next_header, payload)
+}
+
+pub(crate) fn packet_between([from, to]: [IpAddr; 2], next: IpProtocol, payload: &[u8]) -> Vec<u8> {
+    let header = IpRepr::new(from.into(), to.into(), next, payload.len(), 9);
+    let mut bytes = [&vec![0; header.header_len()], payload].concat();
+    header.emit(&mut bytes[..], &ChecksumCapabilities::default());
     bytes
 }
 
-pub(crate) fn tcp_packet(segment: TcpRepr) -> Vec<u8> {
+pub(crate) fn tcp_packet(ends: [IpAddr; 2], segment: TcpRepr) -> Vec<u8> {
     let mut bytes = vec![0; segment.buffer_len()];
     let mut packet = TcpPacket::new_unchecked(&mut bytes);
-    segment.emit(&mut packet, &NEAR.into(), &FAR.into(), &ChecksumCapabilities::default());
-    ip_packet(IpProtocol::Tcp, &bytes)
+    segment.emit(&mut packet, &ends[0].into(), &ends[1].into(), &ChecksumCapabilities::default());
+    packet_between(ends, IpProtocol::Tcp, &bytes)
 }

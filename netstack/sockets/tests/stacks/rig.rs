@@ -1,18 +1,23 @@
 //! Two machines and the link between them.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::task::Poll;
 use std::time::Duration;
 
 use bareib_platform::{Arena, Instant, earliest};
 use bareib_sockets::{
-    BufferSize, Config, Connection, InterfaceAddress, Link, Listener, Pool, Route, Sockets,
-    StreamError,
+    Addresses, BufferSize, Config, Connection, InterfaceAddress, Link, Listener, Pool, Route,
+    Sockets, StreamError,
 };
 use fastrand::Rng;
 
 pub(crate) const NEAR: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 pub(crate) const FAR: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
+/// The near and far address, in each family.
+pub(crate) const FAMILIES: [[IpAddr; 2]; 2] =
+    [[IpAddr::V4(NEAR), IpAddr::V4(FAR)], [v6(GLOBAL, NEAR), v6(GLOBAL, FAR)]];
+pub(crate) const LINK_LOCAL: u16 = 0xfe80;
+pub(crate) const GLOBAL: u16 = 0xfd00;
 /// Both machines listen here, with bulk buffers.
 pub(crate) const PORT: u16 = 7;
 pub(crate) const BACKLOG: usize = 2;
@@ -26,6 +31,21 @@ const LATENCY: Duration = Duration::from_micros(50);
 /// A stack that asks to be called this often while the clock stands still is spinning.
 const MAX_STEPS_AT_ONCE: usize = 2000;
 
+/// The IPv6 address under `prefix` of the machine that has `address`.
+pub(crate) const fn v6(prefix: u16, address: Ipv4Addr) -> IpAddr {
+    IpAddr::V6(Ipv6Addr::new(prefix, 0, 0, 0, 0, 0, 0, address.octets()[3] as u16))
+}
+
+pub(crate) fn addresses(address: Ipv4Addr, prefixes: &[u16]) -> Addresses {
+    let mut addresses = Addresses::default();
+    addresses.v4 = InterfaceAddress::new(address, 24);
+    for &prefix in prefixes {
+        let IpAddr::V6(own) = v6(prefix, address) else { unreachable!() };
+        addresses.v6.push(own).unwrap();
+    }
+    addresses
+}
+
 /// One direction of the link.
 pub(crate) struct Wire {
     now: Instant,
@@ -33,6 +53,10 @@ pub(crate) struct Wire {
     /// With the time at which each arrives, in that order.
     pub(crate) packets: Vec<(Instant, Vec<u8>)>,
     pub(crate) route: Route,
+    /// A destination whose route is still being found.
+    pub(crate) unresolved: Option<IpAddr>,
+    /// How many packets can be under way before the route says to wait.
+    pub(crate) depth: usize,
     pub(crate) has_buffers: bool,
     pub(crate) loss_percent: u8,
     /// How many packets are delayed, and how many repeated.
@@ -54,8 +78,9 @@ impl Wire {
 impl Link for Wire {
     type Packet = Vec<u8>;
 
-    fn route(&mut self, _: IpAddr) -> Route {
-        self.route
+    fn route(&mut self, destination: IpAddr) -> Route {
+        let is_held = self.unresolved == Some(destination) || self.packets.len() >= self.depth;
+        if is_held { Route::Wait } else { self.route }
     }
 
     fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
@@ -85,18 +110,21 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn new(address: Ipv4Addr, seed: u64) -> Self {
         let mut config = Config::default();
-        config.address = InterfaceAddress::new(address, 24);
+        config.large_datagrams = 2;
         config.small = Pool { connections: POOL, buffer_bytes: SMALL_BYTES };
         config.bulk = Pool { connections: POOL, buffer_bytes: BULK_BYTES };
-        let mut arena = Arena::identity_mapped(vec![0; 1300 << 10].leak());
+        let mut arena = Arena::identity_mapped(vec![0; 1800 << 10].leak());
         let mut random = Rng::with_seed(seed ^ u64::from(address.to_bits()) << 32);
         let mut sockets = Sockets::new(&mut arena, &config, random.u64(..)).unwrap();
+        sockets.set_addresses(&addresses(address, &[LINK_LOCAL, GLOBAL]));
         let listener = sockets.listen(PORT, BufferSize::Bulk, BACKLOG).unwrap();
         let wire = Wire {
             now: Instant::ZERO,
             random,
             packets: Vec::new(),
             route: Route::Ready { mtu: 2044, room: 8 },
+            unresolved: None,
+            depth: usize::MAX,
             has_buffers: true,
             loss_percent: 0,
             disorder_percent: 0,
@@ -155,16 +183,23 @@ pub(crate) struct Pair {
     pub(crate) now: Instant,
     pub(crate) near: Machine,
     pub(crate) far: Machine,
+    /// The address that the near machine dials.
+    pub(crate) target: IpAddr,
 }
 
 impl Pair {
     pub(crate) fn new(seed: u64) -> Self {
-        Self { now: Instant::ZERO, near: Machine::new(NEAR, seed), far: Machine::new(FAR, seed) }
+        let [near, far] = [NEAR, FAR].map(|address| Machine::new(address, seed));
+        Self { now: Instant::ZERO, near, far, target: FAR.into() }
     }
 
     /// Two machines, and the near and far end of a connection between them.
     pub(crate) fn connected(seed: u64) -> (Self, Connection, Connection) {
-        let mut pair = Self::new(seed);
+        Self::connected_to(FAR.into(), seed)
+    }
+
+    pub(crate) fn connected_to(target: IpAddr, seed: u64) -> (Self, Connection, Connection) {
+        let mut pair = Self { target, ..Self::new(seed) };
         let near = pair.dial(PORT, BufferSize::Bulk);
         assert_eq!(pair.near.sockets.handshake(&near), Poll::Ready(Ok(())));
         let far = pair.far.accept().unwrap();
@@ -172,7 +207,8 @@ impl Pair {
     }
 
     pub(crate) fn dial(&mut self, port: u16, size: BufferSize) -> Connection {
-        let connection = self.near.sockets.connect(self.now, (FAR, port).into(), size).unwrap();
+        let connection =
+            self.near.sockets.connect(self.now, (self.target, port).into(), size).unwrap();
         self.run_for(0.001);
         connection
     }
@@ -195,7 +231,7 @@ impl Pair {
     }
 
     fn step(&mut self) -> Option<Instant> {
-        let Self { now, near, far } = self;
+        let Self { now, near, far, .. } = self;
         let turn = |machine: &mut Machine, from: &mut Wire| {
             let arrived = from.packets.partition_point(|(arrival, _)| arrival <= now);
             from.packets.drain(..arrived).for_each(|(_, packet)| machine.receive(*now, &packet));

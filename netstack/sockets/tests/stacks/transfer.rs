@@ -3,7 +3,7 @@
 use bareib_sockets::{BufferSize, Connection, StreamError};
 use fastrand::Rng;
 
-use crate::rig::{BULK_BYTES, Machine, PORT, Pair, noise};
+use crate::rig::{BULK_BYTES, FAMILIES, Machine, PORT, Pair, noise};
 
 /// One end, which sends a stream, ends it, and collects the other's.
 struct End {
@@ -32,9 +32,9 @@ impl End {
     }
 }
 
-/// Sends a stream each way. `meddle` runs before each round.
+/// Sends a stream each way, in the family that `seed` picks. `meddle` runs before each round.
 fn exchange(seed: u64, mut meddle: impl FnMut(&mut Pair, usize)) -> Pair {
-    let (mut pair, near, far) = Pair::connected(seed);
+    let (mut pair, near, far) = Pair::connected_to(FAMILIES[seed as usize / 9 % 2][1], seed);
     let mut random = Rng::with_seed(seed);
     let streams = [(); 2].map(|()| noise(random.u64(..), random.usize(300_000..500_000)));
     let [mut near, mut far] = [(near, 0), (far, 1)].map(|(connection, index)| End {
