@@ -67,6 +67,12 @@ impl Sockets {
         Ok(UdpSocket(port))
     }
 
+    /// Whether a datagram waits to be read.
+    #[inline]
+    pub fn has_datagram(&self, socket: &UdpSocket) -> bool {
+        self.udp.oldest(socket).is_some()
+    }
+
     /// Takes the oldest datagram, and copies out as much of its data as fits.
     pub fn receive_datagram(&mut self, socket: &UdpSocket, out: &mut [u8]) -> Option<Datagram> {
         let index = self.udp.oldest(socket)?;
