@@ -109,6 +109,11 @@ impl Settings {
         Some(self.name.as_str()).filter(|name| !name.is_empty())
     }
 
+    /// The address in `ip=`, if that is a fixed one.
+    pub fn ip(&self) -> Option<Ipv4Addr> {
+        self.link.address.map(|own| own.address())
+    }
+
     fn read(&mut self, words: &mut Words<'_>) -> Result<(), Problem> {
         let mut is_set = [false; KEYS.len()];
         while let Some((name, value)) = words.next_pair()? {
