@@ -3,9 +3,13 @@
 mod capture;
 mod commands;
 mod custom;
+mod faults;
 mod fetching;
+mod gateway;
 mod image;
 mod lifetime;
+mod monitor;
+mod reports;
 mod steps;
 mod support;
 
@@ -22,9 +26,13 @@ fn main() {
         image::trials(),
         commands::trials(),
         steps::trials(),
+        faults::trials(),
+        gateway::trials(),
+        reports::trials(),
         lifetime::trials(),
         fetching::trials(),
         capture::trials(),
+        monitor::trials(),
         scenario_files(),
     ];
     libtest_mimic::run(&arguments, groups.into_iter().flatten().collect()).exit();

@@ -1,6 +1,8 @@
 //! Starts `bareib` in a folder of its own, and checks how it ends.
 
 use std::fs::{self, File};
+use std::io::PipeWriter;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 /// Only a hang takes this long, even with an empty cache.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Makes a trial of each function, named after it and its module.
 macro_rules! trials {
@@ -72,10 +74,20 @@ impl Sandbox {
     }
 
     pub(crate) fn start(&self, command: &mut Command) -> Running {
+        self.spawn(command.stdin(Stdio::null()))
+    }
+
+    /// The same, with a way to write to its standard input.
+    pub(crate) fn start_typing(&self, command: &mut Command) -> (Running, PipeWriter) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        (self.spawn(command.stdin(reader)), writer)
+    }
+
+    fn spawn(&self, command: &mut Command) -> Running {
         let logs = tempfile::tempdir().unwrap();
         let log = |name| File::create(logs.path().join(name)).unwrap();
         command.current_dir(self.0.path()).env("TMPDIR", self.path("tmp"));
-        command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr"));
+        command.stdout(log("stdout")).stderr(log("stderr"));
         Running { child: command.spawn().unwrap(), logs }
     }
 }
@@ -86,7 +98,8 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    fn read(&self, log: &str) -> String {
+    /// What is in `"stdout"` or `"stderr"` so far.
+    pub(crate) fn read(&self, log: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.logs.path().join(log)).unwrap()).into_owned()
     }
 
@@ -99,6 +112,15 @@ impl Running {
             assert!(said.contains(text) || !ended, "it ended without saying {text:?}:\n{said}");
             said.contains(text)
         });
+    }
+
+    /// The address on the host that leads to `target`, as the scenario names it in lower case.
+    #[track_caller]
+    pub(crate) fn forwarded(&mut self, target: &str) -> SocketAddr {
+        let ending = format!(" to {target}\n");
+        self.wait_for(&ending);
+        let said = self.read("stderr");
+        said.split_once(&ending).unwrap().0.rsplit(' ').next().unwrap().parse().unwrap()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -15,16 +15,31 @@ const BAR_SPACING_BYTES: u64 = 16 << 20;
 /// What an x86 machine would choose: a vector of its first CPU.
 const WAKE: MsiMessage = MsiMessage { address: 0xfee0_0000, data: 0x30 };
 
-/// A machine's card as a PCI function.
-pub struct Function(Machine);
+/// The way to a modelled card, wherever it is kept.
+pub trait Slot: Clone + 'static {
+    /// Reads from the configuration space.
+    fn read_config(&self, offset: u64, into: &mut [u8]);
+    /// Writes to the configuration space.
+    fn write_config(&self, offset: u64, bytes: &[u8]);
+    /// Reads from a BAR.
+    fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]);
+    /// Writes to a BAR.
+    fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]);
+}
 
-impl Function {
-    pub(crate) fn new(machine: Machine) -> Self {
-        Self(machine)
+/// A card as a PCI function.
+pub struct Function<S = Machine>(pub(crate) S);
+
+impl<S: Slot> Function<S> {
+    /// The card in `slot`, with its BARs assigned: above 4 GiB if `high_bars` is set.
+    pub fn plug_in(slot: S, high_bars: bool) -> Self {
+        let function = Self(slot);
+        function.assign_bars(high_bars);
+        function
     }
 
     /// Does what a BIOS does before any driver runs.
-    pub(crate) fn assign_bars(&self, high: bool) {
+    fn assign_bars(&self, high: bool) {
         for bar in Bar::ALL {
             let window = if high { HIGH_WINDOW } else { LOW_WINDOW };
             let address = window + u64::from(bar.index()) * BAR_SPACING_BYTES;
@@ -36,21 +51,21 @@ impl Function {
     }
 }
 
-impl PciFunction for Function {
-    type Bar = MappedBar;
+impl<S: Slot> PciFunction for Function<S> {
+    type Bar = MappedBar<S>;
 
     fn read_config(&self, offset: u16) -> u32 {
         let mut bytes = [0; 4];
-        self.0.card().read_config(self.0.subnet().now(), offset.into(), &mut bytes);
+        self.0.read_config(offset.into(), &mut bytes);
         u32::from_le_bytes(bytes)
     }
 
     fn write_config(&self, offset: u16, value: u32) {
-        self.0.card().write_config(self.0.subnet().now(), offset.into(), &value.to_le_bytes());
+        self.0.write_config(offset.into(), &value.to_le_bytes());
     }
 
-    fn map_bar(&mut self, index: u8) -> Option<MappedBar> {
-        Some(MappedBar { machine: self.0.clone(), bar: Bar::from_index(index)? })
+    fn map_bar(&mut self, index: u8) -> Option<Self::Bar> {
+        Some(MappedBar { slot: self.0.clone(), bar: Bar::from_index(index)? })
     }
 
     fn wake_message(&self) -> MsiMessage {
@@ -59,12 +74,12 @@ impl PciFunction for Function {
 }
 
 /// One of a card's BARs.
-pub struct MappedBar {
-    machine: Machine,
+pub struct MappedBar<S = Machine> {
+    slot: S,
     bar: Bar,
 }
 
-impl MappedBar {
+impl<S: Slot> MappedBar<S> {
     fn checked(&self, offset: usize, bytes: usize) -> usize {
         let fits = offset.is_multiple_of(bytes) && offset < self.size_bytes();
         assert!(fits, "no register of {bytes} bytes is at {offset:#x}");
@@ -72,22 +87,22 @@ impl MappedBar {
     }
 }
 
-impl Registers for MappedBar {
+impl<S: Slot> Registers for MappedBar<S> {
     fn size_bytes(&self) -> usize {
         self.bar.size_bytes() as usize
     }
 
     fn read32(&self, offset: usize) -> u32 {
         let mut bytes = [0; 4];
-        self.machine.read_register(self.bar, self.checked(offset, 4), &mut bytes);
+        self.slot.read_register(self.bar, self.checked(offset, 4), &mut bytes);
         u32::from_le_bytes(bytes)
     }
 
     fn write32(&self, offset: usize, value: u32) {
-        self.machine.write_register(self.bar, self.checked(offset, 4), &value.to_le_bytes());
+        self.slot.write_register(self.bar, self.checked(offset, 4), &value.to_le_bytes());
     }
 
     fn write64(&self, offset: usize, value: u64) {
-        self.machine.write_register(self.bar, self.checked(offset, 8), &value.to_le_bytes());
+        self.slot.write_register(self.bar, self.checked(offset, 8), &value.to_le_bytes());
     }
 }

@@ -23,6 +23,6 @@ mod machine;
 mod ram;
 mod subnet;
 
-pub use function::{Function, MappedBar};
+pub use function::{Function, MappedBar, Slot};
 pub use machine::{Machine, MachineBus, MachineConfig, MachineError};
 pub use subnet::Subnet;

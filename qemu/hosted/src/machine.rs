@@ -10,7 +10,7 @@ use bareib_infiniband::{Guid, PortNumber};
 use bareib_platform::{Arena, BusAddress};
 
 use crate::ram::{PAGE_BYTES, Ram};
-use crate::{Function, Subnet};
+use crate::{Function, Slot, Subnet};
 
 /// A locally administered GUID. Each card takes a few numbers from its own, for its ports.
 const FIRST_GUID: u64 = 0x0202_c903_00b0_0000;
@@ -121,7 +121,7 @@ impl Subnet {
             register_accesses: Cell::new(0),
             write_hook: Cell::new(None),
         }));
-        machine.function().assign_bars(config.high_bars);
+        Function::plug_in(machine.clone(), config.high_bars);
         Ok((machine, arena))
     }
 }
@@ -144,7 +144,7 @@ impl Machine {
 
     /// Its card, as a driver takes it.
     pub fn function(&self) -> Function {
-        Function::new(self.clone())
+        Function(self.clone())
     }
 
     /// Its card, for faults, counters and violations.
@@ -179,13 +179,23 @@ impl Machine {
     pub fn reboot_warm(&self) -> Result<Arena, MachineError> {
         Ok(self.card().bus_mut().ram.reboot()?)
     }
+}
 
-    pub(crate) fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
+impl Slot for Machine {
+    fn read_config(&self, offset: u64, into: &mut [u8]) {
+        self.card().read_config(self.subnet().now(), offset, into);
+    }
+
+    fn write_config(&self, offset: u64, bytes: &[u8]) {
+        self.card().write_config(self.subnet().now(), offset, bytes);
+    }
+
+    fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
         self.0.register_accesses.update(|count| count + 1);
         self.card().read_bar(self.subnet().now(), bar, offset as u64, into);
     }
 
-    pub(crate) fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]) {
+    fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]) {
         self.0.register_accesses.update(|count| count + 1);
         if let Some(mut hook) = self.0.write_hook.take() {
             hook(self.subnet(), bar, offset);

@@ -3,9 +3,11 @@
 mod commands;
 mod cpio;
 mod error;
+mod gateway;
 mod guest;
 mod host;
 mod interrupt;
+mod junit;
 mod progress;
 mod scenario;
 mod session;

@@ -40,6 +40,13 @@ pub(crate) fn print(bytes: impl AsRef<[u8]>) {
     let _ = stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush());
 }
 
+/// Copies lines of a node's console to standard error.
+pub(crate) fn show_lines(node: &str, lines: &[Vec<u8>]) {
+    for line in lines {
+        eprintln!("{node}| {}", String::from_utf8_lossy(line).trim_end());
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

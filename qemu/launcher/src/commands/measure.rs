@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::scenario::{Scenario, Step};
+use crate::scenario::{Action, Scenario, Step};
 use crate::session::{Host, Session};
 use crate::text::last_lines;
 
@@ -39,11 +39,10 @@ impl Pair {
     ) -> Step {
         let name = format!("{}-{role}", self.os);
         let node = scenario.nodes.iter().position(|node| node.name == name);
+        let node = node.expect("the pair is in the scenario");
         Step {
             line: None,
-            node: node.expect("the pair is in the scenario"),
-            run: Some(command),
-            expect: None,
+            action: Action::Run { node, command, expect: None },
             timeout: std::time::Duration::from_secs((seconds + SPARE_SECONDS).into()),
         }
     }
@@ -69,7 +68,7 @@ pub(super) fn figure<T>(
 ) -> Result<T> {
     let output = session.step(step, &mut |_| {})?;
     read(&output).ok_or_else(|| {
-        let command = step.run.as_deref().unwrap_or_default();
+        let command = session.scenario.describe(step);
         Error::Failed(format!("`{command}` printed no result{}", last_lines(output.as_bytes(), 10)))
     })
 }

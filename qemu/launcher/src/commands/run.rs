@@ -1,11 +1,19 @@
 //! `bareib run`.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
+use std::time::Instant;
 
-use crate::error::Result;
-use crate::scenario::Scenario;
+use crate::error::{Cannot, Error, Result};
+use crate::guest::Transcript;
+use crate::junit::{self, Case};
+use crate::scenario::{Scenario, find_node};
 use crate::session::{Host, Options, Session};
 use crate::text::print;
+
+/// How much of the end of a step's output is sure to be in a JUnit report.
+const REPORTED_OUTPUT_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -14,6 +22,15 @@ pub(crate) struct Arguments {
     /// Record the fabric's packets for Wireshark or tshark
     #[arg(long, value_name = "F.pcap")]
     capture: Option<PathBuf>,
+    /// Write a JUnit report, with a test case for each step
+    #[arg(long, value_name = "F.xml")]
+    junit: Option<PathBuf>,
+    /// Write each node's console to DIR/NODE.log
+    #[arg(long, value_name = "DIR")]
+    logs: Option<PathBuf>,
+    /// After the steps, connect this terminal to a node's console
+    #[arg(long, value_name = "NODE", conflicts_with = "keep")]
+    console: Option<String>,
     /// Stay up after the steps, until interrupted
     #[arg(long)]
     keep: bool,
@@ -21,29 +38,89 @@ pub(crate) struct Arguments {
     #[arg(long, short)]
     verbose: bool,
     /// Only check the scenario, and list its nodes and steps
-    #[arg(long, conflicts_with_all = ["capture", "keep"])]
+    #[arg(long, conflicts_with_all = ["capture", "keep", "junit", "logs", "console"])]
     check: bool,
 }
 
+/// The parts of a run in their order: the start, each step, and the end.
+struct Parts {
+    cases: Vec<Case>,
+    current: usize,
+    started: Instant,
+    output: Transcript,
+}
+
+impl Parts {
+    fn new() -> Self {
+        let output = Transcript::new(REPORTED_OUTPUT_BYTES);
+        Self { cases: vec![Case::new("start")], current: 0, started: Instant::now(), output }
+    }
+
+    fn plan(&mut self, scenario: &Scenario) {
+        let names = scenario.steps.iter().zip(1..);
+        let names =
+            names.map(|(step, number)| format!("step {number}: {}", scenario.describe(step)));
+        self.cases.extend(names.chain(["end".to_owned()]).map(Case::new));
+    }
+
+    fn end_current(&mut self, error: Option<&Error>) {
+        self.cases[self.current].end(self.started.elapsed(), self.output.bytes(), error);
+        self.output = Transcript::new(REPORTED_OUTPUT_BYTES);
+        (self.current, self.started) = (self.current + 1, Instant::now());
+    }
+}
+
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    let mut parts = Parts::new();
+    let Some(path) = &arguments.junit else { return run_parts(arguments, &mut parts) };
+
+    // Made first, so that a bad path costs no run, and no earlier run's report is taken for ours.
+    let action = format!("write the report {}", path.display());
+    let is_scenario = |path| arguments.file.canonicalize().is_ok_and(|file| file == path);
+    if path.canonicalize().is_ok_and(is_scenario) {
+        return Err("that is the scenario").cannot(action);
+    }
+    let mut file = File::create(path).cannot(&action)?;
+    let outcome = run_parts(arguments, &mut parts);
+    parts.end_current(outcome.as_ref().err());
+    let suite = arguments.file.file_stem().unwrap_or_default().to_string_lossy();
+    let written = file.write_all(junit::document(&suite, &parts.cases).as_bytes());
+    outcome.and(written.cannot(&action))
+}
+
+fn run_parts(arguments: &Arguments, parts: &mut Parts) -> Result<()> {
     let scenario = Scenario::load(&arguments.file)?;
     if arguments.check {
         print(scenario.to_string());
         return Ok(());
     }
-    let options = Options { capture: arguments.capture.as_deref(), verbose: arguments.verbose };
+    parts.plan(&scenario);
+    let console = arguments.console.as_ref().map(|name| find_node(&scenario.nodes, name));
+    let console = console.transpose().cannot("open the console")?;
+    let options = Options {
+        capture: arguments.capture.as_deref(),
+        logs: arguments.logs.as_deref(),
+        verbose: arguments.verbose,
+    };
     Session::run(&Host::prepare()?, &scenario, options, |session| {
         print("ready\n");
+        parts.end_current(None);
         for step in &scenario.steps {
             eprintln!("{}", scenario.describe(step));
-            let output = session.step(step, &mut |bytes| print(bytes))?;
+            let output = session.step(step, &mut |bytes| {
+                print(bytes);
+                parts.output.push(bytes);
+            })?;
             if !output.is_empty() && !output.ends_with('\n') {
                 print("\n");
             }
+            parts.end_current(None);
         }
-        if arguments.keep || scenario.steps.is_empty() {
+        if let Some(node) = console {
+            session.interact(node)?;
+        } else if arguments.keep || scenario.steps.is_empty() {
             eprintln!("staying up until interrupted");
-            session.stay_up()?;
+            session.stay_up_until(|_| false)?;
         }
         Ok(())
     })

@@ -5,12 +5,10 @@
 # in printf's escapes. The reply is the script's output, the mark, a space and the exit status.
 # Descriptor 4 is a port that the launcher shows as part of the console.
 
-. /run/bareib/settings
+. /run/bareib/duties
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin HOME=/root
 
-# A pause that starts no process: nothing is ever written to this pipe.
 mkfifo /run/bareib/silence
-pause() { read -r -t "$1" _ <>/run/bareib/silence; }
 
 log() {
     read -r uptime _ </proc/uptime
@@ -20,14 +18,14 @@ log() {
 # The ports appear, and get their names, some time after their driver has loaded.
 find_port() {
     while :; do
-        for port in /sys/class/virtio-ports/*; do
-            read -r found 2>/dev/null <"$port/name" && [ "$found" = "$1" ] && return
+        for channel in /sys/class/virtio-ports/*; do
+            read -r found 2>/dev/null <"$channel/name" && [ "$found" = "$1" ] && return
         done
         pause 0.02
     done
 }
-find_port commands && exec 3<>"/dev/${port##*/}"
-find_port log && exec 4>"/dev/${port##*/}"
+find_port commands && exec 3<>"/dev/${channel##*/}"
+find_port log && exec 4>"/dev/${channel##*/}"
 exec >&4 2>&4 </dev/null
 
 mkdir /dev/pts /dev/shm
@@ -46,15 +44,13 @@ echo 16777216 >/proc/sys/net/core/wmem_max
 echo 4096 131072 16777216 >/proc/sys/net/ipv4/tcp_rmem
 echo 4096 131072 16777216 >/proc/sys/net/ipv4/tcp_wmem
 
-port=/sys/class/infiniband/mlx4_0/ports/1
-ib0=/sys/class/net/ib0
 [ -z "$modules" ] || modprobe -a $modules
 if [ -d $ib0 ]; then
     printf %s "$name" >/sys/class/infiniband/mlx4_0/node_desc
     [ -z "$mode" ] || echo "$mode" >$ib0/mode
     [ -z "$ip" ] || { ip address add "$ip" dev ib0 && ip link set ib0 up; } || fault="ib0 did not take $ip"
     [ -z "$gateway" ] || ip route add default via "$gateway" || fault="ib0 did not take the gateway $gateway"
-    [ -z "$opensm" ] || setsid opensm --log_file /var/log/opensm.log >/dev/null 3>&- &
+    [ -z "$opensm" ] || start_opensm
 elif [ -z "$modules" ]; then
     fault="no ConnectX card on the PCI bus"
 elif [ -d $port ]; then
@@ -62,18 +58,6 @@ elif [ -d $port ]; then
 else
     fault="the mlx4 driver did not accept the card"
 fi
-
-# Sets `reason`, which is empty once the link is up.
-inspect_link() {
-    state= carrier=
-    read -r _ state 2>/dev/null <$port/state
-    read -r carrier 2>/dev/null <$ib0/carrier
-    case $state in
-    ACTIVE) [ -z "$ip" ] || [ "$carrier" = 1 ] && reason= || reason="ib0 has not joined the broadcast group" ;;
-    INIT | ARMED) reason="no subnet manager has configured port 1" ;;
-    *) reason="port 1 has no physical link" ;;
-    esac
-}
 
 watch_link() {
     while [ -n "$reason" ]; do

@@ -1,5 +1,8 @@
 //! What a node's console says about the node.
 
+use std::fs::File;
+use std::io::{self, Write};
+
 use regex_lite::Regex;
 
 use super::reply::prompt_status;
@@ -10,7 +13,7 @@ use crate::text::last_lines;
 const TAIL_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Dialect {
+pub(crate) enum Dialect {
     Bareib,
     Linux,
     Custom,
@@ -42,20 +45,26 @@ pub(crate) struct Console {
     /// What no `expect` has passed over yet.
     unmatched: Transcript,
     tail: Transcript,
+    /// Where all of it is kept, or why that has stopped.
+    log: io::Result<Option<File>>,
     pub(crate) answers: bool,
     pub(crate) link: Link,
+    /// Whether the link has gone down since this was last cleared.
+    pub(crate) has_lost_link: bool,
     /// The line with which the guest gave up.
     pub(crate) last_words: Option<String>,
 }
 
 impl Console {
-    pub(super) fn new(dialect: Dialect) -> Self {
+    pub(crate) fn new(dialect: Dialect, log: Option<File>) -> Self {
         Self {
             dialect,
             serial: Lines::default(),
             agent_log: Lines::default(),
             unmatched: Transcript::new(Transcript::EXPECT_BYTES),
             tail: Transcript::new(TAIL_BYTES),
+            log: Ok(log),
+            has_lost_link: false,
             answers: dialect == Dialect::Custom,
             link: Link::Unreported,
             last_words: None,
@@ -63,7 +72,7 @@ impl Console {
     }
 
     /// Takes bytes from the serial port, and returns the lines that they complete.
-    pub(super) fn feed_serial(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+    pub(crate) fn feed_serial(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
         let mut lines = self.serial.feed(bytes);
         // Linux shares its console with the agent, so only whole lines can be put in order.
         self.record(&if self.dialect == Dialect::Linux { lines.concat() } else { bytes.to_vec() });
@@ -89,6 +98,19 @@ impl Console {
     fn record(&mut self, bytes: &[u8]) {
         self.unmatched.push(bytes);
         self.tail.push(bytes);
+        if let Ok(Some(file)) = &mut self.log
+            && let Err(cause) = file.write_all(bytes)
+        {
+            self.log = Err(cause);
+        }
+    }
+
+    /// Completes the log's last line, closes it, and reports the first write that failed.
+    pub(crate) fn finish_log(&mut self) -> io::Result<()> {
+        if !self.serial.unfinished().is_empty() {
+            self.feed_serial(b"\n");
+        }
+        std::mem::replace(&mut self.log, Ok(None)).map(drop)
     }
 
     fn read_serial_line(&mut self, line: &str) {
@@ -117,7 +139,10 @@ impl Console {
         let detail = detail.replace(char::is_control, "");
         match topic {
             "link up" => self.link = Link::Up,
-            "link down" => self.link = Link::Down(detail),
+            "link down" => {
+                self.has_lost_link |= self.link == Link::Up;
+                self.link = Link::Down(detail);
+            }
             "link failed" => self.link = Link::Failed(detail),
             "agent" => self.answers = true,
             _ => {}
@@ -129,7 +154,7 @@ impl Console {
         self.unmatched.take_match(pattern)
     }
 
-    pub(super) fn unfinished_line(&self) -> &[u8] {
+    pub(crate) fn unfinished_line(&self) -> &[u8] {
         self.serial.unfinished()
     }
 
@@ -137,7 +162,20 @@ impl Console {
         self.tail.bytes().is_empty()
     }
 
-    pub(super) fn last_lines(&self, count: usize) -> String {
+    /// The link and the last lines of the node `name`, to follow a failure's first line.
+    pub(crate) fn report(&self, name: &str) -> String {
+        let link = match &self.link {
+            Link::Down(why) | Link::Failed(why) => format!("\nthe link of {name} is down: {why}"),
+            Link::Unreported | Link::Up => String::new(),
+        };
+        // Linux follows a panic with a long call trace.
+        match self.last_lines(if self.last_words.is_some() { 50 } else { 15 }) {
+            lines if lines.is_empty() => format!("{link}\n{name} has printed nothing"),
+            lines => format!("{link}\nlast lines of {name}:{lines}"),
+        }
+    }
+
+    fn last_lines(&self, count: usize) -> String {
         let lines = self.tail.bytes().split_inclusive(|byte| *byte == b'\n');
         last_lines(&lines.filter(|line| !is_bare_prompt(line)).collect::<Vec<_>>().concat(), count)
     }
@@ -156,7 +194,7 @@ mod tests {
 
     #[test]
     fn the_image_reports_its_state() {
-        let mut console = Console::new(Dialect::Bareib);
+        let mut console = Console::new(Dialect::Bareib, None);
         console.feed_serial(b"[0.100] link down: no cable\nbareib");
         assert_eq!((console.answers, &console.link), (false, &Link::Down("no cable".into())));
         console.feed_serial(b"> \n[1.200] link up: LID 3\nbareib> echo panic: no\n");
@@ -168,7 +206,7 @@ mod tests {
 
     #[test]
     fn only_the_kernel_can_end_a_linux_node() {
-        let mut console = Console::new(Dialect::Linux);
+        let mut console = Console::new(Dialect::Linux, None);
         console.feed_serial(b"fatal: not a git repository\n[ 2.0] Kernel panic - ");
         console.feed_agent_log(b"Kernel panic - not syncing, says a background job\n");
         assert_eq!(console.last_words, None);
@@ -181,7 +219,7 @@ mod tests {
 
         #[test]
         fn a_report_holds_no_terminal_control(pieces: Vec<Vec<u8>>) {
-            let mut console = Console::new(Dialect::Bareib);
+            let mut console = Console::new(Dialect::Bareib, None);
             for piece in &pieces {
                 console.feed_serial(piece);
                 console.take_match(&Regex::new("[a-c]\n?").unwrap());

@@ -24,7 +24,7 @@ mount -t overlay -o "lowerdir=${lower#:},upperdir=/memory/upper,workdir=/memory/
 cd /new
 mkdir -p dev proc sys run/bareib tmp root mnt var/log var/tmp var/cache/opensm
 chmod 1777 tmp var/tmp
-cp /settings /agent run/bareib
+cp /settings /agent /duties run/bareib
 echo 'root:x:0:0:root:/root:/bin/sh
 nobody:x:65534:65534:nobody:/:/bin/false' >etc/passwd
 echo 'root:x:0:

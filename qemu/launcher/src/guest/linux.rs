@@ -43,6 +43,7 @@ pub(super) fn initramfs(
     let mut archive = Archive::default();
     archive.file("init", 0o755, include_bytes!("init.sh"));
     archive.file("agent", 0o644, include_bytes!("agent.sh"));
+    archive.file("duties", 0o644, include_bytes!("duties.sh"));
     archive.file("settings", 0o644, settings(system, node, linux, duties).as_bytes());
     for file in &node.files {
         archive.copy(&format!("files/{}", file.target), &file.source)?;

@@ -16,8 +16,7 @@ use std::process::Command;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
-use console::Dialect;
-pub(crate) use console::{Console, Link};
+pub(crate) use console::{Console, Dialect, Link};
 pub(crate) use linux::Duties;
 use machine::Machine;
 use reply::Reply;
@@ -44,6 +43,13 @@ pub(crate) struct Output {
     bytes: Vec<u8>,
 }
 
+impl Output {
+    /// The bytes, if they are from the serial port.
+    pub(crate) fn serial_bytes(&self) -> Option<&[u8]> {
+        matches!(self.stream, Stream::Serial).then_some(&self.bytes)
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Stream {
     Serial,
@@ -53,13 +59,15 @@ enum Stream {
 }
 
 /// What a node needs from outside its table in order to boot.
-pub(crate) struct Equipment {
+pub(crate) struct Equipment<'a> {
     pub(crate) qemu: Command,
     /// Where its card's model listens.
     pub(crate) card: Option<OwnedFd>,
     /// What a linux node boots.
-    pub(crate) system: Option<System>,
+    pub(crate) system: Option<&'a System>,
     pub(crate) duties: Duties,
+    /// Where its console is kept.
+    pub(crate) log: Option<File>,
 }
 
 pub(crate) struct Guest {
@@ -67,6 +75,7 @@ pub(crate) struct Guest {
     pub(crate) console: Console,
     dialect: Dialect,
     process: Process,
+    serial: UnixStream,
     commands: UnixStream,
     reply: Option<Reply>,
     qemu_output: Transcript,
@@ -87,6 +96,7 @@ impl Guest {
         }
         let mut commands = machine.serial_port()?;
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
+        let serial = copy(&commands)?;
         let mut ports = vec![(Stream::Serial, copy(&commands)?)];
         match &node.os {
             Os::Bareib { settings } => {
@@ -95,7 +105,7 @@ impl Guest {
                 machine.firmware_files(&node.files);
             }
             Os::Linux(linux) => {
-                let system = equipment.system.as_ref().expect("a linux node is given a system");
+                let system = equipment.system.expect("a linux node is given a system");
                 machine.linux(system, node, linux, equipment.duties)?;
                 commands = machine.virtio_port("commands")?;
                 ports.push((Stream::AgentReplies, copy(&commands)?));
@@ -123,9 +133,10 @@ impl Guest {
         let dialect = Dialect::from(&node.os);
         Ok(Self {
             name: node.name.clone(),
-            console: Console::new(dialect),
+            console: Console::new(dialect, equipment.log),
             dialect,
             process,
+            serial,
             commands,
             reply: None,
             qemu_output: Transcript::new(QEMU_OUTPUT_BYTES),
@@ -152,6 +163,22 @@ impl Guest {
             Stream::AgentReplies => {}
         }
         Vec::new()
+    }
+
+    /// The script with which a linux node does one of the things in `duties.sh`.
+    pub(crate) fn duty(call: &str) -> String {
+        format!(". /run/bareib/duties; {call}")
+    }
+
+    /// The node's serial port, to type at.
+    pub(crate) fn serial_port(&self) -> Result<UnixStream> {
+        self.serial.try_clone().cannot("copy a descriptor")
+    }
+
+    /// Ends QEMU at once. What it printed last is still to be fed.
+    pub(crate) fn kill(&mut self) {
+        // This fails only if the process has already been reaped.
+        let _ = self.process.0.kill();
     }
 
     pub(crate) fn start_command(&mut self, command: &str) {
@@ -184,7 +211,7 @@ impl Guest {
     pub(crate) fn fault(&mut self) -> Option<Error> {
         let name = self.name.clone();
         if let Some(words) = &self.console.last_words {
-            return Some(Error::Failed(format!("node {name} stopped: {words}{}", self.report())));
+            return Some(Error::Failed(format!("node {name} stopped: {words}")));
         }
         if !self.has_stopped() {
             return None;
@@ -203,28 +230,13 @@ impl Guest {
                 format!("QEMU ended{status}{complaints}")
             }
         };
-        Some(Error::Failed(format!("node {name} stopped: {cause}{}", self.report())))
+        Some(Error::Failed(format!("node {name} stopped: {cause}")))
     }
 
     fn qemu_complaints(&self) -> String {
         let text = String::from_utf8_lossy(self.qemu_output.bytes());
         let errors: Vec<_> = text.lines().filter(|line| !line.contains("warning: ")).collect();
         last_lines(errors.join("\n").as_bytes(), 8)
-    }
-
-    /// The node's link and last lines, to follow a failure's first line.
-    pub(crate) fn report(&self) -> String {
-        let name = &self.name;
-        let link = match &self.console.link {
-            Link::Down(why) | Link::Failed(why) => format!("\nthe link of {name} is down: {why}"),
-            Link::Unreported | Link::Up => String::new(),
-        };
-        // Linux follows a panic with a long call trace.
-        let count = if self.console.last_words.is_some() { 50 } else { 15 };
-        match self.console.last_lines(count) {
-            lines if lines.is_empty() => format!("{link}\n{name} has printed nothing"),
-            lines => format!("{link}\nlast lines of {name}:{lines}"),
-        }
     }
 }
 

@@ -94,7 +94,7 @@ impl Linux {
     }
 }
 
-fn address_and_prefix(text: &str) -> Option<(Ipv4Addr, u8)> {
+pub(super) fn address_and_prefix(text: &str) -> Option<(Ipv4Addr, u8)> {
     let (address, prefix) = text.split_once('/')?;
     Some((address.parse().ok()?, prefix.parse().ok().filter(|bits| *bits <= 32)?))
 }

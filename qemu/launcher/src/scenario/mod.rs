@@ -1,7 +1,9 @@
 //! Scenario files: nodes, and the steps to run on them. All is checked before anything boots.
 
 mod document;
+mod fault;
 mod files;
+mod gateway;
 mod linux;
 mod node;
 mod step;
@@ -12,11 +14,13 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
-use document::{Field, Mistake, Parsed, line_at, refuse_reserved};
+use document::{Field, Mistake, Parsed, line_at};
+pub(crate) use fault::{Cables, Fault};
 pub(crate) use files::GuestFile;
+pub(crate) use gateway::{Forward, Gateway};
 pub(crate) use linux::Linux;
-pub(crate) use node::{Node, Os};
-pub(crate) use step::Step;
+pub(crate) use node::{Node, Os, find as find_node};
+pub(crate) use step::{Action, Step};
 
 use crate::error::{Cannot, Error, Result};
 use crate::subnet::guid_of;
@@ -27,6 +31,7 @@ const MAX_NODES: usize = 32;
 #[derive(Debug)]
 pub(crate) struct Scenario {
     pub(crate) manager: Manager,
+    pub(crate) gateway: Option<Gateway>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) steps: Vec<Step>,
 }
@@ -64,7 +69,6 @@ impl Scenario {
     fn from_text(text: &str, folder: &Path) -> Parsed<Self> {
         let document = Field::document(text)?;
         let [sm, nodes, steps, host] = document.fields(["sm", "node", "step", "host"])?;
-        refuse_reserved(host)?;
 
         let tables = nodes.map_or(Ok(Vec::new()), |nodes| nodes.entries())?;
         if tables.is_empty() {
@@ -76,6 +80,7 @@ impl Scenario {
         let nodes: Vec<_> =
             tables.iter().map(|table| Node::parse(table, folder)).collect::<Parsed<_>>()?;
         let manager = sm.map_or(Ok(Manager::Builtin), |sm| manager(&sm, &nodes))?;
+        let gateway = host.map(|host| Gateway::parse(&host, &nodes)).transpose()?;
 
         // Steps come in the order of the file, so their lines are counted in one pass.
         let (mut offset, mut line) = (0, 1);
@@ -83,24 +88,30 @@ impl Scenario {
             let rest = text.as_bytes().get(offset..).unwrap_or_default();
             line += line_at(rest, table.offset.saturating_sub(offset)) - 1;
             offset = table.offset;
-            Step::parse(table, line, &nodes)
+            Step::parse(table, line, &nodes, manager)
         };
         let tables = steps.map(|steps| steps.items()).unwrap_or_default();
         let steps = tables.iter().map(step).collect::<Parsed<_>>()?;
-        Ok(Self { manager, nodes, steps })
+        Ok(Self { manager, gateway, nodes, steps })
+    }
+
+    /// A step in full.
+    pub(crate) fn spell_out(&self, step: &Step) -> String {
+        let name = |node: &usize| &self.nodes[*node].name;
+        match &step.action {
+            Action::Run { node, command, .. } => format!("{}$ {}", name(node), command.trim()),
+            Action::Expect { node, pattern } => format!("{}: waiting for `{pattern}`", name(node)),
+            Action::AwaitLink { node, up } => {
+                format!("{}: waiting for link {}", name(node), if *up { "up" } else { "down" })
+            }
+            Action::Fault { words, .. } => format!("fault: {words}"),
+        }
     }
 
     /// A step in one line.
     pub(crate) fn describe(&self, step: &Step) -> String {
-        let node = &self.nodes[step.node].name;
-        let mut lines = step.run.as_deref().unwrap_or_default().trim().lines();
-        match (lines.next(), lines.next(), &step.expect) {
-            (Some(first), None, _) => format!("{node}$ {first}"),
-            (Some(first), Some(_), _) => format!("{node}$ {first} ..."),
-            (None, _, pattern) => {
-                format!("{node}: waiting for `{}`", pattern.as_ref().map_or("", |p| p.as_str()))
-            }
-        }
+        let text = self.spell_out(step);
+        text.split_once('\n').map_or(text.clone(), |(first, _)| format!("{first} ..."))
     }
 
     /// Whether the steps wait for this node's link.
@@ -141,6 +152,13 @@ impl fmt::Display for Scenario {
                 None => "no card".to_owned(),
             };
             writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
+        }
+        if let Some(gateway) = &self.gateway {
+            let (ip, guid) = (gateway.address.address(), guid_of(Gateway::NAME).0);
+            writeln!(f, "host: {ip}, GUID {guid:#018x}")?;
+            for Forward { listen, label, .. } in &gateway.forwards {
+                writeln!(f, "forward {listen} to {label}")?;
+            }
         }
         self.steps.iter().try_for_each(|step| writeln!(f, "{}", self.describe(step)))
     }

@@ -1,13 +1,16 @@
 //! A `[node.NAME]` table.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use bareib_connectx::Profile;
 use bareib_node::Settings;
+use regex_lite::{Match, Regex};
 
 use super::document::{Field, Parsed, refuse_reserved};
 use super::files::{self, GuestFile};
 use super::linux::Linux;
+use crate::text::unknown;
 use crate::units;
 
 const MAX_NAME_BYTES: usize = 32;
@@ -102,6 +105,26 @@ impl Node {
             wait: wait.map_or(Ok(true), |wait| wait.flag())?,
         })
     }
+
+    /// The IPv4 address that the node's `args` give it.
+    pub(super) fn ip(&self) -> Option<Ipv4Addr> {
+        match &self.os {
+            Os::Bareib { settings: text } | Os::Custom { command_line: text, .. } => {
+                let word = Regex::new(r#"#.*|([\w.-]+)\s*=\s*("[^"]*"|'[^']*'|[^\s#]*)"#).ok()?;
+                let is_ip = |key: Match| key.as_str().eq_ignore_ascii_case("ip");
+                let setting = word.captures_iter(text).find(|it| it.get(1).is_some_and(is_ip))?;
+                setting[2].trim_matches(['"', '\'']).split('/').next()?.parse().ok()
+            }
+            Os::Linux(linux) => linux.ip.map(|(address, _)| address),
+        }
+    }
+}
+
+/// The index of the node called `name`, in any case.
+pub(crate) fn find(nodes: &[Node], name: &str) -> Result<usize, String> {
+    let names: Vec<_> = nodes.iter().map(|node| node.name.as_str()).collect();
+    let found = names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
+    found.ok_or_else(|| unknown("node", name, &names))
 }
 
 fn profile(field: &Field) -> Parsed<Option<Profile>> {

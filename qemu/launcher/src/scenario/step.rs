@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use regex_lite::{Regex, RegexBuilder};
 
-use super::document::{Field, Parsed, refuse_reserved};
-use super::node::{Node, Os};
+use super::Manager;
+use super::document::{Field, Parsed};
+use super::fault::Fault;
+use super::node::{self, Node, Os};
 use crate::units;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,36 +22,67 @@ const MAX_SCRIPT_BYTES: usize = 16 << 10;
 pub(crate) struct Step {
     /// Where the step starts in its file, if it is from one.
     pub(crate) line: Option<usize>,
-    /// An index into the scenario's nodes.
-    pub(crate) node: usize,
-    pub(crate) run: Option<String>,
-    pub(crate) expect: Option<Regex>,
+    pub(crate) action: Action,
     pub(crate) timeout: Duration,
 }
 
-impl Step {
-    pub(super) fn parse(table: &Field, line: usize, nodes: &[Node]) -> Parsed<Self> {
-        let [on, run, expect, timeout, fault] =
-            table.fields(["on", "run", "expect", "timeout", "fault"])?;
-        refuse_reserved(fault)?;
+/// Each `node` is an index into the scenario's nodes.
+#[derive(Debug)]
+pub(crate) enum Action {
+    Run { node: usize, command: String, expect: Option<Regex> },
+    Expect { node: usize, pattern: Regex },
+    AwaitLink { node: usize, up: bool },
+    Fault { fault: Fault, words: String },
+}
 
-        let names: Vec<_> = nodes.iter().map(|node| node.name.as_str()).zip(0..).collect();
-        let node = match on {
-            Some(on) => on.choice(&names)?,
-            None if nodes.len() == 1 => 0,
-            None => return Err(table.mistake("the step needs `on`, to say which node it is for")),
+impl Step {
+    pub(super) fn parse(
+        table: &Field,
+        line: usize,
+        nodes: &[Node],
+        manager: Manager,
+    ) -> Parsed<Self> {
+        let [on, run, expect, link, timeout, fault] =
+            table.fields(["on", "run", "expect", "link", "timeout", "fault"])?;
+        let node = || match &on {
+            Some(on) => on.read(|name| node::find(nodes, name)),
+            None if nodes.len() == 1 => Ok(0),
+            None => Err(table.mistake("the step needs `on`, to say which node it is for")),
         };
-        if run.is_none() && expect.is_none() {
-            return Err(table.mistake("the step needs `run`, `expect` or both"));
-        }
-        Ok(Self {
-            line: Some(line),
-            node,
-            run: run.map(|run| command(&run, &nodes[node].os)).transpose()?,
-            expect: expect.as_ref().map(pattern).transpose()?,
-            timeout: timeout.map_or(Ok(DEFAULT_TIMEOUT), |time| time.read(units::duration))?,
-        })
+        let action = match (&fault, &link, &run, &expect) {
+            (Some(fault), ..) => {
+                refuse_beside(fault, &[&on, &run, &expect, &link])?;
+                let words = fault.text()?.split_whitespace().collect::<Vec<_>>().join(" ");
+                let fault = fault.read(|words| Fault::parse(words, nodes, manager))?;
+                Action::Fault { fault, words }
+            }
+            (None, Some(link), ..) => {
+                refuse_beside(link, &[&run, &expect])?;
+                let node = node()?;
+                if matches!(nodes[node].os, Os::Custom { .. }) {
+                    return Err(link.mistake("a custom node does not report its link"));
+                }
+                Action::AwaitLink { node, up: link.choice(&[("up", true), ("down", false)])? }
+            }
+            (None, None, Some(run), _) => {
+                let node = node()?;
+                let command = command(run, &nodes[node].os)?;
+                Action::Run { node, command, expect: expect.as_ref().map(pattern).transpose()? }
+            }
+            (None, None, None, Some(expect)) => {
+                Action::Expect { node: node()?, pattern: pattern(expect)? }
+            }
+            _ => return Err(table.mistake("the step needs `run`, `expect`, `link` or `fault`")),
+        };
+        let timeout = timeout.map_or(Ok(DEFAULT_TIMEOUT), |time| time.read(units::duration))?;
+        Ok(Self { line: Some(line), action, timeout })
     }
+}
+
+fn refuse_beside(field: &Field, others: &[&Option<Field>]) -> Parsed<()> {
+    others.iter().copied().flatten().next().map_or(Ok(()), |other| {
+        Err(other.mistake(format!("a step with `{}` takes no `{}`", field.key, other.key)))
+    })
 }
 
 fn command(field: &Field, os: &Os) -> Parsed<String> {

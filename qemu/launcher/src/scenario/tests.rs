@@ -1,8 +1,11 @@
 use std::time::Duration;
 
+use bareib_fabric::{Impairment, PacketClass};
+use bareib_infiniband::{Lid, PortNumber};
 use proptest::prelude::*;
 
 use super::*;
+use crate::subnet::Boot;
 
 const CLEAN: &str = r#"sm = "opensm"
 
@@ -58,10 +61,11 @@ fn a_clean_file_is_read() {
     assert_eq!(linux.kernel_words, ["quiet"]);
 
     let [ping, wait] = &scenario.steps[..] else { panic!("{scenario:?}") };
-    assert_eq!((ping.line, ping.node, ping.timeout), (Some(14), 1, Duration::from_secs(30)));
-    assert_eq!(ping.run.as_deref(), Some("ping -c 3 192.168.77.1\ntrue"));
-    assert!(ping.expect.as_ref().unwrap().is_match("x, 0% packet loss\nrtt\n"));
-    assert_eq!((wait.line, wait.node, &wait.run), (Some(22), 0, &None));
+    assert_eq!((ping.line, ping.timeout), (Some(14), Duration::from_secs(30)));
+    let Action::Run { node: 1, command, expect } = &ping.action else { panic!("{ping:?}") };
+    assert_eq!(command, "ping -c 3 192.168.77.1\ntrue");
+    assert!(expect.as_ref().unwrap().is_match("x, 0% packet loss\nrtt\n"));
+    assert!(matches!(wait, Step { line: Some(22), action: Action::Expect { node: 0, .. }, .. }));
 }
 
 #[test]
@@ -123,15 +127,16 @@ fn a_mistake_is_named_with_its_line() {
         ("wait = false", "files = [\"Cargo.toml=../x\"]", 12, "no place in the guest"),
         ("wait = false", "files = [\"Cargo.toml\", \"Cargo.toml\"]", 12, "two files"),
         ("wait = false", "disks = [\"d.img\"]", 12, "`disks` is not supported"),
-        ("wait = false", "[host]", 12, "`host` is not supported"),
-        ("on = \"store\"", "fault = \"sm-stop\"", 23, "`fault` is not supported"),
+        ("wait = false", "[host]", 12, "[host] needs `ip`"),
+        ("on = \"store\"", "fault = \"sm-stop\"", 24, "with `fault` takes no `expect`"),
+        ("expect = \"link up\"", "link = \"upp\"", 24, "did you mean `up`?"),
         ("[node.store]", "[node.\"a b\"]", 3, "will not do as a name"),
         ("on = \"client\"", "on = \"cleint\"", 15, "did you mean `client`?"),
         ("on = \"client\"", "on = \"store\"", 16, "one line of up to 255"),
         ("on = \"client\"", "", 14, "needs `on`"),
         ("loss$", "loss(", 19, "not a regular expression"),
         ("30s", "30 days", 20, "not a duration"),
-        ("expect = \"link up\"", "", 22, "needs `run`, `expect` or both"),
+        ("expect = \"link up\"", "", 22, "needs `run`, `expect`, `link` or `fault`"),
     ] {
         assert_refused(&CLEAN.replace(from, to), line, cause);
     }
@@ -192,8 +197,115 @@ fn an_image_is_told_its_name_unless_it_has_one() {
     }
 }
 
+const PAIR: &str = "node.a = { os = 'bareib', args = 'name=\"ip=10.0.0.9/8\" IP = 10.0.0.1/24', \
+    card = 'two-ports' }\nnode.b = { os = 'linux', card = 'none' }\n";
+
+fn fault(words: &str) -> Fault {
+    match parse(format!("{PAIR}step.fault = '{words}'")).unwrap().steps.remove(0).action {
+        Action::Fault { fault, .. } => fault,
+        action => panic!("{action:?}"),
+    }
+}
+
+#[test]
+fn faults_are_read() {
+    let cables =
+        |ports: &[u8]| Cables { node: 0, ports: ports.iter().copied().map(PortNumber).collect() };
+    assert_eq!(fault("link-down a"), Fault::Cable { cables: cables(&[1, 2]), plugged: false });
+    assert_eq!(fault(" Link-Up\tA : 2"), Fault::Cable { cables: cables(&[2]), plugged: true });
+    assert_eq!(fault("reboot a:1"), Fault::Restart { node: 0, boot: Boot::Warm });
+    assert_eq!(fault("reboot b"), Fault::Restart { node: 1, boot: Boot::Cold });
+    assert_eq!(fault("power-cut a"), Fault::Restart { node: 0, boot: Boot::Cold });
+    let lid = Fault::Lid { node: 0, port: PortNumber(2), lid: Lid(42) };
+    assert_eq!(fault("lid-change a:2 0x2A"), lid);
+    let impairment = Impairment::of(PacketClass::Sa).losing(0.025, 7);
+    let impairment = impairment.delaying(Duration::from_millis(20));
+    assert_eq!(
+        fault("impair a:1 class = SA loss=2.5 % delay=20ms seed=7"),
+        Fault::Impair { cables: Some(cables(&[1])), impairment }
+    );
+    let impairment = Impairment::default();
+    assert_eq!(fault("impair loss=0 delay=0"), Fault::Impair { cables: None, impairment });
+}
+
+#[test]
+fn a_mistake_in_a_fault_is_named() {
+    for (words, cause) in [
+        ("", "unknown fault ``"),
+        ("link-dwon a", "did you mean `link-down`?"),
+        ("link-down", "write it as `link-down NODE[:PORT]`"),
+        ("sm-stop a", "write it as `sm-stop`"),
+        ("reboot aa", "unknown node `aa`"),
+        ("link-up a:3", "no InfiniBand port \"3\""),
+        ("card-fatal b", "node b has no card"),
+        ("lid-change a 0", "not a unicast LID"),
+        ("sm-lid-change 0xc000", "not a unicast LID"),
+        ("impair a", "needs `loss=`"),
+        ("impair loss=1", "not a loss"),
+        ("impair loss=nan%", "not a loss"),
+        ("impair loss=101%", "not a loss"),
+        ("impair delay=2m", "60s at most"),
+        ("impair delay=1s delay=2s", "given twice"),
+        ("impair los=1%", "did you mean `loss`?"),
+        ("impair class=multicats loss=1%", "did you mean `multicast`?"),
+    ] {
+        assert_refused(&format!("{PAIR}step.fault = '{words}'"), 3, cause);
+    }
+}
+
+fn with_host(ip: &str, forwards: &str) -> String {
+    format!("{PAIR}host = {{ ip = '{ip}', forward = [{forwards}] }}")
+}
+
+#[test]
+fn forwards_are_read() {
+    let forwards = "'127.0.0.2:80=a:81', ' LocalHost:0 = A:1', '0=10.0.0.7:2', '[::1]:3=a:4'";
+    let gateway = parse(with_host("10.0.0.254/24", forwards)).unwrap().gateway.unwrap();
+    let ends = gateway.forwards.iter().map(|it| format!("{} {}", it.listen, it.target));
+    assert_eq!(
+        ends.collect::<Vec<_>>().join(", "),
+        "127.0.0.2:80 10.0.0.1:81, 127.0.0.1:0 10.0.0.1:1, 127.0.0.1:0 10.0.0.7:2, \
+         [::1]:3 10.0.0.1:4"
+    );
+}
+
+#[test]
+fn a_mistake_in_the_host_table_is_named() {
+    for (forwards, cause) in [
+        ("'0.0.0.0:80=a:80'", "not a loopback address"),
+        ("'[::]:80=a:80'", "not a loopback address"),
+        ("'name:80=a:80'", "not an address and a port"),
+        ("'80'", "not of the form"),
+        ("'80=a:0'", "no port from 1"),
+        ("'80=c:80'", "unknown node `c`"),
+        ("'80=b:80'", "node b has no fixed `ip=`"),
+        ("'80=10.0.1.1:80'", "not another host on the subnet"),
+        ("'80=10.0.0.254:80'", "not another host on the subnet"),
+        ("'80=a:1', '127.0.0.1:80=a:2'", "forwarded twice"),
+        (&"'0=a:1',".repeat(65), "64 forwards at most"),
+    ] {
+        assert_refused(&with_host("10.0.0.254/24", forwards), 3, cause);
+    }
+    assert_refused(&with_host("10.0.0.254", ""), 3, "prefix length");
+    assert_refused(&with_host("10.0.0.1/24", ""), 3, "node a has the same address");
+    assert_refused("node.Host.os = 'bareib'\nhost.ip = '10.0.0.2/8'", 2, "no node can be called");
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_fault_or_forward_is_read_or_refused(
+        name in "impair|lid-change|link-up|reboot|sm-lid-change|",
+        rest in "( |a|b|:|=|%|0x|1|99999|-|\\.|é|loss=|delay=|class=|seed=|ms|127[.]0[.]0[.]1){0,8}",
+    ) {
+        let fault = format!("{PAIR}step.fault = '{name} {rest}'");
+        for text in [fault, with_host("10.0.0.2/24", &format!("'{rest}'"))] {
+            if let Err(error) = parse(text) {
+                prop_assert!(error.to_string().starts_with("s.toml:3: "));
+            }
+        }
+    }
 
     #[test]
     fn a_damaged_file_is_read_or_refused(

@@ -22,7 +22,7 @@ impl Mapping {
 }
 
 #[derive(Default)]
-pub(super) struct GuestBus {
+pub(crate) struct GuestBus {
     /// In the order of their addresses, and without overlaps.
     mappings: Vec<Mapping>,
     /// The mapping that was used last. Nearly all accesses go to one: the guest's main memory.

@@ -38,10 +38,12 @@ pub(super) fn listen() -> io::Result<(UnixListener, OwnedFd)> {
 pub(super) struct Device {
     pub(super) hub: Arc<Hub>,
     pub(super) card: AdapterId,
+    /// Whether the card has outlived a warm reboot, and must miss the reset of a starting QEMU.
+    pub(super) is_warm: bool,
 }
 
 impl Device {
-    /// Serves one QEMU until it goes, and then powers the card off.
+    /// Serves one QEMU until it goes. The card runs on, in memory that is still mapped here.
     pub(super) fn serve(mut self, listener: UnixListener) -> Result<(), vfio_user::Error> {
         let interrupts = (0..VFIO_PCI_NUM_IRQS).map(|index| IrqInfo {
             index,
@@ -50,12 +52,7 @@ impl Device {
         });
         let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
         let server = Server::from_owned_fd(listener.into(), true, interrupts.collect(), regions);
-        let outcome = server.run(&mut self);
-        self.hub.change(self.card, |card, _| {
-            card.reset();
-            *card.bus_mut() = Default::default();
-        });
-        match outcome {
+        match server.run(&mut self) {
             // QEMU went in the middle of an exchange. Its exit is reported for what it is.
             Err(vfio_user::Error::StreamWrite(_) | vfio_user::Error::ReceiveWithFd(_)) => Ok(()),
             outcome => outcome,
@@ -124,7 +121,9 @@ impl ServerBackend for Device {
     }
 
     fn reset(&mut self) -> io::Result<()> {
-        self.hub.change(self.card, |card, _| card.reset());
+        if !self.is_warm {
+            self.hub.change(self.card, |card, _| card.reset());
+        }
         Ok(())
     }
 

@@ -54,7 +54,7 @@ impl Hub {
         }
     }
 
-    fn now(&self) -> Instant {
+    pub(super) fn now(&self) -> Instant {
         Instant::ZERO + self.clock_start.elapsed()
     }
 

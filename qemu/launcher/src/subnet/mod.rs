@@ -3,21 +3,24 @@
 mod bus;
 mod device;
 mod hub;
+mod local;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::{JoinHandle, sleep};
 use std::time::SystemTime;
 
 use bareib_connectx::{Card, Profile};
-use bareib_fabric::Fabric;
+use bareib_fabric::AdapterId;
 use bareib_infiniband::Guid;
 use bareib_platform::Instant;
-use bus::GuestBus;
+pub(crate) use bus::GuestBus;
 use device::Device;
 use hub::Hub;
+pub(crate) use local::LocalCard;
 
 use crate::error::{Cannot, Result};
 use crate::text::stable_hash;
@@ -30,6 +33,22 @@ const NODE_BITS: u64 = 0x0000_00ff_ffff_fff0;
 
 /// The switch of a small run. A subnet manager reads every port at each sweep.
 const FEWEST_SWITCH_PORTS: usize = 8;
+
+/// The gateway's node is built on its thread's stack.
+const STACK_BYTES: usize = 32 << 20;
+
+/// The register in a card's configuration space that enables its BARs and its DMA.
+const PCI_COMMAND: u64 = 0x04;
+
+pub(crate) type Fabric = bareib_fabric::Fabric<Card<GuestBus>>;
+
+/// What a card goes through as its machine starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Boot {
+    Cold,
+    /// Its firmware runs on, and it stays marked as owned.
+    Warm,
+}
 
 /// A node's GUID depends on its name alone.
 pub(crate) fn guid_of(node: &str) -> Guid {
@@ -59,44 +78,82 @@ impl Subnet {
             fabric.start_manager(Instant::ZERO);
         }
         let subnet = Self { hub: Arc::new(Hub::new(fabric)) };
-        subnet.spawn(None, |hub| {
+        let hub = subnet.hub.clone();
+        subnet.spawn(None, move || {
             hub.keep_time();
             Ok(())
         })?;
         Ok(subnet)
     }
 
-    /// Cables a new card to the switch, and returns the socket on which it waits for QEMU.
-    pub(crate) fn add_card(&self, node: &str, profile: &Profile) -> Result<OwnedFd> {
+    /// Cables a new card to the switch.
+    pub(crate) fn add_card(&self, node: &str, profile: &Profile) -> Result<AdapterId> {
         let guid = guid_of(node);
         let ports: Vec<_> = profile.infiniband_ports().collect();
-        let card = self.hub.with(|state, now| {
+        self.hub.with(|state, now| {
             let card = Card::new(GuestBus::default(), profile.clone(), guid, guid.0);
             let id =
                 state.fabric.add(now, card, &ports).cannot(format_args!("cable node {node}"))?;
             state.owners.push((id, node.to_owned()));
             Ok(id)
-        })?;
+        })
+    }
+
+    /// The same, for a node that runs in this process.
+    pub(crate) fn add_local_card(&self, node: &str, profile: &Profile) -> Result<LocalCard> {
+        Ok(LocalCard { hub: self.hub.clone(), card: self.add_card(node, profile)? })
+    }
+
+    /// Serves a card to one QEMU, which is to connect to the socket. The thread ends with that QEMU.
+    pub(crate) fn serve(
+        &self,
+        node: &str,
+        card: AdapterId,
+        boot: Boot,
+    ) -> Result<(OwnedFd, JoinHandle<()>)> {
+        if boot == Boot::Warm {
+            // A command that is under way needs its memory for this long.
+            sleep(self.hub.inspect(card, |card, _| card.profile().command_time));
+            self.hub.change(card, |_, _| {});
+        }
+        self.hub.change(card, |card, now| {
+            match boot {
+                Boot::Cold => card.reset(),
+                // As on any PC, the card loses its right to the bus and nothing else.
+                Boot::Warm => card.write_config(now, PCI_COMMAND, &[0; 2]),
+            }
+            *card.bus_mut() = GuestBus::default();
+        });
         let (listener, socket) =
             device::listen().cannot("make a socket in the temporary folder")?;
-        self.spawn(Some(node.to_owned()), move |hub| Device { hub, card }.serve(listener))?;
-        Ok(socket)
+        let hub = self.hub.clone();
+        let thread = self.spawn(Some(node), move || {
+            let device = Device { hub, card, is_warm: boot == Boot::Warm };
+            device.serve(listener).map_err(|cause| format!("vfio-user failed: {cause}"))
+        })?;
+        Ok((socket, thread))
+    }
+
+    /// Does something to the fabric or its cards.
+    pub(crate) fn change<T>(&self, action: impl FnOnce(&mut Fabric, Instant) -> T) -> T {
+        self.hub.with(|state, now| action(&mut state.fabric, now))
     }
 
     /// Starts a thread whose failure becomes the run's.
-    fn spawn(
+    pub(crate) fn spawn(
         &self,
-        node: Option<String>,
-        work: impl FnOnce(Arc<Hub>) -> std::result::Result<(), vfio_user::Error> + Send + 'static,
-    ) -> Result<()> {
-        let hub = self.hub.clone();
-        let thread = std::thread::Builder::new().name(node.clone().unwrap_or("fabric".into()));
-        let guarded = move || match catch_unwind(AssertUnwindSafe(|| work(hub.clone()))) {
+        node: Option<&str>,
+        work: impl FnOnce() -> std::result::Result<(), String> + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let (hub, node) = (self.hub.clone(), node.map(str::to_owned));
+        let name = node.clone().unwrap_or("fabric".into());
+        let guarded = move || match catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(())) => {}
-            Ok(Err(cause)) => hub.fail(node, format!("vfio-user failed: {cause}")),
+            Ok(Err(cause)) => hub.fail(node, cause),
             Err(_) => hub.fail(node, "the emulation crashed, which is a bug in bareib".into()),
         };
-        thread.spawn(guarded).map(drop).cannot("start a thread")
+        let thread = std::thread::Builder::new().name(name).stack_size(STACK_BYTES);
+        thread.spawn(guarded).cannot("start a thread")
     }
 
     /// The first violation or crash, and the node that it concerns.
@@ -126,7 +183,31 @@ impl Drop for Subnet {
 
 #[cfg(test)]
 mod tests {
+    use bareib_connectx::Bar;
+    use bareib_hosted::{Function, Slot};
+    use vfio_user::ServerBackend;
+
     use super::*;
+
+    #[test]
+    fn only_a_warm_boot_leaves_the_card_owned() {
+        const OWNERSHIP: usize = 0x8_069c;
+        let subnet = Subnet::start([].iter(), false, None).unwrap();
+        let local = subnet.add_local_card("a", &Profile::default()).unwrap();
+        // The read also takes the flag.
+        let was_owned = || {
+            let mut flag = [0; 4];
+            Function::plug_in(local.clone(), false);
+            local.read_register(Bar::Registers, OWNERSHIP, &mut flag);
+            flag != [0; 4]
+        };
+        assert!(!was_owned());
+        subnet.serve("a", local.card, Boot::Warm).unwrap();
+        Device { hub: subnet.hub.clone(), card: local.card, is_warm: true }.reset().unwrap();
+        assert!(was_owned());
+        subnet.serve("a", local.card, Boot::Cold).unwrap();
+        assert!(!was_owned());
+    }
 
     #[test]
     fn a_guid_is_the_same_in_every_run_and_release() {

@@ -1,0 +1,143 @@
+//! Accepts connections on the host, and finds each a connection on the fabric.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use bareib_platform::{Instant, earliest};
+use bareib_sockets::{BufferSize, OpenError, Sockets};
+use rustix::event::{PollFd, PollFlags};
+
+use super::relay::{Progress, Relay, reset};
+use crate::error::{Cannot, Result};
+use crate::scenario::Forward;
+
+/// Clients that may wait for one of the node's connections. More wait in the host's backlog.
+const MAX_WAITING: usize = 64;
+
+/// Longer than a node keeps a connection that its peer will not close.
+const WAITING_LIMIT: Duration = Duration::from_secs(60);
+
+/// The pause after the host has refused an `accept`, as it does when descriptors run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Forwarder {
+    ports: Vec<Port>,
+    waiting: VecDeque<Client>,
+    /// Each with the index of its port. The node's pool of connections bounds them.
+    relays: Vec<(usize, Relay)>,
+    paused_until: Option<Instant>,
+}
+
+struct Port {
+    listener: TcpListener,
+    forward: Forward,
+}
+
+impl Port {
+    fn complain(&self, cause: impl std::fmt::Display) {
+        eprintln!("host: a connection to {} failed: {cause}", self.forward.label);
+    }
+}
+
+struct Client {
+    stream: TcpStream,
+    port: usize,
+    deadline: Instant,
+}
+
+impl Forwarder {
+    pub(super) fn listen(forwards: &[Forward]) -> Result<Self> {
+        let open = |forward: &Forward| {
+            let action = format!("listen on {}", forward.listen);
+            let listener = TcpListener::bind(forward.listen).cannot(&action)?;
+            listener.set_nonblocking(true).cannot(&action)?;
+            eprintln!("forwarding {} to {}", listener.local_addr().cannot(&action)?, forward.label);
+            Ok(Port { listener, forward: forward.clone() })
+        };
+        let ports = forwards.iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { ports, waiting: VecDeque::new(), relays: Vec::new(), paused_until: None })
+    }
+
+    /// Does all that can be done without waiting. Returns whether `sockets` was changed.
+    pub(super) fn poll(&mut self, now: Instant, sockets: &mut Sockets) -> bool {
+        self.accept(now);
+        let mut has_moved = self.connect(now, sockets);
+        for (port, mut relay) in std::mem::take(&mut self.relays) {
+            let progress = relay.poll(sockets);
+            has_moved |= !matches!(progress, Ok(Progress::Stalled));
+            match progress {
+                Ok(Progress::Stalled | Progress::Moved) => self.relays.push((port, relay)),
+                Ok(Progress::Finished) => relay.close(now, sockets),
+                Ok(Progress::ClientLeft) => relay.abort(sockets),
+                Err(cause) => {
+                    self.ports[port].complain(cause);
+                    relay.abort(sockets);
+                }
+            }
+        }
+        has_moved
+    }
+
+    pub(super) fn poll_at(&self) -> Option<Instant> {
+        earliest([self.waiting.front().map(|client| client.deadline), self.paused_until])
+    }
+
+    /// Adds the host's sockets whose readiness would let [`Self::poll`] go on.
+    pub(super) fn watch<'a>(&'a self, watched: &mut Vec<PollFd<'a>>) {
+        if self.is_accepting() {
+            watched.extend(self.ports.iter().map(|it| PollFd::new(&it.listener, PollFlags::IN)));
+        }
+        watched.extend(self.relays.iter().filter_map(|(_, relay)| relay.watch()));
+    }
+
+    fn is_accepting(&self) -> bool {
+        self.waiting.len() < MAX_WAITING && self.paused_until.is_none()
+    }
+
+    /// Takes one client from each port, so that none starves another.
+    fn accept(&mut self, now: Instant) {
+        self.paused_until.take_if(|until| *until <= now);
+        for port in 0..self.ports.len() {
+            if !self.is_accepting() {
+                return;
+            }
+            let accepted = self.ports[port].listener.accept().and_then(|(stream, _)| {
+                stream.set_nonblocking(true).and(stream.set_nodelay(true)).map(|()| stream)
+            });
+            match accepted {
+                Ok(stream) => {
+                    self.waiting.push_back(Client { stream, port, deadline: now + WAITING_LIMIT })
+                }
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
+                Err(cause) => {
+                    self.ports[port].complain(cause);
+                    self.paused_until = Some(now + ACCEPT_PAUSE);
+                }
+            }
+        }
+    }
+
+    fn connect(&mut self, now: Instant, sockets: &mut Sockets) -> bool {
+        let mut has_moved = false;
+        while let Some(client) = self.waiting.pop_front() {
+            let port = &self.ports[client.port];
+            match sockets.connect(now, port.forward.target.into(), BufferSize::Bulk) {
+                Ok(connection) => {
+                    self.relays.push((client.port, Relay::new(client.stream, connection)));
+                    has_moved = true;
+                }
+                Err(OpenError::Exhausted) if now < client.deadline => {
+                    self.waiting.push_front(client);
+                    break;
+                }
+                Err(cause) => {
+                    port.complain(cause);
+                    reset(client.stream);
+                }
+            }
+        }
+        has_moved
+    }
+}

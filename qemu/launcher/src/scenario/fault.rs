@@ -1,0 +1,203 @@
+//! The words of a `fault` step.
+
+use std::time::Duration;
+
+use bareib_fabric::{Impairment, MAX_DELAY, PacketClass};
+use bareib_infiniband::{Lid, PortNumber};
+
+use super::Manager;
+use super::node::{self, Node, Os};
+use crate::subnet::Boot;
+use crate::text::unknown;
+use crate::units;
+
+/// Each fault, and what follows its name.
+const FORMS: [(&str, &str); 11] = [
+    ("link-down", " NODE[:PORT]"),
+    ("link-up", " NODE[:PORT]"),
+    ("reboot", " NODE"),
+    ("power-cut", " NODE"),
+    ("card-fatal", " NODE"),
+    ("sm-stop", ""),
+    ("sm-start", ""),
+    ("lid-change", " NODE[:PORT] LID"),
+    ("sm-lid-change", " LID"),
+    ("impair", " [NODE[:PORT]] [class=CLASS] [loss=N%] [delay=TIME] [seed=N]"),
+    ("impair-end", ""),
+];
+
+const CLASSES: [(&str, PacketClass); 7] = [
+    ("all", PacketClass::All),
+    ("smp", PacketClass::Smp),
+    ("sa", PacketClass::Sa),
+    ("cm", PacketClass::Cm),
+    ("multicast", PacketClass::Multicast),
+    ("ud", PacketClass::Ud),
+    ("rc", PacketClass::Rc),
+];
+
+/// Each `node` is an index into the scenario's nodes.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Fault {
+    Cable {
+        cables: Cables,
+        plugged: bool,
+    },
+    Restart {
+        node: usize,
+        boot: Boot,
+    },
+    CardFatal {
+        node: usize,
+    },
+    Manager {
+        runs: bool,
+    },
+    Lid {
+        node: usize,
+        port: PortNumber,
+        lid: Lid,
+    },
+    BuiltinManagerLid(Lid),
+    /// Without `cables`, on every link.
+    Impair {
+        cables: Option<Cables>,
+        impairment: Impairment,
+    },
+    EndImpairments,
+}
+
+/// Some InfiniBand ports of one node: at least one.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Cables {
+    pub(crate) node: usize,
+    pub(crate) ports: Vec<PortNumber>,
+}
+
+impl Fault {
+    /// Reads `text`, which is in lower case.
+    pub(super) fn parse(text: &str, nodes: &[Node], manager: Manager) -> Result<Self, String> {
+        let mut text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        for (loose, tight) in [(" =", "="), ("= ", "="), (" :", ":"), (": ", ":"), (" %", "%")] {
+            text = text.replace(loose, tight);
+        }
+        let words: Vec<_> = text.split(' ').collect();
+        Ok(match words[..] {
+            [name @ ("link-down" | "link-up"), target] => {
+                Self::Cable { cables: Cables::parse(target, nodes)?, plugged: name == "link-up" }
+            }
+            [name @ ("reboot" | "power-cut"), target] => {
+                let node = owner(target, nodes)?;
+                // Linux's driver takes an owned card for another function's, and leaves it alone.
+                let is_warm = name == "reboot" && !matches!(nodes[node].os, Os::Linux(_));
+                Self::Restart { node, boot: if is_warm { Boot::Warm } else { Boot::Cold } }
+            }
+            ["card-fatal", target] => {
+                let node = owner(target, nodes)?;
+                ports_of(&nodes[node])?;
+                Self::CardFatal { node }
+            }
+            [name @ ("sm-stop" | "sm-start")] => Self::Manager { runs: name == "sm-start" },
+            ["lid-change", target, number] => {
+                let Cables { node, ports } = Cables::parse(target, nodes)?;
+                Self::Lid { node, port: ports[0], lid: lid(number)? }
+            }
+            ["sm-lid-change", number] => match manager {
+                Manager::OpenSm(node) => Self::Lid { node, port: PortNumber(1), lid: lid(number)? },
+                Manager::Builtin | Manager::None => Self::BuiltinManagerLid(lid(number)?),
+            },
+            ["impair", target, ref settings @ ..] if !target.contains('=') => Self::Impair {
+                cables: Some(Cables::parse(target, nodes)?),
+                impairment: impairment(settings)?,
+            },
+            ["impair", ref settings @ ..] => {
+                Self::Impair { cables: None, impairment: impairment(settings)? }
+            }
+            ["impair-end"] => Self::EndImpairments,
+            _ => {
+                return Err(format!(
+                    "write it as `{}{}`",
+                    words[0],
+                    choose("fault", words[0], &FORMS)?
+                ));
+            }
+        })
+    }
+}
+
+impl Cables {
+    fn parse(target: &str, nodes: &[Node]) -> Result<Self, String> {
+        let (name, number) = target.split_once(':').map_or((target, None), |it| (it.0, Some(it.1)));
+        let node = node::find(nodes, name)?;
+        let mut ports = ports_of(&nodes[node])?;
+        ports.retain(|port| number.is_none_or(|number| number.parse() == Ok(port.0)));
+        match (ports.is_empty(), number) {
+            (false, _) => Ok(Self { node, ports }),
+            (true, None) => Err(format!("node {name} has no InfiniBand port")),
+            (true, Some(number)) => Err(format!("node {name} has no InfiniBand port {number:?}")),
+        }
+    }
+}
+
+/// The node that `NODE` or `NODE:PORT` names.
+fn owner(target: &str, nodes: &[Node]) -> Result<usize, String> {
+    match target.contains(':') {
+        true => Cables::parse(target, nodes).map(|cables| cables.node),
+        false => node::find(nodes, target),
+    }
+}
+
+fn ports_of(node: &Node) -> Result<Vec<PortNumber>, String> {
+    let card = node.card.as_ref().ok_or_else(|| format!("node {} has no card", node.name))?;
+    Ok(card.infiniband_ports().collect())
+}
+
+fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+    let chosen = choices.iter().find(|(name, _)| *name == word);
+    chosen.map(|(_, value)| *value).ok_or_else(|| unknown(what, word, &names))
+}
+
+fn lid(text: &str) -> Result<Lid, String> {
+    let number = text.strip_prefix("0x").map_or(text.parse(), |hex| u16::from_str_radix(hex, 16));
+    let lid = number.ok().filter(|number| (1..0xc000).contains(number)).map(Lid);
+    lid.ok_or_else(|| format!("{text:?} is not a unicast LID, from 1 to 49151"))
+}
+
+fn impairment(settings: &[&str]) -> Result<Impairment, String> {
+    let (mut impairment, mut seen) = (Impairment::default(), Vec::new());
+    for setting in settings {
+        let (key, value) = setting.split_once('=').unwrap_or((setting, ""));
+        match key {
+            _ if seen.contains(&key) => return Err(format!("`{key}=` is given twice")),
+            "class" => impairment.class = choose("class", value, &CLASSES)?,
+            "loss" => impairment.loss = loss(value)?,
+            "delay" => impairment.delay = delay(value)?,
+            "seed" => {
+                impairment.seed = value.parse().map_err(|_| format!("{value:?} is not a seed"))?
+            }
+            _ => return Err(unknown("setting", key, &["class", "loss", "delay", "seed"])),
+        }
+        seen.push(key);
+    }
+    match seen.contains(&"loss") || seen.contains(&"delay") {
+        true => Ok(impairment),
+        false => Err("`impair` needs `loss=`, `delay=` or both".into()),
+    }
+}
+
+/// A bare `1` could mean 1% or all, so only zero may go without the sign.
+fn loss(text: &str) -> Result<f64, String> {
+    let percent = text.strip_suffix('%').or((text == "0").then_some(text));
+    let percent = percent.and_then(|it| it.parse().ok()).filter(|it| (0.0..=100.0).contains(it));
+    let loss = percent.map(|percent: f64| percent / 100.0);
+    loss.ok_or_else(|| format!("{text:?} is not a loss from 0% to 100%"))
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    if matches!(text, "0" | "0s" | "0ms") {
+        return Ok(Duration::ZERO);
+    }
+    let delay = Some(units::duration(text)?).filter(|delay| *delay <= MAX_DELAY);
+    delay.ok_or_else(|| format!("a delay is {MAX_DELAY:?} at most"))
+}

@@ -1,0 +1,132 @@
+//! Brings about what a `fault` step names.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bareib_fabric::AdapterId;
+use bareib_infiniband::{Lid, PortNumber};
+
+use super::Session;
+use super::steps::Problem;
+use crate::error::{Cannot, Result};
+use crate::guest::Guest;
+use crate::scenario::{Cables, Fault, Manager};
+use crate::subnet::{Boot, guid_of};
+
+impl Session<'_> {
+    pub(super) fn inject(
+        &mut self,
+        fault: &Fault,
+        timeout: Duration,
+        record: &mut dyn FnMut(&[u8]),
+    ) -> Result<Problem> {
+        self.guests.iter_mut().for_each(|guest| guest.console.has_lost_link = false);
+        Ok(match *fault {
+            Fault::Cable { ref cables, plugged } => self.set_cables(cables, plugged),
+            Fault::Restart { node, boot } => self.restart(node, boot, timeout)?,
+            Fault::CardFatal { node } => {
+                let (card, fault) = (self.card(node), bareib_connectx::Fault::FirmwareError);
+                self.subnet.change(|fabric, _| fabric.adapter_mut(card).inject(fault));
+                None
+            }
+            Fault::Manager { runs } => self.set_manager(runs, timeout, record)?,
+            Fault::Lid { node, port, lid } => self.change_lid(node, port, lid, timeout, record)?,
+            Fault::BuiltinManagerLid(lid) => {
+                problem(self.subnet.change(|fabric, now| fabric.set_manager_lid(now, lid)))
+            }
+            Fault::Impair { ref cables, impairment } => {
+                problem(self.subnet.change(|fabric, _| match cables {
+                    None => fabric.impair(impairment),
+                    Some(Cables { node, ports }) => ports.iter().try_for_each(|port| {
+                        fabric.impair(impairment.on_link(self.card(*node), *port))
+                    }),
+                }))
+            }
+            Fault::EndImpairments => {
+                self.subnet.change(|fabric, _| fabric.clear_impairments());
+                None
+            }
+        })
+    }
+
+    fn card(&self, node: usize) -> AdapterId {
+        self.chassis[node].card.expect("the scenario's parser has seen the card")
+    }
+
+    fn set_cables(&self, Cables { node, ports }: &Cables, plugged: bool) -> Problem {
+        let card = self.card(*node);
+        problem(self.subnet.change(|fabric, now| {
+            if plugged {
+                return ports.iter().try_for_each(|port| fabric.plug(now, card, *port));
+            }
+            ports.iter().for_each(|port| fabric.pull(now, card, *port));
+            Ok(())
+        }))
+    }
+
+    fn restart(&mut self, node: usize, boot: Boot, timeout: Duration) -> Result<Problem> {
+        // What the node has done wrong so far must not be wiped with its memory.
+        self.subnet.audit();
+        self.guests[node].kill();
+        // The streams of a killed process close, so this ends.
+        while !self.guests[node].has_stopped() {
+            self.take_output();
+        }
+        if self.guests[node].console.last_words.is_some() {
+            self.listen()?;
+        }
+        self.guests[node].console.finish_log().cannot("write a log")?;
+        self.guests[node] = self.boot(node, boot)?;
+        let name = &self.scenario.nodes[node].name;
+        self.await_guest(node, &format!("{name} to answer"), timeout, |guest| guest.console.answers)
+    }
+
+    fn set_manager(
+        &mut self,
+        runs: bool,
+        timeout: Duration,
+        record: &mut dyn FnMut(&[u8]),
+    ) -> Result<Problem> {
+        self.manager_runs = runs;
+        match self.scenario.manager {
+            Manager::OpenSm(host) => return self.restart_opensm(host, ":", timeout, record),
+            _ if runs => self.subnet.change(|fabric, now| fabric.start_manager(now)),
+            _ => self.subnet.change(|fabric, _| fabric.stop_manager()),
+        }
+        Ok(None)
+    }
+
+    fn change_lid(
+        &mut self,
+        node: usize,
+        port: PortNumber,
+        lid: Lid,
+        timeout: Duration,
+        record: &mut dyn FnMut(&[u8]),
+    ) -> Result<Problem> {
+        let Manager::OpenSm(host) = self.scenario.manager else {
+            let card = self.card(node);
+            return Ok(problem(self.subnet.change(|it, now| it.set_lid(now, card, port, lid))));
+        };
+        let port_guid = guid_of(&self.scenario.nodes[node].name).0 + u64::from(port.0);
+        let edit = format!("set_opensm_lid {port_guid:#018x} {:#06x}", lid.0);
+        self.restart_opensm(host, &edit, timeout, record)
+    }
+
+    /// Stops OpenSM, runs the script `meanwhile`, and starts OpenSM again if it is meant to run.
+    fn restart_opensm(
+        &mut self,
+        host: usize,
+        meanwhile: &str,
+        timeout: Duration,
+        record: &mut dyn FnMut(&[u8]),
+    ) -> Result<Problem> {
+        let start = if self.manager_runs { " && start_opensm" } else { "" };
+        let script = Guest::duty(&format!("stop_opensm; {meanwhile}{start}"));
+        self.command(host, &script, timeout, record)
+    }
+}
+
+fn problem(outcome: std::result::Result<(), impl Display>) -> Problem {
+    outcome.err().map(|cause| cause.to_string())
+}

@@ -1,0 +1,312 @@
+//! A scenario whose nodes are running.
+
+mod faults;
+mod interactive;
+mod steps;
+
+use std::fs::File;
+use std::path::Path;
+use std::process;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bareib_connectx::Profile;
+use bareib_fabric::AdapterId;
+use interactive::Attachment;
+
+use crate::error::{Cannot, Error, Result};
+use crate::gateway::Gateway;
+use crate::guest::{Duties, Equipment, Guest, Link, Output};
+use crate::host::cache::Cache;
+use crate::host::linux::System;
+use crate::host::process::cpu_time;
+use crate::host::qemu::{Accelerator, Qemu};
+use crate::host::text_variable;
+use crate::scenario::{self, Manager, Node, Os, Scenario};
+use crate::subnet::{Boot, Subnet};
+use crate::text::{print, show_lines};
+use crate::{interrupt, units};
+
+const GATEWAY: &str = scenario::Gateway::NAME;
+
+/// Pieces of output that may wait. Beyond that, guests are held up.
+const OUTPUT_QUEUE: usize = 256;
+
+/// How soon a signal or a violation is noticed.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a guest that has given up may go on printing.
+const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(2);
+
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
+const READY_TIMEOUT_PER_LINUX_NODE: Duration = Duration::from_secs(30);
+
+/// What the nodes run on.
+pub(crate) struct Host {
+    cache: Cache,
+    pub(crate) qemu: Qemu,
+    pub(crate) accelerator: Accelerator,
+}
+
+impl Host {
+    pub(crate) fn prepare() -> Result<Self> {
+        let cache = Cache::locate()?;
+        let qemu = Qemu::obtain(&cache)?;
+        let (accelerator, _) = qemu.accelerator()?;
+        Ok(Self { cache, qemu, accelerator })
+    }
+
+    fn system_of(&self, node: &Node) -> Result<Option<System>> {
+        let Os::Linux(linux) = &node.os else { return Ok(None) };
+        let packages: Vec<_> = linux.packages.iter().map(String::as_str).collect();
+        System::obtain(&self.cache, &linux.suite, &packages).map(Some)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options<'a> {
+    /// Where to record the fabric's packets.
+    pub(crate) capture: Option<&'a Path>,
+    /// The folder that gets each node's console.
+    pub(crate) logs: Option<&'a Path>,
+    /// Whether every console line goes to standard error.
+    pub(crate) verbose: bool,
+}
+
+/// What stays of a node from one boot to the next.
+struct Chassis {
+    system: Option<System>,
+    card: Option<AdapterId>,
+    /// The thread that serves the card to the node's QEMU.
+    server: Option<JoinHandle<()>>,
+    log: Option<File>,
+}
+
+pub(crate) struct Session<'a> {
+    host: &'a Host,
+    pub(crate) scenario: &'a Scenario,
+    // Dropped before the subnet, because QEMU aborts if its card goes away.
+    guests: Vec<Guest>,
+    chassis: Vec<Chassis>,
+    gateway: Option<Gateway>,
+    subnet: Subnet,
+    sender: SyncSender<Output>,
+    outputs: Receiver<Output>,
+    /// Whether the scenario's subnet manager is meant to be running.
+    manager_runs: bool,
+    attachment: Option<Attachment>,
+    verbose: bool,
+}
+
+impl<'a> Session<'a> {
+    /// Boots the nodes, calls `work` once they are ready, and stops them.
+    pub(crate) fn run<T>(
+        host: &'a Host,
+        scenario: &'a Scenario,
+        options: Options,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let patience = ready_timeout(scenario)?;
+        let mut session = Self::start(host, scenario, options)?;
+        let outcome = session.wait_until_ready(patience).and_then(|()| work(&mut session));
+
+        session.subnet.audit();
+        let outcome = match outcome.and_then(|value| session.violation().map_or(Ok(value), Err)) {
+            Err(Error::Failed(cause)) => Err(Error::Failed(cause + &session.report())),
+            outcome => outcome,
+        };
+        let logs = session.finish_logs();
+        session.guests.clear();
+        let capture = session.subnet.finish_capture();
+        outcome.and_then(|value| logs.and(capture).map(|()| value))
+    }
+
+    fn start(host: &'a Host, scenario: &'a Scenario, options: Options) -> Result<Self> {
+        let log = |name: &str| options.logs.map(|folder| create_log(folder, name)).transpose();
+        let mut chassis = Vec::new();
+        for node in &scenario.nodes {
+            let (log, system) = (log(&node.name)?, host.system_of(node)?);
+            chassis.push(Chassis { system, card: None, server: None, log });
+        }
+        interrupt::check()?;
+
+        let gateway_card = scenario.gateway.as_ref().map(|_| Profile::default());
+        let cards = scenario.nodes.iter().filter_map(|node| node.card.as_ref());
+        let builtin = scenario.manager == Manager::Builtin;
+        let subnet = Subnet::start(cards.chain(&gateway_card), builtin, options.capture)?;
+        for (node, chassis) in scenario.nodes.iter().zip(&mut chassis) {
+            let card = node.card.as_ref().map(|profile| subnet.add_card(&node.name, profile));
+            chassis.card = card.transpose()?;
+        }
+        let gateway = scenario
+            .gateway
+            .as_ref()
+            .map(|plan| Gateway::start(plan, &subnet, log(GATEWAY)?, options.verbose));
+        let (sender, outputs) = sync_channel(OUTPUT_QUEUE);
+        let mut session = Self {
+            host,
+            scenario,
+            guests: Vec::new(),
+            chassis,
+            gateway: gateway.transpose()?,
+            subnet,
+            sender,
+            outputs,
+            manager_runs: scenario.manager != Manager::None,
+            attachment: None,
+            verbose: options.verbose,
+        };
+        for index in 0..scenario.nodes.len() {
+            let guest = session.boot(index, Boot::Cold)?;
+            session.guests.push(guest);
+        }
+        Ok(session)
+    }
+
+    /// Starts a node's QEMU. Any earlier one must have ended.
+    fn boot(&mut self, index: usize, boot: Boot) -> Result<Guest> {
+        let (node, chassis) = (&self.scenario.nodes[index], &mut self.chassis[index]);
+        if let Some(server) = chassis.server.take() {
+            // A crash of the thread is reported by the thread itself.
+            let _ = server.join();
+        }
+        let served = chassis.card.map(|card| self.subnet.serve(&node.name, card, boot));
+        let (socket, server) = served.transpose()?.unzip();
+        chassis.server = server;
+        let equipment = Equipment {
+            qemu: self.host.qemu.machine(self.host.accelerator),
+            card: socket,
+            system: chassis.system.as_ref(),
+            duties: Duties {
+                runs_opensm: self.manager_runs && self.scenario.manager == Manager::OpenSm(index),
+                link_is_awaited: self.scenario.awaits_link(node),
+            },
+            log: chassis.log.as_ref().map(File::try_clone).transpose().cannot("reopen a log")?,
+        };
+        Guest::start(node, equipment, index, &self.sender)
+    }
+
+    fn wait_until_ready(&mut self, patience: Duration) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        while let Some((name, lack)) = self.latecomer()? {
+            if Instant::now() >= deadline {
+                return Err(Error::Failed(format!(
+                    "node {name} {lack} within {patience:?} (BAREIB_READY_TIMEOUT allows more)"
+                )));
+            }
+            self.listen()?;
+        }
+        Ok(())
+    }
+
+    /// A node that is not ready, and what it lacks.
+    fn latecomer(&self) -> Result<Option<(&str, &str)>> {
+        let mut late = None;
+        for (guest, node) in self.guests.iter().zip(&self.scenario.nodes) {
+            let (name, awaited) = (guest.name.as_str(), self.scenario.awaits_link(node));
+            match &guest.console.link {
+                Link::Failed(_) if awaited => {
+                    return Err(Error::Failed(format!("node {name} has no link")));
+                }
+                // A node that hangs may be why the others have no link.
+                _ if !guest.console.answers => late = Some((name, "did not answer")),
+                link if awaited && *link != Link::Up => late = late.or(Some((name, "had no link"))),
+                _ => {}
+            }
+        }
+        let gateway = self.gateway.as_ref().filter(|_| self.manager_runs);
+        let gateway = gateway.filter(|gateway| gateway.console().link != Link::Up);
+        Ok(late.or(gateway.map(|_| (GATEWAY, "had no link"))))
+    }
+
+    /// Keeps the nodes running until `is_over`, or a signal comes, or something goes wrong.
+    pub(crate) fn stay_up_until(&mut self, mut is_over: impl FnMut(&Self) -> bool) -> Result<()> {
+        while !is_over(self) {
+            match self.listen() {
+                Err(Error::Interrupted { .. }) => break,
+                health => health?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the nodes alone for `duration`, and returns how many host cores that kept busy: every
+    /// QEMU, and this process with its card models.
+    pub(crate) fn idle_cores(&mut self, duration: Duration) -> Result<f64> {
+        let ids: Vec<_> =
+            self.guests.iter().map(Guest::process_id).chain([process::id()]).collect();
+        let used = || ids.iter().map(|&id| cpu_time(id)).sum::<Result<Duration>>();
+        let (start, before) = (Instant::now(), used()?);
+        while start.elapsed() < duration {
+            self.listen()?;
+        }
+        Ok(used()?.saturating_sub(before).div_duration_f64(start.elapsed()))
+    }
+
+    /// Takes in output for a moment, and fails if the run cannot go on.
+    fn listen(&mut self) -> Result<()> {
+        self.take_output();
+        interrupt::check()?;
+        if let Some(violation) = self.violation() {
+            return Err(violation);
+        }
+        let deadline = Instant::now() + LAST_WORDS_PATIENCE;
+        let is_dying = |guest: &Guest| guest.console.last_words.is_some() && !guest.has_stopped();
+        while self.guests.iter().any(is_dying) && Instant::now() < deadline {
+            self.take_output();
+        }
+        self.guests.iter_mut().find_map(Guest::fault).map_or(Ok(()), Err)
+    }
+
+    fn take_output(&mut self) {
+        let Ok(first) = self.outputs.recv_timeout(CHECK_INTERVAL) else { return };
+        for output in [first].into_iter().chain(self.outputs.try_iter().take(OUTPUT_QUEUE)) {
+            let attachment = self.attachment.as_mut().filter(|it| it.node == output.guest);
+            if let Some((attachment, bytes)) = attachment.zip(output.serial_bytes()) {
+                attachment.heard_at = Instant::now();
+                print(bytes);
+            }
+            let guest = &mut self.guests[output.guest];
+            let lines = guest.feed(output);
+            if self.verbose {
+                show_lines(&guest.name, &lines);
+            }
+        }
+    }
+
+    fn violation(&self) -> Option<Error> {
+        Some(Error::Failed(match self.subnet.fault()? {
+            (Some(node), fault) => format!("node {node}: {fault}"),
+            (None, fault) => fault,
+        }))
+    }
+
+    /// Every node's link and last lines. What fails on one node is often caused by another.
+    fn report(&self) -> String {
+        let guests = self.guests.iter().map(|guest| guest.console.report(&guest.name));
+        guests.chain(self.gateway.iter().map(|it| it.console().report(GATEWAY))).collect()
+    }
+
+    fn finish_logs(&mut self) -> Result<()> {
+        let guests = self.guests.iter_mut().map(|guest| guest.console.finish_log());
+        let all = guests.chain(self.gateway.iter().map(|gateway| gateway.console().finish_log()));
+        all.fold(Ok(()), std::io::Result::and).cannot("write a log")
+    }
+}
+
+fn create_log(folder: &Path, node: &str) -> Result<File> {
+    let path = folder.join(format!("{node}.log"));
+    std::fs::create_dir_all(folder)
+        .and_then(|()| File::create(&path))
+        .cannot(format_args!("write the log {}", path.display()))
+}
+
+fn ready_timeout(scenario: &Scenario) -> Result<Duration> {
+    if let Some(text) = text_variable("BAREIB_READY_TIMEOUT") {
+        return units::duration(&text)
+            .map_err(|why| Error::Setup(format!("BAREIB_READY_TIMEOUT: {why}")));
+    }
+    let linux_nodes = scenario.nodes.iter().filter(|node| matches!(node.os, Os::Linux(_)));
+    Ok(READY_TIMEOUT + READY_TIMEOUT_PER_LINUX_NODE * linux_nodes.count() as u32)
+}
