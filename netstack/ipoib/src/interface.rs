@@ -77,7 +77,7 @@ counters! {
         /// Advertised IPv6 routers, prefixes and addresses for which there was no room.
         router_offers_ignored,
         /// Notices that were not read in time.
-        notices_dropped,
+        link_notices_dropped,
     }
 }
 

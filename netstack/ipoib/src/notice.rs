@@ -80,7 +80,7 @@ pub(crate) struct Notices(heapless::Deque<Notice, MAX_NOTICES>);
 
 impl Notices {
     pub(crate) fn push(&mut self, notice: Notice, counters: &mut crate::Counters) {
-        counters.notices_dropped += u64::from(self.0.push_back(notice).is_err());
+        counters.link_notices_dropped += u64::from(self.0.push_back(notice).is_err());
     }
 
     pub(crate) fn pop(&mut self) -> Option<Notice> {

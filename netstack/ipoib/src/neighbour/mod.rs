@@ -209,9 +209,10 @@ impl Neighbour {
     pub(crate) fn advance(&mut self, cx: &mut Context<'_, '_, impl Verbs>) -> Option<Instant> {
         let now = cx.now();
         let is_active = now < self.active_until;
-        let check_at = self.watch_silence(cx, is_active);
-        let wake_at =
-            earliest([check_at, self.keep_address(cx, is_active), self.keep_path(cx, is_active)]);
+        if is_active && self.probes == 0 && self.is_too_silent(now, cx.heard) {
+            self.probe_at = now;
+        }
+        let wake_at = earliest([self.keep_address(cx, is_active), self.keep_path(cx, is_active)]);
         let (Some(hardware), Some(path), Some(datagrams)) =
             (self.hardware, self.path, self.datagram_way(cx.uplink()))
         else {
@@ -233,7 +234,8 @@ impl Neighbour {
             (self.probe_at, self.path_registration) = (self.probe_at.min(now), None);
             return Some(now);
         }
-        earliest([wake_at, step.wake_at])
+        let is_watched = is_active && self.way.is_some_and(|way| way.destination.is_some());
+        earliest([wake_at, step.wake_at, is_watched.then(|| Silence::next_check(now))])
     }
 
     fn datagram_way(&self, uplink: &Uplink) -> Option<Way> {
@@ -244,18 +246,11 @@ impl Neighbour {
         Some(uplink.datagram_way(destination, path.mtu.bytes()? - Header::BYTES))
     }
 
-    /// Has the address checked if datagrams go unanswered. A connection notices that by itself.
-    fn watch_silence(
-        &mut self,
-        cx: &Context<'_, '_, impl Verbs>,
-        is_active: bool,
-    ) -> Option<Instant> {
-        let Destination { lid, qpn, .. } = self.way?.destination?;
-        let heard_at = cx.heard.last(lid, qpn).max(self.learned_at);
-        if is_active && self.probes == 0 && self.silence.is_too_long(cx.now(), heard_at) {
-            self.probe_at = cx.now();
-        }
-        is_active.then(|| Silence::next_check(cx.now()))
+    /// Whether datagrams have gone unanswered for too long. A connection notices that by itself.
+    fn is_too_silent(&mut self, now: Instant, heard: &Heard) -> bool {
+        self.way.and_then(|way| way.destination).is_some_and(|Destination { lid, qpn, .. }| {
+            self.silence.is_too_long(now, heard.last(lid, qpn).max(self.learned_at))
+        })
     }
 
     fn keep_address(
