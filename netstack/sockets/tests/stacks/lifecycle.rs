@@ -35,8 +35,8 @@ fn what_cannot_be_opened_is_named() {
     for peer in [(NEAR, PORT), (FAR, 0), ([10, 0, 0, 255].into(), PORT)] {
         assert_eq!(sockets.connect(now, peer.into(), Small), Err(OpenError::BadDestination));
     }
-    let other_family = (Ipv6Addr::LOCALHOST, PORT).into();
-    assert_eq!(sockets.connect(now, other_family, Small), Err(OpenError::BadDestination));
+    let loopback = (Ipv6Addr::LOCALHOST, PORT).into();
+    assert_eq!(sockets.connect(now, loopback, Small), Err(OpenError::BadDestination));
     let mut listen = |port| sockets.listen(port, Small, 1).err();
     assert_eq!([0, PORT].map(&mut listen), [Some(OpenError::PortInUse); 2]);
     assert_eq!(

@@ -1,9 +1,13 @@
 //! Two stacks on an in-memory link, and one stack facing a scripted peer, on virtual time.
 
+mod addresses;
 mod defects;
 mod echo;
+mod fragments;
 mod hostile;
+mod icmp;
 mod lifecycle;
 mod peer;
 mod rig;
 mod transfer;
+mod udp;

@@ -126,3 +126,25 @@ pub(crate) fn tcp_packet(ends: [IpAddr; 2], segment: TcpRepr) -> Vec<u8> {
     segment.emit(&mut packet, &ends[0].into(), &ends[1].into(), &ChecksumCapabilities::default());
     packet_between(ends, IpProtocol::Tcp, &bytes)
 }
+
+/// A UDP header and `data`, with smoltcp's checksum.
+pub(crate) fn udp_payload(
+    ends: [IpAddr; 2],
+    [src_port, dst_port]: [u16; 2],
+    data: &[u8],
+) -> Vec<u8> {
+    let mut bytes = vec![0; 8 + data.len()];
+    smoltcp::wire::UdpRepr { src_port, dst_port }.emit(
+        &mut smoltcp::wire::UdpPacket::new_unchecked(&mut bytes),
+        &ends[0].into(),
+        &ends[1].into(),
+        data.len(),
+        |room| room.copy_from_slice(data),
+        &ChecksumCapabilities::default(),
+    );
+    bytes
+}
+
+pub(crate) fn udp_packet(ends: [IpAddr; 2], ports: [u16; 2], data: &[u8]) -> Vec<u8> {
+    packet_between(ends, IpProtocol::Udp, &udp_payload(ends, ports, data))
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bareib_platform::{Arena, Instant, earliest};
 use bareib_sockets::{
     Addresses, BufferSize, Config, Connection, InterfaceAddress, Link, Listener, Pool, Route,
-    Sockets, StreamError,
+    Sockets, StreamError, UdpSocket,
 };
 use fastrand::Rng;
 
@@ -171,6 +171,31 @@ impl Machine {
 
     pub(crate) fn write(&mut self, connection: &Connection, bytes: &[u8]) {
         assert_eq!(self.sockets.send_slice(connection, bytes), Ok(bytes.len()));
+    }
+
+    /// Takes in `packet`, and returns all that is sent at once.
+    pub(crate) fn answers(&mut self, packet: &[u8]) -> Vec<Vec<u8>> {
+        self.receive(self.wire.now, packet);
+        self.sent()
+    }
+
+    pub(crate) fn sent(&mut self) -> Vec<Vec<u8>> {
+        self.transmit(self.wire.now);
+        self.wire.packets.drain(..).map(|(_, packet)| packet).collect()
+    }
+
+    pub(crate) fn join(&mut self, group: IpAddr) {
+        let mut own = addresses(FAR, &[LINK_LOCAL, GLOBAL]);
+        own.groups.push(group).unwrap();
+        self.sockets.set_addresses(&own);
+    }
+
+    /// The data of the oldest datagram.
+    pub(crate) fn read_datagram(&mut self, socket: &UdpSocket) -> Option<Vec<u8>> {
+        let mut data = vec![0; 1 << 16];
+        let datagram = self.sockets.receive_datagram(socket, &mut data)?;
+        data.truncate(datagram.bytes);
+        Some(data)
     }
 
     /// The counters that are not zero.
