@@ -42,7 +42,7 @@ fn each_neighbour_has_its_own_mtu() {
     world.ping(c, a, 2016);
     for (from, to) in [(a, c), (c, a)] {
         let (status, output) =
-            world.command(from, &format!("ping -c 1 -s 2017 {}", world[to].address));
+            world.command(from, &format!("ping -c 1 -M do -s 2017 {}", world[to].address));
         assert!(status == 1 && output.contains("message too long, mtu=2044"), "{output}");
     }
 }

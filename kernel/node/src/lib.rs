@@ -8,6 +8,7 @@
 
 mod commands;
 mod console;
+mod lease;
 mod network;
 mod node;
 mod report;

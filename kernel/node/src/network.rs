@@ -8,6 +8,7 @@ use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::{Pool, Sockets};
 
 use crate::console::Screen;
+use crate::lease::LeaseKeeper;
 use crate::report::Report;
 use crate::{Settings, StartError};
 
@@ -22,6 +23,8 @@ const TRANSMIT_BUDGET_BYTES: usize = 1 << 20;
 /// A window of several budgets keeps the sender busy while the receiver works through a batch.
 const WIDE_POOL: Pool = Pool { connections: 4, buffer_bytes: 4 << 20 };
 const BULK_POOL: Pool = Pool { connections: 16, buffer_bytes: 512 << 10 };
+/// How many fragmented packets can be on their way in, and as many on their way out.
+const LARGE_DATAGRAMS: usize = 4;
 
 /// What the card's firmware takes: about 6 MiB for itself and up to 10 MiB for its tables.
 const FIRMWARE_BYTES: usize = 18 << 20;
@@ -31,6 +34,7 @@ pub(crate) struct Network<P: PciFunction> {
     management: Management,
     pub(crate) ipoib: Ipoib,
     pub(crate) sockets: Sockets,
+    dhcp: Option<LeaseKeeper>,
     /// What the log last said about the link.
     logged_state: Option<LinkState>,
 }
@@ -52,8 +56,10 @@ impl<P: PciFunction> Network<P> {
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
         (config.wide, config.bulk) = (WIDE_POOL, BULK_POOL);
-        let sockets = Sockets::new(arena, &config, random.u64(..))?;
-        Ok(Self { card, management, ipoib, sockets, logged_state: None })
+        config.large_datagrams = LARGE_DATAGRAMS;
+        let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
+        let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
+        Ok(Self { card, management, ipoib, sockets, dhcp: dhcp.transpose()?, logged_state: None })
     }
 
     /// Starts the card, whose firmware takes its memory from what is left.
@@ -78,6 +84,9 @@ impl<P: PciFunction> Network<P> {
                 screen.log(format_args!("{notice}"));
             }
         }
+        if let Some(dhcp) = &mut self.dhcp {
+            dhcp.poll(screen, &mut self.sockets, &mut self.ipoib);
+        }
         had_work
     }
 
@@ -89,13 +98,20 @@ impl<P: PciFunction> Network<P> {
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        let Self { card, management, ipoib, sockets, .. } = self;
-        earliest([card.poll_at(), management.poll_at(), ipoib.poll_at(), sockets.poll_at()])
+        let Self { card, management, ipoib, sockets, dhcp, .. } = self;
+        let dhcp_at = dhcp.as_ref().and_then(|dhcp| dhcp.client.poll_at());
+        earliest([
+            card.poll_at(),
+            management.poll_at(),
+            ipoib.poll_at(),
+            sockets.poll_at(),
+            dhcp_at,
+        ])
     }
 
     pub(crate) fn report<'a>(&'a self, now: Instant, settings: &'a Settings) -> Report<'a, P> {
-        let Self { card, management, ipoib, .. } = self;
-        Report { now, settings, card, management, ipoib }
+        let Self { card, management, ipoib, dhcp, .. } = self;
+        Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref() }
     }
 
     /// For a service that sends the report.
@@ -105,8 +121,8 @@ impl<P: PciFunction> Network<P> {
         now: Instant,
         settings: &'a Settings,
     ) -> (Report<'a, P>, &'a mut Sockets) {
-        let Self { card, management, ipoib, sockets, .. } = self;
-        (Report { now, settings, card, management, ipoib }, sockets)
+        let Self { card, management, ipoib, sockets, dhcp, .. } = self;
+        (Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref() }, sockets)
     }
 
     fn take_events(&mut self, screen: &mut Screen<'_>) -> bool {
@@ -155,5 +171,6 @@ impl<P: PciFunction> Network<P> {
             }
             LinkState::Down(reason) => screen.log(format_args!("link down: {reason}")),
         }
+        self.dhcp.iter_mut().for_each(|dhcp| dhcp.link_changed(screen, state));
     }
 }

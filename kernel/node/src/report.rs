@@ -11,6 +11,7 @@ use bareib_platform::{Counter, Instant, PciFunction};
 use bareib_sockets::Sockets;
 
 use crate::Settings;
+use crate::lease::LeaseKeeper;
 
 /// The prefix of a link-local address, and of any that is formed from a router's advertisement.
 const AUTOMATIC_PREFIX_BITS: u8 = 64;
@@ -22,6 +23,7 @@ pub(crate) struct Report<'a, P: PciFunction> {
     pub(crate) card: &'a Mlx4<P>,
     pub(crate) management: &'a Management,
     pub(crate) ipoib: &'a Ipoib,
+    pub(crate) dhcp: Option<&'a LeaseKeeper>,
 }
 
 impl<P: PciFunction> Report<'_, P> {
@@ -30,6 +32,7 @@ impl<P: PciFunction> Report<'_, P> {
         (self.ipoib.counters().described())
             .chain(self.ipoib.connection_counters().described())
             .chain(sockets.counters().described())
+            .chain(self.dhcp.map(|dhcp| dhcp.client.counters().described()).into_iter().flatten())
             .chain(self.management.counters().described())
             .chain(self.card.counters().described())
     }

@@ -28,7 +28,11 @@ const INTERRUPTED: u8 = 130;
 const COMMANDS: [(&str, &str, &str); 6] = [
     ("status", "", "show the card, the link, and the counters that are not zero"),
     ("neighbours", "", "show the neighbour table"),
-    ("ping", " [-c COUNT] [-s BYTES] [-i SECONDS] [-W SECONDS] [-q] ADDR", "send echo requests"),
+    (
+        "ping",
+        " [-c COUNT] [-s BYTES] [-i SECONDS] [-W SECONDS] [-M do] [-q] ADDR",
+        "send echo requests",
+    ),
     ("iperf", " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS]", "run an iperf2 test"),
     (
         "iperf3",

@@ -28,7 +28,10 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
     }
     field("mode", &report.mode());
     let link = report.ipoib.config();
-    if link.address.is_none() {
+    if let Some(dhcp) = report.dhcp {
+        field("dhcp", &dhcp.client.state());
+        dhcp.id.iter().for_each(|id| field("dhcp client id", id));
+    } else if link.address.is_none() {
         field("ip", &"none (set one with ip=)");
     }
     for (address, prefix_bits) in report.addresses() {

@@ -5,7 +5,7 @@ mod tcp_echo;
 use bareib_monitor::Monitor;
 use bareib_perf::Servers;
 use bareib_platform::{Arena, Counter, Instant, PciFunction, earliest};
-use bareib_sockets::Sockets;
+use bareib_sockets::{Sockets, UdpEcho};
 
 use self::tcp_echo::TcpEcho;
 use crate::console::Screen;
@@ -16,6 +16,7 @@ pub(crate) struct Services {
     iperf: Servers,
     monitor: Option<Monitor>,
     tcp_echo: Option<TcpEcho>,
+    udp_echo: Option<UdpEcho>,
 }
 
 impl Services {
@@ -32,6 +33,7 @@ impl Services {
             })?,
             iperf: Servers::new(sockets)?,
             tcp_echo: settings.echo.then(|| TcpEcho::new(sockets)).transpose()?,
+            udp_echo: settings.echo.then(|| UdpEcho::new(sockets)).transpose()?,
         })
     }
 
@@ -47,6 +49,7 @@ impl Services {
         self.iperf.poll(now, sockets, &mut screen.log_writer());
         self.monitor.iter_mut().for_each(|monitor| monitor.poll(now, sockets, &report));
         self.tcp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
+        self.udp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {

@@ -14,11 +14,15 @@ pub(super) struct Key {
     pub(super) set: fn(&mut Settings, &str) -> Option<()>,
 }
 
-pub(super) const KEYS: [Key; 13] = [
+pub(super) const KEYS: [Key; 14] = [
     Key {
         name: "ip",
-        expected: "a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
+        expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
         set: |settings, value| {
+            (settings.dhcp, settings.link.address) = (value.eq_ignore_ascii_case("dhcp"), None);
+            if settings.dhcp {
+                return Some(());
+            }
             let (address, prefix_bits) = value.split_once('/')?;
             let address = InterfaceAddress::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
             settings.link.address = Some(address);
@@ -29,6 +33,11 @@ pub(super) const KEYS: [Key; 13] = [
         name: "gateway",
         expected: "an IPv4 address",
         set: |settings, value| value.parse().ok().map(|it| settings.link.gateway = Some(it)),
+    },
+    Key {
+        name: "dhcp-client-id",
+        expected: "bytes in hexadecimal, parted by colons, such as 00:62:6f:78",
+        set: |settings, value| value.parse().ok().map(|it| settings.dhcp_client_id = Some(it)),
     },
     Key {
         name: "ip6",

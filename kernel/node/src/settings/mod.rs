@@ -8,6 +8,7 @@ mod words;
 use core::fmt;
 use core::net::Ipv4Addr;
 
+use bareib_dhcp::ClientId;
 use bareib_sockets::InterfaceAddress;
 
 use self::keys::KEYS;
@@ -30,6 +31,8 @@ pub(crate) enum Idle {
 pub struct Settings {
     pub(crate) name: heapless::String<MAX_NAME_BYTES>,
     pub(crate) link: bareib_ipoib::Config,
+    pub(crate) dhcp: bool,
+    pub(crate) dhcp_client_id: Option<ClientId>,
     pub(crate) nodelay: bool,
     pub(crate) idle: Idle,
     pub(crate) http: bool,
@@ -41,6 +44,8 @@ impl Default for Settings {
         Self {
             name: heapless::String::new(),
             link: bareib_ipoib::Config::default(),
+            dhcp: false,
+            dhcp_client_id: None,
             nodelay: true,
             idle: Idle::Halt,
             http: true,

@@ -23,6 +23,23 @@ fn every_key_lands_in_its_place() {
 }
 
 #[test]
+fn so_do_those_of_addresses_and_services() {
+    let text = "ip=DHCP dhcp-client-id=00:62:6f ip6=fd00::2/48 gateway6=fe80::1 \
+        join='239.1.2.3, ff05::7' http=off echo=on";
+    let Settings { link, dhcp, dhcp_client_id, http, echo, .. } = parse(text).unwrap();
+    assert_eq!((dhcp, link.address, http, echo), (true, None, false, true));
+    assert_eq!(dhcp_client_id.unwrap().to_string(), "00:62:6f");
+    assert_eq!(link.address6.unwrap().to_string(), "fd00::2/48");
+    assert_eq!(link.gateway6.unwrap().to_string(), "fe80::1");
+    let groups: Vec<_> = link.groups.iter().map(|group| group.to_string()).collect();
+    assert_eq!(groups, ["239.1.2.3", "ff05::7"]);
+    for bad in ["join=10.0.0.1", "join=239.1.2.3,", "ip6=ff02::1/64", "ip6=fd00::1", "gateway6=::"]
+    {
+        assert!(parse(bad).unwrap_err().contains("expected"), "{bad}");
+    }
+}
+
+#[test]
 fn files_as_people_type_them_mean_the_same() {
     let typed = "\u{feff}# rack 4\r\n\r\n  IP = 10.1.0.2/16   # ours\r\nGateway\t=\u{a0}10.1.0.1\r\
         mode='Datagram'\npkey=0X0A01 port = \"2\"\nname= store\nnodelay=No\nidle=POLL\n\0\0";

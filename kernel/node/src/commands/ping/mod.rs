@@ -14,8 +14,6 @@ use super::{FAILURE, SUCCESS, complain};
 use crate::console::Screen;
 
 const ICMP_HEADER_BYTES: usize = 8;
-/// The IPv4 and ICMP headers.
-const HEADER_BYTES: usize = 20 + ICMP_HEADER_BYTES;
 /// A reply counts only if fewer than this many requests have been sent since its own.
 const WINDOW: usize = 256;
 
@@ -93,14 +91,15 @@ impl Ping {
     fn send(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) -> Result<(), OpenError> {
         let Options { peer, data_bytes, count, interval, linger, .. } = self.options;
         let sequence = (self.sent + 1) as u16;
-        match sockets.request_echo(EchoRequest::new(peer, sequence, data_bytes)) {
+        let mut request = EchoRequest::new(peer, sequence, data_bytes);
+        request.dont_fragment = self.options.dont_fragment;
+        match sockets.request_echo(request) {
             // Earlier requests are still waiting for the link, so this one counts as lost.
             Ok(()) | Err(OpenError::Exhausted) => {}
             Err(error) => return Err(error),
         }
         if self.sent == 0 {
-            let packet_bytes = usize::from(data_bytes) + HEADER_BYTES;
-            screen.print(format_args!("PING {peer}: {data_bytes}({packet_bytes}) bytes of data\n"));
+            screen.print(format_args!("PING {peer}: {data_bytes} bytes of data\n"));
         }
         self.open[usize::from(sequence) % WINDOW] = Some((sequence, screen.now));
         self.sent += 1;

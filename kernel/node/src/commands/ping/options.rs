@@ -3,12 +3,10 @@
 use core::net::IpAddr;
 use core::time::Duration;
 
-use bareib_ipoib::wire::CONNECTED_MTU;
-
-use super::HEADER_BYTES;
 use crate::spelling::Excerpt;
 
-const MAX_DATA_BYTES: u16 = (CONNECTED_MTU - HEADER_BYTES) as u16;
+/// What fits the largest IPv4 packet.
+const MAX_DATA_BYTES: u16 = 65507;
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 const SECONDS: &str = "0.001 to 3600 seconds";
 
@@ -22,6 +20,7 @@ pub(super) struct Options {
     /// How long the last request waits for its reply.
     pub(super) linger: Duration,
     pub(super) is_quiet: bool,
+    pub(super) dont_fragment: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +41,7 @@ impl Options {
     pub(super) fn parse<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Self, UsageError> {
         let (mut peer, mut count, mut data_bytes, mut is_quiet) = (None, None, 56, false);
         let (mut interval, mut linger) = (Duration::from_secs(1), Duration::from_secs(5));
+        let mut dont_fragment = false;
         while let Some(word) = words.next() {
             let Some(mut option) = word.strip_prefix('-').map(str::chars) else {
                 let address = word.parse().map_err(|_| UsageError::BadAddress(word.into()))?;
@@ -69,16 +69,16 @@ impl Options {
                 }
                 's' => {
                     let fitting = value.parse().ok().filter(|&it| it <= MAX_DATA_BYTES);
-                    data_bytes = fitting.ok_or_else(|| bad("0 to 65492 bytes"))?;
+                    data_bytes = fitting.ok_or_else(|| bad("0 to 65507 bytes"))?;
                 }
                 'i' => interval = seconds(value).ok_or_else(|| bad(SECONDS))?,
                 'W' => linger = seconds(value).ok_or_else(|| bad(SECONDS))?,
-                _ if value == "do" => {}
-                _ => return Err(bad("do, as requests are never fragmented")),
+                _ if matches!(value, "do" | "want" | "dont") => dont_fragment = value == "do",
+                _ => return Err(bad("do, want or dont")),
             }
         }
         let peer = peer.ok_or(UsageError::AddressCount)?;
-        Ok(Self { peer, count, data_bytes, interval, linger, is_quiet })
+        Ok(Self { peer, count, data_bytes, interval, linger, is_quiet, dont_fragment })
     }
 }
 
@@ -115,6 +115,7 @@ mod tests {
             interval: Duration::from_millis(200),
             linger: Duration::from_millis(1250),
             is_quiet: true,
+            dont_fragment: true,
         };
         assert_eq!(parse("-c3 -s 65492 10.0.0.1 -i .2 -W 1.2509 -M do -q"), Ok(expected));
     }
@@ -128,7 +129,7 @@ mod tests {
             ("-f 10.0.0.1", "unknown option `-f`; try `help`"),
             ("10.0.0.1 -c", "-c needs a value"),
             ("-c 0 10.0.0.1", "-c cannot be `0`: expected 1 or more"),
-            ("-s 65493 10.0.0.1", "-s cannot be `65493`: expected 0 to 65492 bytes"),
+            ("-s 65508 10.0.0.1", "-s cannot be `65508`: expected 0 to 65507 bytes"),
             ("-i 0.1234x 10.0.0.1", "-i cannot be `0.1234x`: expected 0.001 to 3600 seconds"),
         ] {
             assert_eq!(parse(line).unwrap_err(), message);

@@ -1,0 +1,55 @@
+//! Joins the DHCP client to the link.
+
+use core::net::Ipv4Addr;
+
+use bareib_dhcp::{ClientId, Dhcp};
+use bareib_ipoib::{Ipoib, LinkState};
+use bareib_sockets::{OpenError, Sockets};
+
+use crate::Settings;
+use crate::console::Screen;
+
+/// Keeps the interface's IPv4 address what a DHCP server says it is.
+pub(crate) struct LeaseKeeper {
+    pub(crate) client: Dhcp,
+    /// Unless it is set, that of the first port to come up, so that a failover keeps the lease.
+    pub(crate) id: Option<ClientId>,
+    /// From the settings, in place of the server's.
+    gateway: Option<Ipv4Addr>,
+}
+
+impl LeaseKeeper {
+    pub(crate) fn new(
+        settings: &Settings,
+        sockets: &mut Sockets,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
+        let mut client = Dhcp::new(sockets, seed)?;
+        settings.name().into_iter().for_each(|name| client.set_host_name(name));
+        Ok(Self { client, id: settings.dhcp_client_id, gateway: settings.link.gateway })
+    }
+
+    pub(crate) fn link_changed(&mut self, screen: &mut Screen<'_>, state: LinkState) {
+        let LinkState::Up(link) = state else { return self.client.link_down() };
+        let id = *self.id.get_or_insert(ClientId::from_port_guid(link.hardware.gid.guid().0));
+        screen.log(format_args!("dhcp: asking as client {id}"));
+        self.client.link_up(screen.now, id);
+    }
+
+    #[inline]
+    pub(crate) fn poll(
+        &mut self,
+        screen: &mut Screen<'_>,
+        sockets: &mut Sockets,
+        ipoib: &mut Ipoib,
+    ) {
+        while let Some(event) = self.client.poll(screen.now, sockets) {
+            screen.log(format_args!("dhcp: {event}"));
+            let lease = self.client.lease();
+            let gateway = lease.and_then(|lease| {
+                self.gateway.filter(|&it| lease.address.contains(it)).or(lease.gateway)
+            });
+            ipoib.set_ipv4(lease.map(|lease| lease.address), gateway);
+        }
+    }
+}
