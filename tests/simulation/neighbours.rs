@@ -1,9 +1,7 @@
 //! Next hops, and peers that refuse connections or restart.
 
-use bareib_infiniband::Qpn;
 use bareib_infiniband::wire::cm::{self, Request, ServiceId};
 use bareib_infiniband::wire::mad::{Class, Mad};
-use bareib_ipoib::wire::{Arp, EtherType, HardwareAddress, Header};
 use bareib_tests::{Treatment, World, ip_packet, management_datagram};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
@@ -29,7 +27,8 @@ fn packets_for_another_subnet_go_to_the_gateway() {
 #[test]
 fn without_a_gateway_another_subnet_is_unreachable_at_once() {
     let (mut world, [a]) = World::of([""]);
-    let start = world.now();
+    world.settle();
+    let (start, sent) = (world.now(), world[a].count("tx_bytes"));
     for (line, cause) in
         [("ping -c 1 10.9.8.7", "unreachable"), ("iperf -c 10.9.8.7", "no route to host")]
     {
@@ -37,7 +36,7 @@ fn without_a_gateway_another_subnet_is_unreachable_at_once() {
         assert!(status == 1 && output.contains(cause), "{output}");
     }
     assert!(world.now() - start < MOMENT);
-    assert_eq!(world[a].count("tx_bytes"), 0);
+    assert_eq!(world[a].count("tx_bytes"), sent);
 }
 
 #[test]
@@ -86,29 +85,4 @@ fn n2_a_peer_that_has_rebooted_answers_again_within_seconds() {
         let (near, far) = world.connect(a, b);
         world.transfer(&near, &far, 1 << 20, 100 * MOMENT);
     }
-}
-
-#[test]
-fn n2_a_new_queue_pair_number_is_learned_from_the_peer_or_at_the_next_check() {
-    let (mut world, [a, b]) = World::of([DATAGRAM; 2]);
-    world.ping(a, b, 56);
-    let present = world[b].link_info().hardware;
-    let former = HardwareAddress { qpn: Qpn(0x4321), ..present };
-    let announce = |world: &mut World, sender_hardware| {
-        let (sender, target_hardware) = (world[b].address, HardwareAddress::default());
-        let arp =
-            Arp { is_request: true, sender_hardware, sender, target_hardware, target: sender };
-        world.forge(
-            b,
-            a,
-            &[&Header { kind: EtherType::ARP }.to_bytes()[..], &arp.to_bytes()].concat(),
-        );
-        world.run_for(MOMENT);
-    };
-    let answers = |world: &mut World| world.command(a, "ping -c 1 -W 1 10.0.0.2").0 == 0;
-    for (hardware, expected) in [(former, false), (present, true), (former, false)] {
-        announce(&mut world, hardware);
-        assert_eq!(answers(&mut world), expected);
-    }
-    assert!((0..31).any(|_| answers(&mut world)));
 }

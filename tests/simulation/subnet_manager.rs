@@ -86,6 +86,7 @@ fn s2_packets_that_wait_for_a_path_are_bounded_and_counted_and_known_peers_go_on
 #[test]
 fn s2_many_waiting_neighbours_leave_most_buffers_to_known_peers() {
     let (mut world, [a, known]) = World::of([DATAGRAM; 2]);
+    world.settle();
     let (near, far) = world.connect(a, known);
     world.run_for(MOMENT);
     for absent in 100..150 {
@@ -143,7 +144,7 @@ fn the_q_key_and_the_mtu_are_those_of_the_broadcast_group() {
     let [a, b] = [DATAGRAM; 2].map(|mode| world.add(mode));
     world.await_links();
     world.ping(a, b, 992);
-    assert!(world.command(a, "ping -c 1 -s 993 10.0.0.2").1.contains("message too long, mtu=1020"));
+    assert!(world.command(a, "ping -c 1 -M do -s 993 10.0.0.2").1.contains("message too long, mtu=1020"));
     let keys: Vec<_> = keys.try_iter().collect();
     assert!(keys.len() >= 8 && keys.iter().all(|&key| key == QKEY), "{keys:?}");
 }

@@ -1,5 +1,6 @@
 //! TCP transfers in which every byte is checked.
 
+use std::net::IpAddr;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -30,10 +31,16 @@ impl World {
     /// Opens a connection, on a port of its own. Returns the connecting end and the accepting one.
     #[track_caller]
     pub fn connect(&mut self, client: HostId, server: HostId) -> (End, End) {
+        self.connect_to(client, server, self[server].address.into())
+    }
+
+    /// The same, to one of the server's other addresses.
+    #[track_caller]
+    pub fn connect_to(&mut self, client: HostId, server: HostId, address: IpAddr) -> (End, End) {
         self.next_port += 1;
         let (now, port) = (self.now(), self.next_port);
         let listener = self[server].sockets().listen(port, BufferSize::Bulk, 1).unwrap();
-        let peer = (self[server].address, port).into();
+        let peer = (address, port).into();
         let near = self[client].sockets().connect(now, peer, BufferSize::Bulk).unwrap();
         self[client].wake();
         let mut far = None;

@@ -7,7 +7,7 @@ use bareib_infiniband::{QKey, Qpn};
 use bareib_ipoib::wire::{EtherType, Header};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
-    Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket, TcpRepr,
+    Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, Ipv6Packet, TcpPacket, TcpRepr,
 };
 
 use crate::{HostId, World};
@@ -60,13 +60,22 @@ pub fn tcp_frame(from: Ipv4Addr, to: Ipv4Addr, segment: &TcpRepr<'_>) -> Vec<u8>
     })
 }
 
-/// The IP packet in a frame that fits one InfiniBand packet.
-pub fn ip_packet<'a>(packet: &Packet<'a>) -> Option<Ipv4Packet<&'a [u8]>> {
+/// What a frame of `kind` holds, if it fits one InfiniBand packet.
+pub(crate) fn contents<'a>(packet: &Packet<'a>, kind: EtherType) -> Option<&'a [u8]> {
     let (header, rest) = packet.payload.split_first_chunk()?;
     let is_frame = matches!(packet.bth.opcode, Opcode::UD_SEND_ONLY | Opcode::RC_SEND_ONLY)
         && packet.bth.destination > Qpn::GENERAL_SERVICES;
-    let is_ip = is_frame && Header::from_bytes(header).kind == EtherType::IPV4;
-    is_ip.then(|| Ipv4Packet::new_checked(rest).unwrap())
+    (is_frame && Header::from_bytes(header).kind == kind).then_some(rest)
+}
+
+/// The IPv6 packet in a frame that fits one InfiniBand packet.
+pub fn ipv6_packet<'a>(packet: &Packet<'a>) -> Option<Ipv6Packet<&'a [u8]>> {
+    contents(packet, EtherType::IPV6).map(|bytes| Ipv6Packet::new_checked(bytes).unwrap())
+}
+
+/// The IPv4 packet in a frame that fits one InfiniBand packet.
+pub fn ip_packet<'a>(packet: &Packet<'a>) -> Option<Ipv4Packet<&'a [u8]>> {
+    contents(packet, EtherType::IPV4).map(|bytes| Ipv4Packet::new_checked(bytes).unwrap())
 }
 
 /// The source, the destination and the TCP segment of such a packet.

@@ -1,14 +1,17 @@
 //! One simulated machine that runs a node.
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use bareib_connectx::Fault;
 use bareib_hosted::{Function, Machine};
 use bareib_ipoib::{LinkInfo, LinkState};
 use bareib_node::{Activity, Node, Terminal};
 use bareib_platform::Instant;
-use bareib_sockets::Sockets;
+use bareib_sockets::{Sockets, UdpSocket};
+
+const UDP_PORT: u16 = 9000;
+const UDP_DATA: [u8; 5] = *b"hello";
 
 /// A machine with its node and its console.
 pub struct Host {
@@ -23,6 +26,8 @@ pub struct Host {
     pub(crate) node: Box<Node<Function>>,
     pub(crate) wake_at: Option<Instant>,
     pub(crate) console: Console,
+    /// Bound when it is first used.
+    pub(crate) udp: Option<UdpSocket>,
 }
 
 #[derive(Default)]
@@ -91,6 +96,31 @@ impl Host {
     /// The node's TCP. Call [`wake`](Self::wake) after changing anything in it.
     pub fn sockets(&mut self) -> &mut Sockets {
         self.node.sockets()
+    }
+
+    /// Sends a short UDP datagram, for [`read_udp`](Self::read_udp) at `address`.
+    #[track_caller]
+    pub fn send_udp(&mut self, address: IpAddr) {
+        let now = self.machine.subnet().now();
+        let (sockets, socket) = self.udp();
+        sockets.send_datagram(now, socket, (address, UDP_PORT).into(), &UDP_DATA).unwrap();
+        self.wake();
+    }
+
+    /// How many such datagrams have arrived since the last call.
+    pub fn read_udp(&mut self) -> usize {
+        let (sockets, socket) = self.udp();
+        let read = || {
+            let mut data = [0; UDP_DATA.len()];
+            sockets.receive_datagram(socket, &mut data).map(|_| assert_eq!(data, UDP_DATA))
+        };
+        std::iter::from_fn(read).count()
+    }
+
+    fn udp(&mut self) -> (&mut Sockets, &UdpSocket) {
+        let sockets = self.node.sockets();
+        let socket = self.udp.get_or_insert_with(|| sockets.bind_udp(UDP_PORT).unwrap());
+        (sockets, socket)
     }
 
     /// Makes the node run at least one more pass.

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod control;
 mod flow;
 mod forge;
 mod host;
@@ -12,8 +13,9 @@ mod peer;
 mod tap;
 mod world;
 
+pub use control::{arp_packet, discovery_frame, discovery_packet, membership_packet};
 pub use flow::{End, Flow};
-pub use forge::{echo_frame, ip_packet, tcp_frame, tcp_segment};
+pub use forge::{echo_frame, ip_packet, ipv6_packet, tcp_frame, tcp_segment};
 pub use host::Host;
 pub use peer::Peer;
 pub use tap::{Treatment, management_datagram};

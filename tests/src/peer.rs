@@ -87,6 +87,14 @@ impl Peer {
         std::mem::take(&mut self.outcomes)
     }
 
+    /// Sends one frame, which must arrive.
+    pub fn send_frame(&mut self, world: &mut World, qp: QpId, frame: &[u8]) {
+        let mut buffer = self.wait(world, |peer| peer.buffers.take());
+        buffer[..frame.len()].copy_from_slice(frame);
+        self.card.post_send(qp, buffer, frame.len(), None).unwrap();
+        self.wait(world, |peer| peer.outcomes.pop()).unwrap();
+    }
+
     fn wait<T>(&mut self, world: &mut World, mut check: impl FnMut(&mut Self) -> Option<T>) -> T {
         let deadline = world.now() + WAIT_LIMIT;
         loop {

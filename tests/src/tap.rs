@@ -16,6 +16,8 @@ pub enum Treatment {
     Pass,
     /// It is lost.
     Drop,
+    /// It arrives twice. Only for unicast packets.
+    Repeat,
     /// It arrives with this payload. Only for unicast packets.
     Replace(Vec<u8>),
 }
@@ -35,6 +37,10 @@ impl World {
             match treat(&packet, &|note| _ = notes.send(note)) {
                 Treatment::Pass => return Verdict::Pass,
                 Treatment::Drop => {}
+                Treatment::Repeat => {
+                    replacements.send(bytes.to_vec()).unwrap();
+                    return Verdict::Pass;
+                }
                 Treatment::Replace(payload) => {
                     let mut bytes = Vec::new();
                     Packet { payload: &payload, ..packet }.emit(&mut bytes);

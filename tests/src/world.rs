@@ -89,6 +89,7 @@ impl World {
             node: Box::new(node.unwrap()),
             wake_at: Some(Instant::ZERO),
             console: Default::default(),
+            udp: None,
         });
         HostId(self.hosts.len() - 1)
     }
@@ -100,6 +101,7 @@ impl World {
         let (arena, functions) = (host.machine.reboot_warm().unwrap(), [host.machine.function()]);
         *host.node =
             Node::start(&read(host.address, settings), functions, arena, self.boots).unwrap();
+        host.udp = None;
         host.wake();
     }
 
