@@ -6,6 +6,7 @@ use bareib_infiniband::{Guid, PortNumber};
 use bareib_platform::Instant;
 
 use crate::command::firmware::{Firmware, Stage};
+use crate::flow::FlowCounters;
 use crate::host::Host;
 use crate::icm::Icm;
 use crate::memory::Memory;
@@ -35,6 +36,9 @@ pub(crate) struct Hca {
     pub(crate) first_special_qp: Option<u32>,
     pub(crate) doorbell_pages: u32,
     pub(crate) log_multicast_buckets: u8,
+    pub(crate) has_wide_eqes: bool,
+    pub(crate) has_wide_cqes: bool,
+    pub(crate) flows: FlowCounters,
     pub(crate) schedule: Schedule,
     /// Packets with which the firmware answers the subnet manager.
     pub(crate) replies: VecDeque<(PortNumber, Vec<u8>)>,

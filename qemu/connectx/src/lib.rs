@@ -15,6 +15,7 @@ mod config;
 mod counters;
 mod device;
 mod fault;
+mod flow;
 mod hcr;
 mod host;
 mod icm;

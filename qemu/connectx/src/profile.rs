@@ -50,6 +50,9 @@ pub struct Profile {
     pub owned_at_power_on: bool,
     /// Whether the firmware answers the subnet manager, and tells the driver by events.
     pub firmware_answers_smps: bool,
+    /// Whether the firmware offers what a real ConnectX-3's does beyond the least: 64-byte CQEs and
+    /// EQEs, BlueFlame, flow counters, port management events, B0 steering and port sensing.
+    pub has_full_features: bool,
     /// How long the card must be left alone after its reset. Zero switches the check off.
     pub reset_wait: Duration,
     /// How long RUN_FW takes.
@@ -81,6 +84,7 @@ impl Default for Profile {
             reserved_lkey: None,
             owned_at_power_on: false,
             firmware_answers_smps: false,
+            has_full_features: false,
             // Drivers wait a second. A busy host can deliver the reset itself late.
             reset_wait: Duration::from_millis(750),
             firmware_start: Duration::from_millis(100),
@@ -92,7 +96,7 @@ impl Default for Profile {
 
 type Adjustment = fn(&mut Profile);
 
-const NAMED: [(&str, Adjustment); 11] = [
+const NAMED: [(&str, Adjustment); 13] = [
     ("connectx3", |_| {}),
     ("connectx2", |card| {
         card.device_id = 0x673c;
@@ -105,11 +109,17 @@ const NAMED: [(&str, Adjustment); 11] = [
         card.reserved.log_mtts = 6;
         card.reserved_lkey = Some(0x8000);
     }),
+    ("connectx3-full", |card| {
+        card.has_full_features = true;
+        card.reserved_lkey = Some(0x8000);
+        card.firmware_start = Duration::from_millis(2700);
+    }),
     ("two-ports", |card| card.second_port = Some(LinkLayer::InfiniBand)),
     ("ethernet-first", |card| {
         card.first_port = LinkLayer::Ethernet;
         card.second_port = Some(LinkLayer::InfiniBand);
     }),
+    ("ethernet-second", |card| card.second_port = Some(LinkLayer::Ethernet)),
     ("ethernet-only", |card| card.first_port = LinkLayer::Ethernet),
     ("many-reserved", |card| {
         card.reserved = Reserved {
@@ -161,6 +171,10 @@ impl Profile {
     /// The ports that can be cabled to the fabric.
     pub fn infiniband_ports(&self) -> impl Iterator<Item = PortNumber> + use<> {
         self.ports().filter(|&(_, layer)| layer == LinkLayer::InfiniBand).map(|(port, _)| port)
+    }
+
+    pub(crate) fn raises_management_events(&self) -> bool {
+        self.firmware_answers_smps || self.has_full_features
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = (PortNumber, LinkLayer)> + use<> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bareib_infiniband::Qpn;
 use bareib_platform::Instant;
 
+use crate::command::capabilities::LOG_DOORBELL_PAGES;
 use crate::config::{GATEWAY, MSIX_PENDING, MSIX_PENDING_END, MSIX_TABLE, MSIX_TABLE_END};
 use crate::device::Failure;
 use crate::hcr::{HCR, HCR_END, Hcr};
@@ -29,6 +30,12 @@ const ARM_REQUEST: u64 = 0x20;
 const ARM_INDEX: u64 = 0x24;
 const EQ_DOORBELLS: u64 = 0x800;
 const EQ_DOORBELLS_END: u64 = EQ_DOORBELLS + 8 * EQS_PER_PAGE as u64;
+
+/// Each UAR page has a twin from here on, to which a driver may copy a whole send entry.
+const FIRST_BLUEFLAME_PAGE: u32 = 1 << LOG_DOORBELL_PAGES;
+const BLUEFLAME_BUFFER_BYTES: u64 = 256;
+/// The dword of such a copy that names its queue pair.
+const BLUEFLAME_QPN: u64 = 4;
 
 /// How long the card is off the bus after its reset.
 const RESET_TIME: Duration = Duration::from_millis(100);
@@ -219,6 +226,20 @@ impl<B: Bus> Card<B> {
             return Ok(());
         }
         let (page, offset) = ((offset / PAGE_BYTES) as u32, offset % PAGE_BYTES);
+        if page >= FIRST_BLUEFLAME_PAGE {
+            require!(
+                self.device.profile.has_full_features,
+                RegisterAccess,
+                "BlueFlame is not offered"
+            );
+            // The entry is in the ring as well, and a card may always read it from there.
+            return match offset % BLUEFLAME_BUFFER_BYTES {
+                BLUEFLAME_QPN => {
+                    self.ring_send_doorbell(page - FIRST_BLUEFLAME_PAGE, Qpn(value >> 8))
+                }
+                _ => Ok(()),
+            };
+        }
         match offset {
             SEND_DOORBELL => self.ring_send_doorbell(page, Qpn(value >> 8)),
             ARM_REQUEST => {

@@ -207,9 +207,9 @@ impl<B: Bus> Device<B> {
         }
     }
 
-    /// A driver that does not see the manager's requests is told what they changed.
+    /// Tells the driver what the manager changed, so that it need not see the requests.
     fn announce(&mut self, event: Event) {
-        if self.profile.firmware_answers_smps {
+        if self.profile.raises_management_events() {
             self.raise(event);
         }
     }

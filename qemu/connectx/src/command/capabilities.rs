@@ -7,6 +7,7 @@ use bareib_infiniband::wire::smp::PKEYS_PER_BLOCK;
 use super::firmware::InitHca;
 use crate::Bus;
 use crate::device::Device;
+use crate::flow::FLOW_COUNTERS;
 use crate::hcr::Command;
 use crate::icm::Table;
 use crate::port::GUIDS;
@@ -20,13 +21,15 @@ use crate::violation::{Checked, require};
 pub(super) const FIRMWARE_PAGES: u16 = 1542;
 pub(super) const MAX_ICM_BYTES: u64 = 1 << 40;
 /// The first half of BAR 2.
-pub(super) const LOG_DOORBELL_PAGES: u8 = 10;
+pub(crate) const LOG_DOORBELL_PAGES: u8 = 10;
 pub(super) const MAX_LOG_WQES: u8 = 14;
 const MAX_LOG_MESSAGE_BYTES: u8 = 30;
 
 /// RC, UD, SRQs, the two key violation counters, the port check of address vectors, multicast.
 const FLAGS: u64 = 1 | 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 20 | 1 << 21;
 const FLAG_PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
+/// Mixed port types, both halves of B0 steering, flow counters, sensing, 64-byte EQEs and CQEs.
+const FULL_FLAGS: u64 = 1 << 12 | 1 << 41 | 1 << 42 | 1 << 48 | 1 << 55 | 1 << 61 | 1 << 62;
 const FLAG_RESERVED_LKEY: u32 = 1 << 10;
 const BOARD_ID: [u8; 16] = *b"BAREIB_MODEL\0\0\0\0";
 
@@ -113,8 +116,18 @@ impl<B: Bus> Device<B> {
         // Static rates of 2.5 to 40 Gb/s. Emulated cables ignore them.
         output.put(0x3c, 0x1f80_u16.to_be_bytes());
         let events =
-            if self.profile.firmware_answers_smps { FLAG_PORT_MANAGEMENT_EVENTS } else { 0 };
-        output.put(0x40, (FLAGS | events).to_be_bytes());
+            if self.profile.raises_management_events() { FLAG_PORT_MANAGEMENT_EVENTS } else { 0 };
+        let full = if self.profile.has_full_features { FULL_FLAGS } else { 0 };
+        output.put(0x40, (FLAGS | events | full).to_be_bytes());
+        if self.profile.has_full_features {
+            output.put_bytes(&[
+                (0x4c, 0x80), // BlueFlame
+                (0x4d, 9),    // log bytes in one of its registers
+                (0x4e, 3),    // log registers on a page
+                (0x4f, LOG_DOORBELL_PAGES),
+            ]);
+            output.put(0x68, FLOW_COUNTERS.to_be_bytes());
+        }
         output.put(0x52, (MAX_SEND_WQE_BYTES as u16).to_be_bytes());
         output.put(0x56, (MAX_RECEIVE_WQE_BYTES as u16).to_be_bytes());
         output.put(0x80, 32_u16.to_be_bytes()); // bytes in an RDMARC entry
@@ -153,9 +166,11 @@ impl<B: Bus> Device<B> {
         let port = &self.ports[self.named_port(command.modifier)?];
         // The supported protocol, and whether Ethernet is the one suggested.
         let protocols = if port.link_layer == LinkLayer::InfiniBand { 0x01 } else { 0x0a };
+        // Both protocols, and sensing by default.
+        let sensing = if self.profile.has_full_features { 0x13 } else { 0 };
         let mut output = Output::new();
         output.put_bytes(&[
-            (0x00, protocols | u8::from(port.is_link_up()) << 7),
+            (0x00, protocols | sensing | u8::from(port.is_link_up()) << 7),
             (0x01, Mtu::BYTES_4096.0),
             (0x06, port.info.width_supported),
             (0x07, (GUIDS.ilog2() << 4 | PKEYS_PER_BLOCK.ilog2()) as u8),

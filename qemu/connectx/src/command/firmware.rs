@@ -19,6 +19,7 @@ const MAX_MAP_ENTRIES: u32 = 256;
 const CONTROL_ENTRIES: u64 = 1 << 24;
 /// Checksum offload, device-managed steering, and big-endian hosts.
 const FLAGS_NOT_OFFERED: u32 = 1 << 3 | 1 << 6 | 1 << 1;
+const FLAG_COUNTS_FLOWS: u32 = 1 << 4;
 
 wire_struct! {
     struct MapEntry[16] {
@@ -38,7 +39,8 @@ wire_struct! {
         log_srqs: u8 = (0x4f, 3, 5),
         cq_base: u64 = (0x50, 0, 59),
         log_cqs: u8 = (0x57, 3, 5),
-        wide_entries: u8 = (0x58, 1, 2),
+        wide_cqes: bool = (0x58, 1, 1),
+        wide_eqes: bool = (0x58, 2, 1),
         alternate_path_base: u64 = (0x60, 0, 64),
         auxiliary_base: u64 = (0x70, 0, 64),
         eq_base: u64 = (0x80, 0, 59),
@@ -224,7 +226,7 @@ impl<B: Bus> Device<B> {
     pub(super) fn init_hca(&mut self, command: &Command) -> Checked {
         let icm_bytes = self.firmware.sized_icm()?;
         let settings = InitHca::from_bytes(&self.read_input(command)?);
-        settings.check()?;
+        settings.check(self.profile.has_full_features)?;
         let mut tables = [Extent::default(); _];
         for (extent, table) in tables.iter_mut().zip(Table::ALL) {
             *extent = settings.extent(table, table.reserved_entries(&self.profile.reserved))?;
@@ -233,6 +235,10 @@ impl<B: Bus> Device<B> {
         self.audit_firmware(u64::MAX);
         self.memory.icm.open(tables)?;
         self.clear_groups().inspect_err(|_| self.memory.icm.close())?;
+        (self.hca.has_wide_eqes, self.hca.has_wide_cqes) = (settings.wide_eqes, settings.wide_cqes);
+        if settings.flags & FLAG_COUNTS_FLOWS != 0 {
+            self.hca.flows.turn_on();
+        }
         self.hca.doorbell_pages = 1 << settings.log_doorbell_pages;
         self.hca.log_multicast_buckets = settings.log_multicast_buckets;
         (self.firmware.stage, self.firmware.settings) = (Stage::Open, settings);
@@ -241,7 +247,7 @@ impl<B: Bus> Device<B> {
 }
 
 impl InitHca {
-    fn check(&self) -> Checked {
+    fn check(&self, has_full_features: bool) -> Checked {
         let Self { version, flags, log_doorbell_pages, log_multicast_buckets, .. } = *self;
         require!(version == 2, CommandParameter, "the version is {version}, not 2");
         require!(
@@ -249,7 +255,12 @@ impl InitHca {
             CommandParameter,
             "flags {flags:#x} ask for what is not offered"
         );
-        require!(self.wide_entries == 0, CommandParameter, "64-byte EQEs and CQEs are not offered");
+        let wants_more = self.wide_cqes || self.wide_eqes || flags & FLAG_COUNTS_FLOWS != 0;
+        require!(
+            has_full_features || !wants_more,
+            CommandParameter,
+            "64-byte EQEs and CQEs and flow counters are not offered"
+        );
         require!(self.log_doorbell_page_size == 0, CommandParameter, "UAR pages must be of 4 KiB");
         require!(
             log_doorbell_pages <= LOG_DOORBELL_PAGES,

@@ -1,6 +1,6 @@
 //! Firmware commands: which there are, when each may be given, and how long it takes.
 
-mod capabilities;
+pub(crate) mod capabilities;
 pub(crate) mod firmware;
 mod objects;
 mod ports;
@@ -89,6 +89,8 @@ commands! {
     QUERY_SRQ = 0x37, OPEN, 2;
     ARM_SRQ = 0x40, OPEN, 1;
     QUERY_PORT = 0x43, STARTED, 3;
+    SENSE_PORT = 0x4d, STARTED, 20;
+    QUERY_IF_STAT = 0x54, OPEN, 2;
     SET_NODE = 0x5a, OPEN, 2;
     RUN_FW = 0xff6, BOOT, 1;
     UNMAP_ICM = 0xff9, STARTED, 3;
@@ -252,6 +254,11 @@ impl<B: Bus> Card<B> {
             Opcode::INIT_PORT => device.open_port(modifier, true)?,
             Opcode::CLOSE_PORT => device.open_port(modifier, false)?,
             Opcode::SET_PORT => device.set_port(command)?,
+            Opcode::SENSE_PORT => return Ok(Some(device.sense_port(modifier)?)),
+            Opcode::QUERY_IF_STAT => {
+                let counter = device.hca.flows.query(modifier)?;
+                device.write_output(command, &counter.to_bytes())?;
+            }
             Opcode::SET_NODE => device.firmware.node_description = device.read_input(command)?,
             Opcode::MAD_IFC => device.process_mad(command)?,
             Opcode::SW2HW_MPT => device.create_region(command)?,

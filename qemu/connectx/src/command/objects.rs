@@ -147,7 +147,8 @@ impl<B: Bus> Device<B> {
             "there is no vector {}",
             context.signal
         );
-        self.hca.eqs.insert(eqn, ReportRing::new(&mut self.memory, context)?);
+        let ring = ReportRing::new(&mut self.memory, context, self.hca.has_wide_eqes)?;
+        self.hca.eqs.insert(eqn, ring);
         self.occupy(Table::Eq, eqn);
         Ok(())
     }
@@ -187,7 +188,8 @@ impl<B: Bus> Device<B> {
         existing(&mut self.hca.eqs, Table::Eq, context.signal.into())?;
         self.check_doorbell_page(context.doorbell_page)?;
         self.check_doorbell_record(context.doorbell_record, 8)?;
-        self.hca.cqs.insert(cqn, Cq::new(ReportRing::new(&mut self.memory, context)?));
+        let ring = ReportRing::new(&mut self.memory, context, self.hca.has_wide_cqes)?;
+        self.hca.cqs.insert(cqn, Cq::new(ring));
         self.occupy(Table::Cq, cqn);
         Ok(())
     }

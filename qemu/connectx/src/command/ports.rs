@@ -38,6 +38,13 @@ impl<B: Bus> Device<B> {
         Ok(())
     }
 
+    /// What the cable speaks: 0 for nothing, 1 for InfiniBand, 2 for Ethernet.
+    pub(super) fn sense_port(&self, number: u32) -> Checked<u64> {
+        require!(self.profile.has_full_features, CommandOpcode, "sensing is not offered");
+        let port = &self.ports[self.named_port(number)?];
+        Ok(if port.link_layer == LinkLayer::Ethernet { 2 } else { port.is_cabled.into() })
+    }
+
     pub(super) fn set_port(&mut self, command: &Command) -> Checked {
         let index = self.named_port(command.modifier & 0xff)?;
         let is_infiniband = self.ports[index].link_layer == LinkLayer::InfiniBand;

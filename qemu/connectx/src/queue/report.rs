@@ -46,19 +46,25 @@ pub(crate) struct ReportRing {
 
 impl ReportRing {
     /// Takes the ring over: every entry becomes junk that the owner bit marks as not yet written.
-    pub(crate) fn new<B: Bus>(memory: &mut Memory<B>, context: ReportContext) -> Checked<Self> {
+    /// A wide ring has 64 bytes for each entry, of which the second half holds it.
+    pub(crate) fn new<B: Bus>(
+        memory: &mut Memory<B>,
+        context: ReportContext,
+        is_wide: bool,
+    ) -> Checked<Self> {
         let ReportContext { log_entries, producer, .. } = context;
         require!(log_entries <= MAX_LOG_ENTRIES, CommandParameter, "2^{log_entries} entries");
         require!(!context.collapsed, CommandParameter, "collapsed queues are not offered");
         let list = memory.page_list(context.mtt_offset, u32::from(context.log_pages) + 12)?;
         let first_byte = u64::from(context.page_offset_entries) * ENTRY_BYTES as u64;
-        let mut ring = Ring::new(list, first_byte, log_entries, ENTRY_BYTES.ilog2() as u8);
+        let stride = ENTRY_BYTES << u8::from(is_wide);
+        let mut ring = Ring::new(list, first_byte, log_entries, stride.ilog2() as u8);
 
         let mut junk: [u8; PAGE_BYTES as usize] = memory.host.junk();
-        let batch = (junk.len() / ENTRY_BYTES).min(ring.entries() as usize);
-        let junk = &mut junk[..batch * ENTRY_BYTES];
+        let batch = (junk.len() / stride).min(ring.entries() as usize);
+        let junk = &mut junk[..batch * stride];
         for first in (0..ring.entries()).step_by(batch) {
-            for (slot, entry) in (first..).zip(junk.as_chunks_mut::<ENTRY_BYTES>().0) {
+            for (slot, entry) in (first..).zip(junk.chunks_exact_mut(stride)) {
                 let next_use = producer + (slot.wrapping_sub(producer) & (ring.entries() - 1));
                 Self::set_owner(entry, !ring.lap_parity(next_use));
             }
@@ -67,8 +73,10 @@ impl ReportRing {
         Ok(Self { ring, context })
     }
 
-    fn set_owner(entry: &mut [u8; ENTRY_BYTES], owner: bool) {
-        entry[ENTRY_BYTES - 1] = entry[ENTRY_BYTES - 1] & !OWNER | if owner { OWNER } else { 0 };
+    fn set_owner(entry: &mut [u8], owner: bool) {
+        if let Some(last) = entry.last_mut() {
+            *last = *last & !OWNER | if owner { OWNER } else { 0 };
+        }
     }
 
     /// How many entries were written after the one that `consumer` counts up to.
@@ -92,8 +100,9 @@ impl ReportRing {
         Self::set_owner(&mut entry, self.ring.lap_parity(producer));
         // The driver may be reading, so the byte with the owner bit lands last.
         let (body, owner) = entry.split_at(ENTRY_BYTES - 1);
-        self.ring.write(memory, producer, 0, body)?;
-        self.ring.write(memory, producer, body.len(), owner)?;
+        let start = self.ring.stride() - ENTRY_BYTES;
+        self.ring.write(memory, producer, start, body)?;
+        self.ring.write(memory, producer, start + body.len(), owner)?;
         self.context.producer = (producer + 1) & INDEX_MASK;
         Ok(())
     }

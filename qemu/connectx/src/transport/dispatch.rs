@@ -81,6 +81,7 @@ impl<B: Bus> Card<B> {
             qp.wake(device);
             departure
         };
+        device.hca.flows.count_sent(qp.context.flow_counter, departure.payload_bytes);
         let (port, is_management) = (qp.port(), qp.is_subnet_management());
         self.route(port, is_management, departure, Some(index), packet)
     }
@@ -216,6 +217,7 @@ impl Qp {
             port.info.pkey_violations = port.info.pkey_violations.saturating_add(1);
             return device.counters().dropped_bad_pkey += 1;
         };
+        device.hca.flows.count_received(self.context.flow_counter, packet.payload.len());
         if !is_reliable {
             self.receive_datagram(device, packet, pkey_index);
         } else if packet.lrh.source != self.context.peer_lid {

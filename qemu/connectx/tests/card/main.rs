@@ -4,6 +4,7 @@ mod commands;
 mod connections;
 mod datagrams;
 mod faults;
+mod features;
 mod host;
 mod management;
 mod memory;

@@ -163,6 +163,10 @@ impl Host {
         self.run_firmware();
         self.map_icm(None);
         self.succeed(0x07, 0, &init_hca());
+        self.create_queues();
+    }
+
+    pub(crate) fn create_queues(&mut self) {
         self.events = self.create_eq(EQ, 8, |context| context);
         assert_eq!(self.command(0x12, 0, u64::MAX, EQ), 0);
         self.cq = self.create_cq(CQ, 10, |context| context);

@@ -1,0 +1,82 @@
+//! The features that only some profiles advertise.
+
+use bareib_connectx::Rule;
+use bareib_infiniband::wire::smp::PortInfo;
+
+use crate::host::*;
+
+const FULL: &str = "connectx3-full";
+const BLUEFLAME_PAGES: u32 = 1024;
+
+fn opened(settings: &Bytes) -> Host {
+    let mut host = Host::powered(profile(FULL));
+    host.run_firmware();
+    host.map_icm(None);
+    host.succeed(0x07, 0, settings);
+    host
+}
+
+#[test]
+fn a_wide_event_lies_in_the_second_half_of_64_bytes() {
+    let mut host = opened(&init_hca().dword(0x58, 1 << 29));
+    // Half the entries of the usual test ring, in as much memory.
+    let events = host.create_eq(EQ, 7, |context| context.put(0x0c, &[6]));
+    assert_eq!(host.command(0x12, 0, u64::MAX, EQ), 0);
+    let owners =
+        |host: &mut Host| [0, 1, 2].map(|at| host.load(events.ring + 64 * at, 64).0[63] >> 7);
+    assert_eq!(owners(&mut host), [1, 1, 1]);
+    host.open_port(PORT);
+    for lid in [LID, PEER] {
+        host.set_port_info(PORT, PortInfo { lid, ..PortInfo::default() });
+    }
+    assert_eq!(owners(&mut host), [0, 0, 1]);
+    assert_eq!(host.load(events.ring + 32, 32).get(0), 0x001d_0015);
+    host.expect_clean();
+}
+
+#[test]
+fn a_blueflame_copy_rings_the_doorbell_only_where_it_is_offered() {
+    for name in [FULL, "connectx3"] {
+        let mut host = Host::started(profile(name));
+        host.open_port(PORT);
+        host.activate(PORT, LID);
+        let (mut qp, data) = (host.qp(QP, UD), host.data(b"fast"));
+        host.drain();
+        host.queue_send(&mut qp, 0x0a, &unreliable(PEER, PEER_QP, &data));
+        host.ring(BLUEFLAME_PAGES + PAGE, 0x100, &bytes().dword(0, 0x0a).dword(4, QP << 8 | 5).0);
+        if name == FULL {
+            assert_eq!(parsed(&host.drain())[0].payload, b"fast");
+            host.ring(BLUEFLAME_PAGES + PAGE + 1, 4, &(QP << 8).to_be_bytes());
+            host.expect(Rule::DoorbellPage);
+        } else {
+            let violations = host.card.take_violations();
+            assert_eq!(violations[0].rule, Rule::RegisterAccess);
+        }
+    }
+}
+
+#[test]
+fn a_flow_counter_counts_the_queue_pairs_that_name_it() {
+    let mut host = opened(&init_hca().dword(0x14, 1 << 4));
+    host.create_queues();
+    host.open_port(PORT);
+    host.activate(PORT, LID);
+    let (qp, data) = (host.plan(QP, UD).with(0x1c, &[5]), host.data(b"out"));
+    let mut qp = host.bring_up(qp);
+    host.send(&mut qp, &unreliable(PEER, PEER_QP, &data));
+    host.post_receive(&mut qp, 100);
+    host.arrive(datagram(QP, b"inward"));
+    for (modifier, expected) in [(4, [0; 4]), (1 << 31 | 5, [1, 6, 1, 3]), (5, [0; 4])] {
+        host.succeed(0x54, modifier, &bytes());
+        let output = host.output();
+        assert_eq!([20, 28, 36, 44].map(|offset| output.get(offset)), expected);
+    }
+    host.refuse(0x54, 128, &bytes(), Rule::CommandParameter);
+}
+
+#[test]
+fn sensing_and_counters_are_refused_where_they_are_not_advertised() {
+    let mut host = Host::started(profile("connectx3"));
+    host.refuse(0x4d, 1, &bytes(), Rule::CommandOpcode);
+    host.refuse(0x54, 0, &bytes(), Rule::CommandParameter);
+}
