@@ -8,6 +8,7 @@ use bareib_infiniband::wire::packet::Packet;
 use bareib_infiniband::{PortNumber, Qpn};
 use bareib_platform::Instant;
 
+use crate::topology::SwitchPort;
 use crate::{AdapterId, Counters};
 
 /// The longest delay of one impairment.
@@ -114,8 +115,8 @@ pub enum ImpairmentError {
 /// A packet's way along the cable in a switch port.
 #[derive(Clone, Copy)]
 pub(crate) enum Leg {
-    ToSwitch(PortNumber),
-    ToAdapter(PortNumber),
+    ToSwitch(SwitchPort),
+    ToAdapter(SwitchPort),
 }
 
 /// Where a packet is about to travel.

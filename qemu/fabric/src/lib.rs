@@ -15,12 +15,14 @@ mod manager;
 mod performance;
 mod switch;
 mod tap;
+mod topology;
 mod wire;
 
 pub use adapter::{Adapter, AdapterId};
 pub use counters::Counters;
-pub use fabric::{Fabric, MAX_SWITCH_PORTS, SwitchFull};
+pub use fabric::{Fabric, SwitchFull};
 pub use impairment::{Impairment, ImpairmentError, MAX_DELAY, PacketClass};
 pub use manager::PolicyError;
 pub use performance::{PortCounters, PortError};
 pub use tap::{Sender, Verdict};
+pub use topology::{MAX_CABLES, MAX_SWITCH_PORTS};

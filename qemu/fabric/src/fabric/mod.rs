@@ -1,6 +1,7 @@
-//! Cables adapters to the switch, and gives each its turn.
+//! Cables adapters to the switches, and gives each its turn.
 
 mod controls;
+mod forwarding;
 
 use std::io::{self, Write};
 use std::mem;
@@ -9,35 +10,32 @@ use std::time::SystemTime;
 use bareib_infiniband::PortNumber;
 use bareib_platform::{Instant, earliest};
 
+use self::forwarding::Origin;
 use crate::capture::Capture;
-use crate::datagram::Datagram;
-use crate::impairment::{Crossing, Impairments, Leg};
+use crate::impairment::{Impairments, Leg};
 use crate::manager::{Manager, Policy};
-use crate::switch::{Output, Route, Switch};
+use crate::switch::{Port, Switch};
 use crate::tap::Tap;
-use crate::wire::OWN_PORT;
+use crate::topology::{MAX_SWITCH_PORTS, SwitchId, SwitchPort, Topology};
 use crate::{Adapter, AdapterId, Counters, Sender, Verdict};
 
-/// The most ports that a switch can have.
-pub const MAX_SWITCH_PORTS: u8 = 254;
 /// As on the common switches of the ConnectX-3's time. A manager reads every port at each sweep.
 const DEFAULT_SWITCH_PORTS: u8 = 36;
 /// Enough to spread the cost of a turn, and few enough that no adapter waits long.
 const PACKETS_PER_TURN: usize = 64;
-/// The manager speaks to every port, and mostly to the switch, which costs little.
-const DATAGRAMS_PER_MANAGER_TURN: usize = 1024;
 
 /// There is no switch port for another cable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the switch has {ports} ports, and cannot take another cable")]
 pub struct SwitchFull {
-    ports: u8,
+    ports: usize,
 }
 
 /// Once laid, a cable keeps its switch port, even while it is pulled.
 struct Cable {
     adapter: AdapterId,
     adapter_port: PortNumber,
+    switch_port: SwitchPort,
     plugged: bool,
     /// What the adapter was last told.
     live: bool,
@@ -46,23 +44,24 @@ struct Cable {
 struct Slot<A> {
     adapter: A,
     /// Each cabled port of the adapter, and the switch port at the other end.
-    cabled: Vec<(PortNumber, PortNumber)>,
+    cabled: Vec<(PortNumber, SwitchPort)>,
 }
 
 impl<A> Slot<A> {
-    fn switch_port(&self, port: PortNumber) -> Option<PortNumber> {
+    fn switch_port(&self, port: PortNumber) -> Option<SwitchPort> {
         self.cabled.iter().find(|(own, _)| *own == port).map(|&(_, switch_port)| switch_port)
     }
 }
 
-/// A subnet: adapters, cabled to one switch.
+/// A subnet: adapters, cabled to one switch or to two tiers of them.
 ///
 /// A method that takes an [`AdapterId`] panics on one that this fabric has not issued.
 pub struct Fabric<A> {
     slots: Vec<Slot<A>>,
-    /// In the order of the switch's ports, from port 1.
+    /// In the order of the switches' ports.
     cables: Vec<Cable>,
-    switch: Switch,
+    topology: Topology,
+    switches: Vec<Switch>,
     manager: Option<Manager>,
     policy: Policy,
     impairments: Impairments,
@@ -88,12 +87,23 @@ impl<A: Adapter> Fabric<A> {
     /// Like [`new`](Self::new), with room for `count` cables: from 1 to [`MAX_SWITCH_PORTS`], or
     /// else the nearer of the two.
     pub fn with_switch_ports(count: u8) -> Self {
+        Self::with_cables(count.min(MAX_SWITCH_PORTS).into())
+    }
+
+    /// Like [`new`](Self::new), with room for `count` cables, up to [`MAX_CABLES`](crate::MAX_CABLES).
+    /// Beyond [`MAX_SWITCH_PORTS`] there are two tiers of switches.
+    pub fn with_cables(count: usize) -> Self {
+        let topology = Topology::holding(count);
         Self {
             slots: Vec::new(),
             cables: Vec::new(),
-            switch: Switch::new(count.clamp(1, MAX_SWITCH_PORTS)),
+            topology,
+            switches: topology
+                .switches()
+                .map(|id| Switch::new(id, topology.port_count(id)))
+                .collect(),
             manager: None,
-            policy: Policy::new(),
+            policy: Policy::new(topology),
             impairments: Impairments::default(),
             tap: Tap::default(),
             counters: Counters::default(),
@@ -140,13 +150,14 @@ impl<A: Adapter> Fabric<A> {
     ) -> Result<(), SwitchFull> {
         if self.slots[id.0].switch_port(port).is_none() {
             self.check_room(1)?;
+            let switch_port = self.topology.port_of_cable(self.cables.len());
             self.cables.push(Cable {
+                switch_port,
                 adapter: id,
                 adapter_port: port,
                 plugged: false,
                 live: false,
             });
-            let switch_port = PortNumber(self.cables.len() as u8);
             self.slots[id.0].cabled.push((port, switch_port));
             self.instruct(now, |policy| policy.add_cable(switch_port));
         }
@@ -164,13 +175,13 @@ impl<A: Adapter> Fabric<A> {
     /// A new manager knows no group but the broadcast groups, and asks every port to join again.
     pub fn start_manager(&mut self, now: Instant) {
         self.manager = Some(Manager::new(now, self.policy.clone()));
-        self.switch.set_manager_present(true);
+        self.switches[SwitchId::ROOT.index()].set_manager_present(true);
     }
 
     /// Stops the built-in manager. Ports and forwarding tables stay as it left them.
     pub fn stop_manager(&mut self) {
         self.manager = None;
-        self.switch.set_manager_present(false);
+        self.switches[SwitchId::ROOT.index()].set_manager_present(false);
     }
 
     /// Records every packet from now on as a pcap file, after finishing any earlier capture.
@@ -212,6 +223,7 @@ impl<A: Adapter> Fabric<A> {
 
     /// Gives each adapter one turn of at most 64 packets. Returns whether more is due already.
     pub fn poll(&mut self, now: Instant) -> bool {
+        self.update_trunks(now);
         let mut packet = mem::take(&mut self.adapter_packet);
         for id in (0..self.slots.len()).map(AdapterId) {
             self.update_links(now, id);
@@ -220,7 +232,7 @@ impl<A: Adapter> Fabric<A> {
         }
         self.adapter_packet = packet;
         self.release_held(now);
-        self.own_port_turn(now);
+        self.own_ports_turn(now);
 
         let more_is_due = self.poll_at().is_some_and(|at| at <= now);
         if let (false, Some(capture)) = (more_is_due, &mut self.tap.capture) {
@@ -231,29 +243,33 @@ impl<A: Adapter> Fabric<A> {
 
     /// When [`poll`](Self::poll) next has work to do, which may be in the past. `None` if idle.
     pub fn poll_at(&self) -> Option<Instant> {
-        let mut cables = (1..=MAX_SWITCH_PORTS).map(PortNumber).zip(&self.cables);
-        if cables.any(|(port, cable)| self.link_has_changed(port, cable)) {
+        let has_changed =
+            |ends: [SwitchPort; 2]| self.is_trunk_live(ends) != self.port(ends[0]).is_up();
+        if self.cables.iter().any(|cable| self.link_has_changed(cable))
+            || self.topology.trunks().any(has_changed)
+        {
             return Some(Instant::ZERO);
         }
         let manager = self.manager.as_ref().and_then(Manager::poll_at);
-        let own = [self.switch.poll_at(), manager, self.impairments.poll_at()];
+        let own =
+            self.switches.iter().map(Switch::poll_at).chain([manager, self.impairments.poll_at()]);
         earliest(self.slots.iter().map(|slot| slot.adapter.poll_at()).chain(own))
     }
 
     fn check_room(&self, cables: usize) -> Result<(), SwitchFull> {
-        let ports = self.switch.port_count();
-        if self.cables.len() + cables <= ports.into() { Ok(()) } else { Err(SwitchFull { ports }) }
+        let ports = self.topology.cable_capacity();
+        if self.cables.len() + cables <= ports { Ok(()) } else { Err(SwitchFull { ports }) }
     }
 
     fn set_plugged(&mut self, now: Instant, id: AdapterId, port: PortNumber, plugged: bool) {
         if let Some(switch_port) = self.slots[id.0].switch_port(port) {
-            self.cables[cable_index(switch_port)].plugged = plugged;
+            self.cables[switch_port.cable_index()].plugged = plugged;
             self.update_links(now, id);
         }
     }
 
-    fn link_has_changed(&self, switch_port: PortNumber, cable: &Cable) -> bool {
-        let port = self.switch.port(switch_port);
+    fn link_has_changed(&self, cable: &Cable) -> bool {
+        let port = self.port(cable.switch_port);
         let up = cable.live && self.adapter(cable.adapter).is_link_up(cable.adapter_port);
         cable.live != (cable.plugged && port.is_transmitting()) || up != port.is_up()
     }
@@ -262,12 +278,13 @@ impl<A: Adapter> Fabric<A> {
     fn update_links(&mut self, now: Instant, id: AdapterId) {
         let Slot { adapter, cabled } = &mut self.slots[id.0];
         for &(adapter_port, switch_port) in &*cabled {
-            let cable = &mut self.cables[cable_index(switch_port)];
-            let live = cable.plugged && self.switch.port(switch_port).is_transmitting();
+            let cable = &mut self.cables[switch_port.cable_index()];
+            let switch = &mut self.switches[switch_port.switch.index()];
+            let live = cable.plugged && switch.port(switch_port.port).is_transmitting();
             if mem::replace(&mut cable.live, live) != live {
                 adapter.set_cable(now, adapter_port, live);
             }
-            self.switch.set_link(now, switch_port, live && adapter.is_link_up(adapter_port));
+            switch.set_link(now, switch_port.port, live && adapter.is_link_up(adapter_port));
         }
     }
 
@@ -287,108 +304,31 @@ impl<A: Adapter> Fabric<A> {
             if self.tap.passes(now, Sender::Adapter(id, port), packet, &mut self.counters)
                 && self.crosses(now, Leg::ToSwitch(ingress), true, packet)
             {
-                self.forward(now, ingress, packet);
+                self.forward(now, ingress, Origin::Adapter, packet);
             }
         }
     }
 
-    fn linked_switch_port(&self, id: AdapterId, port: PortNumber) -> Option<PortNumber> {
-        self.slots[id.0].switch_port(port).filter(|&port| self.switch.port(port).is_up())
-    }
-
-    fn forward(&mut self, now: Instant, ingress: PortNumber, packet: &[u8]) {
-        match self.switch.route(ingress, packet, &mut self.counters) {
-            None => {}
-            Some(Route::Port(egress)) => self.send(now, egress, false, packet),
-            Some(Route::Group(ports)) => {
-                for egress in ports.filter(|&port| port != ingress && port != OWN_PORT) {
-                    self.send(now, egress, false, packet);
-                }
-            }
-            Some(Route::OwnPort) => match Datagram::parse(packet) {
-                Some(datagram) => self.manage(now, ingress, &datagram),
-                None => self.counters.dropped_malformed += 1,
-            },
-        }
-    }
-
-    /// Whether no impairment loses or holds the packet.
-    #[inline]
-    fn crosses(&mut self, now: Instant, leg: Leg, is_first: bool, packet: &[u8]) -> bool {
-        if self.impairments.is_empty() {
-            return true;
-        }
-        let (Leg::ToSwitch(switch_port) | Leg::ToAdapter(switch_port)) = leg;
-        self.cables.get(cable_index(switch_port)).is_none_or(|cable| {
-            let crossing = Crossing { link: (cable.adapter, cable.adapter_port), leg, is_first };
-            self.impairments.passes(now, crossing, packet, &mut self.counters)
-        })
-    }
-
-    fn release_held(&mut self, now: Instant) {
-        // As many as the adapters may add in a poll, so that a backlog drains.
-        for _ in 0..PACKETS_PER_TURN * self.slots.len() {
-            match self.impairments.take_due(now) {
-                None => return,
-                Some((Leg::ToAdapter(egress), packet)) => self.deliver(now, egress, &packet),
-                Some((Leg::ToSwitch(ingress), packet)) if self.switch.port(ingress).is_up() => {
-                    self.forward(now, ingress, &packet);
-                }
-                Some(_) => self.counters.dropped_link_down += 1,
-            }
-        }
+    fn linked_switch_port(&self, id: AdapterId, port: PortNumber) -> Option<SwitchPort> {
+        self.slots[id.0].switch_port(port).filter(|&port| self.port(port).is_up())
     }
 
     #[inline]
-    fn send(&mut self, now: Instant, egress: PortNumber, is_first: bool, packet: &[u8]) {
-        if self.crosses(now, Leg::ToAdapter(egress), is_first, packet) {
-            self.deliver(now, egress, packet);
-        }
+    fn port(&self, end: SwitchPort) -> &Port {
+        self.switches[end.switch.index()].port(end.port)
     }
 
-    #[inline]
-    fn deliver(&mut self, now: Instant, egress: PortNumber, packet: &[u8]) {
-        if self.switch.may_send(egress, packet, &mut self.counters) {
-            let cable = &self.cables[cable_index(egress)];
-            self.counters.delivered_packets += 1;
-            self.counters.delivered_bytes += packet.len() as u64;
-            self.slots[cable.adapter.0].adapter.receive(now, cable.adapter_port, packet);
-        }
+    /// Whether a trunk's link should be up. A manager can disable or retrain either end.
+    fn is_trunk_live(&self, ends: [SwitchPort; 2]) -> bool {
+        ends.into_iter().all(|end| self.port(end).is_transmitting())
     }
 
-    fn own_port_turn(&mut self, now: Instant) {
-        for _ in 0..DATAGRAMS_PER_MANAGER_TURN {
-            let due = self.switch.take_trap(now);
-            let due = due.or_else(|| self.manager.as_mut()?.transmit(now, &mut self.counters));
-            let Some(datagram) = due else { return };
-            self.manage(now, OWN_PORT, &datagram);
-        }
-    }
-
-    /// Carries a datagram that is for the switch's own port, or from it.
-    fn manage(&mut self, now: Instant, ingress: PortNumber, datagram: &Datagram) {
-        let Some(Output { egress, datagram, in_transit }) =
-            self.switch.handle(ingress, datagram, &mut self.counters)
-        else {
-            return;
-        };
-        if egress == OWN_PORT {
-            match &mut self.manager {
-                Some(manager) => manager.receive(now, &datagram, &mut self.counters),
-                None => self.counters.dropped_no_manager += 1,
+    fn update_trunks(&mut self, now: Instant) {
+        for ends in self.topology.trunks() {
+            let is_live = self.is_trunk_live(ends);
+            for end in ends {
+                self.switches[end.switch.index()].set_link(now, end.port, is_live);
             }
-            return;
         }
-        let mut packet = mem::take(&mut self.switch_packet);
-        packet.clear();
-        datagram.emit(&mut packet);
-        if in_transit || self.tap.passes(now, Sender::Switch, &packet, &mut self.counters) {
-            self.send(now, egress, !in_transit, &packet);
-        }
-        self.switch_packet = packet;
     }
-}
-
-fn cable_index(switch_port: PortNumber) -> usize {
-    usize::from(switch_port.0) - 1
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use bareib_infiniband::wire::mad::{AttributeId, Mad, Method, Status, leading, padded};
 use bareib_infiniband::wire::sa::{self, MemberComponents, MemberRecord, PathRecord, SaData};
-use bareib_infiniband::{Lid, PortNumber, QKey, Qpn};
+use bareib_infiniband::{Lid, QKey, Qpn};
 
 use super::groups::{Groups, Query};
 use super::{EndPort, Policy, paths};
+use crate::topology::SwitchPort;
 use crate::wire::ClassPortInfo;
 
 const SUPPORTS_MULTICAST: u16 = 1 << 9;
@@ -31,7 +32,7 @@ impl Administrator {
     pub(super) fn members_in_block(
         &self,
         block: usize,
-    ) -> impl Iterator<Item = (usize, PortNumber)> {
+    ) -> impl Iterator<Item = (usize, SwitchPort)> {
         let members = self.groups.members_in_block(block);
         members.filter_map(|(group, lid)| Some((group, self.ports.get(&lid)?.switch_port)))
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bareib_infiniband::wire::mad::{Method, Status, leading};
 use bareib_infiniband::wire::smp::{self, NodeInfo, PhysicalState, PortInfo, PortState, Smp};
-use bareib_infiniband::{Gid, Guid, Lid, PortNumber, ServiceLevel};
+use bareib_infiniband::{Gid, Guid, Lid, ServiceLevel};
 use bareib_platform::Instant;
 
 use super::link::Link;
@@ -12,6 +12,7 @@ use super::outbox::Outbox;
 use super::policy::{Assignment, Policy};
 use super::{EndPort, PACKET_LIFETIME};
 use crate::Counters;
+use crate::topology::SwitchPort;
 use crate::wire::capability;
 
 /// OpenSM's defaults.
@@ -37,7 +38,7 @@ enum State {
 }
 
 pub(super) struct BringUp {
-    switch_port: PortNumber,
+    switch_port: SwitchPort,
     switch_end: PortInfo,
     assignment: Assignment,
     manager_lid: Lid,
@@ -54,7 +55,7 @@ pub(super) struct BringUp {
 impl BringUp {
     pub(super) fn start(
         now: Instant,
-        switch_port: PortNumber,
+        switch_port: SwitchPort,
         switch_end: PortInfo,
         policy: &Policy,
         outbox: &mut Outbox,
@@ -227,11 +228,10 @@ impl BringUp {
     }
 
     fn set_switch_end(&self, state: PortState, outbox: &mut Outbox) {
-        let data = moved_to(state, self.switch_end).to_bytes();
-        outbox.set_on_switch(smp::PORT_INFO, self.switch_port.0.into(), data);
+        outbox.set_port(self.switch_port, moved_to(state, self.switch_end));
     }
 }
 
-fn moved_to(state: PortState, info: PortInfo) -> PortInfo {
+pub(super) fn moved_to(state: PortState, info: PortInfo) -> PortInfo {
     PortInfo { state, physical_state: PhysicalState::UNCHANGED, ..info }
 }

@@ -1,7 +1,8 @@
-//! The built-in subnet manager, which lives on the switch's own port.
+//! The built-in subnet manager, which lives on the root switch's own port.
 //!
-//! It learns and changes everything through management datagrams, as any other manager would.
-//! Those between it and the switch cross no cable, and so need no retries.
+//! It is told how the switches are cabled. All else it learns and changes through
+//! management datagrams, as any other manager would.
+//! Those between it and the switches cannot be lost, and so need no retries.
 
 mod administrator;
 mod bring_up;
@@ -10,12 +11,13 @@ mod link;
 mod outbox;
 mod paths;
 mod policy;
+mod switches;
 
 use std::collections::BTreeMap;
 
-use bareib_infiniband::wire::mad::{Class, Method, Status, leading, padded};
-use bareib_infiniband::wire::smp::{self, NodeInfo, PortInfo, PortState, SmInfo, Smp};
-use bareib_infiniband::{Gid, Guid, Lid, PKey, PortNumber};
+use bareib_infiniband::wire::mad::{Class, Method, Status, padded};
+use bareib_infiniband::wire::smp::{self, SmInfo, Smp};
+use bareib_infiniband::{Gid, Guid, Lid, PKey};
 use bareib_platform::{Instant, earliest};
 
 use self::administrator::Administrator;
@@ -25,10 +27,8 @@ pub(crate) use self::policy::Policy;
 pub use self::policy::PolicyError;
 use crate::Counters;
 use crate::datagram::Datagram;
-use crate::wire::{
-    GROUPS_PER_BLOCK, LIDS_PER_BLOCK, LINEAR_TABLE, MULTICAST_TABLE, MulticastBlock, NO_PORT,
-    Notice, OWN_PORT, PORTS_PER_MASK, SWITCH_INFO, SwitchInfo,
-};
+use crate::topology::{SwitchId, SwitchPort, Target};
+use crate::wire::{GROUPS_PER_BLOCK, Notice};
 
 /// OpenSM's default, as a power of two of 4.096 µs: about a second.
 const PACKET_LIFETIME: u8 = 18;
@@ -40,9 +40,13 @@ pub(crate) struct Manager {
     started: Instant,
     policy: Policy,
     outbox: Outbox,
-    switch: NodeInfo,
+    guid: Guid,
     /// By switch port, for each link that is up.
-    links: BTreeMap<PortNumber, BringUp>,
+    links: BTreeMap<SwitchPort, BringUp>,
+    /// Whether the first sweep is over.
+    knows_all_links: bool,
+    /// By switch and modifier, what the multicast tables hold.
+    written_masks: BTreeMap<(SwitchId, u32), [u16; GROUPS_PER_BLOCK]>,
     /// The first deadline of any link. It is kept because every poll of the fabric asks.
     next_deadline: Option<Instant>,
     administrator: Administrator,
@@ -51,11 +55,13 @@ pub(crate) struct Manager {
 impl Manager {
     pub(crate) fn new(now: Instant, policy: Policy) -> Self {
         let mut outbox = Outbox::new(now);
-        outbox.ask_switch(Smp::new(Method::GET, smp::NODE_INFO, 0));
+        outbox.ask_switch(SwitchId::ROOT, Smp::new(Method::GET, smp::NODE_INFO, 0));
         Self {
             started: now,
             outbox,
-            switch: NodeInfo::default(),
+            guid: Guid::default(),
+            knows_all_links: false,
+            written_masks: BTreeMap::new(),
             links: BTreeMap::new(),
             next_deadline: None,
             administrator: Administrator::new(&policy),
@@ -76,7 +82,7 @@ impl Manager {
             if after.lid != before.lid {
                 // The sweep then finds the link as if it were new.
                 self.forget_link(port);
-                self.sweep();
+                self.sweep(port.switch);
             } else if let Some(link) = self.links.get_mut(&port).filter(|_| after != before) {
                 link.reassign(now, after, &mut self.outbox);
             }
@@ -93,7 +99,7 @@ impl Manager {
             self.links.values_mut().for_each(|link| link.poll(now, &mut self.outbox, counters));
             self.find_next_deadline();
         }
-        self.outbox.pop()
+        self.outbox.pop(self.policy.topology)
     }
 
     pub(crate) fn receive(&mut self, now: Instant, datagram: &Datagram, counters: &mut Counters) {
@@ -113,8 +119,10 @@ impl Manager {
             (Class::SUBNET_LID_ROUTED, Method::TRAP) => {
                 self.outbox
                     .push(datagram.reply(Smp { method: Method::TRAP_REPRESS, ..smp }.to_bytes()));
-                if Notice::from_bytes(&smp.data).number == Notice::LINK_STATE_CHANGED {
-                    self.sweep();
+                if Notice::from_bytes(&smp.data).number == Notice::LINK_STATE_CHANGED
+                    && let Some(switch) = self.policy.switch_at(datagram.source)
+                {
+                    self.sweep(switch);
                 }
             }
             (_, Method::GET | Method::SET)
@@ -129,7 +137,7 @@ impl Manager {
 
     fn describe_self(&self, now: Instant, request: &Smp) -> Smp {
         let info = SmInfo {
-            guid: self.switch.port_guid,
+            guid: self.guid,
             // A standby manager takes over once this stops growing.
             activity_count: (now - self.started).as_millis() as u32,
             priority: PRIORITY,
@@ -157,121 +165,25 @@ impl Manager {
     }
 
     fn receive_response(&mut self, now: Instant, response: &Smp, counters: &mut Counters) {
-        if response.hop_count == 0 {
-            if self.outbox.is_latest_question(response) {
-                self.receive_from_switch(now, response);
-            }
-        } else {
-            let port = PortNumber(response.initial_path[1]);
-            match self.links.get_mut(&port).filter(|link| link.awaits(response)) {
-                Some(link) => {
-                    link.receive(now, response, &mut self.outbox, counters);
-                    if let Some(end_port) = link.end_port() {
-                        self.administrator.add_port(end_port);
-                    }
+        match self.policy.topology.target_of(response) {
+            Target::Switch(switch) => {
+                if self.outbox.is_latest_question(response) {
+                    self.receive_from_switch(now, switch, response);
                 }
-                None => counters.ignored_by_manager += 1,
+            }
+            Target::AdapterAt(end) => {
+                match self.links.get_mut(&end).filter(|link| link.awaits(response)) {
+                    Some(link) => {
+                        link.receive(now, response, &mut self.outbox, counters);
+                        if let Some(end_port) = link.end_port() {
+                            self.administrator.add_port(end_port);
+                        }
+                    }
+                    None => counters.ignored_by_manager += 1,
+                }
             }
         }
         self.find_next_deadline();
-    }
-
-    fn receive_from_switch(&mut self, now: Instant, response: &Smp) {
-        let port = PortNumber(response.modifier as u8);
-        match response.attribute {
-            smp::NODE_INFO => {
-                self.switch = NodeInfo::from_bytes(&leading(&response.data));
-                self.program_switch();
-            }
-            smp::PORT_INFO => self.examine_link(now, port, PortInfo::from_bytes(&response.data)),
-            _ => {}
-        }
-    }
-
-    fn program_switch(&mut self) {
-        let own = PortInfo {
-            gid_prefix: Gid::DEFAULT_PREFIX,
-            lid: self.policy.manager_lid,
-            sm_lid: self.policy.manager_lid,
-            subnet_timeout: PACKET_LIFETIME,
-            ..PortInfo::default()
-        };
-        self.outbox.set_on_switch(smp::PORT_INFO, OWN_PORT.0.into(), own.to_bytes());
-
-        // An earlier manager's groups are gone, and their LIDs will be given out again.
-        (0..groups::MAX_GROUPS / GROUPS_PER_BLOCK).for_each(|block| self.write_groups(block));
-        self.sweep();
-    }
-
-    /// Reads the state of every link.
-    fn sweep(&mut self) {
-        let lids = self.policy.ports.values().map(|port| port.lid);
-        let info = SwitchInfo {
-            linear_top: lids.fold(self.policy.manager_lid, Lid::max),
-            lifetime: PACKET_LIFETIME,
-            port_state_change: true,
-            ..SwitchInfo::default()
-        };
-        self.outbox.set_on_switch(SWITCH_INFO, 0, padded(info.to_bytes()));
-        for port in 1..=self.switch.port_count {
-            self.outbox.ask_switch(Smp::new(Method::GET, smp::PORT_INFO, port.into()));
-        }
-    }
-
-    fn examine_link(&mut self, now: Instant, port: PortNumber, info: PortInfo) {
-        // A bring-up begins by arming the switch's end, so a port in `INIT` has a new link.
-        if info.state <= PortState::INIT {
-            self.forget_link(port);
-        }
-        if info.state != PortState::DOWN {
-            let start = || BringUp::start(now, port, info, &self.policy, &mut self.outbox);
-            self.links.entry(port).or_insert_with(start);
-        }
-        // Routes are written once all links are known, so that a restart interrupts no traffic.
-        if port.0 == self.switch.port_count {
-            self.write_routes();
-        }
-    }
-
-    fn forget_link(&mut self, port: PortNumber) {
-        if let Some(link) = self.links.remove(&port) {
-            self.administrator.remove_port(link.lid());
-            self.write_changed_groups();
-        }
-    }
-
-    fn write_routes(&mut self) {
-        let empty = |&number| (number, [NO_PORT.0; LIDS_PER_BLOCK]);
-        let mut blocks = BTreeMap::from_iter(self.policy.route_blocks.iter().map(empty));
-        let routes = self.links.iter().map(|(&port, link)| (link.lid(), port));
-        for (lid, port) in routes.chain([(self.policy.manager_lid, OWN_PORT)]) {
-            let lid = usize::from(lid.0);
-            blocks.entry(lid / LIDS_PER_BLOCK).and_modify(|it| it[lid % LIDS_PER_BLOCK] = port.0);
-        }
-        for (number, block) in blocks {
-            self.outbox.set_on_switch(LINEAR_TABLE, number as u32, block);
-        }
-    }
-
-    fn write_changed_groups(&mut self) {
-        while let Some(block) = self.administrator.groups.take_changed_block() {
-            self.write_groups(block);
-        }
-    }
-
-    fn write_groups(&mut self, block: usize) {
-        let positions = usize::from(self.switch.port_count) / PORTS_PER_MASK + 1;
-        let mut masks = vec![[0u16; GROUPS_PER_BLOCK]; positions];
-        for (group, member) in self.administrator.members_in_block(block) {
-            let port = usize::from(member.0);
-            masks[port / PORTS_PER_MASK][group] |= 1 << (port % PORTS_PER_MASK);
-        }
-        for (position, masks) in masks.into_iter().enumerate() {
-            let mut data = [0; 64];
-            data.copy_from_slice(masks.map(u16::to_be_bytes).as_flattened());
-            let modifier = MulticastBlock { block, position }.modifier();
-            self.outbox.set_on_switch(MULTICAST_TABLE, modifier, data);
-        }
     }
 
     fn find_next_deadline(&mut self) {
@@ -283,7 +195,7 @@ impl Manager {
 #[derive(Clone, Copy)]
 struct EndPort {
     lid: Lid,
-    switch_port: PortNumber,
+    switch_port: SwitchPort,
     guid: Guid,
     pkeys: [PKey; smp::PKEYS_PER_BLOCK],
     link: link::Link,

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+use bareib_infiniband::Lid;
 use bareib_infiniband::wire::mad::{AttributeId, Class, Method, TransactionId};
-use bareib_infiniband::wire::smp::Smp;
-use bareib_infiniband::{Lid, PortNumber};
+use bareib_infiniband::wire::smp::{self, PortInfo, Smp};
 use bareib_platform::Instant;
 
 use crate::datagram::Datagram;
+use crate::topology::{SwitchId, SwitchPort, Target, Topology};
+use crate::wire::OWN_PORT;
 
 /// From here on requests are dropped. What the manager sends of its own accord is never dropped,
 /// and is bounded by the number of ports and groups.
@@ -16,7 +18,7 @@ const CONGESTED_DATAGRAMS: usize = 4096;
 pub(super) struct Outbox {
     datagrams: VecDeque<Datagram>,
     next_transaction: TransactionId,
-    /// The `Get` for the switch that was sent last.
+    /// The `Get` for a switch that was sent last.
     latest_question: Option<TransactionId>,
 }
 
@@ -42,33 +44,42 @@ impl Outbox {
         self.datagrams.push_back(datagram);
     }
 
-    pub(super) fn pop(&mut self) -> Option<Datagram> {
+    pub(super) fn pop(&mut self, topology: Topology) -> Option<Datagram> {
         let datagram = self.datagrams.pop_front()?;
         let smp = datagram.smp();
-        let is_question = smp.method == Method::GET && smp.hop_count == 0;
+        let is_question =
+            smp.method == Method::GET && matches!(topology.target_of(&smp), Target::Switch(_));
         self.latest_question = is_question.then_some(smp.transaction);
         Some(datagram)
     }
 
-    /// Whether this answers a `Get` for the switch. The switch answers at once, so anything else
+    /// Whether this answers a `Get` for a switch. A switch answers at once, so anything else
     /// only confirms a `Set`, or is forged.
     pub(super) fn is_latest_question(&mut self, response: &Smp) -> bool {
         self.latest_question.take() == Some(response.transaction)
     }
 
-    pub(super) fn ask_switch(&mut self, request: Smp) {
-        let request = self.directed(request);
-        self.send_directed(request);
+    pub(super) fn ask_switch(&mut self, switch: SwitchId, request: Smp) {
+        self.ask_neighbour(switch.port(OWN_PORT), request);
     }
 
-    pub(super) fn set_on_switch(&mut self, attribute: AttributeId, modifier: u32, data: [u8; 64]) {
-        self.ask_switch(Smp { data, ..Smp::new(Method::SET, attribute, modifier) });
+    pub(super) fn set_on_switch(
+        &mut self,
+        switch: SwitchId,
+        attribute: AttributeId,
+        modifier: u32,
+        data: [u8; 64],
+    ) {
+        self.ask_switch(switch, Smp { data, ..Smp::new(Method::SET, attribute, modifier) });
     }
 
-    /// Sends a request down the cable in `switch_port`, and returns it as it may be sent again.
-    pub(super) fn ask_neighbour(&mut self, switch_port: PortNumber, request: Smp) -> Smp {
-        let mut request = Smp { hop_count: 1, ..self.directed(request) };
-        request.initial_path[1] = switch_port.0;
+    pub(super) fn set_port(&mut self, end: SwitchPort, info: PortInfo) {
+        self.set_on_switch(end.switch, smp::PORT_INFO, end.port.0.into(), info.to_bytes());
+    }
+
+    /// Sends a request to what lies behind `exit`, and returns it as it may be sent again.
+    pub(super) fn ask_neighbour(&mut self, exit: SwitchPort, request: Smp) -> Smp {
+        let request = Topology::direct(self.directed(request), exit);
         self.send_directed(request);
         request
     }

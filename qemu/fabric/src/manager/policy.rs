@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bareib_infiniband::wire::sa::Rate;
 use bareib_infiniband::wire::smp::PKEYS_PER_BLOCK;
-use bareib_infiniband::{Lid, Mtu, PKey, PortNumber};
+use bareib_infiniband::{Lid, Mtu, PKey};
 
 use super::link::{Link, Measure};
+use crate::topology::{SwitchId, SwitchPort, Topology};
 use crate::wire::LIDS_PER_BLOCK;
 
 const MAX_PARTITIONS: usize = 128;
 /// As OpenSM makes a broadcast group when it is told nothing else.
 const DEFAULT_BROADCAST: Link = Link { mtu: Mtu::BYTES_2048, rate: Rate::GBITS_10 };
+/// Leaf *n* has this LID plus *n*, clear of those that cables get.
+const LEAF_LID_BASE: u16 = 2048;
 const LIMITED_DEFAULT: PKey = PKey(0x7fff);
 
 /// Why the built-in manager cannot do as it is told. Nothing has changed.
@@ -24,7 +27,7 @@ pub enum PolicyError {
     /// The LID is zero, or a multicast LID.
     #[error("LID {} is not between 1 and 49151", .0.0)]
     NotUnicast(Lid),
-    /// Another port, or the manager, has the LID.
+    /// Another port, a switch or the manager has the LID.
     #[error("LID {} is in use", .0.0)]
     LidInUse(Lid),
     /// The key is 0 or 0x8000.
@@ -49,9 +52,10 @@ pub(super) struct Assignment {
 
 #[derive(Clone)]
 pub(crate) struct Policy {
+    pub(super) topology: Topology,
     pub(super) manager_lid: Lid,
     /// By switch port, for every cable.
-    pub(super) ports: BTreeMap<PortNumber, Assignment>,
+    pub(super) ports: BTreeMap<SwitchPort, Assignment>,
     /// By the partition's full key. `None` for a partition without a broadcast group.
     pub(super) broadcast_groups: BTreeMap<PKey, Option<Link>>,
     /// Each block of the linear table that ever held a LID, and so may hold a stale route.
@@ -59,18 +63,34 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub(crate) fn new() -> Self {
-        Self {
+    pub(crate) fn new(topology: Topology) -> Self {
+        let mut policy = Self {
+            topology,
             manager_lid: Lid(1),
             ports: BTreeMap::new(),
             broadcast_groups: [(PKey::DEFAULT, Some(DEFAULT_BROADCAST))].into(),
-            route_blocks: [0].into(),
+            route_blocks: BTreeSet::new(),
+        };
+        policy.route_blocks =
+            topology.switches().map(|it| route_block(policy.switch_lid(it))).collect();
+        policy
+    }
+
+    pub(super) fn switch_lid(&self, switch: SwitchId) -> Lid {
+        if switch == SwitchId::ROOT {
+            self.manager_lid
+        } else {
+            Lid(LEAF_LID_BASE + u16::from(switch.0))
         }
     }
 
+    pub(super) fn switch_at(&self, lid: Lid) -> Option<SwitchId> {
+        self.topology.switches().find(|&switch| self.switch_lid(switch) == lid)
+    }
+
     /// A LID follows from the cable, so it is the same in every run, whichever node boots first.
-    pub(crate) fn add_cable(&mut self, switch_port: PortNumber) {
-        let mut lid = Lid(u16::from(switch_port.0) + 1);
+    pub(crate) fn add_cable(&mut self, switch_port: SwitchPort) {
+        let mut lid = Lid(switch_port.cable_index() as u16 + 2);
         while self.claim(lid).is_err() {
             lid.0 += 1;
         }
@@ -79,11 +99,11 @@ impl Policy {
         self.ports.insert(switch_port, Assignment { lid, pkeys });
     }
 
-    pub(crate) fn lid(&self, switch_port: PortNumber) -> Option<Lid> {
+    pub(crate) fn lid(&self, switch_port: SwitchPort) -> Option<Lid> {
         self.ports.get(&switch_port).map(|port| port.lid)
     }
 
-    pub(crate) fn set_lid(&mut self, switch_port: PortNumber, lid: Lid) -> Result<(), PolicyError> {
+    pub(crate) fn set_lid(&mut self, switch_port: SwitchPort, lid: Lid) -> Result<(), PolicyError> {
         if self.lid(switch_port) != Some(lid) {
             self.claim(lid)?;
             self.ports.entry(switch_port).and_modify(|port| port.lid = lid);
@@ -101,7 +121,7 @@ impl Policy {
 
     pub(crate) fn set_partitions(
         &mut self,
-        switch_port: PortNumber,
+        switch_port: SwitchPort,
         keys: &[PKey],
     ) -> Result<(), PolicyError> {
         // Without the default partition a port could not reach the administrator.
@@ -157,10 +177,14 @@ impl Policy {
         if !lid.is_unicast() {
             return Err(PolicyError::NotUnicast(lid));
         }
-        if lid == self.manager_lid || self.ports.values().any(|port| port.lid == lid) {
+        if self.switch_at(lid).is_some() || self.ports.values().any(|port| port.lid == lid) {
             return Err(PolicyError::LidInUse(lid));
         }
-        self.route_blocks.insert(usize::from(lid.0) / LIDS_PER_BLOCK);
+        self.route_blocks.insert(route_block(lid));
         Ok(())
     }
+}
+
+fn route_block(lid: Lid) -> usize {
+    usize::from(lid.0) / LIDS_PER_BLOCK
 }

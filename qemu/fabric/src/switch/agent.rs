@@ -12,7 +12,7 @@ use crate::wire::{
 
 /// Locally administered, and so no vendor's: a manager asks for no vendor's attributes.
 const VENDOR_ID: u32 = 0x02_ba1b;
-const GUID: Guid = Guid((VENDOR_ID as u64) << 40 | 0xff_0000_0001);
+const ROOT_GUID: Guid = Guid((VENDOR_ID as u64) << 40 | 0xff_0000_0001);
 const DESCRIPTION: [u8; 13] = *b"bareib switch";
 /// Low and high priority, of which only the first halves exist.
 const ARBITRATION_BLOCKS: [u32; 2] = [1, 3];
@@ -44,7 +44,7 @@ impl Switch {
         let block = match (request.attribute, new) {
             (smp::NODE_DESCRIPTION, None) => Some(padded(DESCRIPTION)),
             (smp::NODE_INFO, None) => Some(padded(self.node_info(ingress).to_bytes())),
-            (smp::GUID_INFO, None) => (modifier == 0).then(|| padded(GUID.0.to_be_bytes())),
+            (smp::GUID_INFO, None) => (modifier == 0).then(|| padded(self.guid().0.to_be_bytes())),
             (smp::PORT_INFO, _) => Some(self.port_info(ingress, modifier, new)?),
             (SWITCH_INFO, _) => Some(self.switch_info(new)?),
             (LINEAR_TABLE, _) => self.tables.linear_block(modifier, new),
@@ -64,15 +64,19 @@ impl Switch {
         block.ok_or(Status::INVALID_FIELD)
     }
 
+    fn guid(&self) -> Guid {
+        Guid(ROOT_GUID.0 + u64::from(self.id.0))
+    }
+
     fn node_info(&self, ingress: PortNumber) -> NodeInfo {
         NodeInfo {
             base_version: Mad::BASE_VERSION,
             class_version: 1,
             node_type: NodeType::SWITCH,
             port_count: self.port_count(),
-            system_guid: GUID,
-            node_guid: GUID,
-            port_guid: GUID,
+            system_guid: self.guid(),
+            node_guid: self.guid(),
+            port_guid: self.guid(),
             partition_capacity: smp::PKEYS_PER_BLOCK as u16,
             device_id: 1,
             revision: 1,

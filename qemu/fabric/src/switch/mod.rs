@@ -15,10 +15,11 @@ use bareib_infiniband::{Lid, PortNumber};
 use bareib_platform::Instant;
 
 use self::directed::Hop;
-use self::port::Port;
+pub(crate) use self::port::Port;
 use self::tables::{PortSet, Tables};
 use self::trap::Trap;
 use crate::datagram::Datagram;
+use crate::topology::SwitchId;
 use crate::wire::{OWN_PORT, capability};
 use crate::{Counters, PortCounters, PortError};
 
@@ -39,6 +40,7 @@ pub(crate) struct Output {
 }
 
 pub(crate) struct Switch {
+    id: SwitchId,
     /// From the switch's own port on.
     ports: Vec<Port>,
     tables: Tables,
@@ -50,8 +52,9 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
-    pub(crate) fn new(port_count: u8) -> Self {
+    pub(crate) fn new(id: SwitchId, port_count: u8) -> Self {
         Self {
+            id,
             ports: (0..=port_count).map(PortNumber).map(Port::new).collect(),
             tables: Tables::new(),
             stored_blocks: BTreeMap::new(),
@@ -61,7 +64,7 @@ impl Switch {
         }
     }
 
-    pub(crate) fn port_count(&self) -> u8 {
+    fn port_count(&self) -> u8 {
         (self.ports.len() - 1) as u8
     }
 

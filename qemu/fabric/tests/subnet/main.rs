@@ -9,3 +9,4 @@ mod performance;
 mod policy;
 mod rig;
 mod switch;
+mod tiers;

@@ -10,7 +10,7 @@ use bareib_infiniband::{Gid, Lid, Mtu, PKey};
 use crate::rig::{PORT, Subnet, smp_packet};
 
 impl Subnet {
-    fn assert_configured(&mut self, n: usize) {
+    pub(crate) fn assert_configured(&mut self, n: usize) {
         let card = self.card(n);
         assert_eq!(card.info.state, PortState::ACTIVE);
         assert_eq!((card.info.lid, card.info.sm_lid), (Lid(n as u16 + 2), Lid(1)));
@@ -21,7 +21,7 @@ impl Subnet {
 
 #[test]
 fn a_full_switch_comes_up_at_once_and_falls_idle() {
-    let mut subnet = Subnet::managed(MAX_SWITCH_PORTS);
+    let mut subnet = Subnet::managed(MAX_SWITCH_PORTS.into());
     for n in 0..254 {
         subnet.assert_configured(n);
         subnet.join_broadcast(n).unwrap();

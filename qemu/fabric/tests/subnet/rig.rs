@@ -153,14 +153,14 @@ pub(crate) struct Subnet {
 }
 
 impl Subnet {
-    pub(crate) fn unmanaged(cards: u8) -> Self {
-        let (mut fabric, now) = (Fabric::with_switch_ports(cards.max(36)), Instant::ZERO);
+    pub(crate) fn unmanaged(cards: u16) -> Self {
+        let (mut fabric, now) = (Fabric::with_cables(cards.max(36).into()), Instant::ZERO);
         let add = |n| fabric.add(now, Card::new(0x100 + u64::from(n)), &[PORT]).unwrap();
         let ids = (0..cards).map(add).collect();
         Self { fabric, now, ids }
     }
 
-    pub(crate) fn managed(cards: u8) -> Self {
+    pub(crate) fn managed(cards: u16) -> Self {
         let mut subnet = Self::unmanaged(cards);
         subnet.start_manager();
         subnet

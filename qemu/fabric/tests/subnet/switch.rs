@@ -66,7 +66,7 @@ impl Subnet {
 
     /// Card `n` has LID `n + 1`, and only subnet management packets can pass.
     fn routed(cards: u8) -> Self {
-        let mut subnet = Self::unmanaged(cards);
+        let mut subnet = Self::unmanaged(cards.into());
         subnet.change_port(0, |info| (info.lid, info.sm_lid) = (SWITCH_LID, Lid(1)));
         subnet.set(SWITCH_INFO, 0, padded([0, 0, 0, 0, 0, 0, 0, 63, 0, 0, 0, 0x04]));
         let port_of = |lid| if (1..=cards.into()).contains(&lid) { lid as u8 } else { 0xff };
