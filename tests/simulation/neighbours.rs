@@ -20,7 +20,7 @@ fn packets_for_another_subnet_go_to_the_gateway() {
                 Ok((address.parse().unwrap(), world[next_hop].link_info().lid))
             );
         }
-        assert_eq!(world[gateway].count("ip_not_for_us"), 1);
+        assert_eq!(world[gateway].count("ip_wrong_address"), 1);
     }
 }
 

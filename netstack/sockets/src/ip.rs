@@ -30,7 +30,7 @@ impl Flaw {
         *match self {
             Self::Malformed => &mut counters.ip_malformed,
             Self::BadChecksum => &mut counters.ip_bad_checksum,
-            Self::NotForUs => &mut counters.ip_not_for_us,
+            Self::NotForUs => &mut counters.ip_wrong_address,
             Self::Unsupported => &mut counters.ip_unsupported,
         } += 1;
     }

@@ -25,7 +25,7 @@ counters! {
         /// Packets with a wrong IPv4, TCP, UDP or ICMP checksum.
         ip_bad_checksum,
         /// Packets for another address, or from one that no host can have.
-        ip_not_for_us,
+        ip_wrong_address,
         /// Packets of an unknown protocol, or with an IPv6 extension that may not be skipped.
         ip_unsupported,
         /// Fragments that found every reassembly buffer busy.

@@ -30,10 +30,10 @@ fn each_bad_packet_is_counted_under_its_cause_and_draws_nothing() {
         (changed(8, 1), "ip_bad_checksum"),
         (changed(24, 1), "ip_bad_checksum"),
         (ip_packet(IpProtocol::Icmp, &[8, 0, 0, 0, 0, 0, 0, 0]), "ip_bad_checksum"),
-        (resealed(19, 3), "ip_not_for_us"),
-        (resealed(19, 255), "ip_not_for_us"),
-        (resealed(15, 2), "ip_not_for_us"),
-        (resealed(12, 224), "ip_not_for_us"),
+        (resealed(19, 3), "ip_wrong_address"),
+        (resealed(19, 255), "ip_wrong_address"),
+        (resealed(15, 2), "ip_wrong_address"),
+        (resealed(12, 224), "ip_wrong_address"),
         // A fragment that ends in the middle of a unit.
         (resealed(6, 0x20), "ip_malformed"),
     ] {
