@@ -12,6 +12,7 @@ use crate::support::{PATIENCE, Running, Sandbox, trials};
 trials! {
     the_image_is_reached_and_failures_are_resets,
     streams_arrive_whole_however_they_are_used,
+    linux_may_end_first_or_reset,
     a_port_in_use_is_named,
 }
 
@@ -102,6 +103,27 @@ fn streams_arrive_whole_however_they_are_used() {
     for (seed, mut client) in clients.collect::<Vec<_>>() {
         assert!(read_all(&mut client) == pattern(seed, 10_000), "client {seed}");
     }
+    running.signal(Signal::INT);
+    running.finish().passed();
+}
+
+fn linux_may_end_first_or_reset() {
+    let scenario = "node.a = { os = 'linux', args = 'ip=10.0.0.1/24 mode=datagram' }
+        host = { ip = '10.0.0.254/24', forward = ['0=a:1', '0=a:2'] }
+        step.run = '''
+            busybox nc -l -p 1 -e seq 100000 &
+            busybox nc -l -p 2 -e dd bs=1 count=1 status=none &
+            until [ $(ss -Hltn | wc -l) = 2 ]; do sleep 0.1; done'''";
+    let sandbox = Sandbox::new();
+    let mut running = start(&sandbox, scenario);
+    let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
+    assert!(read_all(&mut connect(running.forwarded("a:1"))) == numbers.as_bytes());
+
+    // A server that exits with data unread resets its connection.
+    let mut client = connect(running.forwarded("a:2"));
+    client.write_all(b"unread").unwrap();
+    assert_eq!(client.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    running.wait_for("a:2 failed: connection reset by peer");
     running.signal(Signal::INT);
     running.finish().passed();
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use bareib_connectx::Profile;
 use bareib_node::Settings;
-use regex_lite::{Match, Regex};
 
 use super::document::{Field, Parsed, refuse_reserved};
 use super::files::{self, GuestFile};
@@ -110,10 +109,8 @@ impl Node {
     pub(super) fn ip(&self) -> Option<Ipv4Addr> {
         match &self.os {
             Os::Bareib { settings: text } | Os::Custom { command_line: text, .. } => {
-                let word = Regex::new(r#"#.*|([\w.-]+)\s*=\s*("[^"]*"|'[^']*'|[^\s#]*)"#).ok()?;
-                let is_ip = |key: Match| key.as_str().eq_ignore_ascii_case("ip");
-                let setting = word.captures_iter(text).find(|it| it.get(1).is_some_and(is_ip))?;
-                setting[2].trim_matches(['"', '\'']).split('/').next()?.parse().ok()
+                let mut settings = Settings::default();
+                settings.apply(text.as_bytes()).ok().and_then(|()| settings.ip())
             }
             Os::Linux(linux) => linux.ip.map(|(address, _)| address),
         }
