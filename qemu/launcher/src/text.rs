@@ -6,6 +6,7 @@ pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     let nearest = known
         .iter()
         .map(|name| (strsim::damerau_levenshtein(&typed, &name.to_lowercase()), name))
+        .filter(|_| !typed.is_empty())
         .min_by_key(|(distance, _)| *distance)
         .filter(|(distance, name)| {
             *distance <= name.len().div_ceil(2)
@@ -56,6 +57,7 @@ mod tests {
         let known = ["timeout", "expect"];
         assert!(unknown("key", "Expcet", &known).contains("did you mean `expect`?"));
         assert_eq!(unknown("key", "zzz", &known), "unknown key `zzz` (known: timeout, expect)");
+        assert_eq!(unknown("key", "", &known), "unknown key `` (known: timeout, expect)");
     }
 
     #[test]

@@ -52,6 +52,7 @@ impl<'a> Field<'a> {
             // Text that was copied from a web page has these, and they look right.
             let hint = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
                 true => " (the line has a no-break space or a curly quote)",
+                false if line.trim_start().starts_with("```") => " (remove this Markdown fence)",
                 false => "",
             };
             Mistake { offset, message: format!("not valid TOML: {}{hint}", error.message()) }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bareib_connectx::Fault as CardFault;
 use bareib_fabric::{Impairment, MAX_DELAY, PacketClass};
 use bareib_infiniband::{Lid, PortNumber};
 
@@ -12,12 +13,14 @@ use crate::text::unknown;
 use crate::units;
 
 /// Each fault, and what follows its name.
-const FORMS: [(&str, &str); 11] = [
+const FORMS: [(&str, &str); 13] = [
     ("link-down", " NODE[:PORT]"),
     ("link-up", " NODE[:PORT]"),
     ("reboot", " NODE"),
     ("power-cut", " NODE"),
     ("card-fatal", " NODE"),
+    ("card-vanish", " NODE"),
+    ("card-hang", " NODE OPCODE"),
     ("sm-stop", ""),
     ("sm-start", ""),
     ("lid-change", " NODE[:PORT] LID"),
@@ -47,8 +50,9 @@ pub(crate) enum Fault {
         node: usize,
         boot: Boot,
     },
-    CardFatal {
+    Card {
         node: usize,
+        fault: CardFault,
     },
     Manager {
         runs: bool,
@@ -92,10 +96,11 @@ impl Fault {
                 let is_warm = name == "reboot" && !matches!(nodes[node].os, Os::Linux(_));
                 Self::Restart { node, boot: if is_warm { Boot::Warm } else { Boot::Cold } }
             }
-            ["card-fatal", target] => {
-                let node = owner(target, nodes)?;
-                ports_of(&nodes[node])?;
-                Self::CardFatal { node }
+            [""] => return Err("it is empty".into()),
+            ["card-fatal", target] => Self::card(target, nodes, CardFault::FirmwareError)?,
+            ["card-vanish", target] => Self::card(target, nodes, CardFault::RegistersAllOnes)?,
+            ["card-hang", target, number] => {
+                Self::card(target, nodes, CardFault::HangCommand { opcode: opcode(number)? })?
             }
             [name @ ("sm-stop" | "sm-start")] => Self::Manager { runs: name == "sm-start" },
             ["lid-change", target, number] => {
@@ -122,6 +127,12 @@ impl Fault {
                 ));
             }
         })
+    }
+
+    fn card(target: &str, nodes: &[Node], fault: CardFault) -> Result<Self, String> {
+        let node = owner(target, nodes)?;
+        ports_of(&nodes[node])?;
+        Ok(Self::Card { node, fault })
     }
 }
 
@@ -158,9 +169,17 @@ fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T, S
     chosen.map(|(_, value)| *value).ok_or_else(|| unknown(what, word, &names))
 }
 
+fn number(text: &str) -> Option<u16> {
+    text.strip_prefix("0x").map_or(text.parse(), |hex| u16::from_str_radix(hex, 16)).ok()
+}
+
+fn opcode(text: &str) -> Result<u16, String> {
+    let opcode = number(text).filter(|number| *number <= 0xfff);
+    opcode.ok_or_else(|| format!("{text:?} is not a command's opcode, from 0 to 0xfff"))
+}
+
 fn lid(text: &str) -> Result<Lid, String> {
-    let number = text.strip_prefix("0x").map_or(text.parse(), |hex| u16::from_str_radix(hex, 16));
-    let lid = number.ok().filter(|number| (1..0xc000).contains(number)).map(Lid);
+    let lid = number(text).filter(|number| (1..0xc000).contains(number)).map(Lid);
     lid.ok_or_else(|| format!("{text:?} is not a unicast LID, from 1 to 49151"))
 }
 

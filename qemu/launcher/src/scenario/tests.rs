@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use bareib_connectx::Fault as CardFault;
 use bareib_fabric::{Impairment, PacketClass};
 use bareib_infiniband::{Lid, PortNumber};
 use proptest::prelude::*;
@@ -104,6 +105,7 @@ fn files_as_people_save_them_mean_the_same() {
 fn a_mistake_is_named_with_its_line() {
     for (from, to, line, cause) in [
         ("sm =", "sn =", 1, "unknown key `sn`; did you mean `sm`?"),
+        ("sm =", "```toml\nsm =", 1, "remove this Markdown fence"),
         ("opensm", "opnsm", 1, "did you mean `opensm`?"),
         ("mode=connected", "mode=fast", 5, "node store: `args`: `mode` cannot be"),
         ("\"linux\"", "\"linus\"", 8, "did you mean `linux`?"),
@@ -216,6 +218,10 @@ fn faults_are_read() {
     assert_eq!(fault("reboot a:1"), Fault::Restart { node: 0, boot: Boot::Warm });
     assert_eq!(fault("reboot b"), Fault::Restart { node: 1, boot: Boot::Cold });
     assert_eq!(fault("power-cut a"), Fault::Restart { node: 0, boot: Boot::Cold });
+    let card = |fault| Fault::Card { node: 0, fault };
+    assert_eq!(fault("card-fatal a"), card(CardFault::FirmwareError));
+    assert_eq!(fault("card-vanish a"), card(CardFault::RegistersAllOnes));
+    assert_eq!(fault("card-hang a 0x19"), card(CardFault::HangCommand { opcode: 0x19 }));
     let lid = Fault::Lid { node: 0, port: PortNumber(2), lid: Lid(42) };
     assert_eq!(fault("lid-change a:2 0x2A"), lid);
     let impairment = Impairment::of(PacketClass::Sa).losing(0.025, 7);
@@ -231,7 +237,9 @@ fn faults_are_read() {
 #[test]
 fn a_mistake_in_a_fault_is_named() {
     for (words, cause) in [
-        ("", "unknown fault ``"),
+        ("", "`fault`: it is empty"),
+        ("card-hang a", "write it as `card-hang NODE OPCODE`"),
+        ("card-hang a 0x1000", "not a command's opcode"),
         ("link-dwon a", "did you mean `link-down`?"),
         ("link-down", "write it as `link-down NODE[:PORT]`"),
         ("sm-stop a", "write it as `sm-stop`"),
@@ -296,7 +304,7 @@ proptest! {
 
     #[test]
     fn any_fault_or_forward_is_read_or_refused(
-        name in "impair|lid-change|link-up|reboot|sm-lid-change|",
+        name in "impair|lid-change|card-hang|link-up|reboot|sm-lid-change|",
         rest in "( |a|b|:|=|%|0x|1|99999|-|\\.|é|loss=|delay=|class=|seed=|ms|127[.]0[.]0[.]1){0,8}",
     ) {
         let fault = format!("{PAIR}step.fault = '{name} {rest}'");

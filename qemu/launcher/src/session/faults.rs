@@ -24,8 +24,8 @@ impl Session<'_> {
         Ok(match *fault {
             Fault::Cable { ref cables, plugged } => self.set_cables(cables, plugged),
             Fault::Restart { node, boot } => self.restart(node, boot, timeout)?,
-            Fault::CardFatal { node } => {
-                let (card, fault) = (self.card(node), bareib_connectx::Fault::FirmwareError);
+            Fault::Card { node, fault } => {
+                let card = self.card(node);
                 self.subnet.change(|fabric, _| fabric.adapter_mut(card).inject(fault));
                 None
             }
