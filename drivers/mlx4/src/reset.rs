@@ -69,16 +69,20 @@ impl Reset {
                 pci.restore();
                 (if *owned { Step::TakeSemaphore } else { Step::TakeOwnership }, Duration::ZERO)
             }
-            Step::TakeOwnership | Step::RetakeOwnership if registers.read(OWNERSHIP)? == 0 => {
-                *owned = true;
-                (Step::TakeSemaphore, Duration::ZERO)
-            }
-            Step::TakeOwnership => {
-                // Nothing else runs on this machine, so the flag is from before a warm reboot.
-                registers.write(OWNERSHIP, 0);
-                (Step::RetakeOwnership, QUIET)
-            }
-            Step::RetakeOwnership => return Poll::Ready(Err(Fault::Owned)),
+            Step::TakeOwnership | Step::RetakeOwnership => match registers.read(OWNERSHIP) {
+                Ok(0) => {
+                    *owned = true;
+                    (Step::TakeSemaphore, Duration::ZERO)
+                }
+                // The card died before it was ours. Only a reset can bring its flag back.
+                Err(_) => (Step::TakeSemaphore, Duration::ZERO),
+                Ok(_) if matches!(self.step, Step::TakeOwnership) => {
+                    // Nothing else runs on this machine, so the flag is from before a warm reboot.
+                    registers.write(OWNERSHIP, 0);
+                    (Step::RetakeOwnership, QUIET)
+                }
+                Ok(_) => return Poll::Ready(Err(Fault::Owned)),
+            },
             // A card that answers no read has no semaphore to offer, and may still take a write.
             Step::TakeSemaphore if matches!(registers.read(SEMAPHORE), Ok(1..)) => {
                 return self.retry(now, SEMAPHORE_TIMEOUT, Fault::SemaphoreTaken);
@@ -96,7 +100,10 @@ impl Reset {
                 pci.restore();
                 (Step::AwaitFirmware, Duration::ZERO)
             }
-            Step::AwaitFirmware if command::is_fresh(registers) => return Poll::Ready(Ok(())),
+            // A card that had to be revived is reported, and the next attempt takes its flag.
+            Step::AwaitFirmware if command::is_fresh(registers) => {
+                return Poll::Ready(if *owned { Ok(()) } else { Err(Fault::Unreachable) });
+            }
             Step::AwaitFirmware => return self.retry(now, READY_TIMEOUT, Fault::ResetFailed),
         };
         *self = Self { step: next, since: now + wait, poll_at: now + wait };
