@@ -4,9 +4,10 @@
 
 use core::time::Duration;
 
+use bareib_infiniband::administration::Query;
 use bareib_infiniband::management::{Management, PORTS, Port};
 use bareib_infiniband::verbs::{Destination, Event, LinkLayer, QpId, QpParameters, QpState, Verbs};
-use bareib_infiniband::wire::sa::MemberRecord;
+use bareib_infiniband::wire::sa::{JoinState, MemberRecord};
 use bareib_infiniband::wire::smp::PortState;
 use bareib_infiniband::{Gid, Lid, PKey, PortNumber};
 use bareib_platform::{Instant, earliest};
@@ -35,6 +36,8 @@ pub(crate) struct Uplink {
     pub(crate) qp: QpId,
     /// The broadcast group, on which all others are modelled.
     pub(crate) group: MemberRecord,
+    /// Whether that is how the present manager has it, and not only how an earlier one did.
+    pub(crate) is_group_current: bool,
     /// The port's registration, under which paths are current.
     pub(crate) registration: u32,
 }
@@ -57,6 +60,8 @@ pub(crate) struct Bringup {
     pub(crate) wake_at: Option<Instant>,
     card: Result<(), DownReason>,
     membership: Membership,
+    /// Leaving the broadcast group on the port that we have moved away from.
+    departure: Option<(PortNumber, Query<MemberRecord>)>,
     started_with: Option<QpParameters>,
     start_after: Instant,
     /// Whether the card has yet to attach the group, which no event announces.
@@ -72,6 +77,7 @@ impl Bringup {
             wake_at: None,
             card: Err(DownReason::CardStarting),
             membership: Membership::default(),
+            departure: None,
             started_with: None,
             start_after: Instant::ZERO,
             is_attaching: false,
@@ -104,6 +110,7 @@ impl Bringup {
             self.membership.suspend(management.port_mut(old.port));
             self.membership.outcome = None;
         }
+        self.leave_former_port(binding, management);
         // A port that is down keeps its binding, so that a pulled cable costs no neighbour.
         self.binding = binding.or(self.binding);
         self.link = chosen.and_then(|(binding, lid, registration)| {
@@ -118,8 +125,27 @@ impl Bringup {
             let datagram_mtu = group.mtu.bytes().ok_or(DownReason::Joining)? - Header::BYTES;
             let Binding { port, pkey, .. } = binding;
             let info = LinkInfo { port, lid, pkey, hardware, datagram_mtu };
-            Ok(Uplink { info, qp: self.qp, group, registration })
+            let is_group_current = self.membership.is_current;
+            Ok(Uplink { info, qp: self.qp, group, is_group_current, registration })
         });
+    }
+
+    /// Otherwise the switch would go on sending every broadcast there.
+    fn leave_former_port(&mut self, new: Option<Binding>, management: &mut Management) {
+        let former = self.binding.filter(|old| new.is_some_and(|new| new.port != old.port));
+        if let Some((port, query)) = &mut self.departure {
+            let port = management.port_mut(*port);
+            // However it has ended, there is nothing more to be done.
+            _ = query.answer(port);
+            if former.is_some() {
+                query.cancel(port);
+            }
+        }
+        if let Some(Binding { port, pkey, .. }) = former {
+            let (_, query) = self.departure.insert((port, Query::default()));
+            let group = broadcast_group(pkey.full());
+            query.leave(management.port_mut(port), group, JoinState::FULL_MEMBER);
+        }
     }
 
     /// The port in use while that works, else any that does; or the nearest miss.

@@ -161,7 +161,9 @@ impl Group {
         self.membership.update(port, uplink.registration);
         // A sender that has had an answer asks again only when there is a packet to send.
         let is_eager = is_listener || self.membership.outcome.is_none();
-        if self.membership.is_due(if is_eager { now } else { self.used_at }) {
+        // A group that we created on an earlier manager's terms would refuse everyone else.
+        let may_join = !is_listener || uplink.is_group_current;
+        if may_join && self.membership.is_due(if is_eager { now } else { self.used_at }) {
             let join_state = self.join_state();
             self.membership.attempt(now).join_like(port, self.name, join_state, &uplink.group);
         }
@@ -187,7 +189,7 @@ impl Group {
             }
         }
         let expiry = Some(self.used_at + SENDER_EXPIRY).filter(|&at| !is_listener && at > now);
-        earliest([self.membership.wake_at().filter(|_| is_eager), expiry])
+        earliest([self.membership.wake_at().filter(|_| is_eager && may_join), expiry])
     }
 
     /// Whether the card has yet to attach the group, which no event announces.

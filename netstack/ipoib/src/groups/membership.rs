@@ -22,6 +22,8 @@ pub(crate) struct Membership {
     pub(crate) query: Query<MemberRecord>,
     /// The port's registration that the join is for.
     registration: Option<u32>,
+    /// Whether `outcome` was granted under that registration.
+    pub(crate) is_current: bool,
     backoff: Duration,
 }
 
@@ -37,11 +39,13 @@ impl Membership {
         if self.registration.replace(registration) != Some(registration) {
             self.query.cancel(port);
             (self.join_at, self.backoff) = (Some(Instant::ZERO), FIRST_BACKOFF);
+            self.is_current = false;
         }
         match self.query.answer(port) {
             Poll::Pending => {}
             Poll::Ready(Ok(group)) => {
                 (self.outcome, self.join_at, self.backoff) = (Some(Ok(group)), None, FIRST_BACKOFF);
+                self.is_current = true;
             }
             // The switches still forward the group while their manager is away.
             Poll::Ready(Err(QueryError::NoAnswer)) if matches!(self.outcome, Some(Ok(_))) => {}
