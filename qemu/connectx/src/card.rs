@@ -109,9 +109,20 @@ impl<B: Bus> Card<B> {
                 self.device.hca.is_stalled = false;
                 self.qps.values_mut().for_each(|qp| qp.wake(&mut self.device));
             }
+            Fault::NoPortEvents => self.device.hca.withholds_port_events = true,
             Fault::LatePayloads => self.device.memory.host.delays_payloads = true,
             Fault::DatagramSendError => self.device.hca.fails_next_datagram = true,
         }
+    }
+
+    /// Withdraws each injected refusal or hang whose command has not been given yet.
+    pub fn withdraw_command_faults(&mut self) {
+        self.command_faults.clear();
+    }
+
+    /// Whether the firmware has taken a command that it will never finish.
+    pub fn is_hung(&self) -> bool {
+        self.registers.hcr.is_hung()
     }
 
     fn fail(&mut self, failure: Failure) {

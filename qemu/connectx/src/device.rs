@@ -43,6 +43,7 @@ pub(crate) struct Hca {
     /// Packets with which the firmware answers the subnet manager.
     pub(crate) replies: VecDeque<(PortNumber, Vec<u8>)>,
     pub(crate) is_stalled: bool,
+    pub(crate) withholds_port_events: bool,
     pub(crate) fails_next_datagram: bool,
 }
 

@@ -29,4 +29,6 @@ pub enum Fault {
     LatePayloads,
     /// The next send on a UD queue pair, other than QP0 and QP1, ends in an error.
     DatagramSendError,
+    /// Until the next reset, the card raises no event about its ports.
+    NoPortEvents,
 }

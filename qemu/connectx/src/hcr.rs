@@ -40,6 +40,10 @@ impl Hcr {
         Command::parse(self.dwords.as_flattened()).unwrap_or_default()
     }
 
+    pub(crate) fn is_hung(&self) -> bool {
+        self.command().go && self.due.is_none()
+    }
+
     pub(crate) fn read(&self, offset: u64) -> [u8; 4] {
         self.dwords[(offset - HCR) as usize / 4]
     }

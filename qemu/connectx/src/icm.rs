@@ -288,10 +288,11 @@ impl PrivateArea {
 
     /// Checks up to `count` pages, going on from where the last check ended.
     pub(crate) fn audit<B: Bus>(&mut self, host: &mut Host<B>, count: u64) -> Checked {
+        let mut found = [0; PAGE_BYTES as usize];
         for _ in 0..count.min(self.page_count()) {
             self.next_to_check = (self.next_to_check + 1) % self.pages.len();
             let page = self.pages[self.next_to_check];
-            let found: [u8; PAGE_BYTES as usize] = host.read_array(page)?;
+            host.read(page, &mut found)?;
             if found != *self.poison {
                 // Restored, so that one stray write is reported once.
                 host.write(page, &*self.poison)?;

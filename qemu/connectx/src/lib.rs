@@ -10,6 +10,7 @@
 
 mod bus;
 mod card;
+mod census;
 mod command;
 mod config;
 mod counters;
@@ -31,6 +32,7 @@ mod violation;
 
 pub use bus::{Bus, DmaError};
 pub use card::Card;
+pub use census::Census;
 pub use config::{Bar, CONFIG_BYTES, MSIX_VECTORS};
 pub use counters::Counters;
 pub use fault::Fault;

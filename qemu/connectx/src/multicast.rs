@@ -82,6 +82,23 @@ impl<B: Bus> Device<B> {
         self.memory.host.write(self.locate_group(index)?, &entry)
     }
 
+    /// The group of each member of each entry that a chain leads to.
+    pub(crate) fn attachments(&mut self) -> Checked<Vec<Gid>> {
+        let (mut groups, mut entry) = (Vec::new(), Vec::new());
+        for mut index in 0..1 << self.hca.log_multicast_buckets {
+            for _ in 0..MAX_CHAIN_ENTRIES {
+                self.read_group(index, &mut entry)?;
+                let header = self.group_header(&entry)?;
+                groups.extend(std::iter::repeat_n(header.group, header.members as usize));
+                index = header.next;
+                if index == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(groups)
+    }
+
     /// The members of a group. `entry` is room to read the table into.
     pub(crate) fn members<'a>(
         &mut self,

@@ -55,6 +55,8 @@ pub struct Profile {
     pub has_full_features: bool,
     /// How long the card must be left alone after its reset. Zero switches the check off.
     pub reset_wait: Duration,
+    /// How many 4 KiB pages the firmware needs for itself.
+    pub firmware_pages: u16,
     /// How long RUN_FW takes.
     pub firmware_start: Duration,
     /// How long the quickest commands take. Others take up to 200 times as long.
@@ -87,6 +89,8 @@ impl Default for Profile {
             has_full_features: false,
             // Drivers wait a second. A busy host can deliver the reset itself late.
             reset_wait: Duration::from_millis(750),
+            // 6168 KiB, as on real cards.
+            firmware_pages: 1542,
             firmware_start: Duration::from_millis(100),
             command_time: Duration::from_micros(20),
             multicast_hash_bits: 2,

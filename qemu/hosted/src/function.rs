@@ -47,7 +47,7 @@ impl<S: Slot> Function<S> {
             self.write_config(offset, address as u32);
             self.write_config(offset + 4, (address >> 32) as u32);
         }
-        self.write_config(COMMAND, MEMORY_ENABLE);
+        self.write_config(COMMAND, self.read_config(COMMAND) & 0xffff | MEMORY_ENABLE);
     }
 }
 

@@ -95,6 +95,7 @@ struct State {
     subnet: Subnet,
     adapter: AdapterId,
     guid: Guid,
+    high_bars: bool,
     register_accesses: Cell<u64>,
     write_hook: Cell<Option<WriteHook>>,
 }
@@ -118,10 +119,11 @@ impl Subnet {
             subnet: self.clone(),
             adapter: self.fabric().add(self.now(), card, &cabled)?,
             guid,
+            high_bars: config.high_bars,
             register_accesses: Cell::new(0),
             write_hook: Cell::new(None),
         }));
-        Function::plug_in(machine.clone(), config.high_bars);
+        machine.assign_bars();
         Ok((machine, arena))
     }
 }
@@ -173,10 +175,16 @@ impl Machine {
         self.0.write_hook.set(Some(Box::new(hook)));
     }
 
+    /// The BIOS does this at every boot, and a card that was just reset needs it.
+    pub(crate) fn assign_bars(&self) {
+        Function::plug_in(self.clone(), self.0.high_bars);
+    }
+
     /// Restarts the machine without resetting its card, which goes on using the same addresses.
     ///
     /// Returns all of the memory again, with its contents. The old driver must not be polled again.
     pub fn reboot_warm(&self) -> Result<Arena, MachineError> {
+        self.assign_bars();
         Ok(self.card().bus_mut().ram.reboot()?)
     }
 }

@@ -70,11 +70,19 @@ impl Ram {
     }
 
     fn install(&mut self, memory: MmapMut) -> Arena {
-        let memory = MmapRaw::from(memory);
+        self.boots.push(memory.into());
+        // SAFETY: the mapping is new.
+        unsafe { self.arena() }
+    }
+
+    /// # Safety
+    ///
+    /// No earlier arena over the current mapping, and nothing cut from one, may be used again.
+    unsafe fn arena(&mut self) -> Arena {
+        let memory = self.boots.last().expect("the machine's memory has been freed");
         let start = NonNull::new(memory.as_mut_ptr()).expect("a mapping is never at zero");
-        self.boots.push(memory);
-        // SAFETY: the mapping is new, initialised and starts on a page, as `address` does. Only
-        // `free_memory` unmaps it.
+        // SAFETY: the mapping is initialised and starts on a page, as `address` does. The caller
+        // vouches that nothing else uses it, and only `free_memory` unmaps it.
         unsafe { Arena::new(NonNull::slice_from_raw_parts(start, self.bytes), self.address) }
     }
 
@@ -88,6 +96,17 @@ impl Ram {
 }
 
 impl Machine {
+    /// Like [`reboot_warm`](Self::reboot_warm), without the cost of a copy.
+    ///
+    /// # Safety
+    ///
+    /// This machine's earlier arenas, and everything cut from them, must never be used again.
+    pub unsafe fn reboot_in_place(&self) -> Arena {
+        self.assign_bars();
+        // SAFETY: the caller's promise is the one that is needed.
+        unsafe { self.card().bus_mut().ram.arena() }
+    }
+
     /// Resets the card, and returns the machine's memory to the host. Otherwise the pages that were
     /// touched stay in use until the process ends.
     ///

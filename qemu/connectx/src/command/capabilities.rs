@@ -17,8 +17,6 @@ use crate::queue::send::MAX_SEND_WQE_BYTES;
 use crate::registers::{CLEAR_INTERRUPT, ERROR_BUFFER, ERROR_BUFFER_DWORDS};
 use crate::violation::{Checked, require};
 
-/// 6168 KiB, as on real cards.
-pub(super) const FIRMWARE_PAGES: u16 = 1542;
 pub(super) const MAX_ICM_BYTES: u64 = 1 << 40;
 /// The first half of BAR 2.
 pub(crate) const LOG_DOORBELL_PAGES: u8 = 10;
@@ -63,7 +61,7 @@ impl<B: Bus> Device<B> {
     pub(super) fn query_firmware(&mut self, command: &Command) -> Checked {
         let [major, minor, subminor] = self.profile.firmware_version;
         let mut output = Output::new();
-        output.put(0x00, FIRMWARE_PAGES.to_be_bytes());
+        output.put(0x00, self.profile.firmware_pages.to_be_bytes());
         output.put(0x02, major.to_be_bytes());
         output.put(0x04, subminor.to_be_bytes());
         output.put(0x06, minor.to_be_bytes());

@@ -5,7 +5,7 @@ use std::fmt;
 use bareib_infiniband::wire::mad::padded;
 use bareib_infiniband::wire_struct;
 
-use super::capabilities::{FIRMWARE_PAGES, LOG_DOORBELL_PAGES, MAX_ICM_BYTES, max_log_entries};
+use super::capabilities::{LOG_DOORBELL_PAGES, MAX_ICM_BYTES, max_log_entries};
 use super::{Opcode, mailbox};
 use crate::Bus;
 use crate::device::Device;
@@ -186,7 +186,8 @@ impl<B: Bus> Device<B> {
     }
 
     pub(super) fn run_firmware(&mut self) -> Checked {
-        let (mapped, needed) = (self.firmware.area.page_count(), u64::from(FIRMWARE_PAGES));
+        let (mapped, needed) =
+            (self.firmware.area.page_count(), u64::from(self.profile.firmware_pages));
         require!(mapped >= needed, FirmwarePages, "{mapped} of {needed} firmware pages are mapped");
         self.audit_firmware(u64::MAX);
         self.firmware.stage = Stage::Running;

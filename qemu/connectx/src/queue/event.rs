@@ -60,7 +60,13 @@ impl Event {
 impl<B: Bus> Device<B> {
     /// Posts an event to the EQ that its type is mapped to, if there is one.
     pub(crate) fn raise(&mut self, event: Event) {
-        if let Some(&eqn) = self.hca.event_map.get(&event.0[1]) {
+        let kind = event.0[1];
+        if self.hca.withholds_port_events
+            && matches!(kind, kind::PORT_STATE | kind::PORT_MANAGEMENT)
+        {
+            return;
+        }
+        if let Some(&eqn) = self.hca.event_map.get(&kind) {
             self.post_event(eqn, event);
         }
     }

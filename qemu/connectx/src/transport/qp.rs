@@ -67,10 +67,10 @@ pub(crate) struct Qp {
     pub(super) send_queue: SendQueue,
     pub(super) request: SendRequest,
     /// Absent beside a shared receive queue.
-    receive_queue: Option<ReceiveQueue>,
+    pub(crate) receive_queue: Option<ReceiveQueue>,
     pub(super) buffer: ReceiveBuffer,
     pub(crate) requester: Requester,
-    pub(super) responder: Responder,
+    pub(crate) responder: Responder,
     pub(super) is_scheduled: bool,
     pub(super) deadline: Option<Instant>,
     flush_pause: Duration,

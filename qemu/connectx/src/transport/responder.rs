@@ -29,9 +29,9 @@ pub(super) mod syndrome {
 }
 
 #[derive(Default)]
-pub(super) struct Responder {
+pub(crate) struct Responder {
     /// Whether the queue pair's buffer holds the start of a message.
-    pub(super) is_in_message: bool,
+    pub(crate) is_in_message: bool,
     /// The syndrome of the answer that is owed. One answer covers all packets so far.
     owed: Option<u8>,
     /// Whether the expected packet has been refused. Later ones are then dropped in silence.

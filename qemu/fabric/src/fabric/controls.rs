@@ -1,7 +1,7 @@
 //! What a test can do to a fabric beside pulling cables: impair links and instruct the manager.
 
-use bareib_infiniband::wire::sa::Rate;
-use bareib_infiniband::{Lid, Mtu, PKey, PortNumber};
+use bareib_infiniband::wire::sa::{JoinState, Rate};
+use bareib_infiniband::{Gid, Lid, Mtu, PKey, PortNumber};
 use bareib_platform::Instant;
 
 use super::Fabric;
@@ -23,6 +23,12 @@ impl<A: Adapter> Fabric<A> {
     /// The LID that the built-in manager gives a port, or `None` if the port never had a cable.
     pub fn lid(&self, id: AdapterId, port: PortNumber) -> Option<Lid> {
         self.policy.lid(self.slots[id.0].switch_port(port)?)
+    }
+
+    /// The groups that the built-in manager has a port in. None while it is stopped.
+    pub fn memberships(&self, id: AdapterId, port: PortNumber) -> Vec<(Gid, JoinState)> {
+        let asked = self.manager.as_ref().zip(self.lid(id, port));
+        asked.map(|(manager, lid)| manager.memberships(lid)).unwrap_or_default()
     }
 
     /// Has the built-in manager give a port another LID, and ask it to join its groups again.

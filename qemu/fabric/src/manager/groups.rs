@@ -209,6 +209,11 @@ impl Groups {
         }
     }
 
+    pub(super) fn of_port(&self, lid: Lid) -> impl Iterator<Item = (Gid, JoinState)> {
+        let groups = self.groups.values();
+        groups.filter_map(move |group| Some((group.record.group, group.members.get(&lid)?.1)))
+    }
+
     pub(super) fn take_changed_block(&mut self) -> Option<usize> {
         self.changed_blocks.pop_first()
     }

@@ -16,6 +16,7 @@ mod switches;
 use std::collections::BTreeMap;
 
 use bareib_infiniband::wire::mad::{Class, Method, Status, padded};
+use bareib_infiniband::wire::sa::JoinState;
 use bareib_infiniband::wire::smp::{self, SmInfo, Smp};
 use bareib_infiniband::{Gid, Guid, Lid, PKey};
 use bareib_platform::{Instant, earliest};
@@ -88,6 +89,10 @@ impl Manager {
             }
         }
         self.find_next_deadline();
+    }
+
+    pub(crate) fn memberships(&self, lid: Lid) -> Vec<(Gid, JoinState)> {
+        self.administrator.groups.of_port(lid).collect()
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
