@@ -1,6 +1,6 @@
 //! Cards, ports and partitions, and the reason given when the link stays down.
 
-use bareib_connectx::Profile;
+use bareib_connectx::{Fault, Profile};
 use bareib_hosted::{Function, MachineConfig, Subnet};
 use bareib_infiniband::PortNumber;
 use bareib_node::{Node, Settings};
@@ -75,6 +75,23 @@ fn q11_the_port_is_the_one_that_is_named_or_else_one_that_works() {
     world.run_for(2 * SECOND);
     assert_ne!(world[either].link_info().port, port);
     world.ping(either, second, 56);
+}
+
+#[test]
+fn q11_a_late_cable_in_the_second_port_is_found_without_any_link_event() {
+    let (mut world, [peer]) = World::of([CONNECTED]);
+    // This firmware shows the driver none of the manager's requests either.
+    let mut config = machine("two-ports");
+    (config.profile.firmware_answers_smps, config.cabled) = (true, Some(Vec::new()));
+    let late = world.add_machine(CONNECTED, config);
+    world.run_for(20 * SECOND);
+    assert_eq!(world[late].mentions("has no physical link"), 1);
+    world[late].inject(Fault::NoPortEvents);
+    let adapter = world[late].machine.adapter();
+    world.subnet.fabric().plug(world.now(), adapter, PortNumber(2)).unwrap();
+    world.run_until(2 * SECOND, |world| world[late].is_up());
+    assert_eq!(world[late].link_info().port, PortNumber(2));
+    world.ping(late, peer, 56);
 }
 
 #[test]

@@ -2,8 +2,10 @@
 //! row of `docs/failures.md`.
 
 mod bring_up;
+mod capacity;
 mod card_faults;
 mod console;
+mod dhcp;
 mod fabric_tools;
 mod frame_sizes;
 mod latency;
@@ -13,7 +15,9 @@ mod link_ipv6;
 mod link_neighbours;
 mod modes;
 mod neighbours;
+mod partitions;
 mod queues;
+mod restarts;
 mod services;
 mod subnet_manager;
 mod tcp_defects;

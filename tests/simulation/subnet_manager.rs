@@ -3,9 +3,14 @@
 use std::net::Ipv4Addr;
 
 use bareib_infiniband::wire::mad::{Mad, leading, padded};
-use bareib_infiniband::wire::sa::{MEMBER_RECORD, MemberRecord, PATH_RECORD, SaData};
-use bareib_infiniband::{Mtu, QKey, Qpn};
-use bareib_tests::{HostId, Treatment, World, echo_frame, management_datagram};
+use bareib_infiniband::wire::sa::{
+    JoinState, MEMBER_RECORD, MemberRecord, PATH_RECORD, Rate, SaData,
+};
+use bareib_infiniband::{Lid, Mtu, PKey, PortNumber, QKey, Qpn};
+use bareib_ipoib::wire::broadcast_group;
+use bareib_tests::{
+    Flow, HostId, Treatment, World, echo_frame, management_datagram, membership_packet,
+};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 
@@ -123,6 +128,50 @@ fn s3_traffic_goes_on_while_the_manager_restarts_and_the_group_is_joined_again()
 }
 
 #[test]
+fn s3_a_transfer_survives_a_new_lid_for_the_manager_for_us_and_for_the_peer() {
+    const STAGE_BYTES: usize = 5 << 20;
+    for mode in [CONNECTED, DATAGRAM] {
+        let (mut world, [a, b]) = World::of([mode; 2]);
+        let (near, far) = world.connect(a, b);
+        for (mover, lid) in [(None, Lid(40)), (Some(a), Lid(41)), (Some(b), Lid(42))] {
+            let mut flow = Flow::new(&near, &far, STAGE_BYTES);
+            world.run_until(SECOND, |world| flow.pump(world) || flow.received() > 0);
+            let (now, adapter) = (world.now(), mover.map(|host| world[host].machine.adapter()));
+            match adapter {
+                Some(adapter) => world.subnet.fabric().set_lid(now, adapter, PortNumber(1), lid),
+                None => world.subnet.fabric().set_manager_lid(now, lid),
+            }
+            .unwrap();
+            world.run_until(5 * SECOND, |world| flow.pump(world));
+            world.run_for(SECOND);
+        }
+        assert_eq!([a, b].map(|host| world[host].link_info().lid), [Lid(41), Lid(42)]);
+        // A newcomer is found only through the groups and the administrator as they are now.
+        let c = world.add(mode);
+        world.settle();
+        assert!(world.reaches(c, world[a].link_local()) && world.reaches(b, world[c].address));
+    }
+}
+
+#[test]
+fn s3_no_group_is_created_on_the_terms_of_an_earlier_manager() {
+    let (mut world, [a]) = World::of([CONNECTED]);
+    world.settle();
+    let asked = world.watch(|packet| {
+        let (mad, record) = membership_packet(packet)?;
+        let may_create = !mad.method.is_response() && record.join_state == JoinState::FULL_MEMBER;
+        (may_create && record.group != broadcast_group(PKey::DEFAULT)).then_some(record.mtu)
+    });
+    let group = Some((Mtu::BYTES_4096, Rate::GBITS_10));
+    world.subnet.fabric().set_broadcast_group(world.now(), PKey::DEFAULT, group).unwrap();
+    world.run_for(SECOND);
+    assert_eq!(Vec::from_iter(asked.try_iter()), [Mtu::BYTES_4096; 3]);
+    let b = world.add(CONNECTED);
+    world.settle();
+    assert!(world.reaches(b, world[a].link_local()) && world[b].mentions("cannot join") == 0);
+}
+
+#[test]
 fn the_q_key_and_the_mtu_are_those_of_the_broadcast_group() {
     const QKEY: QKey = QKey(0x1234_5678);
     let mut world = World::default();
@@ -144,7 +193,12 @@ fn the_q_key_and_the_mtu_are_those_of_the_broadcast_group() {
     let [a, b] = [DATAGRAM; 2].map(|mode| world.add(mode));
     world.await_links();
     world.ping(a, b, 992);
-    assert!(world.command(a, "ping -c 1 -M do -s 993 10.0.0.2").1.contains("message too long, mtu=1020"));
+    assert!(
+        world
+            .command(a, "ping -c 1 -M do -s 993 10.0.0.2")
+            .1
+            .contains("message too long, mtu=1020")
+    );
     let keys: Vec<_> = keys.try_iter().collect();
     assert!(keys.len() >= 8 && keys.iter().all(|&key| key == QKEY), "{keys:?}");
 }

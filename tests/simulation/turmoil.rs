@@ -1,85 +1,55 @@
-//! Faults of every kind at random moments. Once they stop, all must work again, with nothing leaked.
+//! Seeded faults under checked traffic, as `docs/simulation.md` describes.
 
-use bareib_connectx::Fault;
-use bareib_infiniband::PortNumber;
-use bareib_tests::{HostId, Treatment, World};
-use fastrand::Rng;
+use std::ops::Range;
 
-use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
+use bareib_tests::turmoil::{Outcome, run_seeds};
 
-const SEEDS: u64 = 16;
-const FAULTS: usize = 30;
-/// RST2INIT, INIT2RTR, RTR2RTS and 2ERR.
-const QUEUE_PAIR_COMMANDS: [u16; 4] = [0x19, 0x1a, 0x1b, 0x1e];
-/// Counters that show the faults to have struck home.
-const SETBACKS: [&str; 4] = ["failures", "cm_broken", "mad_timeouts", "tx_errors"];
+/// Each kind of fault and of traffic, and counters that show the faults to have struck home.
+const EVIDENCE: [&str; 15] = [
+    "cable_faults",
+    "card_faults",
+    "impairments",
+    "manager_faults",
+    "partition_faults",
+    "power_faults",
+    "ping_bytes_checked",
+    "tcp_bytes_checked",
+    "udp_bytes_checked",
+    "streams_lost",
+    "failures",
+    "cm_broken",
+    "mad_timeouts",
+    "tx_errors",
+    "ip_reassembly_abandoned",
+];
 
-fn strike(world: &mut World, host: HostId, random: &mut Rng) {
-    let (now, adapter) = (world.now(), world[host].machine.adapter());
-    match random.u8(..12) {
-        0 => world.subnet.fabric().pull(now, adapter, PortNumber(1)),
-        1..4 => world.subnet.fabric().plug(now, adapter, PortNumber(1)).unwrap(),
-        4 => world.subnet.fabric().stop_manager(),
-        5..7 => world.subnet.fabric().start_manager(now),
-        7 => world[host].inject(Fault::FirmwareError),
-        8 => world[host].inject(Fault::DatagramSendError),
-        9 => {
-            let opcode = random.choice(QUEUE_PAIR_COMMANDS).unwrap();
-            world[host].inject(Fault::FailCommand { opcode, status: 1 });
-        }
-        _ => {
-            let (mut random, loss_percent) = (random.fork(), random.choice([0, 5, 30]).unwrap());
-            world.tap::<()>(move |_, _| match random.u8(..100) < loss_percent {
-                true => Treatment::Drop,
-                false => Treatment::Pass,
-            });
-        }
+fn passing(seeds: Range<u64>) -> Outcome {
+    run_seeds(seeds).unwrap_or_else(|failures| panic!("\n{failures}"))
+}
+
+fn assert_pass_under_real_harm(seeds: Range<u64>) {
+    let tallies = passing(seeds).tallies;
+    for name in EVIDENCE {
+        assert!(tallies.get(name) > Some(&0), "no {name} among {tallies:?}");
     }
 }
 
+// Two tests, so that two cores can share the work.
 #[test]
-fn nodes_recover_unaided_from_any_run_of_faults() {
-    let mut suffered = [0; SETBACKS.len()];
-    for seed in 0..SEEDS {
-        println!("seed {seed}");
-        let mut random = Rng::with_seed(seed);
-        let (mut world, hosts) = World::of([CONNECTED, CONNECTED, DATAGRAM]);
-        let mut pairs = Vec::new();
-        for (index, host) in hosts.into_iter().enumerate() {
-            let next = hosts[(index + 1) % hosts.len()];
-            let line = format!("ping -q -i 0.3 -s 2000 {}\r", world[next].address);
-            world[host].type_bytes(line.as_bytes());
-            pairs.push((host, next));
-        }
-        for _ in 0..FAULTS {
-            let longest = random.choice([MOMENT, 20 * MOMENT, 3 * SECOND]).unwrap();
-            world.run_for(longest * random.u32(..100) / 100);
-            strike(&mut world, random.choice(hosts).unwrap(), &mut random);
-        }
+fn the_first_hundred_seeds_pass() {
+    assert_pass_under_real_harm(0..100);
+}
 
-        world.subnet.fabric().clear_filter();
-        world.subnet.fabric().start_manager(world.now());
-        for host in hosts {
-            let adapter = world[host].machine.adapter();
-            world.subnet.fabric().plug(world.now(), adapter, PortNumber(1)).unwrap();
-        }
-        // The longest pause before a card's restart, and then a few checks of each neighbour.
-        world.run_for(80 * SECOND);
-        hosts.into_iter().for_each(|host| world[host].type_bytes(b"\x03"));
-        world.run_for(10 * SECOND);
-        for host in hosts {
-            assert_eq!(
-                ["send_buffers", "mad_transactions"].map(|it| world[host].count(it)),
-                [0; 2]
-            );
-        }
-        for (from, to) in pairs {
-            world.ping(from, to, 2000);
-        }
-        world.ping(hosts[1], hosts[0], 65492);
-        for (total, name) in suffered.iter_mut().zip(SETBACKS) {
-            *total += hosts.map(|host| world[host].count(name)).iter().sum::<u64>();
-        }
+#[test]
+fn the_second_hundred_seeds_pass() {
+    assert_pass_under_real_harm(100..200);
+}
+
+#[test]
+fn a_seed_replays_exactly_whatever_ran_before_it() {
+    let first = [1, 2, 3, 4].map(|seed| passing(seed..seed + 1));
+    for seed in [4, 3, 2, 1] {
+        assert_eq!(passing(seed..seed + 1), first[seed as usize - 1]);
     }
-    assert!(!suffered.contains(&0), "{suffered:?}");
+    assert_ne!(first[0].digest, first[1].digest);
 }

@@ -111,7 +111,7 @@ impl<'a> Flow<'a> {
 }
 
 /// A stream with no short period, so that bytes in the wrong place do not pass for the right ones.
-fn pattern(offset: usize) -> u8 {
+pub(crate) fn pattern(offset: usize) -> u8 {
     let mixed = (offset as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 56) as u8
 }

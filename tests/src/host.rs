@@ -21,6 +21,8 @@ pub struct Host {
     pub address: Ipv4Addr,
     /// How often the loop has gone round.
     pub passes: u64,
+    /// How often the node has been restarted.
+    pub reboots: u32,
     /// While set, the node is not polled, as if its CPU had stopped.
     pub is_frozen: bool,
     pub(crate) node: Box<Node<Function>>,
@@ -145,10 +147,25 @@ impl Host {
         true
     }
 
+    pub(crate) fn assert_rules_kept(&self) {
+        let violations = self.machine.card().take_violations();
+        assert!(violations.is_empty(), "{} broke the card's rules: {violations:?}", self.address);
+    }
+
     pub(crate) fn report(&self) -> String {
         let numbers =
             self.node.gauges().chain(self.node.counters()).filter(|&(_, value)| value > 0);
         let numbers: Vec<_> = numbers.map(|(name, value)| format!("{name}={value}")).collect();
         format!("--- {} ---\n{}\n{}", self.address, self.transcript(), numbers.join(" "))
+    }
+}
+
+/// Thousands of worlds in one process must not keep their memory.
+impl Drop for Host {
+    #[expect(unsafe_code, reason = "an arena's memory is otherwise never freed")]
+    fn drop(&mut self) {
+        // SAFETY: all that was cut from the arena is in the node, which is never polled again, and
+        // does not touch that memory as it is dropped.
+        unsafe { self.machine.free_memory() };
     }
 }

@@ -3,7 +3,7 @@
 //! A node here sleeps exactly as it does on bare metal: until its card's interrupt, its own
 //! deadline or input. So a wake-up that it fails to arrange shows as a stall.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod control;
 mod flow;
@@ -11,6 +11,7 @@ mod forge;
 mod host;
 mod peer;
 mod tap;
+pub mod turmoil;
 mod world;
 
 pub use control::{arp_packet, discovery_frame, discovery_packet, membership_packet};

@@ -17,7 +17,7 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(120);
 
 /// Names a host of a [`World`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HostId(usize);
+pub struct HostId(pub(crate) usize);
 
 /// Hosts on one fabric. Any rule of the card model that one of them breaks is a panic.
 pub struct World {
@@ -29,7 +29,8 @@ pub struct World {
     pub(crate) hosts: Vec<Host>,
     /// Packets that the tap has rewritten, and that have yet to arrive.
     pub(crate) rewritten: Option<Receiver<Vec<u8>>>,
-    boots: u64,
+    /// The seed of the node that started last.
+    pub(crate) boots: u64,
 }
 
 impl Default for World {
@@ -44,15 +45,13 @@ impl Default for World {
 impl World {
     /// An empty subnet with no manager.
     pub fn unmanaged() -> Self {
+        Self::on(Subnet::new())
+    }
+
+    /// No hosts yet, on a subnet of the caller's choice.
+    pub fn on(subnet: Subnet) -> Self {
         let pass_time = Duration::from_micros(10);
-        Self {
-            subnet: Subnet::new(),
-            pass_time,
-            next_port: 7000,
-            hosts: Vec::new(),
-            rewritten: None,
-            boots: 0,
-        }
+        Self { subnet, pass_time, next_port: 7000, hosts: Vec::new(), rewritten: None, boots: 0 }
     }
 
     /// A managed subnet of hosts with these settings, whose links are up.
@@ -68,14 +67,19 @@ impl World {
         self.subnet.now()
     }
 
-    /// Boots a host with the default card. The Nth has the address 10.0.0.N/24.
+    /// The IPv4 address that the next host will have.
+    pub fn next_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(Ipv4Addr::new(10, 0, 0, 1).to_bits() + self.hosts.len() as u32)
+    }
+
+    /// Boots a host with the default card. The Nth has the address 10.0.0.0 plus N, in a /24.
     pub fn add(&mut self, settings: &str) -> HostId {
         self.add_machine(settings, MachineConfig::default())
     }
 
     /// The same, on a machine of the caller's choice.
     pub fn add_machine(&mut self, settings: &str, mut config: MachineConfig) -> HostId {
-        let address = Ipv4Addr::new(10, 0, 0, self.hosts.len() as u8 + 1);
+        let address = self.next_address();
         // Virtual time is exact, so the card can insist on the whole wait after a reset.
         config.profile.reset_wait = Duration::from_secs(1);
         let (machine, arena) = self.subnet.add_machine(config).unwrap();
@@ -85,6 +89,7 @@ impl World {
             machine,
             address,
             passes: 0,
+            reboots: 0,
             is_frozen: false,
             node: Box::new(node.unwrap()),
             wake_at: Some(Instant::ZERO),
@@ -98,10 +103,13 @@ impl World {
     pub fn reboot(&mut self, id: HostId, settings: &str) {
         self.boots += 1;
         let host = &mut self.hosts[id.0];
-        let (arena, functions) = (host.machine.reboot_warm().unwrap(), [host.machine.function()]);
-        *host.node =
-            Node::start(&read(host.address, settings), functions, arena, self.boots).unwrap();
-        host.udp = None;
+        let (settings, functions) = (read(host.address, settings), [host.machine.function()]);
+        #[expect(unsafe_code, reason = "a copy of the memory would take longer than most tests")]
+        // SAFETY: all that was cut from the old arena is in the old node, which is replaced here.
+        // If the new one cannot start, the panic ends the world.
+        let arena = unsafe { host.machine.reboot_in_place() };
+        *host.node = Node::start(&settings, functions, arena, self.boots).unwrap();
+        (host.udp, host.is_frozen, host.reboots) = (None, false, host.reboots + 1);
         host.wake();
     }
 
@@ -159,18 +167,13 @@ impl World {
     }
 
     /// Gives everything that is due one turn. With nothing due, skips ahead, at most to `limit`.
-    fn round(&mut self, limit: Instant) {
+    pub(crate) fn round(&mut self, limit: Instant) {
         let now = self.now();
         let mut is_busy = self.subnet.poll();
         self.rewritten.iter().flat_map(Receiver::try_iter).for_each(|packet| self.deliver(&packet));
         for host in &mut self.hosts {
             is_busy |= host.run(now);
-            let violations = host.machine.card().take_violations();
-            assert!(
-                violations.is_empty(),
-                "{} broke the card's rules: {violations:?}",
-                host.address
-            );
+            host.assert_rules_kept();
         }
         let deadlines = self.hosts.iter().filter(|host| !host.is_frozen).map(|host| host.wake_at);
         let next =
@@ -181,7 +184,9 @@ impl World {
 
 fn read(address: Ipv4Addr, text: &str) -> Settings {
     let mut settings = Settings::default();
-    settings.apply(format!("ip={address}/24").as_bytes()).unwrap();
+    if !text.split_whitespace().any(|word| word.starts_with("ip=")) {
+        settings.apply(format!("ip={address}/24").as_bytes()).unwrap();
+    }
     settings.apply(text.as_bytes()).unwrap();
     settings
 }
@@ -220,14 +225,8 @@ impl Drop for World {
             return self.hosts.iter().for_each(|host| eprintln!("{}", host.report()));
         }
         for host in &self.hosts {
-            let mut card = host.machine.card();
-            card.audit_memory();
-            let violations = card.take_violations();
-            assert!(
-                violations.is_empty(),
-                "{} broke the card's rules: {violations:?}",
-                host.address
-            );
+            host.machine.card().audit_memory();
+            host.assert_rules_kept();
         }
     }
 }

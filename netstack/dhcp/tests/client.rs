@@ -162,7 +162,7 @@ impl Rig {
 }
 
 #[test]
-fn a_lease_is_obtained_as_rfc_4390_says() {
+fn n7_a_lease_is_obtained_as_rfc_4390_says() {
     let mut rig = Rig::new();
     let [discover, request] = [OFFER, ACK].map(|kind| rig.answer(kind, TERMS));
     for (message, kind) in [(&discover, DISCOVER), (&request, REQUEST)] {
