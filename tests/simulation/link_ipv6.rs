@@ -6,7 +6,7 @@ use bareib_infiniband::wire::mad::Method;
 use bareib_ipoib::wire::discovery::{
     ALL_NODES, ALL_ROUTERS, Discovery, Message, Prefix, solicited_node,
 };
-use bareib_ipoib::wire::multicast_group;
+use bareib_ipoib::wire::{HardwareAddress, multicast_group};
 use bareib_tests::{
     HostId, Peer, World, discovery_frame, discovery_packet, ipv6_packet, membership_packet,
 };
@@ -77,6 +77,28 @@ fn both_kinds_of_address_work_in_every_pairing_of_modes() {
 }
 
 #[test]
+fn an_advertisement_with_an_unpadded_link_address_does_not_misdirect_packets() {
+    let (mut world, [a, router]) = World::of([DATAGRAM, DATAGRAM]);
+    world.settle();
+    let source = world[router].link_local();
+    assert!(world.reaches(a, source));
+    let mut misread = [0; 20];
+    misread[..18].copy_from_slice(&world[router].link_info().hardware.to_bytes()[2..]);
+    let advertisement = Discovery {
+        source,
+        destination: ALL_NODES,
+        hardware: Some(HardwareAddress::from_bytes(&misread)),
+        message: Message::RouterAdvertisement { lifetime_seconds: 1800, prefixes: [].into() },
+    };
+    world.forge_discovery(router, a, &advertisement);
+    world.run_for(MOMENT);
+    assert_eq!(world[a].mentions(&format!("IPv6 router {source} found")), 1);
+    let (_, output) = world.command(a, &format!("ping -c 1 -W 0.1 {source}"));
+    assert!(output.contains(" 0% packet loss"), "{output}");
+    assert_eq!(world[a].count("path_failures"), 0);
+}
+
+#[test]
 fn a_new_link_probes_then_announces_and_asks_for_routers_three_times() {
     let (mut world, [_]) = World::of(["join=ff02::2"]);
     world.settle();
@@ -97,8 +119,8 @@ fn a_new_link_probes_then_announces_and_asks_for_routers_three_times() {
     };
     let announcement =
         Message::NeighbourAdvertisement { target, is_solicited: false, overrides: true };
-    assert_eq!((&said[0], said.len()), (&probe, 6));
-    assert_eq!(count(ALL_NODES, announcement), 2);
+    assert_eq!((&said[0], said.len()), (&probe, 7));
+    assert_eq!(count(ALL_NODES, announcement), 3);
     assert_eq!(count(ALL_ROUTERS, Message::RouterSolicitation), 3);
 }
 

@@ -28,14 +28,17 @@ fn addresses(world: &World, host: HostId) -> [IpAddr; 2] {
 }
 
 #[test]
-fn an_address_is_announced_twice_whenever_the_link_comes_up() {
+fn an_address_is_announced_twice_when_the_link_comes_up_and_once_more_later() {
     let mut world = World::default();
     let said = world.watch(arp_packet);
     let a = world.add(CONNECTED);
     for _ in 0..2 {
-        world.settle();
+        world.await_links();
+        world.run_for(4 * SECOND);
         let expected = announcement(world[a].address, world[a].link_info().hardware);
         assert_eq!(said.try_iter().collect::<Vec<_>>(), [expected; 2]);
+        world.settle();
+        assert_eq!(said.try_iter().collect::<Vec<_>>(), [expected]);
         let adapter = world[a].machine.adapter();
         world.subnet.fabric().pull(world.now(), adapter, PortNumber(1));
         world.run_for(SECOND);
@@ -55,7 +58,7 @@ fn two_hosts_with_one_address_each_warn_once_and_then_fall_silent() {
             format!("the port with LID {} also uses 10.0.0.1", world[rival].link_info().lid);
         assert_eq!(world[host].mentions(&warning), 1);
     }
-    assert!((3..6).contains(&said.try_iter().count()));
+    assert!((4..7).contains(&said.try_iter().count()));
 }
 
 #[test]

@@ -52,7 +52,9 @@ impl<V: Verbs> Attached<'_, V> {
             Message::RouterAdvertisement { lifetime_seconds, prefixes } => {
                 let Ipoib { own, notices, counters, .. } = self.ipoib;
                 own.learn(self.now, (source, lifetime_seconds), &prefixes, notices, counters);
-                self.report(source.into(), false, report);
+                // dnsmasq leaves out the padding before its link address, which then reads as
+                // another. So a different one is only a reason to ask.
+                self.report(source.into(), false, Report { overrides: false, ..report });
                 self.ipoib.review_soon();
             }
             Message::NeighbourSolicitation { target } => self.solicited(source, target, report),

@@ -9,8 +9,11 @@ use bareib_platform::Instant;
 use crate::control::Control;
 
 /// More than one, as the switches may not yet forward a group that has only just been joined.
-const ANNOUNCEMENTS: u8 = 2;
-const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_secs(1);
+/// RFC 4861 allows no more than three.
+const ANNOUNCEMENTS: u8 = 3;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// OpenSM may leave a group unrouted until its sweep ends, which a silent node delays by seconds.
+const LAST_PAUSE: Duration = Duration::from_secs(4);
 /// A rival is reported and contradicted at most this often, so that two never shout in turn.
 const DEFENCE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -52,7 +55,8 @@ impl Claim {
         if self.announcements_left > 0 && now >= self.announce_at {
             control.announce(address);
             self.announcements_left -= 1;
-            self.announce_at = now + ANNOUNCEMENT_INTERVAL;
+            self.announce_at =
+                now + if self.announcements_left > 1 { FIRST_PAUSE } else { LAST_PAUSE };
         }
         (self.announcements_left > 0).then_some(self.announce_at)
     }
