@@ -50,16 +50,37 @@ pub(super) fn claim_bar(
     }
     // Sizing moves the BAR for a moment, to where it could hide something else.
     endpoint.update_command(config, |command| command - CommandRegister::MEMORY_ENABLE);
-    let bar = endpoint.bar(index, config);
+    let bar = measure_bar(config, address, index);
     endpoint.update_command(config, |command| command | CommandRegister::MEMORY_ENABLE);
     open_bridges_to(config, address.bus());
-    match bar? {
-        pci_types::Bar::Io { .. } => None,
-        memory => Some(memory.unwrap_mem()),
-    }
+    bar
 }
 
-/// `pci_types` would take the upper half of a 64-bit BAR for a BAR, and panics at a reserved kind.
+/// `pci_types` overflows at a BAR with no writable bit, and at a 64-bit one of 2 GiB.
+fn measure_bar(
+    config: impl ConfigRegionAccess,
+    address: PciAddress,
+    index: u8,
+) -> Option<(usize, usize)> {
+    let probe = |slot: u8| {
+        let offset = FIRST_BAR_OFFSET + 4 * u16::from(slot);
+        // SAFETY: the caller has found a BAR here and has stopped it from answering. It is restored.
+        unsafe {
+            let assigned = config.read(address, offset);
+            config.write(address, offset, u32::MAX);
+            let writable = config.read(address, offset);
+            config.write(address, offset, assigned);
+            [assigned, writable]
+        }
+    };
+    let low = probe(index);
+    let high = if low[0] & BAR_KIND == BAR_MEMORY_64 { probe(index + 1) } else { [0; 2] };
+    let [start, writable] =
+        [0, 1].map(|at| (high[at] as usize) << 32 | (low[at] & !BAR_FLAGS) as usize);
+    Some((start, 1_usize.checked_shl(writable.trailing_zeros())?))
+}
+
+/// The upper half of a 64-bit BAR is no BAR, and neither is one of a reserved kind.
 fn is_assigned_memory_bar(config: impl ConfigRegionAccess, address: PciAddress, index: u8) -> bool {
     let word = |slot: u8| {
         // SAFETY: an endpoint's header has this many BARs, and reading one has no effect.
