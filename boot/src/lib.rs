@@ -10,11 +10,14 @@
 mod entry;
 mod layout;
 mod machine;
-#[cfg(any(feature = "entry", test))]
+#[cfg(any(feature = "entry", feature = "fuzzing", test))]
 mod pvh;
 
 pub use layout::Layout;
 pub use machine::{BootError, Machine};
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use pvh::describe as describe_pvh;
 
 /// Names the `fn(Result<Machine, BootError>) -> !` that the entry stub calls.
 ///

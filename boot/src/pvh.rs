@@ -8,7 +8,8 @@ use crate::machine::{BootError, MAX_COMMAND_LINE_BYTES, Machine, Region};
 /// Describes the machine from the start information at `address`.
 ///
 /// `memory` gives the bytes at a physical address, if that many can be read there.
-pub(crate) fn describe(
+#[cfg_attr(not(feature = "fuzzing"), expect(unreachable_pub, reason = "only a fuzzer needs it"))]
+pub fn describe(
     address: u64,
     memory: impl Fn(u64, u64) -> Option<&'static [u8]>,
 ) -> Result<Machine, BootError> {

@@ -291,25 +291,9 @@ fn rule_15_an_absent_grh_leaves_junk() {
     assert!(first[..40] != second[..40] && first[40..] == *b"hello");
 }
 
-pub(crate) fn group(number: u8) -> Gid {
-    Gid([0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, number])
-}
-
 pub(crate) fn bucket(host: &mut Host, group: Gid) -> u32 {
     host.succeed(0x27, 0, &bytes().put(0, &group.0));
     host.read(HCR + 0x10)
-}
-
-pub(crate) fn group_entry(group: Gid, next: u32, members: &[u32]) -> Bytes {
-    let entry = bytes().dword(0, next << 6).dword(4, members.len() as u32).put(16, &group.0);
-    members.iter().fold(entry, |entry, &member| {
-        let end = entry.0.len();
-        entry.dword(end, member)
-    })
-}
-
-pub(crate) fn multicast(lid: Lid, group: Gid, data: &Bytes) -> Bytes {
-    unreliable(lid, 0xff_ffff, data).put(13, &[0x80]).put(24, &group.0)
 }
 
 fn to_group(destination: Gid) -> Packet<'static> {

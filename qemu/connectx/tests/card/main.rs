@@ -5,8 +5,12 @@ mod connections;
 mod datagrams;
 mod faults;
 mod features;
+mod guest;
 mod host;
 mod management;
 mod memory;
 mod queues;
 mod random;
+
+/// What decides the moves of a [`guest::Guest`].
+type Choices = fastrand::Rng;

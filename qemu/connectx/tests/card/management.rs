@@ -10,7 +10,7 @@ use bareib_infiniband::wire::smp::{self, MKey, NodeInfo, PortInfo, PortState, Sm
 use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, PortNumber};
 use bareib_platform::Instant;
 
-use crate::datagrams::{bucket, group_entry, multicast};
+use crate::datagrams::bucket;
 use crate::host::*;
 
 const SECOND_PORT: PortNumber = PortNumber(2);

@@ -2,7 +2,7 @@
 
 use bareib_fabric::Adapter;
 use bareib_infiniband::wire::packet::{Aeth, Bth, Deth, Lrh, Opcode, Packet};
-use bareib_infiniband::{Lid, PKey, Psn, QKey, Qpn};
+use bareib_infiniband::{Gid, Lid, PKey, Psn, QKey, Qpn};
 
 use super::{Bytes, Host, LID, PORT, bytes};
 
@@ -331,4 +331,20 @@ pub(crate) fn acknowledgement(syndrome: u8, psn: Psn) -> Packet<'static> {
 
 pub(crate) fn parsed(packets: &[Vec<u8>]) -> Vec<Packet<'_>> {
     packets.iter().map(|packet| Packet::parse(packet).unwrap()).collect()
+}
+
+pub(crate) fn group(number: u8) -> Gid {
+    Gid([0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, number])
+}
+
+pub(crate) fn group_entry(group: Gid, next: u32, members: &[u32]) -> Bytes {
+    let entry = bytes().dword(0, next << 6).dword(4, members.len() as u32).put(16, &group.0);
+    members.iter().fold(entry, |entry, &member| {
+        let end = entry.0.len();
+        entry.dword(end, member)
+    })
+}
+
+pub(crate) fn multicast(lid: Lid, group: Gid, data: &Bytes) -> Bytes {
+    unreliable(lid, 0xff_ffff, data).put(13, &[0x80]).put(24, &group.0)
 }

@@ -1,0 +1,90 @@
+//! Boots bareib images and other guests under QEMU, on an emulated InfiniBand fabric.
+
+mod commands;
+mod cpio;
+mod error;
+mod gateway;
+mod guest;
+mod host;
+mod interrupt;
+mod junit;
+mod progress;
+mod scenario;
+mod session;
+mod subnet;
+mod text;
+mod units;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The bare-metal image, as an ELF file.
+const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bareib.elf"));
+
+/// Boots bareib images and other guests under QEMU, on an emulated InfiniBand fabric.
+#[derive(Parser)]
+#[command(name = "bareib", version, after_help = EXIT_STATUSES)]
+enum Command {
+    /// Boot two images, ping, and run iperf in both IPoIB modes
+    Demo,
+    /// Run a scenario
+    #[command(after_help = EXIT_STATUSES)]
+    Run(commands::run::Arguments),
+    /// Measure the image beside Linux
+    Bench(commands::bench::Arguments),
+    /// Write the bootable image
+    Image(commands::image::Arguments),
+    /// Say what this host has and lacks
+    Doctor,
+    /// Run the QEMU that bareib uses
+    #[command(disable_help_flag = true)]
+    Qemu {
+        /// QEMU's own arguments
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run a program from Debian's packages on this host, without installing it
+    Tool(commands::tool::Arguments),
+}
+
+const EXIT_STATUSES: &str = "Exit status:
+  0  all went well
+  1  a step failed, a guest panicked or the card model saw a violation
+  2  the scenario or the host is at fault";
+
+/// Does what the command line asks for.
+pub fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Demo => commands::demo::demo(),
+        Command::Run(arguments) => commands::run::run(&arguments),
+        Command::Bench(arguments) => commands::bench::bench(&arguments),
+        Command::Image(arguments) => commands::image::image(&arguments),
+        Command::Doctor => commands::doctor::doctor(),
+        Command::Qemu { arguments } => commands::tool::qemu(&arguments),
+        Command::Tool(arguments) => commands::tool::tool(&arguments),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("bareib: {error}");
+            error.exit_status().into()
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Reads a scenario and lists it, or says what is wrong. This is the fuzzer's way in.
+#[doc(hidden)]
+pub fn list_scenario(bytes: &[u8], folder: &Path) -> Result<String, String> {
+    let scenario = scenario::Scenario::parse("scenario", bytes, folder);
+    scenario.map(|scenario| scenario.to_string()).map_err(|error| error.to_string())
+}
+
+/// Property tests try the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

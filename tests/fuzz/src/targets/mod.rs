@@ -1,0 +1,22 @@
+//! One module for each target.
+
+use crate::Target;
+
+mod card;
+mod driver;
+mod fabric;
+mod formats;
+mod ip;
+mod node;
+mod services;
+
+/// Every target.
+pub const TARGETS: &[Target] = &[
+    formats::TARGET,
+    ip::TARGET,
+    services::TARGET,
+    node::TARGET,
+    driver::TARGET,
+    card::TARGET,
+    fabric::TARGET,
+];
