@@ -1,9 +1,9 @@
-//! Full and limited members of a partition, and a key that moves to the other port.
+//! Full and limited members of a partition, and moves to the other port.
 
 use bareib_connectx::Profile;
 use bareib_hosted::MachineConfig;
 use bareib_infiniband::{PKey, PortNumber};
-use bareib_tests::{HostId, World};
+use bareib_tests::{HostId, World, arp_packet};
 
 use crate::{CONNECTED, DATAGRAM, SECOND};
 
@@ -54,4 +54,22 @@ fn s7_a_node_follows_its_key_to_the_other_port_and_leaves_every_group_on_the_fir
         assert_eq!([port, former].map(groups), [4, 0]);
         world.ping(peer, mover, 56);
     }
+}
+
+#[test]
+fn a_late_announcement_from_the_former_port_is_no_conflict() {
+    let (mut world, [peer]) = World::of([CONNECTED]);
+    let mut config = MachineConfig::default();
+    config.profile = Profile::named("two-ports").unwrap();
+    let mover = world.add_machine(CONNECTED, config);
+    let (address, said) = (world[mover].address, world.watch(arp_packet));
+    world.settle();
+    let announcement = said.try_iter().find(|arp| arp.sender == address).unwrap();
+    let (adapter, port) = (world[mover].machine.adapter(), world[mover].link_info().port);
+    world.subnet.fabric().pull(world.now(), adapter, port);
+    world.run_for(SECOND);
+    assert_ne!(world[mover].link_info().hardware, announcement.sender_hardware);
+    world.forge_arp(peer, mover, announcement);
+    world.run_for(SECOND);
+    assert_eq!(world[mover].count("address_conflicts"), 0);
 }

@@ -3,6 +3,7 @@
 use core::net::{IpAddr, Ipv6Addr};
 
 use bareib_infiniband::Lid;
+use bareib_infiniband::management::PORTS;
 use bareib_infiniband::verbs::Verbs;
 
 use crate::neighbour::Report;
@@ -18,7 +19,7 @@ impl<V: Verbs> Attached<'_, V> {
             return self.ipoib.counters.rx_malformed += 1;
         };
         let hardware = Some(arp.sender_hardware);
-        let Some(own) = self.ipoib.config.address.filter(|_| !self.is_echo(hardware)) else {
+        let Some(own) = self.ipoib.config.address.filter(|_| !self.is_echo(hardware, lid)) else {
             return;
         };
         let asked_for = (arp.is_request && arp.target == own.address()).then(|| arp.target.into());
@@ -43,7 +44,7 @@ impl<V: Verbs> Attached<'_, V> {
         let Some(Discovery { source, hardware, message, .. }) = Discovery::parse(packet) else {
             return self.ipoib.counters.rx_malformed += 1;
         };
-        if self.is_echo(hardware) {
+        if self.is_echo(hardware, lid) {
             return;
         }
         let report = Report { hardware, lid, asked_for: None, overrides: true };
@@ -117,8 +118,15 @@ impl<V: Verbs> Attached<'_, V> {
         }
     }
 
-    /// Whether a packet that names `sender` is one of our own, come back.
-    fn is_echo(&self, sender: Option<HardwareAddress>) -> bool {
-        self.ipoib.bringup.link.is_ok_and(|uplink| Some(uplink.info.hardware) == sender)
+    /// Whether a packet is one of our own, come back: perhaps from the port that we have since left.
+    ///
+    /// A probe for a new address names no `sender`, and is known by its LID alone.
+    fn is_echo(&self, sender: Option<HardwareAddress>, lid: Option<Lid>) -> bool {
+        let Ok(own) = self.ipoib.bringup.link.map(|it| it.info.hardware) else { return false };
+        let mut ports = PORTS.into_iter().filter_map(|it| self.management.port(it).attributes());
+        ports.any(|port| match sender {
+            Some(sender) => sender == HardwareAddress { gid: port.gid(), ..own },
+            None => port.is_active() && lid == Some(port.port.lid),
+        })
     }
 }
