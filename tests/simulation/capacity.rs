@@ -117,8 +117,10 @@ fn a_subnet_of_256_nodes_talks_to_one_beyond_its_reliable_and_tcp_connections() 
         served == others.len()
     });
     assert!(world[hub].count("tcp_evictions") > 0 && world[hub].count("cm_evicted") > 0);
-    world.run_for(SECOND);
-    assert_eq!(["send_buffers", "tcp_connections"].map(|it| world[hub].count(it)), [0, 0]);
+    // A neighbour's connection is kept in repair for 5 s after its last packet.
+    world.run_for(10 * SECOND);
+    let held = ["send_buffers", "tcp_connections", "mad_transactions"];
+    assert_eq!(held.map(|it| world[hub].count(it)), [0; 3]);
     let on_card = world[hub].machine.card().census().unwrap().connections as u64;
     assert_eq!(on_card, world[hub].count("rc_connections"));
 }
