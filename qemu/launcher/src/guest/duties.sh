@@ -1,7 +1,7 @@
 # What the agent, and the launcher's own steps, do on a linux node.
 
 . /run/bareib/settings
-port=/sys/class/infiniband/mlx4_0/ports/1
+port=/sys/class/infiniband/mlx4_0/ports/$port_number
 ib0=/sys/class/net/ib0
 
 # A pause that starts no process: nothing is ever written to this pipe.
@@ -14,8 +14,8 @@ inspect_link() {
     read -r carrier 2>/dev/null <$ib0/carrier
     case $state in
     ACTIVE) [ -z "$ip" ] || [ "$carrier" = 1 ] && reason= || reason="ib0 has not joined the broadcast group" ;;
-    INIT | ARMED) reason="no subnet manager has configured port 1" ;;
-    *) reason="port 1 has no physical link" ;;
+    INIT | ARMED) reason="no subnet manager has configured port $port_number" ;;
+    *) reason="port $port_number has no physical link" ;;
     esac
 }
 

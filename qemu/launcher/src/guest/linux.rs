@@ -61,6 +61,7 @@ fn settings(system: &System, node: &Node, linux: &Linux, duties: Duties) -> Stri
         ("name", Some(linux.host_name.clone())),
         ("layers", Some(layers.join(" "))),
         ("modules", node.card.as_ref().map(|_| INFINIBAND_MODULES.join(" "))),
+        ("port_number", Some(node.first_port().0.to_string())),
         ("ip", linux.ip.map(|(address, prefix)| format!("{address}/{prefix}"))),
         ("gateway", linux.gateway.map(|address| address.to_string())),
         ("mode", linux.mode.or(linux.ip.map(|_| "connected")).map(str::to_owned)),

@@ -108,7 +108,9 @@ impl Fault {
                 Self::Lid { node, port: ports[0], lid: lid(number)? }
             }
             ["sm-lid-change", number] => match manager {
-                Manager::OpenSm(node) => Self::Lid { node, port: PortNumber(1), lid: lid(number)? },
+                Manager::OpenSm(node) => {
+                    Self::Lid { node, port: nodes[node].first_port(), lid: lid(number)? }
+                }
                 Manager::Builtin | Manager::None => Self::BuiltinManagerLid(lid(number)?),
             },
             ["impair", target, ref settings @ ..] if !target.contains('=') => Self::Impair {

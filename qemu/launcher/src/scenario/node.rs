@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use bareib_connectx::Profile;
+use bareib_infiniband::PortNumber;
 use bareib_node::Settings;
 
 use super::document::{Field, Parsed, refuse_reserved};
@@ -103,6 +104,11 @@ impl Node {
             files,
             wait: wait.map_or(Ok(true), |wait| wait.flag())?,
         })
+    }
+
+    /// The first InfiniBand port, which Linux calls `ib0`; port 1 if there is none.
+    pub(crate) fn first_port(&self) -> PortNumber {
+        self.card.as_ref().and_then(|card| card.infiniband_ports().next()).unwrap_or(PortNumber(1))
     }
 
     /// The IPv4 address that the node's `args` give it.
