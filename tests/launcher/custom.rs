@@ -71,7 +71,8 @@ fn a_console_line_that_never_comes_times_out() {
 
 fn a_node_that_has_stopped_is_not_waited_for() {
     let steps = "[[step]]\nexpect = 'done'\n[[step]]\nexpect = 'more'\ntimeout = '1h'";
-    boot(&test_kernel_reset, "done\n", steps).exited(1).blames("stopped before it printed `more`");
+    let ended = boot(&test_kernel_reset, "done\n", steps).exited(1);
+    ended.blames("the node stopped while the step waited for `more`");
 }
 
 fn a_file_that_is_no_kernel_is_the_scenarios_fault() {

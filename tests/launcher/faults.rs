@@ -12,7 +12,7 @@ const PAIR: &str = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/24', card = 't
     node.b = { os = 'bareib', args = 'ip=10.0.0.2/24 mode=datagram' }\n";
 
 /// Passes on any reply, so the way may take some seconds to find.
-const PING: &str = "{ on = 'b', run = 'ping -c 10 -i 0.3 -W 5 10.0.0.1' }";
+const PING: &str = "{ on = 'b', run = 'ping -c 5 -i 0.3 -W 5 10.0.0.1' }";
 
 fn each_fault_takes_effect_and_is_survived() {
     let steps = format!(
@@ -26,7 +26,7 @@ fn each_fault_takes_effect_and_is_survived() {
             {{ fault = 'sm-lid-change 77' }},
             {{ fault = 'lid-change b 0x2a' }}, {{ on = 'b', expect = 'link up: .*LID (42|0x0*2a)\b' }},
             {{ fault = 'impair class=rc loss=100%' }}, {{ fault = 'impair b class=ud delay=500ms' }},
-            {{ on = 'b', run = 'ping -c 5 -W 10 10.0.0.1', expect = 'time=[0-9]{{4}}' }},
+            {{ on = 'b', run = 'ping -c 2 -W 10 10.0.0.1', expect = 'time=[0-9]{{4}}' }},
             {{ fault = 'impair-end' }}, {PING},
             {{ fault = 'impair a:1 loss=100%' }},
             {{ on = 'b', run = 'ping -c 1 -W 1 10.0.0.1' }},

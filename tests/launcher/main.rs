@@ -19,8 +19,9 @@ use libtest_mimic::{Arguments, Trial};
 use support::{Sandbox, bareib};
 
 fn main() {
-    // Guests that compete for the host's cores would miss their deadlines.
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let mut arguments = Arguments::from_args();
+    // One at a time unless asked: guests that compete for the host's cores may miss deadlines.
+    arguments.test_threads.get_or_insert(1);
     let groups = [
         custom::trials(),
         image::trials(),
