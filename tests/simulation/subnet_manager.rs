@@ -172,6 +172,30 @@ fn s3_no_group_is_created_on_the_terms_of_an_earlier_manager() {
 }
 
 #[test]
+fn s3_a_group_that_we_created_on_outdated_terms_is_left_and_made_anew() {
+    let mut world = World::default();
+    world.tap::<()>(|packet, _| match membership_packet(packet) {
+        Some((mad, group)) if mad.method.is_response() => {
+            let record = padded(MemberRecord { mtu: Mtu::BYTES_1024, ..group }.to_bytes());
+            let data = SaData { record, ..SaData::from_bytes(&mad.data) }.to_bytes();
+            Treatment::Replace(Mad { data, ..mad }.to_bytes().into())
+        }
+        _ => Treatment::Pass,
+    });
+    let a = world.add(CONNECTED);
+    world.settle();
+    world.subnet.fabric().clear_filter();
+    // Moving the key within the table makes the node join again, under the same manager.
+    let (adapter, keys) = (world[a].machine.adapter(), [PKey(0x8002), PKey::DEFAULT]);
+    world.subnet.fabric().set_partitions(world.now(), adapter, PortNumber(1), &keys).unwrap();
+    world.run_for(2 * SECOND);
+    assert!(world[a].mentions("cannot join") > 0);
+    let b = world.add(CONNECTED);
+    world.settle();
+    assert!(world.reaches(b, world[a].link_local()) && world[b].mentions("cannot join") == 0);
+}
+
+#[test]
 fn the_q_key_and_the_mtu_are_those_of_the_broadcast_group() {
     const QKEY: QKey = QKey(0x1234_5678);
     let mut world = World::default();

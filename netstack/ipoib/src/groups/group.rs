@@ -2,10 +2,10 @@
 
 use core::time::Duration;
 
-use bareib_infiniband::administration::QueryError;
+use bareib_infiniband::administration::{Query, QueryError};
 use bareib_infiniband::management::Port;
 use bareib_infiniband::verbs::{QpId, Verbs};
-use bareib_infiniband::wire::sa::JoinState;
+use bareib_infiniband::wire::sa::{JoinState, MemberRecord};
 use bareib_infiniband::{Gid, PortNumber};
 use bareib_platform::{Instant, earliest};
 
@@ -54,6 +54,10 @@ pub(crate) struct Group {
     /// Whether a packet has wanted the group since we began to leave it.
     pub(super) is_recalled: bool,
     has_complained: bool,
+    /// The leave that follows a listener's refused join.
+    retraction: Query<MemberRecord>,
+    /// Whether no leave has followed the last join yet.
+    may_retract: bool,
 }
 
 impl Group {
@@ -69,6 +73,8 @@ impl Group {
             is_heard: false,
             is_recalled: false,
             has_complained: false,
+            retraction: Query::default(),
+            may_retract: false,
         }
     }
 
@@ -120,6 +126,7 @@ impl Group {
 
     pub(super) fn suspend(&mut self, port: &mut Port) {
         self.membership.suspend(port);
+        self.retraction.cancel(port);
         (self.way, self.is_heard) = (None, false);
     }
 
@@ -159,13 +166,15 @@ impl Group {
     ) -> Option<Instant> {
         let (now, uplink, is_listener) = (means.now, means.uplink, self.role == Role::Listener);
         self.membership.update(port, uplink.registration);
+        self.retract_if_refused(port);
         // A sender that has had an answer asks again only when there is a packet to send.
         let is_eager = is_listener || self.membership.outcome.is_none();
         // A group that we created on an earlier manager's terms would refuse everyone else.
-        let may_join = !is_listener || uplink.is_group_current;
+        let may_join = (!is_listener || uplink.is_group_current) && !self.retraction.is_open();
         if may_join && self.membership.is_due(if is_eager { now } else { self.used_at }) {
             let join_state = self.join_state();
             self.membership.attempt(now).join_like(port, self.name, join_state, &uplink.group);
+            self.may_retract = is_listener;
         }
         if !is_listener {
             self.membership.join_at.get_or_insert(now + SENDER_REFRESH);
@@ -190,6 +199,18 @@ impl Group {
         }
         let expiry = Some(self.used_at + SENDER_EXPIRY).filter(|&at| !is_listener && at > now);
         earliest([self.membership.wake_at().filter(|_| is_eager && may_join), expiry])
+    }
+
+    /// A join that crossed a manager's restart may have created the group on outdated terms. It
+    /// then refuses everyone, us included, for as long as our membership keeps it alive.
+    fn retract_if_refused(&mut self, port: &mut Port) {
+        // However the last leave has ended, the next join will tell.
+        _ = self.retraction.answer(port);
+        let is_refused = matches!(self.membership.outcome, Some(Err(QueryError::Refused(_))));
+        if is_refused && !self.membership.query.is_open() && core::mem::take(&mut self.may_retract)
+        {
+            self.retraction.leave(port, self.name, JoinState::FULL_MEMBER);
+        }
     }
 
     /// Whether the card has yet to attach the group, which no event announces.
