@@ -7,13 +7,14 @@ use bareib_hosted::{Function, MachineConfig};
 use bareib_infiniband::administration::Query;
 use bareib_infiniband::cm::{ConnectionManager, Progress};
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::{BufferPool, Completion, QpId, Verbs, WorkError};
+use bareib_infiniband::verbs::{Completion, QpId, Verbs, WorkError};
 use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::padded;
 use bareib_infiniband::wire::sa::PathRecord;
 use bareib_infiniband::{PKey, PortNumber, Qpn};
 use bareib_ipoib::wire::{CONNECTED_FRAME_BYTES, PrivateData};
 use bareib_mlx4::Mlx4;
+use bareib_platform::BufferPool;
 
 use crate::{HostId, World};
 

@@ -2,9 +2,9 @@
 
 use core::{fmt, mem};
 
-use bareib_infiniband::verbs::{Event, Report};
+use bareib_infiniband::verbs::Event;
 use bareib_infiniband::{PortNumber, Qpn};
-use bareib_platform::PciFunction;
+use bareib_platform::{PciFunction, Report};
 
 use crate::driver::{Counters, Mlx4, Reports};
 use crate::error::Fault;

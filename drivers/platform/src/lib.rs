@@ -1,4 +1,5 @@
-//! What a bareib driver needs from its machine: time, memory, registers and PCI.
+//! What a bareib driver needs from its machine: time, memory, registers and PCI. Also what
+//! a drive offers in return.
 //!
 //! Nothing here touches hardware by itself. The bare-metal image and the host process each supply
 //! these pieces, so the code above them runs unchanged in both.
@@ -6,15 +7,24 @@
 #![cfg_attr(not(test), no_std)]
 
 mod arena;
+mod block;
 mod counters;
 mod dma;
 mod fifo;
 mod pci;
+mod pool;
+mod report;
 mod time;
 
 pub use arena::{Arena, OutOfMemory};
+pub use block::{
+    BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DiskInfo, DriveState,
+    Extent, Lba, NamespaceId,
+};
 pub use counters::Counter;
 pub use dma::{BusAddress, DmaBuffer};
 pub use fifo::Fifo;
 pub use pci::{MsiMessage, PciFunction, Registers};
+pub use pool::BufferPool;
+pub use report::Report;
 pub use time::{Instant, earliest};

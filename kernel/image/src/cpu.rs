@@ -48,12 +48,18 @@ pub(crate) fn tsc() -> u64 {
     unsafe { _rdtsc() }
 }
 
-/// A number that differs from boot to boot. Without RDRAND it can be guessed.
-pub(crate) fn random_seed() -> u64 {
+/// A number from the CPU's random source, if it has one that works.
+pub fn hardware_random() -> Option<u64> {
     /// RDRAND may be out of entropy for a moment; Intel advises this many tries.
     const TRIES: usize = 10;
+    let source = RdRand::new()?;
+    // Some AMD processors report success with all bits set, every time.
+    (0..TRIES).find_map(|_| source.get_u64().filter(|&number| number != u64::MAX))
+}
+
+/// A number that differs from boot to boot. Without RDRAND it can be guessed.
+pub(crate) fn random_seed() -> u64 {
     /// 2^64 over the golden ratio, which spreads the counter's low bits over the whole word.
     const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-    let hardware = RdRand::new().and_then(|source| (0..TRIES).find_map(|_| source.get_u64()));
-    hardware.unwrap_or(0) ^ tsc().wrapping_mul(SPREAD)
+    hardware_random().unwrap_or(0) ^ tsc().wrapping_mul(SPREAD)
 }

@@ -22,6 +22,7 @@ mod report;
 mod runtime;
 
 pub use console::Console;
+pub use cpu::hardware_random;
 pub use mmio::Mmio;
 pub use pci::Function;
 pub use platform::Platform;

@@ -16,6 +16,7 @@ fn main(machine: Result<Machine, BootError>) -> ! {
         Node::start(&settings, platform.pci_functions(), arena, platform.random_seed());
     // Borrowed where it is, because a node is large.
     let node = started.as_mut().unwrap_or_else(|error| fatal(error));
+    node.set_entropy(bareib_image::hardware_random);
     loop {
         let now = platform.begin_pass();
         if let Activity::Idle { until } = node.poll(now, &mut Serial(platform.console())) {

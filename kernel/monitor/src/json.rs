@@ -2,10 +2,11 @@
 
 use core::fmt::{self, Display, Write, from_fn};
 
-use bareib_platform::Counter;
+use bareib_platform::{Counter, DiskInfo};
+use bareib_storage::{Export, OperationStatistics};
 
 use crate::source::Snapshot;
-use crate::text::{escaped, write_joined};
+use crate::text::{escaped, seconds, write_joined};
 use crate::{LinkUp, Neighbour, Source};
 
 /// A JSON object with fixed keys, whose values display as JSON.
@@ -34,6 +35,7 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
             prefix_length: bits,
         })),
         neighbours: array(|| node.neighbours().map(neighbour)),
+        exports: array(|| node.exports().iter().map(export)),
         gauges: numbers(|| snapshot.gauges().map(|gauge| (gauge.name, gauge.value))),
         counters: numbers(|| snapshot.counters().map(|counter| (counter.name, counter.value))),
         drops: array(|| snapshot.counters().filter(is_drop).map(|counter| object! {
@@ -67,6 +69,34 @@ fn neighbour(neighbour: Neighbour) -> impl Display {
         lid: nullable(neighbour.lid.map(|lid| lid.0)),
         connected: neighbour.connected,
         mtu: nullable(neighbour.mtu),
+    }
+}
+
+fn export(export: &Export) -> impl Display {
+    let operation = |(kind, it): (_, OperationStatistics)| {
+        let figures = object! {
+            count: it.count,
+            errors: it.errors,
+            bytes: it.bytes,
+            seconds: seconds(it.latency),
+            max_seconds: seconds(it.max_latency),
+        };
+        from_fn(move |f| write!(f, "{}:{figures}", string(kind)))
+    };
+    object! {
+        name: string(export.name()),
+        source: string(export.source()),
+        up: export.obstacle().is_none(),
+        reason: nullable(export.obstacle().map(string)),
+        size_bytes: nullable(export.disk().map(DiskInfo::bytes)),
+        block_bytes: nullable(export.disk().map(|disk| disk.block_bytes)),
+        serial: nullable(export.identity().map(|identity| string(identity.serial()))),
+        read_only: export.is_read_only(),
+        volatile: export.is_volatile(),
+        via: string(export.via()),
+        clients: export.clients(),
+        refused: export.statistics().refused(),
+        operations: enclosed('{', || export.statistics().kinds().map(operation), '}'),
     }
 }
 

@@ -2,6 +2,9 @@
 
 use core::fmt::{self, Display, Formatter, Write, from_fn};
 
+use bareib_platform::DiskInfo;
+use bareib_storage::{Export, OperationStatistics};
+
 use crate::Source;
 use crate::source::Snapshot;
 use crate::text::{escaped, write_joined};
@@ -36,7 +39,69 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
     }
     for each in snapshot.counters() {
         let name = format_args!("{}_total", each.name);
-        metric(out, "counter", name, each.description, &[], each.value)?;
+        describe(out, "counter", name, each.description)?;
+        sample(out, name, &[], each.value)?;
+    }
+    if node.exports().is_empty() { Ok(()) } else { write_exports(out, node.exports()) }
+}
+
+/// A metric's type, name and help, and how to find its value in a `T`.
+type Family<T, V> = (&'static str, &'static str, &'static str, fn(&T) -> V);
+
+fn write_exports(out: &mut impl Write, exports: &[Export]) -> fmt::Result {
+    const OF_EXPORTS: [Family<Export, u64>; 4] = [
+        ("gauge", "export_up", "Whether the export is served.", |it| {
+            it.obstacle().is_none().into()
+        }),
+        ("gauge", "export_size_bytes", "The export's size, or 0.", |it| {
+            it.disk().map_or(0, DiskInfo::bytes)
+        }),
+        ("gauge", "export_clients", "Sessions attached to the export.", |it| it.clients() as u64),
+        (
+            "counter",
+            "export_refused_total",
+            "Requests out of range, past a limit, or against ro.",
+            |it| it.statistics().refused(),
+        ),
+    ];
+    const OF_OPERATIONS: [Family<OperationStatistics, f64>; 5] = [
+        ("counter", "export_operations_total", "Block operations that have ended.", |it| {
+            it.count as f64
+        }),
+        ("counter", "export_errors_total", "Block operations that failed on the drive.", |it| {
+            it.errors as f64
+        }),
+        ("counter", "export_bytes_total", "The size of the operations that succeeded.", |it| {
+            it.bytes as f64
+        }),
+        (
+            "counter",
+            "export_latency_seconds_total",
+            "The time that operations took, summed.",
+            |it| it.latency.as_secs_f64(),
+        ),
+        ("gauge", "export_max_latency_seconds", "The longest operation since boot.", |it| {
+            it.max_latency.as_secs_f64()
+        }),
+    ];
+    for (kind, name, help, value) in OF_EXPORTS {
+        describe(out, kind, name, help)?;
+        exports
+            .iter()
+            .try_for_each(|it| sample(out, name, &[("export", &it.name())], value(it)))?;
+    }
+    for (kind, name, help, value) in OF_OPERATIONS {
+        describe(out, kind, name, help)?;
+        for export in exports {
+            for (operation, figures) in export.statistics().kinds() {
+                sample(
+                    out,
+                    name,
+                    &[("export", &export.name()), ("operation", &operation)],
+                    value(&figures),
+                )?;
+            }
+        }
     }
     Ok(())
 }
@@ -48,19 +113,22 @@ fn gauge(
     labels: &[Label<'_>],
     value: impl Display,
 ) -> fmt::Result {
-    metric(out, "gauge", name, help, labels, value)
+    describe(out, "gauge", name, help)?;
+    sample(out, name, labels, value)
 }
 
-fn metric(
+fn describe(out: &mut impl Write, kind: &str, name: impl Display, help: &str) -> fmt::Result {
+    writeln!(out, "# HELP bareib_{name} {}", escaped(help, escape_help))?;
+    writeln!(out, "# TYPE bareib_{name} {kind}")
+}
+
+fn sample(
     out: &mut impl Write,
-    kind: &str,
     name: impl Display,
-    help: &str,
     labels: &[Label<'_>],
     value: impl Display,
 ) -> fmt::Result {
-    writeln!(out, "# HELP bareib_{name} {}", escaped(help, escape_help))?;
-    write!(out, "# TYPE bareib_{name} {kind}\nbareib_{name}")?;
+    write!(out, "bareib_{name}")?;
     if !labels.is_empty() {
         let pairs = labels.iter().map(|(label, text)| {
             from_fn(move |f| write!(f, "{label}=\"{}\"", escaped(text, escape_label)))

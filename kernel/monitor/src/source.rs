@@ -6,8 +6,10 @@ use core::net::IpAddr;
 use bareib_infiniband::{Lid, PKey, PortNumber};
 use bareib_platform::{Counter, Instant};
 use bareib_sockets::Sockets;
+use bareib_storage::Export;
 
 use crate::Counters;
+use crate::text::seconds;
 
 /// A node's state. It is read only when a request needs it, so it should be a few references.
 ///
@@ -33,6 +35,11 @@ pub trait Source {
 
     /// The neighbour table.
     fn neighbours(&self) -> impl Iterator<Item = Neighbour>;
+
+    /// The disks that it serves, or would.
+    fn exports(&self) -> &[Export] {
+        &[]
+    }
 
     /// How much of each resource is in use.
     fn gauges(&self, sockets: &Sockets) -> impl Iterator<Item = Gauge>;
@@ -127,7 +134,6 @@ impl<S: Source> Snapshot<'_, S> {
 
     /// The clock starts at boot.
     pub(crate) fn uptime_seconds(&self) -> impl Display {
-        let micros = self.now.as_nanos() / 1000;
-        core::fmt::from_fn(move |f| write!(f, "{}.{:06}", micros / 1_000_000, micros % 1_000_000))
+        seconds(self.now - Instant::ZERO)
     }
 }

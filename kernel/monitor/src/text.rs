@@ -1,6 +1,7 @@
 //! Writing text into a fixed buffer, and escaping it for where it goes.
 
 use core::fmt::{self, Display, Formatter, Write};
+use core::time::Duration;
 
 /// Fills a buffer from its start, and fails at its end.
 pub(crate) struct Cursor<'a> {
@@ -53,4 +54,9 @@ pub(crate) fn write_joined(
         write!(out, "{item}")?;
     }
     Ok(())
+}
+
+/// A time in seconds, to the microsecond.
+pub(crate) fn seconds(time: Duration) -> impl Display {
+    fmt::from_fn(move |f| write!(f, "{}.{:06}", time.as_secs(), time.subsec_micros()))
 }

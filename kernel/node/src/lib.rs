@@ -6,6 +6,8 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+mod appliance;
+mod capacities;
 mod commands;
 mod console;
 mod lease;
@@ -16,6 +18,7 @@ mod services;
 mod settings;
 mod spelling;
 
+pub use appliance::Entropy;
 pub use console::Terminal;
 pub use node::{Activity, Node, StartError};
 pub use settings::{Settings, SettingsError};

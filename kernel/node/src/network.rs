@@ -1,12 +1,15 @@
 //! The layers from the card up to TCP, and the stages of the poll loop that move packets.
 
-use bareib_infiniband::management::Management;
+use bareib_infiniband::Guid;
+use bareib_infiniband::management::{Management, PORTS};
 use bareib_infiniband::verbs::{Event, Verbs};
 use bareib_ipoib::{Ipoib, LinkState};
 use bareib_mlx4::Mlx4;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
-use bareib_sockets::{Pool, Sockets};
+use bareib_sockets::Sockets;
 
+use crate::appliance::Appliance;
+use crate::capacities::{Capacities, FIRMWARE_BYTES, LARGE_DATAGRAMS};
 use crate::console::Screen;
 use crate::lease::LeaseKeeper;
 use crate::report::Report;
@@ -19,15 +22,6 @@ const EVENT_BUDGET: usize = 32;
 const COMPLETION_BUDGET: usize = 512;
 const RECEIVE_BUDGET_BYTES: usize = 1 << 20;
 const TRANSMIT_BUDGET_BYTES: usize = 1 << 20;
-
-/// A window of several budgets keeps the sender busy while the receiver works through a batch.
-const WIDE_POOL: Pool = Pool { connections: 4, buffer_bytes: 4 << 20 };
-const BULK_POOL: Pool = Pool { connections: 16, buffer_bytes: 512 << 10 };
-/// How many fragmented packets can be on their way in, and as many on their way out.
-const LARGE_DATAGRAMS: usize = 4;
-
-/// What the card's firmware takes: about 6 MiB for itself and up to 10 MiB for its tables.
-const FIRMWARE_BYTES: usize = 18 << 20;
 
 pub(crate) struct Network<P: PciFunction> {
     pub(crate) card: Mlx4<P>,
@@ -42,6 +36,7 @@ pub(crate) struct Network<P: PciFunction> {
 impl<P: PciFunction> Network<P> {
     pub(crate) fn start(
         settings: &Settings,
+        capacities: &Capacities,
         function: P,
         arena: &mut Arena,
         seed: u64,
@@ -55,7 +50,7 @@ impl<P: PciFunction> Network<P> {
         let ipoib = Ipoib::new(&mut card, arena, &settings.link, random.u64(..))?;
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
-        (config.wide, config.bulk) = (WIDE_POOL, BULK_POOL);
+        (config.wide, config.bulk) = (capacities.wide, capacities.bulk);
         config.large_datagrams = LARGE_DATAGRAMS;
         let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
@@ -109,9 +104,21 @@ impl<P: PciFunction> Network<P> {
         ])
     }
 
-    pub(crate) fn report<'a>(&'a self, now: Instant, settings: &'a Settings) -> Report<'a, P> {
+    /// The card's GUID, once a port has been read.
+    pub(crate) fn guid(&self) -> Option<Guid> {
+        PORTS
+            .into_iter()
+            .find_map(|port| Some(self.management.port(port).attributes()?.node.node_guid))
+    }
+
+    pub(crate) fn report<'a>(
+        &'a self,
+        now: Instant,
+        settings: &'a Settings,
+        appliance: &'a Appliance<P>,
+    ) -> Report<'a, P> {
         let Self { card, management, ipoib, dhcp, .. } = self;
-        Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref() }
+        Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref(), appliance }
     }
 
     /// For a service that sends the report.
@@ -120,9 +127,10 @@ impl<P: PciFunction> Network<P> {
         &'a mut self,
         now: Instant,
         settings: &'a Settings,
+        appliance: &'a Appliance<P>,
     ) -> (Report<'a, P>, &'a mut Sockets) {
         let Self { card, management, ipoib, sockets, dhcp, .. } = self;
-        (Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref() }, sockets)
+        (Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref(), appliance }, sockets)
     }
 
     fn take_events(&mut self, screen: &mut Screen<'_>) -> bool {

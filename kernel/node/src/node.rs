@@ -6,6 +6,8 @@ use bareib_mlx4::ProbeError;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::{OpenError, Sockets};
 
+use crate::appliance::{Appliance, Entropy};
+use crate::capacities::Capacities;
 use crate::commands::{Context, Shell};
 use crate::console::{Console, Screen, Terminal};
 use crate::network::Network;
@@ -23,7 +25,7 @@ pub enum StartError {
     #[error("the card cannot be used: {0}")]
     Card(ProbeError),
     /// The machine is too small.
-    #[error("{0}; the machine needs 128 MiB")]
+    #[error("{0}; the machine needs 128 MiB beside its RAM disks")]
     Memory(#[from] OutOfMemory),
     /// A service cannot have its port.
     #[error("a service cannot listen: {0}")]
@@ -52,6 +54,7 @@ pub struct Node<P: PciFunction> {
     settings: Settings,
     network: Network<P>,
     services: Services,
+    appliance: Appliance<P>,
     console: Console,
     shell: Shell,
     has_greeted: bool,
@@ -70,17 +73,26 @@ impl<P: PciFunction> Node<P> {
     ) -> Result<Self, StartError> {
         let function =
             functions.into_iter().find(bareib_mlx4::is_supported).ok_or(StartError::NoCard)?;
-        let mut network = Network::start(settings, function, &mut arena, seed)?;
+        let capacities = Capacities::choose(settings, arena.free_bytes());
+        let mut network = Network::start(settings, &capacities, function, &mut arena, seed)?;
         let services = Services::start(settings, &mut network.sockets, &mut arena)?;
+        let appliance =
+            Appliance::start(settings, capacities.storage, &mut network.sockets, &mut arena)?;
         network.power_on(arena)?;
         Ok(Self {
             settings: settings.clone(),
             services,
+            appliance,
             network,
             console: Console::default(),
             shell: Shell::default(),
             has_greeted: false,
         })
+    }
+
+    /// Gives the node the source of its CHAP challenges. Without one it refuses CHAP logins.
+    pub fn set_entropy(&mut self, entropy: Entropy) {
+        self.appliance.entropy = entropy;
     }
 
     /// One pass of the loop, in which each stage does a bounded amount of work. It never blocks.
@@ -92,13 +104,14 @@ impl<P: PciFunction> Node<P> {
             screen.prompt(0);
         }
         if let Some(input) = interrupt.or_else(|| screen.edit()) {
-            let (settings, services) = (&self.settings, &self.services);
-            let mut node = Context { settings, network: &mut self.network, services };
+            let (settings, services, appliance) = (&self.settings, &self.services, &self.appliance);
+            let mut node = Context { settings, network: &mut self.network, services, appliance };
             self.shell.handle(input, &mut screen, &mut node);
             had_work = true;
         }
         self.shell.poll(&mut screen, &mut self.network.sockets);
-        self.services.poll(&mut screen, &self.settings, &mut self.network);
+        self.services.poll(&mut screen, &self.settings, &mut self.network, &self.appliance);
+        had_work |= self.appliance.poll(&mut screen, &mut self.network);
         self.network.transmit(now);
 
         if had_work || self.settings.idle == Idle::Poll || self.console.has_input() {
@@ -119,19 +132,19 @@ impl<P: PciFunction> Node<P> {
 
     /// The name and value of each counter of traffic, drops and faults.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
-        let report = self.network.report(Instant::ZERO, &self.settings);
+        let report = self.network.report(Instant::ZERO, &self.settings, &self.appliance);
         let counters = report.all_counters(&self.network.sockets).chain(self.services.counters());
         counters.map(|counter| (counter.name, counter.value))
     }
 
     /// The name of each bounded resource, and how much of it is in use.
     pub fn gauges(&self) -> impl Iterator<Item = (&'static str, u64)> + use<P> {
-        let report = self.network.report(Instant::ZERO, &self.settings);
+        let report = self.network.report(Instant::ZERO, &self.settings, &self.appliance);
         report.all_gauges(&self.network.sockets).map(|gauge| (gauge.name, gauge.value))
     }
 
     fn prepare_to_sleep(&mut self, now: Instant) -> Activity {
-        if self.poll_at().is_some_and(|at| at <= now) {
+        if self.poll_at().is_some_and(|at| at <= now) || self.appliance.arm() {
             return Activity::Busy;
         }
         match self.network.card.arm() {
@@ -143,6 +156,11 @@ impl<P: PciFunction> Node<P> {
     }
 
     fn poll_at(&self) -> Option<Instant> {
-        earliest([self.network.poll_at(), self.services.poll_at(), self.shell.poll_at()])
+        earliest([
+            self.network.poll_at(),
+            self.services.poll_at(),
+            self.appliance.poll_at(),
+            self.shell.poll_at(),
+        ])
     }
 }

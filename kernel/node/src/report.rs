@@ -9,8 +9,10 @@ use bareib_mlx4::Mlx4;
 use bareib_monitor::{Gauge, LinkUp, Neighbour, Source};
 use bareib_platform::{Counter, Instant, PciFunction};
 use bareib_sockets::Sockets;
+use bareib_storage::Export;
 
 use crate::Settings;
+use crate::appliance::Appliance;
 use crate::lease::LeaseKeeper;
 
 /// The prefix of a link-local address, and of any that is formed from a router's advertisement.
@@ -24,6 +26,7 @@ pub(crate) struct Report<'a, P: PciFunction> {
     pub(crate) management: &'a Management,
     pub(crate) ipoib: &'a Ipoib,
     pub(crate) dhcp: Option<&'a LeaseKeeper>,
+    pub(crate) appliance: &'a Appliance<P>,
 }
 
 impl<P: PciFunction> Report<'_, P> {
@@ -35,11 +38,13 @@ impl<P: PciFunction> Report<'_, P> {
             .chain(self.dhcp.map(|dhcp| dhcp.client.counters().described()).into_iter().flatten())
             .chain(self.management.counters().described())
             .chain(self.card.counters().described())
+            .chain(self.appliance.counters())
     }
 
     /// How much of each resource is in use.
     pub(crate) fn all_gauges(&self, sockets: &Sockets) -> impl Iterator<Item = Gauge> + use<P> {
         let (usage, transactions) = (self.ipoib.usage(), self.management.open_transactions());
+        let storage = self.appliance.storage.usage();
         let gauges = [
             ("neighbours", "Entries in the neighbour table.", usage.neighbours),
             ("groups", "Multicast groups joined or being joined.", usage.groups),
@@ -47,6 +52,13 @@ impl<P: PciFunction> Report<'_, P> {
             ("tcp_connections", "TCP connections that hold buffers.", sockets.connections_in_use()),
             ("send_buffers", "Send buffers that wait or are with the card.", usage.send_buffers),
             ("mad_transactions", "Management requests without an outcome.", transactions),
+            ("storage_clients", "Sessions that are attached to an export.", storage.clients),
+            (
+                "storage_buffers",
+                "Data buffers that are with a session or a drive.",
+                storage.buffers,
+            ),
+            ("storage_operations", "Block operations that are under way.", storage.operations),
         ];
         gauges
             .into_iter()
@@ -97,6 +109,10 @@ impl<P: PciFunction> Source for Report<'_, P> {
                 (info.lid, info.is_connected, info.mtu);
             neighbour
         })
+    }
+
+    fn exports(&self) -> &[Export] {
+        self.appliance.storage.exports()
     }
 
     fn gauges(&self, sockets: &Sockets) -> impl Iterator<Item = Gauge> {

@@ -2,12 +2,12 @@
 
 use core::fmt::{self, Write};
 
-const MAX_EXCERPT_BYTES: usize = 48;
+const MAX_EXCERPT_BYTES: usize = 44;
 
 /// The start of a user's text, made safe to print on a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Excerpt {
-    text: heapless::String<MAX_EXCERPT_BYTES>,
+    text: heapless::String<MAX_EXCERPT_BYTES, u8>,
     is_cut: bool,
 }
 

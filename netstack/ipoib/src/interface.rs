@@ -4,9 +4,9 @@ use core::net::Ipv4Addr;
 
 use bareib_infiniband::cm::{self, ConnectionManager};
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::{BufferPool, Event, QpConfig, QpKind, ReceiveQueue, SrqId, Verbs};
+use bareib_infiniband::verbs::{Event, QpConfig, QpKind, ReceiveQueue, SrqId, Verbs};
 use bareib_infiniband::wire::packet::Grh;
-use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
+use bareib_platform::{Arena, BufferPool, Instant, OutOfMemory, counters, earliest};
 use bareib_sockets::{Addresses, InterfaceAddress};
 
 use crate::bringup::Bringup;
@@ -252,8 +252,8 @@ impl Ipoib {
         if is_due {
             self.review(now, verbs, management);
         }
-        self.datagram_buffers.post_all(verbs, ReceiveQueue::Own(self.bringup.qp));
-        self.connected_buffers.post_all(verbs, ReceiveQueue::Shared(self.srq));
+        verbs.refill(ReceiveQueue::Own(self.bringup.qp), &mut self.datagram_buffers);
+        verbs.refill(ReceiveQueue::Shared(self.srq), &mut self.connected_buffers);
         let may_drain = core::mem::take(&mut self.may_drain) || is_due;
         if self.waiting_until.is_some_and(|at| may_drain || at <= now) {
             self.drain(now, verbs);

@@ -2,8 +2,8 @@
 
 use core::ops::{Deref, DerefMut};
 
-use bareib_infiniband::verbs::{BufferPool, Destination, QpId, Verbs};
-use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
+use bareib_infiniband::verbs::{Destination, QpId, Verbs};
+use bareib_platform::{Arena, BufferPool, DmaBuffer, OutOfMemory};
 
 use crate::Counters;
 use crate::wire::{CONNECTED_FRAME_BYTES, DATAGRAM_FRAME_BYTES, EtherType, Header};

@@ -39,13 +39,28 @@ function setRows(id, rows) {
   });
 }
 
-function rateText(bits) {
-  const units = ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"];
-  while (bits >= 999.5 && units.length > 1) {
-    bits /= 1000;
+function scaledText(value, step, units) {
+  while (value >= 999.5 && units.length > 1) {
+    value /= step;
     units.shift();
   }
-  return `${Number(bits.toPrecision(3))} ${units[0]}`;
+  return `${Number(value.toPrecision(3))} ${units[0]}`;
+}
+
+const rateText = (bits) => scaledText(bits, 1000, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s"]);
+const sizeText = (bytes) => scaledText(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
+
+function exportRow(e) {
+  const { read, write, flush } = e.operations;
+  const flags = [e.read_only ? "read-only" : "read-write", e.volatile && "volatile"];
+  const mean = (o) => o.count ? scaledText(1e6 * o.seconds / o.count, 1000, ["µs", "ms", "s"]) : null;
+  const errors = Object.values(e.operations).reduce((sum, o) => sum + o.errors, 0);
+  return [
+    e.name, e.source, e.size_bytes && sizeText(e.size_bytes),
+    e.up ? flags.filter(Boolean).join(", ") : `not served: ${e.reason}`,
+    e.clients, read.count.toLocaleString(), mean(read), write.count.toLocaleString(), mean(write),
+    flush.count.toLocaleString(), errors, e.refused,
+  ];
 }
 
 function durationText(total) {
@@ -73,6 +88,8 @@ function show(status) {
     ["Mode", status.mode],
     ["Datagram MTU", link.datagram_mtu],
   ]);
+  element("storage").hidden = status.exports.length === 0;
+  setRows("exports", status.exports.map(exportRow));
   setRows("gauges", Object.entries(status.gauges));
   setRows("drops", status.drops.map((d) => [d.name, d.count.toLocaleString(), d.description]));
   const order = new Intl.Collator("en", { numeric: true });

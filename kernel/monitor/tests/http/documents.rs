@@ -39,6 +39,7 @@ fn the_status_has_its_promised_shape() {
                 "lid": null, "connected": false, "mtu": null,
             },
         ],
+        "exports": [],
         "gauges": { "tcp_connections": 1 },
         "counters": {
             "rx_bytes": u64::MAX, "runts": 3, "giants": 0, "http_requests": 1,

@@ -12,6 +12,7 @@ use bareib_sockets::Sockets;
 
 use self::ping::Ping;
 use crate::Settings;
+use crate::appliance::Appliance;
 use crate::console::{Input, MAX_LINE_BYTES, Screen};
 use crate::network::Network;
 use crate::services::Services;
@@ -26,7 +27,7 @@ const INTERRUPTED: u8 = 130;
 
 /// Each command's name, arguments and purpose.
 const COMMANDS: [(&str, &str, &str); 6] = [
-    ("status", "", "show the card, the link, and the counters that are not zero"),
+    ("status", "", "show the card, the link, drives, exports, and the counters that are not zero"),
     ("neighbours", "", "show the neighbour table"),
     (
         "ping",
@@ -54,6 +55,7 @@ pub(crate) struct Context<'a, P: PciFunction> {
     pub(crate) settings: &'a Settings,
     pub(crate) network: &'a mut Network<P>,
     pub(crate) services: &'a Services,
+    pub(crate) appliance: &'a Appliance<P>,
 }
 
 /// Runs one command at a time.

@@ -5,13 +5,14 @@ use core::net::IpAddr;
 
 use bareib_ipoib::LinkState;
 use bareib_monitor::Source;
-use bareib_platform::PciFunction;
+use bareib_platform::{BlockDevice, DiskInfo, PciFunction};
 
 use super::Context;
 use crate::console::Screen;
 
 pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, P>) {
-    let (report, sockets) = (node.network.report(screen.now, node.settings), &node.network.sockets);
+    let (report, sockets) =
+        (node.network.report(screen.now, node.settings, node.appliance), &node.network.sockets);
     let mut field = |label: &str, value: &dyn Display| {
         screen.print(format_args!("{label}: {value}\n"));
     };
@@ -40,6 +41,38 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
     }
     link.gateway.iter().for_each(|gateway| field("gateway", gateway));
     link.gateway6.iter().for_each(|gateway| field("gateway6", gateway));
+    for (index, drive) in node.appliance.drives.iter().enumerate() {
+        for DiskInfo { namespace, serial, model, blocks, block_bytes, .. } in drive.disks() {
+            let size = format_args!("{blocks} blocks of {block_bytes} bytes");
+            field(
+                "disk",
+                &format_args!(
+                    "nvme{index}n{namespace} is serial:{serial}/{namespace}, {model}, {size}"
+                ),
+            );
+        }
+    }
+    for export in report.exports() {
+        let (name, statistics) = (export.name(), export.statistics());
+        let (clients, refused) = (export.clients(), statistics.refused());
+        field(
+            "export",
+            &format_args!(
+                "{name}: {}; {clients} clients, {refused} requests refused",
+                export.summary()
+            ),
+        );
+        for (kind, it) in statistics.kinds().filter(|(_, it)| it.count > 0) {
+            let (mean, max) =
+                (it.latency.as_micros() / u128::from(it.count), it.max_latency.as_micros());
+            let counts =
+                format_args!("{} operations, {} bytes, {} errors", it.count, it.bytes, it.errors);
+            field(
+                "export",
+                &format_args!("{name} {kind}: {counts}, latency {mean} us mean, {max} us max"),
+            );
+        }
+    }
     report.all_gauges(sockets).for_each(|gauge| field(gauge.name, &gauge.value));
     let counters = report.all_counters(sockets).chain(node.services.counters());
     counters.filter(|it| it.value > 0).for_each(|it| field(it.name, &it.value));

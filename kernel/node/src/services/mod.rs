@@ -8,6 +8,7 @@ use bareib_platform::{Arena, Counter, Instant, PciFunction, earliest};
 use bareib_sockets::{Sockets, UdpEcho};
 
 use self::tcp_echo::TcpEcho;
+use crate::appliance::Appliance;
 use crate::console::Screen;
 use crate::network::Network;
 use crate::{Settings, StartError};
@@ -43,9 +44,10 @@ impl Services {
         screen: &mut Screen<'_>,
         settings: &Settings,
         network: &mut Network<P>,
+        appliance: &Appliance<P>,
     ) {
         let now = screen.now;
-        let (report, sockets) = network.report_and_sockets(now, settings);
+        let (report, sockets) = network.report_and_sockets(now, settings, appliance);
         self.iperf.poll(now, sockets, &mut screen.log_writer());
         self.monitor.iter_mut().for_each(|monitor| monitor.poll(now, sockets, &report));
         self.tcp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));

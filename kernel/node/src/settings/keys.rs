@@ -5,16 +5,37 @@ use bareib_infiniband::{PKey, PortNumber};
 use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
 use bareib_sockets::InterfaceAddress;
 
-use super::{Idle, Settings};
+use super::{Idle, Problem, Settings, exports};
 
-pub(super) struct Key {
+/// A setting that is kept in a `T`.
+pub(super) struct Key<T> {
     pub(super) name: &'static str,
     /// Completes the sentence "expected ...".
     pub(super) expected: &'static str,
-    pub(super) set: fn(&mut Settings, &str) -> Option<()>,
+    pub(super) set: fn(&mut T, &str) -> Option<()>,
 }
 
-pub(super) const KEYS: [Key; 14] = [
+impl<T> Key<T> {
+    pub(super) fn is_called(&self, typed: &str) -> bool {
+        self.name.eq_ignore_ascii_case(typed)
+    }
+
+    pub(super) fn apply(
+        &self,
+        target: &mut T,
+        typed: &str,
+        value: Option<&str>,
+    ) -> Result<(), Problem> {
+        let value = value.filter(|it| !it.is_empty());
+        let value = value.ok_or_else(|| Problem::NoValue(typed.into(), self.expected))?;
+        (self.set)(target, value).ok_or_else(|| match exports::is_secret(typed) {
+            true => Problem::BadSecret(typed.into(), self.expected),
+            false => Problem::BadValue(typed.into(), value.into(), self.expected),
+        })
+    }
+}
+
+pub(super) const KEYS: [Key<Settings>; 14] = [
     Key {
         name: "ip",
         expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",

@@ -1,5 +1,6 @@
 //! How a node is set up: `key=value` words, from a command line or a file.
 
+mod exports;
 mod keys;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,9 @@ use core::net::Ipv4Addr;
 
 use bareib_dhcp::ClientId;
 use bareib_sockets::InterfaceAddress;
+use bareib_storage::ConfigError;
 
+use self::exports::ACCESS_KEYS;
 use self::keys::KEYS;
 use self::words::Words;
 use crate::spelling::{Excerpt, Suggestion};
@@ -18,6 +21,9 @@ use crate::spelling::{Excerpt, Suggestion};
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// The size of a node's description on the subnet.
 const MAX_NAME_BYTES: usize = 64;
+/// Each export has its source, `via` and the access rules.
+const MAX_KEYS: usize =
+    KEYS.len() + ACCESS_KEYS.len() + bareib_storage::MAX_EXPORTS * (2 + ACCESS_KEYS.len());
 
 /// What a node does when it has no work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +43,7 @@ pub struct Settings {
     pub(crate) idle: Idle,
     pub(crate) http: bool,
     pub(crate) echo: bool,
+    pub(crate) storage: bareib_storage::Config,
 }
 
 impl Default for Settings {
@@ -50,6 +57,7 @@ impl Default for Settings {
             idle: Idle::Halt,
             http: true,
             echo: false,
+            storage: bareib_storage::Config::default(),
         }
     }
 }
@@ -58,7 +66,7 @@ impl Default for Settings {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SettingsError {
     /// Left out for a text of one line.
-    line: Option<usize>,
+    line: Option<u32>,
     problem: Problem,
 }
 
@@ -74,12 +82,22 @@ enum Problem {
     OpenQuote(Excerpt),
     #[error("unknown setting {0}{1}")]
     UnknownKey(Excerpt, Suggestion),
-    #[error("`{0}` has no value: expected {1}")]
-    NoValue(&'static str, &'static str),
-    #[error("`{0}` cannot be {1}: expected {2}")]
-    BadValue(&'static str, Excerpt, &'static str),
-    #[error("`{0}` is set twice")]
-    Repeated(&'static str),
+    #[error(
+        "a word that may be part of a secret is no setting; put a secret with spaces in quotes"
+    )]
+    UnknownSecret,
+    #[error("{0} has no value: expected {1}")]
+    NoValue(Excerpt, &'static str),
+    #[error("{0} cannot be {1}: expected {2}")]
+    BadValue(Excerpt, Excerpt, &'static str),
+    #[error("{0} has a bad value: expected {1}")]
+    BadSecret(Excerpt, &'static str),
+    #[error("{0} is set twice")]
+    Repeated(Excerpt),
+    #[error("an export cannot be called {0}: expected 1 to 32 ASCII letters, digits, `-` and `_`")]
+    BadExportName(Excerpt),
+    #[error(transparent)]
+    Exports(#[from] ConfigError),
     #[error("the gateway {0} is not another host on the subnet of ip={1}")]
     ForeignGateway(Ipv4Addr, InterfaceAddress),
 }
@@ -119,28 +137,58 @@ impl Settings {
         self.link.address.map(|own| own.address())
     }
 
+    /// The exports and their rules.
+    pub fn storage(&self) -> &bareib_storage::Config {
+        &self.storage
+    }
+
     fn read(&mut self, words: &mut Words<'_>) -> Result<(), Problem> {
-        let mut is_set = [false; KEYS.len()];
-        while let Some((name, value)) = words.next_pair()? {
-            let Some(index) = KEYS.iter().position(|key| key.name.eq_ignore_ascii_case(name))
-            else {
-                let suggestion = Suggestion::among(name, KEYS.map(|key| key.name));
-                return Err(Problem::UnknownKey(name.into(), suggestion));
-            };
-            let key = &KEYS[index];
-            let value = value
-                .filter(|it| !it.is_empty())
-                .ok_or(Problem::NoValue(key.name, key.expected))?;
-            (key.set)(self, value)
-                .ok_or_else(|| Problem::BadValue(key.name, value.into(), key.expected))?;
-            if core::mem::replace(&mut is_set[index], true) {
-                return Err(Problem::Repeated(key.name));
+        let mut seen = heapless::Vec::<&str, MAX_KEYS>::new();
+        let mut secret_line = None;
+        // A secret with a space in it falls into two words, and the second must not be shown.
+        let hide = |problem, may_be_secret| match problem {
+            Problem::UnknownKey(..) | Problem::OpenQuote(_) if may_be_secret => {
+                Problem::UnknownSecret
             }
+            problem => problem,
+        };
+        loop {
+            let pair = words.next_pair();
+            let follows_secret = secret_line == Some(words.line);
+            let Some((key, value)) = pair.map_err(|it| hide(it, follows_secret))? else {
+                return Ok(());
+            };
+            self.set(key, value).map_err(|it| hide(it, follows_secret || key.contains(':')))?;
+            if seen.iter().any(|earlier| earlier.eq_ignore_ascii_case(key)) {
+                return Err(Problem::Repeated(key.into()));
+            }
+            seen.push(key).expect("there are no more different keys");
+            secret_line = exports::is_secret(key).then_some(words.line);
         }
-        Ok(())
+    }
+
+    fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
+        if let Some(known) = KEYS.iter().find(|known| known.is_called(key)) {
+            return known.apply(self, key, value);
+        }
+        if let Some(known) = ACCESS_KEYS.iter().find(|known| known.is_called(key)) {
+            return known.apply(&mut self.storage.access, key, value);
+        }
+        exports::apply(&mut self.storage, key, value).unwrap_or_else(|| {
+            let names = KEYS.map(|it| it.name).into_iter().chain(ACCESS_KEYS.map(|it| it.name));
+            let stem = key.split('.').next().unwrap_or(key);
+            Err(match stem.eq_ignore_ascii_case("export") {
+                true => Problem::NoValue(key.into(), "a name, as in export.data=nvme0"),
+                false => Problem::UnknownKey(
+                    key.into(),
+                    Suggestion::among(stem, names.chain(["export"])),
+                ),
+            })
+        })
     }
 
     fn check(&self) -> Result<(), Problem> {
+        self.storage.check()?;
         let (Some(own), Some(gateway)) = (self.link.address, self.link.gateway) else {
             return Ok(());
         };

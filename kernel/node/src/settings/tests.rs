@@ -40,6 +40,63 @@ fn so_do_those_of_addresses_and_services() {
 }
 
 #[test]
+fn exports_take_their_sources_and_rules() {
+    let text = "allow=10.0.0.0/24 chap=all:one EXPORT.Data='serial:S 1/2 , RO' export.data.via=iSCSI,nbd \
+        export.scratch.chap='me:a: b' export.scratch=ram:64M export.scratch.chap-mutual=it:two";
+    let settings = parse(text).unwrap();
+    let [data, scratch] = settings.storage.exports() else { panic!("{settings:?}") };
+    assert_eq!(
+        (data.name.as_str(), data.is_read_only, scratch.is_read_only),
+        ("Data", true, false)
+    );
+    assert_eq!(data.source.as_ref().unwrap().to_string(), "serial:S 1/2");
+    assert_eq!(data.via.unwrap().to_string(), "nbd,iscsi");
+    assert_eq!(scratch.access.chap.as_ref().unwrap().secret(), b"a: b");
+    assert_eq!(settings.storage.access.chap.as_ref().unwrap().user(), "all");
+    assert_eq!(settings.storage.ram_bytes(), 64 << 20);
+}
+
+#[test]
+fn mistakes_in_exports_are_named() {
+    let many: String = (0..17).map(|index| format!("export.e{index}=ram:4K ")).collect();
+    let cases = [
+        ("exprot.a=nvme0", "(did you mean `export`?)"),
+        ("export=nvme0", "as in export.data=nvme0"),
+        ("export.a/b=nvme0", "an export cannot be called `a/b`"),
+        ("export.a=serial:S,r0", "`export.a` cannot be `serial:S,r0`"),
+        ("export.a=nvme0 export.a.alow=::/0", "`export.a.alow` (did you mean `allow`?)"),
+        ("export.a=nvme0 export.A=nvme1", "`export.A` is set twice"),
+        ("export.a.via=nbd", "no `export.a=`"),
+        ("export.a=nvme0 export.b=nvme0", "could both write to one namespace"),
+        ("export.a=nvme0 chap-mutual=u:s", "has `chap-mutual=` but no `chap=`"),
+        ("export.a=nvme0 chap=u:s chap-mutual=v:s", "they must differ"),
+        ("allow=10.0.0.0/33", "`allow` cannot be"),
+        (&many, "at most 16 exports"),
+    ];
+    for (text, part) in cases {
+        let message = parse(text).unwrap_err();
+        assert!(message.contains(part), "{text}: {message}");
+    }
+}
+
+#[test]
+fn no_message_shows_a_secret() {
+    for text in [
+        "chap=hunter2",
+        "export.a.CHAP-mutual=:hunter2",
+        "chap=user:my hunter2",
+        "chap=user:my hunter2='",
+        "chap:user:hunter2",
+        "chap user:hunter2",
+        "chap='user:hunter2",
+        "chpa=user:hunter2",
+    ] {
+        let message = parse(text).unwrap_err();
+        assert!(!message.contains("hunter2"), "{text}: {message}");
+    }
+}
+
+#[test]
 fn files_as_people_type_them_mean_the_same() {
     let typed = "\u{feff}# rack 4\r\n\r\n  IP = 10.1.0.2/16   # ours\r\nGateway\t=\u{a0}10.1.0.1\r\
         mode='Datagram'\npkey=0X0A01 port = \"2\"\nname= store\nnodelay=No\nidle=POLL\n\0\0";
@@ -72,7 +129,7 @@ fn errors_name_their_cause() {
         (b"mode", "`mode` has no value: expected connected or datagram"),
         (b"idle= mode=datagram", "`idle` has no value: expected halt or poll"),
         (b"name='a\nb'", "line 1: the value of `name` has no closing quote"),
-        (b"idle=poll IDLE=halt", "`idle` is set twice"),
+        (b"idle=poll IDLE=halt", "`IDLE` is set twice"),
         (b"port=3", "`port` cannot be `3`: expected 1, 2 or auto"),
         (
             b"pkey=0x8000",

@@ -5,7 +5,7 @@ use super::Problem;
 /// The `key=value` pairs of a text, each with its line.
 pub(super) struct Words<'a> {
     rest: &'a str,
-    pub(super) line: usize,
+    pub(super) line: u32,
 }
 
 impl<'a> Words<'a> {
@@ -21,7 +21,7 @@ impl<'a> Words<'a> {
                 None => return Ok(None),
                 Some('#') => _ = self.take_until(is_line_end),
                 Some(end) if is_line_end(end) => {
-                    self.line += usize::from(!self.rest.starts_with("\r\n"));
+                    self.line += u32::from(!self.rest.starts_with("\r\n"));
                     self.rest = &self.rest[1..];
                 }
                 Some(_) => break,

@@ -2,12 +2,12 @@
 
 use core::time::Duration;
 
-use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory};
+use bareib_platform::{Arena, BufferPool, DmaBuffer, Instant, OutOfMemory};
 
 use super::Counters;
 use crate::verbs::{
-    Arrival, BufferPool, Completion, Destination, Event, LinkLayer, QpConfig, QpId, QpKind,
-    QpParameters, QpState, ReceiveQueue, Verbs, WorkError,
+    Arrival, Completion, Destination, Event, LinkLayer, QpConfig, QpId, QpKind, QpParameters,
+    QpState, ReceiveQueue, Verbs, WorkError,
 };
 use crate::wire::mad::MAD_BYTES;
 use crate::wire::packet::Grh;
@@ -86,7 +86,7 @@ impl MadQueue {
             QpState::Failed => verbs.stop_qp(self.qp),
             QpState::Starting | QpState::Ready | QpState::Stopping => {}
         }
-        self.idle_receives.post_all(verbs, ReceiveQueue::Own(self.qp));
+        verbs.refill(ReceiveQueue::Own(self.qp), &mut self.idle_receives);
     }
 
     pub(super) fn has_sends_out(&self) -> bool {

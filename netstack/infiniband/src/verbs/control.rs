@@ -1,6 +1,6 @@
 //! Queues, their states, and what an adapter reports.
 
-use core::fmt;
+use bareib_platform::Report;
 
 use crate::wire::sa::Rate;
 use crate::{Lid, Mtu, PortNumber, Psn, QKey, Qpn, ServiceLevel};
@@ -144,26 +144,6 @@ pub enum Event {
     QpChanged(QpId),
     /// Something for the log. It needs no action.
     Notice(Report),
-}
-
-/// A line of text from a driver, for people.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report(heapless::String<160>);
-
-impl Report {
-    /// The text of `message`, cut short if it is too long.
-    pub fn new(message: impl fmt::Display) -> Self {
-        let mut text = heapless::String::new();
-        // Only a full string fails, and its start is still worth having.
-        let _ = fmt::write(&mut text, format_args!("{message}"));
-        Self(text)
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
 }
 
 /// The outcome of asking for an interrupt.

@@ -1,14 +1,12 @@
 //! What the network stack asks of an adapter. Another card family is another implementation.
 
 mod control;
-mod pool;
 mod work;
 
 use core::task::Poll;
 
-use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory};
+use bareib_platform::{Arena, BufferPool, DmaBuffer, Instant, OutOfMemory};
 pub use control::*;
-pub use pool::BufferPool;
 pub use work::*;
 
 use crate::wire::mad::MAD_BYTES;
@@ -103,6 +101,16 @@ pub trait Verbs {
     /// It is given back if the queue is full, the card is not running, or the queue is that of a
     /// queue pair that is neither starting nor ready.
     fn post_receive(&mut self, queue: ReceiveQueue, buffer: DmaBuffer) -> Result<(), DmaBuffer>;
+
+    /// Posts the pool's idle buffers to `queue` for as long as it takes them.
+    #[inline]
+    fn refill(&mut self, queue: ReceiveQueue, pool: &mut BufferPool) {
+        while let Some(buffer) = pool.take() {
+            if let Err(refused) = self.post_receive(queue, buffer) {
+                return pool.put(refused);
+            }
+        }
+    }
 
     /// Tells the card of everything posted and consumed since the last call.
     ///

@@ -1,8 +1,6 @@
-//! Buffers of one size that are not with the card.
+//! Buffers of one size that are not in use.
 
-use bareib_platform::{Arena, DmaBuffer, Fifo, OutOfMemory};
-
-use super::{ReceiveQueue, Verbs};
+use crate::{Arena, DmaBuffer, Fifo, OutOfMemory};
 
 const CACHE_LINE_BYTES: usize = 64;
 
@@ -13,11 +11,21 @@ pub struct BufferPool {
 }
 
 impl BufferPool {
-    /// `count` buffers of `bytes` each.
+    /// `count` buffers of `bytes` each, which start on cache lines.
     pub fn new(arena: &mut Arena, count: usize, bytes: usize) -> Result<Self, OutOfMemory> {
+        Self::aligned(arena, count, bytes, CACHE_LINE_BYTES)
+    }
+
+    /// The same, with bus addresses that are multiples of `align`.
+    pub fn aligned(
+        arena: &mut Arena,
+        count: usize,
+        bytes: usize,
+        align: usize,
+    ) -> Result<Self, OutOfMemory> {
         let mut pool = Self { idle: Fifo::new(arena, count)? };
         for _ in 0..count {
-            pool.put(arena.dma(bytes, CACHE_LINE_BYTES)?);
+            pool.put(arena.dma(bytes, align)?);
         }
         Ok(pool)
     }
@@ -47,15 +55,5 @@ impl BufferPool {
     #[inline]
     pub fn put(&mut self, buffer: DmaBuffer) {
         self.idle.push(buffer).expect("a buffer returns to the pool that it came from");
-    }
-
-    /// Posts idle buffers to `queue` for as long as it takes them.
-    #[inline]
-    pub fn post_all(&mut self, verbs: &mut impl Verbs, queue: ReceiveQueue) {
-        while let Some(buffer) = self.take() {
-            if let Err(refused) = verbs.post_receive(queue, buffer) {
-                return self.put(refused);
-            }
-        }
     }
 }

@@ -1,0 +1,269 @@
+//! What is exported, to whom, and with how much memory.
+
+use core::fmt;
+
+use bareib_platform::NamespaceId;
+
+use crate::{AllowList, Credentials, Transports};
+
+/// The most exports of one machine.
+pub const MAX_EXPORTS: usize = 16;
+/// RAM disks come in whole pages, so that any block size divides them.
+const RAM_UNIT_BYTES: u64 = 4096;
+
+/// An export's name: 1 to 32 ASCII letters, digits, `-` and `_`. Case does not tell two apart.
+#[derive(Clone, Debug, Eq)]
+pub struct ExportName(heapless::String<32>);
+
+impl ExportName {
+    /// `None` unless `text` is such a name.
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        (!text.is_empty() && text.bytes().all(is_allowed)).then_some(Self(text.try_into().ok()?))
+    }
+
+    /// The name as it was typed.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq for ExportName {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.eq_ignore_ascii_case(&other.0)
+    }
+}
+
+impl fmt::Display for ExportName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Where an export's blocks are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// On the drive at this place in PCI order.
+    Position {
+        /// From zero.
+        drive: usize,
+        /// `None` for its first disk.
+        namespace: Option<NamespaceId>,
+    },
+    /// On the drive with this serial number.
+    Serial {
+        /// As the drive gives it.
+        serial: heapless::String<20>,
+        /// `None` for its first disk.
+        namespace: Option<NamespaceId>,
+    },
+    /// In memory, until the next boot.
+    Ram {
+        /// The size.
+        bytes: u64,
+    },
+}
+
+impl Source {
+    /// Reads `nvme0`, `nvme0n2`, `serial:SERIAL`, `serial:SERIAL/2` or `ram:64M`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let after = |prefix: &str| {
+            let (start, rest) = text.split_at_checked(prefix.len())?;
+            start.eq_ignore_ascii_case(prefix).then_some(rest.trim())
+        };
+        if let Some(size) = after("ram:") {
+            let bytes = parse_size(size).filter(|&it| it > 0 && it.is_multiple_of(RAM_UNIT_BYTES));
+            return bytes.map(|bytes| Self::Ram { bytes });
+        }
+        if let Some(rest) = after("serial:") {
+            let (serial, namespace) = split_namespace(rest, &['/'])?;
+            let is_printable = serial.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+            let serial = serial.try_into().ok().filter(|_| is_printable && !serial.is_empty())?;
+            return Some(Self::Serial { serial, namespace });
+        }
+        let (drive, namespace) = split_namespace(after("nvme")?, &['n', 'N'])?;
+        Some(Self::Position { drive: drive.parse().ok()?, namespace })
+    }
+}
+
+fn split_namespace<'a>(text: &'a str, signs: &[char]) -> Option<(&'a str, Option<NamespaceId>)> {
+    let Some((drive, number)) = text.rsplit_once(signs) else { return Some((text, None)) };
+    let number = number.parse().ok().filter(|number| (1..u32::MAX).contains(number))?;
+    Some((drive, Some(NamespaceId(number))))
+}
+
+/// A number of bytes, with `K`, `M`, `G` or `T` for powers of 1024, and then perhaps `B` or `iB`.
+fn parse_size(text: &str) -> Option<u64> {
+    let (number, unit) =
+        text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+    let mut unit = unit.trim_start().chars();
+    let power = unit.next().map_or(Some(0), |it| "BKMGT".find(it.to_ascii_uppercase()))?;
+    let endings: &[&str] = if power == 0 { &[""] } else { &["", "b", "ib"] };
+    endings.iter().find(|ending| ending.eq_ignore_ascii_case(unit.as_str()))?;
+    number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (sign, namespace) = match self {
+            Self::Position { drive, namespace } => {
+                write!(f, "nvme{drive}").map(|()| ('n', namespace))
+            }
+            Self::Serial { serial, namespace } => {
+                write!(f, "serial:{serial}").map(|()| ('/', namespace))
+            }
+            Self::Ram { bytes } => {
+                let power = (bytes.trailing_zeros() / 10).min(4);
+                let unit = ["", "K", "M", "G", "T"][power as usize];
+                return write!(f, "ram:{}{unit}", bytes >> (10 * power));
+            }
+        }?;
+        namespace.map_or(Ok(()), |namespace| write!(f, "{sign}{namespace}"))
+    }
+}
+
+/// Access rules, for all exports or for one. What one export leaves unset, it takes from those for all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// Without it nobody is served.
+    pub allow: Option<AllowList>,
+    /// What an initiator must prove.
+    pub chap: Option<Credentials>,
+    /// What the target proves to an initiator that asks.
+    pub chap_mutual: Option<Credentials>,
+}
+
+impl Access {
+    pub(crate) fn over(&self, common: &Self) -> Self {
+        Self {
+            allow: self.allow.clone().or_else(|| common.allow.clone()),
+            chap: self.chap.clone().or_else(|| common.chap.clone()),
+            chap_mutual: self.chap_mutual.clone().or_else(|| common.chap_mutual.clone()),
+        }
+    }
+}
+
+/// One export's settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExportConfig {
+    /// What clients ask for.
+    pub name: ExportName,
+    /// `None` until it is set, which it must be.
+    pub source: Option<Source>,
+    /// Whether writes are refused.
+    pub is_read_only: bool,
+    /// Its own rules.
+    pub access: Access,
+    /// By default every transport, or with CHAP every one that has a login.
+    pub via: Option<Transports>,
+}
+
+/// Settings that contradict each other, or go past a limit.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The table of exports is full.
+    #[error("there can be at most {MAX_EXPORTS} exports")]
+    TooManyExports,
+    /// An export has rules, but no blocks.
+    #[error("there are rules for the export `{0}`, but no `export.{0}=`")]
+    NoSource(ExportName),
+    /// Two clients could each believe that they alone write.
+    #[error("the exports `{0}` and `{1}` could both write to one namespace; add `,ro` to one")]
+    TwoWriters(ExportName, ExportName),
+    /// A target proves itself only to an initiator that has done so.
+    #[error("the export `{0}` has `chap-mutual=` but no `chap=`")]
+    MutualAlone(ExportName),
+    /// With one secret, a challenge could be reflected back (RFC 7143, 9.2.1).
+    #[error(
+        "the export `{0}` accepts the secret of a `chap-mutual=` as its `chap=`; they must differ"
+    )]
+    SharedSecret(ExportName),
+}
+
+/// All exports, and the rules that they share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    /// The rules for all exports.
+    pub access: Access,
+    exports: heapless::Vec<ExportConfig, MAX_EXPORTS>,
+}
+
+impl Config {
+    /// The exports, in the order in which they were first named.
+    pub fn exports(&self) -> &[ExportConfig] {
+        &self.exports
+    }
+
+    /// The export called `name`, which is added if it is new.
+    pub fn export(&mut self, name: ExportName) -> Result<&mut ExportConfig, ConfigError> {
+        let index =
+            self.exports.iter().position(|it| it.name == name).unwrap_or(self.exports.len());
+        if index == self.exports.len() {
+            let access = Access::default();
+            let export =
+                ExportConfig { name, source: None, is_read_only: false, access, via: None };
+            self.exports.push(export).map_err(|_| ConfigError::TooManyExports)?;
+        }
+        Ok(&mut self.exports[index])
+    }
+
+    /// The memory that RAM disks take together.
+    pub fn ram_bytes(&self) -> u64 {
+        let sizes = self.exports.iter().map(|export| match export.source {
+            Some(Source::Ram { bytes }) => bytes,
+            _ => 0,
+        });
+        sizes.fold(0, u64::saturating_add)
+    }
+
+    /// Finds what is wrong before any drive is known.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let rules = || self.exports.iter().map(|export| export.access.over(&self.access));
+        for (index, (export, access)) in self.exports.iter().zip(rules()).enumerate() {
+            let name = || export.name.clone();
+            let source = export.source.as_ref().ok_or_else(|| ConfigError::NoSource(name()))?;
+            let writes =
+                |it: &&ExportConfig| !it.is_read_only && it.source.as_ref() == Some(source);
+            if let Some(first) = self.exports[..index].iter().find(writes)
+                && !export.is_read_only
+                && !matches!(source, Source::Ram { .. })
+            {
+                return Err(ConfigError::TwoWriters(first.name.clone(), name()));
+            }
+            let mut proofs = rules().filter_map(|other| other.chap_mutual);
+            match access.chap {
+                None if access.chap_mutual.is_some() => {
+                    return Err(ConfigError::MutualAlone(name()));
+                }
+                Some(chap) if proofs.any(|proof| proof.secret() == chap.secret()) => {
+                    return Err(ConfigError::SharedSecret(name()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How many clients there can be, and how many buffers they share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capacities {
+    /// Each has two large buffers of its own.
+    pub clients: usize,
+    /// Further buffers of [`BUFFER_BYTES`](crate::BUFFER_BYTES).
+    pub large_buffers: usize,
+    /// Buffers for requests of up to 8 KiB.
+    pub small_buffers: usize,
+}
+
+impl Capacities {
+    /// Capacities with these fields.
+    pub const fn new(clients: usize, large_buffers: usize, small_buffers: usize) -> Self {
+        Self { clients, large_buffers, small_buffers }
+    }
+}

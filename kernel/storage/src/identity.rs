@@ -1,0 +1,43 @@
+//! The names by which clients recognise a disk.
+//!
+//! Clients store these, in multipath tables and datastores. So the way they are formed never changes.
+
+use core::fmt::Write;
+
+use bareib_platform::DiskInfo;
+
+/// What tells a disk from all others, wherever its drive is plugged in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    serial: heapless::String<32>,
+    naa: u64,
+}
+
+impl Identity {
+    pub(crate) fn of(disk: &DiskInfo) -> Self {
+        /// The format for names that no registry has assigned (SPC-4, 7.8.6.6.3).
+        const LOCALLY_ASSIGNED: u64 = 3 << 60;
+        let mut serial = heapless::String::new();
+        write!(serial, "{}-{}", disk.serial, disk.namespace).expect("20 + 1 + 10 bytes fit");
+        let hash = digest([disk.model.as_str(), &serial]);
+        Self { serial, naa: LOCALLY_ASSIGNED | hash >> 4 }
+    }
+
+    /// The drive's serial number, `-`, and the namespace's number.
+    pub fn serial(&self) -> &str {
+        &self.serial
+    }
+
+    /// An 8-byte NAA designator, from the drive's model and [`serial`](Self::serial).
+    pub fn naa(&self) -> u64 {
+        self.naa
+    }
+}
+
+/// 64-bit FNV-1a over the parts, each followed by a zero byte.
+pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+    let bytes = parts.into_iter().flat_map(|part| part.bytes().chain([0]));
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}

@@ -1,0 +1,73 @@
+//! What has been done for an export's clients, and what has been refused.
+
+use core::time::Duration;
+
+use crate::Operation;
+
+bareib_platform::counters! {
+    /// What the exports have refused, by cause.
+    pub struct Counters {
+        /// Storage clients refused by `allow=` or `via=`.
+        storage_clients_denied,
+        /// Storage clients refused because their export had no disk behind it.
+        storage_clients_unserved,
+        /// Storage clients refused because every place was taken.
+        storage_clients_no_room,
+    }
+}
+
+/// One kind of operation on one export.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OperationStatistics {
+    /// How many have ended, in failure or not.
+    pub count: u64,
+    /// How many of those failed on the drive.
+    pub errors: u64,
+    /// The size of those that succeeded.
+    pub bytes: u64,
+    /// The time from submission to completion, summed.
+    pub latency: Duration,
+    /// The longest such time.
+    pub max_latency: Duration,
+}
+
+/// Each kind of operation on one export.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    kinds: [OperationStatistics; KINDS.len()],
+    pub(crate) refused: u64,
+}
+
+const KINDS: [&str; 6] =
+    ["read", "write", "flush", "deallocate", "write_zeroes", "compare_and_write"];
+
+impl Statistics {
+    /// Each kind's name and figures.
+    pub fn kinds(&self) -> impl Iterator<Item = (&'static str, OperationStatistics)> + use<> {
+        KINDS.into_iter().zip(self.kinds)
+    }
+
+    /// Requests that were out of range, past a limit, or writes to a read-only export.
+    pub fn refused(&self) -> u64 {
+        self.refused
+    }
+
+    /// `bytes` is `None` for a failure.
+    pub(crate) fn record(&mut self, operation: Operation, bytes: Option<u64>, latency: Duration) {
+        let kind = &mut self.kinds[match operation {
+            Operation::Read(_) => 0,
+            Operation::Write { .. } => 1,
+            Operation::Flush => 2,
+            Operation::Deallocate(_) => 3,
+            Operation::WriteZeroes { .. } => 4,
+            Operation::CompareAndWrite { .. } => 5,
+        }];
+        kind.count += 1;
+        kind.errors += u64::from(bytes.is_none());
+        // Trimming a large disk again and again adds up fast.
+        kind.bytes = kind.bytes.wrapping_add(bytes.unwrap_or(0));
+        kind.latency += latency;
+        kind.max_latency = kind.max_latency.max(latency);
+    }
+}

@@ -1,0 +1,310 @@
+//! What transports do with exports.
+
+use core::net::IpAddr;
+
+use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
+
+use crate::buffers::{Buffers, Held};
+use crate::job::Job;
+use crate::{
+    BUFFER_BYTES, Capacities, Completion, Config, Counters, Export, ExportId, IoError, Operation,
+    Refusal, Transports,
+};
+
+/// How many operations one client can have submitted and not yet collected.
+pub const CLIENT_DEPTH: usize = 128;
+
+/// One session's use of one export.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use = "a client keeps its place until it is detached"]
+pub struct Client {
+    place: usize,
+    export: ExportId,
+}
+
+impl Client {
+    /// What it is attached to.
+    pub fn export(&self) -> ExportId {
+        self.export
+    }
+}
+
+pub(crate) struct Place {
+    /// `None` while the place is free.
+    pub(crate) export: Option<ExportId>,
+    /// Whether the client has gone, and the place only waits for the drive.
+    pub(crate) is_detached: bool,
+    held: Held,
+    jobs: usize,
+    finished: Fifo<u32>,
+}
+
+/// How much of each resource is in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Clients, with those that have gone but still have requests on a drive.
+    pub clients: usize,
+    /// Buffers that are with a transport or a drive.
+    pub buffers: usize,
+    /// Operations that have been submitted and not collected.
+    pub operations: usize,
+}
+
+/// All exports of one machine.
+///
+/// Transports only touch queues here. The owner of the drives moves the requests, with
+/// [`collect`](Self::collect) and [`dispatch`](Self::dispatch).
+pub struct Storage {
+    pub(crate) exports: &'static mut [Export],
+    pub(crate) places: &'static mut [Place],
+    pub(crate) jobs: &'static mut [Option<Job>],
+    free_jobs: Fifo<u32>,
+    buffers: Buffers,
+    /// Changes whenever any drive's state or disks do. `None` asks for a new look.
+    pub(crate) drives_seen: Option<u64>,
+    pub(crate) node: Option<heapless::String<64>>,
+    /// Which export goes first in the next pass.
+    pub(crate) turn: usize,
+    /// Whether a transport may find something that it did not at its last look.
+    pub(crate) has_progress: bool,
+    counters: Counters,
+}
+
+impl Storage {
+    /// Takes all buffers and RAM disks from `arena`.
+    ///
+    /// # Panics
+    ///
+    /// If `config` fails its [`check`](Config::check).
+    pub fn new(
+        arena: &mut Arena,
+        config: &Config,
+        capacities: Capacities,
+    ) -> Result<Self, OutOfMemory> {
+        let max_jobs = capacities.clients * CLIENT_DEPTH;
+        let mut free_jobs = Fifo::new(arena, max_jobs)?;
+        (0..max_jobs as u32).for_each(|job| free_jobs.push(job).expect("there is room for each"));
+        Ok(Self {
+            exports: arena.table(config.exports().len(), |arena, index| {
+                Export::new(
+                    arena,
+                    ExportId(index),
+                    &config.exports()[index],
+                    &config.access,
+                    max_jobs,
+                )
+            })?,
+            places: arena.table(capacities.clients, |arena, _| {
+                let (held, finished) = (Held::default(), Fifo::new(arena, CLIENT_DEPTH)?);
+                Ok(Place { export: None, is_detached: false, held, jobs: 0, finished })
+            })?,
+            jobs: arena.defaults(max_jobs)?,
+            free_jobs,
+            buffers: Buffers::new(arena, capacities)?,
+            drives_seen: None,
+            node: None,
+            turn: 0,
+            has_progress: false,
+            counters: Counters::default(),
+        })
+    }
+
+    /// Gives the machine's name, of up to 64 bytes. RAM disks wait for it, as their identity
+    /// depends on it. Only the first call counts.
+    pub fn set_node_name(&mut self, name: &str) {
+        if self.node.is_none() {
+            (self.node, self.drives_seen) = (name.try_into().ok(), None);
+        }
+    }
+
+    /// The machine's name, once it is known.
+    pub fn node_name(&self) -> Option<&str> {
+        self.node.as_deref()
+    }
+
+    /// Every export, served or not.
+    pub fn exports(&self) -> &[Export] {
+        self.exports
+    }
+
+    /// One export.
+    #[inline]
+    pub fn export(&self, id: ExportId) -> &Export {
+        &self.exports[id.0]
+    }
+
+    /// The most clients that can be attached.
+    pub fn max_clients(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Whether any export admits `peer`. If none does, that is counted, and the transport should
+    /// hang up before it reads a byte.
+    pub fn greet(&mut self, transports: Transports, peer: IpAddr) -> bool {
+        let is_welcome = self.exports.iter().any(|export| export.admits(transports, peer).is_ok());
+        self.counters.storage_clients_denied += u64::from(!is_welcome);
+        is_welcome
+    }
+
+    /// Lets `peer` use an export, if its rules say so. CHAP must have been passed before.
+    pub fn attach(
+        &mut self,
+        id: ExportId,
+        transport: Transports,
+        peer: IpAddr,
+    ) -> Result<Client, Refusal> {
+        let (export, counters) = (&mut self.exports[id.0], &mut self.counters);
+        export.admits(transport, peer).inspect_err(|_| counters.storage_clients_denied += 1)?;
+        if export.obstacle.is_some() {
+            counters.storage_clients_unserved += 1;
+            return Err(Refusal::Unavailable);
+        }
+        let Some(place) = self.places.iter().position(|place| place.export.is_none()) else {
+            counters.storage_clients_no_room += 1;
+            return Err(Refusal::TooManyClients);
+        };
+        (self.places[place].export, self.places[place].is_detached) = (Some(id), false);
+        export.clients += 1;
+        Ok(Client { place, export: id })
+    }
+
+    /// Ends a client, which must have given back every buffer that is not in an operation.
+    ///
+    /// Its operations that have not reached the drive never will. The others end unseen.
+    pub fn detach(&mut self, client: Client) {
+        self.exports[client.export.0].clients -= 1;
+        self.places[client.place].is_detached = true;
+        self.discard_finished(client.place);
+    }
+
+    /// A page-aligned buffer of at least `bytes`, which may hold another client's data.
+    ///
+    /// A client that holds fewer than two always gets one.
+    ///
+    /// # Panics
+    ///
+    /// If `bytes` is more than [`BUFFER_BYTES`].
+    #[inline]
+    pub fn take_buffer(&mut self, client: &Client, bytes: usize) -> Option<DmaBuffer> {
+        assert!(bytes <= BUFFER_BYTES, "no buffer has {bytes} bytes");
+        self.buffers.take(&mut self.places[client.place].held, bytes)
+    }
+
+    /// How many buffers of any size the client is sure to get now, one after the other.
+    pub fn buffer_room(&self, client: &Client) -> usize {
+        self.buffers.large_room(self.places[client.place].held)
+    }
+
+    /// Gives back a buffer that this client took.
+    #[inline]
+    pub fn return_buffer(&mut self, client: &Client, buffer: DmaBuffer) {
+        self.buffers.put(&mut self.places[client.place].held, buffer);
+        self.has_progress = true;
+    }
+
+    /// How many more operations the client can submit now.
+    #[inline]
+    pub fn room(&self, client: &Client) -> usize {
+        CLIENT_DEPTH - self.places[client.place].jobs
+    }
+
+    /// Whether `operation` keeps to the export's size and to `ro`, whatever its length. A refusal is
+    /// counted.
+    ///
+    /// A transport asks this of a whole request before it submits any part, so that one which is
+    /// refused changes nothing.
+    pub fn check(&mut self, client: &Client, operation: Operation) -> Result<(), IoError> {
+        let export = &mut self.exports[client.export.0];
+        export.check(operation).inspect_err(|_| export.statistics.refused += 1)
+    }
+
+    /// Counts a request that the transport has refused for its size or alignment.
+    pub fn count_refusal(&mut self, client: &Client) {
+        self.exports[client.export.0].statistics.refused += 1;
+    }
+
+    /// Starts an operation, which ends in exactly one [`Completion`] and in bounded time.
+    /// Operations that are outstanding together run in any order.
+    ///
+    /// # Panics
+    ///
+    /// If the client has no [`room`](Self::room).
+    pub fn submit(
+        &mut self,
+        now: Instant,
+        client: &Client,
+        tag: u32,
+        operation: Operation,
+        buffer: Option<DmaBuffer>,
+    ) {
+        assert!(self.room(client) > 0, "the client has too many operations");
+        let index = self.free_jobs.pop_newest().expect("there are jobs for every client's depth");
+        self.places[client.place].jobs += 1;
+        let export = &mut self.exports[client.export.0];
+        let disk = export.disk().expect("an export with a client has a disk");
+        let buffer_blocks = buffer.as_ref().map_or(0, DmaBuffer::capacity) / disk.block_bytes;
+        let checked = export.check(operation).and_then(|()| {
+            let fits =
+                operation.extent().blocks * operation.copies_in_buffer() <= buffer_blocks as u64;
+            fits.then_some(()).ok_or(IoError::TooLarge)
+        });
+        let job =
+            self.jobs[index as usize].insert(Job::new(now, client.place, tag, operation, buffer));
+        if checked.is_ok() && !job.is_empty(disk) {
+            return export.waiting.push(index).expect("the queue has room for every job");
+        }
+        export.statistics.refused += u64::from(checked.is_err());
+        job.result = Some(checked);
+        self.hand_over(index);
+    }
+
+    /// The client's next operation to end.
+    #[inline]
+    pub fn next_completion(&mut self, client: &Client) -> Option<Completion> {
+        self.take_finished(client.place)
+    }
+
+    /// What has been refused.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// How much is in use.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            clients: self.places.iter().filter(|place| place.export.is_some()).count(),
+            buffers: self.buffers.lent(),
+            operations: self.jobs.len() - self.free_jobs.len(),
+        }
+    }
+
+    /// Passes a job that has its result to its client.
+    pub(crate) fn hand_over(&mut self, index: u32) {
+        let place = self.jobs[index as usize].as_ref().expect("the job exists").client;
+        self.places[place].finished.push(index).expect("the queue has room for the client's depth");
+        self.has_progress = true;
+        if self.places[place].is_detached {
+            self.discard_finished(place);
+        }
+    }
+
+    fn take_finished(&mut self, place: usize) -> Option<Completion> {
+        let index = self.places[place].finished.pop()?;
+        self.places[place].jobs -= 1;
+        self.free_jobs.push(index).expect("there is room for each");
+        let Job { tag, buffer, result, .. } = self.jobs[index as usize].take()?;
+        Some(Completion { tag, buffer, result: result? })
+    }
+
+    fn discard_finished(&mut self, index: usize) {
+        while let Some(Completion { buffer, .. }) = self.take_finished(index) {
+            buffer.into_iter().for_each(|it| self.buffers.put(&mut self.places[index].held, it));
+        }
+        let place = &mut self.places[index];
+        if place.jobs == 0 {
+            assert_eq!(place.held, Held::default(), "a client has left with buffers");
+            (place.export, self.has_progress) = (None, true);
+        }
+    }
+}

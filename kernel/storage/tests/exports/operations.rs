@@ -1,0 +1,152 @@
+//! What operations do to a disk.
+
+use bareib_platform::{BlockError, BlockOperation, DriveState};
+use bareib_storage::{IoError, Operation, Usage};
+
+use crate::rig::{BLOCK, BLOCKS, Drive, Rig, config, extent, write};
+
+#[test]
+fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut drive = Drive::new("S");
+        drive.disks[0].max_transfer_blocks = [1, 7, 4096][seed as usize % 3];
+        drive.disks[0].max_zero_blocks = [0, 100][seed as usize % 2];
+        let mut rig = Rig::new(&config(&[if seed < 20 { "nvme0" } else { "ram:1M" }]), [drive]);
+        let client = rig.attach(0).unwrap();
+        let mut oracle = vec![0; BLOCKS as usize * BLOCK];
+        for _ in 0..100 {
+            let kind = random.u8(..4);
+            let blocks = random.u64(..=[256, 256, 1000, 128][usize::from(kind)]);
+            let at = extent(random.u64(..=BLOCKS - blocks), blocks);
+            let known = &mut oracle[at.start.0 as usize * BLOCK..][..blocks as usize * BLOCK];
+            let mut fresh = vec![0; known.len()];
+            random.fill(&mut fresh);
+            let (operation, data) = match kind {
+                0 => (Operation::Read(at), Vec::new()),
+                1 => (write(at.start.0, blocks), fresh.clone()),
+                2 => (
+                    Operation::WriteZeroes { extent: at, forced: false, may_deallocate: true },
+                    Vec::new(),
+                ),
+                _ => (
+                    Operation::CompareAndWrite { extent: at, forced: false },
+                    [&*known, &fresh].concat(),
+                ),
+            };
+            let returned = rig.run(&client, operation, &data).unwrap();
+            match kind {
+                0 => assert!(returned[..known.len()] == *known, "seed {seed}"),
+                2 => known.fill(0),
+                _ => known.copy_from_slice(&fresh),
+            }
+        }
+        assert!(seed >= 20 || rig.drives[0].data == oracle, "seed {seed}");
+        rig.storage.detach(client);
+        assert_eq!(rig.storage.usage(), Usage::default());
+    }
+}
+
+#[test]
+fn every_piece_of_a_forced_operation_is_forced() {
+    let mut drive = Drive::new("S");
+    drive.disks[0].max_transfer_blocks = 2;
+    let mut rig = Rig::new(&config(&["nvme0"]), [drive]);
+    let client = rig.attach(0).unwrap();
+    let (extent, forced) = (extent(0, 4), true);
+    rig.run(&client, Operation::WriteZeroes { extent, forced, may_deallocate: false }, &[])
+        .unwrap();
+    rig.run(&client, Operation::CompareAndWrite { extent, forced }, &[0; 8 * BLOCK]).unwrap();
+    rig.run(&client, Operation::Write { extent, forced }, &[]).unwrap();
+    rig.run(&client, Operation::Flush, &[]).unwrap();
+    let seen = &rig.drives[0].seen;
+    assert_eq!(
+        seen.iter().filter(|it| matches!(it, BlockOperation::Write { forced: true, .. })).count(),
+        6
+    );
+    assert_eq!((seen.len(), seen.last()), (9, Some(&BlockOperation::Flush)));
+}
+
+#[test]
+fn of_two_clients_that_compare_and_write_one_wins() {
+    let mut rig = Rig::new(&config(&["nvme0"]), [Drive::new("S")]);
+    let clients = [rig.attach(0).unwrap(), rig.attach(0).unwrap()];
+    let swap = Operation::CompareAndWrite { extent: extent(5, 1), forced: false };
+    for (client, mark) in clients.iter().zip([1, 2]) {
+        let mut data = [0; 2 * BLOCK];
+        data[BLOCK + 9] = mark;
+        rig.submit(client, swap, &data);
+    }
+    assert!(rig.finish(&clients[0]).is_ok());
+    assert_eq!(rig.finish(&clients[1]), Err(IoError::Miscompare(9)));
+    assert_eq!(rig.drives[0].data[5 * BLOCK + 9], 1);
+}
+
+#[test]
+fn no_write_comes_between_a_comparison_and_its_write() {
+    let mut rig = Rig::new(&config(&["nvme0"]), [Drive::new("S")]);
+    let client = rig.attach(0).unwrap();
+    rig.submit(&client, write(1, 1), &[]);
+    rig.submit(
+        &client,
+        Operation::CompareAndWrite { extent: extent(2, 1), forced: false },
+        &[0; BLOCK],
+    );
+    rig.submit(&client, write(3, 1), &[]);
+    rig.drives[0].is_paused = true;
+    rig.settle();
+    assert_eq!(rig.drives[0].seen.len(), 1);
+    rig.drives[0].is_paused = false;
+    rig.settle();
+    let written = |start| BlockOperation::Write { extent: extent(start, 1), forced: false };
+    assert_eq!(
+        rig.drives[0].seen,
+        [written(1), BlockOperation::Read(extent(2, 1)), written(2), written(3)]
+    );
+}
+
+#[test]
+fn what_is_refused_never_reaches_the_drive() {
+    let mut rig = Rig::new(&config(&["nvme0", "nvme0,ro"]), [Drive::new("S")]);
+    let (writer, reader) = (rig.attach(0).unwrap(), rig.attach(1).unwrap());
+    for (start, blocks) in [(BLOCKS, 1), (BLOCKS + 1, 0), (1, BLOCKS), (u64::MAX, 2), (2, u64::MAX)]
+    {
+        assert_eq!(rig.run(&writer, write(start, blocks), &[]), Err(IoError::OutOfRange));
+    }
+    assert_eq!(rig.run(&writer, write(0, 257), &[]), Err(IoError::TooLarge));
+    let (extent, forced) = (extent(0, 1), false);
+    for change in [
+        write(0, 1),
+        Operation::Deallocate(extent),
+        Operation::WriteZeroes { extent, forced, may_deallocate: false },
+        Operation::CompareAndWrite { extent, forced },
+    ] {
+        assert_eq!(rig.run(&reader, change, &[]), Err(IoError::ReadOnly));
+    }
+    assert_eq!(rig.drives[0].seen, []);
+    let refused: Vec<_> =
+        rig.storage.exports().iter().map(|it| it.statistics().refused()).collect();
+    assert_eq!(refused, [6, 4]);
+}
+
+#[test]
+fn a_failed_drive_gives_errors_and_leaves_other_exports_alone() {
+    let mut rig = Rig::new(&config(&["nvme0", "nvme1"]), [Drive::new("S"), Drive::new("T")]);
+    let (first, second) = (rig.attach(0).unwrap(), rig.attach(1).unwrap());
+    rig.drives[0].error = Some(BlockError::Medium);
+    assert_eq!(rig.run(&first, write(0, 1), &[]), Err(BlockError::Medium.into()));
+
+    // Requests wait for a reset, and fail with it.
+    rig.drives[0].state = DriveState::Starting;
+    rig.submit(&first, write(0, 1), &[]);
+    assert!(rig.run(&second, write(0, 8), &[]).is_ok());
+    assert!(rig.storage.next_completion(&first).is_none());
+    rig.drives[0].state = DriveState::Failed;
+    assert_eq!(rig.finish(&first), Err(BlockError::Unavailable.into()));
+
+    (rig.drives[0].state, rig.drives[0].starts, rig.drives[0].error) = (DriveState::Ready, 2, None);
+    assert!(rig.run(&first, write(0, 2), &[]).is_ok());
+    let (_, writes) =
+        rig.storage.exports()[0].statistics().kinds().find(|it| it.0 == "write").unwrap();
+    assert_eq!((writes.count, writes.errors, writes.bytes), (3, 2, 1024));
+}
