@@ -41,6 +41,8 @@ pub struct DiskInfo {
     pub blocks: u64,
     /// The size of a block: a power of two from 512 to 4096.
     pub block_bytes: usize,
+    /// The size in which the drive prefers to be written: a power of two, at least a block.
+    pub physical_block_bytes: usize,
     /// The most blocks in one read or write. At least one.
     pub max_transfer_blocks: u64,
     /// The most blocks in one [`BlockOperation::Deallocate`], or zero if it has none.
@@ -60,6 +62,7 @@ impl DiskInfo {
             serial: heapless::String::new(),
             blocks,
             block_bytes,
+            physical_block_bytes: block_bytes,
             max_transfer_blocks: u64::MAX,
             max_deallocate_blocks: 0,
             max_zero_blocks: 0,

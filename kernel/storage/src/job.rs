@@ -34,6 +34,8 @@ pub enum Operation {
         /// Whether the drive may also deallocate them.
         may_deallocate: bool,
     },
+    /// Checks that the disk holds what the start of the buffer does.
+    Compare(Extent),
     /// The buffer holds the extent twice. If the disk has the first, the second is written, with no
     /// other operation on the export in between.
     CompareAndWrite {
@@ -48,6 +50,7 @@ impl Operation {
     pub(crate) fn extent(self) -> Extent {
         match self {
             Self::Read(extent)
+            | Self::Compare(extent)
             | Self::Deallocate(extent)
             | Self::Write { extent, .. }
             | Self::WriteZeroes { extent, .. }
@@ -57,13 +60,13 @@ impl Operation {
     }
 
     pub(crate) fn changes_disk(self) -> bool {
-        !matches!(self, Self::Read(_) | Self::Flush)
+        !matches!(self, Self::Read(_) | Self::Compare(_) | Self::Flush)
     }
 
     /// How many times its buffer holds the extent.
     pub(crate) fn copies_in_buffer(self) -> u64 {
         match self {
-            Self::Read(_) | Self::Write { .. } => 1,
+            Self::Read(_) | Self::Compare(_) | Self::Write { .. } => 1,
             Self::CompareAndWrite { .. } => 2,
             Self::Flush | Self::Deallocate(_) | Self::WriteZeroes { .. } => 0,
         }
@@ -111,7 +114,7 @@ pub(crate) struct Job {
     pub(crate) submitted_at: Instant,
     /// Set when it is over.
     pub(crate) result: Option<Result<(), IoError>>,
-    /// Whether it has still to read and compare before it writes.
+    /// Whether it has still to read and compare.
     is_comparing: bool,
     /// How far it has got, counting the piece that is with the drive.
     done_blocks: u64,
@@ -126,7 +129,8 @@ impl Job {
         operation: Operation,
         buffer: Option<DmaBuffer>,
     ) -> Self {
-        let is_comparing = matches!(operation, Operation::CompareAndWrite { .. });
+        let is_comparing =
+            matches!(operation, Operation::Compare(_) | Operation::CompareAndWrite { .. });
         Self {
             client,
             tag,
@@ -193,6 +197,7 @@ impl Job {
             Operation::WriteZeroes { forced, may_deallocate, .. } => {
                 (BlockOperation::WriteZeroes { extent, forced, may_deallocate }, 0)
             }
+            Operation::Compare(_) => (BlockOperation::Read(extent), 0),
             Operation::CompareAndWrite { .. } if self.is_comparing => {
                 (BlockOperation::Read(extent), 0)
             }
@@ -224,7 +229,9 @@ impl Job {
             let difference =
                 expected[start..end].iter().zip(found.iter()).position(|(a, b)| a != b);
             self.result = difference.map(|index| Err(IoError::Miscompare(start + index)));
-            if is_last {
+            if is_last && matches!(self.operation, Operation::Compare(_)) {
+                self.result.get_or_insert(Ok(()));
+            } else if is_last {
                 (self.is_comparing, self.done_blocks) = (false, 0);
             }
         }

@@ -56,7 +56,7 @@ impl Statistics {
     /// `bytes` is `None` for a failure.
     pub(crate) fn record(&mut self, operation: Operation, bytes: Option<u64>, latency: Duration) {
         let kind = &mut self.kinds[match operation {
-            Operation::Read(_) => 0,
+            Operation::Read(_) | Operation::Compare(_) => 0,
             Operation::Write { .. } => 1,
             Operation::Flush => 2,
             Operation::Deallocate(_) => 3,

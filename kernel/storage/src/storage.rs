@@ -203,6 +203,12 @@ impl Storage {
         self.has_progress = true;
     }
 
+    /// Asks for another pass at once, for a transport that may now get further than it did.
+    #[inline]
+    pub fn wake(&mut self) {
+        self.has_progress = true;
+    }
+
     /// How many more operations the client can submit now.
     #[inline]
     pub fn room(&self, client: &Client) -> usize {

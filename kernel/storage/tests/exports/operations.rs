@@ -83,6 +83,19 @@ fn of_two_clients_that_compare_and_write_one_wins() {
 }
 
 #[test]
+fn a_comparison_in_pieces_names_the_first_difference_and_needs_no_right_to_write() {
+    let mut drive = Drive::new("S");
+    drive.disks[0].max_transfer_blocks = 2;
+    (drive.data[4 * BLOCK + 7], drive.data[5 * BLOCK]) = (1, 1);
+    let mut rig = Rig::new(&config(&["nvme0,ro"]), [drive]);
+    let client = rig.attach(0).unwrap();
+    let mut compare =
+        |blocks| rig.run(&client, Operation::Compare(extent(1, blocks)), &[0; 5 * BLOCK]).map(drop);
+    assert_eq!(compare(3), Ok(()));
+    assert_eq!(compare(5), Err(IoError::Miscompare(3 * BLOCK + 7)));
+}
+
+#[test]
 fn no_write_comes_between_a_comparison_and_its_write() {
     let mut rig = Rig::new(&config(&["nvme0"]), [Drive::new("S")]);
     let client = rig.attach(0).unwrap();
