@@ -1,10 +1,11 @@
-//! Durations and memory sizes, as scenarios and variables spell them.
+//! Durations and sizes, as scenarios and variables spell them.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 const DURATION_SECONDS: RangeInclusive<f64> = 0.001..=86_400.0;
 const MEMORY_MIB: RangeInclusive<f64> = 2.0..=1_048_576.0;
+const MAX_DISK_BYTES: f64 = (1_u64 << 50) as f64;
 
 /// `30s`, `1.5 min` or `500ms`. A bare number is seconds.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -35,6 +36,30 @@ pub(crate) fn memory_mib(text: &str) -> Result<u32, String> {
         Some(mib) if MEMORY_MIB.contains(&mib) => Ok(mib.ceil() as u32),
         Some(_) => Err(format!("{text:?} is not between 2 MiB and 1024 GiB")),
         None => Err(format!("{text:?} is not a size such as \"256M\" or \"2G\"")),
+    }
+}
+
+/// `64M` or `8 TiB`, in bytes. Every unit is binary, and one is needed.
+pub(crate) fn disk_bytes(text: &str) -> Result<u64, String> {
+    let bytes = scaled(text, |unit| {
+        let (prefix, ending) = unit.split_at_checked(1)?;
+        let power = "bkmgt".find(prefix)?;
+        let is_unit = ending.is_empty() || (power > 0 && matches!(ending, "b" | "ib"));
+        is_unit.then(|| 1024_f64.powi(power as i32))
+    });
+    match bytes {
+        Some(bytes) if bytes <= MAX_DISK_BYTES => Ok(bytes.ceil() as u64),
+        Some(_) => Err(format!("{text:?} is more than 1024 TiB")),
+        None => Err(format!("{text:?} is not a size such as \"64M\" or \"8T\"")),
+    }
+}
+
+/// The size of a drive's blocks.
+pub(crate) fn block_bytes(text: &str) -> Result<u32, String> {
+    match text.trim().parse().or_else(|_| disk_bytes(text)) {
+        Ok(512) => Ok(512),
+        Ok(4096) => Ok(4096),
+        _ => Err(format!("{text:?} is neither 512 nor 4096")),
     }
 }
 

@@ -72,7 +72,8 @@ impl Parts {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let mut parts = Parts::new();
-    let Some(path) = &arguments.junit else { return run_parts(arguments, &mut parts) };
+    let scenario = Scenario::load(&arguments.file);
+    let Some(path) = &arguments.junit else { return run_parts(arguments, scenario?, &mut parts) };
 
     // Made first, so that a bad path costs no run, and no earlier run's report is taken for ours.
     let action = format!("write the report {}", path.display());
@@ -80,16 +81,16 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     if path.canonicalize().is_ok_and(is_scenario) {
         return Err("that is the scenario").cannot(action);
     }
+    scenario.iter().try_for_each(|scenario| scenario.check_output(path))?;
     let mut file = File::create(path).cannot(&action)?;
-    let outcome = run_parts(arguments, &mut parts);
+    let outcome = scenario.and_then(|scenario| run_parts(arguments, scenario, &mut parts));
     parts.end_current(outcome.as_ref().err());
     let suite = arguments.file.file_stem().unwrap_or_default().to_string_lossy();
     let written = file.write_all(junit::document(&suite, &parts.cases).as_bytes());
     outcome.and(written.cannot(&action))
 }
 
-fn run_parts(arguments: &Arguments, parts: &mut Parts) -> Result<()> {
-    let scenario = Scenario::load(&arguments.file)?;
+fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Result<()> {
     if arguments.check {
         print(scenario.to_string());
         return Ok(());

@@ -10,17 +10,22 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use super::drives::Media;
 use super::linux::{self, Duties};
 use crate::error::{Cannot, Result};
 use crate::host::linux::System;
 use crate::host::process::{Process, memory_file, path_of};
-use crate::scenario::{GuestFile, Linux, Node};
+use crate::scenario::{Drive, GuestFile, Linux, MAX_DRIVES, Node};
 
 /// How long QEMU waits for the card model, which a busy host may hold up. Its own default is 5 s.
 const CARD_TIMEOUT_MILLIS: u32 = 60_000;
 
 /// Fixed, so that steps can name the card by its PCI address whatever else the node has.
 const CARD_SLOT: &str = "10.0";
+
+/// In rising order, around the card, and above the devices that QEMU places by itself.
+const DRIVE_SLOTS: [u8; MAX_DRIVES] =
+    [8, 9, 10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23, 24];
 
 pub(super) struct Machine {
     command: Command,
@@ -60,6 +65,30 @@ impl Machine {
             format!(r#"{{"driver":"vfio-user-pci","addr":"{CARD_SLOT}",{properties}}}"#),
         );
         self.lent.push(socket);
+    }
+
+    pub(super) fn drives(&mut self, drives: &[Drive], media: &Media) -> Result<()> {
+        for (index, (drive, slot)) in drives.iter().zip(DRIVE_SLOTS).enumerate() {
+            let controller = format!("nvme,id=nvme{index},addr={slot:x}.0,serial=");
+            self.option("-device", with_value(controller, drive.serial.as_ref()));
+            let files = drive.namespaces.iter().zip(media.of_drive(index));
+            for ((namespace, file), id) in files.zip(1..) {
+                let file = file.try_clone().cannot("copy a descriptor")?;
+                let (name, block_bytes) = (format!("nvme{index}n{id}"), namespace.block_bytes);
+                let read_only = if namespace.is_read_only { "on" } else { "off" };
+                // The `file` driver stands alone, so nothing that a guest writes is ever taken for
+                // an image format's header. A flush is an `fdatasync`.
+                let source = format!("driver=file,node-name={name},filename={}", path_of(&file));
+                let rules = format!("read-only={read_only},discard=unmap,cache.no-flush=off");
+                self.option("-blockdev", format!("{source},{rules}"));
+                let place = format!("nvme-ns,bus=nvme{index},nsid={id},drive={name},shared=off");
+                let blocks =
+                    format!("logical_block_size={block_bytes},physical_block_size={block_bytes}");
+                self.option("-device", format!("{place},{blocks}"));
+                self.lent.push(file.into());
+            }
+        }
+        Ok(())
     }
 
     /// Our end of the first serial port.

@@ -1,6 +1,7 @@
 //! One running node: its QEMU process, its console and its commands.
 
 mod console;
+mod drives;
 mod linux;
 mod machine;
 mod reply;
@@ -17,6 +18,7 @@ use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 pub(crate) use console::{Console, Dialect, Link};
+pub(crate) use drives::Media;
 pub(crate) use linux::Duties;
 use machine::Machine;
 use reply::Reply;
@@ -63,6 +65,7 @@ pub(crate) struct Equipment<'a> {
     pub(crate) qemu: Command,
     /// Where its card's model listens.
     pub(crate) card: Option<OwnedFd>,
+    pub(crate) media: &'a Media,
     /// What a linux node boots.
     pub(crate) system: Option<&'a System>,
     pub(crate) duties: Duties,
@@ -94,6 +97,7 @@ impl Guest {
         if let Some(socket) = equipment.card {
             machine.card(socket);
         }
+        machine.drives(&node.drives, equipment.media)?;
         let mut commands = machine.serial_port()?;
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
         let serial = copy(&commands)?;
@@ -177,8 +181,10 @@ impl Guest {
 
     /// Ends QEMU at once. What it printed last is still to be fed.
     pub(crate) fn kill(&mut self) {
-        // This fails only if the process has already been reaped.
+        // These fail only if the process has already been reaped.
         let _ = self.process.0.kill();
+        // Until it is gone, it holds the locks on its disks.
+        let _ = self.process.0.wait();
     }
 
     pub(crate) fn start_command(&mut self, command: &str) {

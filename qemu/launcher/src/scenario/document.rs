@@ -109,6 +109,10 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub(super) fn is_table(&self) -> bool {
+        self.value.is_table()
+    }
+
     /// The items of a list. A lone value is a list of one.
     pub(super) fn items(&self) -> Vec<Self> {
         let item = |item: &Spanned<DeValue<'a>>| Self {
@@ -154,11 +158,4 @@ impl<'a> Field<'a> {
         }
         Ok(fields)
     }
-}
-
-/// Refuses a key that the format reserves.
-pub(super) fn refuse_reserved(field: Option<Field>) -> Parsed<()> {
-    field.map_or(Ok(()), |field| {
-        Err(field.mistake(format!("`{}` is not supported by this version of bareib", field.key)))
-    })
 }

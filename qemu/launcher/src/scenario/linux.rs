@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::document::{Field, Parsed};
-use super::node::{MAX_COMMAND_LINE_BYTES, check_name};
+use super::node::{MAX_COMMAND_LINE_BYTES, check_name, refuse_secrets};
 use crate::host::tree::{DEFAULT_SUITE, is_package_name};
 use crate::text::unknown;
 
@@ -33,6 +33,7 @@ impl Linux {
         let mut words = args.split_whitespace();
         let ours: Vec<_> = words.by_ref().take_while(|word| *word != "--").collect();
         linux.kernel_words = words.map(str::to_owned).collect();
+        refuse_secrets(&linux.kernel_words.join(" "))?;
 
         let mut seen = Vec::new();
         for word in ours.join(" ").replace(" =", "=").replace("= ", "=").split_whitespace() {

@@ -1,5 +1,6 @@
 //! Scenario files: nodes, and the steps to run on them. All is checked before anything boots.
 
+mod disks;
 mod document;
 mod fault;
 mod files;
@@ -14,6 +15,7 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
+pub(crate) use disks::{Drive, MAX_DRIVES, Namespace};
 use document::{Field, Mistake, Parsed, line_at};
 pub(crate) use fault::{Cables, Fault};
 pub(crate) use files::GuestFile;
@@ -77,8 +79,10 @@ impl Scenario {
         if let Some(extra) = tables.get(MAX_NODES) {
             return Err(extra.mistake(format!("a scenario has {MAX_NODES} nodes at most")));
         }
-        let nodes: Vec<_> =
-            tables.iter().map(|table| Node::parse(table, folder)).collect::<Parsed<_>>()?;
+        let mut nodes = Vec::new();
+        for table in &tables {
+            nodes.push(Node::parse(table, folder, &nodes)?);
+        }
         let manager = sm.map_or(Ok(Manager::Builtin), |sm| manager(&sm, &nodes))?;
         let gateway = host.map(|host| Gateway::parse(&host, &nodes)).transpose()?;
 
@@ -93,6 +97,15 @@ impl Scenario {
         let tables = steps.map(|steps| steps.items()).unwrap_or_default();
         let steps = tables.iter().map(step).collect::<Parsed<_>>()?;
         Ok(Self { manager, gateway, nodes, steps })
+    }
+
+    /// Fails if a run that wrote its own output to `path` would overwrite a disk.
+    pub(crate) fn check_output(&self, path: &Path) -> Result<()> {
+        let mut files = self.nodes.iter().flat_map(|node| &node.drives).flat_map(Drive::files);
+        match files.any(|file| file.is_at(path)) {
+            true => Err("that is a disk").cannot(format_args!("write {}", path.display())),
+            false => Ok(()),
+        }
     }
 
     /// A step in full.
@@ -133,7 +146,7 @@ fn manager(field: &Field, nodes: &[Node]) -> Parsed<Manager> {
     })
 }
 
-/// One line for the subnet manager, each node and each step.
+/// One line for the subnet manager, each node, each namespace and each step.
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.manager {
@@ -152,6 +165,11 @@ impl fmt::Display for Scenario {
                 None => "no card".to_owned(),
             };
             writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
+            for (index, Drive { serial, namespaces }) in node.drives.iter().enumerate() {
+                for (namespace, id) in namespaces.iter().zip(1..) {
+                    writeln!(f, "  nvme{index}n{id} (serial:{serial}/{id}): {namespace}")?;
+                }
+            }
         }
         if let Some(gateway) = &self.gateway {
             let (ip, guid) = (gateway.address.address(), guid_of(Gateway::NAME).0);

@@ -7,7 +7,8 @@ use bareib_connectx::Profile;
 use bareib_infiniband::PortNumber;
 use bareib_node::Settings;
 
-use super::document::{Field, Parsed, refuse_reserved};
+use super::disks::{self, Drive};
+use super::document::{Field, Parsed};
 use super::files::{self, GuestFile};
 use super::linux::Linux;
 use crate::text::unknown;
@@ -25,6 +26,7 @@ pub(crate) struct Node {
     pub(crate) memory_mib: u32,
     pub(crate) card: Option<Profile>,
     pub(crate) files: Vec<GuestFile>,
+    pub(crate) drives: Vec<Drive>,
     pub(crate) wait: bool,
 }
 
@@ -33,6 +35,19 @@ pub(crate) enum Os {
     Bareib { settings: String },
     Linux(Linux),
     Custom { kernel: PathBuf, initrd: Option<PathBuf>, command_line: String },
+}
+
+impl Os {
+    fn default_memory_mib(&self) -> Result<u32, String> {
+        let Self::Bareib { settings: text } = self else { return Ok(512) };
+        let mut settings = Settings::default();
+        settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
+        if settings.storage().exports().is_empty() {
+            return Ok(128);
+        }
+        let mib = 256 + settings.storage().ram_bytes().div_ceil(1 << 20);
+        units::memory_mib(&mib.to_string()).map_err(|_| "its RAM disks are too large".into())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +61,7 @@ const KINDS: [(&str, Kind); 3] =
     [("bareib", Kind::Bareib), ("linux", Kind::Linux), ("custom", Kind::Custom)];
 
 impl Node {
-    pub(super) fn parse(table: &Field, folder: &Path) -> Parsed<Self> {
+    pub(super) fn parse(table: &Field, folder: &Path, earlier: &[Self]) -> Parsed<Self> {
         let name = table.key.clone();
         check_name(&name).map_err(|cause| table.mistake(cause))?;
         let [os, args, memory, card, files, wait, suite, packages, kernel, initrd, disks] =
@@ -54,7 +69,6 @@ impl Node {
                 "os", "args", "memory", "card", "files", "wait", "suite", "packages", "kernel",
                 "initrd", "disks",
             ])?;
-        refuse_reserved(disks)?;
 
         let no_os = || table.mistake(format!("node {name} needs `os`: bareib, linux or custom"));
         let kind = os.ok_or_else(no_os)?.choice(&KINDS)?;
@@ -89,8 +103,12 @@ impl Node {
             }
         };
 
-        let default_mib = if kind == Kind::Bareib { 128 } else { 512 };
-        let memory_mib = memory.map_or(Ok(default_mib), |size| size.read(units::memory_mib))?;
+        let memory_mib = match memory {
+            Some(size) => size.read(units::memory_mib)?,
+            None => os.default_memory_mib().map_err(bad_args)?,
+        };
+        let others: Vec<_> = earlier.iter().flat_map(|node| &node.drives).collect();
+        let drives = disks.map(|list| disks::parse(&list, &name, folder, &others)).transpose()?;
         let files = match files {
             Some(list) if kind == Kind::Linux => files::for_file_system(&list, folder, memory_mib)?,
             Some(list) => files::for_firmware(&list, folder)?,
@@ -102,6 +120,7 @@ impl Node {
             memory_mib,
             card: card.as_ref().map_or(Ok(Some(Profile::default())), profile)?,
             files,
+            drives: drives.unwrap_or_default(),
             wait: wait.map_or(Ok(true), |wait| wait.flag())?,
         })
     }
@@ -166,10 +185,23 @@ fn command_line(name: &str, args: &str) -> Result<String, String> {
     if args.len() > MAX_COMMAND_LINE_BYTES {
         return Err(format!("`args` is {MAX_COMMAND_LINE_BYTES} bytes at most"));
     }
+    refuse_secrets(args)?;
     let args = args.trim().replace('\n', " ");
     if args.split_whitespace().any(|word| word.starts_with("name=")) {
         return Ok(args);
     }
     // In front, because a kernel hands all that follows `--` to its init.
     Ok(format!("name={name} {args}").trim_end().to_owned())
+}
+
+/// A kernel's command line is part of QEMU's, which every user of the host can read.
+pub(super) fn refuse_secrets(words: &str) -> Result<(), String> {
+    let words = words.to_lowercase();
+    let mut keys = words.rsplit('=').skip(1).filter_map(|before| before.split_whitespace().last());
+    match keys.any(|key| matches!(key.rsplit('.').next(), Some("chap" | "chap-mutual"))) {
+        true => Err("a CHAP secret on a kernel's command line would show in the host's process \
+                     list: put it in a file"
+            .into()),
+        false => Ok(()),
+    }
 }

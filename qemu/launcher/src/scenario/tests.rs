@@ -128,7 +128,7 @@ fn a_mistake_is_named_with_its_line() {
         ("wait = false", "files = [\"absent\"]", 12, "absent: No such file"),
         ("wait = false", "files = [\"Cargo.toml=../x\"]", 12, "no place in the guest"),
         ("wait = false", "files = [\"Cargo.toml\", \"Cargo.toml\"]", 12, "two files"),
-        ("wait = false", "disks = [\"d.img\"]", 12, "`disks` is not supported"),
+        ("wait = false", "disks = [\"d.img\"]", 12, "d.img does not exist"),
         ("wait = false", "[host]", 12, "[host] needs `ip`"),
         ("on = \"store\"", "fault = \"sm-stop\"", 24, "with `fault` takes no `expect`"),
         ("expect = \"link up\"", "link = \"upp\"", 24, "did you mean `up`?"),

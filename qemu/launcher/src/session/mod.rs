@@ -17,7 +17,7 @@ use interactive::Attachment;
 
 use crate::error::{Cannot, Error, Result};
 use crate::gateway::Gateway;
-use crate::guest::{Duties, Equipment, Guest, Link, Output};
+use crate::guest::{Duties, Equipment, Guest, Link, Media, Output};
 use crate::host::cache::Cache;
 use crate::host::linux::System;
 use crate::host::process::cpu_time;
@@ -77,6 +77,7 @@ pub(crate) struct Options<'a> {
 /// What stays of a node from one boot to the next.
 struct Chassis {
     system: Option<System>,
+    media: Media,
     card: Option<AdapterId>,
     /// The thread that serves the card to the node's QEMU.
     server: Option<JoinHandle<()>>,
@@ -123,11 +124,14 @@ impl<'a> Session<'a> {
     }
 
     fn start(host: &'a Host, scenario: &'a Scenario, options: Options) -> Result<Self> {
-        let log = |name: &str| options.logs.map(|folder| create_log(folder, name)).transpose();
+        options.capture.map_or(Ok(()), |path| scenario.check_output(path))?;
+        let log =
+            |name: &str| options.logs.map(|folder| create_log(scenario, folder, name)).transpose();
         let mut chassis = Vec::new();
         for node in &scenario.nodes {
+            let media = Media::open(&node.drives)?;
             let (log, system) = (log(&node.name)?, host.system_of(node)?);
-            chassis.push(Chassis { system, card: None, server: None, log });
+            chassis.push(Chassis { system, media, card: None, server: None, log });
         }
         interrupt::check()?;
 
@@ -177,6 +181,7 @@ impl<'a> Session<'a> {
         let equipment = Equipment {
             qemu: self.host.qemu.machine(self.host.accelerator),
             card: socket,
+            media: &chassis.media,
             system: chassis.system.as_ref(),
             duties: Duties {
                 runs_opensm: self.manager_runs && self.scenario.manager == Manager::OpenSm(index),
@@ -295,8 +300,9 @@ impl<'a> Session<'a> {
     }
 }
 
-fn create_log(folder: &Path, node: &str) -> Result<File> {
+fn create_log(scenario: &Scenario, folder: &Path, node: &str) -> Result<File> {
     let path = folder.join(format!("{node}.log"));
+    scenario.check_output(&path)?;
     std::fs::create_dir_all(folder)
         .and_then(|()| File::create(&path))
         .cannot(format_args!("write the log {}", path.display()))
