@@ -1,0 +1,72 @@
+//! What the server counts, and what it has to say on the console.
+
+use core::fmt::Display;
+use core::net::IpAddr;
+use core::time::Duration;
+
+use bareib_platform::{Instant, Report, counters};
+
+/// A serial console is slow, so clients must not be able to make the node write much. The log takes
+/// this many lines at once, and then one at each interval.
+const BURST_LINES: usize = 10;
+const LINE_INTERVAL: Duration = Duration::from_secs(1);
+
+counters! {
+    /// What the NBD server has done, and what it has given up.
+    pub struct Counters {
+        /// NBD connections that went on to use an export.
+        nbd_sessions: routine,
+        /// NBD requests that were read, whatever became of them.
+        nbd_requests: routine,
+        /// NBD connections reset because the server, or their address, had too many.
+        nbd_no_room,
+        /// NBD requests for an export that is unknown, hidden from the client, not served or full.
+        nbd_exports_refused,
+        /// NBD options that were malformed or too long.
+        nbd_options_refused,
+        /// NBD clients dropped for a wrong magic number or an unknown handshake flag.
+        nbd_protocol_errors,
+        /// NBD clients dropped for being too slow with the handshake, a request or a reply.
+        nbd_timeouts,
+        /// NBD connections that failed, or ended in the middle of a request.
+        nbd_broken,
+        /// NBD clients dropped because a read failed after its simple reply had begun.
+        nbd_reads_cut_short,
+        /// Lines about NBD clients that the rate limit kept out of the log.
+        nbd_log_withheld,
+    }
+}
+
+/// The counters and the log lines of all sessions.
+#[derive(Default)]
+pub struct Journal {
+    pub(crate) counters: Counters,
+    lines: heapless::Deque<Report, BURST_LINES>,
+    /// When the lines so far would all have been written, at their steady pace.
+    paid_until: Option<Instant>,
+}
+
+impl Journal {
+    /// What has been served and dropped.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// The next line for the log.
+    #[inline]
+    pub fn next_notice(&mut self) -> Option<Report> {
+        self.lines.pop_front()
+    }
+
+    #[cold]
+    pub(crate) fn log(&mut self, now: Instant, peer: IpAddr, message: &dyn Display) {
+        let paid_until = self.paid_until.map_or(now, |at| at.max(now)) + LINE_INTERVAL;
+        if paid_until - now <= LINE_INTERVAL * BURST_LINES as u32
+            && self.lines.push_back(Report::new(format_args!("{peer}: {message}"))).is_ok()
+        {
+            self.paid_until = Some(paid_until);
+        } else {
+            self.counters.nbd_log_withheld += 1;
+        }
+    }
+}

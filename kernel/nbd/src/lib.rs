@@ -1,0 +1,22 @@
+//! A server for the network block device protocol, as `doc/proto.md` of the NBD project defines it.
+//!
+//! [`Server`] takes TCP connections and gives each a [`Session`], which speaks the protocol over
+//! any [`Stream`]. `docs/nbd.md` lists what is supported, and the limits.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod command;
+mod handshake;
+mod journal;
+mod options;
+mod server;
+mod session;
+mod stream;
+mod transmission;
+mod wire;
+
+pub use journal::{Counters, Journal};
+pub use server::{PORT, Server};
+pub use session::{Ending, Session};
+pub use stream::Stream;

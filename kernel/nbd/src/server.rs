@@ -1,0 +1,135 @@
+//! Taking connections, and giving each its turn.
+
+use core::net::IpAddr;
+
+use bareib_platform::{Arena, Instant, OutOfMemory, Report, earliest};
+use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
+use bareib_storage::{Storage, Transports};
+
+use crate::stream::Tcp;
+use crate::{Counters, Journal, Session};
+
+/// The TCP port of the service.
+pub const PORT: u16 = 10809;
+
+/// Every pass empties it, so it only has to hold the clients that arrive together.
+const BACKLOG: usize = 32;
+/// Connections beyond the exports' places, so that a client can still be told that those are taken.
+const SPARE_SEATS: usize = 4;
+
+/// The NBD service.
+pub struct Server {
+    listener: Listener,
+    seats: &'static mut [Option<Seat>],
+    /// No seat from here on is taken, so a pass need not look there.
+    seats_end: usize,
+    /// Idle clients may stay for ever, so one address must not be able to take every place.
+    max_per_address: usize,
+    journal: Journal,
+}
+
+struct Seat {
+    connection: Connection,
+    session: Session,
+}
+
+impl Server {
+    /// Listens on [`PORT`], and takes about 12 KiB from `arena` for each client of `storage`.
+    pub fn new<E: From<OutOfMemory> + From<OpenError>>(
+        sockets: &mut Sockets,
+        storage: &Storage,
+        arena: &mut Arena,
+    ) -> Result<Self, E> {
+        Ok(Self {
+            seats: arena.defaults(storage.max_clients() + SPARE_SEATS)?,
+            listener: sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?,
+            seats_end: 0,
+            max_per_address: storage.max_clients() - storage.max_clients() / 4,
+            journal: Journal::default(),
+        })
+    }
+
+    /// Serves each client within its budget. Returns whether there is more to do at once.
+    pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, storage: &mut Storage) -> bool {
+        let mut has_more = false;
+        for place in &mut self.seats[..self.seats_end] {
+            let Some(Seat { connection, session }) = place else { continue };
+            match session.poll(now, &mut Tcp { sockets, connection }, storage, &mut self.journal) {
+                Ok(is_busy) => has_more |= is_busy,
+                Err(ending) => hang_up(now, sockets, place, ending.is_orderly()),
+            }
+        }
+        while let [.., None] = self.seats[..self.seats_end] {
+            self.seats_end -= 1;
+        }
+        while let Some(connection) = sockets.accept(&self.listener) {
+            self.welcome(now, sockets, storage, connection);
+            has_more = true;
+        }
+        has_more
+    }
+
+    /// When [`poll`](Self::poll) is due even if no packet arrives and no operation ends.
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest(self.sessions().map(Session::poll_at))
+    }
+
+    /// The next line for the log.
+    #[inline]
+    pub fn next_notice(&mut self) -> Option<Report> {
+        self.journal.next_notice()
+    }
+
+    /// What has been served and dropped.
+    pub fn counters(&self) -> &Counters {
+        self.journal.counters()
+    }
+
+    fn sessions(&self) -> impl Iterator<Item = &Session> {
+        self.seats[..self.seats_end].iter().flatten().map(|seat| &seat.session)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn welcome(
+        &mut self,
+        now: Instant,
+        sockets: &mut Sockets,
+        storage: &mut Storage,
+        connection: Connection,
+    ) {
+        let peer = sockets.peer_address(&connection).ip();
+        let seat = match storage.greet(Transports::NBD, peer) {
+            true => self.free_seat(peer).inspect_err(|_| self.journal.counters.nbd_no_room += 1),
+            false => Err("no export admits it over NBD"),
+        };
+        match seat {
+            Ok(index) => {
+                self.seats[index] = Some(Seat { connection, session: Session::new(now, peer) });
+                self.seats_end = self.seats_end.max(index + 1);
+            }
+            Err(why) => {
+                self.journal.log(now, peer, &format_args!("refused: {why}"));
+                sockets.abort(connection);
+            }
+        }
+    }
+
+    fn free_seat(&self, peer: IpAddr) -> Result<usize, &'static str> {
+        if self.sessions().filter(|session| session.peer() == peer).count() >= self.max_per_address
+        {
+            return Err("too many connections from this address");
+        }
+        self.seats.iter().position(Option::is_none).ok_or("too many connections")
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn hang_up(now: Instant, sockets: &mut Sockets, place: &mut Option<Seat>, is_orderly: bool) {
+    match place.take() {
+        Some(seat) if is_orderly => sockets.close(now, seat.connection),
+        Some(seat) => sockets.abort(seat.connection),
+        None => {}
+    }
+}
