@@ -267,7 +267,7 @@ impl<P: PciFunction> Mlx4<P> {
             }
         };
         // A card that neither resets nor answers may still write, so it keeps its buffers.
-        if outcome.is_ok() || self.pci.is_cut_off() {
+        if outcome.is_ok() || self.pci.endpoint.is_cut_off() {
             self.queues.return_everything();
         }
     }

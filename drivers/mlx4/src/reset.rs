@@ -63,10 +63,12 @@ impl Reset {
         }
         let registers = &pci.registers;
         let (next, wait) = match self.step {
-            Step::Begin if !pci.is_present() => return Poll::Ready(Err(Fault::Unreachable)),
+            Step::Begin if !pci.endpoint.is_present() => {
+                return Poll::Ready(Err(Fault::Unreachable));
+            }
             Step::Begin => {
                 // A card that has reset itself has forgotten where its registers are.
-                pci.restore();
+                pci.endpoint.restore();
                 (if *owned { Step::TakeSemaphore } else { Step::TakeOwnership }, Duration::ZERO)
             }
             Step::TakeOwnership | Step::RetakeOwnership => match registers.read(OWNERSHIP) {
@@ -93,11 +95,11 @@ impl Reset {
                 (Step::LeaveAlone, Duration::ZERO)
             }
             Step::LeaveAlone => (Step::AwaitReturn, QUIET),
-            Step::AwaitReturn if !pci.is_present() => {
+            Step::AwaitReturn if !pci.endpoint.is_present() => {
                 return self.retry(now, RETURN_TIMEOUT, Fault::ResetFailed);
             }
             Step::AwaitReturn => {
-                pci.restore();
+                pci.endpoint.restore();
                 (Step::AwaitFirmware, Duration::ZERO)
             }
             // A card that had to be revived is reported, and the next attempt takes its flag.

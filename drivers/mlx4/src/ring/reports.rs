@@ -2,12 +2,13 @@
 
 use core::sync::atomic::{Ordering, fence};
 
+use bareib_pci::VECTOR;
 use bareib_platform::{Arena, OutOfMemory, Registers};
 
 use super::{Shared, log2};
 use crate::PAGE_BYTES;
 use crate::layout::{CqContext, Cqe, ENTRY_BYTES, EqContext, Eqe, MttOffset};
-use crate::pci::{Bar, VECTOR};
+use crate::pci::Bar;
 use crate::plan::Numbers;
 
 /// The card is told how far the driver has read at least this often, and each ring is larger by
