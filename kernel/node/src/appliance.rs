@@ -1,6 +1,7 @@
 //! The drives, their exports, and the servers that offer those.
 
-use bareib_platform::{Arena, BlockDevice, Counter, Instant, PciFunction, earliest};
+use bareib_nvme::Nvme;
+use bareib_platform::{Arena, BlockDevice, Counter, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::Sockets;
 use bareib_storage::{Capacities, Storage};
 
@@ -14,7 +15,10 @@ const MAX_DRIVES: usize = 24;
 pub type Entropy = fn() -> Option<u64>;
 
 pub(crate) struct Appliance<P: PciFunction> {
-    pub(crate) drives: heapless::Vec<Drive<P>, MAX_DRIVES>,
+    /// In PCI order.
+    pub(crate) drives: heapless::Vec<Nvme<P>, MAX_DRIVES>,
+    /// Drives beyond those, until the log has said so.
+    surplus_drives: usize,
     pub(crate) storage: Storage,
     pub(crate) entropy: Entropy,
 }
@@ -28,7 +32,20 @@ impl<P: PciFunction> Appliance<P> {
     ) -> Result<Self, StartError> {
         let mut storage = Storage::new(arena, &settings.storage, capacities)?;
         settings.name().into_iter().for_each(|name| storage.set_node_name(name));
-        Ok(Self { drives: heapless::Vec::new(), storage, entropy: || None })
+        Ok(Self { drives: heapless::Vec::new(), surplus_drives: 0, storage, entropy: || None })
+    }
+
+    pub(crate) fn take_drives(
+        &mut self,
+        functions: heapless::Vec<P, MAX_DRIVES>,
+        surplus: usize,
+        arena: &mut Arena,
+    ) -> Result<(), OutOfMemory> {
+        self.surplus_drives = surplus;
+        for function in functions {
+            self.drives.extend([Nvme::new(function, arena)?]);
+        }
+        Ok(())
     }
 
     /// Returns whether there is more to do at once.
@@ -39,6 +56,11 @@ impl<P: PciFunction> Appliance<P> {
         {
             let name = heapless::format!(16; "{:016x}", guid.0);
             self.storage.set_node_name(&name.expect("it has 16 digits"));
+        }
+        if let surplus @ 1.. = core::mem::take(&mut self.surplus_drives) {
+            let found = MAX_DRIVES + surplus;
+            screen
+                .log(format_args!("nvme: only the first {MAX_DRIVES} of {found} drives are used"));
         }
         let now = screen.now;
         self.storage.collect(now, &mut self.drives);
@@ -63,23 +85,6 @@ impl<P: PciFunction> Appliance<P> {
     }
 
     pub(crate) fn counters(&self) -> impl Iterator<Item = Counter> + use<P> {
-        self.storage.counters().described()
+        self.storage.counters().described().chain(bareib_nvme::total_counters(&self.drives))
     }
-}
-
-pub(crate) struct Drive<P>(core::convert::Infallible, core::marker::PhantomData<P>);
-
-#[rustfmt::skip]
-impl<P> BlockDevice for Drive<P> {
-    fn poll(&mut self, _: Instant) { match self.0 {} }
-    fn poll_at(&self) -> Option<Instant> { match self.0 {} }
-    fn next_notice(&mut self) -> Option<bareib_platform::Report> { match self.0 {} }
-    fn state(&self) -> bareib_platform::DriveState { match self.0 {} }
-    fn starts(&self) -> u64 { match self.0 {} }
-    fn disks(&self) -> &[bareib_platform::DiskInfo] { match self.0 {} }
-    fn has_room(&self) -> bool { match self.0 {} }
-    fn submit(&mut self, _: Instant, _: bareib_platform::BlockRequest) { match self.0 {} }
-    fn ring(&mut self) { match self.0 {} }
-    fn next_completion(&mut self) -> Option<bareib_platform::BlockCompletion> { match self.0 {} }
-    fn arm(&mut self) -> bool { match self.0 {} }
 }

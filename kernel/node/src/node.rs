@@ -42,7 +42,7 @@ pub enum StartError {
 pub enum Activity {
     /// Poll again at once.
     Busy,
-    /// Sleep until the card's interrupt, input on the terminal, or the deadline.
+    /// Sleep until a device's interrupt, input on the terminal, or the deadline.
     Idle {
         /// The deadline, if there is one.
         until: Option<Instant>,
@@ -61,7 +61,8 @@ pub struct Node<P: PciFunction> {
 }
 
 impl<P: PciFunction> Node<P> {
-    /// Takes the first supported card among `functions`, and all the memory that it will ever need.
+    /// Takes the first supported card and the NVMe drives among `functions`, which are in PCI order,
+    /// and all the memory that it will ever need.
     ///
     /// The card comes up during the first few seconds of [`poll`](Self::poll). `seed` picks ports
     /// and sequence numbers, and should differ from boot to boot.
@@ -71,13 +72,24 @@ impl<P: PciFunction> Node<P> {
         mut arena: Arena,
         seed: u64,
     ) -> Result<Self, StartError> {
-        let function =
-            functions.into_iter().find(bareib_mlx4::is_supported).ok_or(StartError::NoCard)?;
+        let (mut card, mut drives, mut surplus_drives) = (None, heapless::Vec::new(), 0);
+        for function in functions {
+            if bareib_nvme::is_supported(&function) {
+                if let Err(function) = drives.push(function) {
+                    bareib_nvme::cut_off(function);
+                    surplus_drives += 1;
+                }
+            } else if card.is_none() && bareib_mlx4::is_supported(&function) {
+                card = Some(function);
+            }
+        }
+        let function = card.ok_or(StartError::NoCard)?;
         let capacities = Capacities::choose(settings, arena.free_bytes());
         let mut network = Network::start(settings, &capacities, function, &mut arena, seed)?;
         let services = Services::start(settings, &mut network.sockets, &mut arena)?;
-        let appliance =
+        let mut appliance =
             Appliance::start(settings, capacities.storage, &mut network.sockets, &mut arena)?;
+        appliance.take_drives(drives, surplus_drives, &mut arena)?;
         network.power_on(arena)?;
         Ok(Self {
             settings: settings.clone(),

@@ -1,0 +1,220 @@
+//! The admin commands that take an enabled drive to where it accepts I/O.
+
+use core::time::Duration;
+
+use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction};
+
+use crate::command::{Command, Status, Subject};
+use crate::controller::Controller;
+use crate::error::Fault;
+use crate::identify::{Disks, Identity};
+use crate::log::Log;
+use crate::queue::{ADMIN_QUEUE, IO_QUEUE, QueuePair};
+use crate::shared::Shared;
+use crate::{MAX_DISKS, PAGE_BYTES};
+
+/// One command is outstanding at a time, but the smallest legal queue is not one that drives expect.
+const ADMIN_ENTRIES: usize = 32;
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many namespaces are looked at: what one list holds.
+const MAX_CANDIDATES: usize = PAGE_BYTES / size_of::<u32>();
+/// Older drives read too few bits of CNS, and would answer another question.
+const FIRST_VERSION_WITH_LIST: (u16, u8) = (1, 1);
+const FIRST_VERSION_WITH_LIMITS: (u16, u8) = (1, 3);
+
+#[derive(Clone, Copy)]
+enum Step {
+    Controller,
+    Limits,
+    NumberOfQueues,
+    CompletionQueue,
+    SubmissionQueue,
+    List,
+    Namespace { position: usize, id: u32 },
+}
+
+impl Step {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Controller | Self::Limits | Self::List | Self::Namespace { .. } => "Identify",
+            Self::NumberOfQueues => "Set Features",
+            Self::CompletionQueue => "Create I/O Completion Queue",
+            Self::SubmissionQueue => "Create I/O Submission Queue",
+        }
+    }
+}
+
+pub(crate) struct BringUp {
+    pub(crate) admin: QueuePair,
+    pub(crate) identity: Identity,
+    /// What this start has found so far.
+    pub(crate) found: &'static mut Disks,
+    answer: Shared,
+    list: Shared,
+    has_list: bool,
+    step: Step,
+    command_id: u16,
+    deadline: Instant,
+}
+
+impl BringUp {
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            admin: QueuePair::new(arena, ADMIN_QUEUE, ADMIN_ENTRIES)?,
+            identity: Identity::default(),
+            found: &mut arena.defaults(1)?[0],
+            answer: Shared::new(arena, PAGE_BYTES)?,
+            list: Shared::new(arena, PAGE_BYTES)?,
+            has_list: false,
+            step: Step::Controller,
+            command_id: 0,
+            deadline: Instant::ZERO,
+        })
+    }
+
+    /// Forgets the last start. The drive must have been reset.
+    pub(crate) fn reset(&mut self) {
+        self.admin.reset(ADMIN_ENTRIES);
+        self.list.clear();
+        (*self.found, self.has_list) = (Disks::default(), false);
+    }
+
+    pub(crate) fn begin(
+        &mut self,
+        now: Instant,
+        controller: &Controller<impl PciFunction>,
+        io: &QueuePair,
+    ) {
+        self.post(now, Step::Controller, controller, io);
+    }
+
+    /// Takes in the drive's answer, if it has come. Returns whether that was the last.
+    pub(crate) fn poll(
+        &mut self,
+        now: Instant,
+        controller: &Controller<impl PciFunction>,
+        io: &QueuePair,
+        log: &mut Log,
+    ) -> Result<bool, Fault> {
+        let Some(completion) = self.admin.pop()? else {
+            let is_late = now >= self.deadline;
+            return if is_late { Err(Fault::Timeout(self.step.name())) } else { Ok(false) };
+        };
+        if completion.id() != self.command_id {
+            return Err(Fault::Impossible("completion"));
+        }
+        self.admin.release(controller);
+        let next = self.digest(completion.result(), controller.capabilities.version, log)?;
+        next.into_iter().for_each(|step| self.post(now, step, controller, io));
+        Ok(next.is_none())
+    }
+
+    fn post(
+        &mut self,
+        now: Instant,
+        step: Step,
+        controller: &Controller<impl PciFunction>,
+        io: &QueuePair,
+    ) {
+        self.answer.clear();
+        let (answer, entries) = (self.answer.address_of(0), io.entries());
+        let command = match step {
+            Step::Controller => Command::identify(Subject::Controller, 0, answer),
+            Step::Limits => Command::identify(Subject::CommandSetLimits, 0, answer),
+            Step::NumberOfQueues => Command::set_number_of_queues(),
+            Step::CompletionQueue => {
+                Command::create_completion_queue(IO_QUEUE, entries, io.completions_at())
+            }
+            Step::SubmissionQueue => {
+                Command::create_submission_queue(IO_QUEUE, entries, io.submissions_at())
+            }
+            Step::List => Command::identify(Subject::ActiveNamespaces, 0, self.list.address_of(0)),
+            Step::Namespace { id, .. } => Command::identify(Subject::Namespace, id, answer),
+        };
+        // The identifier FFFFh stands for "no command" in a drive's error log.
+        self.command_id = (self.command_id + 1) % 0x8000;
+        (self.step, self.deadline) = (step, now + ADMIN_TIMEOUT);
+        self.admin.push(self.command_id, &command);
+        self.admin.announce(controller);
+    }
+
+    /// Returns the step that follows.
+    fn digest(
+        &mut self,
+        result: Result<(), Status>,
+        version: (u16, u8),
+        log: &mut Log,
+    ) -> Result<Option<Step>, Fault> {
+        Ok(match (self.step, result) {
+            (Step::Controller, Ok(())) => {
+                self.identity = Identity::parse(&self.answer.copy_page())?;
+                let has_limits = version >= FIRST_VERSION_WITH_LIMITS;
+                Some(if has_limits { Step::Limits } else { Step::NumberOfQueues })
+            }
+            (Step::Limits, Ok(())) => {
+                self.identity.apply_limits(&self.answer.copy_page());
+                Some(Step::NumberOfQueues)
+            }
+            // That page is optional before NVMe 2.0.
+            (Step::Limits, Err(_)) => Some(Step::NumberOfQueues),
+            (Step::NumberOfQueues, Ok(())) => Some(Step::CompletionQueue),
+            (Step::CompletionQueue, Ok(())) => Some(Step::SubmissionQueue),
+            (Step::SubmissionQueue, Ok(())) if version >= FIRST_VERSION_WITH_LIST => {
+                Some(Step::List)
+            }
+            (Step::SubmissionQueue, Ok(())) | (Step::List, Err(_)) => self.candidate(0, 0)?,
+            (Step::List, Ok(())) => {
+                self.has_list = true;
+                self.candidate(0, 0)?
+            }
+            (Step::Namespace { position, id }, Ok(())) => match self.adopt(id, log) {
+                true => self.candidate(position + 1, id)?,
+                false => None,
+            },
+            // That is how some drives say that a namespace is inactive. An error that may pass must
+            // not be taken so, or the next namespace would become the drive's first.
+            (Step::Namespace { position, id }, Err(status))
+                if !self.has_list && status.is_about_a_field() =>
+            {
+                self.candidate(position + 1, id)?
+            }
+            (step, Err(status)) => return Err(Fault::Refused(step.name(), status)),
+        })
+    }
+
+    /// The step for the namespace at `position`, which follows the one numbered `previous`.
+    fn candidate(&self, position: usize, previous: u32) -> Result<Option<Step>, Fault> {
+        let id = match self.has_list {
+            _ if position == MAX_CANDIDATES => 0,
+            true => (self.list.read(position / 2) >> (position % 2 * 32)) as u32,
+            false if previous < self.identity.last_namespace => previous + 1,
+            false => 0,
+        };
+        match id {
+            0 => Ok(None),
+            // The highest number stands for all namespaces at once.
+            _ if id <= previous || id == u32::MAX => Err(Fault::Impossible("list of namespaces")),
+            _ => Ok(Some(Step::Namespace { position, id })),
+        }
+    }
+
+    /// Takes in a namespace's description. Returns whether to look for more.
+    fn adopt(&mut self, id: u32, log: &mut Log) -> bool {
+        match self.identity.namespace(id, &self.answer.copy_page()) {
+            Ok(None) => {}
+            Ok(Some(namespace)) => {
+                let index = self.found.infos.len();
+                if self.found.infos.push(namespace.info).is_err() {
+                    log.say(format_args!(
+                        "namespaces from {id} on are not used: the limit is {MAX_DISKS} a drive"
+                    ));
+                    return false;
+                }
+                self.found.zeroes_can_deallocate |=
+                    u32::from(namespace.zeroes_can_deallocate) << index;
+            }
+            Err(cause) => log.say(format_args!("namespace {id} is not used: {cause}")),
+        }
+        true
+    }
+}

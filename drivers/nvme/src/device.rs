@@ -1,0 +1,98 @@
+//! The driver as a block device.
+
+use bareib_platform::{
+    BlockCompletion, BlockDevice, BlockRequest, DiskInfo, DriveState, Instant, PciFunction, Report,
+    earliest,
+};
+
+use crate::Nvme;
+use crate::driver::{HEALTH_INTERVAL, Phase};
+
+impl<P: PciFunction> BlockDevice for Nvme<P> {
+    #[inline]
+    fn poll(&mut self, now: Instant) {
+        self.now = now;
+        if self.phase != Phase::Running || (self.requests.with_drive() > 0 && now >= self.check_at)
+        {
+            self.advance();
+        }
+    }
+
+    #[inline]
+    fn poll_at(&self) -> Option<Instant> {
+        self.controller.as_ref()?;
+        let is_idle = self.phase == Phase::Running && self.requests.with_drive() == 0;
+        let patience_ends = self.patience_ends.filter(|_| self.state == DriveState::Starting);
+        earliest([(!is_idle).then_some(self.check_at), patience_ends])
+    }
+
+    #[inline]
+    fn next_notice(&mut self) -> Option<Report> {
+        self.log.notices.pop()
+    }
+
+    fn state(&self) -> DriveState {
+        self.state
+    }
+
+    fn starts(&self) -> u64 {
+        self.starts
+    }
+
+    fn disks(&self) -> &[DiskInfo] {
+        &self.disks.infos
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.phase == Phase::Running && self.requests.has_room()
+    }
+
+    #[inline]
+    fn submit(&mut self, now: Instant, request: BlockRequest) {
+        assert!(self.has_room(), "the drive has no room");
+        if self.requests.with_drive() == 0 {
+            self.check_at = now + HEALTH_INTERVAL;
+        }
+        self.requests.submit(now, request, self.disks, &mut self.log);
+    }
+
+    #[inline]
+    fn ring(&mut self) {
+        let (Some(controller), Phase::Running) = (&self.controller, self.phase) else { return };
+        let (with_drive, queue) = (self.requests.with_drive(), &mut self.requests.queue);
+        // Only when the drive could otherwise find its completion queue full.
+        if with_drive + queue.unreleased() >= queue.entries() {
+            self.log.counters.nvme_head_doorbells += u64::from(queue.release(controller));
+        }
+        self.log.counters.nvme_tail_doorbells += u64::from(queue.announce(controller));
+    }
+
+    #[inline]
+    fn next_completion(&mut self) -> Option<BlockCompletion> {
+        // An entry that ends no request uses up one of that request's attempts, so this ends.
+        while self.phase == Phase::Running && !self.requests.has_ended_any() {
+            match self.requests.reap(self.now, &mut self.log) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(fault) => self.fail(fault),
+            }
+        }
+        self.requests.collect()
+    }
+
+    fn arm(&mut self) -> bool {
+        let is_waiting = match (&self.controller, self.phase) {
+            (Some(controller), Phase::Running) => {
+                // Interrupts are always on, but a drive may hold back the next, or repeat the last,
+                // until it has seen the head move.
+                let queue = &mut self.requests.queue;
+                self.log.counters.nvme_head_doorbells += u64::from(queue.release(controller));
+                queue.has_completion()
+            }
+            (_, Phase::Configuring) => self.bring_up.admin.has_completion(),
+            _ => false,
+        };
+        is_waiting || self.requests.has_ended_any()
+    }
+}

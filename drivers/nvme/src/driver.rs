@@ -1,0 +1,317 @@
+//! The driver's life: reset, start, run, and after any fault the same again.
+
+use core::time::Duration;
+
+use bareib_pci::FUNCTION_RESET_TIME;
+use bareib_platform::{Arena, Counter, DriveState, Instant, OutOfMemory, PciFunction};
+
+use crate::bring_up::BringUp;
+use crate::controller::Controller;
+use crate::error::Fault;
+use crate::identify::Disks;
+use crate::log::{Counters, Log};
+use crate::requests::Requests;
+
+const IO_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long requests wait for a reset. The drive then counts as failed until it has started.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(10);
+/// The same for the first start, during which a drive that lost power may rebuild its tables.
+const FIRST_PATIENCE: Duration = Duration::from_secs(130);
+/// How long a drive that is being reset may still reach memory, to end its transfers in order.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+/// The longest that a request stays with the driver: two attempts, the reset between them, and the
+/// wait for the drive to let go.
+pub const LONGEST_STALL: Duration = Duration::from_secs(
+    2 * IO_TIMEOUT.as_secs() + RECOVERY_PATIENCE.as_secs() + STOP_GRACE.as_secs(),
+);
+/// A failed drive raises no interrupt, so its status is read once a command has waited this long.
+pub(crate) const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the status is read while the drive starts or stops.
+const STATUS_INTERVAL: Duration = Duration::from_millis(10);
+/// The pause after the second fault in a row. It doubles with each further one.
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(32);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    /// The drive cannot reach memory, and is left alone until the next check.
+    Resting,
+    /// Somebody else has just enabled it, and it may not be disabled before it is ready.
+    Settling,
+    /// After a fault, it is to let go of its requests.
+    Aborting,
+    Disabling,
+    Enabling,
+    Configuring,
+    Running,
+}
+
+/// An NVMe drive, with its namespaces.
+///
+/// After a fault it resets the drive and starts it again, for as long as it is polled.
+pub struct Nvme<P: PciFunction> {
+    /// `None` if the function cannot be used.
+    pub(crate) controller: Option<Controller<P>>,
+    pub(crate) bring_up: BringUp,
+    pub(crate) requests: Requests,
+    pub(crate) disks: &'static mut Disks,
+    pub(crate) log: Log,
+    pub(crate) state: DriveState,
+    pub(crate) starts: u64,
+    pub(crate) phase: Phase,
+    /// When the phase began.
+    since: Instant,
+    /// When the registers are next looked at.
+    pub(crate) check_at: Instant,
+    /// When a drive that is starting comes to count as failed. Unset until the first poll.
+    pub(crate) patience_ends: Option<Instant>,
+    /// The time of the last poll.
+    pub(crate) now: Instant,
+    /// Counted since a request last succeeded.
+    faults_in_a_row: u32,
+    /// Since the last start.
+    last_fault: Option<Fault>,
+    may_have_lost_power: bool,
+    needs_function_reset: bool,
+}
+
+/// Each counter, summed over `drives`. There are none if there is no drive.
+pub fn total_counters<P: PciFunction>(
+    drives: &[Nvme<P>],
+) -> impl Iterator<Item = Counter> + use<P> {
+    let mut totals = [0; size_of::<Counters>() / size_of::<u64>()];
+    for drive in drives {
+        totals.iter_mut().zip(drive.counters().named()).for_each(|(sum, (_, count))| *sum += count);
+    }
+    let count = if drives.is_empty() { 0 } else { totals.len() };
+    Counters::default().described().zip(totals).take(count).map(|(mut counter, total)| {
+        counter.value = total;
+        counter
+    })
+}
+
+impl<P: PciFunction> Nvme<P> {
+    /// Takes `function`, and stops it from reaching memory. Polling then starts the drive.
+    ///
+    /// A function that cannot be used gives a drive that stays failed, and a notice that says why.
+    pub fn new(function: P, arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        let controller = Controller::new(function);
+        let mut log = Log::new(arena)?;
+        if let Err(cause) = &controller {
+            log.say(format_args!("the drive cannot be used: {cause}"));
+        }
+        Ok(Self {
+            state: if controller.is_ok() { DriveState::Starting } else { DriveState::Failed },
+            controller: controller.ok(),
+            bring_up: BringUp::new(arena)?,
+            requests: Requests::new(arena)?,
+            disks: &mut arena.defaults(1)?[0],
+            log,
+            starts: 0,
+            phase: Phase::Resting,
+            since: Instant::ZERO,
+            check_at: Instant::ZERO,
+            patience_ends: None,
+            now: Instant::ZERO,
+            faults_in_a_row: 0,
+            last_fault: None,
+            may_have_lost_power: false,
+            needs_function_reset: false,
+        })
+    }
+
+    /// What the driver has done and met.
+    pub fn counters(&self) -> &Counters {
+        &self.log.counters
+    }
+
+    /// Does what is due, in any phase.
+    pub(crate) fn advance(&mut self) {
+        if self.state == DriveState::Starting
+            && self.now >= *self.patience_ends.get_or_insert(self.now + FIRST_PATIENCE)
+        {
+            self.log.say("the drive is slow to start; requests fail until it has");
+            self.give_up();
+        }
+        if let Err(fault) = self.step() {
+            self.fail(fault);
+        }
+    }
+
+    fn step(&mut self) -> Result<(), Fault> {
+        let Some(controller) = &mut self.controller else { return Ok(()) };
+        let now = self.now;
+        if self.phase == Phase::Configuring
+            && self.bring_up.poll(now, controller, &self.requests.queue, &mut self.log)?
+        {
+            self.run();
+            return Ok(());
+        }
+        if now < self.check_at {
+            return Ok(());
+        }
+        self.check_at = now + STATUS_INTERVAL;
+        let is_late = now - self.since >= controller.capabilities.timeout;
+        match self.phase {
+            Phase::Resting if !controller.pci.is_present() => return Err(Fault::Unreachable),
+            Phase::Resting if self.needs_function_reset => {
+                self.needs_function_reset = false;
+                if controller.pci.begin_function_reset() {
+                    self.check_at = now + FUNCTION_RESET_TIME;
+                    self.may_have_lost_power = true;
+                }
+            }
+            Phase::Resting => {
+                // A drive that has reset itself has forgotten where its registers are.
+                controller.pci.restore();
+                controller.read_capabilities()?;
+                self.enter(Phase::Settling);
+            }
+            Phase::Settling => {
+                let condition = controller.condition()?;
+                if condition.is_ready
+                    || condition.is_fatal
+                    || is_late
+                    || !controller.is_enabled()?
+                {
+                    controller.disable();
+                    self.enter(Phase::Disabling);
+                }
+            }
+            Phase::Aborting => {
+                let is_stopped = !controller.condition().is_ok_and(|condition| condition.is_ready);
+                self.check_at = self.check_at.min(self.since + STOP_GRACE);
+                if is_stopped || now - self.since >= STOP_GRACE {
+                    // What neither stops nor can be cut off keeps its buffers.
+                    match controller.cut_off()
+                        || controller.condition().is_ok_and(|it| !it.is_ready)
+                    {
+                        true => self.rest(),
+                        false => self.check_at = now + HEALTH_INTERVAL,
+                    }
+                }
+            }
+            Phase::Disabling if !controller.condition()?.is_ready => {
+                self.bring_up.reset();
+                self.requests.reset_queue(controller.capabilities.max_queue_entries);
+                controller.enable(&self.bring_up.admin);
+                self.enter(Phase::Enabling);
+            }
+            Phase::Disabling if is_late => return Err(Fault::NotStopping),
+            Phase::Disabling => {}
+            Phase::Enabling => match controller.check_health() {
+                Ok(()) => {
+                    self.bring_up.begin(now, controller, &self.requests.queue);
+                    self.enter(Phase::Configuring);
+                    self.check_at = now + HEALTH_INTERVAL;
+                }
+                Err(Fault::ResetItself) if is_late => return Err(Fault::NotStarting),
+                Err(Fault::ResetItself) => {}
+                Err(fault) => return Err(fault),
+            },
+            Phase::Configuring => {
+                controller.check_health()?;
+                self.check_at = now + HEALTH_INTERVAL;
+            }
+            Phase::Running => {
+                // It may be we who are late.
+                for _ in 0..self.requests.with_drive() {
+                    self.requests.reap(now, &mut self.log)?;
+                }
+                let oldest = self.requests.oldest().unwrap_or(now);
+                if now - oldest >= HEALTH_INTERVAL {
+                    controller.check_health()?;
+                }
+                if now - oldest >= IO_TIMEOUT {
+                    self.log.counters.nvme_timeouts += 1;
+                    return Err(Fault::Timeout("a request in time"));
+                }
+                self.check_at = (now + HEALTH_INTERVAL).min(oldest + IO_TIMEOUT);
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self) {
+        let is_unchanged = self.disks == self.bring_up.found;
+        core::mem::swap(&mut self.disks, &mut self.bring_up.found);
+        if core::mem::take(&mut self.may_have_lost_power)
+            && self.bring_up.identity.has_volatile_cache
+        {
+            self.requests.doubt_cache(&mut self.log);
+        }
+        self.requests.resume(self.now, is_unchanged, &mut self.log);
+        match self.starts > 0 && is_unchanged {
+            true => self.log.say("the drive has started again"),
+            false => self.describe(),
+        }
+        (self.state, self.starts, self.last_fault) = (DriveState::Ready, self.starts + 1, None);
+        self.enter(Phase::Running);
+    }
+
+    fn describe(&mut self) {
+        let identity = &self.bring_up.identity;
+        let (model, serial, firmware) = (&identity.model, &identity.serial, &identity.firmware);
+        let cache = if identity.has_volatile_cache { "a" } else { "no" };
+        self.log.say(format_args!(
+            "{model}, serial {serial}, firmware {firmware}, {cache} volatile write cache, queue depth {}",
+            self.requests.depth()
+        ));
+        for disk in &self.disks.infos {
+            let (id, blocks, bytes) = (disk.namespace, disk.blocks, disk.block_bytes);
+            let protection = if disk.is_write_protected { ", write-protected" } else { "" };
+            self.log
+                .say(format_args!("namespace {id}: {blocks} blocks of {bytes} bytes{protection}"));
+        }
+    }
+
+    pub(crate) fn fail(&mut self, fault: Fault) {
+        let Some(controller) = &self.controller else { return };
+        let was_running = self.phase == Phase::Running;
+        // To disable a drive that is not ready yet is undefined, and one that is absent is pointless.
+        if was_running || self.phase == Phase::Configuring {
+            controller.disable();
+        }
+        self.log.counters.nvme_failures += 1;
+        if self.last_fault.replace(fault) != Some(fault) {
+            self.log.say(fault);
+        }
+        if core::mem::take(&mut self.requests.has_succeeded) {
+            self.faults_in_a_row = 0;
+        }
+        self.faults_in_a_row = self.faults_in_a_row.saturating_add(1);
+        self.may_have_lost_power |= fault.suggests_power_loss();
+        self.needs_function_reset = !was_running
+            && matches!(
+                fault,
+                Fault::NotStopping | Fault::NotStarting | Fault::Fatal | Fault::Timeout(_)
+            );
+        if was_running && self.faults_in_a_row == 1 {
+            self.state = DriveState::Starting;
+            self.patience_ends = Some(self.now + RECOVERY_PATIENCE);
+        } else {
+            self.give_up();
+        }
+        self.enter(Phase::Aborting);
+    }
+
+    /// For a drive that can no longer reach memory.
+    fn rest(&mut self) {
+        self.requests.recall(&mut self.log);
+        self.enter(Phase::Resting);
+        if self.state == DriveState::Failed {
+            self.requests.abandon(&mut self.log);
+            let doublings = self.faults_in_a_row.saturating_sub(2).min(u32::BITS - 1);
+            self.check_at = self.now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF);
+        }
+    }
+
+    fn give_up(&mut self) {
+        self.state = DriveState::Failed;
+        self.requests.abandon(&mut self.log);
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        (self.phase, self.since, self.check_at) = (phase, self.now, self.now);
+    }
+}

@@ -1,0 +1,32 @@
+//! A polled driver for NVMe drives.
+//!
+//! [`Nvme`] implements [`BlockDevice`](bareib_platform::BlockDevice) with one I/O queue. It never
+//! blocks: start-up, timeouts and recovery all advance in `poll`. Names in capitals are those of the
+//! NVM Express specification.
+
+#![cfg_attr(not(test), no_std)]
+#![deny(unsafe_code)]
+
+mod bring_up;
+mod command;
+mod controller;
+mod device;
+mod driver;
+mod error;
+mod identify;
+mod log;
+mod queue;
+mod requests;
+#[expect(unsafe_code, reason = "memory that the drive uses at the same time")]
+mod shared;
+
+pub use controller::{cut_off, is_supported};
+pub use driver::{LONGEST_STALL, Nvme, total_counters};
+pub use log::Counters;
+
+/// The memory page size that the drive is set to.
+const PAGE_BYTES: usize = 4096;
+/// The largest read or write, if the drive has no lower limit.
+const MAX_TRANSFER_BYTES: usize = 128 << 10;
+/// The most namespaces of one drive that are used.
+const MAX_DISKS: usize = 32;
