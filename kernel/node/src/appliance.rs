@@ -21,18 +21,24 @@ pub(crate) struct Appliance<P: PciFunction> {
     surplus_drives: usize,
     pub(crate) storage: Storage,
     pub(crate) entropy: Entropy,
+    /// Servers exist only when there are exports.
+    nbd: Option<bareib_nbd::Server>,
 }
 
 impl<P: PciFunction> Appliance<P> {
     pub(crate) fn start(
         settings: &Settings,
         capacities: Capacities,
-        _sockets: &mut Sockets,
+        sockets: &mut Sockets,
         arena: &mut Arena,
     ) -> Result<Self, StartError> {
         let mut storage = Storage::new(arena, &settings.storage, capacities)?;
         settings.name().into_iter().for_each(|name| storage.set_node_name(name));
-        Ok(Self { drives: heapless::Vec::new(), surplus_drives: 0, storage, entropy: || None })
+        let has_exports = !storage.exports().is_empty();
+        let nbd = has_exports
+            .then(|| bareib_nbd::Server::new::<StartError>(sockets, &storage, arena))
+            .transpose()?;
+        Ok(Self { drives: heapless::Vec::new(), surplus_drives: 0, storage, entropy: || None, nbd })
     }
 
     pub(crate) fn take_drives(
@@ -72,11 +78,19 @@ impl<P: PciFunction> Appliance<P> {
         while let Some(export) = self.storage.next_changed() {
             screen.log(format_args!("export {}: {}", export.name(), export.summary()));
         }
-        self.storage.dispatch(now, &mut self.drives)
+        let mut has_more = false;
+        if let Some(nbd) = &mut self.nbd {
+            has_more |= nbd.poll(now, &mut network.sockets, &mut self.storage);
+            while let Some(notice) = nbd.next_notice() {
+                screen.log(format_args!("nbd: {notice}"));
+            }
+        }
+        self.storage.dispatch(now, &mut self.drives) || has_more
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        earliest(self.drives.iter().map(BlockDevice::poll_at))
+        let servers = [self.nbd.as_ref().and_then(bareib_nbd::Server::poll_at)];
+        earliest(self.drives.iter().map(BlockDevice::poll_at).chain(servers))
     }
 
     /// Asks every drive for an interrupt. Returns whether a completion is waiting already.
@@ -85,6 +99,11 @@ impl<P: PciFunction> Appliance<P> {
     }
 
     pub(crate) fn counters(&self) -> impl Iterator<Item = Counter> + use<P> {
-        self.storage.counters().described().chain(bareib_nvme::total_counters(&self.drives))
+        let nbd = self.nbd.as_ref().map(|nbd| nbd.counters().described());
+        self.storage
+            .counters()
+            .described()
+            .chain(nbd.into_iter().flatten())
+            .chain(bareib_nvme::total_counters(&self.drives))
     }
 }
