@@ -2,6 +2,7 @@
 
 use bareib_nvme::Nvme;
 use bareib_platform::{Arena, BlockDevice, Counter, Instant, OutOfMemory, PciFunction, earliest};
+use bareib_scsi::Scsi;
 use bareib_sockets::Sockets;
 use bareib_storage::{Capacities, Storage};
 
@@ -23,6 +24,7 @@ pub(crate) struct Appliance<P: PciFunction> {
     pub(crate) entropy: Entropy,
     /// Servers exist only when there are exports.
     nbd: Option<bareib_nbd::Server>,
+    iscsi: Option<(bareib_iscsi::Server, Scsi)>,
 }
 
 impl<P: PciFunction> Appliance<P> {
@@ -38,7 +40,20 @@ impl<P: PciFunction> Appliance<P> {
         let nbd = has_exports
             .then(|| bareib_nbd::Server::new::<StartError>(sockets, &storage, arena))
             .transpose()?;
-        Ok(Self { drives: heapless::Vec::new(), surplus_drives: 0, storage, entropy: || None, nbd })
+        let iscsi = has_exports.then(|| {
+            let portal = bareib_iscsi::Portal::default();
+            let server = bareib_iscsi::Server::new::<StartError>(sockets, &storage, portal, arena)?;
+            Ok::<_, StartError>((server, Scsi::new(arena, &storage)?))
+        });
+        let iscsi = iscsi.transpose()?;
+        Ok(Self {
+            drives: heapless::Vec::new(),
+            surplus_drives: 0,
+            storage,
+            entropy: || None,
+            nbd,
+            iscsi,
+        })
     }
 
     pub(crate) fn take_drives(
@@ -85,11 +100,21 @@ impl<P: PciFunction> Appliance<P> {
                 screen.log(format_args!("nbd: {notice}"));
             }
         }
+        if let Some((server, scsi)) = &mut self.iscsi {
+            let (sockets, storage) = (&mut network.sockets, &mut self.storage);
+            scsi.poll(now, storage);
+            let (entropy, log) = (self.entropy, &mut screen.log_writer());
+            has_more |=
+                server.poll(now, bareib_iscsi::Machine { sockets, storage, scsi, entropy, log });
+        }
         self.storage.dispatch(now, &mut self.drives) || has_more
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        let servers = [self.nbd.as_ref().and_then(bareib_nbd::Server::poll_at)];
+        let servers = [
+            self.nbd.as_ref().and_then(bareib_nbd::Server::poll_at),
+            self.iscsi.as_ref().and_then(|(server, _)| server.poll_at()),
+        ];
         earliest(self.drives.iter().map(BlockDevice::poll_at).chain(servers))
     }
 
@@ -100,10 +125,13 @@ impl<P: PciFunction> Appliance<P> {
 
     pub(crate) fn counters(&self) -> impl Iterator<Item = Counter> + use<P> {
         let nbd = self.nbd.as_ref().map(|nbd| nbd.counters().described());
+        let iscsi = (self.iscsi.as_ref())
+            .map(|(server, scsi)| server.counters().described().chain(scsi.counters().described()));
         self.storage
             .counters()
             .described()
             .chain(nbd.into_iter().flatten())
+            .chain(iscsi.into_iter().flatten())
             .chain(bareib_nvme::total_counters(&self.drives))
     }
 }

@@ -26,6 +26,11 @@ impl ExportName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    fn resembles(&self, other: &Self) -> bool {
+        let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+        self.0.bytes().map(plain).eq(other.0.bytes().map(plain))
+    }
 }
 
 impl PartialEq for ExportName {
@@ -174,6 +179,9 @@ pub enum ConfigError {
     /// Two clients could each believe that they alone write.
     #[error("the exports `{0}` and `{1}` could both write to one namespace; add `,ro` to one")]
     TwoWriters(ExportName, ExportName),
+    /// An iSCSI name cannot have `_`, so both would be one target.
+    #[error("the exports `{0}` and `{1}` differ only in `_` and `-`, as iSCSI names cannot")]
+    SimilarNames(ExportName, ExportName),
     /// A target proves itself only to an initiator that has done so.
     #[error("the export `{0}` has `chap-mutual=` but no `chap=`")]
     MutualAlone(ExportName),
@@ -226,6 +234,10 @@ impl Config {
         for (index, (export, access)) in self.exports.iter().zip(rules()).enumerate() {
             let name = || export.name.clone();
             let source = export.source.as_ref().ok_or_else(|| ConfigError::NoSource(name()))?;
+            if let Some(first) = self.exports[..index].iter().find(|it| it.name.resembles(&name()))
+            {
+                return Err(ConfigError::SimilarNames(first.name.clone(), name()));
+            }
             let writes =
                 |it: &&ExportConfig| !it.is_read_only && it.source.as_ref() == Some(source);
             if let Some(first) = self.exports[..index].iter().find(writes)

@@ -16,6 +16,7 @@ mod drives;
 mod export;
 mod identity;
 mod job;
+mod log_limit;
 mod ram;
 mod statistics;
 mod storage;
@@ -29,5 +30,6 @@ pub use config::{
 pub use export::{Export, ExportId};
 pub use identity::Identity;
 pub use job::{Completion, IoError, Operation};
+pub use log_limit::LogLimit;
 pub use statistics::{Counters, OperationStatistics, Statistics};
 pub use storage::{CLIENT_DEPTH, Client, Storage, Usage};

@@ -1,0 +1,171 @@
+//! Taking connections, and giving each its turn.
+
+use core::fmt;
+
+use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
+use bareib_scsi::Scsi;
+use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
+use bareib_storage::{LogLimit, Storage, Transports};
+
+use crate::login::Origin;
+use crate::session::{Context, End, Session};
+use crate::tcp::Mover;
+use crate::{Counters, Portal};
+
+/// The TCP port of the service.
+pub const PORT: u16 = 3260;
+
+/// Sessions beyond the exports' clients, so that there is always one for a login or for discovery.
+const SPARE_SESSIONS: usize = 4;
+const BACKLOG: usize = 32;
+
+/// A source of numbers that nobody can predict. It gives `None` when it has failed.
+pub type Entropy = fn() -> Option<u64>;
+
+/// What the target uses of its machine during a pass.
+pub struct Machine<'a> {
+    /// Its TCP.
+    pub sockets: &'a mut Sockets,
+    /// Its exports.
+    pub storage: &'a mut Storage,
+    /// Their logical units.
+    pub scsi: &'a mut Scsi,
+    /// The source of CHAP challenges.
+    pub entropy: Entropy,
+    /// Takes a line for each refusal, up to a steady rate.
+    pub log: &'a mut dyn fmt::Write,
+}
+
+/// The iSCSI targets of all exports.
+pub struct Server {
+    listener: Listener,
+    portal: Portal,
+    sessions: &'static mut [Session],
+    /// The first `connected` have a connection.
+    movers: &'static mut [Option<Mover>],
+    connected: usize,
+    log_limit: LogLimit,
+    counters: Counters,
+}
+
+impl Server {
+    /// Listens on [`PORT`], and takes about 64 KiB from `arena` for each of `storage`'s clients.
+    pub fn new<E: From<OutOfMemory> + From<OpenError>>(
+        sockets: &mut Sockets,
+        storage: &Storage,
+        portal: Portal,
+        arena: &mut Arena,
+    ) -> Result<Self, E> {
+        let count = storage.max_clients() + SPARE_SESSIONS;
+        Ok(Self {
+            sessions: arena.table(count, |arena, index| Session::new(arena, index as u16 + 1))?,
+            movers: arena.defaults(count)?,
+            connected: 0,
+            listener: sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?,
+            portal,
+            log_limit: LogLimit::default(),
+            counters: Counters::default(),
+        })
+    }
+
+    /// Serves every connection within its budget. Returns whether there is more to do at once.
+    #[inline]
+    pub fn poll(&mut self, now: Instant, machine: Machine<'_>) -> bool {
+        let Machine { sockets, storage, scsi, entropy, log } = machine;
+        let Self { portal, counters, log_limit, .. } = self;
+        let context =
+            &mut Context { now, storage, scsi, entropy, portal, counters, log_limit, log };
+        let mut table =
+            Table { sessions: self.sessions, movers: self.movers, connected: &mut self.connected };
+        while let Some(connection) = sockets.accept(&self.listener) {
+            table.admit(context, sockets, connection);
+        }
+        table.serve(context, sockets)
+    }
+
+    /// When [`poll`](Self::poll) is due even if no packet arrives and no drive answers.
+    pub fn poll_at(&self) -> Option<Instant> {
+        let movers = self.movers[..self.connected].iter().flatten();
+        earliest(movers.flat_map(|mover| [mover.poll_at(), self.sessions[mover.session].poll_at()]))
+    }
+
+    /// How many connections it has, logged in or not.
+    pub fn connections(&self) -> usize {
+        self.connected
+    }
+
+    /// What has been done, refused and given up.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+}
+
+/// The server's connections, borrowed apart from what they share.
+struct Table<'a> {
+    sessions: &'a mut [Session],
+    movers: &'a mut [Option<Mover>],
+    connected: &'a mut usize,
+}
+
+impl Table<'_> {
+    #[cold]
+    fn admit(&mut self, context: &mut Context<'_>, sockets: &mut Sockets, connection: Connection) {
+        let peer = sockets.peer_address(&connection).ip();
+        if !context.storage.greet(Transports::ISCSI, peer) {
+            if let Some((log, _)) = context.log() {
+                _ = writeln!(log, "iscsi: {peer}: refused: no export allows it");
+            }
+            return sockets.abort(connection);
+        }
+        if *self.connected == self.movers.len() {
+            self.evict(context, sockets);
+        }
+        let Some(index) = self.sessions.iter().position(Session::is_free) else {
+            context.counters.iscsi_logins_refused += 1;
+            return sockets.abort(connection);
+        };
+        let origin = Origin { peer, transport: Transports::ISCSI };
+        self.sessions[index].open(context.now, origin, sockets.local_address(&connection));
+        self.movers[*self.connected] = Some(Mover::new(connection, index));
+        *self.connected += 1;
+    }
+
+    /// Drops the oldest connection that has no export, so that idle ones cannot keep others out.
+    fn evict(&mut self, context: &mut Context<'_>, sockets: &mut Sockets) {
+        let guests = self.movers.iter().flatten().map(|mover| mover.session).enumerate();
+        let guests = guests.filter(|&(_, session)| !self.sessions[session].has_export());
+        if let Some((place, session)) = guests.min_by_key(|it| self.sessions[it.1].opened_at()) {
+            self.sessions[session].end(context, End::Evicted);
+            self.remove_if_over(context.now, sockets, place);
+        }
+    }
+
+    #[inline]
+    fn serve(&mut self, context: &mut Context<'_>, sockets: &mut Sockets) -> bool {
+        let mut has_more = false;
+        for place in (0..*self.connected).rev() {
+            if let Some(mover) = &mut self.movers[place] {
+                has_more |= mover.poll(context, sockets, self.sessions);
+            }
+            // The end of a session can give others work, by way of SCSI.
+            has_more |= self.remove_if_over(context.now, sockets, place);
+        }
+        has_more
+    }
+
+    #[inline]
+    fn remove_if_over(&mut self, now: Instant, sockets: &mut Sockets, place: usize) -> bool {
+        let session = self.movers[place].as_ref().map(|mover| mover.session);
+        let Some(is_orderly) = session.and_then(|it| self.sessions[it].release()) else {
+            return false;
+        };
+        *self.connected -= 1;
+        self.movers.swap(place, *self.connected);
+        match self.movers[*self.connected].take() {
+            Some(mover) if is_orderly => sockets.close(now, mover.connection),
+            Some(mover) => sockets.abort(mover.connection),
+            None => {}
+        }
+        true
+    }
+}

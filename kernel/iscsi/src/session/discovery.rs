@@ -1,0 +1,109 @@
+//! Text requests, of which SendTargets is the one that matters (RFC 7143, 11.10 and appendix C).
+
+use super::input::Reason;
+use super::output::Payload;
+use super::{Context, Session};
+use crate::login::PORTAL_GROUP;
+use crate::login::keys::{self, KEYS, SEGMENT_KEY};
+use crate::name::is_spelling_of;
+use crate::pdu::{Field, Header, NO_TAG, flag, opcode};
+use crate::target_name;
+use crate::text::Pairs;
+
+/// A session has one exchange at a time, so any tag would do.
+const EXCHANGE_TAG: u32 = 1;
+
+/// A request and its reply, while either takes several PDUs.
+#[derive(Default)]
+pub(super) struct Exchange {
+    task_tag: Option<u32>,
+    /// How much of the reply has been sent, unless that is all of it.
+    sent_bytes: Option<usize>,
+}
+
+impl Session {
+    pub(super) fn answer_text(&mut self, context: &mut Context<'_>) {
+        if let Err(reason) = self.advance_exchange(context) {
+            self.exchange = Exchange::default();
+            self.reject(context, reason);
+        }
+    }
+
+    fn advance_exchange(&mut self, context: &Context<'_>) -> Result<(), Reason> {
+        let request = self.request;
+        match request.get(Field::TRANSFER_TAG) {
+            NO_TAG => self.exchange = Exchange::default(),
+            EXCHANGE_TAG if self.exchange.task_tag == Some(request.task_tag()) => {}
+            _ => return Err(Reason::InvalidField),
+        }
+        if request.has(flag::CONTINUE) && request.has(flag::FINAL) {
+            return Err(Reason::ProtocolError);
+        }
+        let start = self.exchange.sent_bytes.unwrap_or(0);
+        if self.exchange.sent_bytes.is_none() {
+            self.reply_text.clear();
+            if !request.has(flag::CONTINUE) {
+                self.answer_keys(context)?;
+                self.request_text.clear();
+            }
+        }
+        let whole = self.reply_text.bytes().len();
+        let end = whole.min(start + self.parameters.send_segment_bytes as usize);
+        let (flags, tag) = match (end < whole, request.has(flag::FINAL)) {
+            (true, _) => (flag::CONTINUE, EXCHANGE_TAG),
+            (false, false) => (0, EXCHANGE_TAG),
+            (false, true) => (flag::FINAL, NO_TAG),
+        };
+        self.exchange = Exchange {
+            task_tag: (tag != NO_TAG).then(|| request.task_tag()),
+            sent_bytes: (end < whole).then_some(end),
+        };
+        let header = Header::new(opcode::TEXT_RESPONSE, flags, request.task_tag());
+        self.reply = Some((header.with(Field::TRANSFER_TAG, tag), Payload::Text { start, end }));
+        Ok(())
+    }
+
+    fn answer_keys(&mut self, context: &Context<'_>) -> Result<(), Reason> {
+        if self.request_text.has_overflowed() {
+            return Err(Reason::OutOfResources);
+        }
+        let pairs = Pairs::parse(self.request_text.bytes()).ok_or(Reason::ProtocolError)?;
+        let own_export = self.nexus.as_ref().map(|nexus| nexus.export());
+        let reply = &mut self.reply_text;
+        for (key, value) in pairs.iter() {
+            match (key, keys::segment_bytes(value)) {
+                ("SendTargets", _) if is_selection(value, own_export.is_some()) => {
+                    let address = context.portal.for_peer(self.origin.peer, self.local);
+                    let node = context.storage.node_name().unwrap_or_default();
+                    let exports = self.origin.exports(context.storage);
+                    for export in exports.filter(|it| own_export.is_none_or(|id| id == it.id())) {
+                        let name = target_name(node, export.name());
+                        if matches!(value, "All" | "") || is_spelling_of(value, &name) {
+                            reply.add("TargetName", name);
+                            if let Some(address) = &address {
+                                reply
+                                    .add("TargetAddress", format_args!("{address},{PORTAL_GROUP}"));
+                            }
+                        }
+                    }
+                }
+                (SEGMENT_KEY, Some(bytes)) => self.parameters.send_segment_bytes = bytes,
+                ("InitiatorAlias", _) => {}
+                _ if KEYS.iter().any(|known| known.name == key) => reply.add(key, "Reject"),
+                _ => reply.add(key, "NotUnderstood"),
+            }
+            if reply.has_overflowed() {
+                return Err(Reason::OutOfResources);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether SendTargets can have this value. An empty one means the session's own target.
+fn is_selection(value: &str, has_export: bool) -> bool {
+    let is_kind = |kind: &&str| value.get(..4).is_some_and(|it| it.eq_ignore_ascii_case(kind));
+    value == "All"
+        || (value.is_empty() && has_export)
+        || ["iqn.", "eui.", "naa."].iter().any(is_kind)
+}
