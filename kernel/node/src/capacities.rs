@@ -26,6 +26,9 @@ impl Capacities {
         bulk: Pool { connections: 16, buffer_bytes: 512 << 10 },
         storage: bareib_storage::Capacities::new(0, 0, 0),
     };
+    /// More connections than an appliance has clients.
+    const RELAY: Self =
+        Self { bulk: Pool { connections: 92, buffer_bytes: 512 << 10 }, ..Self::NO_EXPORTS };
     /// Fits in 128 MiB.
     const SMALL_APPLIANCE: Self = Self {
         wide: Pool { connections: 4, buffer_bytes: 2 << 20 },
@@ -41,6 +44,7 @@ impl Capacities {
 
     pub(crate) fn choose(settings: &Settings, free_bytes: usize) -> Self {
         match (free_bytes as u64).saturating_sub(settings.storage.ram_bytes()) {
+            _ if settings.is_relay => Self::RELAY,
             _ if settings.storage.exports().is_empty() => Self::NO_EXPORTS,
             LARGE_APPLIANCE_BYTES.. => Self::LARGE_APPLIANCE,
             _ => Self::SMALL_APPLIANCE,

@@ -33,6 +33,8 @@ enum Command {
     /// Run a scenario
     #[command(after_help = EXIT_STATUSES)]
     Run(commands::run::Arguments),
+    /// Serve disk files over NBD and iSCSI, from an appliance that is reached through loopback
+    Serve(commands::serve::Arguments),
     /// Measure the image beside Linux
     Bench(commands::bench::Arguments),
     /// Write the bootable image
@@ -60,6 +62,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo => commands::demo::demo(),
         Command::Run(arguments) => commands::run::run(&arguments),
+        Command::Serve(arguments) => commands::serve::serve(&arguments),
         Command::Bench(arguments) => commands::bench::bench(&arguments),
         Command::Image(arguments) => commands::image::image(&arguments),
         Command::Doctor => commands::doctor::doctor(),

@@ -43,6 +43,7 @@ pub struct Settings {
     pub(crate) idle: Idle,
     pub(crate) http: bool,
     pub(crate) echo: bool,
+    pub(crate) is_relay: bool,
     pub(crate) storage: bareib_storage::Config,
 }
 
@@ -57,6 +58,7 @@ impl Default for Settings {
             idle: Idle::Halt,
             http: true,
             echo: false,
+            is_relay: false,
             storage: bareib_storage::Config::default(),
         }
     }
@@ -112,6 +114,12 @@ impl fmt::Display for SettingsError {
 impl core::error::Error for SettingsError {}
 
 impl Settings {
+    /// The defaults for a node whose caller opens many connections through its
+    /// [`sockets`](crate::Node::sockets). It needs 256 MiB.
+    pub fn for_relay() -> Self {
+        Self { is_relay: true, ..Self::default() }
+    }
+
     /// Applies the settings in `text` over those so far. On an error, nothing changes.
     pub fn apply(&mut self, text: &[u8]) -> Result<(), SettingsError> {
         let whole = |problem| SettingsError { line: None, problem };

@@ -6,4 +6,5 @@ pub(crate) mod doctor;
 pub(crate) mod image;
 mod measure;
 pub(crate) mod run;
+pub(crate) mod serve;
 pub(crate) mod tool;

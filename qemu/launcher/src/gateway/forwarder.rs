@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use bareib_platform::{Instant, earliest};
@@ -53,11 +53,17 @@ impl Forwarder {
             let action = format!("listen on {}", forward.listen);
             let listener = TcpListener::bind(forward.listen).cannot(&action)?;
             listener.set_nonblocking(true).cannot(&action)?;
-            eprintln!("forwarding {} to {}", listener.local_addr().cannot(&action)?, forward.label);
-            Ok(Port { listener, forward: forward.clone() })
+            let listen = listener.local_addr().cannot(&action)?;
+            eprintln!("forwarding {listen} to {}", forward.label);
+            Ok(Port { listener, forward: Forward { listen, ..forward.clone() } })
         };
         let ports = forwards.iter().map(open).collect::<Result<_>>()?;
         Ok(Self { ports, waiting: VecDeque::new(), relays: Vec::new(), paused_until: None })
+    }
+
+    /// Where it listens, for each forward in turn.
+    pub(super) fn addresses(&self) -> Vec<SocketAddr> {
+        self.ports.iter().map(|port| port.forward.listen).collect()
     }
 
     /// Does all that can be done without waiting. Returns whether `sockets` was changed.

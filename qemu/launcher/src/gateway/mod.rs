@@ -5,6 +5,7 @@ mod relay;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ const MEMORY_BYTES: usize = 256 << 20;
 
 /// A running gateway. It stops when this is dropped.
 pub(crate) struct Gateway {
+    /// Where each of the plan's forwards listens, with the ports that the host has picked.
+    pub(crate) addresses: Vec<SocketAddr>,
     console: Arc<Mutex<Console>>,
     /// The thread watches the other end, and ends when this closes.
     _lifeline: UnixStream,
@@ -42,7 +45,8 @@ impl Gateway {
         verbose: bool,
     ) -> Result<Self> {
         let forwarder = Forwarder::listen(&plan.forwards)?;
-        let mut settings = Settings::default();
+        let addresses = forwarder.addresses();
+        let mut settings = Settings::for_relay();
         settings.apply(plan.settings().as_bytes()).cannot("set up the gateway")?;
         let (lifeline, watched) = UnixStream::pair().cannot("make a socket pair")?;
         let console = Arc::new(Mutex::new(Console::new(Dialect::Bareib, log)));
@@ -59,7 +63,7 @@ impl Gateway {
             let outcome = machine.run(&settings, memory, forwarder);
             outcome.map_err(|cause| format!("the gateway failed: {cause}"))
         })?;
-        Ok(Self { console, _lifeline: lifeline })
+        Ok(Self { addresses, console, _lifeline: lifeline })
     }
 
     pub(crate) fn console(&self) -> MutexGuard<'_, Console> {

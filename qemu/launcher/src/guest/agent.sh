@@ -44,6 +44,19 @@ echo 16777216 >/proc/sys/net/core/wmem_max
 echo 4096 131072 16777216 >/proc/sys/net/ipv4/tcp_rmem
 echo 4096 131072 16777216 >/proc/sys/net/ipv4/tcp_wmem
 
+# Each drive is SLOT/NAMESPACES. They are bound one by one, or their numbers would come from a race.
+if [ -n "$drives" ]; then
+    echo 0 >/sys/bus/pci/drivers_autoprobe
+    modprobe nvme
+    number=0
+    for drive in $drives; do
+        echo "0000:00:${drive%/*}.0" >/sys/bus/pci/drivers/nvme/bind
+        until set -- /dev/nvme${number}n*; [ -b "$1" ] && [ $# = "${drive#*/}" ]; do pause 0.02; done
+        number=$((number + 1))
+    done
+    echo 1 >/sys/bus/pci/drivers_autoprobe
+fi
+
 [ -z "$modules" ] || modprobe -a $modules
 if [ -d $ib0 ]; then
     printf %s "$name" >/sys/class/infiniband/mlx4_0/node_desc
@@ -86,7 +99,9 @@ relay='
     index($0, mark) { ended = 1 }
 '
 while read -r mark script <&3; do
-    step=/run/bareib/$mark
+    # The shell's errors quote this path, so it must not hold the mark.
+    count=$((count + 1))
+    step=/run/bareib/step$count
     printf %b "$script" >"$step"
     mkfifo "$step.out"
     busybox awk -v mark="$mark" "$relay" <"$step.out" >&3 &

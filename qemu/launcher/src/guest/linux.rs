@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::machine::DRIVE_SLOTS;
 use crate::cpio::Archive;
 use crate::error::{Cannot, Result};
 use crate::host::linux::{INFINIBAND_MODULES, System};
@@ -57,10 +58,13 @@ pub(super) fn initramfs(
 /// Shell variables. The scenario's parser lets no quote into any of them.
 fn settings(system: &System, node: &Node, linux: &Linux, duties: Duties) -> String {
     let layers: Vec<_> = (0..system.layers.len()).map(layer_tag).collect();
+    let drives = DRIVE_SLOTS.iter().zip(&node.drives);
+    let drives = drives.map(|(slot, drive)| format!("{slot:02x}/{}", drive.namespaces.len()));
     let variables = [
         ("name", Some(linux.host_name.clone())),
         ("layers", Some(layers.join(" "))),
         ("modules", node.card.as_ref().map(|_| INFINIBAND_MODULES.join(" "))),
+        ("drives", Some(drives.collect::<Vec<_>>().join(" "))),
         ("port_number", Some(node.first_port().0.to_string())),
         ("ip", linux.ip.map(|(address, prefix)| format!("{address}/{prefix}"))),
         ("gateway", linux.gateway.map(|address| address.to_string())),

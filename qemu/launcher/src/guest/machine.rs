@@ -24,7 +24,7 @@ const CARD_TIMEOUT_MILLIS: u32 = 60_000;
 const CARD_SLOT: &str = "10.0";
 
 /// In rising order, around the card, and above the devices that QEMU places by itself.
-const DRIVE_SLOTS: [u8; MAX_DRIVES] =
+pub(super) const DRIVE_SLOTS: [u8; MAX_DRIVES] =
     [8, 9, 10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23, 24];
 
 pub(super) struct Machine {

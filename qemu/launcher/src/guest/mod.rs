@@ -17,6 +17,7 @@ use std::process::Command;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
+use bareib_node::Settings;
 pub(crate) use console::{Console, Dialect, Link};
 pub(crate) use drives::Media;
 pub(crate) use linux::Duties;
@@ -66,6 +67,8 @@ pub(crate) struct Equipment<'a> {
     /// Where its card's model listens.
     pub(crate) card: Option<OwnedFd>,
     pub(crate) media: &'a Media,
+    /// A `key=value` for a bareib node, unless its `args` have that key.
+    pub(crate) default_setting: Option<String>,
     /// What a linux node boots.
     pub(crate) system: Option<&'a System>,
     pub(crate) duties: Duties,
@@ -104,6 +107,9 @@ impl Guest {
         let mut ports = vec![(Stream::Serial, copy(&commands)?)];
         match &node.os {
             Os::Bareib { settings } => {
+                let is_valid = |text: &String| Settings::default().apply(text.as_bytes()).is_ok();
+                let longer = equipment.default_setting.map(|word| format!("{settings}\n{word}\n"));
+                let settings = longer.as_ref().filter(|it| is_valid(it)).unwrap_or(settings);
                 machine.file_option("-kernel", memory_file(crate::IMAGE)?);
                 machine.file_option("-initrd", memory_file(settings.as_bytes())?);
                 machine.firmware_files(&node.files);

@@ -172,7 +172,7 @@ pub(super) fn parse(
         let drive = Drive { serial, namespaces };
         let earlier = others.iter().copied().chain(&drives);
         drive.check_unshared(earlier).map_err(|cause| item.mistake(cause))?;
-        if drives.iter().any(|earlier| earlier.serial == drive.serial) {
+        if drives.iter().any(|earlier| earlier.serial.eq_ignore_ascii_case(&drive.serial)) {
             return Err(item.mistake(format!("two drives have the serial {:?}", drive.serial)));
         }
         drives.push(drive);

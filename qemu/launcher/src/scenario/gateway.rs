@@ -8,6 +8,8 @@ use super::document::{Field, Parsed};
 use super::linux::address_and_prefix;
 use super::node::{self, Node};
 
+pub(crate) const ISCSI_PORT: u16 = 3260;
+
 const MAX_FORWARDS: usize = 64;
 
 #[derive(Debug)]

@@ -1,5 +1,7 @@
 //! Scenario files: nodes, and the steps to run on them. All is checked before anything boots.
 
+#[cfg(test)]
+mod disk_tests;
 mod disks;
 mod document;
 mod fault;
@@ -19,9 +21,9 @@ pub(crate) use disks::{Drive, MAX_DRIVES, Namespace};
 use document::{Field, Mistake, Parsed, line_at};
 pub(crate) use fault::{Cables, Fault};
 pub(crate) use files::GuestFile;
-pub(crate) use gateway::{Forward, Gateway};
+pub(crate) use gateway::{Forward, Gateway, ISCSI_PORT};
 pub(crate) use linux::Linux;
-pub(crate) use node::{Node, Os, find as find_node};
+pub(crate) use node::{APPLIANCE_MIB, Node, Os, check_name, find as find_node};
 pub(crate) use step::{Action, Step};
 
 use crate::error::{Cannot, Error, Result};

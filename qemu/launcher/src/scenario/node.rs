@@ -16,6 +16,9 @@ use crate::units;
 
 const MAX_NAME_BYTES: usize = 32;
 
+/// The default memory of an image that has exports, beside its RAM disks.
+pub(crate) const APPLIANCE_MIB: u32 = 256;
+
 /// What QEMU and Linux leave of an x86 kernel's 2048-byte command line, once ours is added.
 pub(super) const MAX_COMMAND_LINE_BYTES: usize = 1500;
 
@@ -45,7 +48,7 @@ impl Os {
         if settings.storage().exports().is_empty() {
             return Ok(128);
         }
-        let mib = 256 + settings.storage().ram_bytes().div_ceil(1 << 20);
+        let mib = u64::from(APPLIANCE_MIB) + settings.storage().ram_bytes().div_ceil(1 << 20);
         units::memory_mib(&mib.to_string()).map_err(|_| "its RAM disks are too large".into())
     }
 }
@@ -131,7 +134,7 @@ impl Node {
     }
 
     /// The IPv4 address that the node's `args` give it.
-    pub(super) fn ip(&self) -> Option<Ipv4Addr> {
+    pub(crate) fn ip(&self) -> Option<Ipv4Addr> {
         match &self.os {
             Os::Bareib { settings: text } | Os::Custom { command_line: text, .. } => {
                 let mut settings = Settings::default();
@@ -155,7 +158,7 @@ fn profile(field: &Field) -> Parsed<Option<Profile>> {
 }
 
 /// Names go into command lines and host names, so they are kept plain.
-pub(super) fn check_name(name: &str) -> Result<(), String> {
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
     if plain && name.starts_with(char::is_alphanumeric) && name.len() <= MAX_NAME_BYTES {
         return Ok(());

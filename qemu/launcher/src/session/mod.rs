@@ -5,6 +5,7 @@ mod interactive;
 mod steps;
 
 use std::fs::File;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::Path;
 use std::process;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -23,7 +24,7 @@ use crate::host::linux::System;
 use crate::host::process::cpu_time;
 use crate::host::qemu::{Accelerator, Qemu};
 use crate::host::text_variable;
-use crate::scenario::{self, Manager, Node, Os, Scenario};
+use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
 use crate::subnet::{Boot, Subnet};
 use crate::text::{print, show_lines};
 use crate::{interrupt, units};
@@ -170,6 +171,7 @@ impl<'a> Session<'a> {
 
     /// Starts a node's QEMU. Any earlier one must have ended.
     fn boot(&mut self, index: usize, boot: Boot) -> Result<Guest> {
+        let portal = self.iscsi_portal(index);
         let (node, chassis) = (&self.scenario.nodes[index], &mut self.chassis[index]);
         if let Some(server) = chassis.server.take() {
             // A crash of the thread is reported by the thread itself.
@@ -182,6 +184,7 @@ impl<'a> Session<'a> {
             qemu: self.host.qemu.machine(self.host.accelerator),
             card: socket,
             media: &chassis.media,
+            default_setting: portal,
             system: chassis.system.as_ref(),
             duties: Duties {
                 runs_opensm: self.manager_runs && self.scenario.manager == Manager::OpenSm(index),
@@ -190,6 +193,20 @@ impl<'a> Session<'a> {
             log: chassis.log.as_ref().map(File::try_clone).transpose().cannot("reopen a log")?,
         };
         Guest::start(node, equipment, index, &self.sender)
+    }
+
+    /// Where each of the scenario's forwards listens.
+    pub(crate) fn forwarded(&self) -> &[SocketAddr] {
+        self.gateway.as_ref().map_or(&[], |gateway| &gateway.addresses)
+    }
+
+    /// The setting with which iSCSI discovery names the forwarded port to initiators on the host,
+    /// who cannot reach the node's own address.
+    fn iscsi_portal(&self, node: usize) -> Option<String> {
+        let plan = self.scenario.gateway.as_ref()?;
+        let target = SocketAddrV4::new(self.scenario.nodes[node].ip()?, ISCSI_PORT);
+        let index = plan.forwards.iter().position(|forward| forward.target == target)?;
+        Some(format!("iscsi-portal={},{}", self.forwarded()[index], plan.address.address()))
     }
 
     fn wait_until_ready(&mut self, patience: Duration) -> Result<()> {

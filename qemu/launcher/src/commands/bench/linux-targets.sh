@@ -1,0 +1,23 @@
+# Serves a linux node's drive with the kernel's iSCSI target, LIO, and with nbdkit.
+set -e
+echo none >/sys/block/nvme0n1/queue/scheduler
+modprobe -a iscsi_target_mod target_core_iblock
+mount -t configfs configfs /sys/kernel/config
+
+# `iblock` hands requests straight to the drive's driver, with no copy.
+store=/sys/kernel/config/target/core/iblock_0/bench
+mkdir -p $store
+echo udev_path=/dev/nvme0n1 >$store/control
+echo 1 >$store/enable
+
+group=/sys/kernel/config/target/iscsi/iqn.2026-12.local.bareib:linux.bench/tpgt_1
+mkdir -p $group/lun/lun_0 $group/np/0.0.0.0:3260
+ln -s $store $group/lun/lun_0/bench
+for setting in attrib/authentication=0 attrib/generate_node_acls=1 attrib/demo_mode_write_protect=0 \
+    attrib/default_cmdsn_depth=128 param/InitialR2T=No param/ImmediateData=Yes \
+    param/FirstBurstLength=1048576 param/MaxBurstLength=1048576 \
+    param/MaxRecvDataSegmentLength=1048576 param/MaxXmitDataSegmentLength=1048576 enable=1; do
+    echo "${setting#*=}" >"$group/${setting%=*}"
+done
+
+nbdkit --threads 4 file /dev/nvme0n1

@@ -1,0 +1,214 @@
+//! The image beside Linux's LIO and nbdkit, as one stock Linux client sees them through fio.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::Write as _;
+use std::path::Path;
+use std::time::Duration;
+
+use super::{Arguments, Summary};
+use crate::commands::measure;
+use crate::error::{Cannot, Error, Result};
+use crate::host::process::{memory_file, path_of};
+use crate::progress::Progress;
+use crate::scenario::{Action, Scenario, Step};
+use crate::session::{Host, Options, Session};
+use crate::text::last_lines;
+
+const LINUX: usize = 1;
+const CLIENT: usize = 2;
+
+/// What a step may take beyond the time that its jobs are told to run for.
+const SPARE_TIME: Duration = Duration::from_secs(180);
+
+/// Enough for QEMU to translate the guests' code.
+const WARM_UP: Duration = Duration::from_millis(500);
+
+/// Each protocol and its Linux server. The client has `/dev/PROTOCOL-SERVER` for both `SERVERS`.
+const PROTOCOLS: [(&str, &str); 2] = [("iSCSI", "LIO"), ("NBD", "nbdkit")];
+const SERVERS: [&str; 2] = ["image", "linux"];
+
+struct Workload {
+    title: &'static str,
+    /// fio's `rw`.
+    pattern: &'static str,
+    request_kib: u32,
+    depth: u32,
+    /// How many KiB a second make one of the title's units.
+    unit_kib: f64,
+}
+
+const WORKLOADS: [Workload; 6] = [
+    Workload::sequential("sequential read, MiB/s", "read"),
+    Workload::sequential("sequential write, MiB/s", "write"),
+    Workload::random("4 KiB read, depth 1, IOPS", "randread", 1),
+    Workload::random("4 KiB read, depth 32, IOPS", "randread", 32),
+    Workload::random("4 KiB write, depth 1, IOPS", "randwrite", 1),
+    Workload::random("4 KiB write, depth 32, IOPS", "randwrite", 32),
+];
+
+impl Workload {
+    const fn sequential(title: &'static str, pattern: &'static str) -> Self {
+        Self { title, pattern, request_kib: 1024, depth: 8, unit_kib: 1024.0 }
+    }
+
+    const fn random(title: &'static str, pattern: &'static str, depth: u32) -> Self {
+        Self { title, pattern, request_kib: 4, depth, unit_kib: 4.0 }
+    }
+}
+
+/// One line of the table, and the rates so far of each of the `SERVERS`.
+struct Row {
+    protocol: &'static str,
+    workload: &'static Workload,
+    rates: [Vec<f64>; 2],
+}
+
+pub(super) fn report(host: &Host, arguments: &Arguments) -> Result<String> {
+    let mode = arguments.mode.as_deref().unwrap_or(measure::MODES[0]);
+    let drives = [filled_drive(arguments.disk_size)?, filled_drive(arguments.disk_size)?];
+    let scenario = scenario(mode, &drives)?;
+    eprintln!("storage: booting an image, a Linux server and a Linux client");
+    let rows =
+        Session::run(host, &scenario, Options::default(), |session| measure(session, arguments))?;
+
+    let mut text = format!(
+        "fio on one Linux client, {mode} mode, {} MiB drives: median (least-greatest) of {} \
+         interleaved runs of {:?}\n{}\n",
+        arguments.disk_size,
+        arguments.runs,
+        arguments.seconds,
+        measure::emulation_notice(host)?
+    );
+    for (protocol, rival) in PROTOCOLS {
+        let _ = writeln!(text, "\n{protocol:<28}{:>22}{rival:>22}{:>8}", "image", "ratio");
+        for row in rows.iter().filter(|row| row.protocol == protocol) {
+            let [image, linux] = row.rates.clone().map(Summary::of);
+            let (title, ratio) = (row.workload.title, image.median / linux.median);
+            let _ = writeln!(text, "{title:<28}{image:>22}{linux:>22}{ratio:>8.2}");
+        }
+    }
+    Ok(text)
+}
+
+/// In memory, so that the host's disk has no say. Filled, so that no read or write meets a hole.
+fn filled_drive(mib: u32) -> Result<File> {
+    let (mut file, content) = (memory_file(&[])?, vec![0x5a; 1 << 20]);
+    (0..mib).try_for_each(|_| file.write_all(&content)).cannot("fill a drive in memory")?;
+    Ok(file)
+}
+
+fn scenario(mode: &str, drives: &[File; 2]) -> Result<Scenario> {
+    let [image_drive, linux_drive] = drives.each_ref().map(path_of);
+    let text = format!(
+        "[node.image]
+        os = 'bareib'
+        args = 'ip=192.168.77.1/24 mode={mode} export.bench=nvme0 allow=192.168.77.3'
+        memory = '512M'
+        disks = '{image_drive}'
+
+        [node.linux]
+        os = 'linux'
+        args = 'ip=192.168.77.2/24 mode={mode}'
+        packages = 'nbdkit'
+        disks = '{linux_drive}'
+
+        [node.client]
+        os = 'linux'
+        args = 'ip=192.168.77.3/24 mode={mode}'
+        packages = ['e2fsprogs', 'fio', 'mdadm', 'nbd-client', 'open-iscsi']"
+    );
+    Scenario::parse("the built-in scenario", text.as_bytes(), Path::new(""))
+}
+
+fn measure(session: &mut Session, arguments: &Arguments) -> Result<Vec<Row>> {
+    run(session, LINUX, include_str!("linux-targets.sh").into(), Duration::ZERO)?;
+    run(session, CLIENT, include_str!("attach.sh").into(), Duration::ZERO)?;
+    let rows = PROTOCOLS.iter().flat_map(|(protocol, _)| {
+        WORKLOADS.iter().map(|workload| Row { protocol, workload, rates: Default::default() })
+    });
+    let mut rows: Vec<_> = rows.collect();
+
+    let progress = Progress::start("storage: measuring", arguments.runs as usize + 1);
+    round(session, &rows, 0, WARM_UP.min(arguments.seconds))?;
+    progress.advance();
+    for number in 0..arguments.runs as usize {
+        let rates = round(session, &rows, number, arguments.seconds)?;
+        for (row, rates) in rows.iter_mut().zip(rates) {
+            row.rates.iter_mut().zip(rates).for_each(|(all, rate)| all.push(rate));
+        }
+        progress.advance();
+    }
+    Ok(rows)
+}
+
+/// Measures each row once on each server. One fio does it all, because fio is slow to start.
+fn round(
+    session: &mut Session,
+    rows: &[Row],
+    number: usize,
+    length: Duration,
+) -> Result<Vec<[f64; 2]>> {
+    // A write counts once it is flushed, or a server's page cache would pass for its drive. The
+    // seed changes, or that cache would already hold what is read.
+    let mut command = format!(
+        "fio --output-format=terse --thread --ioengine=libaio --direct=1 --gtod_reduce=1 \
+         --norandommap --randseed={} --end_fsync=1 --time_based --runtime={}ms",
+        number + 1 + length.as_millis() as usize,
+        length.as_millis()
+    );
+    for (index, row) in rows.iter().enumerate() {
+        let Workload { pattern, request_kib, depth, .. } = row.workload;
+        // They take turns to go first, so that a drift in the host's speed favours neither.
+        for server in [number % 2, 1 - number % 2].map(|server| SERVERS[server]) {
+            let _ = write!(
+                command,
+                " --name={server}{index} --stonewall --filename=/dev/{}-{server} --rw={pattern} \
+                 --bs={request_kib}k --iodepth={depth}",
+                row.protocol
+            );
+        }
+    }
+    let output = run(session, CLIENT, command, length * (rows.len() * SERVERS.len()) as u32)?;
+    let rates = rows.iter().enumerate().map(|(index, row)| {
+        let [image, linux] = SERVERS.map(|it| kib_per_second(&output, &format!("{it}{index}")));
+        Some([image?, linux?].map(|rate| rate / row.workload.unit_kib))
+    });
+    rates.collect::<Option<_>>().ok_or_else(|| {
+        Error::Failed(format!("fio printed no result{}", last_lines(output.as_bytes(), 10)))
+    })
+}
+
+fn run(session: &mut Session, node: usize, command: String, length: Duration) -> Result<String> {
+    let action = Action::Run { node, command, expect: None };
+    session.step(&Step { line: None, action, timeout: length + SPARE_TIME }, &mut |_| {})
+}
+
+/// A job's rate in version 3 of fio's terse output. An error or a rate of zero is no result.
+fn kib_per_second(output: &str, job: &str) -> Option<f64> {
+    const NAME: usize = 2;
+    const ERROR: usize = 4;
+    const READ_RATE: usize = 6;
+    const WRITE_RATE: usize = 47;
+    let mut lines = output.lines().map(|line| line.split(';').collect::<Vec<_>>());
+    let fields = lines.find(|fields| fields[0] == "3" && fields.get(NAME) == Some(&job))?;
+    let number = |index: usize| fields.get(index)?.parse::<f64>().ok();
+    let rate = number(READ_RATE)? + number(WRITE_RATE)?;
+    (number(ERROR)? == 0.0 && rate > 0.0).then_some(rate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_failed_or_moved_nothing_has_no_rate() {
+        let line = |job, error, read, write| {
+            format!("3;fio-3.39;{job};0;{error};9;{read};{}9;{write};9\n", "7;".repeat(39))
+        };
+        let lines =
+            [line("a", 0, 40, 0), line("b", 0, 0, 50), line("c", 5, 9, 0), line("d", 0, 0, 0)];
+        let rates = ["a", "b", "c", "d", "e"].map(|job| kib_per_second(&lines.concat(), job));
+        assert_eq!(rates, [Some(40.0), Some(50.0), None, None, None]);
+    }
+}

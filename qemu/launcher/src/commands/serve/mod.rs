@@ -1,0 +1,108 @@
+//! `bareib serve`: an appliance on disk files, reached through loopback ports.
+
+mod directions;
+mod plan;
+
+use std::fs::File;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use plan::Plan;
+
+use crate::error::{Cannot, Error, Result};
+use crate::scenario::{Action, ISCSI_PORT, Step};
+use crate::session::{Host, Options, Session};
+use crate::text::print;
+use crate::units;
+
+/// Longer than the image waits for a drive.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Raw disk files. Each becomes an export that is named after it
+    #[arg(required = true, value_name = "DISK")]
+    disks: Vec<PathBuf>,
+    /// Refuse writes, and open the files for reading only
+    #[arg(long)]
+    read_only: bool,
+    /// The loopback port for NBD; 0 picks a free one
+    #[arg(long, default_value_t = plan::NBD_PORT, value_name = "PORT")]
+    nbd_port: u16,
+    /// The loopback port for iSCSI
+    #[arg(long, default_value_t = ISCSI_PORT, value_name = "PORT")]
+    iscsi_port: u16,
+    /// The loopback port for the status page
+    #[arg(long, default_value_t = 8080, value_name = "PORT")]
+    http_port: u16,
+    /// Ask initiators for the USER:SECRET in this file. NBD has no login, and is then off
+    #[arg(long, value_name = "FILE")]
+    chap_file: Option<PathBuf>,
+    /// Prove the USER:SECRET in this file to initiators that ask
+    #[arg(long, value_name = "FILE", requires = "chap_file")]
+    chap_mutual_file: Option<PathBuf>,
+    /// 512 or 4096
+    #[arg(long, default_value = "512", value_name = "BYTES", value_parser = units::block_bytes)]
+    block_size: u32,
+    /// The appliance's name, which is part of its iSCSI targets' names
+    #[arg(long, default_value = "store")]
+    name: String,
+    /// Copy the appliance's console to standard error
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+pub(crate) fn serve(arguments: &Arguments) -> Result<()> {
+    let plan = Plan::new(arguments)?;
+    check_ports(&plan)?;
+    let options = Options { verbose: arguments.verbose, ..Options::default() };
+    let outcome = Session::run(&Host::prepare()?, &plan.scenario, options, |session| {
+        await_exports(session)?;
+        print(format!("ready\n{}", directions::text(arguments, &plan, session.forwarded())));
+        eprintln!("serving until interrupted");
+        session.stay_up_until(|_| false)
+    });
+    // QEMU has written all that was acknowledged, but perhaps only to the host's cache.
+    let written = arguments.disks.iter().filter(|_| !arguments.read_only);
+    outcome.and(written.map(|path| sync(path)).fold(Ok(()), Result::and))
+}
+
+/// Comes before QEMU is fetched, and names the option that would help.
+fn check_ports(plan: &Plan) -> Result<()> {
+    let listen = |service: &plan::Service| {
+        let plan::Service { option, host_port: port, .. } = service;
+        TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).map_err(|cause| {
+            Error::Setup(format!(
+                "cannot listen on 127.0.0.1:{port}: {cause}; choose another port with {option}"
+            ))
+        })
+    };
+    plan.services.iter().map(listen).collect::<Result<Vec<_>>>().map(drop)
+}
+
+/// The link may be up before the drives are.
+fn await_exports(session: &mut Session) -> Result<()> {
+    let action = Action::Run { node: 0, command: "status".into(), expect: None };
+    let status = Step { line: None, action, timeout: START_PATIENCE };
+    let deadline = Instant::now() + START_PATIENCE;
+    loop {
+        let report = session.step(&status, &mut |_| {})?;
+        match report.lines().find(|line| line.contains(" is not served: ")) {
+            None => return Ok(()),
+            Some(line) if line.contains("is starting") && Instant::now() < deadline => {
+                std::thread::sleep(START_CHECK_INTERVAL);
+            }
+            Some(line) => return Err(Error::Failed(line.into())),
+        }
+    }
+}
+
+fn sync(path: &Path) -> Result<()> {
+    match File::open(path) {
+        // It has been moved or deleted meanwhile, which is its owner's business.
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        file => file.and_then(|it| it.sync_data()).cannot(format_args!("flush {}", path.display())),
+    }
+}
