@@ -1,0 +1,8 @@
+//! Sessions over a stream and a drive that do what each test tells them to.
+
+mod handshake;
+mod messages;
+mod random;
+mod requests;
+mod rig;
+mod sharing;
