@@ -58,6 +58,18 @@ pub enum Transfer {
     Out(u32),
 }
 
+impl Transfer {
+    #[inline]
+    pub(crate) fn in_bytes(self) -> u32 {
+        if let Self::In(bytes) = self { bytes } else { 0 }
+    }
+
+    #[inline]
+    pub(crate) fn out_bytes(self) -> u32 {
+        if let Self::Out(bytes) = self { bytes } else { 0 }
+    }
+}
+
 /// A command, as it arrived. Nothing in it need have been checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -90,6 +102,8 @@ impl Command {
 #[must_use = "its buffer must be given back"]
 pub struct Chunk {
     pub(crate) task: TaskId,
+    /// Which of the task's pieces it is.
+    pub(crate) slot: u8,
     pub(crate) buffer: DmaBuffer,
     /// Where the buffer's first byte lies in the task's data.
     pub(crate) base: u32,

@@ -16,8 +16,12 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+mod bytes;
+mod commands;
+mod engine;
 mod interface;
 mod port;
+mod reservations;
 mod sense;
 mod target;
 

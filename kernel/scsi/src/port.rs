@@ -2,6 +2,8 @@
 
 use core::fmt::Write;
 
+use crate::bytes::{Reply, number};
+
 /// An iSCSI name of 223 bytes, `,i,0x`, and twelve digits.
 const MAX_NAME_BYTES: usize = 240;
 /// Format 01b, which names a port, and protocol 5h (SPC-4, 7.6.4.6).
@@ -23,5 +25,27 @@ impl InitiatorPort {
         isid.iter().try_for_each(|byte| write!(name, "{byte:02x}")).ok()?;
         name.make_ascii_lowercase();
         Some(Self { format: ISCSI_PORT, name })
+    }
+
+    /// Reads a TransportID that fills `bytes` and names one port.
+    pub(crate) fn from_transport_id(bytes: &[u8]) -> Option<Self> {
+        let (header, padded) = bytes.split_at_checked(4)?;
+        if header[0] != ISCSI_PORT || number(&header[2..]) != padded.len() as u64 {
+            return None;
+        }
+        let text = core::ffi::CStr::from_bytes_until_nul(padded).ok()?.to_str().ok()?;
+        let (name, digits) = text.rsplit_once(",i,0x")?;
+        if digits.len() != 12 || !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            return None;
+        }
+        let [_, _, isid @ ..] = u64::from_str_radix(digits, 16).ok()?.to_be_bytes();
+        Self::iscsi(name, isid)
+    }
+
+    pub(crate) fn write_transport_id(&self, reply: &mut Reply<'_>) {
+        reply.bytes(&[self.format, 0]).counted(2, |reply| {
+            let end = reply.length() + (self.name.len() + 1).next_multiple_of(4).max(20);
+            reply.bytes(self.name.as_bytes()).pad_to(end);
+        });
     }
 }

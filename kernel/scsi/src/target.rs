@@ -1,12 +1,12 @@
 //! What transports call.
-#![allow(unused_variables, dead_code)]
 
-use bareib_platform::{Arena, Instant, OutOfMemory};
+use bareib_platform::{Arena, Fifo, Instant, OutOfMemory};
 use bareib_storage::{Client, ExportId, Storage};
 
+use crate::engine::{Engine, Session, Task, Unit};
 use crate::{
     Chunk, Command, Counters, DeliveryFailure, Event, Function, FunctionResponse, InitiatorPort,
-    Lun, TaskId, Unsolicited,
+    Lun, QUEUE_DEPTH, TaskId, Unsolicited,
 };
 
 /// One initiator port's session with one target.
@@ -26,17 +26,40 @@ impl Nexus {
 
 /// The targets of all exports.
 pub struct Scsi {
+    units: &'static mut [Unit],
+    sessions: &'static mut [Option<Session>],
+    /// No session lies at or beyond this place.
+    end: usize,
+    idle_tables: Fifo<&'static mut [Task]>,
     counters: Counters,
 }
 
 impl Scsi {
     /// Takes room for a nexus for each of `storage`'s clients from `arena`.
     pub fn new(arena: &mut Arena, storage: &Storage) -> Result<Self, OutOfMemory> {
-        Ok(Self { counters: Counters::default() })
+        let clients = storage.max_clients();
+        let mut idle_tables = Fifo::new(arena, clients)?;
+        for _ in 0..clients {
+            idle_tables.push(arena.defaults(QUEUE_DEPTH)?).expect("there is room for each");
+        }
+        Ok(Self {
+            units: arena.table(storage.exports().len(), |arena, _| Unit::new(arena))?,
+            sessions: arena.defaults(clients)?,
+            end: 0,
+            idle_tables,
+            counters: Counters::default(),
+        })
     }
 
     /// Takes in what the drives have finished, and moves tasks on. It has no deadlines of its own.
-    pub fn poll(&mut self, now: Instant, storage: &mut Storage) {}
+    pub fn poll(&mut self, now: Instant, storage: &mut Storage) {
+        for index in 0..self.end {
+            if self.sessions[index].as_ref().is_some_and(|session| !session.is_idle()) {
+                self.engine(storage, index).poll(now);
+                self.remove_if_gone(storage, index);
+            }
+        }
+    }
 
     /// Begins a nexus. A task has up to `max_receives` chunks from [`Event::Receive`] at once, but at
     /// least one and at most [`TASK_WINDOW`](crate::TASK_WINDOW).
@@ -44,21 +67,35 @@ impl Scsi {
     /// The transport closes an earlier nexus of the same port and export first. The new one's tasks
     /// wait until the drive has finished with the old one's.
     pub fn open(&mut self, client: Client, port: InitiatorPort, max_receives: usize) -> Nexus {
-        unimplemented!()
+        let export = client.export();
+        let is_predecessor =
+            |it: &Session| it.is_closed && it.client.export() == export && it.port == port;
+        let has_predecessor = self.sessions.iter().flatten().any(is_predecessor);
+        let place =
+            self.sessions.iter().position(Option::is_none).zip(self.idle_tables.pop_newest());
+        let (index, tasks) = place.expect("there is a place for each client");
+        let session = self.sessions[index].insert(Session::new(client, port, tasks, max_receives));
+        session.fence = has_predecessor.then_some(self.units[export.index()].epoch);
+        self.end = self.end.max(index + 1);
+        Nexus { index, export }
     }
 
     /// Ends a nexus, by logout or by loss: aborts its tasks, ends its RESERVE, and detaches its client
     /// once the drive has finished with them. Every chunk must have been given back.
-    pub fn close(&mut self, storage: &mut Storage, nexus: Nexus) {}
+    pub fn close(&mut self, storage: &mut Storage, nexus: Nexus) {
+        self.engine(storage, nexus.index).close();
+        self.remove_if_gone(storage, nexus.index);
+    }
 
     /// How many more tasks the nexus can have. Only [`start`](Self::start) makes this smaller.
+    #[inline]
     pub fn room(&self, nexus: &Nexus) -> usize {
-        0
+        self.session(nexus).room()
     }
 
     /// The task that has this [`Command::tag`]. This is a search.
     pub fn find(&self, nexus: &Nexus, tag: u32) -> Option<TaskId> {
-        None
+        self.session(nexus).find(tag)
     }
 
     /// Makes a task of the next command in the initiator's order, or returns `None` if there is no
@@ -70,7 +107,7 @@ impl Scsi {
         nexus: &Nexus,
         command: &Command,
     ) -> Option<TaskId> {
-        None
+        self.engine(storage, nexus.index).start(now, command)
     }
 
     /// Asks where a task's unsolicited data goes, when its first byte is next in the stream.
@@ -80,7 +117,7 @@ impl Scsi {
         nexus: &Nexus,
         task: TaskId,
     ) -> Unsolicited {
-        Unsolicited::Discard
+        self.engine(storage, nexus.index).claim_unsolicited(task)
     }
 
     /// Says that no more unsolicited data will come for a task that has not ended, and gives back its
@@ -94,6 +131,7 @@ impl Scsi {
         chunk: Option<Chunk>,
         filled: Result<usize, DeliveryFailure>,
     ) {
+        self.engine(storage, nexus.index).end_unsolicited(now, task, chunk, filled);
     }
 
     /// Gives back the chunk of an [`Event::Receive`], filled completely unless `result` is an error.
@@ -105,10 +143,13 @@ impl Scsi {
         chunk: Chunk,
         result: Result<(), DeliveryFailure>,
     ) {
+        self.engine(storage, nexus.index).received(now, chunk, result);
     }
 
     /// Gives back the chunk of an [`Event::Send`], whether or not it was sent. Its task may have ended.
-    pub fn sent(&mut self, storage: &mut Storage, nexus: &Nexus, chunk: Chunk) {}
+    pub fn sent(&mut self, storage: &mut Storage, nexus: &Nexus, chunk: Chunk) {
+        self.sessions[nexus.index].as_mut().expect("the nexus is open").sent(storage, chunk.buffer);
+    }
 
     /// Begins a task management function. Returns its answer, or `None` if that will come as an
     /// [`Event::Managed`] with `tag`.
@@ -120,26 +161,56 @@ impl Scsi {
         lun: Lun,
         function: Function,
     ) -> Option<FunctionResponse> {
-        None
+        self.engine(storage, nexus.index).manage(tag, lun, function)
     }
 
     /// Whether [`next_event`](Self::next_event) may have anything. This is cheap.
+    #[inline]
     pub fn has_events(&self, nexus: &Nexus) -> bool {
-        false
+        let session = self.session(nexus);
+        session.has_task_events()
+            || session.answerable().is_some_and(|epoch| {
+                let mut sessions = self.sessions.iter().flatten();
+                sessions.all(|it| it.client.export() != nexus.export || it.is_drained(epoch))
+            })
     }
 
     /// What to do next. A transport asks only when it can act on the answer: events wait here.
+    #[inline]
     pub fn next_event(
         &mut self,
         now: Instant,
         storage: &mut Storage,
         nexus: &Nexus,
     ) -> Option<Event> {
-        None
+        self.has_events(nexus).then(|| self.engine(storage, nexus.index).next_event(now))?
     }
 
     /// What has been done and refused.
     pub fn counters(&self) -> &Counters {
         &self.counters
+    }
+
+    #[inline]
+    fn session(&self, nexus: &Nexus) -> &Session {
+        self.sessions[nexus.index].as_ref().expect("the nexus is open")
+    }
+
+    #[inline]
+    fn engine<'a>(&'a mut self, storage: &'a mut Storage, index: usize) -> Engine<'a> {
+        let (before, rest) = self.sessions[..self.end].split_at_mut(index);
+        let [Some(session), after @ ..] = rest else { unreachable!("the nexus is open") };
+        let unit = &mut self.units[session.client.export().index()];
+        Engine { storage, counters: &mut self.counters, unit, session, others: [before, after] }
+    }
+
+    #[inline]
+    fn remove_if_gone(&mut self, storage: &mut Storage, index: usize) {
+        if let Some(session) = self.sessions[index].take_if(|session| session.is_gone()) {
+            session.tasks.fill_with(Task::default);
+            self.idle_tables.push(session.tasks).expect("there is room for each");
+            storage.detach(session.client);
+            self.end = self.sessions.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        }
     }
 }

@@ -1,0 +1,141 @@
+//! What reaches beyond one task: aborts, resets, nexus loss, and changes to the unit.
+
+use bareib_platform::Instant;
+
+use super::session::ids;
+use super::task::Epoch;
+use super::{Engine, Session, export_of};
+use crate::commands::mode::Modes;
+use crate::reservations::Notice;
+use crate::sense::Attentions;
+use crate::{Function, FunctionResponse, Lun, Status, TaskId};
+
+/// The other sessions of `session`'s export.
+fn peers<'a>(
+    [before, after]: &'a mut [&mut [Option<Session>]; 2],
+    session: &Session,
+) -> impl Iterator<Item = &'a mut Session> + use<'a> {
+    let export = session.client.export();
+    before
+        .iter_mut()
+        .chain(after.iter_mut())
+        .flatten()
+        .filter(move |it| it.client.export() == export)
+}
+
+impl Engine<'_> {
+    pub(crate) fn manage(
+        &mut self,
+        tag: u32,
+        lun: Lun,
+        function: Function,
+    ) -> Option<FunctionResponse> {
+        if lun != Lun(0) && function != Function::TargetReset {
+            return Some(FunctionResponse::NoSuchUnit);
+        }
+        if self.session.functions.is_full() {
+            return Some(FunctionResponse::Rejected);
+        }
+        let epoch = self.unit.next_epoch();
+        self.counters.scsi_tasks_aborted += match function {
+            Function::AbortTask(victim) => match self.session.find(victim) {
+                Some(id) => self.session.abort(self.storage, id, epoch).into(),
+                None => return Some(FunctionResponse::NoSuchTask),
+            },
+            Function::AbortTaskSet | Function::ClearTaskSet => {
+                self.session.abort_all(self.storage, epoch, None)
+            }
+            Function::LogicalUnitReset => self.reset(epoch, Attentions::UNIT_RESET),
+            Function::TargetReset => self.reset(epoch, Attentions::POWER_ON_OR_RESET),
+        };
+        self.session.functions.push_back((tag, epoch)).expect("it was not full");
+        self.storage.wake();
+        None
+    }
+
+    /// Returns how many tasks were aborted.
+    fn reset(&mut self, epoch: Epoch, attention: Attentions) -> u64 {
+        self.counters.scsi_resets += 1;
+        self.unit.modes = Modes::DEFAULT;
+        self.unit.reservations.reset();
+        let sessions = peers(&mut self.others, self.session).chain([&mut *self.session]);
+        sessions
+            .map(|session| {
+                session.attentions |= attention;
+                session.abort_all(self.storage, epoch, None)
+            })
+            .sum()
+    }
+
+    pub(crate) fn close(&mut self) {
+        let session = &mut *self.session;
+        let epoch = self.unit.next_epoch();
+        self.counters.scsi_tasks_aborted += session.abort_all(self.storage, epoch, None);
+        assert_eq!(session.sending + session.soliciting + session.claimed, 0, "chunks are missing");
+        session.is_closed = true;
+        session.functions.clear();
+        self.unit.reservations.lose_nexus(&session.port);
+    }
+
+    /// Whether the drive has finished with all of the unit's tasks that were aborted up to `epoch`.
+    pub(super) fn is_drained(&mut self, epoch: Epoch) -> bool {
+        self.session.is_drained(epoch)
+            && peers(&mut self.others, self.session).all(|it| it.is_drained(epoch))
+    }
+
+    pub(super) fn end_waits(&mut self, now: Instant) {
+        if self.session.fence.is_some_and(|epoch| self.is_drained(epoch)) {
+            self.session.fence = None;
+            self.enable_next(now);
+        }
+        for id in ids() {
+            if self.state(id).awaits.is_some_and(|epoch| self.is_drained(epoch)) {
+                self.state(id).awaits = None;
+                self.session.awaiting -= 1;
+                self.advance(now, id);
+            }
+        }
+    }
+
+    pub(super) fn select_modes(&mut self, id: TaskId, list: &[u8]) -> Result<(), Status> {
+        let (_, disk) = export_of(self.storage, self.session);
+        let cdb = &self.session.tasks[id.index()].state.command.cdb;
+        let modes = self.unit.modes.selected(cdb, disk, list)?;
+        if core::mem::replace(&mut self.unit.modes, modes) != modes {
+            peers(&mut self.others, self.session)
+                .for_each(|it| it.attentions |= Attentions::MODES_CHANGED);
+        }
+        Ok(())
+    }
+
+    pub(super) fn change_reservations(&mut self, id: TaskId, list: &[u8]) -> Result<(), Status> {
+        let (epoch, cdb) = (self.unit.next_epoch(), self.state(id).command.cdb);
+        let own_port = self.session.port.clone();
+        let must_wait =
+            self.unit.reservations.change(&own_port, &cdb, list, &mut |port, notice| {
+                if *port == own_port {
+                    // It has preempted its own key.
+                    self.counters.scsi_tasks_aborted +=
+                        self.session.abort_all(self.storage, epoch, Some(id));
+                    return;
+                }
+                for peer in peers(&mut self.others, self.session).filter(|it| it.port == *port) {
+                    match notice {
+                        Notice::Attention(attention) => peer.attentions |= attention,
+                        Notice::AbortTasks => {
+                            let aborted = peer.abort_all(self.storage, epoch, None);
+                            self.counters.scsi_tasks_aborted += aborted;
+                            if aborted > 0 {
+                                peer.attentions |= Attentions::COMMANDS_CLEARED;
+                            }
+                        }
+                    }
+                }
+            })?;
+        if must_wait && !self.is_drained(epoch) {
+            self.state(id).awaits = Some(epoch);
+            self.session.awaiting += 1;
+        }
+        Ok(())
+    }
+}

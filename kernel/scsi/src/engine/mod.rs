@@ -1,0 +1,202 @@
+//! Runs the tasks of one nexus: their order, their buffers, and their operations.
+
+mod buffers;
+mod events;
+mod management;
+mod pieces;
+mod session;
+mod task;
+
+use bareib_platform::{Arena, DiskInfo, Instant, OutOfMemory};
+use bareib_storage::{Export, Storage};
+
+pub(crate) use self::session::Session;
+use self::session::ids;
+pub(crate) use self::task::Task;
+use self::task::{Epoch, Phase, State};
+use crate::commands::Request;
+use crate::commands::mode::Modes;
+use crate::commands::table::Entry;
+use crate::commands::work::Work;
+use crate::reservations::{Access, Reservations};
+use crate::{Attribute, Command, Counters, Lun, Sense, Status, TaskId, Transfer};
+
+/// What the initiators of one export share.
+pub(crate) struct Unit {
+    modes: Modes,
+    reservations: Reservations,
+    /// That of the latest abort.
+    pub(crate) epoch: Epoch,
+}
+
+impl Unit {
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        let reservations = Reservations::new(arena)?;
+        Ok(Self { modes: Modes::DEFAULT, reservations, epoch: Epoch::default() })
+    }
+
+    fn next_epoch(&mut self) -> Epoch {
+        self.epoch.0 += 1;
+        self.epoch
+    }
+}
+
+/// A session, with all that it can reach.
+pub(crate) struct Engine<'a> {
+    pub(crate) storage: &'a mut Storage,
+    pub(crate) counters: &'a mut Counters,
+    pub(crate) unit: &'a mut Unit,
+    pub(crate) session: &'a mut Session,
+    /// Every other session, of any export.
+    pub(crate) others: [&'a mut [Option<Session>]; 2],
+}
+
+#[inline]
+fn export_of<'a>(storage: &'a Storage, session: &Session) -> (&'a Export, &'a DiskInfo) {
+    let export = storage.export(session.client.export());
+    (export, export.disk().expect("an export with a client has a disk"))
+}
+
+impl Engine<'_> {
+    #[inline]
+    fn state(&mut self, id: TaskId) -> &mut State {
+        &mut self.session.tasks[id.index()].state
+    }
+
+    pub(crate) fn start(&mut self, now: Instant, command: &Command) -> Option<TaskId> {
+        let session = &mut *self.session;
+        let has_elders = !session.free.is_full();
+        let id = session.free.pop()?;
+        self.counters.scsi_commands += 1;
+        let must_wait = session.fence.is_some()
+            || match command.attribute {
+                Attribute::Simple => session.barriers > 0,
+                Attribute::Ordered => has_elders,
+                _ => false,
+            };
+        let state = &mut session.tasks[id.index()].state;
+        *state = State {
+            phase: Phase::Dormant,
+            command: *command,
+            serial: session.next_serial,
+            expects_unsolicited: command.unsolicited_bytes > 0,
+            ..State::default()
+        };
+        session.next_serial += 1;
+        session.barriers += usize::from(state.is_barrier());
+        session.dormant += 1;
+        if !must_wait {
+            self.enable(now, id);
+        }
+        Some(id)
+    }
+
+    pub(crate) fn poll(&mut self, now: Instant) {
+        while let Some(completion) = self.storage.next_completion(&self.session.client) {
+            self.complete(now, completion);
+        }
+        while self.storage.room(&self.session.client) > 0
+            && let Some(id) = self.session.wants_room.pop()
+        {
+            self.advance(now, id);
+        }
+        if self.session.fence.is_some() || self.session.awaiting > 0 {
+            self.end_waits(now);
+        }
+        self.hand_out_buffers(now);
+    }
+
+    fn enable(&mut self, now: Instant, id: TaskId) {
+        self.session.dormant -= 1;
+        self.state(id).phase = Phase::Enabled;
+        if let Err(status) = self.make_plan(id) {
+            self.fail(id, status);
+        }
+        self.advance(now, id);
+    }
+
+    /// Enables the dormant tasks whose turn has come (SAM-5, 8.6).
+    fn enable_next(&mut self, now: Instant) {
+        if self.session.dormant == 0 || self.session.fence.is_some() {
+            return;
+        }
+        let live = || self.session.tasks.iter().map(|task| &task.state).filter(|it| it.is_live());
+        let oldest = live().map(|it| it.serial).min();
+        let first_barrier = live().filter(|it| it.is_barrier()).map(|it| it.serial).min();
+        for id in ids() {
+            let state = self.state(id);
+            let is_due = match state.command.attribute {
+                Attribute::Simple => first_barrier.is_none_or(|barrier| state.serial < barrier),
+                Attribute::Ordered => oldest == Some(state.serial),
+                _ => true,
+            };
+            if state.phase == Phase::Dormant && is_due {
+                self.enable(now, id);
+            }
+        }
+    }
+
+    /// Judges a command, and decides what it needs.
+    #[inline]
+    fn make_plan(&mut self, id: TaskId) -> Result<(), Status> {
+        let (export, disk) = export_of(self.storage, self.session);
+        let session = &mut *self.session;
+        let state = &mut session.tasks[id.index()].state;
+        let Command { lun, ref cdb, transfer, attribute, .. } = state.command;
+        if attribute == Attribute::Unsupported {
+            return Err(Sense::INVALID_MESSAGE.into());
+        }
+        let entry = Entry::find(cdb, disk);
+        let access = entry.map_or(Access::Free, |entry| entry.access(cdb));
+        if access != Access::Always {
+            if lun != Lun(0) {
+                return Err(Sense::NO_SUCH_UNIT.into());
+            }
+            if let Some(attention) = session.attentions.take() {
+                return Err(attention.into());
+            }
+            self.unit.reservations.check(&session.port, access)?;
+        }
+        let (is_read_only, is_ready) = (export.is_read_only(), export.obstacle().is_none());
+        let modes = self.unit.modes;
+        state.plan =
+            entry?.decode(&Request { cdb, transfer, disk, is_read_only, is_ready, modes })?;
+        state.total = match (state.plan.work, state.plan.data) {
+            (Work::Reserve, _) => return self.unit.reservations.reserve(&session.port),
+            (Work::Release, _) => return self.unit.reservations.release(&session.port),
+            (Work::Scan(extent), _) => extent.blocks as u32 * disk.block_bytes as u32,
+            (_, Transfer::None) => 0,
+            (_, Transfer::In(wanted)) => wanted.min(transfer.in_bytes()),
+            (_, Transfer::Out(wanted)) if wanted <= transfer.out_bytes() => wanted,
+            // The residual tells of the blocks that did not come (RFC 7143, 11.4.5.1).
+            (work, _)
+                if work.is_divisible()
+                    && transfer.out_bytes().is_multiple_of(disk.block_bytes as u32) =>
+            {
+                transfer.out_bytes()
+            }
+            _ => return Err(Sense::INVALID_INFORMATION_UNIT.into()),
+        };
+        if let (Work::Report(report), 0) = (state.plan.work, state.total) {
+            // It may still be invalid, or overflow.
+            self.write_report(id, report, &mut [])?;
+        }
+        Ok(())
+    }
+
+    /// Dooms a task. Its first failure is the one that it reports.
+    #[cold]
+    fn fail(&mut self, id: TaskId, status: Status) {
+        let state = &mut self.session.tasks[id.index()].state;
+        match (state.failure, status) {
+            (None, _) => state.failure = Some(status),
+            (Some(Status::CheckCondition(old)), Status::CheckCondition(new))
+                if new.precedes(&old) =>
+            {
+                state.failure = Some(status);
+            }
+            _ => {}
+        }
+        self.session.wind_down(self.storage, id);
+    }
+}
