@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
 
 use bareib_connectx::Fault;
-use bareib_hosted::{Function, Machine};
+use bareib_hosted::{Device, Machine};
 use bareib_ipoib::{LinkInfo, LinkState};
 use bareib_node::{Activity, Node, Terminal};
 use bareib_platform::Instant;
@@ -15,7 +15,7 @@ const UDP_DATA: [u8; 5] = *b"hello";
 
 /// A machine with its node and its console.
 pub struct Host {
-    /// The machine, for its card.
+    /// The machine, for its card and its drives.
     pub machine: Machine,
     /// The node's IP address.
     pub address: Ipv4Addr,
@@ -25,7 +25,7 @@ pub struct Host {
     pub reboots: u32,
     /// While set, the node is not polled, as if its CPU had stopped.
     pub is_frozen: bool,
-    pub(crate) node: Box<Node<Function>>,
+    pub(crate) node: Box<Node<Device>>,
     pub(crate) wake_at: Option<Instant>,
     pub(crate) console: Console,
     /// Bound when it is first used.
@@ -150,6 +150,9 @@ impl Host {
     pub(crate) fn assert_rules_kept(&self) {
         let violations = self.machine.card().take_violations();
         assert!(violations.is_empty(), "{} broke the card's rules: {violations:?}", self.address);
+        for drive in self.machine.drives().iter_mut() {
+            assert_eq!(drive.take_violations(), [], "{} broke a drive's rules", self.address);
+        }
     }
 
     pub(crate) fn report(&self) -> String {

@@ -9,6 +9,7 @@ mod control;
 mod flow;
 mod forge;
 mod host;
+pub mod ledger;
 pub mod nbd;
 mod peer;
 mod tap;

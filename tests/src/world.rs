@@ -19,7 +19,7 @@ const COMMAND_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostId(pub(crate) usize);
 
-/// Hosts on one fabric. Any rule of the card model that one of them breaks is a panic.
+/// Hosts on one fabric. Any rule of a device model that one of them breaks is a panic.
 pub struct World {
     /// The fabric and the clock.
     pub subnet: Subnet,
@@ -84,7 +84,7 @@ impl World {
         config.profile.reset_wait = Duration::from_secs(1);
         let (machine, arena) = self.subnet.add_machine(config).unwrap();
         self.boots += 1;
-        let node = Node::start(&read(address, settings), [machine.function()], arena, self.boots);
+        let node = Node::start(&read(address, settings), machine.devices(), arena, self.boots);
         self.hosts.push(Host {
             machine,
             address,
@@ -99,11 +99,11 @@ impl World {
         HostId(self.hosts.len() - 1)
     }
 
-    /// Restarts a host's software, while its card goes on running.
+    /// Restarts a host's software, while its devices go on running.
     pub fn reboot(&mut self, id: HostId, settings: &str) {
         self.boots += 1;
         let host = &mut self.hosts[id.0];
-        let (settings, functions) = (read(host.address, settings), [host.machine.function()]);
+        let (settings, functions) = (read(host.address, settings), host.machine.devices());
         #[expect(unsafe_code, reason = "a copy of the memory would take longer than most tests")]
         // SAFETY: all that was cut from the old arena is in the old node, which is replaced here.
         // If the new one cannot start, the panic ends the world.
@@ -111,6 +111,12 @@ impl World {
         *host.node = Node::start(&settings, functions, arena, self.boots).unwrap();
         (host.udp, host.is_frozen, host.reboots) = (None, false, host.reboots + 1);
         host.wake();
+    }
+
+    /// Takes a host's power away, with what its drives had cached, and boots it again at once.
+    pub fn cut_power(&mut self, id: HostId, settings: &str) {
+        self[id].machine.cut_power();
+        self.reboot(id, settings);
     }
 
     /// Runs until `is_done`, which is asked before each round, and returns how long that took.
@@ -172,10 +178,13 @@ impl World {
         let mut is_busy = self.subnet.poll();
         self.rewritten.iter().flat_map(Receiver::try_iter).for_each(|packet| self.deliver(&packet));
         for host in &mut self.hosts {
+            host.machine.poll_drives();
             is_busy |= host.run(now);
             host.assert_rules_kept();
         }
         let deadlines = self.hosts.iter().filter(|host| !host.is_frozen).map(|host| host.wake_at);
+        let deadlines =
+            deadlines.chain(self.hosts.iter().map(|host| host.machine.drives_poll_at()));
         let next =
             earliest(deadlines.chain([self.subnet.poll_at()])).map_or(limit, |at| at.min(limit));
         self.subnet.advance_to(if is_busy || next <= now { now + self.pass_time } else { next });

@@ -162,7 +162,8 @@ impl<P: PciFunction> Nvme<P> {
                 }
             }
             Phase::Resting => {
-                // A drive that has reset itself has forgotten where its registers are.
+                // A drive that has lost power or reset itself has forgotten where its registers are.
+                self.may_have_lost_power |= controller.condition().is_err();
                 controller.pci.restore();
                 controller.read_capabilities()?;
                 self.enter(Phase::Settling);

@@ -5,11 +5,11 @@ use bareib_platform::{MsiMessage, PciFunction, Registers};
 
 use crate::Machine;
 
-const COMMAND: u16 = 0x04;
-const MEMORY_ENABLE: u32 = 1 << 1;
-const FIRST_BAR: u16 = 0x10;
+pub(crate) const COMMAND: u16 = 0x04;
+pub(crate) const MEMORY_ENABLE: u32 = 1 << 1;
+pub(crate) const FIRST_BAR: u16 = 0x10;
 const LOW_WINDOW: u64 = 0xe000_0000;
-const HIGH_WINDOW: u64 = 0x3800_0000_0000;
+pub(crate) const HIGH_WINDOW: u64 = 0x3800_0000_0000;
 /// Enough to align the larger BAR.
 const BAR_SPACING_BYTES: u64 = 16 << 20;
 /// What an x86 machine would choose: a vector of its first CPU.

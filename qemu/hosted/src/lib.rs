@@ -1,7 +1,7 @@
-//! Machines in the host process: memory and a modelled card for the real driver.
+//! Machines in the host process: memory and modelled devices for the real drivers.
 //!
 //! A [`Subnet`] is a fabric and a clock. Each [`Machine`] on it offers what the bare-metal image
-//! offers a driver: an arena, a PCI function and an interrupt. Everything runs on one thread, and
+//! offers a driver: an arena, PCI functions and an interrupt. Everything runs on one thread, and
 //! time moves only when the caller moves it, so the same calls always give the same run.
 //!
 //! ```
@@ -17,12 +17,14 @@
 
 #![deny(unsafe_code)]
 
+mod drives;
 mod function;
 mod machine;
 #[expect(unsafe_code, reason = "memory that both Rust and a modelled device use")]
 mod ram;
 mod subnet;
 
+pub use drives::{Device, DeviceBar};
 pub use function::{Function, MappedBar, Slot};
 pub use machine::{Machine, MachineBus, MachineConfig, MachineError};
 pub use subnet::Subnet;

@@ -1,10 +1,11 @@
-//! One machine: its memory, its card and its interrupt.
+//! One machine: its memory, its devices and its interrupt.
 
-use std::cell::{Cell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::{io, mem};
 
 use bareib_connectx::{Bar, Bus, Card, DmaError, Profile};
+use bareib_drive::Drive;
 use bareib_fabric::{AdapterId, SwitchFull};
 use bareib_infiniband::{Guid, PortNumber};
 use bareib_platform::{Arena, BusAddress};
@@ -24,6 +25,8 @@ pub struct MachineConfig {
     pub profile: Profile,
     /// The ports that have a cable; by default all that speak InfiniBand.
     pub cabled: Option<Vec<PortNumber>>,
+    /// Its NVMe drives; none by default.
+    pub drives: Vec<bareib_drive::Profile>,
     /// The size of memory; 128 MiB by default.
     pub memory_bytes: usize,
     /// Where the card finds that memory, on a 4 KiB boundary.
@@ -32,7 +35,7 @@ pub struct MachineConfig {
     pub junk: bool,
     /// Whether the BARs lie above 4 GiB.
     pub high_bars: bool,
-    /// The source of the card's junk and of its other choices.
+    /// The source of the card's junk, and of its and the drives' other choices.
     pub seed: u64,
 }
 
@@ -41,6 +44,7 @@ impl Default for MachineConfig {
         Self {
             profile: Profile::default(),
             cabled: None,
+            drives: Vec::new(),
             memory_bytes: 128 << 20,
             memory_address: BusAddress(1 << 20),
             junk: false,
@@ -95,6 +99,7 @@ struct State {
     subnet: Subnet,
     adapter: AdapterId,
     guid: Guid,
+    drives: RefCell<Vec<Drive>>,
     high_bars: bool,
     register_accesses: Cell<u64>,
     write_hook: Cell<Option<WriteHook>>,
@@ -115,10 +120,13 @@ impl Subnet {
         let cabled = config.cabled.unwrap_or_else(|| profile.infiniband_ports().collect());
         let guid = Guid(FIRST_GUID + GUIDS_PER_CARD * self.fabric().adapters().count() as u64);
         let card = Card::new(MachineBus { ram, interrupted: false }, profile, guid, config.seed);
+        let drives =
+            (0..).zip(config.drives).map(|(index, it)| Drive::new(it, config.seed ^ index));
         let machine = Machine(Rc::new(State {
             subnet: self.clone(),
             adapter: self.fabric().add(self.now(), card, &cabled)?,
             guid,
+            drives: RefCell::new(drives.collect()),
             high_bars: config.high_bars,
             register_accesses: Cell::new(0),
             write_hook: Cell::new(None),
@@ -158,7 +166,12 @@ impl Machine {
         RefMut::map(self.subnet().fabric(), |fabric| fabric.adapter_mut(self.adapter()))
     }
 
-    /// Whether the card has raised an interrupt since the last call.
+    /// All of its drives. As with [`card`](Self::card), the result must not be kept.
+    pub fn drives(&self) -> RefMut<'_, Vec<Drive>> {
+        self.0.drives.borrow_mut()
+    }
+
+    /// Whether a device has raised an interrupt since the last call.
     pub fn take_interrupt(&self) -> bool {
         mem::take(&mut self.card().bus_mut().interrupted)
     }
@@ -178,9 +191,10 @@ impl Machine {
     /// The BIOS does this at every boot, and a card that was just reset needs it.
     pub(crate) fn assign_bars(&self) {
         Function::plug_in(self.clone(), self.0.high_bars);
+        self.assign_drive_bars();
     }
 
-    /// Restarts the machine without resetting its card, which goes on using the same addresses.
+    /// Restarts the machine without resetting its devices, which go on using the same addresses.
     ///
     /// Returns all of the memory again, with its contents. The old driver must not be polled again.
     pub fn reboot_warm(&self) -> Result<Arena, MachineError> {

@@ -10,7 +10,7 @@ use bareib_infiniband::wire::packet::Grh;
 use bareib_infiniband::wire::smp::{PortInfo, PortState, Smp};
 use bareib_infiniband::{Lid, PortNumber, QKey, Qpn, ServiceLevel};
 use bareib_mlx4::Mlx4;
-use bareib_platform::{Arena, DmaBuffer, Instant};
+use bareib_platform::{Arena, DmaBuffer, Instant, Report};
 
 pub(crate) const QKEY: QKey = QKey(0xb1b);
 pub(crate) const DATAGRAM_BYTES: usize = Grh::BYTES + 4096;

@@ -25,8 +25,7 @@ fn strike(stage: &mut Stage, member: &Member, _: PortNumber) -> String {
             "its CPU stands still".into()
         }
         1 => {
-            host.machine.card().reset();
-            stage.world.reboot(member.host, &member.settings);
+            stage.world.cut_power(member.host, &member.settings);
             stage.world[member.host].is_frozen = true;
             "loses power".into()
         }

@@ -1,0 +1,93 @@
+//! The admin commands.
+
+use bareib_connectx::Bus;
+
+use crate::config::Config;
+use crate::identify::{self, Page};
+use crate::queue::{Command, CompletionQueue, Ring, SubmissionQueue};
+use crate::{Drive, Opcode, PAGE_BYTES, Status, Violation, transfer};
+
+impl Drive {
+    pub(crate) fn run_admin(
+        &mut self,
+        bus: &mut impl Bus,
+        command: &Command,
+    ) -> Result<Status, Violation> {
+        if command.opcode() == Opcode::IDENTIFY {
+            return self.identify(bus, command);
+        }
+        command.require(command.namespace() == 0, "NSID")?;
+        let argument = command.dwords[11];
+        let controller = &self.controller;
+        match command.opcode() {
+            Opcode::SET_FEATURES => {
+                command.allow_only([0xff, u32::MAX, 0])?;
+                command.require(command.dwords[10] == 0x07, "feature")?;
+                command
+                    .require(controller.completion_queues.len() == 1, "place in the sequence")?;
+                // The result is always zero, which grants one queue of each kind.
+                self.controller.io_queues = 1;
+            }
+            Opcode::CREATE_COMPLETION_QUEUE => {
+                command.allow_only([u32::MAX, 0xffff_0003, 0])?;
+                let (id, ring) = self.new_ring(command)?;
+                let vector = (argument >> 16) as u16;
+                command.require(!controller.completion_queues.contains_key(&id), "QID")?;
+                command.require(Config::has_vector(vector), "interrupt vector")?;
+                let queue = CompletionQueue::new(ring, (argument & 2 != 0).then_some(vector));
+                self.controller.completion_queues.insert(id, queue);
+            }
+            Opcode::CREATE_SUBMISSION_QUEUE => {
+                command.allow_only([u32::MAX, 0xffff_0007, 0])?;
+                let (id, ring) = self.new_ring(command)?;
+                let completes_into = (argument >> 16) as u16;
+                command.require(!controller.submission_queues.contains_key(&id), "QID")?;
+                let exists = controller.completion_queues.contains_key(&completes_into);
+                command.require(exists && completes_into != 0, "CQID")?;
+                let queue = SubmissionQueue { ring, completes_into };
+                self.controller.submission_queues.insert(id, queue);
+            }
+            other => return Err(Violation::Opcode(other.number())),
+        }
+        Ok(Status::SUCCESS)
+    }
+
+    fn new_ring(&self, command: &Command) -> Result<(u16, Ring), Violation> {
+        let (id, entries) = (command.dwords[10] as u16, (command.dwords[10] >> 16) + 1);
+        command.require((1..=self.controller.io_queues).contains(&id), "QID")?;
+        command.require((2..=self.profile.max_queue_entries).contains(&entries), "QSIZE")?;
+        command.require(command.dwords[11] & 1 != 0, "PC")?;
+        if self.controller.configuration >> 16 & 0xff != 0x46 {
+            return Err(Violation::Configuration("size of queue entries"));
+        }
+        Ok((id, Ring::new(transfer::aligned(command.pair(6), PAGE_BYTES as u64)?, entries)))
+    }
+
+    fn identify(&self, bus: &mut impl Bus, command: &Command) -> Result<Status, Violation> {
+        let (profile, id) = (&self.profile, command.namespace());
+        // CNS began as one bit, and grew.
+        let subjects = match profile.version {
+            (1, 0) => 0b1,
+            (1, 1) => 0b11,
+            _ => 0xff,
+        };
+        command.allow_only([subjects, 0, 0])?;
+        let page = match (command.dwords[10], profile.limits) {
+            (0, _) => {
+                command.require((1..=profile.last_namespace()).contains(&id), "NSID")?;
+                match profile.namespace(id) {
+                    Some(namespace) => identify::namespace(profile, namespace),
+                    None if profile.refuses_inactive => return Ok(Status::INVALID_NAMESPACE),
+                    None => Page::EMPTY,
+                }
+            }
+            (1 | 6, _) if id != 0 => return Err(command.wrong("NSID")),
+            (1, _) => identify::controller(profile),
+            (2, _) => identify::active_after(profile, id),
+            (6, Some(limits)) => identify::limits(limits),
+            _ => return Ok(Status::INVALID_FIELD),
+        };
+        transfer::deliver(bus, command, &page.0)?;
+        Ok(Status::SUCCESS)
+    }
+}

@@ -1,0 +1,311 @@
+//! The drive's state, and the work that it does by itself.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bareib_connectx::Bus;
+use bareib_platform::{Instant, counters, earliest};
+
+use crate::config::Config;
+use crate::fault::Faults;
+use crate::medium::Medium;
+use crate::queue::{
+    COMMAND_BYTES, COMPLETION_BYTES, Command, CompletionQueue, Outcome, SubmissionQueue,
+};
+use crate::{Fault, Profile, Status, Violation, transfer};
+
+counters! {
+    /// What a drive has seen.
+    pub struct Counters {
+        /// Reads of a BAR.
+        register_reads: routine,
+        /// Writes to a BAR.
+        register_writes: routine,
+        /// Times that the controller was enabled.
+        starts: routine,
+        /// Function level resets.
+        function_resets,
+        /// Commands that have changed blocks.
+        changes: routine,
+        /// Those of them that deallocated.
+        deallocations: routine,
+        /// Flushes carried out.
+        flushes: routine,
+        /// The most commands that it has held at a time.
+        deepest_queue: routine,
+        /// Completions that found their queue full.
+        full_completion_queues,
+        /// Blocks that a loss of power has set back.
+        blocks_lost,
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Stage {
+    #[default]
+    Off,
+    Starting {
+        since: Instant,
+    },
+    Ready,
+    Stopping {
+        since: Instant,
+    },
+}
+
+/// All that a controller reset clears.
+#[derive(Default)]
+pub(crate) struct Controller {
+    pub(crate) stage: Stage,
+    pub(crate) is_fatal: bool,
+    pub(crate) configuration: u32,
+    pub(crate) admin_registers: [u32; 5],
+    pub(crate) io_queues: u16,
+    pub(crate) submission_queues: BTreeMap<u16, SubmissionQueue>,
+    pub(crate) completion_queues: BTreeMap<u16, CompletionQueue>,
+    pub(crate) commands: Vec<Command>,
+}
+
+/// An NVMe drive with one controller.
+pub struct Drive {
+    /// What kind it is. A change shows at its next start.
+    pub profile: Profile,
+    pub(crate) config: Config,
+    pub(crate) controller: Controller,
+    pub(crate) faults: Faults,
+    pub(crate) counters: Counters,
+    pub(crate) violations: Vec<Violation>,
+    /// The end of a function level reset.
+    pub(crate) quiet_until: Instant,
+    media: BTreeMap<u32, Medium>,
+    random: fastrand::Rng,
+}
+
+impl Drive {
+    /// A drive full of zeroes. `seed` decides its latencies, and what its cache loses.
+    pub fn new(profile: Profile, seed: u64) -> Self {
+        Self {
+            config: Config::new(&profile),
+            profile,
+            controller: Controller::default(),
+            faults: Faults::default(),
+            counters: Counters::default(),
+            violations: Vec::new(),
+            quiet_until: Instant::ZERO,
+            media: BTreeMap::new(),
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// What it has seen.
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// The rules that have been broken since the last call.
+    pub fn take_violations(&mut self) -> Vec<Violation> {
+        std::mem::take(&mut self.violations)
+    }
+
+    /// Whole blocks of a namespace, as a read would find them.
+    pub fn contents(&mut self, namespace: u32, offset: u64, bytes: usize) -> Vec<u8> {
+        let block_bytes = self.profile.namespace(namespace).expect("it exists").block_bytes;
+        let mut data = vec![0; bytes];
+        self.medium(namespace).read(offset / block_bytes as u64, block_bytes, &mut data);
+        data
+    }
+
+    /// Whether it has been given commands that it has not finished, and could reach their buffers.
+    pub fn could_touch_buffers(&self) -> bool {
+        let has_work = !self.controller.commands.is_empty()
+            || self.controller.submission_queues.values().any(|queue| queue.ring.len() > 0);
+        has_work && self.config.is_bus_master()
+    }
+
+    /// Makes something go wrong.
+    pub fn inject(&mut self, fault: Fault) {
+        match fault {
+            Fault::Fail(opcode, status) => self.faults.outcomes.push((opcode, Some(status))),
+            Fault::Lose(opcode) => self.faults.outcomes.push((opcode, None)),
+            Fault::Garble(bits) => self.faults.garble = bits,
+            Fault::Hang => self.faults.is_hung = true,
+            Fault::Stall => self.faults.is_stalled = true,
+            Fault::Fatal => self.controller.is_fatal = true,
+            Fault::Wedge => self.faults.is_wedged = true,
+            Fault::NeverReady => self.faults.is_never_ready = true,
+            Fault::Remove => {
+                self.cut_power();
+                self.faults.is_removed = true;
+            }
+        }
+    }
+
+    /// Ends every fault but a fatal status, and puts the drive back if it was pulled out.
+    pub fn repair(&mut self) {
+        self.faults = Faults::default();
+    }
+
+    /// Takes its power away and gives it back. Some of what was in its cache is lost, and its BARs
+    /// have no addresses.
+    pub fn cut_power(&mut self) {
+        self.reset_function();
+        self.quiet_until = Instant::ZERO;
+        for medium in self.media.values_mut() {
+            self.counters.blocks_lost += medium.lose_cache(&mut self.random);
+        }
+    }
+
+    /// When [`poll`](Self::poll) next has something to do, which may be in the past.
+    pub fn poll_at(&self) -> Option<Instant> {
+        let controller = &self.controller;
+        let has_work = controller.submission_queues.values().any(|queue| queue.ring.len() > 0)
+            || controller.completion_queues.values().any(|queue| {
+                (!queue.waiting.is_empty() && !queue.ring.is_full()) || self.may_raise(queue)
+            });
+        let due = controller.commands.iter().filter(|it| self.may_run(it)).map(|it| it.due).min();
+        let work_at = if has_work { Some(Instant::ZERO) } else { due };
+        earliest([work_at.filter(|_| self.is_working()), self.stage_ends_at()])
+    }
+
+    /// Does what is due.
+    pub fn poll(&mut self, now: Instant, bus: &mut impl Bus) {
+        if self.stage_ends_at().is_some_and(|at| at <= now) {
+            if let Stage::Starting { .. } = self.controller.stage {
+                self.controller.stage = Stage::Ready;
+            } else {
+                let configuration = self.controller.configuration;
+                self.controller = Controller { configuration, ..Controller::default() };
+                self.faults.is_hung = false;
+            }
+        }
+        if !self.is_working() || self.poll_at().is_none_or(|at| at > now) {
+            return;
+        }
+        if !self.config.is_bus_master() {
+            self.controller.is_fatal = true;
+        } else if let Err(violation) = self.work(now, bus) {
+            self.violations.push(violation);
+            self.controller.is_fatal = true;
+        }
+    }
+
+    pub(crate) fn medium(&mut self, namespace: u32) -> &mut Medium {
+        self.media.entry(namespace).or_default()
+    }
+
+    pub(crate) fn reset_function(&mut self) {
+        (self.config, self.controller) = (Config::new(&self.profile), Controller::default());
+        (self.faults.is_hung, self.faults.is_wedged) = (false, false);
+    }
+
+    fn stage_ends_at(&self) -> Option<Instant> {
+        match self.controller.stage {
+            _ if self.faults.is_wedged => None,
+            Stage::Starting { .. } if self.faults.is_never_ready || self.controller.is_fatal => {
+                None
+            }
+            Stage::Starting { since } => Some(since + self.profile.start_time),
+            Stage::Stopping { since } => Some(since + self.profile.stop_time),
+            _ => None,
+        }
+    }
+
+    fn is_working(&self) -> bool {
+        matches!(self.controller.stage, Stage::Ready | Stage::Stopping { .. })
+            && !(self.controller.is_fatal || self.faults.is_hung || self.faults.is_wedged)
+    }
+
+    fn may_run(&self, command: &Command) -> bool {
+        command.queue == 0 || !self.faults.is_stalled
+    }
+
+    fn may_raise(&self, queue: &CompletionQueue) -> bool {
+        queue.has_news
+            && !(queue.has_raised && self.profile.awaits_head)
+            && queue.vector.is_some_and(|vector| self.config.can_raise(vector))
+    }
+
+    fn work(&mut self, now: Instant, bus: &mut impl Bus) -> Result<(), Violation> {
+        self.fetch(now, bus)?;
+        let commands = std::mem::take(&mut self.controller.commands).into_iter();
+        let (mut due, later): (Vec<_>, _) =
+            commands.partition(|it| it.due <= now && self.may_run(it));
+        self.controller.commands = later;
+        self.random.shuffle(&mut due);
+        for command in due {
+            let Some(status) = self.run(bus, &command)? else { continue };
+            let into = self.controller.submission_queues[&command.queue].completes_into;
+            let queue = self.controller.completion_queues.get_mut(&into).expect("it was checked");
+            let taken = queue.ring.len() as usize + queue.waiting.len();
+            self.counters.full_completion_queues +=
+                u64::from(taken + 1 >= queue.ring.entries as usize);
+            queue.waiting.push_back(Outcome { queue: command.queue, id: command.id(), status });
+        }
+        let mut queues = std::mem::take(&mut self.controller.completion_queues);
+        let outcome = queues.values_mut().try_for_each(|queue| self.post(bus, queue));
+        self.controller.completion_queues = queues;
+        outcome
+    }
+
+    fn fetch(&mut self, now: Instant, bus: &mut impl Bus) -> Result<(), Violation> {
+        let controller = &mut self.controller;
+        for (&queue, SubmissionQueue { ring, .. }) in &mut controller.submission_queues {
+            while ring.len() > 0 {
+                let mut bytes = [0; COMMAND_BYTES];
+                let offset = u64::from(ring.head) * COMMAND_BYTES as u64;
+                transfer::read(bus, ring.base.wrapping_add(offset), &mut bytes)?;
+                ring.head = (ring.head + 1) % ring.entries;
+                let (shortest, longest) = self.profile.latency.clone().into_inner();
+                let nanos = self.random.u64(shortest.as_nanos() as u64..=longest.as_nanos() as u64);
+                let command = Command {
+                    queue,
+                    dwords: std::array::from_fn(|at| u32::from_le_bytes(bytes.as_chunks().0[at])),
+                    after: self.counters.changes,
+                    due: now + Duration::from_nanos(nanos),
+                };
+                let is_twin = |other: &Command| other.queue == queue && other.id() == command.id();
+                if command.id() == u16::MAX || controller.commands.iter().any(is_twin) {
+                    return Err(Violation::CommandId(command.id()));
+                }
+                controller.commands.push(command);
+            }
+        }
+        let depth = controller.commands.len() as u64;
+        self.counters.deepest_queue = self.counters.deepest_queue.max(depth);
+        Ok(())
+    }
+
+    /// Gives `None` for a command that is lost.
+    fn run(&mut self, bus: &mut impl Bus, command: &Command) -> Result<Option<Status>, Violation> {
+        let outcomes = &mut self.faults.outcomes;
+        match outcomes.iter().position(|&(opcode, _)| opcode == command.opcode()) {
+            Some(index) => Ok(outcomes.remove(index).1),
+            None if command.queue == 0 => self.run_admin(bus, command).map(Some),
+            None => self.run_io(bus, command).map(Some),
+        }
+    }
+
+    fn post(&mut self, bus: &mut impl Bus, queue: &mut CompletionQueue) -> Result<(), Violation> {
+        while !queue.ring.is_full()
+            && let Some(Outcome { queue: from, id, status }) = queue.waiting.pop_front()
+        {
+            let head = self.controller.submission_queues[&from].ring.head as u16;
+            let halves = [0, 0, 0, 0, head, from, id, status.0 << 1 | u16::from(queue.phase)];
+            let mut entry = halves.iter().rev().fold(0, |sum, &half| sum << 16 | u128::from(half));
+            if from != 0 {
+                entry ^= u128::from(std::mem::take(&mut self.faults.garble)) << 64;
+            }
+            let ring = &mut queue.ring;
+            let offset = u64::from(ring.tail) * COMPLETION_BYTES as u64;
+            transfer::write(bus, ring.base.wrapping_add(offset), &entry.to_le_bytes())?;
+            ring.tail = (ring.tail + 1) % ring.entries;
+            queue.phase ^= ring.tail == 0;
+            queue.has_news = true;
+        }
+        if self.may_raise(queue) {
+            queue.vector.into_iter().for_each(|vector| bus.interrupt(vector));
+            (queue.has_news, queue.has_raised) = (false, true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! What the host reads and writes: configuration space, registers and doorbells.
+
+use std::time::Duration;
+
+use bareib_platform::Instant;
+
+use crate::config::{BAR_BYTES, TABLE_OFFSET};
+use crate::drive::{Controller, Stage};
+use crate::queue::{CompletionQueue, Ring, SubmissionQueue};
+use crate::{Drive, PAGE_BYTES, Violation};
+
+const FUNCTION_RESET_TIME: Duration = Duration::from_millis(100);
+const FIRST_DOORBELL: usize = 0x1000;
+/// AQA and the two halves each of ASQ and ACQ.
+const FIRST_ADMIN_REGISTER: usize = 0x24;
+
+impl Drive {
+    /// The size of BAR `index`, if there is one.
+    pub fn bar_bytes(&self, index: u8) -> Option<usize> {
+        (index == 0 || Some(index) == self.profile.table_bar).then_some(BAR_BYTES)
+    }
+
+    /// Reads a dword of configuration space.
+    pub fn read_config(&mut self, now: Instant, offset: u16) -> u32 {
+        if self.answers(now) { self.config.read(offset) } else { u32::MAX }
+    }
+
+    /// Writes a dword of configuration space.
+    pub fn write_config(&mut self, now: Instant, offset: u16, value: u32) {
+        if self.answers(now) && self.config.write(offset, value) {
+            self.reset_function();
+            self.quiet_until = now + FUNCTION_RESET_TIME;
+            self.counters.function_resets += 1;
+        }
+    }
+
+    /// Reads a dword of a BAR.
+    pub fn read_register(&mut self, now: Instant, bar: u8, offset: usize) -> u32 {
+        self.counters.register_reads += 1;
+        if !self.answers(now) || !self.config.decodes(bar) {
+            return u32::MAX;
+        }
+        let (profile, controller) = (&self.profile, &self.controller);
+        match (bar, offset) {
+            // Queues must be contiguous.
+            (0, 0x00) => {
+                u32::from(profile.timeout_units()) << 24 | 1 << 16 | (profile.max_queue_entries - 1)
+            }
+            (0, 0x04) => {
+                let pages = 0x11 * u32::from(profile.smallest_page_shift);
+                pages << 16 | 1 << 5 | u32::from(profile.doorbell_shift)
+            }
+            (0, 0x08) => profile.version_register(),
+            (0, 0x14) => controller.configuration,
+            (0, 0x1c) => {
+                let is_ready = matches!(controller.stage, Stage::Ready | Stage::Stopping { .. });
+                u32::from(controller.is_fatal) << 1 | u32::from(is_ready)
+            }
+            _ => {
+                self.violations.push(Violation::Register(offset));
+                0
+            }
+        }
+    }
+
+    /// Writes a dword of a BAR.
+    pub fn write_register(&mut self, now: Instant, bar: u8, offset: usize, value: u32) {
+        self.counters.register_writes += 1;
+        if !self.answers(now) || !self.config.decodes(bar) {
+            return;
+        }
+        let is_enabled = self.controller.configuration & 1 != 0;
+        let outcome = match (bar, offset) {
+            (_, TABLE_OFFSET..) if Some(bar) == self.profile.table_bar => {
+                let dword = self.config.table_dword(offset);
+                dword.map(|dword| *dword = value).ok_or(Violation::Register(offset))
+            }
+            (0, 0x14) => self.configure(now, value),
+            (0, FIRST_ADMIN_REGISTER..0x38) if is_enabled => {
+                Err(Violation::ChangedWhileEnabled(offset))
+            }
+            (0, FIRST_ADMIN_REGISTER..0x38) => {
+                self.controller.admin_registers[(offset - FIRST_ADMIN_REGISTER) / 4] = value;
+                Ok(())
+            }
+            (0, FIRST_DOORBELL..) => self.ring(offset, value),
+            _ => Err(Violation::Register(offset)),
+        };
+        self.violations.extend(outcome.err());
+    }
+
+    fn answers(&mut self, now: Instant) -> bool {
+        if now < self.quiet_until {
+            self.violations.push(Violation::AccessDuringReset);
+        }
+        !self.faults.is_removed
+    }
+
+    fn configure(&mut self, now: Instant, value: u32) -> Result<(), Violation> {
+        let controller = &mut self.controller;
+        let old = std::mem::replace(&mut controller.configuration, value);
+        match (old & 1 != 0, value & 1 != 0, controller.stage) {
+            (false, false, _) => Ok(()),
+            (true, true, _) if old == value => Ok(()),
+            (true, true, _) => Err(Violation::ChangedWhileEnabled(0x14)),
+            (false, true, Stage::Off) => {
+                controller.stage = Stage::Starting { since: now };
+                self.counters.starts += 1;
+                controller.create_admin_queues(self.profile.smallest_page_shift)
+            }
+            (false, true, _) => Err(Violation::EnabledTooSoon),
+            (true, false, Stage::Starting { since }) => {
+                let timeout = Duration::from_millis(500) * self.profile.timeout_units().into();
+                let may_give_up = controller.is_fatal || now - since >= timeout;
+                *controller = Controller { configuration: value, ..Controller::default() };
+                if may_give_up { Ok(()) } else { Err(Violation::DisabledTooSoon) }
+            }
+            (true, false, _) => {
+                controller.stage = Stage::Stopping { since: now };
+                Ok(())
+            }
+        }
+    }
+
+    fn ring(&mut self, offset: usize, value: u32) -> Result<(), Violation> {
+        let stride = 4 << self.profile.doorbell_shift;
+        if !(offset - FIRST_DOORBELL).is_multiple_of(stride) {
+            return Err(Violation::Register(offset));
+        }
+        let index = (offset - FIRST_DOORBELL) / stride;
+        let (id, controller) = ((index / 2) as u16, &mut self.controller);
+        let (missing, wrong) =
+            (Violation::NoSuchQueue(id), Violation::Doorbell { queue: id, value });
+        if controller.stage != Stage::Ready {
+            return Err(missing);
+        }
+        if index.is_multiple_of(2) {
+            let ring = &mut controller.submission_queues.get_mut(&id).ok_or(missing)?.ring;
+            if value >= ring.entries || ring.distance(value) < ring.len() {
+                return Err(wrong);
+            }
+            ring.tail = value;
+        } else {
+            let queue = controller.completion_queues.get_mut(&id).ok_or(missing)?;
+            if value >= queue.ring.entries || queue.ring.distance(value) > queue.ring.len() {
+                return Err(wrong);
+            }
+            (queue.ring.head, queue.has_raised) = (value, false);
+        }
+        Ok(())
+    }
+}
+
+impl Controller {
+    fn create_admin_queues(&mut self, smallest_page_shift: u8) -> Result<(), Violation> {
+        let [sizes, halves @ ..] = self.admin_registers;
+        let base = |index: usize| u64::from(halves[index + 1]) << 32 | u64::from(halves[index]);
+        let rings = [(base(0), sizes & 0xffff), (base(2), sizes >> 16)];
+        let wrong = |what| Err(Violation::Configuration(what));
+        if self.configuration & 0xff00_fffe != 0 || smallest_page_shift != 0 {
+            return wrong("command set, page size, arbitration or shutdown");
+        } else if rings.iter().any(|(_, last)| !(1..4096).contains(last)) {
+            return wrong("AQA");
+        } else if rings.iter().any(|&(base, _)| base == 0 || base % PAGE_BYTES as u64 != 0) {
+            return wrong("ASQ or ACQ");
+        }
+        let [ring, completions] = rings.map(|(base, last)| Ring::new(base, last + 1));
+        self.submission_queues.insert(0, SubmissionQueue { ring, completes_into: 0 });
+        self.completion_queues.insert(0, CompletionQueue::new(completions, Some(0)));
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! Random work for a disk, and an account of what each of its blocks may hold as a result.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::nbd::Request;
+
+/// What a client asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// A read.
+    Read,
+    /// A write of this data.
+    Write(Vec<u8>),
+    /// A write of zeroes.
+    Zero,
+    /// A trim.
+    Trim,
+    /// A flush.
+    Flush,
+}
+
+/// A request that the ledger has made up, and wants to hear the end of.
+pub struct Errand {
+    /// What to do.
+    pub action: Action,
+    /// Where, in bytes.
+    pub offset: u64,
+    /// How much.
+    pub bytes: usize,
+    /// Whether it has FUA.
+    pub is_forced: bool,
+    blocks: Range<usize>,
+    /// For each of those, the place in its history that this errand reads, adds or flushes.
+    places: Vec<usize>,
+}
+
+impl Errand {
+    /// As NBD has it.
+    pub fn for_nbd(&self) -> Request {
+        match &self.action {
+            Action::Read => Request::read(self.offset, self.bytes),
+            Action::Write(data) => Request::write(self.offset, data).forced(self.is_forced),
+            Action::Zero => Request::write_zeroes(self.offset, self.bytes).forced(self.is_forced),
+            Action::Trim => Request::trim(self.offset, self.bytes),
+            Action::Flush => Request::flush(),
+        }
+    }
+
+    fn changes_disk(&self) -> bool {
+        !matches!(self.action, Action::Read | Action::Flush)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Value {
+    Zeroes,
+    /// The data that this seed gives.
+    Data(u64),
+    Anything,
+}
+
+#[derive(Clone)]
+struct Block {
+    history: Vec<Value>,
+    /// The block holds the value at this place, or a later one.
+    current: usize,
+    /// So it would after a power cut.
+    safe: usize,
+    /// Values that were sent over a connection that broke, and may still be written at any time.
+    strays: Vec<Value>,
+    is_busy: bool,
+}
+
+/// The start of a disk that began as zeroes. Errands that are out together never overlap.
+pub struct Ledger {
+    /// Blocks that have been read back and compared.
+    pub blocks_checked: usize,
+    block_bytes: usize,
+    blocks: Vec<Block>,
+}
+
+impl Ledger {
+    /// For the first `bytes` of a disk.
+    pub fn new(bytes: usize, block_bytes: usize) -> Self {
+        let history = vec![Value::Zeroes];
+        let block = Block { history, current: 0, safe: 0, strays: Vec::new(), is_busy: false };
+        Self { blocks_checked: 0, block_bytes, blocks: vec![block; bytes / block_bytes] }
+    }
+
+    /// Mostly a small write, and sometimes anything else. Gives `None` if its blocks are busy.
+    pub fn draw(&mut self, random: &mut Rng) -> Option<Errand> {
+        let longest = if random.u8(..16) == 0 { self.blocks.len() } else { 8 };
+        let start = random.usize(..self.blocks.len());
+        let blocks = start..(start + random.usize(1..=longest)).min(self.blocks.len());
+        let action = match random.u8(..16) {
+            0 => return Some(self.errand(Action::Flush, 0..self.blocks.len(), false)),
+            _ if self.blocks[blocks.clone()].iter().any(|block| block.is_busy) => return None,
+            1 => Action::Trim,
+            2..4 => Action::Zero,
+            4..7 => Action::Read,
+            _ => Action::Write(Vec::new()),
+        };
+        let is_forced = matches!(action, Action::Zero | Action::Write(_)) && random.u8(..4) == 0;
+        let mut errand = self.errand(action, blocks.clone(), is_forced);
+        for (block, place) in self.blocks[blocks].iter_mut().zip(&mut errand.places) {
+            block.is_busy = true;
+            let value = match &mut errand.action {
+                Action::Write(data) => {
+                    let seed = random.u64(..);
+                    data.extend(pattern(seed, self.block_bytes));
+                    Value::Data(seed)
+                }
+                Action::Zero => Value::Zeroes,
+                Action::Trim => Value::Anything,
+                _ => continue,
+            };
+            *place = block.history.len();
+            block.history.push(value);
+        }
+        Some(errand)
+    }
+
+    /// A read of everything. No other errand may be out.
+    pub fn read_all(&self) -> Errand {
+        self.errand(Action::Read, 0..self.blocks.len(), false)
+    }
+
+    /// Takes in the server's answer: the data of a read, or `None` for an error.
+    ///
+    /// # Panics
+    ///
+    /// If a read has found what cannot be there.
+    pub fn settle(&mut self, errand: Errand, answer: Option<&[u8]>) {
+        let numbered = errand.blocks.clone().zip(&errand.places).enumerate();
+        for (index, (number, &place)) in numbered {
+            let block = &mut self.blocks[number];
+            block.is_busy &= errand.action == Action::Flush;
+            let Some(answer) = answer else { continue };
+            if errand.changes_disk() {
+                block.current = place;
+            }
+            if errand.is_forced || errand.action == Action::Flush {
+                block.safe = block.safe.max(place);
+            }
+            if errand.action == Action::Read {
+                let found = &answer[index * self.block_bytes..][..self.block_bytes];
+                let mut possible = block.history[place..].iter().chain(&block.strays);
+                assert!(
+                    possible.any(|value| value.matches(found)),
+                    "block {number} holds version {:?}, and version {place} was promised",
+                    block
+                        .history
+                        .iter()
+                        .rposition(|it| *it != Value::Anything && it.matches(found)),
+                );
+                self.blocks_checked += 1;
+            }
+        }
+    }
+
+    /// Takes back an errand whose connection has broken.
+    pub fn abandon(&mut self, errand: Errand) {
+        for (number, &place) in errand.blocks.clone().zip(&errand.places) {
+            let block = &mut self.blocks[number];
+            block.strays.extend(errand.changes_disk().then_some(block.history[place]));
+        }
+        self.settle(errand, None);
+    }
+
+    /// Notes that the server has lost its power. No errand may be out.
+    pub fn cut_power(&mut self) {
+        for block in &mut self.blocks {
+            block.history.append(&mut block.strays);
+            block.current = block.safe;
+        }
+    }
+
+    fn errand(&self, action: Action, blocks: Range<usize>, is_forced: bool) -> Errand {
+        Errand {
+            action,
+            offset: (blocks.start * self.block_bytes) as u64,
+            bytes: blocks.len() * self.block_bytes,
+            is_forced,
+            places: self.blocks[blocks.clone()].iter().map(|block| block.current).collect(),
+            blocks,
+        }
+    }
+}
+
+impl Value {
+    fn matches(self, block: &[u8]) -> bool {
+        match self {
+            Self::Zeroes => block.iter().all(|&byte| byte == 0),
+            Self::Data(seed) => pattern(seed, block.len()) == block,
+            Self::Anything => true,
+        }
+    }
+}
+
+fn pattern(seed: u64, bytes: usize) -> Vec<u8> {
+    let mut data = vec![0; bytes];
+    Rng::with_seed(seed).fill(&mut data);
+    data
+}
