@@ -1,0 +1,11 @@
+//! The target as a transport sees it, byte for byte, over a drive in memory.
+
+mod blocks;
+mod drive;
+mod initiator;
+mod reports;
+mod reservations;
+mod rig;
+mod seeded;
+mod support;
+mod tasks;
