@@ -45,6 +45,7 @@ pub struct Settings {
     pub(crate) echo: bool,
     pub(crate) is_relay: bool,
     pub(crate) storage: bareib_storage::Config,
+    pub(crate) iscsi_portal: bareib_iscsi::Portal,
 }
 
 impl Default for Settings {
@@ -60,6 +61,7 @@ impl Default for Settings {
             echo: false,
             is_relay: false,
             storage: bareib_storage::Config::default(),
+            iscsi_portal: bareib_iscsi::Portal::default(),
         }
     }
 }
