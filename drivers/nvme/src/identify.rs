@@ -125,8 +125,10 @@ impl Identity {
         info.max_transfer_blocks = self.max_transfer_bytes.min(MAX_TRANSFER_BYTES as u64) >> shift;
         info.max_zero_blocks = self.max_zero_bytes.min(MAX_ZERO_BYTES) >> shift;
         info.max_deallocate_blocks = self.max_deallocate_blocks.min(MAX_DEALLOCATE_BYTES >> shift);
-        let (nsfeat, npwg) = (page[24], u16::from_le_bytes(field(page, 64)));
-        let granule_bytes = (usize::from(npwg) + 1) << shift;
+        // SCSI has one size for writing and for deallocating without waste.
+        let (nsfeat, [npwg, npdg]) =
+            (page[24], [64, 68].map(|at| u16::from_le_bytes(field(page, at))));
+        let granule_bytes = (usize::from(npwg.max(npdg)) + 1) << shift;
         if nsfeat & NSFEAT_PERFORMANCE_HINTS != 0 && granule_bytes.is_power_of_two() {
             info.physical_block_bytes = granule_bytes.min(MAX_PHYSICAL_BLOCK_BYTES);
         }
