@@ -69,6 +69,7 @@ impl Session {
         }
         let pairs = Pairs::parse(self.request_text.bytes()).ok_or(Reason::ProtocolError)?;
         let own_export = self.nexus.as_ref().map(|nexus| nexus.export());
+        let is_known = |key| KEYS.iter().any(|known| known.name == key);
         let reply = &mut self.reply_text;
         for (key, value) in pairs.iter() {
             match (key, keys::segment_bytes(value)) {
@@ -89,7 +90,12 @@ impl Session {
                 }
                 (SEGMENT_KEY, Some(bytes)) => self.parameters.send_segment_bytes = bytes,
                 ("InitiatorAlias", _) => {}
-                _ if KEYS.iter().any(|known| known.name == key) => reply.add(key, "Reject"),
+                // RFC 7143, 6.2 has these answered like any others. But a lone one is a discovery
+                // gone wrong, and libiscsi hangs unless that is rejected.
+                _ if (key == "SendTargets" || !is_known(key)) && pairs.iter().count() == 1 => {
+                    return Err(Reason::InvalidField);
+                }
+                _ if is_known(key) => reply.add(key, "Reject"),
                 _ => reply.add(key, "NotUnderstood"),
             }
             if reply.has_overflowed() {
