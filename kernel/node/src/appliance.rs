@@ -41,7 +41,7 @@ impl<P: PciFunction> Appliance<P> {
             .then(|| bareib_nbd::Server::new::<StartError>(sockets, &storage, arena))
             .transpose()?;
         let iscsi = has_exports.then(|| {
-            let portal = bareib_iscsi::Portal::default();
+            let portal = settings.iscsi_portal.clone();
             let server = bareib_iscsi::Server::new::<StartError>(sockets, &storage, portal, arena)?;
             Ok::<_, StartError>((server, Scsi::new(arena, &storage)?))
         });

@@ -3,6 +3,7 @@
 use bareib_infiniband::management::PORTS;
 use bareib_infiniband::{PKey, PortNumber};
 use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
+use bareib_iscsi::Portal;
 use bareib_sockets::InterfaceAddress;
 
 use super::{Idle, Problem, Settings, exports};
@@ -96,6 +97,11 @@ pub(super) const KEYS: [Key<Settings>; 14] = [
         name: "echo",
         expected: "on or off",
         set: |settings, value| switch(value).map(|it| settings.echo = it),
+    },
+    Key {
+        name: "iscsi-portal",
+        expected: "HOST:PORT or none, and then perhaps a comma and the subnets that it is for",
+        set: |settings, value| Portal::parse(value).map(|it| settings.iscsi_portal = it),
     },
     Key {
         name: "mode",

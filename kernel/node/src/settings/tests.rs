@@ -68,6 +68,8 @@ fn mistakes_in_exports_are_named() {
         ("export.a=nvme0 export.A=nvme1", "`export.A` is set twice"),
         ("export.a.via=nbd", "no `export.a=`"),
         ("export.a=nvme0 export.b=nvme0", "could both write to one namespace"),
+        ("export.a_b=ram:4K export.A-b=ram:4K", "differ only in `_` and `-`"),
+        ("iscsi-portal=host:0", "expected HOST:PORT or none"),
         ("export.a=nvme0 chap-mutual=u:s", "has `chap-mutual=` but no `chap=`"),
         ("export.a=nvme0 chap=u:s chap-mutual=v:s", "they must differ"),
         ("allow=10.0.0.0/33", "`allow` cannot be"),
