@@ -9,6 +9,7 @@ mod control;
 mod flow;
 mod forge;
 mod host;
+pub mod iscsi;
 pub mod ledger;
 pub mod nbd;
 mod peer;

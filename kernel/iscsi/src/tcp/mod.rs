@@ -85,7 +85,8 @@ impl Mover {
                 break taken;
             }
         };
-        if is_held_up {
+        // An initiator can hold itself up with pings, or by using up its budget. That is no excuse.
+        if is_held_up && budget > 0 && self.receiver.is_within_data() {
             session.excuse(context.now);
         }
         let has_advanced = core::mem::take(&mut self.receiver.has_advanced) || is_held_up;

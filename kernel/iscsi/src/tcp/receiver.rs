@@ -44,6 +44,11 @@ impl Receiver {
         self.part != Part::Header || self.left_bytes != HEADER_BYTES
     }
 
+    /// Whether bytes that [`feed`](Self::feed) has left are waiting for a storage buffer.
+    pub(super) fn is_within_data(&self) -> bool {
+        self.part == Part::Data
+    }
+
     /// Returns how many bytes the session has taken, which are paid for from `budget`.
     pub(super) fn feed(
         &mut self,
