@@ -36,7 +36,7 @@ impl<T> Key<T> {
     }
 }
 
-pub(super) const KEYS: [Key<Settings>; 14] = [
+pub(super) const KEYS: [Key<Settings>; 15] = [
     Key {
         name: "ip",
         expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
