@@ -14,6 +14,7 @@ mod link_groups;
 mod link_ipv6;
 mod link_neighbours;
 mod modes;
+mod nbd;
 mod neighbours;
 mod partitions;
 mod queues;

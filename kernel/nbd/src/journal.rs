@@ -2,14 +2,12 @@
 
 use core::fmt::Display;
 use core::net::IpAddr;
-use core::time::Duration;
 
 use bareib_platform::{Instant, Report, counters};
+use bareib_storage::LogLimit;
 
-/// A serial console is slow, so clients must not be able to make the node write much. The log takes
-/// this many lines at once, and then one at each interval.
-const BURST_LINES: usize = 10;
-const LINE_INTERVAL: Duration = Duration::from_secs(1);
+/// The most that [`LogLimit`] lets through in one pass.
+const BURST_LINES: usize = 8;
 
 counters! {
     /// What the NBD server has done, and what it has given up.
@@ -42,8 +40,7 @@ counters! {
 pub struct Journal {
     pub(crate) counters: Counters,
     lines: heapless::Deque<Report, BURST_LINES>,
-    /// When the lines so far would all have been written, at their steady pace.
-    paid_until: Option<Instant>,
+    limit: LogLimit,
 }
 
 impl Journal {
@@ -60,13 +57,8 @@ impl Journal {
 
     #[cold]
     pub(crate) fn log(&mut self, now: Instant, peer: IpAddr, message: &dyn Display) {
-        let paid_until = self.paid_until.map_or(now, |at| at.max(now)) + LINE_INTERVAL;
-        if paid_until - now <= LINE_INTERVAL * BURST_LINES as u32
-            && self.lines.push_back(Report::new(format_args!("{peer}: {message}"))).is_ok()
-        {
-            self.paid_until = Some(paid_until);
-        } else {
-            self.counters.nbd_log_withheld += 1;
-        }
+        let is_logged = self.limit.admits(now)
+            && self.lines.push_back(Report::new(format_args!("{peer}: {message}"))).is_ok();
+        self.counters.nbd_log_withheld += u64::from(!is_logged);
     }
 }

@@ -123,7 +123,6 @@ fn the_list_has_only_what_the_client_may_use_and_says_what_is_volatile() {
 #[test]
 fn a_hidden_export_looks_like_none_and_the_log_tells_them_apart() {
     let mut rig = Rig::new();
-    let mut link = greeted(&mut rig);
     let long = "\x1b[2J\né".repeat(500);
     let cases = [
         ("nothing", "\"nothing\" refused: no such export"),
@@ -132,6 +131,7 @@ fn a_hidden_export_looks_like_none_and_the_log_tells_them_apart() {
         (&long, "\"?[2J????[2J????[2J????[2J????[2J\" refused: no such export"),
     ];
     for code in [6, 7] {
+        let mut link = greeted(&mut rig);
         for (name, logged) in cases {
             let heard = option_replies(&rig.say(&mut link, &option(code, &named(name))));
             assert_eq!(heard, [(UNKNOWN, "no such export".into())]);
@@ -140,6 +140,7 @@ fn a_hidden_export_looks_like_none_and_the_log_tells_them_apart() {
         let heard = option_replies(&rig.say(&mut link, &option(code, &named("absent"))));
         assert!(matches!(&heard[..], [(UNKNOWN, why)] if why.contains("is not served: ")));
         assert_eq!(rig.log().len(), 1);
+        rig.wait(&mut link, 5);
     }
     assert_eq!(rig.journal.counters().nbd_exports_refused, 10);
 }
@@ -217,5 +218,5 @@ fn options_do_not_extend_the_handshake_or_flood_the_log() {
         rig.wait(&mut link, 1);
     }
     assert_eq!(link.ending, Some(Ending::TimedOut("in the handshake")));
-    assert_eq!((lines, rig.journal.counters().nbd_log_withheld), (19, 181));
+    assert_eq!((lines, rig.journal.counters().nbd_log_withheld), (17, 183));
 }

@@ -7,6 +7,7 @@ mod driver;
 mod fabric;
 mod formats;
 mod ip;
+mod nbd;
 mod node;
 mod services;
 
@@ -15,6 +16,7 @@ pub const TARGETS: &[Target] = &[
     formats::TARGET,
     ip::TARGET,
     services::TARGET,
+    nbd::TARGET,
     node::TARGET,
     driver::TARGET,
     card::TARGET,
