@@ -75,8 +75,6 @@ struct Block {
 
 /// The start of a disk that began as zeroes. Errands that are out together never overlap.
 pub struct Ledger {
-    /// Blocks that have been read back and compared.
-    pub blocks_checked: usize,
     block_bytes: usize,
     blocks: Vec<Block>,
 }
@@ -86,7 +84,7 @@ impl Ledger {
     pub fn new(bytes: usize, block_bytes: usize) -> Self {
         let history = vec![Value::Zeroes];
         let block = Block { history, current: 0, safe: 0, strays: Vec::new(), is_busy: false };
-        Self { blocks_checked: 0, block_bytes, blocks: vec![block; bytes / block_bytes] }
+        Self { block_bytes, blocks: vec![block; bytes / block_bytes] }
     }
 
     /// Mostly a small write, and sometimes anything else. Gives `None` if its blocks are busy.
@@ -123,7 +121,8 @@ impl Ledger {
     }
 
     /// A read of everything. No other errand may be out.
-    pub fn read_all(&self) -> Errand {
+    pub fn read_all(&mut self) -> Errand {
+        self.blocks.iter_mut().for_each(|block| block.is_busy = true);
         self.errand(Action::Read, 0..self.blocks.len(), false)
     }
 
@@ -155,7 +154,6 @@ impl Ledger {
                         .iter()
                         .rposition(|it| *it != Value::Anything && it.matches(found)),
                 );
-                self.blocks_checked += 1;
             }
         }
     }
