@@ -11,6 +11,7 @@ trials! {
     a_capture_that_cannot_be_written_is_refused,
     the_demo_prints_figures_for_both_modes,
     the_bench_compares_the_image_with_linux,
+    the_bench_compares_storage_servers,
     the_written_image_boots,
     the_doctor_finds_what_is_there,
     the_doctor_names_what_is_missing,
@@ -57,7 +58,7 @@ fn the_demo_prints_figures_for_both_modes() {
 }
 
 fn the_bench_compares_the_image_with_linux() {
-    let ended = run(&["bench", "--runs=2", "--seconds=1", "--mode=connected"]);
+    let ended = run(&["bench", "network", "--runs=2", "--seconds=1", "--mode=connected"]);
     let ended = ended.passed().prints("Emulated").prints("% of a host core");
     let [image, _, _, linux, _, _, ratio] = figures(&ended, "connected")[..] else {
         panic!("{}", ended.stdout)
@@ -65,6 +66,14 @@ fn the_bench_compares_the_image_with_linux() {
     // The medians are shown rounded.
     let possible = (image - 0.5) / (linux + 0.5) - 0.01..=(image + 0.5) / (linux - 0.5) + 0.01;
     assert!(possible.contains(&ratio), "{}", ended.stdout);
+}
+
+fn the_bench_compares_storage_servers() {
+    let ended = run(&["bench", "storage", "--runs=1", "--seconds=50ms", "--disk-size=16M"]);
+    let ended = ended.passed().prints("Emulated").prints("LIO").prints("nbdkit");
+    let rows = ended.stdout.lines().filter(|line| line.contains("MiB/s") || line.contains("IOPS"));
+    let ratios = rows.map(|row| row.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+    assert_eq!(ratios.filter(|ratio| ratio.is_normal()).count(), 12, "{}", ended.stdout);
 }
 
 fn the_written_image_boots() {

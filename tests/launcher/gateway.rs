@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{PATIENCE, Running, Sandbox, trials};
+use crate::support::{PATIENCE, Running, Sandbox, pattern, trials};
 
 trials! {
     the_image_is_reached_and_failures_are_resets,
@@ -50,10 +50,6 @@ fn the_image_is_reached_and_failures_are_resets() {
     running.finish().passed();
 }
 
-fn pattern(seed: usize, bytes: usize) -> Vec<u8> {
-    (0..bytes).map(|index| (index / 251 + index + seed) as u8).collect()
-}
-
 fn read_all(stream: &mut TcpStream) -> Vec<u8> {
     let mut bytes = Vec::new();
     stream.read_to_end(&mut bytes).unwrap();
@@ -94,7 +90,7 @@ fn streams_arrive_whole_however_they_are_used() {
     }
 
     // More clients at once than it has connections. Each ends its side before it reads.
-    let clients = (0..50).map(|seed| {
+    let clients = (0..120).map(|seed| {
         let mut client = connect(echo);
         client.write_all(&pattern(seed, 10_000)).unwrap();
         client.shutdown(Shutdown::Write).unwrap();

@@ -2,14 +2,18 @@
 
 mod capture;
 mod commands;
+mod conformance;
 mod custom;
+mod disks;
 mod faults;
 mod fetching;
 mod gateway;
 mod image;
 mod lifetime;
 mod monitor;
+mod nbd;
 mod reports;
+mod serve;
 mod steps;
 mod support;
 
@@ -29,10 +33,13 @@ fn main() {
         steps::trials(),
         faults::trials(),
         gateway::trials(),
+        disks::trials(),
+        serve::trials(),
         reports::trials(),
         lifetime::trials(),
         fetching::trials(),
         capture::trials(),
+        conformance::trials(),
         monitor::trials(),
         scenario_files(),
     ];

@@ -88,6 +88,9 @@ printf 'no line feed'
         run = "seq 20000 | tr -cd 0-9"
         expect = '\A12345\d+20000\z'
         [[step]]
+        run = "no-such-program; echo goes on"
+        expect = 'not found\ngoes on'
+        [[step]]
         run = "echo failing >&2; exit 7"
     "#;
     let ended = Sandbox::new().write("data/it's here.txt", "sample\n").run(scenario).exited(1);

@@ -40,6 +40,10 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+pub(crate) fn pattern(seed: usize, bytes: usize) -> Vec<u8> {
+    (0..bytes).map(|index| (index / 251 + index + seed) as u8).collect()
+}
+
 /// A working folder, which also holds the command's temporary folder.
 pub(crate) struct Sandbox(TempDir);
 
@@ -71,6 +75,11 @@ impl Sandbox {
 
     pub(crate) fn run(&self, scenario: &str) -> Ended {
         self.start(&mut self.scenario(scenario)).finish()
+    }
+
+    /// Runs a program of a Debian package on the host.
+    pub(crate) fn tool(&self, package: &str, words: &[&str]) -> Ended {
+        self.start(bareib().args(["tool", "--package", package]).args(words)).finish()
     }
 
     pub(crate) fn start(&self, command: &mut Command) -> Running {

@@ -1,0 +1,186 @@
+//! `bareib serve`, and stock tools on the host.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Barrier;
+
+use rustix::process::Signal;
+
+use crate::nbd;
+use crate::support::{Ended, Running, Sandbox, bareib, pattern, trials};
+
+trials! {
+    stock_tools_reach_the_files,
+    thirty_two_clients_share_eight_tebibytes,
+    chap_guards_a_read_only_disk,
+    what_cannot_be_served_is_named,
+}
+
+const FREE_PORTS: [&str; 3] = ["--nbd-port=0", "--iscsi-port=0", "--http-port=0"];
+const TARGET: &str = "iqn.2026-12.local.bareib:store";
+
+fn serve(sandbox: &Sandbox, arguments: &[&str]) -> Running {
+    let mut running = sandbox.start(bareib().arg("serve").args(FREE_PORTS).args(arguments));
+    running.wait_for("serving until interrupted");
+    running
+}
+
+fn stop(running: Running) -> Ended {
+    running.signal(Signal::INT);
+    running.finish().passed().prints("ready\n")
+}
+
+fn page(server: SocketAddr, path: &str) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(server).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    reply.split_once("\r\n\r\n").unwrap().1.to_owned()
+}
+
+fn stock_tools_reach_the_files() {
+    const BYTES: usize = 8 << 20;
+    const AWKWARD: &str = "json:{\"a\", b}.img";
+    let sandbox = Sandbox::new();
+    // It starts as a qcow2 image does, and must still be served as it is.
+    let old = [b"QFI\xfb\0\0\0\x03", &pattern(1, BYTES - 8)[..]].concat();
+    let new = [pattern(2, BYTES / 2), vec![0; BYTES / 2]].concat();
+    sandbox.write("data.img", &old).write(AWKWARD, &old).write("new", &new);
+    let mut running = serve(&sandbox, &["data.img", AWKWARD]);
+    let (server, portal) = (running.forwarded("store:10809"), running.forwarded("store:3260"));
+    let [data, other] = ["data", "json-a-b"].map(|name| format!("nbd://{server}/{name}"));
+
+    let libnbd = |words: &[&str]| sandbox.tool("libnbd-bin", words).passed();
+    let info = libnbd(&["nbdinfo", &data]).prints("using structured packets");
+    info.prints("export-size: 8388608").prints("can_fua: true").prints("can_trim: true");
+    libnbd(&["nbdinfo", "--list", &format!("nbd://{server}")]).prints("export=\"json-a-b\"");
+    libnbd(&["nbdcopy", &data, "copy"]);
+    assert!(fs::read(sandbox.path("copy")).unwrap() == old);
+    libnbd(&["nbdcopy", "new", &data]);
+
+    let qemu = |words: &[&str]| sandbox.tool("qemu-utils", words);
+    let compare = || qemu(&["qemu-img", "compare", "-f", "raw", "-F", "raw", "new", &other]);
+    compare().exited(1);
+    qemu(&["qemu-img", "convert", "-n", "-f", "raw", "-O", "raw", "new", &other]).passed();
+    compare().passed();
+    qemu(&["qemu-io", "-f", "raw", "-c", "discard 4M 4M", &other]).passed();
+
+    // `--show-luns` logs in at whatever portal is announced, so that is first seen to be ours.
+    let url = format!("iscsi://{portal}");
+    let listing = sandbox.tool("libiscsi-bin", &["iscsi-ls", &url]).passed();
+    let listing = listing.prints(&format!("Target:{TARGET}.data ")).stdout;
+    assert!(listing.lines().all(|it| it.contains(&format!(" Portal:{portal},"))), "{listing}");
+    let luns = sandbox.tool("libiscsi-bin", &["iscsi-ls", "--show-luns", &url]);
+    luns.passed().prints("DIRECT_ACCESS");
+
+    let metrics = page(running.forwarded("store:80"), "/metrics");
+    assert!(metrics.contains("bareib_export_up{export=\"json-a-b\"} 1"), "{metrics}");
+    let mut promtool = bareib();
+    promtool.args(["tool", "promtool", "check", "metrics"]);
+    let (promtool, mut input) = sandbox.start_typing(&mut promtool);
+    input.write_all(metrics.as_bytes()).unwrap();
+    drop(input);
+    promtool.finish().passed();
+
+    let second = sandbox.start(bareib().args(["serve", "data.img"]).args(FREE_PORTS)).finish();
+    second.exited(2).blames("data.img: another program is using it");
+
+    stop(running)
+        .prints(&format!("nbdinfo {data}\n"))
+        .prints(&format!("iscsiadm -m node -p {portal} -T {TARGET}.data --login\n"));
+    for file in ["data.img", AWKWARD] {
+        assert!(fs::read(sandbox.path(file)).unwrap() == new, "{file}");
+    }
+    let allocated_bytes = sandbox.path(AWKWARD).metadata().unwrap().blocks() * 512;
+    assert!(allocated_bytes < BYTES as u64, "the discard made no hole");
+}
+
+fn thirty_two_clients_share_eight_tebibytes() {
+    const DISK_BYTES: u64 = 8 << 40;
+    const CLIENTS: usize = 32;
+    const ROUNDS: usize = 3;
+    const PIECE_BYTES: usize = 260 << 10;
+    let sandbox = Sandbox::new();
+    let disk = File::create_new(sandbox.path("huge.img")).unwrap();
+    disk.set_len(DISK_BYTES).unwrap();
+    let mut running = serve(&sandbox, &["huge.img"]);
+    let qemu = fs::read(format!("/proc/{}/cmdline", running.children()[0])).unwrap();
+    assert!(String::from_utf8_lossy(&qemu).contains("\0-m\x00256M\0"));
+
+    let server = running.forwarded("store:10809");
+    let mut clients: Vec<_> = (0..CLIENTS).map(|_| nbd::Client::attach(server, "huge")).collect();
+    assert_eq!(clients[0].export_bytes, DISK_BYTES);
+    let offset = |piece: usize| DISK_BYTES - ((piece + 1) * PIECE_BYTES) as u64;
+    for round in 0..ROUNDS {
+        let start = Barrier::new(CLIENTS);
+        std::thread::scope(|scope| {
+            for (client, piece) in clients.iter_mut().zip(round * CLIENTS..) {
+                let (data, start) = (pattern(piece, PIECE_BYTES), &start);
+                scope.spawn(move || {
+                    start.wait();
+                    assert_eq!(client.write(offset(piece), &data), 0);
+                    assert!(client.read(offset(piece), PIECE_BYTES) == data, "piece {piece}");
+                });
+            }
+        });
+    }
+    let metrics = page(running.forwarded("store:80"), "/metrics");
+    assert!(metrics.contains("bareib_export_clients{export=\"huge\"} 32\n"), "{metrics}");
+
+    // The clients are still attached, and have flushed nothing.
+    stop(running);
+    for piece in 0..ROUNDS * CLIENTS {
+        let mut data = vec![0; PIECE_BYTES];
+        disk.read_exact_at(&mut data, offset(piece)).unwrap();
+        assert!(data == pattern(piece, PIECE_BYTES), "piece {piece}");
+    }
+}
+
+fn chap_guards_a_read_only_disk() {
+    const SECRET: &str = "a \"sesame\" #secret";
+    let sandbox = Sandbox::new();
+    sandbox.write("data.img", pattern(0, 1 << 20)).write("chap", format!("ali:{SECRET}\r\n"));
+    let options = ["data.img", "--read-only", "--block-size=4096", "--chap-file=chap", "--verbose"];
+    let mut running = serve(&sandbox, &options);
+    let lun = format!("iscsi://{}/{TARGET}.data/0", running.forwarded("store:3260"));
+    let read_capacity = |secret| {
+        let mut command = bareib();
+        command.args(["tool", "-p", "libiscsi-bin", "iscsi-readcapacity16", &lun]);
+        command.env("LIBISCSI_CHAP_USERNAME", "ali").env("LIBISCSI_CHAP_PASSWORD", secret);
+        sandbox.start(&mut command).finish()
+    };
+    read_capacity(SECRET).passed().prints("LOGICAL BLOCK LENGTH IN BYTES:4096");
+    assert!(read_capacity("another secret").exited(10).stderr.contains("Authentication failure"));
+
+    let http = running.forwarded("store:80");
+    let pages = ["/", "/status.json", "/metrics"].map(|path| page(http, path)).concat();
+    assert!(pages.contains("\"read_only\":true") && pages.contains("\"via\":\"iscsi"), "{pages}");
+    let qemu = fs::read(format!("/proc/{}/cmdline", running.children()[0])).unwrap();
+    let ended = stop(running).prints("NBD is off");
+    for text in [&pages, &*String::from_utf8_lossy(&qemu), &ended.stdout, &ended.stderr] {
+        assert!(!text.contains("sesame"), "{text}");
+    }
+}
+
+fn what_cannot_be_served_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.img", [0; 1024]).write("chap", "sesame").write("same", "user:sesame");
+    let refusal = |arguments: &[&str], cause: &str| {
+        let ended = sandbox.start(bareib().arg("serve").args(arguments)).finish();
+        assert!(!ended.exited(2).blames(cause).stderr.contains("sesame"));
+    };
+    refusal(&["absent.img"], "absent.img does not exist");
+    assert!(!sandbox.path("absent.img").exists());
+    refusal(&["a.img", "--block-size=4K"], "no whole number of 4096-byte blocks");
+    refusal(&["a.img", "./a.img"], "used as a disk twice");
+    refusal(&["a.img"; 17], "16 disks at most");
+    refusal(&["a.img", "--name=a b"], "will not do as a name");
+    refusal(&["a.img", "--chap-file=chap"], "USER:SECRET");
+    refusal(&["a.img", "--chap-file=user:sesame"], "--chap-file: No such file");
+    refusal(&["a.img", "--chap-file=same", "--chap-mutual-file=same"], "they must differ");
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = format!("--iscsi-port={}", taken.local_addr().unwrap().port());
+    refusal(&["a.img", "--nbd-port=0", &port], "choose another port with --iscsi-port");
+}
