@@ -1,5 +1,6 @@
 //! Taking connections, and giving each its turn.
 
+use core::cmp::Reverse;
 use core::fmt;
 
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
@@ -130,11 +131,17 @@ impl Table<'_> {
         *self.connected += 1;
     }
 
-    /// Drops the oldest connection that has no export, so that idle ones cannot keep others out.
+    /// Drops a connection that has no export: the oldest of the address that has the most of those.
+    /// So neither idle connections nor a stream of new ones keep another address from logging in.
     fn evict(&mut self, context: &mut Context<'_>, sockets: &mut Sockets) {
         let guests = self.movers.iter().flatten().map(|mover| mover.session).enumerate();
         let guests = guests.filter(|&(_, session)| !self.sessions[session].has_export());
-        if let Some((place, session)) = guests.min_by_key(|it| self.sessions[it.1].opened_at()) {
+        let rank = |&(_, session): &(usize, usize)| {
+            let session = &self.sessions[session];
+            let crowd = guests.clone().filter(|it| self.sessions[it.1].peer() == session.peer());
+            (Reverse(crowd.count()), session.opened_at())
+        };
+        if let Some((place, session)) = guests.clone().min_by_key(rank) {
             self.sessions[session].end(context, End::Evicted);
             self.remove_if_over(context.now, sockets, place);
         }

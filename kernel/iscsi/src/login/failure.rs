@@ -24,12 +24,16 @@ pub(crate) enum Failure {
     Repeated(&'static str),
     #[error("its {0} is not valid")]
     BadValue(&'static str),
+    #[error("it changed its names in mid-login")]
+    Renamed,
     #[error("its SessionType is neither Normal nor Discovery")]
     SessionType,
     #[error("there is no such target")]
     NoTarget,
     #[error(transparent)]
     Storage(#[from] Refusal),
+    #[error("its address has its share of sessions already")]
+    ShareUsed,
     #[error("the export needs CHAP, which it did not go through")]
     Unproven,
     #[error("it insists on authentication, and there is no chap= or it is not CHAP")]
@@ -51,7 +55,7 @@ impl Failure {
     pub(crate) fn status(self) -> u16 {
         match self {
             Self::Stages | Self::Malformed | Self::Repeated(_) | Self::BadValue(_) => 0x0200,
-            Self::TooLong => 0x0200,
+            Self::TooLong | Self::Renamed => 0x0200,
             Self::Unproven | Self::NoMethod | Self::NoAlgorithm => AUTHENTICATION_FAILED,
             Self::WrongSecret | Self::Reflected | Self::NoMutualSecret => AUTHENTICATION_FAILED,
             // A peer does not learn of an export that is not for it.
@@ -62,7 +66,7 @@ impl Failure {
             Self::ExistingSession => 0x020a,
             Self::NotLogin => 0x020b,
             Self::NoEntropy => 0x0300,
-            Self::Storage(Refusal::TooManyClients) => 0x0302,
+            Self::ShareUsed | Self::Storage(Refusal::TooManyClients) => 0x0302,
             Self::Storage(_) => 0x0301,
         }
     }

@@ -169,7 +169,7 @@ impl Login {
                 && initiator.is_none_or(|name| name.eq_ignore_ascii_case(&known.initiator))
                 && kind.is_none_or(|kind| (kind == "Discovery") == is_discovery)
                 && target.is_none_or(|it| is_discovery || find(it).map(Export::id) == known.export);
-            return is_same.then_some(known.export).ok_or(Failure::Repeated("its names"));
+            return is_same.then_some(known.export).ok_or(Failure::Renamed);
         }
 
         let name = initiator.ok_or(Failure::Missing("InitiatorName"))?;

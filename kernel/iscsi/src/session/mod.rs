@@ -18,7 +18,7 @@ mod tasks;
 mod writes;
 
 use core::fmt;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
@@ -173,6 +173,10 @@ impl Session {
 
     pub(crate) fn has_export(&self) -> bool {
         self.nexus.is_some()
+    }
+
+    pub(crate) fn peer(&self) -> IpAddr {
+        self.origin.peer
     }
 
     pub(crate) fn opened_at(&self) -> Instant {
