@@ -5,18 +5,21 @@ use std::ops::Range;
 use bareib_tests::turmoil::{Outcome, run_seeds};
 
 /// Each kind of fault and of traffic, and counters that show the faults to have struck home.
-const EVIDENCE: [&str; 15] = [
+const EVIDENCE: [&str; 18] = [
     "cable_faults",
     "card_faults",
+    "drive_faults",
     "impairments",
     "manager_faults",
     "partition_faults",
     "power_faults",
+    "disk_bytes_checked",
     "ping_bytes_checked",
     "tcp_bytes_checked",
     "udp_bytes_checked",
     "streams_lost",
     "failures",
+    "nvme_retries",
     "cm_broken",
     "mad_timeouts",
     "tx_errors",

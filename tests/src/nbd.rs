@@ -124,6 +124,8 @@ pub struct Client {
     pending: HashMap<u64, Pending>,
     replies: VecDeque<Reply>,
     next_cookie: u64,
+    /// How much of the handshake is still to come before the first reply.
+    skipped_bytes: usize,
 }
 
 impl Client {
@@ -142,10 +144,27 @@ impl Client {
     /// Starts a TCP connection, and no more.
     #[track_caller]
     pub fn dial(world: &mut World, host: HostId, address: IpAddr) -> Self {
+        Self::try_dial(world, host, address).expect("the host can start a connection")
+    }
+
+    /// Connects with `NBD_OPT_EXPORT_NAME` and waits for nothing, so requests can follow at once. It
+    /// does not learn the export's size. Gives `None` if the host cannot start a connection.
+    pub fn open(world: &mut World, host: HostId, address: IpAddr, export: &str) -> Option<Self> {
+        let mut client = Self::try_dial(world, host, address)?;
+        let [flags, option, bytes] = [3, 1, export.len() as u32].map(u32::to_be_bytes);
+        client
+            .unsent
+            .extend([&flags[..], b"IHAVEOPT", &option, &bytes, export.as_bytes()].concat());
+        // The greeting, and then the size and the flags.
+        client.skipped_bytes = 18 + 10;
+        Some(client)
+    }
+
+    fn try_dial(world: &mut World, host: HostId, address: IpAddr) -> Option<Self> {
         let (now, peer) = (world.now(), (address, PORT).into());
-        let connection = world[host].sockets().connect(now, peer, BufferSize::Bulk).unwrap();
+        let connection = world[host].sockets().connect(now, peer, BufferSize::Bulk).ok()?;
         world[host].wake();
-        Self {
+        Some(Self {
             bytes: 0,
             block_bytes: 0,
             flags: 0,
@@ -156,7 +175,8 @@ impl Client {
             pending: HashMap::new(),
             replies: VecDeque::new(),
             next_cookie: 0,
-        }
+            skipped_bytes: 0,
+        })
     }
 
     /// Goes through the handshake. A failure resets the connection.
@@ -212,7 +232,8 @@ impl Client {
     /// Sends and receives what can be. Replies that came before a failure can still be collected.
     pub fn pump(&mut self, world: &mut World) -> Result<(), Error> {
         let outcome = self.exchange(world);
-        let mut used = 0;
+        let mut used = self.skipped_bytes.min(self.received.len());
+        self.skipped_bytes -= used;
         let received = std::mem::take(&mut self.received);
         while let Some(bytes) = self.parse_reply(&received[used..]) {
             used += bytes;

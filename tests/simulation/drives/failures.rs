@@ -7,6 +7,7 @@ use bareib_nvme::LONGEST_STALL;
 use bareib_tests::nbd::{self, Client, Replies, Request};
 
 use super::load::Load;
+use super::scsi::Session;
 use super::{Initiator, Site};
 use crate::SECOND;
 
@@ -91,6 +92,16 @@ fn d5_a_drives_errors_reach_an_nbd_client() {
 #[test]
 fn d5_a_silent_drive_fails_its_own_nbd_clients_in_time() {
     a_silent_drive_fails_its_own_clients_in_time::<Client>();
+}
+
+#[test]
+fn d5_a_drives_errors_reach_an_iscsi_initiator() {
+    errors_reach_the_client::<Session>();
+}
+
+#[test]
+fn d5_a_silent_drive_fails_its_own_iscsi_initiators_in_time() {
+    a_silent_drive_fails_its_own_clients_in_time::<Session>();
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod failures;
 mod load;
 mod naming;
 mod power_cuts;
+mod scsi;
 
 use bareib_drive::Profile;
 use bareib_hosted::MachineConfig;
@@ -17,6 +18,8 @@ struct Site {
     client: HostId,
     server: HostId,
     settings: String,
+    /// How many iSCSI sessions there have been.
+    sessions: u16,
 }
 
 impl Site {
@@ -30,7 +33,7 @@ impl Site {
         let settings = format!("name=store allow=10.0.0.0/24 {exports}");
         let server = world.add_machine(&settings, config);
         world.await_links();
-        Self { world, client, server, settings }
+        Self { world, client, server, settings, sessions: 0 }
     }
 
     #[track_caller]

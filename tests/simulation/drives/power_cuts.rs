@@ -8,6 +8,7 @@ use bareib_tests::nbd;
 use fastrand::Rng;
 
 use super::load::Load;
+use super::scsi::Session;
 use super::{Initiator, Site};
 
 /// Faults that a retry hides.
@@ -60,4 +61,9 @@ fn check<I: Initiator>(usual: Range<u64>) {
 #[test]
 fn d4_what_nbd_has_flushed_or_forced_outlasts_a_power_cut() {
     check::<nbd::Client>(0..1000);
+}
+
+#[test]
+fn d4_what_iscsi_has_flushed_or_forced_outlasts_a_power_cut() {
+    check::<Session>(0..1000);
 }

@@ -44,6 +44,10 @@ fn check_node(stage: &Stage, member: &Member, groups: &BTreeSet<Gid>) {
     for gauge in ["send_buffers", "mad_transactions", "tcp_connections", "neighbours"] {
         assert_eq!(host.count(gauge), 0, "{} still holds {gauge}", host.address);
     }
+    if !host.machine.drives().is_empty() {
+        let held = ["storage_clients", "storage_buffers"].map(|gauge| host.count(gauge));
+        assert_eq!(held, [0; 2], "clients and buffers of {}", host.address);
+    }
     // The gauge leaves out the broadcast group.
     assert_eq!(host.count("groups") as usize + 1, groups.len(), "groups of {}", host.address);
     for counter in ["ip_bad_checksum", "ip_malformed", "rx_malformed", "address_conflicts"] {

@@ -105,13 +105,17 @@ impl Stage {
         let ports: Vec<_> = config.profile.infiniband_ports().collect();
         let address6 = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, self.members.len() as u16 + 1);
         let is_connected = self.chance(0.7);
-        let settings = format!(
+        let mut settings = format!(
             "mode={} pkey={:#x} ip6={address6}/64 join={},{}",
             if is_connected { "connected" } else { "datagram" },
             self.partition.0,
             GROUPS[0],
             GROUPS[1],
         );
+        if self.chance(0.25) {
+            config.drives = vec![bareib_drive::Profile::random(&mut self.random, 1 << 20)];
+            settings += " export.data=nvme0 allow=10.0.0.0/24,fd00::/64,fe80::/64";
+        }
         let address = self.world.next_address();
         self.note(format_args!("{address}: {name}, {} ports, {settings}", ports.len()));
         let host = self.world.add_machine(&settings, config);

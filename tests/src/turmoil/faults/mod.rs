@@ -2,6 +2,7 @@
 
 mod cables;
 mod card;
+mod drive;
 mod impairments;
 mod manager;
 mod partitions;
@@ -21,9 +22,10 @@ struct Family {
     heal: fn(&mut Stage),
 }
 
-const FAMILIES: [Family; 6] = [
+const FAMILIES: [Family; 7] = [
     cables::FAMILY,
     card::FAMILY,
+    drive::FAMILY,
     impairments::FAMILY,
     manager::FAMILY,
     partitions::FAMILY,

@@ -1,5 +1,6 @@
 //! Traffic in which every byte is checked.
 
+mod blocks;
 mod datagrams;
 mod pings;
 mod stream;
@@ -32,7 +33,7 @@ type Maker = fn(&mut Stage, &Member, &Member, u16) -> Box<dyn Workload>;
 const MAKERS: [Maker; 3] = [datagrams::make, pings::make, stream::make];
 const FIRST_PORT: u16 = 8000;
 
-/// One workload of each kind from every member, each to a peer of its own.
+/// One workload of each kind from every member, each to a peer of its own, and one to each drive.
 pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
     let members = stage.members.clone();
     let mut workloads = Vec::new();
@@ -40,6 +41,9 @@ pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
         for make in MAKERS {
             let to = &members[(index + stage.random.usize(1..members.len())) % members.len()];
             workloads.push(make(stage, from, to, FIRST_PORT + workloads.len() as u16));
+        }
+        if !stage.world[from.host].machine.drives().is_empty() {
+            workloads.push(blocks::make(stage, &members[(index + 1) % members.len()], from));
         }
     }
     workloads

@@ -1,0 +1,32 @@
+//! A drive that reports errors, loses commands, hangs or dies, and keeps its cache.
+
+use bareib_drive::{Fault, Opcode, Status};
+use bareib_infiniband::PortNumber;
+
+use super::{Family, Member, Stage};
+
+pub(super) const FAMILY: Family = Family { name: "drive_faults", strike, heal };
+
+fn strike(stage: &mut Stage, _: &Member, _: PortNumber) -> String {
+    let opcode = stage.pick(&[Opcode::READ, Opcode::WRITE, Opcode::FLUSH, Opcode::IDENTIFY]);
+    let status = stage.pick(&[Status::INTERNAL_ERROR, Status::NOT_READY]);
+    let fault = stage.pick(&[
+        Fault::Fail(opcode, status),
+        Fault::Lose(Opcode::WRITE),
+        Fault::Garble(1 << 16),
+        Fault::Hang,
+        Fault::Stall,
+        Fault::Fatal,
+        Fault::Wedge,
+    ]);
+    for host in &stage.world.hosts {
+        host.machine.drives().iter_mut().for_each(|drive| drive.inject(fault));
+    }
+    format!("every drive: {fault:x?}")
+}
+
+fn heal(stage: &mut Stage) {
+    for host in &stage.world.hosts {
+        host.machine.drives().iter_mut().for_each(|drive| drive.repair());
+    }
+}
