@@ -192,7 +192,7 @@ impl Session {
         if matches!(self.phase, Phase::Login | Phase::FullFeature) {
             self.record(context, cause);
         }
-        self.finish(context, cause == End::Left);
+        self.finish(context, matches!(cause, End::Left | End::Lost));
     }
 
     /// The initiator has closed or reset its connection.
