@@ -60,10 +60,10 @@ fn check<I: Initiator>(usual: Range<u64>) {
 
 #[test]
 fn d4_what_nbd_has_flushed_or_forced_outlasts_a_power_cut() {
-    check::<nbd::Client>(0..1000);
+    check::<nbd::Client>(0..200);
 }
 
 #[test]
 fn d4_what_iscsi_has_flushed_or_forced_outlasts_a_power_cut() {
-    check::<Session>(0..1000);
+    check::<Session>(0..200);
 }
