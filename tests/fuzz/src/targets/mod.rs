@@ -7,6 +7,7 @@ mod driver;
 mod fabric;
 mod formats;
 mod ip;
+mod iscsi;
 mod nbd;
 mod node;
 mod services;
@@ -17,6 +18,7 @@ pub const TARGETS: &[Target] = &[
     ip::TARGET,
     services::TARGET,
     nbd::TARGET,
+    iscsi::TARGET,
     node::TARGET,
     driver::TARGET,
     card::TARGET,
