@@ -62,11 +62,12 @@ fn vital(page: u8, identity: &Identity, disk: &DiskInfo, reply: &mut Reply<'_>) 
         0x00 => reply.bytes(&PAGES),
         0x80 => reply.bytes(identity.serial().as_bytes()),
         0x83 => {
-            // The unit's NAA, its vendor's name for it, and the port.
-            reply.bytes(&[0x01, 0x03, 0, 8]).number(8, identity.naa());
+            // The vendor's name for the unit, its NAA, and the port. Linux ranks the first two
+            // alike, and takes the later.
             reply.bytes(&[0x02, 0x01, 0]).counted(1, |reply| {
                 reply.text(8, VENDOR).bytes(identity.serial().as_bytes());
             });
+            reply.bytes(&[0x01, 0x03, 0, 8]).number(8, identity.naa());
             reply.bytes(&[0x01, 0x14, 0, 4]).number(4, RELATIVE_PORT)
         }
         0x86 => {

@@ -21,7 +21,7 @@ fn inquiry_names_the_disk_and_admits_that_ram_is_volatile() {
     assert_eq!(rig.get("12 01 80 00ff"), b"\0\x80\0\x04S1-1");
     let naa = rig.storage.exports()[0].identity().unwrap().naa();
     let names =
-        format!("0083 0024 01030008 {naa:x} 0201000c 6261726569622020 53312d31 01140004 00000001");
+        format!("0083 0024 0201000c 6261726569622020 53312d31 01030008 {naa:x} 01140004 00000001");
     assert_eq!(rig.get("12 01 83 00ff"), hex(&names));
     assert_eq!(rig.get("12 01 86 0008"), hex("0086 003c 00 07 01 00"));
     assert_eq!(rig.get("12 01 b1 0008"), hex("00b1 003c 0001 0000"));
