@@ -10,6 +10,8 @@ mod ip;
 mod iscsi;
 mod nbd;
 mod node;
+mod scsi;
+mod nvme;
 mod services;
 
 /// Every target.
@@ -17,10 +19,12 @@ pub const TARGETS: &[Target] = &[
     formats::TARGET,
     ip::TARGET,
     services::TARGET,
+    scsi::TARGET,
     nbd::TARGET,
     iscsi::TARGET,
     node::TARGET,
     driver::TARGET,
+    nvme::TARGET,
     card::TARGET,
     fabric::TARGET,
 ];
