@@ -150,7 +150,9 @@ impl Negotiation {
             Denial::Refused(Refusal::Address | Refusal::Transport) => {
                 (OptionReply::Unknown, Denial::Unknown)
             }
-            Denial::Refused(Refusal::TooManyClients) => (OptionReply::Policy, denial),
+            Denial::Refused(Refusal::TooManyClients | Refusal::ShareUsed) => {
+                (OptionReply::Policy, denial)
+            }
             _ => (OptionReply::Unknown, denial),
         };
         self.put(code, reply, &[wire::text::<TEXT_BYTES>(told).as_bytes()]);

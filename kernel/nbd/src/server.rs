@@ -23,7 +23,7 @@ pub struct Server {
     seats: &'static mut [Option<Seat>],
     /// No seat from here on is taken, so a pass need not look there.
     seats_end: usize,
-    /// Idle clients may stay for ever, so one address must not be able to take every place.
+    /// Connections that have no export yet count too, or one address could take every seat.
     max_per_address: usize,
     journal: Journal,
 }
@@ -44,7 +44,7 @@ impl Server {
             seats: arena.defaults(storage.max_clients() + SPARE_SEATS)?,
             listener: sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?,
             seats_end: 0,
-            max_per_address: storage.max_clients() - storage.max_clients() / 4,
+            max_per_address: storage.max_clients_per_address(),
             journal: Journal::default(),
         })
     }

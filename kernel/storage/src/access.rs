@@ -11,7 +11,7 @@ bitflags::bitflags! {
         const NBD = 1 << 0;
         /// iSCSI over TCP.
         const ISCSI = 1 << 1;
-        /// iSCSI over RDMA.
+        /// iSCSI over RDMA, for which there is no server yet.
         const ISER = 1 << 2;
     }
 }
@@ -53,6 +53,9 @@ pub enum Refusal {
     /// Every client's place is taken.
     #[error("too many clients")]
     TooManyClients,
+    /// Its address has as many places as one may have.
+    #[error("too many clients from this address")]
+    ShareUsed,
 }
 
 /// The subnets from which clients may come.

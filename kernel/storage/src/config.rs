@@ -162,7 +162,7 @@ pub struct ExportConfig {
     pub is_read_only: bool,
     /// Its own rules.
     pub access: Access,
-    /// By default every transport, or with CHAP every one that has a login.
+    /// By default NBD and iSCSI, or with CHAP only iSCSI.
     pub via: Option<Transports>,
 }
 

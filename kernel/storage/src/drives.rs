@@ -79,7 +79,7 @@ impl Storage {
         if job.is_exclusive() && export.pieces_in_flight > 0 {
             return None;
         }
-        let is_doomed = export.obstacle.is_some() || self.places[job.client].is_detached;
+        let is_doomed = export.obstacle.is_some() || self.places[job.client].is_detached();
         let drive = disk.drive.map(|drive| &mut drives[drive]);
         let must_wait = drive.as_ref().is_some_and(|drive| !drive.has_room())
             || (job.needs_spare(&disk.info) && export.spare.is_none());
@@ -146,7 +146,7 @@ impl Storage {
             _ => None,
         };
         // Giving up the rest of a departed client's work is no error of the drive's.
-        if bytes.is_some() || !place.is_detached {
+        if bytes.is_some() || !place.is_detached() {
             export.statistics.record(job.operation, bytes, now - job.submitted_at);
         }
         self.hand_over(index);

@@ -32,11 +32,17 @@ impl Client {
 pub(crate) struct Place {
     /// `None` while the place is free.
     pub(crate) export: Option<ExportId>,
-    /// Whether the client has gone, and the place only waits for the drive.
-    pub(crate) is_detached: bool,
+    /// The client's address. Once it has gone this is `None`, and the place waits for the drive.
+    peer: Option<IpAddr>,
     held: Held,
     jobs: usize,
     finished: Fifo<u32>,
+}
+
+impl Place {
+    pub(crate) fn is_detached(&self) -> bool {
+        self.peer.is_none()
+    }
 }
 
 /// How much of each resource is in use.
@@ -97,7 +103,7 @@ impl Storage {
             })?,
             places: arena.table(capacities.clients, |arena, _| {
                 let (held, finished) = (Held::default(), Fifo::new(arena, CLIENT_DEPTH)?);
-                Ok(Place { export: None, is_detached: false, held, jobs: 0, finished })
+                Ok(Place { export: None, peer: None, held, jobs: 0, finished })
             })?,
             jobs: arena.defaults(max_jobs)?,
             free_jobs,
@@ -139,6 +145,12 @@ impl Storage {
         self.places.len()
     }
 
+    /// How many of those can have one address, over all transports. Idle clients may stay for ever,
+    /// so it leaves a quarter to the others.
+    pub fn max_clients_per_address(&self) -> usize {
+        self.places.len() - self.places.len() / 4
+    }
+
     /// Whether any export admits `peer`. If none does, that is counted, and the transport should
     /// hang up before it reads a byte.
     pub fn greet(&mut self, transports: Transports, peer: IpAddr) -> bool {
@@ -154,17 +166,19 @@ impl Storage {
         transport: Transports,
         peer: IpAddr,
     ) -> Result<Client, Refusal> {
+        let taken = self.places.iter().filter(|place| place.peer == Some(peer)).count();
+        let has_share = taken < self.max_clients_per_address();
         let (export, counters) = (&mut self.exports[id.0], &mut self.counters);
         export.admits(transport, peer).inspect_err(|_| counters.storage_clients_denied += 1)?;
         if export.obstacle.is_some() {
             counters.storage_clients_unserved += 1;
             return Err(Refusal::Unavailable);
         }
-        let Some(place) = self.places.iter().position(|place| place.export.is_none()) else {
-            counters.storage_clients_no_room += 1;
-            return Err(Refusal::TooManyClients);
-        };
-        (self.places[place].export, self.places[place].is_detached) = (Some(id), false);
+        let place = (self.places.iter().position(|place| place.export.is_none()))
+            .ok_or(Refusal::TooManyClients)
+            .and_then(|place| has_share.then_some(place).ok_or(Refusal::ShareUsed))
+            .inspect_err(|_| counters.storage_clients_no_room += 1)?;
+        (self.places[place].export, self.places[place].peer) = (Some(id), Some(peer));
         export.clients += 1;
         Ok(Client { place, export: id })
     }
@@ -174,7 +188,7 @@ impl Storage {
     /// Its operations that have not reached the drive never will. The others end unseen.
     pub fn detach(&mut self, client: Client) {
         self.exports[client.export.0].clients -= 1;
-        self.places[client.place].is_detached = true;
+        self.places[client.place].peer = None;
         self.discard_finished(client.place);
     }
 
@@ -290,7 +304,7 @@ impl Storage {
         let place = self.jobs[index as usize].as_ref().expect("the job exists").client;
         self.places[place].finished.push(index).expect("the queue has room for the client's depth");
         self.has_progress = true;
-        if self.places[place].is_detached {
+        if self.places[place].is_detached() {
             self.discard_finished(place);
         }
     }

@@ -32,8 +32,6 @@ pub(crate) enum Failure {
     NoTarget,
     #[error(transparent)]
     Storage(#[from] Refusal),
-    #[error("its address has its share of sessions already")]
-    ShareUsed,
     #[error("the export needs CHAP, which it did not go through")]
     Unproven,
     #[error("it insists on authentication, and there is no chap= or it is not CHAP")]
@@ -66,7 +64,7 @@ impl Failure {
             Self::ExistingSession => 0x020a,
             Self::NotLogin => 0x020b,
             Self::NoEntropy => 0x0300,
-            Self::ShareUsed | Self::Storage(Refusal::TooManyClients) => 0x0302,
+            Self::Storage(Refusal::TooManyClients | Refusal::ShareUsed) => 0x0302,
             Self::Storage(_) => 0x0301,
         }
     }

@@ -92,12 +92,6 @@ impl Session {
         for earlier in others.with_exports().filter(|it| it.login.identity == self.login.identity) {
             earlier.end(context, End::Reinstated);
         }
-        // One address leaves a quarter of the places to the others.
-        let places = context.storage.max_clients();
-        let taken = others.with_exports().filter(|it| it.peer() == self.peer()).count();
-        if taken >= places - places / 4 {
-            return Err(Failure::ShareUsed);
-        }
         let client = context.storage.attach(export, self.origin.transport, self.origin.peer)?;
         self.nexus = Some(context.scsi.open(client, port, TASK_WINDOW));
         Ok(())

@@ -12,8 +12,9 @@ use crate::rig::{BLOCKS, CLIENTS, Drive, PEER, Rig, config, extent, write};
 fn clients_that_hoard_buffers_leave_some_for_every_other() {
     let mut rig = Rig::new(&config(&["ram:64K"]), []);
     let mut hoards = Vec::new();
-    for _ in 0..CLIENTS {
-        let client = rig.attach(0).unwrap();
+    for host in 0..CLIENTS as u8 {
+        let export = rig.storage.exports()[0].id();
+        let client = rig.storage.attach(export, Transports::NBD, [10, 0, 0, host].into()).unwrap();
         let promised = rig.storage.buffer_room(&client);
         let hoard: Vec<_> =
             iter::from_fn(|| rig.storage.take_buffer(&client, BUFFER_BYTES)).collect();
@@ -27,6 +28,18 @@ fn clients_that_hoard_buffers_leave_some_for_every_other() {
         rig.storage.detach(client);
     }
     assert_eq!(rig.storage.usage(), Usage::default());
+}
+
+#[test]
+fn one_address_has_one_share_over_all_transports() {
+    let mut rig = Rig::new(&config(&["ram:64K"]), []);
+    let export = rig.storage.exports()[0].id();
+    let _first: Vec<_> = (0..5).map(|_| rig.attach(0).unwrap()).collect();
+    let last = rig.storage.attach(export, Transports::NBD, PEER).unwrap();
+    assert_eq!(rig.attach(0), Err(Refusal::ShareUsed));
+    assert!(rig.storage.attach(export, Transports::NBD, [10, 0, 0, 3].into()).is_ok());
+    rig.storage.detach(last);
+    assert!(rig.attach(0).is_ok());
 }
 
 #[test]
