@@ -14,6 +14,8 @@ const WINDOW_LIMIT_BYTES: u32 = 1 << 30;
 pub(crate) struct Numbers {
     /// The acknowledgement number that we last sent.
     acknowledged: Option<TcpSeqNumber>,
+    /// Whether the window that went with it was closed.
+    is_window_closed: bool,
     /// Where the data that we have sent ends, probes aside. `None` until our SYN has left.
     data_end: Option<TcpSeqNumber>,
     /// Whether smoltcp was last shown a closed window, so that all it sends are probes.
@@ -28,6 +30,7 @@ impl Numbers {
         }
         if segment.ack() {
             self.acknowledged = Some(segment.ack_number());
+            self.is_window_closed = segment.window_len() == 0;
         }
         if segment.syn() {
             self.data_end = Some(segment.seq_number() + 1);
@@ -97,7 +100,7 @@ pub(crate) fn inspect(slot: &mut Slot, segment: &TcpRepr) -> Option<Repair> {
         return None;
     }
     let repair = Repair {
-        sequence: renumber_late_ack(slot, segment),
+        sequence: renumber_late_ack(slot, segment).or_else(|| renumber_early_ack(slot, segment)),
         opens_window: hides_closed_window(&slot.numbers, segment),
         detaches_fin: segment.control == TcpControl::Fin && !segment.payload.is_empty(),
     };
@@ -117,6 +120,19 @@ fn renumber_late_ack(slot: &Slot, segment: &TcpRepr) -> Option<TcpSeqNumber> {
     let late_bytes = 2..=slot.socket().recv_capacity();
     let behind = expected.0.wrapping_sub(segment.seq_number.0) as usize;
     (slot.established && late_bytes.contains(&behind)).then_some(expected)
+}
+
+/// The expected sequence number, for a bare acknowledgement whose own lies beyond our closed window.
+///
+/// smoltcp numbers its acknowledgements after data that a closed window has turned away, and
+/// ignores acknowledgements numbered like that, against RFC 9293, 3.10.7.4. A service that must
+/// send before it can read would never learn that the peer's window has opened.
+#[inline]
+fn renumber_early_ack(slot: &Slot, segment: &TcpRepr) -> Option<TcpSeqNumber> {
+    let applies = slot.numbers.is_window_closed && slot.established && segment.segment_len() == 0;
+    let expected = slot.numbers.acknowledged.filter(|_| applies)?;
+    let ahead = segment.seq_number.0.wrapping_sub(expected.0) as usize;
+    (1..=slot.socket().recv_capacity()).contains(&ahead).then_some(expected)
 }
 
 /// Whether the window closes anywhere but at the end of what we have sent.

@@ -120,6 +120,23 @@ fn data_on_which_the_window_closed_is_sent_again() {
 }
 
 #[test]
+fn a_window_update_from_beyond_our_closed_window_is_heard() {
+    let (mut peer, connection) = Peer::connected();
+    peer.acknowledge(0, 0);
+    peer.machine.write(&connection, b"reply");
+    let is_closed = (0..100).any(|_| {
+        peer.send(TcpRepr { payload: &[1; 30_000], window_len: 0, ..peer.next });
+        let answer = *peer.run_for(0.0).last().unwrap();
+        peer.next.seq_number = answer.ack_number.unwrap();
+        answer.window_len == 0
+    });
+    assert!(is_closed);
+    peer.next.seq_number += 64;
+    peer.acknowledge(0, 1000);
+    assert_eq!(peer.run_for(0.0).first().map(|it| it.payload), Some(&b"reply"[..]));
+}
+
+#[test]
 fn a_probe_that_ends_the_stream_ends_the_probing() {
     let (mut peer, connection) = Peer::connected();
     peer.acknowledge(0, 0);
