@@ -21,7 +21,7 @@ const CLIENT: usize = 2;
 /// What a step may take beyond the time that its jobs are told to run for.
 const SPARE_TIME: Duration = Duration::from_secs(180);
 
-/// Enough for QEMU to translate the guests' code.
+/// Enough for QEMU to translate the guests' code. Shorter runs are only a trial, and get none.
 const WARM_UP: Duration = Duration::from_millis(500);
 
 /// Each protocol and its Linux server. The client has `/dev/PROTOCOL-SERVER` for both `SERVERS`.
@@ -130,7 +130,9 @@ fn measure(session: &mut Session, arguments: &Arguments) -> Result<Vec<Row>> {
     let mut rows: Vec<_> = rows.collect();
 
     let progress = Progress::start("storage: measuring", arguments.runs as usize + 1);
-    round(session, &rows, 0, WARM_UP.min(arguments.seconds))?;
+    if arguments.seconds >= WARM_UP {
+        round(session, &rows, 0, WARM_UP)?;
+    }
     progress.advance();
     for number in 0..arguments.runs as usize {
         let rates = round(session, &rows, number, arguments.seconds)?;
