@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Barrier;
+use std::thread;
 
 use rustix::process::Signal;
 
@@ -109,12 +110,14 @@ fn thirty_two_clients_share_eight_tebibytes() {
     assert!(String::from_utf8_lossy(&qemu).contains("\0-m\x00256M\0"));
 
     let server = running.forwarded("store:10809");
-    let mut clients: Vec<_> = (0..CLIENTS).map(|_| nbd::Client::attach(server, "huge")).collect();
+    let arrivals =
+        [(); CLIENTS].map(|()| thread::spawn(move || nbd::Client::attach(server, "huge")));
+    let mut clients = arrivals.map(|arrival| arrival.join().unwrap());
     assert_eq!(clients[0].export_bytes, DISK_BYTES);
     let offset = |piece: usize| DISK_BYTES - ((piece + 1) * PIECE_BYTES) as u64;
     for round in 0..ROUNDS {
         let start = Barrier::new(CLIENTS);
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             for (client, piece) in clients.iter_mut().zip(round * CLIENTS..) {
                 let (data, start) = (pattern(piece, PIECE_BYTES), &start);
                 scope.spawn(move || {

@@ -16,6 +16,10 @@ use crate::scenario::Forward;
 /// Clients that may wait for one of the node's connections. More wait in the host's backlog.
 const MAX_WAITING: usize = 64;
 
+/// For each port. A node ignores what overflows its backlog, and a crowd whose repeats all come at
+/// the same moments would time out.
+const MAX_HANDSHAKES: usize = 4;
+
 /// Longer than a node keeps a connection that its peer will not close.
 const WAITING_LIMIT: Duration = Duration::from_secs(60);
 
@@ -127,16 +131,20 @@ impl Forwarder {
 
     fn connect(&mut self, now: Instant, sockets: &mut Sockets) -> bool {
         let mut has_moved = false;
-        while let Some(client) = self.waiting.pop_front() {
+        for client in std::mem::take(&mut self.waiting) {
             let port = &self.ports[client.port];
-            match sockets.connect(now, port.forward.target.into(), BufferSize::Bulk) {
+            let relays = self.relays.iter().filter(|(port, _)| *port == client.port);
+            let outcome = match relays.filter(|(_, relay)| !relay.is_connected).count() {
+                MAX_HANDSHAKES.. => Err(OpenError::Exhausted),
+                _ => sockets.connect(now, port.forward.target.into(), BufferSize::Bulk),
+            };
+            match outcome {
                 Ok(connection) => {
                     self.relays.push((client.port, Relay::new(client.stream, connection)));
                     has_moved = true;
                 }
                 Err(OpenError::Exhausted) if now < client.deadline => {
-                    self.waiting.push_front(client);
-                    break;
+                    self.waiting.push_back(client)
                 }
                 Err(cause) => {
                     port.complain(cause);

@@ -24,6 +24,7 @@ pub(super) enum Progress {
 pub(super) struct Relay {
     client: TcpStream,
     connection: Connection,
+    pub(super) is_connected: bool,
     client_has_finished: bool,
     node_has_finished: bool,
     /// What the host's socket was last not ready for.
@@ -33,13 +34,24 @@ pub(super) struct Relay {
 impl Relay {
     pub(super) fn new(client: TcpStream, connection: Connection) -> Self {
         let awaited = PollFlags::empty();
-        Self { client, connection, client_has_finished: false, node_has_finished: false, awaited }
+        Self {
+            client,
+            connection,
+            is_connected: false,
+            client_has_finished: false,
+            node_has_finished: false,
+            awaited,
+        }
     }
 
     pub(super) fn poll(&mut self, sockets: &mut Sockets) -> Result<Progress, StreamError> {
         self.awaited = PollFlags::empty();
         if sockets.handshake(&self.connection)?.is_pending() {
             return Ok(Progress::Stalled);
+        }
+        if !std::mem::replace(&mut self.is_connected, true) {
+            // A client that waits may now have its turn.
+            return Ok(Progress::Moved);
         }
         let inward = self.carry_to_client(sockets)?;
         let outward = match self.carry_to_node(sockets) {
