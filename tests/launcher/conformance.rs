@@ -29,7 +29,7 @@ const ALONE: [(&str, &str); 3] = [
 ];
 
 /// It means to send a wrong length, but in libiscsi 1.20 alters every PDU except the command. What
-/// it does send is valid and differs from the disk, for which SBC-3, 5.2 demands MISCOMPARE.
+/// it does send is valid and differs from the disk, for which SBC-4, 5.3 demands MISCOMPARE.
 const WRONG_TEST: &str = "CompareAndWrite.InvalidDataOutSize";
 
 /// The names of the tests of one run, by outcome.
