@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use regex_lite::Regex;
 
@@ -11,6 +12,8 @@ use crate::scenario::Os;
 use crate::text::last_lines;
 
 const TAIL_BYTES: usize = 16 << 10;
+/// A line that has no end after this long is a prompt, and not one that is still being written.
+const LINE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -41,6 +44,8 @@ pub(crate) enum Link {
 pub(crate) struct Console {
     dialect: Dialect,
     serial: Lines,
+    /// When the serial port's last line began.
+    line_began_at: Instant,
     agent_log: Lines,
     /// What no `expect` has passed over yet.
     unmatched: Transcript,
@@ -60,6 +65,7 @@ impl Console {
         Self {
             dialect,
             serial: Lines::default(),
+            line_began_at: Instant::now(),
             agent_log: Lines::default(),
             unmatched: Transcript::new(Transcript::EXPECT_BYTES),
             tail: Transcript::new(TAIL_BYTES),
@@ -73,6 +79,9 @@ impl Console {
 
     /// Takes bytes from the serial port, and returns the lines that they complete.
     pub(crate) fn feed_serial(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        if self.serial.unfinished().is_empty() || bytes.contains(&b'\n') {
+            self.line_began_at = Instant::now();
+        }
         let mut lines = self.serial.feed(bytes);
         // Linux shares its console with the agent, so only whole lines can be put in order.
         self.record(&if self.dialect == Dialect::Linux { lines.concat() } else { bytes.to_vec() });
@@ -150,8 +159,8 @@ impl Console {
     }
 
     /// Passes over the console up to the next match, and returns the lines that it is on.
-    pub(crate) fn take_match(&mut self, pattern: &Regex) -> Option<String> {
-        self.unmatched.take_match(pattern)
+    pub(crate) fn take_match(&mut self, pattern: &Regex, has_ended: bool) -> Option<String> {
+        self.unmatched.take_match(pattern, has_ended || self.line_began_at.elapsed() >= LINE_TIME)
     }
 
     pub(crate) fn unfinished_line(&self) -> &[u8] {
@@ -205,6 +214,22 @@ mod tests {
     }
 
     #[test]
+    fn a_line_is_matched_whole_and_a_prompt_after_a_while() {
+        let mut console = Console::new(Dialect::Custom, None);
+        let mut find = |bytes: &[u8], is_late: bool| {
+            console.feed_serial(bytes);
+            let now = Instant::now();
+            console.line_began_at = if is_late { now - LINE_TIME } else { now + 100 * LINE_TIME };
+            console.take_match(&Regex::new("(?m)^errors: 1$|^link|login: ").unwrap(), false)
+        };
+        assert_eq!(find(b"boot\nerrors: 1", false), None);
+        assert_eq!(find(b"2\nlink u", false), None);
+        assert_eq!(find(b"p\nlogin: ", false).as_deref(), Some("link up\n"));
+        assert_eq!(find(b"", false), None);
+        assert_eq!(find(b"", true).as_deref(), Some("login: \n"));
+    }
+
+    #[test]
     fn only_the_kernel_can_end_a_linux_node() {
         let mut console = Console::new(Dialect::Linux, None);
         console.feed_serial(b"fatal: not a git repository\n[ 2.0] Kernel panic - ");
@@ -222,7 +247,7 @@ mod tests {
             let mut console = Console::new(Dialect::Bareib, None);
             for piece in &pieces {
                 console.feed_serial(piece);
-                console.take_match(&Regex::new("[a-c]\n?").unwrap());
+                console.take_match(&Regex::new("[a-c]\n?").unwrap(), true);
             }
             let report = console.last_lines(10);
             prop_assert!(!report.contains(|c: char| c.is_control() && !"\n\t".contains(c)));

@@ -29,9 +29,11 @@ impl Transcript {
     }
 
     /// Takes out all up to the end of the first match, and returns the lines that the match is on.
-    pub(crate) fn take_match(&mut self, pattern: &Regex) -> Option<String> {
+    /// An unfinished last line is searched only `with_unfinished`.
+    pub(crate) fn take_match(&mut self, pattern: &Regex, with_unfinished: bool) -> Option<String> {
         let text = String::from_utf8_lossy(&self.bytes).into_owned();
-        let found = pattern.find(&text)?;
+        let end = if with_unfinished { text.len() } else { text.rfind('\n')? + 1 };
+        let found = pattern.find(&text[..end])?;
         let start = text[..found.start()].rfind('\n').map_or(0, |at| at + 1);
         let (matched, rest) = (&text[start..found.end()], &text[found.end()..]);
         let line_end = if matched.ends_with('\n') { "" } else { rest.lines().next().unwrap_or("") };
@@ -82,9 +84,9 @@ mod tests {
         let mut transcript = Transcript::new(100);
         transcript.push(b"boot\nlink up: a\nlink up: b\n");
         let pattern = Regex::new("up").unwrap();
-        assert_eq!(transcript.take_match(&pattern).as_deref(), Some("link up: a\n"));
-        assert_eq!(transcript.take_match(&pattern).as_deref(), Some("link up: b\n"));
-        assert_eq!(transcript.take_match(&pattern), None);
+        assert_eq!(transcript.take_match(&pattern, true).as_deref(), Some("link up: a\n"));
+        assert_eq!(transcript.take_match(&pattern, true).as_deref(), Some("link up: b\n"));
+        assert_eq!(transcript.take_match(&pattern, true), None);
     }
 
     #[test]

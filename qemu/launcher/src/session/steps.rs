@@ -116,7 +116,8 @@ impl Session<'_> {
         record: &mut dyn FnMut(&[u8]),
     ) -> Result<Problem> {
         self.await_guest(node, &format!("`{pattern}`"), timeout, |guest| {
-            guest.console.take_match(pattern).inspect(|lines| record(lines.as_bytes())).is_some()
+            let found = guest.console.take_match(pattern, guest.has_stopped());
+            found.inspect(|lines| record(lines.as_bytes())).is_some()
         })
     }
 
