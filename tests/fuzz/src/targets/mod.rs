@@ -10,8 +10,8 @@ mod ip;
 mod iscsi;
 mod nbd;
 mod node;
-mod scsi;
 mod nvme;
+mod scsi;
 mod services;
 
 /// Every target.
