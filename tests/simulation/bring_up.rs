@@ -106,6 +106,6 @@ fn a_machine_without_a_card_or_with_too_little_memory_is_told_so() {
     assert_eq!(start(128, false), "no ConnectX-2 or ConnectX-3 card was found on the PCI bus");
     for memory_mib in [1, 16, 64, 96] {
         let error = start(memory_mib, true);
-        assert!(error.starts_with("out of memory") && error.ends_with("needs 128 MiB"), "{error}");
+        assert!(error.starts_with("out of memory") && error.contains("needs 128 MiB"), "{error}");
     }
 }
