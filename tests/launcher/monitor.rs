@@ -17,6 +17,7 @@ use crate::support::{Sandbox, bareib, trials, wait_until};
 trials!(the_page_is_live_and_keeps_a_name_as_text);
 
 const NAME: &str = r#"</script><img src=x onerror="document.title=1"> &lt; \n"#;
+const EXPORTS: &str = "allow=192.168.77.1 export.scratch=ram:2M,ro export.lost=serial:<b>";
 
 const DESKTOP_PIXELS: u32 = 1280;
 const PHONE_PIXELS: u32 = 390;
@@ -30,7 +31,7 @@ fn the_page_is_live_and_keeps_a_name_as_text() {
     // The step only keeps the run going.
     let scenario = format!(
         "host = {{ ip = '192.168.77.1/24', forward = ['127.0.0.1:0=image:80'] }}
-         node.image = {{ os = 'bareib', args = '''ip=192.168.77.2/24 name='{NAME}' ''' }}
+         node.image = {{ os = 'bareib', args = '''ip=192.168.77.2/24 name='{NAME}' {EXPORTS}''' }}
          step = [{{ expect = 'never printed', timeout = '10m' }}]"
     );
     let mut run = sandbox.start(&mut sandbox.scenario(&scenario));
@@ -41,9 +42,12 @@ fn the_page_is_live_and_keeps_a_name_as_text() {
     browser.wait_for("document.querySelector('#state')?.innerText == 'link up'");
     assert_eq!(browser.text("h1"), NAME);
     assert_eq!(browser.evaluate("document.title"), NAME);
-    assert_eq!(browser.evaluate("document.querySelectorAll('img, h1 *').length"), 0);
+    assert_eq!(browser.evaluate("document.querySelectorAll('img, h1 *, td *').length"), 0);
     assert!(browser.text("#about").contains("ConnectX-3"));
     assert!(browser.text("#link").contains("192.168.77.2/24"));
+    let exports = browser.text("#exports");
+    assert!(exports.contains("scratch\tram:2M\t2 MiB\tread-only, volatile\t0\t"), "{exports}");
+    assert!(exports.contains("serial:<b>\t–\tnot served: there is no such drive"), "{exports}");
     assert!(browser.text("#neighbours").contains("192.168.77.1\t"));
     assert_eq!(browser.evaluate("document.querySelectorAll('.alert:not([hidden])').length"), 0);
 
