@@ -123,6 +123,11 @@ pub struct Config {
     pub groups: GroupList,
     /// How unicast packets travel.
     pub mode: Mode,
+    /// Whether the card makes and checks the checksums of datagrams, if it can.
+    pub checksum_offload: bool,
+    /// Whether the card cuts large TCP segments into datagrams, if it can. It needs
+    /// `checksum_offload`.
+    pub segmentation_offload: bool,
     /// The partition.
     pub pkey: PKey,
     /// The port, or `None` for whichever is active.
@@ -154,6 +159,8 @@ impl Default for Config {
             gateway6: None,
             groups: GroupList::default(),
             mode: Mode::default(),
+            checksum_offload: true,
+            segmentation_offload: true,
             pkey: PKey::DEFAULT,
             port: None,
             neighbours: 512,

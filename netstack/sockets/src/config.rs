@@ -36,6 +36,8 @@ pub struct Config {
     pub wide: Pool,
     /// Whether small segments leave at once, without Nagle's algorithm.
     pub nodelay: bool,
+    /// Whether a run of arriving segments of one connection is handed to TCP as one.
+    pub coalesce: bool,
     /// How many datagrams of up to 64 KiB can be in reassembly, how many can wait to be read, and
     /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB. Each step takes
     /// about 260 KiB, and 0 counts as 1.
@@ -50,6 +52,7 @@ impl Default for Config {
             bulk: Pool { connections: 20, buffer_bytes: 1 << 20 },
             wide: Pool { connections: 0, buffer_bytes: 0 },
             nodelay: true,
+            coalesce: true,
             large_datagrams: 1,
         }
     }
