@@ -24,6 +24,7 @@ mod restarts;
 mod services;
 mod subnet_manager;
 mod tcp_defects;
+mod tuning;
 mod turmoil;
 
 use std::time::Duration;

@@ -20,6 +20,9 @@ pub enum ProbeError {
     /// The card could not wake an idle machine.
     #[error("the card has no usable MSI-X table")]
     NoMsiX,
+    /// Relaxed ordering was asked for, and the bit does not stay set.
+    #[error("it does not offer relaxed ordering")]
+    NoRelaxedOrdering,
     /// The driver's own tables do not fit.
     #[error(transparent)]
     OutOfMemory(#[from] OutOfMemory),

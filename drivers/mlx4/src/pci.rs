@@ -3,6 +3,7 @@
 use bareib_pci::Endpoint;
 use bareib_platform::{PciFunction, Registers};
 
+use crate::Mlx4;
 use crate::error::{Fault, ProbeError};
 
 const MELLANOX: u16 = 0x15b3;
@@ -53,6 +54,15 @@ pub fn is_supported(function: &impl PciFunction) -> bool {
     identify(function) != Err(ProbeError::Unsupported)
 }
 
+impl<P: PciFunction> Mlx4<P> {
+    /// Sets or clears the PCI Express bit for relaxed ordering, which starts out clear. It outlasts
+    /// resets of the card. With it, nothing promises that data arrives before its completion.
+    pub fn set_relaxed_ordering(&mut self, is_allowed: bool) -> Result<(), ProbeError> {
+        let has_bit = self.pci.endpoint.set_relaxed_ordering(is_allowed);
+        if is_allowed && !has_bit { Err(ProbeError::NoRelaxedOrdering) } else { Ok(()) }
+    }
+}
+
 /// A BAR, read and written in the card's big-endian order.
 pub(crate) struct Bar<R>(R);
 
@@ -97,7 +107,9 @@ impl<P: PciFunction> Pci<P> {
             bar.map(Bar).ok_or(ProbeError::Bar(index))
         };
         let (registers, doorbells) = (map(REGISTER_BAR)?, map(DOORBELL_BAR)?);
-        let endpoint = Endpoint::new(function).ok_or(ProbeError::Unsupported)?;
+        let mut endpoint = Endpoint::new(function).ok_or(ProbeError::Unsupported)?;
+        // PCI Express has it on after a reset, and many machines' firmware leaves it so.
+        endpoint.set_relaxed_ordering(false);
         let pci = Self { endpoint, model, registers, doorbells };
         pci.table().ok_or(ProbeError::NoMsiX)?;
         Ok(pci)

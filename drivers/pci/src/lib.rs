@@ -20,6 +20,7 @@ const DEVICE_CONTROL: u16 = 0x08;
 const LINK_CONTROL: u16 = 0x10;
 const EXPRESS_SETTINGS: [u16; 2] = [DEVICE_CONTROL, LINK_CONTROL];
 const HAS_FUNCTION_RESET: u32 = 1 << 28;
+const RELAXED_ORDERING: u32 = 1 << 4;
 const BEGIN_FUNCTION_RESET: u32 = 1 << 15;
 /// The half of a dword that is a control register. Writing back the other would clear its status.
 const CONTROL_HALF: u32 = 0xffff;
@@ -116,6 +117,19 @@ impl<P: PciFunction> Endpoint<P> {
             self.function.write_config(offset, value);
         }
         self.cut_off();
+    }
+
+    /// Allows or forbids the device to let its writes overtake each other, now and after every
+    /// [`restore`](Self::restore). Returns whether they now may: a device need not have the bit.
+    pub fn set_relaxed_ordering(&mut self, is_allowed: bool) -> bool {
+        let control = self.express.map(|start| start + DEVICE_CONTROL);
+        let Some((offset, value)) = self.settings.iter_mut().find(|it| Some(it.0) == control)
+        else {
+            return false;
+        };
+        *value = *value & !RELAXED_ORDERING | if is_allowed { RELAXED_ORDERING } else { 0 };
+        self.function.write_config(*offset, *value);
+        self.function.read_config(*offset) & RELAXED_ORDERING != 0
     }
 
     /// Forbids the device to reach memory.

@@ -9,19 +9,15 @@ use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::Sockets;
 
 use crate::appliance::Appliance;
-use crate::capacities::{Capacities, FIRMWARE_BYTES, LARGE_DATAGRAMS};
+use crate::capacities::{Capacities, LARGE_DATAGRAMS, card_bytes};
 use crate::console::Screen;
 use crate::lease::LeaseKeeper;
 use crate::report::Report;
+use crate::settings::Budget;
 use crate::{Settings, StartError};
 
-/// The most events, completions and bytes that one pass takes in, and the most bytes that it sends.
-/// A pass rings each doorbell once, so larger budgets save register writes; smaller ones get
-/// acknowledgements out sooner, and keep both ends of a transfer busy at the same time.
+/// The most events that one pass takes in.
 const EVENT_BUDGET: usize = 32;
-const COMPLETION_BUDGET: usize = 512;
-const RECEIVE_BUDGET_BYTES: usize = 1 << 20;
-const TRANSMIT_BUDGET_BYTES: usize = 1 << 20;
 
 pub(crate) struct Network<P: PciFunction> {
     pub(crate) card: Mlx4<P>,
@@ -29,6 +25,7 @@ pub(crate) struct Network<P: PciFunction> {
     pub(crate) ipoib: Ipoib,
     pub(crate) sockets: Sockets,
     dhcp: Option<LeaseKeeper>,
+    budget: Budget,
     /// What the log last said about the link.
     logged_state: Option<LinkState>,
 }
@@ -43,6 +40,7 @@ impl<P: PciFunction> Network<P> {
     ) -> Result<Self, StartError> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut card = Mlx4::new(function, arena).map_err(StartError::Card)?;
+        card.set_relaxed_ordering(settings.tuning.relaxed_ordering).map_err(StartError::Card)?;
         let mut management = Management::new(&mut card, arena, random.u64(..))?;
         if let Some(name) = settings.name() {
             management.set_description(&mut card, name);
@@ -51,15 +49,16 @@ impl<P: PciFunction> Network<P> {
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
         (config.wide, config.bulk) = (capacities.wide, capacities.bulk);
-        config.large_datagrams = LARGE_DATAGRAMS;
+        (config.large_datagrams, config.coalesce) = (LARGE_DATAGRAMS, settings.tuning.coalesce);
         let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
-        Ok(Self { card, management, ipoib, sockets, dhcp: dhcp.transpose()?, logged_state: None })
+        let (dhcp, budget) = (dhcp.transpose()?, settings.tuning.budget);
+        Ok(Self { card, management, ipoib, sockets, dhcp, budget, logged_state: None })
     }
 
     /// Starts the card, whose firmware takes its memory from what is left.
     pub(crate) fn power_on(&mut self, arena: Arena) -> Result<(), OutOfMemory> {
-        arena.require(FIRMWARE_BYTES).map(|()| self.card.power_on(arena))
+        arena.require(card_bytes(self.ipoib.config())).map(|()| self.card.power_on(arena))
     }
 
     /// Takes in events and packets. Returns whether there were any.
@@ -88,7 +87,7 @@ impl<P: PciFunction> Network<P> {
     /// Sends what services have written, and hands the whole pass's work to the card at once.
     pub(crate) fn transmit(&mut self, now: Instant) {
         let mut link = self.ipoib.attach(now, &mut self.card, &mut self.management);
-        self.sockets.transmit(now, &mut link, TRANSMIT_BUDGET_BYTES);
+        self.sockets.transmit(now, &mut link, self.budget.bytes);
         self.card.flush();
     }
 
@@ -149,9 +148,9 @@ impl<P: PciFunction> Network<P> {
     }
 
     fn take_completions(&mut self, now: Instant) -> bool {
-        let Self { card, management, ipoib, sockets, .. } = self;
+        let Self { card, management, ipoib, sockets, budget, .. } = self;
         let mut received_bytes = 0;
-        for taken in 0..COMPLETION_BUDGET {
+        for taken in 0..budget.completions {
             let Some(completion) = card.next_completion() else { return taken > 0 };
             if !management.owns(&completion) {
                 ipoib.attach(now, card, management).complete(completion, |link, packet| {
@@ -161,7 +160,7 @@ impl<P: PciFunction> Network<P> {
             } else if let Some(datagram) = management.complete(completion) {
                 ipoib.attach(now, card, management).receive_management(&datagram);
             }
-            if received_bytes >= RECEIVE_BUDGET_BYTES {
+            if received_bytes >= budget.bytes {
                 break;
             }
         }

@@ -27,6 +27,22 @@ pub enum StartError {
     /// The machine is too small.
     #[error("{0}; the machine needs 128 MiB beside its RAM disks")]
     Memory(#[from] OutOfMemory),
+    /// The machine is too small for the rings and buffers that the settings ask for.
+    #[error(
+        "out of memory: with these settings the rings take {rings_mib} MiB and the socket buffers \
+         {sockets_mib} MiB, so the machine needs {needed_mib} MiB beside its RAM disks; it has \
+         {free_mib} MiB free"
+    )]
+    SettingsTooLarge {
+        /// What the card's rings and their buffers take.
+        rings_mib: usize,
+        /// What the buffers of bulk connections take.
+        sockets_mib: usize,
+        /// A size of machine that is enough.
+        needed_mib: usize,
+        /// What there was to share out.
+        free_mib: usize,
+    },
     /// A service cannot have its port.
     #[error("a service cannot listen: {0}")]
     Service(#[from] OpenError),
@@ -69,6 +85,19 @@ impl<P: PciFunction> Node<P> {
     pub fn start(
         settings: &Settings,
         functions: impl IntoIterator<Item = P>,
+        arena: Arena,
+        seed: u64,
+    ) -> Result<Self, StartError> {
+        let free_bytes = arena.free_bytes();
+        let capacities = Capacities::choose(settings, free_bytes);
+        Self::assemble(settings, &capacities, functions, arena, seed)
+            .map_err(|error| capacities.explain(error, settings, free_bytes))
+    }
+
+    fn assemble(
+        settings: &Settings,
+        capacities: &Capacities,
+        functions: impl IntoIterator<Item = P>,
         mut arena: Arena,
         seed: u64,
     ) -> Result<Self, StartError> {
@@ -84,8 +113,7 @@ impl<P: PciFunction> Node<P> {
             }
         }
         let function = card.ok_or(StartError::NoCard)?;
-        let capacities = Capacities::choose(settings, arena.free_bytes());
-        let mut network = Network::start(settings, &capacities, function, &mut arena, seed)?;
+        let mut network = Network::start(settings, capacities, function, &mut arena, seed)?;
         let services = Services::start(settings, &mut network.sockets, &mut arena)?;
         let mut appliance =
             Appliance::start(settings, capacities.storage, &mut network.sockets, &mut arena)?;

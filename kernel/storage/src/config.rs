@@ -99,7 +99,7 @@ fn split_namespace<'a>(text: &'a str, signs: &[char]) -> Option<(&'a str, Option
 }
 
 /// A number of bytes, with `K`, `M`, `G` or `T` for powers of 1024, and then perhaps `B` or `iB`.
-fn parse_size(text: &str) -> Option<u64> {
+pub fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) =
         text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
     let mut unit = unit.trim_start().chars();

@@ -26,6 +26,7 @@ pub use binding::Unavailable;
 pub use buffers::BUFFER_BYTES;
 pub use config::{
     Access, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS, Source,
+    parse_size,
 };
 pub use export::{Export, ExportId};
 pub use identity::Identity;

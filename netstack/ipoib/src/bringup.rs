@@ -123,6 +123,7 @@ impl Bringup {
                 gid: binding.gid,
             };
             let datagram_mtu = group.mtu.bytes().ok_or(DownReason::Joining)? - Header::BYTES;
+            let datagram_mtu = datagram_mtu.min(config.mtu);
             let Binding { port, pkey, .. } = binding;
             let info = LinkInfo { port, lid, pkey, hardware, datagram_mtu };
             let is_group_current = self.membership.is_current;

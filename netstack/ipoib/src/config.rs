@@ -6,6 +6,8 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use bareib_infiniband::{PKey, PortNumber};
 use bareib_sockets::InterfaceAddress;
 
+use crate::wire::{CONNECTED_FRAME_BYTES, CONNECTED_MTU, DATAGRAM_FRAME_BYTES};
+
 /// How unicast packets travel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -123,6 +125,8 @@ pub struct Config {
     pub groups: GroupList,
     /// How unicast packets travel.
     pub mode: Mode,
+    /// The largest IP packet that is sent, whatever a neighbour would take. At least 1280.
+    pub mtu: usize,
     /// Whether the card makes and checks the checksums of datagrams, if it can.
     pub checksum_offload: bool,
     /// Whether the card cuts large TCP segments into datagrams, if it can. It needs
@@ -159,6 +163,7 @@ impl Default for Config {
             gateway6: None,
             groups: GroupList::default(),
             mode: Mode::default(),
+            mtu: CONNECTED_MTU,
             checksum_offload: true,
             segmentation_offload: true,
             pkey: PKey::DEFAULT,
@@ -172,5 +177,31 @@ impl Default for Config {
             small_buffers: 1024,
             large_buffers: 128,
         }
+    }
+}
+
+impl Config {
+    /// Provides enough send buffers to fill a send queue, and no fewer than by default.
+    pub fn fit_send_buffers(&mut self) {
+        let default = Self::default();
+        self.small_buffers = default.small_buffers.max(2 * self.datagram_sends);
+        self.large_buffers = default.large_buffers.max(2 * self.connected_sends);
+    }
+
+    /// How many sends and receives can be with the adapter at once.
+    pub fn requests(&self) -> usize {
+        let connected = self.connections * self.connected_sends + self.connected_receives;
+        self.datagram_sends + self.datagram_receives + self.if_connected(connected)
+    }
+
+    /// About how much memory the send and receive buffers take.
+    pub fn buffer_bytes(&self) -> usize {
+        let large = self.if_connected(self.large_buffers + self.connected_receives);
+        (self.small_buffers + self.datagram_receives) * DATAGRAM_FRAME_BYTES
+            + large * CONNECTED_FRAME_BYTES
+    }
+
+    fn if_connected(&self, count: usize) -> usize {
+        if self.mode == Mode::Connected { count } else { 0 }
     }
 }

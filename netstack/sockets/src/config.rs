@@ -59,6 +59,11 @@ impl Default for Config {
 }
 
 impl Pool {
+    /// What all of its buffers take together.
+    pub fn memory_bytes(self) -> usize {
+        self.connections * (self.buffer_bytes + self.receive_bytes())
+    }
+
     /// The size of a receive buffer: at most `buffer_bytes`, and safe with smoltcp 0.14.
     ///
     /// smoltcp applies its window scale to the unscaled window of its own SYN, and then believes

@@ -156,7 +156,7 @@ fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|&(_, choice)| choice)
 }
 
-fn switch(value: &str) -> Option<bool> {
+pub(super) fn switch(value: &str) -> Option<bool> {
     let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
     let is_on = is_among(["on", "yes", "true", "1"]);
     (is_on || is_among(["off", "no", "false", "0"])).then_some(is_on)

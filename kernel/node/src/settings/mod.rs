@@ -4,6 +4,7 @@ mod exports;
 mod keys;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod words;
 
 use core::fmt;
@@ -11,10 +12,12 @@ use core::net::Ipv4Addr;
 
 use bareib_dhcp::ClientId;
 use bareib_sockets::InterfaceAddress;
-use bareib_storage::ConfigError;
+use bareib_storage::{ConfigError, ExportName};
 
 use self::exports::ACCESS_KEYS;
 use self::keys::KEYS;
+pub(crate) use self::tuning::Budget;
+use self::tuning::{TUNING_KEYS, Tuning};
 use self::words::Words;
 use crate::spelling::{Excerpt, Suggestion};
 
@@ -22,8 +25,10 @@ const MAX_TEXT_BYTES: usize = 64 << 10;
 /// The size of a node's description on the subnet.
 const MAX_NAME_BYTES: usize = 64;
 /// Each export has its source, `via` and the access rules.
-const MAX_KEYS: usize =
-    KEYS.len() + ACCESS_KEYS.len() + bareib_storage::MAX_EXPORTS * (2 + ACCESS_KEYS.len());
+const MAX_KEYS: usize = KEYS.len()
+    + TUNING_KEYS.len()
+    + ACCESS_KEYS.len()
+    + bareib_storage::MAX_EXPORTS * (2 + ACCESS_KEYS.len());
 
 /// What a node does when it has no work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +46,7 @@ pub struct Settings {
     pub(crate) dhcp_client_id: Option<ClientId>,
     pub(crate) nodelay: bool,
     pub(crate) idle: Idle,
+    pub(crate) tuning: Tuning,
     pub(crate) http: bool,
     pub(crate) echo: bool,
     pub(crate) is_relay: bool,
@@ -57,6 +63,7 @@ impl Default for Settings {
             dhcp_client_id: None,
             nodelay: true,
             idle: Idle::Halt,
+            tuning: Tuning::default(),
             http: true,
             echo: false,
             is_relay: false,
@@ -104,6 +111,15 @@ enum Problem {
     Exports(#[from] ConfigError),
     #[error("the gateway {0} is not another host on the subnet of ip={1}")]
     ForeignGateway(Ipv4Addr, InterfaceAddress),
+    #[error(
+        "`lso=on` needs `checksum-offload=on`: the card must checksum the segments that it cuts"
+    )]
+    LsoWithoutChecksums,
+    #[error(
+        "`relaxed-ordering=on` is refused beside the writable drive export `{0}`: a completion \
+         could overtake its data, and stale bytes reach the drive; add `,ro` to the export"
+    )]
+    RelaxedOrdering(ExportName),
 }
 
 impl fmt::Display for SettingsError {
@@ -132,7 +148,7 @@ impl Settings {
             let line = text.trim_end().contains(['\n', '\r']).then_some(words.line);
             SettingsError { line, problem }
         })?;
-        draft.check().map_err(whole)?;
+        draft.check().and_then(|()| draft.settle_tuning()).map_err(whole)?;
         *self = draft;
         Ok(())
     }
@@ -178,14 +194,18 @@ impl Settings {
     }
 
     fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
-        if let Some(known) = KEYS.iter().find(|known| known.is_called(key)) {
+        if let Some(known) = KEYS.iter().chain(&TUNING_KEYS).find(|known| known.is_called(key)) {
             return known.apply(self, key, value);
         }
         if let Some(known) = ACCESS_KEYS.iter().find(|known| known.is_called(key)) {
             return known.apply(&mut self.storage.access, key, value);
         }
         exports::apply(&mut self.storage, key, value).unwrap_or_else(|| {
-            let names = KEYS.map(|it| it.name).into_iter().chain(ACCESS_KEYS.map(|it| it.name));
+            let names = KEYS
+                .iter()
+                .chain(&TUNING_KEYS)
+                .map(|it| it.name)
+                .chain(ACCESS_KEYS.map(|it| it.name));
             let stem = key.split('.').next().unwrap_or(key);
             Err(match stem.eq_ignore_ascii_case("export") {
                 true => Problem::NoValue(key.into(), "a name, as in export.data=nvme0"),

@@ -173,3 +173,53 @@ fn any_text_gives_settings_or_a_printable_error() {
     }
     assert!(accepted > 10, "the generator never finds a valid setting");
 }
+
+#[test]
+fn each_offload_has_its_switch_and_lso_needs_checksums() {
+    let offloads = |Settings { link, tuning, .. }: &Settings| {
+        [link.checksum_offload, link.segmentation_offload, tuning.coalesce]
+    };
+    for (text, expected) in [
+        ("", [true, true, true]),
+        ("lso=off", [true, false, true]),
+        ("coalesce=off", [true, true, false]),
+        ("checksum-offload=off", [false, false, true]),
+    ] {
+        assert_eq!(offloads(&parse(text).unwrap()), expected, "{text}");
+    }
+    for text in ["lso=on checksum-offload=off", "checksum-offload=off lso=on"] {
+        assert!(parse(text).unwrap_err().starts_with("`lso=on` needs `checksum-offload=on`"));
+    }
+    let mut settings = parse("checksum-offload=off").unwrap();
+    settings.apply(b"checksum-offload=on").unwrap();
+    assert_eq!(offloads(&settings), [true; 3]);
+}
+
+#[test]
+fn numbers_are_taken_exactly_as_far_as_their_messages_say() {
+    let mut ranges = 0;
+    for key in &TUNING_KEYS {
+        let Some((_, range)) = key.expected.split_once(" from ") else { continue };
+        let (low, high) = range.split_once(" to ").unwrap();
+        let [low, high] = [low, high].map(|it| bareib_storage::parse_size(it).unwrap());
+        let outcome = |value| parse(format!("{}={value}", key.name));
+        assert_ne!(outcome(low).unwrap(), outcome(high).unwrap());
+        for value in [low - 1, high + 1, u64::MAX] {
+            assert!(outcome(value).unwrap_err().ends_with(range), "{}={value}", key.name);
+        }
+        ranges += 1;
+    }
+    assert_eq!(ranges, 9);
+    assert_eq!(parse("socket-buffer=1MiB"), parse("socket-buffer=1048576"));
+    assert!(parse("pol-budget=1").unwrap_err().contains("did you mean `poll-budget`?"));
+}
+
+#[test]
+fn relaxed_ordering_is_refused_beside_a_writable_drive() {
+    let mut settings = parse("relaxed-ordering=on export.a=nvme0,ro export.b=ram:4K").unwrap();
+    for text in ["export.c=nvme1", "export.c=serial:S"] {
+        let message = settings.apply(text.as_bytes()).unwrap_err().to_string();
+        assert!(message.contains("writable drive export `c`: a completion could"), "{message}");
+    }
+    settings.apply(b"export.c=nvme1 relaxed-ordering=off").unwrap();
+}

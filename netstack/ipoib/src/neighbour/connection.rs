@@ -75,6 +75,7 @@ impl Connection {
             Some(Progress::Established { qp, private_data }) => {
                 let offer = PrivateData::from_bytes(&leading(private_data)).receive_bytes as usize;
                 let mtu = offer.min(CONNECTED_FRAME_BYTES).saturating_sub(Header::BYTES);
+                let mtu = mtu.min(cx.config.mtu);
                 if mtu >= smallest_mtu {
                     self.fallback_until = None;
                     step.carriage = Carriage::Connected(Way { qp, destination: None, mtu });
