@@ -25,6 +25,16 @@ bareib_platform::counters! {
         packets_received,
         /// Packets that the card delivered to itself.
         packets_looped_back,
+        /// Datagrams whose checksums the card filled in, those of large sends included.
+        checksums_inserted,
+        /// Large sends that were completed.
+        large_sends,
+        /// The packets that large sends were cut into.
+        large_send_packets,
+        /// Datagrams that were delivered with the card's word for their checksums.
+        checksums_good,
+        /// Datagrams that were delivered with a wrong IP header or checksum, and marked so.
+        checksums_bad,
         /// Packets of reliable connections that were sent again.
         retransmissions,
         /// Acknowledgements that did not come in time.

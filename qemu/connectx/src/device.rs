@@ -38,6 +38,7 @@ pub(crate) struct Hca {
     pub(crate) log_multicast_buckets: u8,
     pub(crate) has_wide_eqes: bool,
     pub(crate) has_wide_cqes: bool,
+    pub(crate) handles_checksums: bool,
     pub(crate) flows: FlowCounters,
     pub(crate) schedule: Schedule,
     /// Packets with which the firmware answers the subnet manager.

@@ -30,6 +30,18 @@ pub struct Reserved {
     pub uars: u8,
 }
 
+/// What a card does for the IP packets within datagrams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Offloads {
+    /// Nothing.
+    None,
+    /// Checksums and large sends. A completion holds the sum, which the driver has to judge.
+    WithSum,
+    /// The same, and a completion also has a bit that says that the checksums are right.
+    WithVerdict,
+}
+
 /// One kind of card, with its firmware and its state at power-on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,6 +65,8 @@ pub struct Profile {
     /// Whether the firmware offers what a real ConnectX-3's does beyond the least: 64-byte CQEs and
     /// EQEs, BlueFlame, flow counters, port management events, B0 steering and port sensing.
     pub has_full_features: bool,
+    /// Whether the card offers checksum offload and LSO, and how it reports what it has checked.
+    pub offloads: Offloads,
     /// How long the card must be left alone after its reset. Zero switches the check off.
     pub reset_wait: Duration,
     /// How many 4 KiB pages the firmware needs for itself.
@@ -65,7 +79,7 @@ pub struct Profile {
     pub multicast_hash_bits: u8,
 }
 
-/// The smallest believable ConnectX-3, with one InfiniBand port.
+/// A plain ConnectX-3, with one InfiniBand port.
 impl Default for Profile {
     fn default() -> Self {
         Self {
@@ -87,6 +101,7 @@ impl Default for Profile {
             owned_at_power_on: false,
             firmware_answers_smps: false,
             has_full_features: false,
+            offloads: Offloads::WithVerdict,
             // Drivers wait a second. A busy host can deliver the reset itself late.
             reset_wait: Duration::from_millis(750),
             // 6168 KiB, as on real cards.
@@ -100,13 +115,14 @@ impl Default for Profile {
 
 type Adjustment = fn(&mut Profile);
 
-const NAMED: [(&str, Adjustment); 13] = [
+const NAMED: [(&str, Adjustment); 14] = [
     ("connectx3", |_| {}),
     ("connectx2", |card| {
         card.device_id = 0x673c;
         card.firmware_version = [2, 9, 1000];
         card.reserved = Reserved { log_eqs: 2, log_mpts: 4, log_mtts: 4, uars: 1, ..card.reserved };
         card.reserved_lkey = Some(0x500);
+        card.offloads = Offloads::WithSum;
     }),
     ("connectx3-pro", |card| {
         card.device_id = 0x1007;
@@ -118,6 +134,7 @@ const NAMED: [(&str, Adjustment); 13] = [
         card.reserved_lkey = Some(0x8000);
         card.firmware_start = Duration::from_millis(2700);
     }),
+    ("no-offloads", |card| card.offloads = Offloads::None),
     ("two-ports", |card| card.second_port = Some(LinkLayer::InfiniBand)),
     ("ethernet-first", |card| {
         card.first_port = LinkLayer::Ethernet;
@@ -175,6 +192,10 @@ impl Profile {
     /// The ports that can be cabled to the fabric.
     pub fn infiniband_ports(&self) -> impl Iterator<Item = PortNumber> + use<> {
         self.ports().filter(|&(_, layer)| layer == LinkLayer::InfiniBand).map(|(port, _)| port)
+    }
+
+    pub(crate) fn has_offloads(&self) -> bool {
+        self.offloads != Offloads::None
     }
 
     pub(crate) fn raises_management_events(&self) -> bool {

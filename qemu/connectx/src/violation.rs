@@ -102,6 +102,10 @@ rules! {
     QpContext = (13, "qp-context"),
     /// A multicast table entry has too many members, or its chain leaves the table or loops.
     MulticastEntry = (15, "multicast-entry"),
+    /// Checksums were asked for where the card cannot fill them in.
+    ChecksumOffload = (18, "checksum-offload"),
+    /// The LSO segment of a work request is wrong, or the queue pair cannot cut a send up.
+    LargeSend = (18, "large-send"),
 }
 
 /// One breach of a rule. Any violation should fail the run.

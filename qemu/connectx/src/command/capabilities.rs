@@ -10,6 +10,7 @@ use crate::device::Device;
 use crate::flow::FLOW_COUNTERS;
 use crate::hcr::Command;
 use crate::icm::Table;
+use crate::offload::large_send::LOG_MAX_LARGE_SEND_BYTES;
 use crate::port::GUIDS;
 use crate::queue::receive::MAX_RECEIVE_WQE_BYTES;
 use crate::queue::report;
@@ -25,6 +26,8 @@ const MAX_LOG_MESSAGE_BYTES: u8 = 30;
 
 /// RC, UD, SRQs, the two key violation counters, the port check of address vectors, multicast.
 const FLAGS: u64 = 1 | 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 20 | 1 << 21;
+/// IPoIB checksums, and LSO headers that pass 64 bytes.
+const OFFLOAD_FLAGS: u64 = 1 << 7 | 1 << 15;
 const FLAG_PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
 /// Mixed port types, both halves of B0 steering, flow counters, sensing, 64-byte EQEs and CQEs.
 const FULL_FLAGS: u64 = 1 << 12 | 1 << 41 | 1 << 42 | 1 << 48 | 1 << 55 | 1 << 61 | 1 << 62;
@@ -116,7 +119,11 @@ impl<B: Bus> Device<B> {
         let events =
             if self.profile.raises_management_events() { FLAG_PORT_MANAGEMENT_EVENTS } else { 0 };
         let full = if self.profile.has_full_features { FULL_FLAGS } else { 0 };
-        output.put(0x40, (FLAGS | events | full).to_be_bytes());
+        let offloads = if self.profile.has_offloads() { OFFLOAD_FLAGS } else { 0 };
+        output.put(0x40, (FLAGS | events | full | offloads).to_be_bytes());
+        if self.profile.has_offloads() {
+            output.put(0x2d, [LOG_MAX_LARGE_SEND_BYTES]);
+        }
         if self.profile.has_full_features {
             output.put_bytes(&[
                 (0x4c, 0x80), // BlueFlame

@@ -7,18 +7,19 @@ use bareib_infiniband::wire_struct;
 
 use super::capabilities::{LOG_DOORBELL_PAGES, MAX_ICM_BYTES, max_log_entries};
 use super::{Opcode, mailbox};
-use crate::Bus;
 use crate::device::Device;
 use crate::hcr::Command;
 use crate::host::Host;
 use crate::icm::{Extent, MAX_PAGES, PAGE_BYTES, PrivateArea, Table};
 use crate::violation::{Checked, require};
+use crate::{Bus, Profile};
 
 const MAX_MAP_ENTRIES: u32 = 256;
 /// Each kind of object has this many cMPT entries set aside, whatever the size of its table.
 const CONTROL_ENTRIES: u64 = 1 << 24;
-/// Checksum offload, device-managed steering, and big-endian hosts.
-const FLAGS_NOT_OFFERED: u32 = 1 << 3 | 1 << 6 | 1 << 1;
+/// Device-managed steering, and big-endian hosts.
+const FLAGS_NOT_OFFERED: u32 = 1 << 6 | 1 << 1;
+const FLAG_CHECKSUMS: u32 = 1 << 3;
 const FLAG_COUNTS_FLOWS: u32 = 1 << 4;
 
 wire_struct! {
@@ -227,7 +228,7 @@ impl<B: Bus> Device<B> {
     pub(super) fn init_hca(&mut self, command: &Command) -> Checked {
         let icm_bytes = self.firmware.sized_icm()?;
         let settings = InitHca::from_bytes(&self.read_input(command)?);
-        settings.check(self.profile.has_full_features)?;
+        settings.check(&self.profile)?;
         let mut tables = [Extent::default(); _];
         for (extent, table) in tables.iter_mut().zip(Table::ALL) {
             *extent = settings.extent(table, table.reserved_entries(&self.profile.reserved))?;
@@ -240,6 +241,7 @@ impl<B: Bus> Device<B> {
         if settings.flags & FLAG_COUNTS_FLOWS != 0 {
             self.hca.flows.turn_on();
         }
+        self.hca.handles_checksums = settings.flags & FLAG_CHECKSUMS != 0;
         self.hca.doorbell_pages = 1 << settings.log_doorbell_pages;
         self.hca.log_multicast_buckets = settings.log_multicast_buckets;
         (self.firmware.stage, self.firmware.settings) = (Stage::Open, settings);
@@ -248,7 +250,7 @@ impl<B: Bus> Device<B> {
 }
 
 impl InitHca {
-    fn check(&self, has_full_features: bool) -> Checked {
+    fn check(&self, profile: &Profile) -> Checked {
         let Self { version, flags, log_doorbell_pages, log_multicast_buckets, .. } = *self;
         require!(version == 2, CommandParameter, "the version is {version}, not 2");
         require!(
@@ -256,9 +258,14 @@ impl InitHca {
             CommandParameter,
             "flags {flags:#x} ask for what is not offered"
         );
+        require!(
+            profile.has_offloads() || flags & FLAG_CHECKSUMS == 0,
+            CommandParameter,
+            "checksum offload is not offered"
+        );
         let wants_more = self.wide_cqes || self.wide_eqes || flags & FLAG_COUNTS_FLOWS != 0;
         require!(
-            has_full_features || !wants_more,
+            profile.has_full_features || !wants_more,
             CommandParameter,
             "64-byte EQEs and CQEs and flow counters are not offered"
         );

@@ -31,7 +31,11 @@ impl Syndrome {
     /// What a card reports for a work request that breaks a rule.
     pub(crate) fn of(violation: &Violation) -> Self {
         match violation.rule {
-            Rule::WorkRequest | Rule::InlineBoundary | Rule::MlxHeader => Self::LOCAL_OPERATION,
+            Rule::WorkRequest
+            | Rule::InlineBoundary
+            | Rule::MlxHeader
+            | Rule::ChecksumOffload
+            | Rule::LargeSend => Self::LOCAL_OPERATION,
             _ => Self::LOCAL_PROTECTION,
         }
     }
@@ -47,8 +51,11 @@ wire_struct! {
         source_qpn: Qpn = (9, 0, 24),
         service_level: ServiceLevel = (12, 0, 4),
         source_lid: Lid = (14, 0, 16),
+        ip_status: u16 = (16, 0, 16),
+        has_good_checksums: bool = (19, 5, 1),
         bytes: u32 = (20, 0, 32),
         wqe_index: u16 = (24, 0, 16),
+        segment_sum: u16 = (26, 0, 16),
         is_send: bool = (31, 1, 1),
         opcode: u8 = (31, 3, 5),
     }

@@ -10,6 +10,8 @@ use super::context::Service;
 use super::qp::{Departure, Qp, Route};
 use crate::Bus;
 use crate::device::Device;
+use crate::offload::checksum::{self, Findings};
+use crate::offload::large_send::LOG_MAX_LARGE_SEND_BYTES;
 use crate::port::GUIDS;
 use crate::queue::completion::Syndrome;
 use crate::violation::{Checked, require, violation};
@@ -64,7 +66,9 @@ impl Qp {
         };
         match outcome {
             Ok(departure) => {
-                self.complete_send(device, &self.request.control.clone());
+                if !self.request.is_partly_sent(self.send_queue.oldest) {
+                    self.complete_send(device, &self.request.control.clone());
+                }
                 Some(departure)
             }
             Err(violation) => {
@@ -76,17 +80,38 @@ impl Qp {
         }
     }
 
+    /// Reads the oldest request, and checks all but its data.
     #[inline]
-    fn build_datagram<B: Bus>(
-        &mut self,
-        device: &mut Device<B>,
-        packet: &mut Vec<u8>,
-    ) -> Checked<Departure> {
+    fn fetch_datagram<B: Bus>(&mut self, device: &mut Device<B>) -> Checked {
         self.fetch(device, self.send_queue.oldest, Address::BYTES)?;
         let address = Address::parse(self.request.addressing()).unwrap_or_default();
-        let Address { port, pd, gid_index, hop_limit, traffic_class, flow_label, .. } = address;
-        let (bytes, mtu) = (self.request.message_bytes as usize, self.context.mtu_bytes());
-        require!(bytes <= mtu, WorkRequest, "a datagram of {bytes} bytes, where the MTU is {mtu}");
+        let Address { port, pd, gid_index, .. } = address;
+        require!(
+            device.hca.handles_checksums || !self.request.control.wants_checksums(),
+            ChecksumOffload,
+            "INIT_HCA did not turn checksum offload on"
+        );
+        let (header_bytes, mtu) = (self.request.repeated_headers().len(), self.context.mtu_bytes());
+        let bytes = header_bytes + self.request.message_bytes as usize;
+        if let Some(mss) = self.request.large_send.as_ref().map(|large_send| large_send.mss) {
+            require!(
+                header_bytes + mss <= mtu,
+                LargeSend,
+                "{header_bytes} bytes of headers and an MSS of {mss}, where the MTU is {mtu}"
+            );
+            require!(bytes > header_bytes, LargeSend, "the request has no payload");
+            require!(
+                bytes <= 1 << LOG_MAX_LARGE_SEND_BYTES,
+                LargeSend,
+                "{bytes} bytes are more than the card offers to cut up"
+            );
+        } else {
+            require!(
+                bytes <= mtu,
+                WorkRequest,
+                "a datagram of {bytes} bytes, where the MTU is {mtu}"
+            );
+        }
         require!(
             usize::from(port) == self.port() + 1,
             WorkRequest,
@@ -103,7 +128,23 @@ impl Qp {
             WorkRequest,
             "the GID index is {gid_index}"
         );
+        Ok(())
+    }
 
+    #[inline]
+    fn build_datagram<B: Bus>(
+        &mut self,
+        device: &mut Device<B>,
+        packet: &mut Vec<u8>,
+    ) -> Checked<Departure> {
+        if !self.request.is_partly_sent(self.send_queue.oldest) {
+            self.fetch_datagram(device)?;
+        }
+        let address = Address::parse(self.request.addressing()).unwrap_or_default();
+        let Address { gid_index, hop_limit, traffic_class, flow_label, .. } = address;
+        let part = self.request.next_part();
+        let bytes = self.request.repeated_headers().len() + part.len();
+        let is_last = part.end as u64 == self.request.message_bytes;
         let grh = Grh {
             hop_limit,
             traffic_class,
@@ -122,7 +163,7 @@ impl Qp {
         let immediate = control.immediate();
         let bth = Bth {
             opcode: immediate.map_or(Opcode::UD_SEND_ONLY, |_| Opcode::UD_SEND_ONLY_IMMEDIATE),
-            solicited: control.solicited,
+            solicited: control.solicited && is_last,
             destination: address.qpn,
             psn: self.context.send_psn,
             ..Bth::default()
@@ -132,7 +173,18 @@ impl Qp {
         let deth = Some(Deth { qkey, source: self.context.qpn });
         Packet { deth, immediate, ..self.headers(&device.ports[self.port()], &route, bth) }
             .emit_headers(bytes, packet);
-        self.request.gather(&mut device.memory, self.domain(), 0, bytes, packet)?;
+        let start = packet.len();
+        packet.extend_from_slice(self.request.repeated_headers());
+        self.request.gather(&mut device.memory, self.domain(), part.start, part.len(), packet)?;
+        if let Some(large_send) = &mut self.request.large_send {
+            large_send.finish_packet(&mut packet[start..], is_last);
+            device.counters().large_send_packets += 1;
+            device.counters().large_sends += u64::from(is_last);
+        }
+        if control.wants_checksums() {
+            checksum::insert(&control, &mut packet[start..])?;
+            device.counters().checksums_inserted += 1;
+        }
         Packet::emit_trailer(bytes, packet);
         Ok(Departure::new(address.lid, bytes, &control))
     }
@@ -212,7 +264,14 @@ impl Qp {
             .append(memory, &grh)
             .and_then(|()| self.buffer.append(memory, packet.payload))
         {
-            Ok(()) => self.complete_receive(device, packet, pkey_index),
+            Ok(()) => {
+                let is_checked = device.hca.handles_checksums && self.special.is_none();
+                let findings =
+                    if is_checked { Findings::of(packet.payload) } else { Findings::default() };
+                device.counters().checksums_good += u64::from(findings.is_good());
+                device.counters().checksums_bad += u64::from(findings.is_bad());
+                self.complete_receive(device, packet, pkey_index, findings);
+            }
             Err(violation) => {
                 self.report(device, violation);
                 self.fail_receive(device, Syndrome::LOCAL_PROTECTION);

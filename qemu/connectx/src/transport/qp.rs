@@ -12,13 +12,14 @@ use super::responder::Responder;
 use crate::device::Device;
 use crate::icm::Table;
 use crate::memory::Domain;
+use crate::offload::checksum::Findings;
 use crate::port::Port;
 use crate::queue::completion::{Cqe, Syndrome};
 use crate::queue::event::{Event, kind};
 use crate::queue::receive::{ReceiveBuffer, ReceiveQueue};
 use crate::queue::send::{Control, SendQueue, SendRequest};
 use crate::violation::{Checked, require};
-use crate::{Bus, Violation};
+use crate::{Bus, Offloads, Violation};
 
 /// The size of the range of special QPs: QP0 of both ports, QP1 of both, and four unused.
 pub(crate) const SPECIAL_QPS: u32 = 8;
@@ -198,8 +199,8 @@ impl Qp {
         header_bytes: usize,
     ) -> Checked {
         self.send_queue.fetch(&mut device.memory, number, header_bytes, &mut self.request)?;
-        let (bytes, limit) =
-            (self.request.message_bytes, 1 << self.context.log_message_bytes.min(30));
+        let bytes = self.request.message_bytes + self.request.repeated_headers().len() as u64;
+        let limit = 1 << self.context.log_message_bytes.min(30);
         require!(
             bytes <= limit,
             WorkRequest,
@@ -375,7 +376,9 @@ impl Qp {
         device: &mut Device<B>,
         packet: &Packet<'_>,
         pkey_index: u8,
+        findings: Findings,
     ) {
+        let has_verdict = device.profile.offloads == Offloads::WithVerdict;
         let cqe = Cqe {
             qpn: self.context.qpn,
             immediate_or_pkey_index: packet.immediate.unwrap_or(pkey_index.into()),
@@ -384,6 +387,9 @@ impl Qp {
             source_qpn: packet.deth.map_or(self.context.peer_qpn, |deth| deth.source),
             service_level: packet.lrh.service_level,
             source_lid: packet.lrh.source,
+            ip_status: findings.status,
+            has_good_checksums: has_verdict && findings.is_good(),
+            segment_sum: findings.sum,
             bytes: self.buffer.filled_bytes as u32,
             wqe_index: self.buffer.wqe_index,
             is_send: false,

@@ -7,6 +7,7 @@ use super::context::State;
 use super::qp::{Departure, Qp};
 use crate::Bus;
 use crate::device::Device;
+use crate::offload::checksum::Findings;
 use crate::queue::completion::Syndrome;
 use crate::queue::event::{Event, kind};
 
@@ -109,7 +110,7 @@ impl Qp {
         }
         if is_last {
             self.responder.messages = self.responder.messages.wrapping_add(1);
-            self.complete_receive(device, packet, self.context.pkey_index);
+            self.complete_receive(device, packet, self.context.pkey_index, Findings::default());
         }
     }
 

@@ -138,7 +138,7 @@ fn rule_02_what_is_not_advertised_is_refused() {
     host.map_icm(None);
     host.refuse(0x56, 0, &bytes(), Rule::CommandOpcode);
     host.refuse(0x43, 2, &bytes(), Rule::CommandParameter);
-    host.refuse(0x07, 0, &init_hca().dword(0x14, 1 << 3), Rule::CommandParameter);
+    host.refuse(0x07, 0, &init_hca().dword(0x14, 1 << 6), Rule::CommandParameter);
     host.refuse(0x07, 0, &init_hca().dword(0x58, 1 << 30), Rule::CommandParameter);
 }
 

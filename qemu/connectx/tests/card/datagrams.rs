@@ -32,8 +32,7 @@ fn rule_12_a_malformed_request_is_refused() {
     let (data, long) = (host.data(b"x"), host.data(&[0; 1025]));
     let good = unreliable(PEER, PEER_QP, &data);
     let cases = [
-        (0x0e, good.clone()),
-        (0x0a, good.clone().dword(0, 0x30)),
+        (0x08, good.clone()),
         (0x0a, good.clone().dword(8, 2 << 24 | PD)),
         (0x0a, reliable(&data)),
         (0x0a, unreliable(PEER, PEER_QP, &long)),

@@ -9,6 +9,7 @@ mod guest;
 mod host;
 mod management;
 mod memory;
+mod offloads;
 mod queues;
 mod random;
 
