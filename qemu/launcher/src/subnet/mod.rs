@@ -4,6 +4,7 @@ mod bus;
 mod device;
 mod hub;
 mod local;
+mod meter;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -11,7 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{JoinHandle, sleep};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bareib_connectx::{Card, Profile};
 use bareib_fabric::AdapterId;
@@ -21,6 +22,7 @@ pub(crate) use bus::GuestBus;
 use device::Device;
 use hub::Hub;
 pub(crate) use local::LocalCard;
+use meter::Meter;
 
 use crate::error::{Cannot, Result};
 use crate::text::stable_hash;
@@ -57,6 +59,7 @@ pub(crate) fn guid_of(node: &str) -> Guid {
 
 pub(crate) struct Subnet {
     hub: Arc<Hub>,
+    meter: Arc<Meter>,
 }
 
 impl Subnet {
@@ -77,10 +80,10 @@ impl Subnet {
         if builtin_manager {
             fabric.start_manager(Instant::ZERO);
         }
-        let subnet = Self { hub: Arc::new(Hub::new(fabric)) };
-        let hub = subnet.hub.clone();
+        let subnet = Self { hub: Arc::new(Hub::new(fabric)), meter: Arc::default() };
+        let (hub, meter) = (subnet.hub.clone(), subnet.meter.clone());
         subnet.spawn(None, move || {
-            hub.keep_time();
+            meter.run(|| hub.keep_time());
             Ok(())
         })?;
         Ok(subnet)
@@ -126,10 +129,12 @@ impl Subnet {
         });
         let (listener, socket) =
             device::listen().cannot("make a socket in the temporary folder")?;
-        let hub = self.hub.clone();
+        let (hub, meter) = (self.hub.clone(), self.meter.clone());
         let thread = self.spawn(Some(node), move || {
             let device = Device { hub, card, is_warm: boot == Boot::Warm };
-            device.serve(listener).map_err(|cause| format!("vfio-user failed: {cause}"))
+            meter
+                .run(|| device.serve(listener))
+                .map_err(|cause| format!("vfio-user failed: {cause}"))
         })?;
         Ok((socket, thread))
     }
@@ -154,6 +159,13 @@ impl Subnet {
         };
         let thread = std::thread::Builder::new().name(name).stack_size(STACK_BYTES);
         thread.spawn(guarded).cannot("start a thread")
+    }
+
+    /// The CPU time that the fabric and the cards of QEMU's guests have taken so far, in user and
+    /// in kernel mode. A [`LocalCard`] works on its node's thread, and does not count.
+    #[allow(dead_code)]
+    pub(crate) fn cpu_time(&self) -> Result<Duration> {
+        self.meter.total().cannot("read the card model's CPU time from /proc")
     }
 
     /// The first violation or crash, and the node that it concerns.
