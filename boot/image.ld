@@ -18,7 +18,14 @@ SECTIONS {
     /* Below 1 MiB is the firmware's. */
     . = 1M;
 
-    .text : { image_code = .; *(.text .text.*) } :code
+    /* The loops that every payload byte goes through come first, where none spans two pages. */
+    .text : {
+        image_code = .;
+        *(.text.memcpy .text.memset .text.memcmp .text.bcmp .text.memmove)
+        . = ALIGN(PAGE_BYTES);
+        *(.text.*bareib_checksum*sse2* .text.*bareib_checksum*avx2*)
+        *(.text .text.*)
+    } :code
 
     . = ALIGN(PAGE_BYTES);
     .note : { image_constants = .; KEEP(*(.note.Xen)) } :constants :note

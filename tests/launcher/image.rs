@@ -24,6 +24,8 @@ trials! {
     input_wakes_the_cpu_and_no_burst_is_lost,
     a_device_behind_bridges_wakes_the_cpu_every_time,
     a_bar_above_4_gib_is_mapped,
+    copies_and_sums_are_right_whatever_the_cpu_offers,
+    avx_is_enabled_and_survives_an_interrupt,
 }
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -201,4 +203,14 @@ fn a_bar_above_4_gib_is_mapped() {
     let device = "-object memory-backend-ram,id=bar,size=4G,reserve=off \
                   -device ivshmem-plain,memdev=bar";
     Probe::boot("high-bar", device).reports("^fatal: a BAR of 4096 MiB ends in 0x1234567$");
+}
+
+fn copies_and_sums_are_right_whatever_the_cpu_offers() {
+    for cpu in ["max", "max,-erms,-fsrm", "qemu64"] {
+        Probe::boot("bytes", &format!("-cpu {cpu}")).reports("fatal: every copy and sum is right");
+    }
+}
+
+fn avx_is_enabled_and_survives_an_interrupt() {
+    Probe::boot("interrupt-avx", "").reports("fatal: the upper half holds 0xf{16}");
 }

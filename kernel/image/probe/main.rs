@@ -6,6 +6,8 @@
 #![no_std]
 #![no_main]
 
+mod bytes;
+
 use core::arch::asm;
 use core::fmt::{self, Write};
 use core::hint::black_box;
@@ -40,6 +42,9 @@ fn main(machine: Result<Machine, BootError>) -> ! {
         b"echo" => echo(platform),
         b"interrupt" => interrupt(platform),
         b"high-bar" => high_bar(&platform),
+        b"bytes" => bytes::check(arena),
+        b"interrupt-avx" => bytes::interrupt_avx(platform),
+        b"time-bytes" => bytes::time(platform, arena),
         _ => fatal("no such exercise"),
     }
 }

@@ -3,8 +3,11 @@
 use core::arch::x86_64::{__cpuid_count, _rdtsc, CpuidResult};
 
 use x86_64::instructions::random::RdRand;
+use x86_64::registers::control::{Cr4, Cr4Flags};
+use x86_64::registers::xcontrol::{XCr0, XCr0Flags};
 
 const EXTENDED_LEAVES: u32 = 0x8000_0000;
+const AVX_AND_XSAVE: u32 = 1 << 28 | 1 << 26;
 
 bitflags::bitflags! {
     /// The optional features that the image uses.
@@ -17,6 +20,10 @@ bitflags::bitflags! {
         /// Firmware can turn this off even where the CPU has it.
         const NO_EXECUTE = 1 << 2;
         const GIB_PAGES = 1 << 3;
+        /// AMD's MOVU hint: one unaligned vector load is faster than two of its halves.
+        const FAST_UNALIGNED_VECTORS = 1 << 4;
+        /// With XSAVE, through which it is enabled.
+        const AVX = 1 << 5;
     }
 }
 
@@ -28,7 +35,23 @@ impl Features {
         features.set(Self::FAST_SHORT_STRINGS, structured.edx & 1 << 4 != 0);
         features.set(Self::NO_EXECUTE, extended.edx & 1 << 20 != 0);
         features.set(Self::GIB_PAGES, extended.edx & 1 << 26 != 0);
+        features.set(Self::FAST_UNALIGNED_VECTORS, leaf(EXTENDED_LEAVES + 0x1a).eax & 1 << 1 != 0);
+        features.set(Self::AVX, leaf(1).ecx & AVX_AND_XSAVE == AVX_AND_XSAVE);
         features
+    }
+}
+
+/// Lets the checksum routines use 256-bit registers, if the CPU has them.
+///
+/// Interrupt handlers save only the lower halves. They run no AVX instruction, and SSE
+/// instructions leave the upper halves alone.
+pub(crate) fn enable_avx(features: Features) {
+    if features.contains(Features::AVX) {
+        // SAFETY: the CPU has these features, and turning them on changes no register in use.
+        unsafe {
+            Cr4::update(|flags| flags.insert(Cr4Flags::OSXSAVE));
+            XCr0::write_raw((XCr0Flags::X87 | XCr0Flags::SSE | XCr0Flags::AVX).bits());
+        }
     }
 }
 

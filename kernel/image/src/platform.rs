@@ -6,6 +6,7 @@ use core::ptr::{self, NonNull};
 use bareib_boot::{BootError, Layout, Machine};
 use bareib_platform::{Arena, BusAddress, Instant, earliest};
 
+use crate::bytes::Tuning;
 use crate::clock::Clock;
 use crate::cpu::{self, Features};
 use crate::firmware::Firmware;
@@ -13,7 +14,7 @@ use crate::idle::Alarm;
 use crate::interrupts::{self, LocalApic};
 use crate::paging::{self, Access};
 use crate::report::{self, OrFatal, fatal};
-use crate::{Console, Function, bytes, console, pci};
+use crate::{Console, Function, console, pci};
 
 /// The running machine.
 #[derive(Debug)]
@@ -31,7 +32,8 @@ impl Platform {
     pub fn start(machine: Result<Machine, BootError>) -> (Self, Arena) {
         let origin_ticks = cpu::tsc();
         let (features, image) = (Features::detect(), Layout::of_image());
-        bytes::tune(features);
+        Tuning::current().suit(features);
+        cpu::enable_avx(features);
 
         // First comes all that is needed to report a failure of the rest.
         let mut console = Console::open();

@@ -3,7 +3,8 @@
 use core::ffi::c_int;
 use core::panic::PanicInfo;
 
-use crate::{bytes, report};
+use crate::bytes::{self, Tuning};
+use crate::report;
 
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
@@ -20,21 +21,21 @@ extern "C" fn rust_eh_personality() {}
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memcpy(target: *mut u8, source: *const u8, len: usize) -> *mut u8 {
     // SAFETY: C asks the same of the caller.
-    unsafe { bytes::copy(target, source, len, bytes::string_threshold()) };
+    unsafe { bytes::copy(target, source, len, Tuning::current()) };
     target
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memmove(target: *mut u8, source: *const u8, len: usize) -> *mut u8 {
     // SAFETY: C asks the same of the caller.
-    unsafe { bytes::copy_overlapping(target, source, len, bytes::string_threshold()) };
+    unsafe { bytes::copy_overlapping(target, source, len, Tuning::current()) };
     target
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memset(target: *mut u8, value: c_int, len: usize) -> *mut u8 {
     // SAFETY: C asks the same of the caller.
-    unsafe { bytes::fill(target, value as u8, len, bytes::string_threshold()) };
+    unsafe { bytes::fill(target, value as u8, len, Tuning::current()) };
     target
 }
 

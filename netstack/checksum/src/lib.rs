@@ -1,7 +1,7 @@
 //! The Internet checksum (RFC 1071), alone or fused with a copy.
 //!
-//! Long inputs use AVX2 if CPUID offers it and XCR0 shows its state enabled, which is asked once.
-//! All else is summed in 64-bit words.
+//! Short inputs are summed in place, in 64-bit words. On x86_64, long ones go to AVX2 or SSE2
+//! routines, between which CPUID decides once.
 //!
 //! ```
 //! use bareib_checksum::{Sum, sum};
@@ -14,14 +14,18 @@
 
 #![cfg_attr(not(test), no_std)]
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod partial;
 #[cfg(test)]
 mod tests;
 mod words;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 pub use partial::Sum;
+#[cfg(not(target_arch = "x86_64"))]
+use words as long;
+#[cfg(target_arch = "x86_64")]
+use x86 as long;
 
 /// Below this, choosing a routine and starting it cost more than it saves.
 const LONG_BYTES: usize = 128;
@@ -29,7 +33,7 @@ const LONG_BYTES: usize = 128;
 /// The sum of `bytes`, as if they started at an even offset and were padded with a zero.
 #[inline]
 pub fn sum(bytes: &[u8]) -> Sum {
-    if bytes.len() < LONG_BYTES { words::sum_short(bytes) } else { sum_long(bytes) }
+    if bytes.len() < LONG_BYTES { words::sum_short(bytes) } else { long::sum(bytes) }
 }
 
 /// Copies `source` to `target`, and returns its [`sum`].
@@ -43,26 +47,6 @@ pub fn copy_and_sum(target: &mut [u8], source: &[u8]) -> Sum {
     if source.len() < LONG_BYTES {
         words::copy_and_sum_short(target, source)
     } else {
-        copy_and_sum_long(target, source)
+        long::copy_and_sum(target, source)
     }
-}
-
-#[inline(never)]
-fn sum_long(bytes: &[u8]) -> Sum {
-    #[cfg(target_arch = "x86_64")]
-    if avx2::suits(bytes.len()) {
-        // SAFETY: `suits` has found the feature.
-        return unsafe { avx2::sum(bytes) };
-    }
-    words::sum(bytes)
-}
-
-#[inline(never)]
-fn copy_and_sum_long(target: &mut [u8], source: &[u8]) -> Sum {
-    #[cfg(target_arch = "x86_64")]
-    if avx2::suits(source.len()) {
-        // SAFETY: `suits` has found the feature.
-        return unsafe { avx2::copy_and_sum(target, source) };
-    }
-    words::copy_and_sum(target, source)
 }

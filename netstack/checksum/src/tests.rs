@@ -2,30 +2,20 @@ use super::*;
 
 struct Routine {
     name: &'static str,
-    shortest: usize,
     sum: fn(&[u8]) -> Sum,
     copy_and_sum: fn(&mut [u8], &[u8]) -> Sum,
 }
 
-/// On a CPU with AVX2, "chosen" is that.
-const ROUTINES: [Routine; 3] = [
-    Routine { name: "chosen", shortest: 0, sum, copy_and_sum },
-    Routine {
-        name: "short",
-        shortest: 0,
-        sum: words::sum_short,
-        copy_and_sum: words::copy_and_sum_short,
-    },
-    Routine {
-        name: "words",
-        shortest: LONG_BYTES,
-        sum: words::sum,
-        copy_and_sum: words::copy_and_sum,
-    },
+/// The chosen one is AVX2 on a CPU that suits it.
+const ROUTINES: &[Routine] = &[
+    Routine { name: "chosen", sum, copy_and_sum },
+    Routine { name: "words", sum: words::sum, copy_and_sum: words::copy_and_sum },
+    #[cfg(target_arch = "x86_64")]
+    Routine { name: "SSE2", sum: x86::sse2::sum, copy_and_sum: x86::sse2::copy_and_sum },
 ];
 const ALIGNMENTS: usize = 32;
 /// Two turns of the widest loop, and every remainder.
-const LONGEST: usize = 1100;
+const LONGEST: usize = 800;
 
 fn reference(bytes: &[u8]) -> u16 {
     bytes.chunks(2).fold(0, |total: u16, pair| {
@@ -49,7 +39,7 @@ fn check(source: &[u8], target_offset: usize) {
     let mut copied = vec![0x5a; len + 2 * ALIGNMENTS];
     let blank = copied.clone();
     copied[target_offset..][..len].copy_from_slice(source);
-    for routine in ROUTINES.iter().filter(|routine| len >= routine.shortest) {
+    for routine in ROUTINES {
         let case = (routine.name, len, source.as_ptr().addr() % ALIGNMENTS, target_offset);
         assert_eq!((routine.sum)(source).fold(), expected, "{case:?}");
         let mut buffer = blank.clone();
@@ -76,6 +66,14 @@ fn long_inputs_lose_no_carry() {
         for len in [2004, 4096, 65_480, 65_535, 1 << 21, random.usize(LONGEST..1 << 17)] {
             check(&bytes[random.usize(..ALIGNMENTS)..][..len], random.usize(..ALIGNMENTS));
         }
+    }
+}
+
+#[test]
+fn inputs_long_enough_to_be_aligned_may_start_anywhere() {
+    let [noise, ..] = patterns(5000 + 2 * ALIGNMENTS);
+    for (from, to) in (0..ALIGNMENTS).flat_map(|from| (0..ALIGNMENTS).map(move |to| (from, to))) {
+        check(&noise[from..][..5000 + (from ^ to)], to);
     }
 }
 

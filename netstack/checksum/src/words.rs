@@ -1,46 +1,63 @@
-//! Sums in 64-bit words, which any CPU can run.
+//! Sums in 64-bit words: of short inputs, of the ends of long ones, and on CPUs other than x86_64.
 
-use crate::Sum;
+use crate::{LONG_BYTES, Sum};
 
-const WORD_BYTES: usize = 8;
-const STRIDE_BYTES: usize = 16 * WORD_BYTES;
+/// Runs `$step` on the range of each power of two in a length below [`LONG_BYTES`], largest first.
+/// That takes no loop, and a length known to the compiler leaves no branch either.
+macro_rules! sum_of_steps {
+    ($len:expr, |$range:ident| $step:expr) => {
+        sum_of_steps!($len, $range, $step, 64 32 16 8 4 2 1)
+    };
+    ($len:expr, $range:ident, $step:expr, $($size:literal)+) => {{
+        debug_assert!($len < LONG_BYTES);
+        let (mut total, mut done) = (0_u128, 0);
+        $(if $len & $size != 0 {
+            let $range = done..done + $size;
+            total += $step;
+            done += $size;
+        })+
+        let _ = done;
+        Sum(total as u64) + Sum((total >> 64) as u64)
+    }};
+}
 
-/// What is left of `bytes` after its whole words, padded with zeroes.
+/// The plain sum of whole words, or the value of fewer bytes than one.
 #[inline(always)]
-fn partial_word(bytes: &[u8]) -> Sum {
-    Sum(match bytes.last_chunk() {
-        // In two steps, since all 64 bits go if nothing is left.
-        Some(last) => u64::from_le_bytes(*last) >> 8 >> (56 - 8 * (bytes.len() % WORD_BYTES)),
-        None => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+fn add_up(bytes: &[u8]) -> u128 {
+    let (words, rest) = bytes.as_chunks();
+    let mut padded = [0; 8];
+    padded[..rest.len()].copy_from_slice(rest);
+    words.iter().chain([&padded]).map(|word| u128::from(u64::from_le_bytes(*word))).sum()
+}
+
+/// For fewer than [`LONG_BYTES`].
+#[inline(always)]
+pub(crate) fn sum_short(bytes: &[u8]) -> Sum {
+    // SAFETY: the steps add up to no more than the length.
+    sum_of_steps!(bytes.len(), |range| add_up(unsafe { bytes.get_unchecked(range) }))
+}
+
+/// For fewer than [`LONG_BYTES`].
+#[inline(always)]
+pub(crate) fn copy_and_sum_short(target: &mut [u8], source: &[u8]) -> Sum {
+    let target = &mut target[..source.len()];
+    sum_of_steps!(source.len(), |range| {
+        // SAFETY: the steps add up to no more than the length, which both have.
+        let (to, from) =
+            unsafe { (target.get_unchecked_mut(range.clone()), source.get_unchecked(range)) };
+        to.copy_from_slice(from);
+        add_up(from)
     })
 }
 
-/// Right for any length, and small enough to inline.
-#[inline(always)]
-pub(crate) fn sum_short(bytes: &[u8]) -> Sum {
-    let words = bytes.as_chunks().0.iter();
-    words.fold(partial_word(bytes), |total, word| total + Sum(u64::from_le_bytes(*word)))
-}
-
-#[inline(always)]
-pub(crate) fn copy_and_sum_short(target: &mut [u8], source: &[u8]) -> Sum {
-    target.copy_from_slice(source);
-    sum_short(source)
-}
-
+#[cfg(any(test, not(target_arch = "x86_64")))]
 pub(crate) fn sum(bytes: &[u8]) -> Sum {
-    let (strides, rest) = bytes.as_chunks::<STRIDE_BYTES>();
-    let (mut even, mut odd) = (0_u128, 0_u128);
-    for stride in strides {
-        for [first, second] in stride.as_chunks().0.as_chunks().0 {
-            even += u128::from(u64::from_le_bytes(*first));
-            odd += u128::from(u64::from_le_bytes(*second));
-        }
-    }
-    let total = even + odd;
+    let (blocks, rest) = bytes.as_chunks::<LONG_BYTES>();
+    let total: u128 = blocks.iter().map(|block| add_up(block)).sum();
     Sum(total as u64) + Sum((total >> 64) as u64) + sum_short(rest)
 }
 
+#[cfg(any(test, not(target_arch = "x86_64")))]
 pub(crate) fn copy_and_sum(target: &mut [u8], source: &[u8]) -> Sum {
     target.copy_from_slice(source);
     sum(source)

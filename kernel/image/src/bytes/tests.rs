@@ -1,9 +1,17 @@
 use super::*;
+use crate::cpu::Features;
 
-/// With and without string instructions.
-const THRESHOLDS: [usize; 2] = [usize::MAX, 2 * BLOCK_BYTES];
 /// Two turns of the main loop, and every remainder.
 const LONGEST: usize = 3 * STRIDE_BYTES + WORD_BYTES;
+
+/// With loads in halves, with whole ones, and with string instructions.
+fn tunings() -> [Tuning; 3] {
+    [Features::empty(), Features::FAST_UNALIGNED_VECTORS, Features::all()].map(|features| {
+        let tuning = Tuning::new();
+        tuning.suit(features);
+        tuning
+    })
+}
 
 fn noise(len: usize) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(3);
@@ -14,12 +22,12 @@ fn noise(len: usize) -> Vec<u8> {
 fn check_move(original: &[u8], from: usize, to: usize, len: usize) {
     let mut expected = original.to_vec();
     expected.copy_within(from..from + len, to);
-    for threshold in THRESHOLDS {
+    for tuning in &tunings() {
         let mut actual = original.to_vec();
         let base = actual.as_mut_ptr();
         // SAFETY: `copy_within` has checked both ranges against a buffer of this size.
-        unsafe { copy_overlapping(base.add(to), base.add(from), len, threshold) };
-        assert!(actual == expected, "{len} bytes from {from} to {to}, threshold {threshold}");
+        unsafe { copy_overlapping(base.add(to), base.add(from), len, tuning) };
+        assert!(actual == expected, "{len} bytes from {from} to {to}, {tuning:?}");
     }
 }
 
@@ -56,35 +64,28 @@ fn copies_a_whole_frame() {
 #[test]
 fn fills_every_length_at_every_alignment() {
     let original = noise(LONGEST + 32);
-    for threshold in THRESHOLDS {
+    for tuning in &tunings() {
         for (start, len) in (0..16).flat_map(|at| (0..=LONGEST).map(move |len| (at, len))) {
             let (mut actual, mut expected) = (original.clone(), original.clone());
             expected[start..start + len].fill(0xa5);
             // SAFETY: the range was just checked against a buffer of this size.
-            unsafe { fill(actual.as_mut_ptr().add(start), 0xa5, len, threshold) };
-            assert!(actual == expected, "{len} bytes at {start}, threshold {threshold}");
+            unsafe { fill(actual.as_mut_ptr().add(start), 0xa5, len, tuning) };
+            assert!(actual == expected, "{len} bytes at {start}, {tuning:?}");
         }
     }
 }
 
 #[test]
 fn the_first_difference_within_the_length_decides_the_order() {
-    let left = noise(40);
+    let left = noise(90);
     for first in 0..left.len() {
         let mut right = left.clone();
         right[first..].iter_mut().for_each(|byte| *byte ^= 0x80);
-        for (start, end) in (0..8).flat_map(|start| (start..=40).map(move |end| (start, end))) {
+        for (start, end) in (0..8).flat_map(|start| (start..=90).map(move |end| (start, end))) {
             let (left, right) = (&left[start..end], &right[start..end]);
             // SAFETY: both slices are this long.
             let order = unsafe { compare(left.as_ptr(), right.as_ptr(), left.len()) };
             assert_eq!(order, left.cmp(right));
         }
     }
-}
-
-#[test]
-fn string_instructions_are_used_only_where_the_cpu_says_they_are_fast() {
-    assert_eq!(threshold_for(Features::empty()), usize::MAX);
-    assert_eq!(threshold_for(Features::FAST_STRINGS), 512);
-    assert_eq!(threshold_for(Features::all()), 128);
 }
