@@ -11,6 +11,7 @@ trials! {
     a_capture_that_cannot_be_written_is_refused,
     the_demo_prints_figures_for_both_modes,
     the_bench_compares_the_image_with_linux,
+    the_bench_names_a_bad_option_before_it_boots,
     the_bench_compares_storage_servers,
     the_written_image_boots,
     the_doctor_finds_what_is_there,
@@ -58,14 +59,36 @@ fn the_demo_prints_figures_for_both_modes() {
 }
 
 fn the_bench_compares_the_image_with_linux() {
-    let ended = run(&["bench", "network", "--runs=2", "--seconds=1", "--mode=connected"]);
-    let ended = ended.passed().prints("Emulated").prints("% of a host core");
-    let [image, _, _, linux, _, _, ratio] = figures(&ended, "connected")[..] else {
-        panic!("{}", ended.stdout)
-    };
-    // The medians are shown rounded.
-    let possible = (image - 0.5) / (linux + 0.5) - 0.01..=(image + 0.5) / (linux - 0.5) + 0.01;
-    assert!(possible.contains(&ratio), "{}", ended.stdout);
+    let (sandbox, cases) = (Sandbox::new(), ["tcp-connected-1", "loss", "native-datagram"]);
+    let mut command = bareib();
+    command.args(["bench", "--runs=1", "--seconds=200ms", "--json=b.json", "--svg=b.svg"]);
+    let ended = sandbox.start(command.args(["--only", &cases.join(",")])).finish();
+    let ended = ended.passed().prints("Emulated").prints("model %").prints("an estimate");
+
+    let report = fs::read_to_string(sandbox.path("b.json")).unwrap();
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let plot = fs::read_to_string(sandbox.path("b.svg")).unwrap();
+    let tables = report["tables"].as_array().unwrap();
+    let rows: Vec<_> = tables.iter().flat_map(|table| table["rows"].as_array().unwrap()).collect();
+    // A native case has a row for each direction.
+    assert_eq!(rows.len(), cases.len() + 1, "{report}");
+    for row in rows {
+        let (title, ratio) = (row["title"].as_str().unwrap(), row["ratio"].as_f64().unwrap());
+        let line = ended.stdout.lines().find(|line| line.starts_with(title)).expect(title);
+        assert!(ratio.is_normal() && line.contains(&format!(" {ratio:.2} ")), "{line}");
+        assert!(row["target"]["met"].is_boolean() && plot.contains(title), "{row}");
+        assert!(
+            (0.0..=100.0).contains(&row["details"]["model_percent"].as_f64().unwrap()),
+            "{row}"
+        );
+    }
+}
+
+fn the_bench_names_a_bad_option_before_it_boots() {
+    run(&["bench", "--only=bot"]).exited(2).blames("did you mean `boot`?");
+    run(&["bench", "--settings=nodelay=maybe"]).exited(2).blames("expected on or off");
+    run(&["bench", "--svg=absent/b.svg"]).exited(2).blames("cannot write absent/b.svg");
+    run(&["bench", "storage", "--native"]).exited(2).blames("--native is not for");
 }
 
 fn the_bench_compares_storage_servers() {

@@ -1,11 +1,19 @@
 //! `bareib demo`.
 
-use super::measure::{self, IMAGES, MODES, figure, iperf_mbits, ping_millis};
-use crate::error::Result;
+use std::path::Path;
+use std::time::Duration;
+
+use super::measure::{MODES, iperf_mbits, ping_millis};
+use crate::error::{Error, Result};
+use crate::scenario::{Action, Scenario, Step};
 use crate::session::{Host, Options, Session};
-use crate::text::print;
+use crate::text::{last_lines, print};
 
 const IPERF_SECONDS: u32 = 2;
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
+
+const SERVER_ADDRESS: &str = "192.168.77.1";
+const CLIENT: usize = 1;
 
 pub(crate) fn demo() -> Result<()> {
     let host = Host::prepare()?;
@@ -13,26 +21,47 @@ pub(crate) fn demo() -> Result<()> {
         format!("{:<11}{:>24}{:>16}{:>16}\n", "mode", "ping min/avg/max", "iperf", "iperf3");
     for mode in MODES {
         eprintln!("{mode} mode: booting two images, then ping and iperf");
-        let scenario = measure::scenario(&[IMAGES], mode)?;
-        let step = |command: &str| {
-            let command = format!("{command} {}", IMAGES.server_address());
-            IMAGES.step(&scenario, "client", command, IPERF_SECONDS)
-        };
+        let scenario = scenario(mode)?;
         table += &Session::run(&host, &scenario, Options::default(), |session| {
             // The first packets wait for ARP, a path and a connection.
-            figure(session, &step("ping -c 3 -i 0.1"), ping_millis)?;
-            let [least, mean, most] = figure(session, &step("ping -c 10 -i 0.05"), ping_millis)?;
+            figure(session, "ping -c 3 -i 0.1", ping_millis)?;
+            let [least, mean, most] = figure(session, "ping -c 10 -i 0.05", ping_millis)?;
             let ping = format!("{least:.2}/{mean:.2}/{most:.2} ms");
-            let mut rate = |tool: &str| {
-                figure(session, &step(&format!("{tool} -t {IPERF_SECONDS} -c")), iperf_mbits)
-            };
+            let mut rate =
+                |tool: &str| figure(session, &format!("{tool} -t {IPERF_SECONDS} -c"), iperf_mbits);
             let (iperf, iperf3) = (rate("iperf")?, rate("iperf3")?);
             Ok(format!("{mode:<11}{ping:>24}{iperf:>9.0} Mbit/s{iperf3:>9.0} Mbit/s\n"))
         })?;
     }
-    print(format!(
-        "Two bareib images over IPoIB\n{}\n\n{table}",
-        measure::emulation_notice(&host)?
-    ));
+    print(format!("Two bareib images over IPoIB\n{}\n\n{table}", emulation_notice(&host)?));
     Ok(())
+}
+
+fn scenario(mode: &str) -> Result<Scenario> {
+    let text = format!(
+        "node.server = {{ os = 'bareib', args = 'ip={SERVER_ADDRESS}/24 mode={mode}' }}
+        node.client = {{ os = 'bareib', args = 'ip=192.168.77.2/24 mode={mode}' }}"
+    );
+    Scenario::parse("the built-in scenario", text.as_bytes(), Path::new(""))
+}
+
+/// Has the client run `command` quietly against the server, and reads a figure from its output.
+fn figure<T>(session: &mut Session, command: &str, read: fn(&str) -> Option<T>) -> Result<T> {
+    let command = format!("{command} {SERVER_ADDRESS}");
+    let action = Action::Run { node: CLIENT, command: command.clone(), expect: None };
+    let output = session.step(&Step { line: None, action, timeout: STEP_TIMEOUT }, &mut |_| {})?;
+    read(&output).ok_or_else(|| {
+        Error::Failed(format!("`{command}` printed no result{}", last_lines(output.as_bytes(), 10)))
+    })
+}
+
+/// The line that must stand with every figure.
+fn emulation_notice(host: &Host) -> Result<String> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let build = if cfg!(debug_assertions) { ", debug build of the model" } else { "" };
+    Ok(format!(
+        "Emulated ConnectX-3 and fabric, not real hardware (QEMU {}, {}, {cores} host cores{build})",
+        host.qemu.version()?,
+        host.accelerator
+    ))
 }

@@ -15,13 +15,16 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 use crate::error::{Cannot, Error, Result};
 use crate::text::last_lines;
 
-/// The CPU time that all threads of the process `id` have used, in user and in kernel mode.
+/// The CPU time that the present threads of the process `id` have used, in user and in kernel mode.
+/// The total in `stat` counts in ticks of 10 ms, which is too coarse for a guest at rest.
 pub(crate) fn cpu_time(id: u32) -> Result<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).cannot("read a CPU time")?;
-    // The fields after the command's name start with the third; utime and stime are 14 and 15.
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
-    Ok(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+    let threads = std::fs::read_dir(format!("/proc/{id}/task")).cannot("read a CPU time")?;
+    let nanoseconds = threads.filter_map(|thread| {
+        let statistics = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+        statistics.split(' ').next()?.parse::<u64>().ok()
+    });
+    let total = nanoseconds.reduce(u64::saturating_add).ok_or("the kernel has no schedstat");
+    total.map(Duration::from_nanos).cannot("read a CPU time")
 }
 
 /// A child that is killed when this is dropped, or when the thread that started it ends.

@@ -65,6 +65,15 @@ impl Session<'_> {
     }
 
     fn restart(&mut self, node: usize, boot: Boot, timeout: Duration) -> Result<Problem> {
+        let plan = &self.scenario.nodes[node];
+        self.stop(node)?;
+        self.guests[node] = self.boot(node, plan, boot)?;
+        let event = format!("{} to answer", plan.name);
+        self.await_guest(node, &event, timeout, |guest| guest.console.answers)
+    }
+
+    /// Ends a node's QEMU. It must boot again before the session next listens.
+    pub(super) fn stop(&mut self, node: usize) -> Result<()> {
         // What the node has done wrong so far must not be wiped with its memory.
         self.subnet.audit();
         self.guests[node].kill();
@@ -75,10 +84,7 @@ impl Session<'_> {
         if self.guests[node].console.last_words.is_some() {
             self.listen()?;
         }
-        self.guests[node].console.finish_log().cannot("write a log")?;
-        self.guests[node] = self.boot(node, boot)?;
-        let name = &self.scenario.nodes[node].name;
-        self.await_guest(node, &format!("{name} to answer"), timeout, |guest| guest.console.answers)
+        self.guests[node].console.finish_log().cannot("write a log")
     }
 
     fn set_manager(

@@ -2,12 +2,12 @@
 
 mod faults;
 mod interactive;
+mod measuring;
 mod steps;
 
 use std::fs::File;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::path::Path;
-use std::process;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -21,7 +21,6 @@ use crate::gateway::Gateway;
 use crate::guest::{Duties, Equipment, Guest, Link, Media, Output};
 use crate::host::cache::Cache;
 use crate::host::linux::System;
-use crate::host::process::cpu_time;
 use crate::host::qemu::{Accelerator, Qemu};
 use crate::host::text_variable;
 use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
@@ -162,17 +161,17 @@ impl<'a> Session<'a> {
             attachment: None,
             verbose: options.verbose,
         };
-        for index in 0..scenario.nodes.len() {
-            let guest = session.boot(index, Boot::Cold)?;
+        for (index, node) in scenario.nodes.iter().enumerate() {
+            let guest = session.boot(index, node, Boot::Cold)?;
             session.guests.push(guest);
         }
         Ok(session)
     }
 
     /// Starts a node's QEMU. Any earlier one must have ended.
-    fn boot(&mut self, index: usize, boot: Boot) -> Result<Guest> {
+    fn boot(&mut self, index: usize, node: &Node, boot: Boot) -> Result<Guest> {
         let portal = self.iscsi_portal(index);
-        let (node, chassis) = (&self.scenario.nodes[index], &mut self.chassis[index]);
+        let chassis = &mut self.chassis[index];
         if let Some(server) = chassis.server.take() {
             // A crash of the thread is reported by the thread itself.
             let _ = server.join();
@@ -251,19 +250,6 @@ impl<'a> Session<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Leaves the nodes alone for `duration`, and returns how many host cores that kept busy: every
-    /// QEMU, and this process with its card models.
-    pub(crate) fn idle_cores(&mut self, duration: Duration) -> Result<f64> {
-        let ids: Vec<_> =
-            self.guests.iter().map(Guest::process_id).chain([process::id()]).collect();
-        let used = || ids.iter().map(|&id| cpu_time(id)).sum::<Result<Duration>>();
-        let (start, before) = (Instant::now(), used()?);
-        while start.elapsed() < duration {
-            self.listen()?;
-        }
-        Ok(used()?.saturating_sub(before).div_duration_f64(start.elapsed()))
     }
 
     /// Takes in output for a moment, and fails if the run cannot go on.

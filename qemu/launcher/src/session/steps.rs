@@ -71,8 +71,18 @@ impl Session<'_> {
         timeout: Duration,
         record: &mut dyn FnMut(&[u8]),
     ) -> Result<Problem> {
-        let deadline = Instant::now() + timeout;
         self.guests[node].start_command(command);
+        self.await_reply(node, timeout, record)
+    }
+
+    /// Waits for the end of the command that a node is running.
+    pub(super) fn await_reply(
+        &mut self,
+        node: usize,
+        timeout: Duration,
+        record: &mut dyn FnMut(&[u8]),
+    ) -> Result<Problem> {
+        let deadline = Instant::now() + timeout;
         loop {
             let health = self.listen();
             let (output, status) = self.guests[node].take_reply();

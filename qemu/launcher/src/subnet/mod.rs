@@ -163,7 +163,6 @@ impl Subnet {
 
     /// The CPU time that the fabric and the cards of QEMU's guests have taken so far, in user and
     /// in kernel mode. A [`LocalCard`] works on its node's thread, and does not count.
-    #[allow(dead_code)]
     pub(crate) fn cpu_time(&self) -> Result<Duration> {
         self.meter.total().cannot("read the card model's CPU time from /proc")
     }

@@ -1,39 +1,68 @@
 //! `bareib bench`.
 
+mod link;
+mod native;
 mod network;
+mod report;
+mod selection;
 mod storage;
 
-use std::fmt;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bareib_node::Settings;
 use clap::value_parser;
+use report::{Conditions, Report};
+use selection::Selection;
 
 use super::measure::MODES;
-use crate::error::Result;
+use crate::error::{Cannot, Error, Result};
 use crate::session::Host;
 use crate::text::print;
 use crate::units;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Measure this alone
-    #[arg(value_enum, ignore_case = true)]
-    subject: Option<Subject>,
-    /// Measurements behind each figure
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=1000))]
-    runs: u32,
-    /// Length of one measurement. iperf rounds it up to whole seconds
-    #[arg(long, default_value = "3", value_parser = units::duration)]
-    seconds: Duration,
-    /// Parallel TCP streams of iperf
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=8))]
-    streams: u32,
+    /// What to measure
+    #[arg(value_enum, ignore_case = true, default_value = "network")]
+    subject: Subject,
+    /// Only count the cycles of the driver and stack on this CPU, with no QEMU
+    #[arg(long, conflicts_with = "only")]
+    native: bool,
+    /// Only the cases that have a target, with 3 runs of 1 s
+    #[arg(long)]
+    quick: bool,
+    /// Only these cases: a name, its first words, `targets` or `sweeps`
+    #[arg(long, value_name = "CASE", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Name the cases, and measure nothing
+    #[arg(long)]
+    list: bool,
+    /// Leave out Linux's side of each case
+    #[arg(long)]
+    no_linux: bool,
+    /// Further settings for the image, such as "lso=off coalesce=off"
+    #[arg(long, value_name = "WORDS", value_parser = image_settings)]
+    settings: Option<String>,
+    /// Measurements behind each figure [default: 5]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
+    runs: Option<u32>,
+    /// Length of one measurement. iperf rounds it up to whole seconds [default: 2]
+    #[arg(long, value_parser = units::duration)]
+    seconds: Option<Duration>,
     /// Measure one IPoIB mode only [default: both, and connected for storage]
     #[arg(long, value_parser = MODES)]
     mode: Option<String>,
-    /// The size of the two drives, which are kept in the host's memory
+    /// For storage: the size of the two drives, which are kept in the host's memory
     #[arg(long, default_value = "1G", value_name = "SIZE", value_parser = units::memory_mib)]
     disk_size: u32,
+    /// Also write every run's figure to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Also draw the results in this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -42,45 +71,116 @@ enum Subject {
     Storage,
 }
 
-impl Arguments {
-    fn whole_seconds(&self) -> u32 {
-        self.seconds.as_secs_f64().ceil() as u32
+/// How each case is measured.
+struct Plan {
+    runs: u32,
+    length: Duration,
+    settings: String,
+    has_linux: bool,
+}
+
+impl Plan {
+    fn new(arguments: &Arguments) -> Self {
+        let (runs, seconds) = if arguments.quick { (3, 1) } else { (5, 2) };
+        Self {
+            runs: arguments.runs.unwrap_or(runs),
+            length: arguments.seconds.unwrap_or(Duration::from_secs(seconds)),
+            settings: arguments.settings.clone().unwrap_or_default(),
+            has_linux: !arguments.no_linux,
+        }
     }
+}
+
+/// The sides take turns to go first, so that a drift in the host's speed favours neither.
+fn turns(run: u32) -> [usize; 2] {
+    if run.is_multiple_of(2) { [0, 1] } else { [1, 0] }
+}
+
+/// JSON's escapes are TOML's too.
+fn toml_string(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }
 
 pub(crate) fn bench(arguments: &Arguments) -> Result<()> {
+    let plan = Plan::new(arguments);
+    let network_cases = network::cases();
+    let selection = match arguments.subject {
+        Subject::Network => Some(Selection::new(arguments, &network_cases)?),
+        Subject::Storage => refuse_network_options(arguments).map(|()| None)?,
+    };
+    if let Some(selection) = selection.as_ref().filter(|_| arguments.list) {
+        print(selection.to_string());
+        return Ok(());
+    }
+    // Minutes of measuring must not end at a file that cannot be written.
+    for path in [&arguments.json, &arguments.svg].into_iter().flatten() {
+        File::options().append(true).create(true).open(path).cannot(writing(path))?;
+    }
+
+    let mut report = Report { conditions: conditions(&plan), tables: Vec::new() };
+    match selection {
+        Some(Selection { guests, native }) => {
+            if !guests.is_empty() {
+                network::measure(&prepare_host(&mut report)?, &guests, &plan, &mut report)?;
+            }
+            native::measure(&native, &plan, &mut report)?;
+        }
+        None => storage::measure(&prepare_host(&mut report)?, arguments, &plan, &mut report)?,
+    }
+    report.tables.sort_by_key(|table| table.heading.axis.is_some());
+
+    print(report.to_string());
+    let write = |path: &Path, text| std::fs::write(path, text).cannot(writing(path));
+    arguments.json.iter().try_for_each(|path| write(path, report.json()))?;
+    arguments.svg.iter().try_for_each(|path| write(path, report.svg()?))
+}
+
+fn writing(path: &Path) -> String {
+    format!("write {}", path.display())
+}
+
+fn refuse_network_options(arguments: &Arguments) -> Result<()> {
+    let options = [
+        ("--native", arguments.native),
+        ("--only", !arguments.only.is_empty()),
+        ("--list", arguments.list),
+        ("--no-linux", arguments.no_linux),
+    ];
+    match options.into_iter().find(|(_, is_given)| *is_given) {
+        Some((option, _)) => Err(Error::Setup(format!("{option} is not for `bench storage`"))),
+        None => Ok(()),
+    }
+}
+
+/// Checks them with the image's own code.
+fn image_settings(text: &str) -> std::result::Result<String, String> {
+    let check = |text: &str| Settings::default().apply(text.as_bytes());
+    check(text).map_err(|cause| cause.to_string())?;
+    // The image refuses a key that is given twice.
+    let ours = [("ip", "10.0.0.1/8"), ("mode", "connected"), ("mtu", "2044")];
+    match ours.into_iter().find(|(key, value)| check(&format!("{text}\n{key}={value}")).is_err()) {
+        Some((key, _)) => Err(format!("the cases set `{key}=` themselves")),
+        None => Ok(text.trim().to_owned()),
+    }
+}
+
+fn prepare_host(report: &mut Report) -> Result<Host> {
     let host = Host::prepare()?;
-    let all = [Subject::Network, Subject::Storage];
-    let subjects = all.into_iter().filter(|it| arguments.subject.is_none_or(|only| only == *it));
-    for (index, subject) in subjects.enumerate() {
-        let report = match subject {
-            Subject::Network => network::report(&host, arguments)?,
-            Subject::Storage => storage::report(&host, arguments)?,
-        };
-        print(if index == 0 { report } else { format!("\n{report}") });
-    }
-    Ok(())
+    report.conditions.qemu = Some((host.qemu.version()?, host.accelerator.to_string()));
+    Ok(host)
 }
 
-struct Summary {
-    least: f64,
-    median: f64,
-    greatest: f64,
-}
-
-impl Summary {
-    /// There is at least one rate.
-    fn of(mut rates: Vec<f64>) -> Self {
-        rates.sort_by(f64::total_cmp);
-        let last = rates.len() - 1;
-        let median = rates[last / 2].midpoint(rates[last.div_ceil(2)]);
-        Self { least: rates[0], median, greatest: rates[last] }
-    }
-}
-
-impl fmt::Display for Summary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{:.0} ({:.0}-{:.0})", self.median, self.least, self.greatest))
+fn conditions(plan: &Plan) -> Conditions {
+    let cpu_info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let cpu = cpu_info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    Conditions {
+        cpu: cpu.map_or("an unknown CPU", |(_, name)| name.trim()).to_owned(),
+        cores: std::thread::available_parallelism().map_or(1, usize::from),
+        qemu: None,
+        linux: None,
+        is_debug_build: cfg!(debug_assertions),
+        runs: plan.runs,
+        settings: plan.settings.clone(),
     }
 }
 
@@ -89,9 +189,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_median_ignores_an_outlier() {
-        assert_eq!(Summary::of(vec![900.0, 10.0, 20.0]).to_string(), "20 (10-900)");
-        assert_eq!(Summary::of(vec![900.0, 10.0, 20.0, 30.0]).to_string(), "25 (10-900)");
-        assert_eq!(Summary::of(vec![7.0]).to_string(), "7 (7-7)");
+    fn settings_cannot_undo_a_case() {
+        assert_eq!(image_settings(" nodelay=off "), Ok("nodelay=off".into()));
+        assert!(image_settings("nodelay=maybe").unwrap_err().contains("expected on or off"));
+        assert_eq!(
+            image_settings("MODE = datagram"),
+            Err("the cases set `mode=` themselves".into())
+        );
     }
 }

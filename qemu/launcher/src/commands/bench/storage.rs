@@ -6,7 +6,8 @@ use std::io::Write as _;
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Arguments, Summary};
+use super::report::{self, Heading, Report};
+use super::{Arguments, Plan, toml_string, turns};
 use crate::commands::measure;
 use crate::error::{Cannot, Error, Result};
 use crate::host::process::{memory_file, path_of};
@@ -24,8 +25,11 @@ const SPARE_TIME: Duration = Duration::from_secs(180);
 /// Enough for QEMU to translate the guests' code. Shorter runs are only a trial, and get none.
 const WARM_UP: Duration = Duration::from_millis(500);
 
-/// Each protocol and its Linux server. The client has `/dev/PROTOCOL-SERVER` for both `SERVERS`.
-const PROTOCOLS: [(&str, &str); 2] = [("iSCSI", "LIO"), ("NBD", "nbdkit")];
+/// Each protocol and its servers. The client has `/dev/PROTOCOL-SERVER` for both `SERVERS`.
+const PROTOCOLS: [Heading; 2] = [
+    Heading { title: "iSCSI", sides: ["image", "LIO"], axis: None },
+    Heading { title: "NBD", sides: ["image", "nbdkit"], axis: None },
+];
 const SERVERS: [&str; 2] = ["image", "linux"];
 
 struct Workload {
@@ -34,61 +38,68 @@ struct Workload {
     pattern: &'static str,
     request_kib: u32,
     depth: u32,
-    /// How many KiB a second make one of the title's units.
+    unit: &'static str,
+    /// How many KiB a second make one unit.
     unit_kib: f64,
 }
 
 const WORKLOADS: [Workload; 6] = [
-    Workload::sequential("sequential read, MiB/s", "read"),
-    Workload::sequential("sequential write, MiB/s", "write"),
-    Workload::random("4 KiB read, depth 1, IOPS", "randread", 1),
-    Workload::random("4 KiB read, depth 32, IOPS", "randread", 32),
-    Workload::random("4 KiB write, depth 1, IOPS", "randwrite", 1),
-    Workload::random("4 KiB write, depth 32, IOPS", "randwrite", 32),
+    Workload::sequential("sequential read", "read"),
+    Workload::sequential("sequential write", "write"),
+    Workload::random("4 KiB read, depth 1", "randread", 1),
+    Workload::random("4 KiB read, depth 32", "randread", 32),
+    Workload::random("4 KiB write, depth 1", "randwrite", 1),
+    Workload::random("4 KiB write, depth 32", "randwrite", 32),
 ];
 
 impl Workload {
     const fn sequential(title: &'static str, pattern: &'static str) -> Self {
-        Self { title, pattern, request_kib: 1024, depth: 8, unit_kib: 1024.0 }
+        Self { title, pattern, request_kib: 1024, depth: 8, unit: "MiB/s", unit_kib: 1024.0 }
     }
 
     const fn random(title: &'static str, pattern: &'static str, depth: u32) -> Self {
-        Self { title, pattern, request_kib: 4, depth, unit_kib: 4.0 }
+        Self { title, pattern, request_kib: 4, depth, unit: "IOPS", unit_kib: 4.0 }
     }
 }
 
 /// One line of the table, and the rates so far of each of the `SERVERS`.
 struct Row {
-    protocol: &'static str,
+    protocol: Heading,
     workload: &'static Workload,
     rates: [Vec<f64>; 2],
 }
 
-pub(super) fn report(host: &Host, arguments: &Arguments) -> Result<String> {
+pub(super) fn measure(
+    host: &Host,
+    arguments: &Arguments,
+    plan: &Plan,
+    report: &mut Report,
+) -> Result<()> {
     let mode = arguments.mode.as_deref().unwrap_or(measure::MODES[0]);
     let drives = [filled_drive(arguments.disk_size)?, filled_drive(arguments.disk_size)?];
-    let scenario = scenario(mode, &drives)?;
+    let scenario = scenario(mode, &plan.settings, &drives)?;
     eprintln!("storage: booting an image, a Linux server and a Linux client");
-    let rows =
-        Session::run(host, &scenario, Options::default(), |session| measure(session, arguments))?;
+    let rows = Session::run(host, &scenario, Options::default(), |session| {
+        let release = run(session, LINUX, "uname -r".into(), Duration::ZERO)?;
+        report.conditions.linux = Some(release.trim().to_owned());
+        measure_rows(session, plan)
+    })?;
 
-    let mut text = format!(
-        "fio on one Linux client, {mode} mode, {} MiB drives: median (least-greatest) of {} \
-         interleaved runs of {:?}\n{}\n",
-        arguments.disk_size,
-        arguments.runs,
-        arguments.seconds,
-        measure::emulation_notice(host)?
-    );
-    for (protocol, rival) in PROTOCOLS {
-        let _ = writeln!(text, "\n{protocol:<28}{:>22}{rival:>22}{:>8}", "image", "ratio");
-        for row in rows.iter().filter(|row| row.protocol == protocol) {
-            let [image, linux] = row.rates.clone().map(Summary::of);
-            let (title, ratio) = (row.workload.title, image.median / linux.median);
-            let _ = writeln!(text, "{title:<28}{image:>22}{linux:>22}{ratio:>8.2}");
-        }
+    for Row { protocol, workload, rates } in rows {
+        let Workload { title, pattern, depth, unit, .. } = *workload;
+        report.table(protocol).rows.push(report::Row {
+            name: format!("{}-{pattern}-{depth}", protocol.title.to_lowercase()),
+            title: title.to_owned(),
+            unit,
+            runs: rates,
+            ..Default::default()
+        });
     }
-    Ok(text)
+    report.table(PROTOCOLS[1]).notes.push(format!(
+        "fio on one Linux client, {mode} mode, {} MiB drives, runs of {:?}",
+        arguments.disk_size, plan.length
+    ));
+    Ok(())
 }
 
 /// In memory, so that the host's disk has no say. Filled, so that no read or write meets a hole.
@@ -98,12 +109,14 @@ fn filled_drive(mib: u32) -> Result<File> {
     Ok(file)
 }
 
-fn scenario(mode: &str, drives: &[File; 2]) -> Result<Scenario> {
+fn scenario(mode: &str, settings: &str, drives: &[File; 2]) -> Result<Scenario> {
     let [image_drive, linux_drive] = drives.each_ref().map(path_of);
+    let ours = format!("ip=192.168.77.1/24 mode={mode} export.bench=nvme0 allow=192.168.77.3");
+    let args = toml_string(&format!("{ours}\n{settings}"));
     let text = format!(
         "[node.image]
         os = 'bareib'
-        args = 'ip=192.168.77.1/24 mode={mode} export.bench=nvme0 allow=192.168.77.3'
+        args = {args}
         memory = '512M'
         disks = '{image_drive}'
 
@@ -121,21 +134,21 @@ fn scenario(mode: &str, drives: &[File; 2]) -> Result<Scenario> {
     Scenario::parse("the built-in scenario", text.as_bytes(), Path::new(""))
 }
 
-fn measure(session: &mut Session, arguments: &Arguments) -> Result<Vec<Row>> {
+fn measure_rows(session: &mut Session, plan: &Plan) -> Result<Vec<Row>> {
     run(session, LINUX, include_str!("linux-targets.sh").into(), Duration::ZERO)?;
     run(session, CLIENT, include_str!("attach.sh").into(), Duration::ZERO)?;
-    let rows = PROTOCOLS.iter().flat_map(|(protocol, _)| {
-        WORKLOADS.iter().map(|workload| Row { protocol, workload, rates: Default::default() })
+    let rows = PROTOCOLS.into_iter().flat_map(|protocol| {
+        WORKLOADS.iter().map(move |workload| Row { protocol, workload, rates: Default::default() })
     });
     let mut rows: Vec<_> = rows.collect();
 
-    let progress = Progress::start("storage: measuring", arguments.runs as usize + 1);
-    if arguments.seconds >= WARM_UP {
+    let progress = Progress::start("storage: measuring", plan.runs as usize + 1);
+    if plan.length >= WARM_UP {
         round(session, &rows, 0, WARM_UP)?;
     }
     progress.advance();
-    for number in 0..arguments.runs as usize {
-        let rates = round(session, &rows, number, arguments.seconds)?;
+    for number in 0..plan.runs {
+        let rates = round(session, &rows, number, plan.length)?;
         for (row, rates) in rows.iter_mut().zip(rates) {
             row.rates.iter_mut().zip(rates).for_each(|(all, rate)| all.push(rate));
         }
@@ -148,7 +161,7 @@ fn measure(session: &mut Session, arguments: &Arguments) -> Result<Vec<Row>> {
 fn round(
     session: &mut Session,
     rows: &[Row],
-    number: usize,
+    number: u32,
     length: Duration,
 ) -> Result<Vec<[f64; 2]>> {
     // A write counts once it is flushed, or a server's page cache would pass for its drive. The
@@ -156,18 +169,17 @@ fn round(
     let mut command = format!(
         "fio --output-format=terse --thread --ioengine=libaio --direct=1 --gtod_reduce=1 \
          --norandommap --randseed={} --end_fsync=1 --time_based --runtime={}ms",
-        number + 1 + length.as_millis() as usize,
+        number + 1 + length.as_millis() as u32,
         length.as_millis()
     );
     for (index, row) in rows.iter().enumerate() {
         let Workload { pattern, request_kib, depth, .. } = row.workload;
-        // They take turns to go first, so that a drift in the host's speed favours neither.
-        for server in [number % 2, 1 - number % 2].map(|server| SERVERS[server]) {
+        for server in turns(number).map(|server| SERVERS[server]) {
             let _ = write!(
                 command,
                 " --name={server}{index} --stonewall --filename=/dev/{}-{server} --rw={pattern} \
                  --bs={request_kib}k --iodepth={depth}",
-                row.protocol
+                row.protocol.title
             );
         }
     }

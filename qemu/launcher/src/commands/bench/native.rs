@@ -1,0 +1,113 @@
+//! The cycles of the real driver and stack on the host's CPU, beside the floor.
+
+use std::time::{Duration, Instant};
+
+use bareib_native::{CycleClock, Slice, Stream};
+
+use super::Plan;
+use super::link::Link;
+use super::report::{Detail, Heading, Report, Row, Summary, Target};
+use crate::error::{Cannot, Error, Result};
+use crate::interrupt;
+use crate::progress::Progress;
+
+const HEADING: Heading =
+    Heading { title: "Native, one TCP stream", sides: ["node", "floor"], axis: None };
+const PER_PACKET: Detail = Detail { key: "cycles_per_packet", heading: "cycles/packet" };
+const ESTIMATE: Detail = Detail { key: "estimated_gbits", heading: "est. Gbit/s" };
+const MODEL_SHARE: Detail = Detail { key: "model_percent", heading: "model %" };
+
+/// Nodes are built on the stack.
+const STACK_BYTES: usize = 32 << 20;
+
+pub(super) struct Case {
+    pub(super) name: &'static str,
+    pub(super) link: Link,
+    /// The most floors that a byte may cost.
+    bound: f64,
+}
+
+pub(super) const CASES: [Case; 2] = [
+    Case { name: "native-connected", link: Link::CONNECTED, bound: 1.5 },
+    Case { name: "native-datagram", link: Link::DATAGRAM, bound: 2.5 },
+];
+
+type Cycles = fn(&Slice) -> u64;
+const DIRECTIONS: [(&str, Cycles); 2] =
+    [("send", |slice| slice.sender_cycles), ("receive", |slice| slice.receiver_cycles)];
+
+pub(super) fn measure(cases: &[&Case], plan: &Plan, report: &mut Report) -> Result<()> {
+    if cases.is_empty() {
+        return Ok(());
+    }
+    let clock = CycleClock::start();
+    for case in cases {
+        let runs = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+            let thread = thread.spawn_scoped(scope, || run(case, plan)).cannot("start a thread")?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        let rows = DIRECTIONS.map(|direction| row(case, direction, &runs, clock.hertz()));
+        report.table(HEADING).rows.extend(rows);
+    }
+    report.table(HEADING).notes = vec![
+        "The floor is one copy and one checksum. The card's model is counted apart.".into(),
+        format!(
+            "Gbit/s is an estimate for one core at {:.2} GHz, if card, link and bus were no limit.",
+            clock.hertz() / 1e9
+        ),
+    ];
+    Ok(())
+}
+
+/// The slices of each run. There is at least one in each.
+fn run(case: &Case, plan: &Plan) -> Result<Vec<Vec<Slice>>> {
+    let failed = |error: bareib_native::Error| match error {
+        bareib_native::Error::Start(_) => Error::Setup(error.to_string()),
+        _ => Error::Failed(error.to_string()),
+    };
+    let progress = Progress::start(case.name, plan.runs as usize);
+    let mut stream = Stream::start(&[&plan.settings, &case.link.settings()]).map_err(failed)?;
+    // Hundreds of slices fit in far less time than a guest needs for a steady figure.
+    let length: Duration = plan.length / 4;
+    let one_run = |_| {
+        let (start, mut slices) = (Instant::now(), Vec::new());
+        while slices.is_empty() || start.elapsed() < length {
+            interrupt::check()?;
+            slices.push(stream.slice().map_err(failed)?);
+        }
+        progress.advance();
+        Ok(slices)
+    };
+    (0..plan.runs).map(one_run).collect()
+}
+
+fn row(case: &Case, (direction, cycles): (&str, Cycles), runs: &[Vec<Slice>], hertz: f64) -> Row {
+    let median = |slices: &[Slice], figure: &dyn Fn(&Slice) -> f64| {
+        Summary::of(slices.iter().map(figure)).expect("a run has a slice").median
+    };
+    let per_byte = |slice: &Slice| cycles(slice) as f64 / slice.bytes as f64;
+    // The better of the two ways counts.
+    let floor =
+        |run: &Vec<Slice>| median(run, &|it| it.floors[0]).min(median(run, &|it| it.floors[1]));
+    let model_share = |slice: &Slice| {
+        let all = slice.model_cycles + slice.sender_cycles + slice.receiver_cycles;
+        100.0 * slice.model_cycles as f64 / all as f64
+    };
+    let all = runs.concat();
+    Row {
+        name: format!("{}-{direction}", case.name),
+        title: format!("{direction}, {}", case.link),
+        unit: "cycles/byte",
+        runs: [
+            runs.iter().map(|run| median(run, &per_byte)).collect(),
+            runs.iter().map(floor).collect(),
+        ],
+        target: Some(Target::AtMost(case.bound)),
+        details: vec![
+            (PER_PACKET, median(&all, &|slice| cycles(slice) as f64 / slice.packets as f64)),
+            (ESTIMATE, 8.0 * hertz / median(&all, &per_byte) / 1e9),
+            (MODEL_SHARE, median(&all, &model_share)),
+        ],
+    }
+}

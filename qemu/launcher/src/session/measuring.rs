@@ -1,0 +1,80 @@
+//! What a benchmark needs beyond steps: CPU times, and boots with other settings.
+
+use std::time::{Duration, Instant};
+
+use super::{Session, ready_timeout};
+use crate::error::{Error, Result};
+use crate::host::process::cpu_time;
+use crate::scenario::Node;
+use crate::subnet::Boot;
+use crate::text::last_lines;
+
+impl Session<'_> {
+    /// What a node's QEMU has used.
+    pub(crate) fn guest_cpu_time(&self, node: usize) -> Result<Duration> {
+        cpu_time(self.guests[node].process_id())
+    }
+
+    /// What the cards' models and the fabric have used.
+    pub(crate) fn model_cpu_time(&self) -> Result<Duration> {
+        self.subnet.cpu_time()
+    }
+
+    /// Leaves the nodes alone for `duration`.
+    pub(crate) fn wait(&mut self, duration: Duration) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < duration {
+            self.listen()?;
+        }
+        Ok(())
+    }
+
+    /// Cuts a node's power, and starts it as `successor`, which may differ only in its `args`.
+    pub(crate) fn replace(&mut self, node: usize, successor: &Node) -> Result<()> {
+        self.stop(node)?;
+        self.guests[node] = self.boot(node, successor, Boot::Cold)?;
+        Ok(())
+    }
+
+    /// Waits until every node answers and has its link.
+    pub(crate) fn await_ready(&mut self) -> Result<()> {
+        self.wait_until_ready(ready_timeout(self.scenario)?)
+    }
+
+    /// Like [`replace`](Self::replace), while `watcher` runs `script`, which must print something as
+    /// it begins. Returns the time from QEMU's start until the script prints `sign`.
+    pub(crate) fn time_boot(
+        &mut self,
+        node: usize,
+        successor: &Node,
+        (watcher, script, sign): (usize, &str, &str),
+        timeout: Duration,
+    ) -> Result<Duration> {
+        self.stop(node)?;
+        self.guests[watcher].start_command(script);
+        let (deadline, mut output) = (Instant::now() + timeout, Vec::new());
+        while output.is_empty() && Instant::now() < deadline {
+            // `listen` would take the stopped node for a fault.
+            self.take_output();
+            crate::interrupt::check()?;
+            output = self.guests[watcher].take_reply().0;
+        }
+
+        self.guests[node] = self.boot(node, successor, Boot::Cold)?;
+        let (start, mut time) = (Instant::now(), None);
+        let problem = self.await_reply(watcher, timeout, &mut |bytes| {
+            output.extend(bytes);
+            if time.is_none() && String::from_utf8_lossy(&output).contains(sign) {
+                time = Some(start.elapsed());
+            }
+        })?;
+        let time = time.ok_or_else(|| {
+            let (problem, output) = (problem.unwrap_or_default(), last_lines(&output, 10));
+            Error::Failed(format!(
+                "`{script}` did not see {} start: {problem}{output}",
+                successor.name
+            ))
+        })?;
+        self.await_ready().map(|()| time)
+    }
+}

@@ -1,0 +1,53 @@
+//! The least that a stack which copies once and checks every byte can cost.
+
+use std::hint::black_box;
+
+use bareib_checksum::{copy_and_sum, sum};
+
+use crate::cycles;
+
+/// The size of a stream's TCP buffer, so that the floor's bytes come from the same level of cache.
+const BUFFER_BYTES: usize = 4 << 20;
+/// Long and aligned whatever the MTU: what short or unaligned packets cost is the stack's to hide.
+/// A piece that has just been copied is summed from the nearest caches.
+const PIECE_BYTES: usize = 64 << 10;
+const ALIGNMENT: usize = 64;
+
+pub(crate) struct Floor {
+    source: Vec<u8>,
+    target: Vec<u8>,
+}
+
+impl Floor {
+    /// Both buffers are written, or the host would back them with one page of zeroes.
+    pub(crate) fn new() -> Self {
+        let bytes = BUFFER_BYTES + ALIGNMENT;
+        Self { source: vec![0x5a; bytes], target: vec![0xa5; bytes] }
+    }
+
+    /// Cycles for each byte: copied and then summed, and both at once.
+    pub(crate) fn measure(&mut self) -> [f64; 2] {
+        let apart = self.pass(|target, source| {
+            target.copy_from_slice(source);
+            _ = black_box(sum(target));
+        });
+        let fused = self.pass(|target, source| {
+            _ = black_box(copy_and_sum(target, source));
+        });
+        [apart, fused]
+    }
+
+    fn pass(&mut self, work: impl Fn(&mut [u8], &[u8])) -> f64 {
+        let (target, source) = (aligned(&mut self.target), aligned(&mut self.source));
+        let pieces = target.chunks_mut(PIECE_BYTES).zip(source.chunks(PIECE_BYTES));
+        let ((), cycles) = cycles::count(|| {
+            pieces.for_each(|(target, source)| work(black_box(target), black_box(source)));
+        });
+        cycles as f64 / BUFFER_BYTES as f64
+    }
+}
+
+fn aligned(buffer: &mut [u8]) -> &mut [u8] {
+    let start = buffer.as_ptr().align_offset(ALIGNMENT);
+    &mut buffer[start..][..BUFFER_BYTES]
+}
