@@ -9,6 +9,7 @@ mod dhcp;
 mod drives;
 mod fabric_tools;
 mod frame_sizes;
+mod idleness;
 mod iscsi;
 mod latency;
 mod link_connections;

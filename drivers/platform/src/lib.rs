@@ -11,10 +11,12 @@ mod block;
 mod counters;
 mod dma;
 mod fifo;
+mod index_set;
 mod pci;
 mod pool;
 mod report;
 mod time;
+mod timers;
 
 pub use arena::{Arena, OutOfMemory};
 pub use block::{
@@ -24,7 +26,9 @@ pub use block::{
 pub use counters::Counter;
 pub use dma::{BusAddress, DmaBuffer};
 pub use fifo::Fifo;
+pub use index_set::IndexSet;
 pub use pci::{MsiMessage, PciFunction, Registers};
 pub use pool::BufferPool;
 pub use report::Report;
 pub use time::{Instant, earliest};
+pub use timers::Timers;

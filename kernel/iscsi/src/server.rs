@@ -3,9 +3,9 @@
 use core::cmp::Reverse;
 use core::fmt;
 
-use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
+use bareib_platform::{Arena, IndexSet, Instant, OutOfMemory, earliest};
 use bareib_scsi::Scsi;
-use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
+use bareib_sockets::{Agenda, BufferSize, Connection, OpenError, Sockets};
 use bareib_storage::{LogLimit, Storage, Transports};
 
 use crate::login::Origin;
@@ -39,12 +39,13 @@ pub struct Machine<'a> {
 
 /// The iSCSI targets of all exports.
 pub struct Server {
-    listener: Listener,
+    agenda: Agenda,
     portal: Portal,
     sessions: &'static mut [Session],
-    /// The first `connected` have a connection.
+    /// The connection of each session.
     movers: &'static mut [Option<Mover>],
     connected: usize,
+    ended: IndexSet,
     log_limit: LogLimit,
     counters: Counters,
 }
@@ -62,23 +63,28 @@ impl Server {
             sessions: arena.table(count, |arena, index| Session::new(arena, index as u16 + 1))?,
             movers: arena.defaults(count)?,
             connected: 0,
-            listener: sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?,
+            agenda: Agenda::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
+            ended: IndexSet::default(),
             portal,
             log_limit: LogLimit::default(),
             counters: Counters::default(),
         })
     }
 
-    /// Serves every connection within its budget. Returns whether there is more to do at once.
+    /// Serves every connection that is not idle, within its budget. Returns whether there is more to do at once.
     #[inline]
     pub fn poll(&mut self, now: Instant, machine: Machine<'_>) -> bool {
         let Machine { sockets, storage, scsi, entropy, log } = machine;
-        let Self { portal, counters, log_limit, .. } = self;
+        let Self { portal, counters, log_limit, ended, agenda, .. } = self;
         let context =
-            &mut Context { now, storage, scsi, entropy, portal, counters, log_limit, log };
-        let mut table =
-            Table { sessions: self.sessions, movers: self.movers, connected: &mut self.connected };
-        while let Some(connection) = sockets.accept(&self.listener) {
+            &mut Context { now, storage, scsi, entropy, portal, counters, log_limit, log, ended };
+        let mut table = Table {
+            sessions: self.sessions,
+            movers: self.movers,
+            connected: &mut self.connected,
+            agenda,
+        };
+        while let Some(connection) = sockets.accept(table.agenda.listener()) {
             table.admit(context, sockets, connection);
         }
         table.serve(context, sockets)
@@ -86,8 +92,7 @@ impl Server {
 
     /// When [`poll`](Self::poll) is due even if no packet arrives and no drive answers.
     pub fn poll_at(&self) -> Option<Instant> {
-        let movers = self.movers[..self.connected].iter().flatten();
-        earliest(movers.flat_map(|mover| [mover.poll_at(), self.sessions[mover.session].poll_at()]))
+        self.agenda.poll_at()
     }
 
     /// How many connections it has, logged in or not.
@@ -106,6 +111,7 @@ struct Table<'a> {
     sessions: &'a mut [Session],
     movers: &'a mut [Option<Mover>],
     connected: &'a mut usize,
+    agenda: &'a mut Agenda,
 }
 
 impl Table<'_> {
@@ -127,48 +133,58 @@ impl Table<'_> {
         };
         let origin = Origin { peer, transport: Transports::ISCSI };
         self.sessions[index].open(context.now, origin, sockets.local_address(&connection));
-        self.movers[*self.connected] = Some(Mover::new(connection, index));
+        self.agenda.seat(sockets, &connection, index);
+        self.movers[index] = Some(Mover::new(connection, index));
         *self.connected += 1;
     }
 
     /// Drops a connection that has no export: the oldest of the address that has the most of those.
     /// So neither idle connections nor a stream of new ones keep another address from logging in.
     fn evict(&mut self, context: &mut Context<'_>, sockets: &mut Sockets) {
-        let guests = self.movers.iter().flatten().map(|mover| mover.session).enumerate();
-        let guests = guests.filter(|&(_, session)| !self.sessions[session].has_export());
-        let rank = |&(_, session): &(usize, usize)| {
+        let guests = self.movers.iter().flatten().map(|mover| mover.session);
+        let guests = guests.filter(|&session| !self.sessions[session].has_export());
+        let rank = |&session: &usize| {
             let session = &self.sessions[session];
-            let crowd = guests.clone().filter(|it| self.sessions[it.1].peer() == session.peer());
+            let crowd = guests.clone().filter(|&it| self.sessions[it].peer() == session.peer());
             (Reverse(crowd.count()), session.opened_at())
         };
-        if let Some((place, session)) = guests.clone().min_by_key(rank) {
+        if let Some(session) = guests.clone().min_by_key(rank) {
             self.sessions[session].end(context, End::Evicted);
-            self.remove_if_over(context.now, sockets, place);
+            self.remove_if_over(context.now, sockets, session);
         }
     }
 
     #[inline]
     fn serve(&mut self, context: &mut Context<'_>, sockets: &mut Sockets) -> bool {
-        let mut has_more = false;
-        for place in (0..*self.connected).rev() {
-            if let Some(mover) = &mut self.movers[place] {
-                has_more |= mover.poll(context, sockets, self.sessions);
+        let (mut has_more, mut turn) = (false, None);
+        self.agenda.begin_pass(context.now, sockets);
+        while let Some(seat) = self.agenda.next_turn(turn) {
+            let (mut deadline, mut is_idle) = (None, true);
+            if let Some(mover) = &mut self.movers[seat] {
+                let is_busy = mover.poll(context, sockets, self.sessions);
+                let session = &self.sessions[seat];
+                deadline = earliest([mover.poll_at(), session.poll_at()]);
+                is_idle = !is_busy && mover.is_idle() && session.is_idle(context);
+                has_more |= is_busy;
             }
+            self.agenda.set_deadline(seat, deadline);
+            if is_idle {
+                self.agenda.rest(seat);
+            }
+            turn = Some(seat);
+        }
+        while let Some(handle) = context.ended.pop() {
             // The end of a session can give others work, by way of SCSI.
-            has_more |= self.remove_if_over(context.now, sockets, place);
+            has_more |= self.remove_if_over(context.now, sockets, handle - 1);
         }
         has_more
     }
 
-    #[inline]
-    fn remove_if_over(&mut self, now: Instant, sockets: &mut Sockets, place: usize) -> bool {
-        let session = self.movers[place].as_ref().map(|mover| mover.session);
-        let Some(is_orderly) = session.and_then(|it| self.sessions[it].release()) else {
-            return false;
-        };
+    fn remove_if_over(&mut self, now: Instant, sockets: &mut Sockets, seat: usize) -> bool {
+        let Some(is_orderly) = self.sessions[seat].release() else { return false };
         *self.connected -= 1;
-        self.movers.swap(place, *self.connected);
-        match self.movers[*self.connected].take() {
+        self.agenda.set_deadline(seat, None);
+        match self.movers[seat].take() {
             Some(mover) if is_orderly => sockets.close(now, mover.connection),
             Some(mover) => sockets.abort(mover.connection),
             None => {}

@@ -2,8 +2,8 @@
 
 use core::net::IpAddr;
 
-use bareib_platform::{Arena, Instant, OutOfMemory, Report, earliest};
-use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
+use bareib_platform::{Arena, Instant, OutOfMemory, Report};
+use bareib_sockets::{Agenda, BufferSize, Connection, OpenError, Sockets};
 use bareib_storage::{Storage, Transports};
 
 use crate::stream::Tcp;
@@ -19,10 +19,8 @@ const SPARE_SEATS: usize = 4;
 
 /// The NBD service.
 pub struct Server {
-    listener: Listener,
+    agenda: Agenda,
     seats: &'static mut [Option<Seat>],
-    /// No seat from here on is taken, so a pass need not look there.
-    seats_end: usize,
     /// Connections that have no export yet count too, or one address could take every seat.
     max_per_address: usize,
     journal: Journal,
@@ -40,29 +38,36 @@ impl Server {
         storage: &Storage,
         arena: &mut Arena,
     ) -> Result<Self, E> {
+        let count = storage.max_clients() + SPARE_SEATS;
         Ok(Self {
-            seats: arena.defaults(storage.max_clients() + SPARE_SEATS)?,
-            listener: sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?,
-            seats_end: 0,
+            seats: arena.defaults(count)?,
+            agenda: Agenda::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
             max_per_address: storage.max_clients_per_address(),
             journal: Journal::default(),
         })
     }
 
-    /// Serves each client within its budget. Returns whether there is more to do at once.
+    /// Serves each client that is not idle, within its budget. Returns whether there is more to do at once.
     pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, storage: &mut Storage) -> bool {
-        let mut has_more = false;
-        for place in &mut self.seats[..self.seats_end] {
-            let Some(Seat { connection, session }) = place else { continue };
-            match session.poll(now, &mut Tcp { sockets, connection }, storage, &mut self.journal) {
-                Ok(is_busy) => has_more |= is_busy,
-                Err(ending) => hang_up(now, sockets, place, ending.is_orderly()),
+        let (mut has_more, mut turn) = (false, None);
+        self.agenda.begin_pass(now, sockets);
+        while let Some(seat) = self.agenda.next_turn(turn) {
+            let (place, mut is_busy) = (&mut self.seats[seat], false);
+            if let Some(Seat { connection, session }) = place {
+                let stream = &mut Tcp { sockets, connection };
+                match session.poll(now, stream, storage, &mut self.journal) {
+                    Ok(has_work) => is_busy = has_work,
+                    Err(ending) => hang_up(now, sockets, place, ending.is_orderly()),
+                }
             }
+            let session = place.as_ref().map(|seat| &seat.session);
+            self.agenda.set_deadline(seat, session.and_then(Session::poll_at));
+            if !is_busy && session.is_none_or(Session::is_idle) {
+                self.agenda.rest(seat);
+            }
+            (has_more, turn) = (has_more || is_busy, Some(seat));
         }
-        while let [.., None] = self.seats[..self.seats_end] {
-            self.seats_end -= 1;
-        }
-        while let Some(connection) = sockets.accept(&self.listener) {
+        while let Some(connection) = sockets.accept(self.agenda.listener()) {
             self.welcome(now, sockets, storage, connection);
             has_more = true;
         }
@@ -71,7 +76,7 @@ impl Server {
 
     /// When [`poll`](Self::poll) is due even if no packet arrives and no operation ends.
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest(self.sessions().map(Session::poll_at))
+        self.agenda.poll_at()
     }
 
     /// The next line for the log.
@@ -86,7 +91,7 @@ impl Server {
     }
 
     fn sessions(&self) -> impl Iterator<Item = &Session> {
-        self.seats[..self.seats_end].iter().flatten().map(|seat| &seat.session)
+        self.seats.iter().flatten().map(|seat| &seat.session)
     }
 
     #[cold]
@@ -105,8 +110,8 @@ impl Server {
         };
         match seat {
             Ok(index) => {
+                self.agenda.seat(sockets, &connection, index);
                 self.seats[index] = Some(Seat { connection, session: Session::new(now, peer) });
-                self.seats_end = self.seats_end.max(index + 1);
             }
             Err(why) => {
                 self.journal.log(now, peer, &format_args!("refused: {why}"));

@@ -110,6 +110,12 @@ impl Session {
         }
     }
 
+    /// Whether it is between requests, where only the client can give it work.
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        matches!(&self.phase, Phase::Transmission(transmission) if transmission.is_idle())
+    }
+
     /// Out of line, like `end`, so that the large values on its stack cost the usual pass nothing.
     #[cold]
     #[inline(never)]

@@ -15,6 +15,8 @@ const COMPLETION_BYTES: usize = 64;
 const MACHINE_BYTES: usize = 128 << 20;
 /// How many fragmented packets can be on their way in, and as many on their way out.
 pub(crate) const LARGE_DATAGRAMS: usize = 4;
+/// For the discard service. It takes under 1 MiB.
+pub(crate) const TINY_POOL: Pool = Pool { connections: 256, buffer_bytes: 1 << 10 };
 /// With this much free beside its RAM disks, an appliance is [`Capacities::LARGE_APPLIANCE`].
 const LARGE_APPLIANCE_BYTES: u64 = 180 << 20;
 

@@ -9,7 +9,7 @@ use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::Sockets;
 
 use crate::appliance::Appliance;
-use crate::capacities::{Capacities, LARGE_DATAGRAMS, card_bytes};
+use crate::capacities::{Capacities, LARGE_DATAGRAMS, TINY_POOL, card_bytes};
 use crate::console::Screen;
 use crate::lease::LeaseKeeper;
 use crate::report::Report;
@@ -48,7 +48,7 @@ impl<P: PciFunction> Network<P> {
         let ipoib = Ipoib::new(&mut card, arena, &settings.link, random.u64(..))?;
         let mut config = bareib_sockets::Config::default();
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
-        (config.wide, config.bulk) = (capacities.wide, capacities.bulk);
+        (config.wide, config.bulk, config.tiny) = (capacities.wide, capacities.bulk, TINY_POOL);
         (config.large_datagrams, config.coalesce) = (LARGE_DATAGRAMS, settings.tuning.coalesce);
         let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));

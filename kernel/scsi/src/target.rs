@@ -1,6 +1,6 @@
 //! What transports call.
 
-use bareib_platform::{Arena, Fifo, Instant, OutOfMemory};
+use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory};
 use bareib_storage::{Client, ExportId, Storage};
 
 use crate::engine::{Engine, Session, Task, Unit};
@@ -30,12 +30,14 @@ pub struct Scsi {
     sessions: &'static mut [Option<Session>],
     /// No session lies at or beyond this place.
     end: usize,
+    /// Every session that is not idle is among these.
+    busy: IndexSet,
     idle_tables: Fifo<&'static mut [Task]>,
     counters: Counters,
 }
 
 impl Scsi {
-    /// Takes room for a nexus for each of `storage`'s clients from `arena`.
+    /// Takes room for a nexus for each of `storage`'s clients, at most 1024, from `arena`.
     pub fn new(arena: &mut Arena, storage: &Storage) -> Result<Self, OutOfMemory> {
         let clients = storage.max_clients();
         let mut idle_tables = Fifo::new(arena, clients)?;
@@ -46,6 +48,7 @@ impl Scsi {
             units: arena.table(storage.exports().len(), |arena, _| Unit::new(arena))?,
             sessions: arena.defaults(clients)?,
             end: 0,
+            busy: IndexSet::default(),
             idle_tables,
             counters: Counters::default(),
         })
@@ -53,10 +56,14 @@ impl Scsi {
 
     /// Takes in what the drives have finished, and moves tasks on. It has no deadlines of its own.
     pub fn poll(&mut self, now: Instant, storage: &mut Storage) {
-        for index in 0..self.end {
+        let mut from = 0;
+        while let Some(index) = self.busy.first_from(from) {
+            from = index + 1;
             if self.sessions[index].as_ref().is_some_and(|session| !session.is_idle()) {
                 self.engine(storage, index).poll(now);
                 self.remove_if_gone(storage, index);
+            } else {
+                self.busy.remove(index);
             }
         }
     }
@@ -77,6 +84,7 @@ impl Scsi {
         let session = self.sessions[index].insert(Session::new(client, port, tasks, max_receives));
         session.fence = has_predecessor.then_some(self.units[export.index()].epoch);
         self.end = self.end.max(index + 1);
+        self.busy.insert(index);
         Nexus { index, export }
     }
 
@@ -175,6 +183,13 @@ impl Scsi {
             })
     }
 
+    /// Whether the nexus will have no event until its transport gives it something to do.
+    #[inline]
+    pub fn is_idle(&self, nexus: &Nexus) -> bool {
+        let session = self.session(nexus);
+        session.is_idle() && !session.has_task_events() && session.answerable().is_none()
+    }
+
     /// What to do next. A transport asks only when it can act on the answer: events wait here.
     #[inline]
     pub fn next_event(
@@ -198,6 +213,7 @@ impl Scsi {
 
     #[inline]
     fn engine<'a>(&'a mut self, storage: &'a mut Storage, index: usize) -> Engine<'a> {
+        self.busy.insert(index);
         let (before, rest) = self.sessions[..self.end].split_at_mut(index);
         let [Some(session), after @ ..] = rest else { unreachable!("the nexus is open") };
         let unit = &mut self.units[session.client.export().index()];

@@ -42,6 +42,8 @@ counters! {
         tx_bytes: routine,
         /// Frames that had to wait for a way to their neighbour, or for room in its send queue.
         tx_waited: routine,
+        /// Times that a neighbour was looked at for anything but a packet of its own.
+        neighbour_visits: routine,
         /// Frames too short for their header, and ARP or neighbour discovery that makes no sense.
         rx_malformed,
         /// Frames of a protocol other than IP and ARP, and IPv6 redirects.
@@ -234,6 +236,13 @@ impl Ipoib {
     /// Takes note that [`Management::take_news`] has returned true.
     #[inline]
     pub fn review_soon(&mut self) {
+        self.neighbours.sweep_at = Some(Instant::ZERO);
+        self.review_awake_soon();
+    }
+
+    /// The same, for news that concerns no neighbour but one that has just been looked up.
+    #[inline]
+    pub(crate) fn review_awake_soon(&mut self) {
         self.review_at = Some(Instant::ZERO);
     }
 
@@ -269,11 +278,18 @@ impl Ipoib {
 
     fn drain(&mut self, now: Instant, verbs: &mut impl Verbs) {
         let Self { neighbours, groups, outbox, counters, .. } = self;
-        let queues = (neighbours.iter_mut().map(|it| (&mut it.waiting, &it.way)))
-            .chain(groups.iter_mut().map(|it| (&mut it.waiting, &it.way)))
-            .filter(|(waiting, _)| !waiting.is_empty());
-        self.waiting_until = earliest(
-            queues.map(|(waiting, way)| waiting.drain(now, verbs, way.as_ref(), outbox, counters)),
-        );
+        let mut until = None;
+        neighbours.visit_awake(|it| {
+            counters.neighbour_visits += 1;
+            if !it.waiting.is_empty() {
+                let left = it.waiting.drain(now, verbs, it.way.as_ref(), outbox, counters);
+                until = earliest([until, left]);
+            }
+            true
+        });
+        let groups = groups.iter_mut().filter(|it| !it.waiting.is_empty());
+        let groups =
+            groups.map(|it| it.waiting.drain(now, verbs, it.way.as_ref(), outbox, counters));
+        self.waiting_until = earliest(groups.chain([until]));
     }
 }

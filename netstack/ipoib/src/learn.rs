@@ -32,7 +32,7 @@ impl<V: Verbs> Attached<'_, V> {
         } else if arp.sender.is_unspecified() && asked_for.is_some() {
             // It means to take the address (RFC 5227).
             self.ipoib.own.claim4.repeat();
-            self.ipoib.review_soon();
+            self.ipoib.review_awake_soon();
         }
     }
 
@@ -56,7 +56,7 @@ impl<V: Verbs> Attached<'_, V> {
                 // dnsmasq leaves out the padding before its link address, which then reads as
                 // another. So a different one is only a reason to ask.
                 self.report(source.into(), false, Report { overrides: false, ..report });
-                self.ipoib.review_soon();
+                self.ipoib.review_awake_soon();
             }
             Message::NeighbourSolicitation { target } => self.solicited(source, target, report),
             Message::NeighbourAdvertisement { target, overrides, .. } => {
@@ -73,7 +73,7 @@ impl<V: Verbs> Attached<'_, V> {
         match (own.is_usable(), source.is_unspecified()) {
             (true, true) => {
                 own.claim.repeat();
-                self.ipoib.review_soon();
+                self.ipoib.review_awake_soon();
             }
             (true, false) if self.ipoib.own.find6(source).is_none() => {
                 self.report(
@@ -105,7 +105,7 @@ impl<V: Verbs> Attached<'_, V> {
         if is_news {
             self.ipoib.notices.push(notice, &mut self.ipoib.counters);
         }
-        self.ipoib.review_soon();
+        self.ipoib.review_awake_soon();
     }
 
     fn report(&mut self, address: IpAddr, may_add: bool, report: Report) {
@@ -114,7 +114,7 @@ impl<V: Verbs> Attached<'_, V> {
             let index = self.neighbour(address, port);
             let Ipoib { neighbours, connections, .. } = self.ipoib;
             neighbours[index].learn(self.now, report, self.management.port_mut(port), connections);
-            self.ipoib.review_soon();
+            self.ipoib.review_awake_soon();
         }
     }
 

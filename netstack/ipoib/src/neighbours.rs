@@ -3,12 +3,12 @@
 use core::net::{IpAddr, Ipv4Addr};
 use core::ops::{Index, IndexMut};
 
-use bareib_platform::{Arena, OutOfMemory};
+use bareib_platform::{Arena, IndexSet, Instant, OutOfMemory};
 use heapless::index_map::FnvIndexMap;
 
 use crate::neighbour::Neighbour;
 
-const MAX_NEIGHBOURS: usize = 1024;
+const MAX_NEIGHBOURS: usize = IndexSet::CAPACITY;
 
 /// The address of a free entry, which no neighbour has.
 const VACANT: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -19,6 +19,11 @@ pub(crate) struct Neighbours {
     by_address: FnvIndexMap<IpAddr, u16, MAX_NEIGHBOURS>,
     /// The entry last found. Packets come in runs, so this saves most of the hashing.
     recent: usize,
+    /// The entries that are in use or have something under way. A packet or a timer makes the
+    /// interface look at these only.
+    awake: IndexSet,
+    /// When every entry is next looked at: after news that may concern any, or as one expires.
+    pub(crate) sweep_at: Option<Instant>,
 }
 
 impl Neighbours {
@@ -28,6 +33,8 @@ impl Neighbours {
             entries: arena.table(count, |_, _| Ok(Neighbour::new(VACANT)))?,
             by_address: FnvIndexMap::new(),
             recent: 0,
+            awake: IndexSet::default(),
+            sweep_at: None,
         })
     }
 
@@ -43,11 +50,26 @@ impl Neighbours {
         self.entries[..self.by_address.len()].iter_mut()
     }
 
+    pub(crate) fn wake_all(&mut self) {
+        (0..self.len()).for_each(|index| self.awake.insert(index));
+    }
+
+    /// Passes each entry that is awake to `visit`, which returns whether it stays so.
+    pub(crate) fn visit_awake(&mut self, mut visit: impl FnMut(&mut Neighbour) -> bool) {
+        let mut from = 0;
+        while let Some(index) = self.awake.first_from(from) {
+            if index >= self.len() || !visit(&mut self.entries[index]) {
+                self.awake.remove(index);
+            }
+            from = index + 1;
+        }
+    }
+
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         self.by_address.contains_key(&address)
     }
 
-    /// The index of the entry for `address`, which must be that of a host.
+    /// The index of the entry for `address`, which must be that of a host. It is woken.
     ///
     /// If the table is full, the entry that has been idle the longest is given to `evict`, and reused.
     #[inline]
@@ -62,10 +84,12 @@ impl Neighbours {
                 None => self.insert(address, evict),
             };
         }
+        self.awake.insert(self.recent);
         self.recent
     }
 
-    /// Removes each entry that `release` has emptied, which it shows by returning true.
+    /// Removes each entry that `release` has emptied, which it shows by returning true. Others
+    /// move, so `wake_all` must follow.
     pub(crate) fn remove_if(&mut self, mut release: impl FnMut(&mut Neighbour) -> bool) {
         for index in (0..self.len()).rev() {
             if release(&mut self.entries[index]) {

@@ -18,7 +18,12 @@ impl Ipoib {
         management: &mut Management,
     ) {
         let old_binding = self.bringup.binding;
+        let standing = |this: &Self| this.bringup.link.ok().map(|it| (it.info, it.registration));
+        let old_standing = standing(self);
         self.bringup.advance(now, &self.config, verbs, management);
+        if standing(self) != old_standing {
+            self.neighbours.sweep_at = Some(Instant::ZERO);
+        }
         if let Some(old) = old_binding.filter(|&old| Some(old) != self.bringup.binding) {
             self.connections.close_incoming();
             for neighbour in self.neighbours.iter_mut() {
@@ -52,20 +57,31 @@ impl Ipoib {
         let groups_at = groups.advance(own.groups(config), management, &mut means);
 
         let port = management.port_mut(uplink.info.port);
-        neighbours.remove_if(|neighbour| {
-            let is_over = neighbour.expires_at() <= now && neighbour.waiting.is_empty();
-            if is_over {
-                neighbour.forget(port, connections);
-            }
-            is_over
-        });
-        let expiry = neighbours.iter().map(|it| it.expires_at()).filter(|&at| at > now).min();
+        if neighbours.sweep_at.is_some_and(|at| at <= now) {
+            neighbours.remove_if(|neighbour| {
+                let is_over = neighbour.expires_at() <= now && neighbour.waiting.is_empty();
+                if is_over {
+                    neighbour.forget(port, connections);
+                }
+                is_over
+            });
+            neighbours.wake_all();
+            neighbours.sweep_at = None;
+        }
 
         let control = &mut Control { means, groups };
         let own_at = own.advance(config, control);
         let mut cx =
             Context { control, port, connections, config, own, heard, lacks_connections: false };
-        let neighbours_at = earliest(neighbours.iter_mut().map(|it| it.advance(&mut cx)));
+        let (mut neighbours_at, mut expiry) = (None, neighbours.sweep_at);
+        neighbours.visit_awake(|it| {
+            cx.control.means.counters.neighbour_visits += 1;
+            let wake_at = it.advance(&mut cx);
+            neighbours_at = earliest([neighbours_at, wake_at]);
+            expiry = earliest([expiry, Some(it.expires_at()).filter(|&at| at > now)]);
+            wake_at.is_some() || !it.may_rest(now)
+        });
+        neighbours.sweep_at = expiry;
         if cx.lacks_connections {
             let idle =
                 neighbours.iter_mut().filter(|it| it.is_connected() && it.active_until <= now);

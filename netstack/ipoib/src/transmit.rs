@@ -89,7 +89,7 @@ impl<V: Verbs> Attached<'_, V> {
         let port = self.ipoib.bringup.link.as_ref().ok()?.info.port;
         let index = self.neighbour(next_hop, port);
         if self.ipoib.neighbours[index].touch(self.now) {
-            self.ipoib.review_soon();
+            self.ipoib.review_awake_soon();
         }
         if !self.ipoib.neighbours[index].is_unreachable(self.now) {
             return Some(index);

@@ -6,6 +6,8 @@ use crate::InterfaceAddress;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BufferSize {
+    /// For connections that are many, and carry next to nothing.
+    Tiny,
     /// For requests and replies.
     Small,
     /// For moving data at full speed.
@@ -27,6 +29,8 @@ pub struct Pool {
 pub struct Config {
     /// Our IPv4 address, until [`set_addresses`](crate::Sockets::set_addresses) is called.
     pub address: Option<InterfaceAddress>,
+    /// The pool for [`BufferSize::Tiny`].
+    pub tiny: Pool,
     /// The pool for [`BufferSize::Small`].
     pub small: Pool,
     /// The pool for [`BufferSize::Bulk`].
@@ -48,6 +52,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             address: None,
+            tiny: Pool { connections: 0, buffer_bytes: 0 },
             small: Pool { connections: 8, buffer_bytes: 16 << 10 },
             bulk: Pool { connections: 20, buffer_bytes: 1 << 20 },
             wide: Pool { connections: 0, buffer_bytes: 0 },

@@ -174,8 +174,7 @@ impl Sockets {
     /// A listening socket for the connection attempt `key`, if there is room for it.
     fn answer(&mut self, now: Instant, listener: usize, key: Key) -> Option<usize> {
         let (listening, owner) = (&self.listeners[listener], Owner::Listener(listener));
-        let waiting = self.table.slots.iter().filter(|it| it.owner == owner && it.established);
-        if waiting.count() >= listening.backlog {
+        if self.table.arrivals[listener].iter().count() >= listening.backlog {
             return None;
         }
         let index = self.open_slot(now, listening.size, key, owner)?;
@@ -227,7 +226,7 @@ impl Sockets {
                 if !slot.established {
                     (slot.established, slot.deadline) = (true, None);
                     if let Owner::Listener(listener) = slot.owner {
-                        self.listeners[listener].has_arrivals = true;
+                        self.table.arrivals[listener].insert(index);
                     }
                 }
             }

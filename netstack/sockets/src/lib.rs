@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod addresses;
+mod agenda;
 mod checksum;
 mod config;
 mod connection;
@@ -31,6 +32,7 @@ mod table;
 mod udp;
 
 pub use addresses::Addresses;
+pub use agenda::Agenda;
 pub use config::{BufferSize, Config, Pool};
 pub use echo::{EchoEvent, EchoRequest};
 pub use link::{InterfaceAddress, Link, Route};

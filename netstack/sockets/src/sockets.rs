@@ -15,7 +15,7 @@ use crate::udp::Udp;
 use crate::{Addresses, Config, StreamError};
 
 /// The most ports that services can listen on.
-const MAX_LISTENERS: usize = 16;
+pub(crate) const MAX_LISTENERS: usize = 16;
 
 counters! {
     /// What the IP layer has dropped or given up, by cause.
@@ -146,6 +146,12 @@ impl Sockets {
     /// How many connections hold buffers, including those that are opening or closing.
     pub fn connections_in_use(&self) -> usize {
         self.table.in_use()
+    }
+
+    /// How often a connection has been looked at, by a timer, for a turn to send, or by a service that
+    /// reads. Idle connections add to it only for their keep-alives.
+    pub fn visits(&self) -> u64 {
+        self.table.visits
     }
 
     /// Notes that a connection may have something to send.

@@ -19,21 +19,19 @@ const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
 
 /// A port that a service listens on.
 #[derive(Debug)]
-pub struct Listener(usize);
+pub struct Listener(pub(crate) usize);
 
 pub(crate) struct Listening {
     pub(crate) port: u16,
     pub(crate) size: BufferSize,
     pub(crate) backlog: usize,
-    /// Whether a connection may have finished its handshake since `accept` last found none.
-    pub(crate) has_arrivals: bool,
 }
 
 /// A TCP connection. It keeps its buffers until it is passed to [`Sockets::close`] or
 /// [`Sockets::abort`], even after it has failed.
 #[derive(Debug, PartialEq, Eq)]
 #[must_use = "a connection keeps its buffers until it is closed or aborted"]
-pub struct Connection(usize);
+pub struct Connection(pub(crate) usize);
 
 /// Why a port, a connection, a datagram or an echo request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -95,7 +93,7 @@ impl Sockets {
         if port == 0 || self.listeners.iter().any(|listening| listening.port == port) {
             return Err(OpenError::PortInUse);
         }
-        let listening = Listening { port, size, backlog, has_arrivals: false };
+        let listening = Listening { port, size, backlog };
         self.listeners.push(listening).map_err(|_| OpenError::Exhausted)?;
         Ok(Listener(self.listeners.len() - 1))
     }
@@ -103,16 +101,13 @@ impl Sockets {
     /// A connection that has finished its handshake, the longest silent first.
     #[inline]
     pub fn accept(&mut self, listener: &Listener) -> Option<Connection> {
-        let listening = &mut self.listeners[listener.0];
-        if !listening.has_arrivals {
+        let (arrivals, slots) = (&mut self.table.arrivals[listener.0], &mut *self.table.slots);
+        if arrivals.is_empty() {
             return None;
         }
-        let waiting = (self.table.slots.iter_mut().enumerate())
-            .filter(|(_, slot)| slot.owner == Owner::Listener(listener.0) && slot.established)
-            .min_by_key(|(_, slot)| slot.heard_at);
-        listening.has_arrivals = waiting.is_some();
-        let (index, slot) = waiting?;
-        slot.owner = Owner::Service;
+        let index = arrivals.iter().min_by_key(|&index| slots[index].heard_at)?;
+        arrivals.remove(index);
+        slots[index].owner = Owner::Service;
         Some(Connection(index))
     }
 
@@ -174,6 +169,7 @@ impl Sockets {
         connection: &Connection,
         read: impl FnOnce(&[u8]) -> usize,
     ) -> Result<usize, StreamError> {
+        self.table.visits += 1;
         let slot = &mut self.table.slots[connection.0];
         if !slot.socket().can_recv() {
             return match slot.peer_finished {

@@ -2,14 +2,22 @@
 
 use core::iter;
 
-use bareib_platform::{Arena, Fifo, Instant, OutOfMemory, earliest};
+use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory, Timers, earliest};
 use heapless::index_map::FnvIndexMap;
 
 use crate::connection::{Key, Owner, Slot};
+use crate::sockets::MAX_LISTENERS;
 use crate::{BufferSize, Config, StreamError};
 
 /// The most connections in all pools together.
-const MAX_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = IndexSet::CAPACITY;
+
+/// The seat of an [`Agenda`](crate::Agenda) that is woken by a connection's news.
+#[derive(Clone, Copy)]
+pub(crate) struct Watcher {
+    pub(crate) listener: usize,
+    pub(crate) seat: usize,
+}
 
 pub(crate) struct Table {
     pub(crate) slots: &'static mut [Slot],
@@ -20,6 +28,19 @@ pub(crate) struct Table {
     pub(crate) queue: Fifo<usize>,
     /// No connection's timer is due before this.
     pub(crate) next_timer: Option<Instant>,
+    /// For each slot, a time by which it is looked at. A deadline that moves later, as most do with
+    /// each packet, leaves it alone.
+    timers: Timers,
+    free: IndexSet,
+    /// For each listener, the slots that have finished their handshake and wait to be accepted.
+    pub(crate) arrivals: [IndexSet; MAX_LISTENERS],
+    /// For each listener, the seats that have news.
+    pub(crate) news: [IndexSet; MAX_LISTENERS],
+    watchers: &'static mut [Option<Watcher>],
+    /// Bulk slots come first, then small ones, then tiny ones.
+    first_small: usize,
+    first_tiny: usize,
+    pub(crate) visits: u64,
 }
 
 impl Table {
@@ -29,10 +50,15 @@ impl Table {
             (BufferSize::Bulk, config.wide),
             (BufferSize::Bulk, config.bulk),
             (BufferSize::Small, config.small),
+            (BufferSize::Tiny, config.tiny),
         ];
         let count = pools.iter().map(|(_, pool)| pool.connections).sum();
         assert!(count <= MAX_CONNECTIONS, "at most {MAX_CONNECTIONS} connections");
         let mut kinds = pools.into_iter().flat_map(|kind| iter::repeat_n(kind, kind.1.connections));
+        let first_small = config.wide.connections + config.bulk.connections;
+        let first_tiny = first_small + config.small.connections;
+        let mut free = IndexSet::default();
+        (0..count).for_each(|index| free.insert(index));
         Ok(Self {
             slots: arena.table(count, |arena, _| {
                 let (size, pool) = kinds.next().expect("the count is that of the kinds");
@@ -42,6 +68,14 @@ impl Table {
             recent: 0,
             queue: Fifo::new(arena, count)?,
             next_timer: None,
+            timers: Timers::new(arena, count)?,
+            free,
+            arrivals: Default::default(),
+            news: Default::default(),
+            watchers: arena.defaults(count)?,
+            first_small,
+            first_tiny,
+            visits: 0,
         })
     }
 
@@ -65,28 +99,49 @@ impl Table {
         key: Key,
         evictions: &mut u64,
     ) -> Option<usize> {
-        let mut fitting = self.slots.iter().enumerate().filter(|(_, slot)| slot.size == size);
-        let expendable = fitting.clone().filter(|(_, slot)| slot.is_expendable());
-        let (index, slot) =
-            (fitting.find(|(_, slot)| slot.owner == Owner::Pool)).or_else(|| {
-                expendable.min_by_key(|(_, it)| (it.owner != Owner::Orphan, it.heard_at))
-            })?;
-        if slot.owner != Owner::Pool {
+        let from = match size {
+            BufferSize::Bulk => 0,
+            BufferSize::Small => self.first_small,
+            BufferSize::Tiny => self.first_tiny,
+        };
+        let free = self.free.first_from(from).filter(|&index| self.slots[index].size == size);
+        let index = free.or_else(|| {
+            let fitting =
+                (self.slots.iter().enumerate().skip(from)).take_while(|it| it.1.size == size);
+            let expendable = fitting.filter(|(_, slot)| slot.is_expendable());
+            Some(expendable.min_by_key(|(_, it)| (it.owner != Owner::Orphan, it.heard_at))?.0)
+        })?;
+        if free.is_none() {
             self.release(index);
             *evictions += 1;
         }
+        self.free.remove(index);
         self.by_key.insert(key, index as u16).expect("the map has room for every slot");
         Some(index)
     }
 
     pub(crate) fn release(&mut self, index: usize) {
-        self.slots[index].owner = Owner::Pool;
+        let owner = core::mem::replace(&mut self.slots[index].owner, Owner::Pool);
+        if let Owner::Listener(listener) = owner {
+            self.arrivals[listener].remove(index);
+        }
         self.by_key.swap_remove(&self.slots[index].key);
+        self.free.insert(index);
+        self.watchers[index] = None;
+        self.timers.set(index, None);
+        self.next_timer = self.timers.first();
     }
 
-    /// Notes that a connection may have something to send.
+    pub(crate) fn watch(&mut self, index: usize, watcher: Watcher) {
+        self.watchers[index] = Some(watcher);
+    }
+
+    /// Notes that a connection may have something to send, and news for its service.
     #[inline]
     pub(crate) fn enqueue(&mut self, index: usize) {
+        if let Some(Watcher { listener, seat }) = self.watchers[index] {
+            self.news[listener].insert(seat);
+        }
         if !core::mem::replace(&mut self.slots[index].queued, true) {
             self.queue.push(index).expect("the queue has room for every slot");
         }
@@ -95,23 +150,23 @@ impl Table {
     /// Makes sure that `run_timers` looks at this slot in time.
     #[inline]
     pub(crate) fn note_timers(&mut self, index: usize) {
+        self.visits += 1;
         let slot = &self.slots[index];
-        self.next_timer = earliest([self.next_timer, slot.wake_at, slot.expires_at()]);
+        if let Some(at) = earliest([slot.wake_at, slot.expires_at()])
+            && self.timers.get(index).is_none_or(|set_for| at < set_for)
+        {
+            self.timers.set(index, Some(at));
+            self.next_timer = self.timers.first();
+        }
     }
 
     /// Queues every connection whose time has come, and returns how many were given up.
+    #[inline]
     pub(crate) fn run_timers(&mut self, now: Instant) -> u64 {
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
-        if !is_due(self.next_timer) {
-            return 0;
-        }
-        self.next_timer = None;
         let mut expired = 0;
-        for index in 0..self.slots.len() {
+        while let Some(index) = self.timers.pop_due(now) {
             let slot = &mut self.slots[index];
-            if slot.owner == Owner::Pool {
-                continue;
-            }
             if is_due(slot.expires_at()) {
                 slot.fail(StreamError::TimedOut);
                 slot.wake_at = Some(now);
@@ -121,7 +176,9 @@ impl Table {
                 slot.wake_at = None;
                 self.enqueue(index);
             }
+            // What was due has been cleared, so this is for later.
             self.note_timers(index);
+            self.next_timer = self.timers.first();
         }
         expired
     }

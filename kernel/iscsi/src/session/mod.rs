@@ -21,7 +21,7 @@ use core::fmt;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
-use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
+use bareib_platform::{Arena, IndexSet, Instant, OutOfMemory, earliest};
 use bareib_scsi::{Nexus, Scsi};
 use bareib_storage::{LogLimit, Storage, Transports};
 
@@ -54,6 +54,8 @@ pub(crate) struct Context<'a> {
     pub(crate) counters: &'a mut Counters,
     pub(crate) log_limit: &'a mut LogLimit,
     pub(crate) log: &'a mut dyn fmt::Write,
+    /// The handles of sessions that have ended, perhaps at the hands of another.
+    pub(crate) ended: &'a mut IndexSet,
 }
 
 impl Context<'_> {
@@ -123,7 +125,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// `handle` is its TSIH, which is not zero.
+    /// `handle` is its TSIH: one more than its place in the table, and so not zero.
     pub(crate) fn new(arena: &mut Arena, handle: u16) -> Result<Self, OutOfMemory> {
         let nowhere = SocketAddr::from(([0; 4], 0));
         Ok(Self {
@@ -169,6 +171,12 @@ impl Session {
     #[inline]
     pub(crate) fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Over { .. })
+    }
+
+    /// Whether only its initiator, a deadline or its end can give it work.
+    #[inline]
+    pub(crate) fn is_idle(&self, context: &Context<'_>) -> bool {
+        !self.has_output(context) && self.nexus.as_ref().is_none_or(|it| context.scsi.is_idle(it))
     }
 
     pub(crate) fn has_export(&self) -> bool {
@@ -263,6 +271,7 @@ impl Session {
         }
         if !self.is_over() {
             self.phase = Phase::Over { is_orderly };
+            context.ended.insert(self.handle.into());
         }
     }
 

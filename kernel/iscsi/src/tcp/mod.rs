@@ -31,17 +31,33 @@ pub(crate) struct Mover {
     /// Each is for a whole PDU, so that a trickle does not extend it.
     receive_due: Option<Instant>,
     send_due: Option<Instant>,
+    /// Whether the last turn left bytes unread.
+    is_held_up: bool,
 }
 
 impl Mover {
     pub(crate) fn new(connection: Connection, session: usize) -> Self {
         let (receiver, sender) = (Receiver::new(), Sender::default());
-        Self { connection, session, receiver, sender, receive_due: None, send_due: None }
+        Self {
+            connection,
+            session,
+            receiver,
+            sender,
+            receive_due: None,
+            send_due: None,
+            is_held_up: false,
+        }
     }
 
     #[inline]
     pub(crate) fn poll_at(&self) -> Option<Instant> {
         earliest([self.receive_due, self.send_due])
+    }
+
+    /// Whether all that has come has been read, and all that was begun has been sent.
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.is_held_up && !self.sender.is_within_pdu()
     }
 
     /// Moves what can be moved. Returns whether there is more to do at once.
@@ -85,6 +101,7 @@ impl Mover {
                 break taken;
             }
         };
+        self.is_held_up = is_held_up;
         // An initiator can hold itself up with pings, or by using up its budget. That is no excuse.
         if is_held_up && budget > 0 && self.receiver.is_within_data() {
             session.excuse(context.now);

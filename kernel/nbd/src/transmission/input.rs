@@ -40,6 +40,11 @@ impl Input {
         matches!(self.expected, Expected::NothingAfterEnd | Expected::NothingAfterDisconnect)
     }
 
+    #[inline]
+    pub(super) fn is_between_requests(&self) -> bool {
+        self.expected == Expected::Header && self.received_bytes == 0
+    }
+
     pub(super) fn has_disconnected(&self) -> bool {
         self.expected == Expected::NothingAfterDisconnect
     }

@@ -67,6 +67,11 @@ impl Transmission {
         earliest([self.input.deadline, self.output.deadline])
     }
 
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.is_answering() && self.input.is_between_requests()
+    }
+
     /// Returns whether there is more to do at once.
     #[inline]
     pub(crate) fn poll(

@@ -1,5 +1,6 @@
 //! The servers that a node runs.
 
+mod discard;
 mod tcp_echo;
 
 use bareib_monitor::Monitor;
@@ -7,6 +8,7 @@ use bareib_perf::Servers;
 use bareib_platform::{Arena, Counter, Instant, PciFunction, earliest};
 use bareib_sockets::{Sockets, UdpEcho};
 
+use self::discard::Discard;
 use self::tcp_echo::TcpEcho;
 use crate::appliance::Appliance;
 use crate::console::Screen;
@@ -16,6 +18,7 @@ use crate::{Settings, StartError};
 pub(crate) struct Services {
     iperf: Servers,
     monitor: Option<Monitor>,
+    discard: Option<Discard>,
     tcp_echo: Option<TcpEcho>,
     udp_echo: Option<UdpEcho>,
 }
@@ -33,7 +36,8 @@ impl Services {
                 error => StartError::Monitor(error),
             })?,
             iperf: Servers::new(sockets)?,
-            tcp_echo: settings.echo.then(|| TcpEcho::new(sockets)).transpose()?,
+            discard: settings.discard.then(|| Discard::new(sockets, arena)).transpose()?,
+            tcp_echo: settings.echo.then(|| TcpEcho::new(sockets, arena)).transpose()?,
             udp_echo: settings.echo.then(|| UdpEcho::new(sockets)).transpose()?,
         })
     }
@@ -50,6 +54,7 @@ impl Services {
         let (report, sockets) = network.report_and_sockets(now, settings, appliance);
         self.iperf.poll(now, sockets, &mut screen.log_writer());
         self.monitor.iter_mut().for_each(|monitor| monitor.poll(now, sockets, &report));
+        self.discard.iter_mut().for_each(|discard| discard.poll(now, sockets));
         self.tcp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
         self.udp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
     }

@@ -1,7 +1,9 @@
 //! The echo service over TCP (RFC 862).
 
-use bareib_platform::Instant;
-use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets, StreamError};
+use bareib_platform::{Arena, Instant};
+use bareib_sockets::{Agenda, BufferSize, Connection, Sockets, StreamError};
+
+use crate::StartError;
 
 const PORT: u16 = 7;
 const MAX_CLIENTS: usize = 4;
@@ -10,26 +12,37 @@ const CHUNK_BYTES: usize = 16 << 10;
 const TURN_CHUNKS: usize = 64;
 
 pub(super) struct TcpEcho {
-    listener: Listener,
+    agenda: Agenda,
     clients: [Option<Connection>; MAX_CLIENTS],
 }
 
 impl TcpEcho {
-    pub(super) fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
+    pub(super) fn new(sockets: &mut Sockets, arena: &mut Arena) -> Result<Self, StartError> {
         let listener = sockets.listen(PORT, BufferSize::Bulk, MAX_CLIENTS)?;
-        Ok(Self { listener, clients: Default::default() })
+        Ok(Self { agenda: Agenda::new(arena, listener, MAX_CLIENTS)?, clients: Default::default() })
     }
 
     pub(super) fn poll(&mut self, now: Instant, sockets: &mut Sockets) {
-        for client in &mut self.clients {
-            let Some(connection) = client.take().or_else(|| sockets.accept(&self.listener)) else {
-                continue;
-            };
+        self.agenda.begin_pass(now, sockets);
+        self.fill_seats(sockets);
+        while let Some(seat) = self.agenda.next_turn(None) {
+            // A turn that moves anything is news, and so earns another in the next pass.
+            self.agenda.rest(seat);
+            let Some(connection) = self.clients[seat].take() else { continue };
             match reflect(sockets, &connection) {
-                Ok(()) => *client = Some(connection),
+                Ok(()) => self.clients[seat] = Some(connection),
                 Err(StreamError::Finished) => sockets.close(now, connection),
                 Err(_) => sockets.abort(connection),
             }
+            self.fill_seats(sockets);
+        }
+    }
+
+    fn fill_seats(&mut self, sockets: &mut Sockets) {
+        while let Some(seat) = self.clients.iter().position(Option::is_none)
+            && let Some(connection) = sockets.accept(self.agenda.listener())
+        {
+            self.agenda.seat(sockets, self.clients[seat].insert(connection), seat);
         }
     }
 }

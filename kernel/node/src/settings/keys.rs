@@ -36,7 +36,7 @@ impl<T> Key<T> {
     }
 }
 
-pub(super) const KEYS: [Key<Settings>; 15] = [
+pub(super) const KEYS: [Key<Settings>; 16] = [
     Key {
         name: "ip",
         expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
@@ -97,6 +97,11 @@ pub(super) const KEYS: [Key<Settings>; 15] = [
         name: "echo",
         expected: "on or off",
         set: |settings, value| switch(value).map(|it| settings.echo = it),
+    },
+    Key {
+        name: "discard",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.discard = it),
     },
     Key {
         name: "iscsi-portal",

@@ -146,6 +146,12 @@ impl Neighbour {
         now < self.unreachable_until
     }
 
+    /// Whether, having no step due, it can be left alone until it is used, is heard from, or the
+    /// adapter or the subnet has news.
+    pub(crate) fn may_rest(&self, now: Instant) -> bool {
+        now >= self.active_until && self.waiting.is_empty() && self.owes_reply.is_none()
+    }
+
     pub(crate) fn is_connected(&self) -> bool {
         self.connection.is_open()
     }
