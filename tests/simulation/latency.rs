@@ -1,8 +1,10 @@
 //! Small requests and replies.
 
+use std::time::Duration;
+
 use bareib_tests::{End, World};
 
-use crate::{CONNECTED, DATAGRAM, MOMENT};
+use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 
 /// Calls `check` with the connecting end first, and then with the accepting end first.
 fn on_both_sides(settings: &str, check: impl Fn(&mut World, &End, &End)) {
@@ -68,4 +70,41 @@ fn n6_each_request_in_two_writes_and_its_reply_take_a_few_passes() {
             }
         }
     });
+}
+
+/// How many doorbells the server rings to ask for interrupts, and how many passes it makes, for 300
+/// requests with `pause` between them.
+fn cost_of_serving(settings: &str, pause: Duration) -> (u64, u64) {
+    let (mut world, [a, b]) = World::of(["", settings]);
+    let (near, far) = world.connect(a, b);
+    let mut before = (0, 0);
+    // The first half is for the node to adapt.
+    for _ in 0..2 {
+        before = (world[b].count("arm_doorbells"), world[b].passes);
+        for _ in 0..300 {
+            world.transfer(&near, &far, 64, MOMENT);
+            world.run_for(pause);
+        }
+    }
+    (world[b].count("arm_doorbells") - before.0, world[b].passes - before.1)
+}
+
+#[test]
+fn a_node_spins_between_requests_that_come_closely_and_halts_between_others() {
+    let (close, apart) = (MOMENT / 10, MOMENT);
+    assert!(cost_of_serving("spin=off", close).0 >= 300);
+    assert!(cost_of_serving("spin=50us", close).0 >= 300);
+    assert_eq!(cost_of_serving("spin=200us", close).0, 0);
+    let [halting, adapting] = ["spin=off", "spin=200us"].map(|it| cost_of_serving(it, apart).1);
+    assert!(adapting < halting + halting / 10, "{adapting} passes against {halting}");
+}
+
+#[test]
+fn an_idle_node_does_not_spin() {
+    let (mut world, hosts) = World::of(["spin=off", "spin=10ms"]);
+    world.settle();
+    let before = hosts.map(|host| world[host].passes);
+    world.run_for(30 * SECOND);
+    let [halting, adapting] = [0, 1].map(|index| world[hosts[index]].passes - before[index]);
+    assert!(adapting <= halting + 10, "{adapting} passes against {halting}");
 }

@@ -28,7 +28,7 @@ fn main(machine: Result<Machine, BootError>) -> ! {
 /// The command line comes last, so that it overrides a file.
 fn read_settings(machine: &Machine) -> Settings {
     let modules = machine.modules().iter().map(|&text| ("the settings file", text));
-    let mut settings = Settings::default();
+    let mut settings = Settings::for_bare_metal();
     for (source, text) in modules.chain([("the command line", machine.command_line())]) {
         if let Err(error) = settings.apply(text) {
             fatal(format_args!("in {source}: {error}"));

@@ -17,6 +17,7 @@ mod report;
 mod services;
 mod settings;
 mod spelling;
+mod spin;
 
 pub use appliance::Entropy;
 pub use console::Terminal;

@@ -14,6 +14,7 @@ use crate::console::Screen;
 use crate::lease::LeaseKeeper;
 use crate::report::Report;
 use crate::settings::Budget;
+use crate::spin::Spinner;
 use crate::{Settings, StartError};
 
 /// The most events that one pass takes in.
@@ -26,6 +27,7 @@ pub(crate) struct Network<P: PciFunction> {
     pub(crate) sockets: Sockets,
     dhcp: Option<LeaseKeeper>,
     budget: Budget,
+    pub(crate) spinner: Spinner,
     /// What the log last said about the link.
     logged_state: Option<LinkState>,
 }
@@ -52,8 +54,9 @@ impl<P: PciFunction> Network<P> {
         (config.large_datagrams, config.coalesce) = (LARGE_DATAGRAMS, settings.tuning.coalesce);
         let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
+        let spinner = Spinner::new(settings.tuning.spin);
         let (dhcp, budget) = (dhcp.transpose()?, settings.tuning.budget);
-        Ok(Self { card, management, ipoib, sockets, dhcp, budget, logged_state: None })
+        Ok(Self { card, management, ipoib, sockets, dhcp, budget, spinner, logged_state: None })
     }
 
     /// Starts the card, whose firmware takes its memory from what is left.
@@ -116,8 +119,8 @@ impl<P: PciFunction> Network<P> {
         settings: &'a Settings,
         appliance: &'a Appliance<P>,
     ) -> Report<'a, P> {
-        let Self { card, management, ipoib, dhcp, .. } = self;
-        Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref(), appliance }
+        let Self { card, management, ipoib, dhcp, spinner, .. } = self;
+        Report { spinner, now, settings, card, management, ipoib, dhcp: dhcp.as_ref(), appliance }
     }
 
     /// For a service that sends the report.
@@ -128,8 +131,20 @@ impl<P: PciFunction> Network<P> {
         settings: &'a Settings,
         appliance: &'a Appliance<P>,
     ) -> (Report<'a, P>, &'a mut Sockets) {
-        let Self { card, management, ipoib, sockets, dhcp, .. } = self;
-        (Report { now, settings, card, management, ipoib, dhcp: dhcp.as_ref(), appliance }, sockets)
+        let Self { card, management, ipoib, sockets, dhcp, spinner, .. } = self;
+        (
+            Report {
+                spinner,
+                now,
+                settings,
+                card,
+                management,
+                ipoib,
+                dhcp: dhcp.as_ref(),
+                appliance,
+            },
+            sockets,
+        )
     }
 
     fn take_events(&mut self, screen: &mut Screen<'_>) -> bool {

@@ -154,7 +154,9 @@ impl<P: PciFunction> Node<P> {
         had_work |= self.appliance.poll(&mut screen, &mut self.network);
         self.network.transmit(now);
 
-        if had_work || self.settings.idle == Idle::Poll || self.console.has_input() {
+        let goes_on =
+            self.settings.idle == Idle::Poll || self.network.spinner.goes_on(now, had_work);
+        if goes_on || self.console.has_input() {
             return Activity::Busy;
         }
         self.prepare_to_sleep(now)

@@ -14,6 +14,7 @@ use bareib_storage::Export;
 use crate::Settings;
 use crate::appliance::Appliance;
 use crate::lease::LeaseKeeper;
+use crate::spin::Spinner;
 
 /// The prefix of a link-local address, and of any that is formed from a router's advertisement.
 const AUTOMATIC_PREFIX_BITS: u8 = 64;
@@ -26,6 +27,7 @@ pub(crate) struct Report<'a, P: PciFunction> {
     pub(crate) management: &'a Management,
     pub(crate) ipoib: &'a Ipoib,
     pub(crate) dhcp: Option<&'a LeaseKeeper>,
+    pub(crate) spinner: &'a Spinner,
     pub(crate) appliance: &'a Appliance<P>,
 }
 
@@ -38,6 +40,7 @@ impl<P: PciFunction> Report<'_, P> {
             .chain(self.dhcp.map(|dhcp| dhcp.client.counters().described()).into_iter().flatten())
             .chain(self.management.counters().described())
             .chain(self.card.counters().described())
+            .chain(self.spinner.counters.described())
             .chain(self.appliance.counters())
     }
 

@@ -157,7 +157,7 @@ pub(super) const KEYS: [Key<Settings>; 16] = [
     },
 ];
 
-fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
+pub(super) fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|&(_, choice)| choice)
 }
 

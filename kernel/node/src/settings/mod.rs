@@ -17,7 +17,7 @@ use bareib_storage::{ConfigError, ExportName};
 use self::exports::ACCESS_KEYS;
 use self::keys::KEYS;
 pub(crate) use self::tuning::Budget;
-use self::tuning::{TUNING_KEYS, Tuning};
+use self::tuning::{DEFAULT_SPIN, TUNING_KEYS, Tuning};
 use self::words::Words;
 use crate::spelling::{Excerpt, Suggestion};
 
@@ -134,6 +134,14 @@ impl fmt::Display for SettingsError {
 impl core::error::Error for SettingsError {}
 
 impl Settings {
+    /// The defaults for a node that has a CPU to itself, on which it may spin while that pays. A
+    /// node in a host process shares its thread with the very things that it waits for.
+    pub fn for_bare_metal() -> Self {
+        let mut settings = Self::default();
+        settings.tuning.spin = DEFAULT_SPIN;
+        settings
+    }
+
     /// The defaults for a node whose caller opens many connections through its
     /// [`sockets`](crate::Node::sockets). It needs 256 MiB.
     pub fn for_relay() -> Self {

@@ -223,3 +223,13 @@ fn relaxed_ordering_is_refused_beside_a_writable_drive() {
     }
     settings.apply(b"export.c=nvme1 relaxed-ordering=off").unwrap();
 }
+
+#[test]
+fn a_spin_has_a_unit_and_a_limit() {
+    let micros = |value| parse(format!("spin={value}")).map(|it| it.tuning.spin.as_micros());
+    assert_eq!(["off", "0", "50us", "10MS"].map(micros), [0, 0, 50, 10_000].map(Ok));
+    for value in ["on", "50", "us", "10001us", "-1us", "1s", "4294967295ms", "99999999999us"] {
+        assert!(micros(value).unwrap_err().ends_with("up to 10ms, such as 50us"), "{value}");
+    }
+    assert_eq!(Settings::for_bare_metal(), parse("spin=200us").unwrap());
+}

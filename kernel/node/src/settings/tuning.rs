@@ -1,15 +1,18 @@
 //! Settings for experiments: offloads, ring sizes, budgets and buffers.
 
 use core::ops::RangeInclusive;
+use core::time::Duration;
 
 use bareib_ipoib::wire::CONNECTED_MTU;
 use bareib_storage::{Source, parse_size};
 
-use super::keys::{Key, switch};
+use super::keys::{Key, choose, switch};
 use super::{Problem, Settings};
 
 /// IPv6 is always on, and needs this much (RFC 8200).
 const SMALLEST_MTU: usize = 1280;
+/// Longer than a round trip on a real fabric, and than most under emulation.
+pub(super) const DEFAULT_SPIN: Duration = Duration::from_micros(200);
 
 /// What does not go straight into the link's configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +22,8 @@ pub(crate) struct Tuning {
     pub(crate) coalesce: bool,
     pub(crate) relaxed_ordering: bool,
     pub(crate) budget: Budget,
+    /// The longest that the loop goes on without work.
+    pub(crate) spin: Duration,
     /// Unset, these two depend on what the node is for, and on its memory.
     pub(crate) socket_buffer_bytes: Option<usize>,
     pub(crate) wide_sockets: Option<usize>,
@@ -42,13 +47,14 @@ impl Default for Tuning {
             coalesce: true,
             relaxed_ordering: false,
             budget: Budget { completions: 512, bytes: 1 << 20 },
+            spin: Duration::ZERO,
             socket_buffer_bytes: None,
             wide_sockets: None,
         }
     }
 }
 
-pub(super) const TUNING_KEYS: [Key<Settings>; 13] = [
+pub(super) const TUNING_KEYS: [Key<Settings>; 14] = [
     Key {
         name: "mtu",
         expected: "a number from 1280 to 65520",
@@ -115,6 +121,14 @@ pub(super) const TUNING_KEYS: [Key<Settings>; 13] = [
         },
     },
     Key {
+        name: "spin",
+        expected: "off, or a time of up to 10ms, such as 50us",
+        set: |settings, value| {
+            let spin = time(value).filter(|&it| it <= Duration::from_millis(10));
+            spin.map(|it| settings.tuning.spin = it)
+        },
+    },
+    Key {
         name: "socket-buffer",
         expected: "a size from 16K to 64M",
         set: |settings, value| {
@@ -152,6 +166,15 @@ impl Settings {
 
 fn number(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
     value.parse().ok().filter(|it| range.contains(it))
+}
+
+fn time(value: &str) -> Option<Duration> {
+    if switch(value) == Some(false) {
+        return Some(Duration::ZERO);
+    }
+    let (digits, unit) = value.split_at(value.find(|it: char| !it.is_ascii_digit())?);
+    let units = [("us", Duration::from_micros(1)), ("ms", Duration::from_millis(1))];
+    Some(choose(unit, &units)? * digits.parse().ok()?)
 }
 
 fn size(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
