@@ -1,5 +1,6 @@
 //! The drives, their exports, and the servers that offer those.
 
+use bareib_iscsi::Entropy;
 use bareib_nvme::Nvme;
 use bareib_platform::{Arena, BlockDevice, Counter, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_scsi::Scsi;
@@ -11,9 +12,6 @@ use crate::network::Network;
 use crate::{Settings, StartError};
 
 const MAX_DRIVES: usize = 24;
-
-/// A source of numbers that nobody can predict. It gives `None` when it has failed.
-pub type Entropy = fn() -> Option<u64>;
 
 pub(crate) struct Appliance<P: PciFunction> {
     /// In PCI order.

@@ -19,7 +19,7 @@ mod settings;
 mod spelling;
 mod spin;
 
-pub use appliance::Entropy;
+pub use bareib_iscsi::Entropy;
 pub use console::Terminal;
 pub use node::{Activity, Node, StartError};
 pub use settings::{Settings, SettingsError};

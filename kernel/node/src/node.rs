@@ -2,11 +2,12 @@
 
 use bareib_infiniband::verbs::{Arming, Verbs};
 use bareib_ipoib::LinkState;
+use bareib_iscsi::Entropy;
 use bareib_mlx4::ProbeError;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_sockets::{OpenError, Sockets};
 
-use crate::appliance::{Appliance, Entropy};
+use crate::appliance::Appliance;
 use crate::capacities::Capacities;
 use crate::commands::{Context, Shell};
 use crate::console::{Console, Screen, Terminal};

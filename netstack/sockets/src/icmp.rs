@@ -1,9 +1,8 @@
 //! ICMP of both families: answers to pings, and errors about what we cannot take.
 
 use core::net::IpAddr;
-use core::time::Duration;
 
-use bareib_platform::Instant;
+use bareib_platform::{Instant, RateLimit};
 use smoltcp::wire::{IPV6_MIN_MTU, IpProtocol};
 
 use crate::addresses::Audience;
@@ -13,9 +12,8 @@ use crate::{Link, Route, Sockets, checksum};
 
 /// Type, code, checksum, and four bytes that depend on the type.
 pub(crate) const HEADER_BYTES: usize = 8;
-/// Errors leave at this pace at most, after a burst (RFC 4443, 2.4).
-const ERROR_INTERVAL: Duration = Duration::from_millis(10);
-const ERROR_BURST: u32 = 50;
+/// After a burst of 50, errors leave at most every 10 ms (RFC 4443, 2.4).
+pub(crate) type ErrorLimit = RateLimit<50, 10>;
 
 /// The numbers in which ICMP (RFC 792) and ICMPv6 (RFC 4443) differ.
 pub(crate) struct Dialect {
@@ -88,11 +86,10 @@ impl Sockets {
         packet: &Packet,
         error: [u8; HEADER_BYTES],
     ) {
-        if self.errors_paid_until >= now + ERROR_INTERVAL * ERROR_BURST {
+        if !self.error_limit.admits(now) {
             self.counters.icmp_errors_withheld += 1;
             return;
         }
-        self.errors_paid_until = self.errors_paid_until.max(now) + ERROR_INTERVAL;
         let dialect = Dialect::of(packet.header.source);
         let header = Header::new(packet.header.destination, packet.header.source, dialect.protocol);
         let scratch = core::mem::take(&mut self.scratch);

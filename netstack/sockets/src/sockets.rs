@@ -6,6 +6,7 @@ use smoltcp::wire::IPV6_HEADER_LEN;
 use crate::connection::Owner;
 use crate::device::{Interfaces, MAX_PACKET_BYTES};
 use crate::echo::Echo;
+use crate::icmp::ErrorLimit;
 use crate::ip::MAX_PAYLOAD_BYTES;
 use crate::outgoing::Outgoing;
 use crate::reassembly::Reassembly;
@@ -79,8 +80,7 @@ pub struct Sockets {
     pub(crate) udp: Udp,
     pub(crate) outgoing: Outgoing,
     pub(crate) reassembly: Reassembly,
-    /// When the ICMP errors so far would all have left, at their steady pace.
-    pub(crate) errors_paid_until: Instant,
+    pub(crate) error_limit: ErrorLimit,
     pub(crate) discard: &'static mut [u8],
     /// Holds an arriving packet that has to be changed.
     pub(crate) scratch: &'static mut [u8],
@@ -111,7 +111,7 @@ impl Sockets {
             udp: Udp::new(arena, large)?,
             outgoing: Outgoing::new(arena, large, random.fork().u32(..))?,
             reassembly: Reassembly::new(arena, large)?,
-            errors_paid_until: Instant::ZERO,
+            error_limit: ErrorLimit::default(),
             discard: arena.bytes(MAX_PACKET_BYTES)?,
             scratch: arena.bytes(IPV6_HEADER_LEN + MAX_PAYLOAD_BYTES)?,
             random,
