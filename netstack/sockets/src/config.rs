@@ -43,8 +43,8 @@ pub struct Config {
     /// Whether a run of arriving segments of one connection is handed to TCP as one.
     pub coalesce: bool,
     /// How many datagrams of up to 64 KiB can be in reassembly, how many can wait to be read, and
-    /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB. Each step takes
-    /// about 260 KiB, and 0 counts as 1.
+    /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB, and 512 times as
+    /// many of up to 128 bytes. Each step takes about 500 KiB, and 0 counts as 1.
     pub large_datagrams: usize,
 }
 

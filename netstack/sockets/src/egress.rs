@@ -35,7 +35,9 @@ impl Sockets {
         self.reassembly.expire(now, &mut self.counters);
         self.transmit_echoes(now, link);
         // Somebody may be waiting for the room that this makes.
-        self.has_news |= self.outgoing.transmit(now, link, &self.addresses, &mut self.counters);
+        let (own, tcp_waits) =
+            ((&self.addresses, &mut self.counters), !self.table.queue.is_empty());
+        self.has_news |= self.outgoing.transmit(now, link, own, tcp_waits);
         let mut blocked = self.echo.is_waiting() || self.outgoing.is_waiting();
         for _ in 0..self.table.queue.len() {
             if budget_bytes == 0 {

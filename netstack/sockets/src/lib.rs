@@ -30,6 +30,7 @@ mod sockets;
 mod stream;
 mod table;
 mod udp;
+mod udp_echo;
 
 pub use addresses::Addresses;
 pub use agenda::Agenda;
@@ -38,4 +39,5 @@ pub use echo::{EchoEvent, EchoRequest};
 pub use link::{InterfaceAddress, Link, Route};
 pub use sockets::{Counters, Sockets};
 pub use stream::{Connection, Listener, OpenError, StreamError};
-pub use udp::{Datagram, UdpEcho, UdpSocket};
+pub use udp::{Burst, Datagram, UdpSocket};
+pub use udp_echo::UdpEcho;

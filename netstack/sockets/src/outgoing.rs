@@ -1,21 +1,30 @@
 //! Sends everything but TCP, in fragments where the path needs them.
 
+use core::net::IpAddr;
 use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
 
 use crate::ip::{self, FRAGMENT_UNIT_BYTES, Header, Part};
-use crate::shelf::Shelf;
+use crate::shelf::{Queue, Shelf};
 use crate::{Addresses, Counters, Link, Route, checksum};
 
 /// How long a datagram waits for its route, or for room on it.
 const WAIT_LIMIT: Duration = Duration::from_secs(5);
 /// A packet of this size is left to the link even before the path's MTU is known.
 pub(crate) const SAFE_PACKET_BYTES: usize = 576;
+/// Padded datagrams are refused while this many, or this many bytes, wait for their destination:
+/// what one pass can send. More would only add delay.
+const BACKLOG_DATAGRAMS: usize = 512;
+const BACKLOG_BYTES: usize = 1 << 20;
+/// How many destinations can be waited for, for each large datagram that there is room for.
+const LANES_FOR_EACH_LARGE: usize = 16;
 
 struct Parcel {
     header: Header,
     identifier: u32,
+    /// The size of the payload. What is not on the shelf is zeros.
+    bytes: usize,
     /// How much of the payload has left.
     sent_bytes: usize,
     deadline: Instant,
@@ -25,7 +34,7 @@ struct Parcel {
 pub(crate) struct Draft<W> {
     pub(crate) header: Header,
     pub(crate) payload_bytes: usize,
-    /// Writes all of the payload, with zero for its checksum.
+    /// Writes all of the payload. What it leaves in the checksum field becomes part of the sum.
     pub(crate) write: W,
 }
 
@@ -40,8 +49,21 @@ impl<W: FnOnce(&mut [u8])> Draft<W> {
     }
 }
 
+/// The datagrams for one destination, which leave in order.
+#[derive(Default)]
+struct Lane {
+    destination: Option<IpAddr>,
+    queue: Queue,
+    bytes: usize,
+}
+
 pub(crate) struct Outgoing {
     parcels: Shelf<Parcel>,
+    /// Those in use come first.
+    lanes: &'static mut [Lane],
+    lanes_in_use: usize,
+    /// The destination whose datagrams last used up the link's room.
+    crowded: Option<IpAddr>,
     identifier: u32,
 }
 
@@ -51,12 +73,18 @@ impl Outgoing {
         large: usize,
         identifier: u32,
     ) -> Result<Self, OutOfMemory> {
-        Ok(Self { parcels: Shelf::new(arena, large)?, identifier })
+        let parcels = Shelf::new(arena, large)?;
+        let lanes = arena.defaults(large * LANES_FOR_EACH_LARGE)?;
+        Ok(Self { parcels, lanes, lanes_in_use: 0, crowded: None, identifier })
     }
 
     #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        !self.parcels.is_empty()
+        self.lanes_in_use > 0
+    }
+
+    pub(crate) fn is_waiting_for(&self, destination: IpAddr) -> bool {
+        self.lane_of(destination).is_some()
     }
 
     /// Writes one packet straight into the link's buffer. Returns whether there was one.
@@ -75,36 +103,98 @@ impl Outgoing {
 
     /// Keeps a datagram for [`transmit`](Self::transmit). Returns whether there was room.
     pub(crate) fn queue(&mut self, now: Instant, draft: Draft<impl FnOnce(&mut [u8])>) -> bool {
-        let (identifier, deadline) = (self.next_identifier(), now + WAIT_LIMIT);
-        let parcel = Parcel { header: draft.header, identifier, sent_bytes: 0, deadline };
-        self.parcels.push(parcel, draft.payload_bytes).map(|room| draft.finish(room)).is_some()
+        let Some(lane) = self.lane_for(draft.header.destination) else { return false };
+        self.push(lane, now + WAIT_LIMIT, draft, 0)
     }
 
-    /// Sends what the link takes, and returns whether that made room. A peer that is slow to
-    /// answer does not hold up the others.
+    /// Keeps up to `most` datagrams for `destination`, each a draft and then `padding_bytes` of
+    /// zeros. Returns for how many there was room.
+    #[inline]
+    pub(crate) fn queue_padded<W: FnOnce(&mut [u8])>(
+        &mut self,
+        now: Instant,
+        destination: IpAddr,
+        (most, padding_bytes): (usize, usize),
+        mut draft: impl FnMut(usize) -> Draft<W>,
+    ) -> usize {
+        let Some(lane) = self.lane_for(destination) else { return 0 };
+        let deadline = now + WAIT_LIMIT;
+        let is_refused = |&index: &usize| {
+            let Lane { queue, bytes, .. } = &self.lanes[lane];
+            queue.len() >= BACKLOG_DATAGRAMS
+                || *bytes >= BACKLOG_BYTES
+                || !self.push(lane, deadline, draft(index), padding_bytes)
+        };
+        (0..most).find(is_refused).unwrap_or(most)
+    }
+
+    /// Sends what the link takes, and returns whether that made room, or if there is to be another
+    /// call at once. A peer that is slow to answer does not hold up the others.
+    ///
+    /// If datagrams have used up the link and `others_wait`, the next room is left to those.
     #[inline]
     pub(crate) fn transmit(
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        addresses: &Addresses,
-        counters: &mut Counters,
+        (addresses, counters): (&Addresses, &mut Counters),
+        others_wait: bool,
     ) -> bool {
+        if let Some(crowded) = self.crowded.take().filter(|_| others_wait) {
+            if link.route(crowded) != Route::Wait {
+                return true;
+            }
+            self.crowded = Some(crowded);
+        }
         let (mut index, mut made_room) = (0, false);
-        while let Some((parcel, payload)) = self.parcels.get(index) {
-            let source = parcel.header.source;
-            let is_valid =
-                now < parcel.deadline && (addresses.owns(source) || source.is_unspecified());
-            match if is_valid { parcel.advance(link, payload) } else { Progress::Failed } {
-                Progress::Blocked => index += 1,
-                progress => {
-                    counters.ip_unsent += u64::from(progress == Progress::Failed);
-                    self.parcels.remove(index);
-                    made_room = true;
-                }
+        while let Some(lane) = self.lanes[..self.lanes_in_use].get_mut(index) {
+            let has_moved = lane.transmit(now, link, &mut self.parcels, addresses, counters);
+            made_room |= has_moved;
+            if lane.queue.is_empty() {
+                self.lanes_in_use -= 1;
+                self.lanes.swap(index, self.lanes_in_use);
+            } else {
+                self.crowded = lane.destination.filter(|_| has_moved).or(self.crowded);
+                index += 1;
             }
         }
+        // The lanes take turns at being first, for they share the link's buffers.
+        if made_room && self.lanes_in_use > 1 {
+            self.lanes[..self.lanes_in_use].rotate_left(1);
+        }
         made_room
+    }
+
+    fn lane_of(&self, destination: IpAddr) -> Option<usize> {
+        self.lanes[..self.lanes_in_use].iter().position(|it| it.destination == Some(destination))
+    }
+
+    /// The destination's lane, or one that becomes it with the first [`push`](Self::push).
+    fn lane_for(&mut self, destination: IpAddr) -> Option<usize> {
+        self.lane_of(destination).or_else(|| {
+            self.lanes.get_mut(self.lanes_in_use)?.destination = Some(destination);
+            Some(self.lanes_in_use)
+        })
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        index: usize,
+        deadline: Instant,
+        draft: Draft<impl FnOnce(&mut [u8])>,
+        padding_bytes: usize,
+    ) -> bool {
+        let (identifier, bytes) = (self.next_identifier(), draft.payload_bytes + padding_bytes);
+        let parcel = Parcel { header: draft.header, identifier, bytes, sent_bytes: 0, deadline };
+        let lane = &mut self.lanes[index];
+        let Some(room) = self.parcels.push(&mut lane.queue, parcel, draft.payload_bytes) else {
+            return false;
+        };
+        draft.finish(room);
+        lane.bytes += bytes;
+        self.lanes_in_use = self.lanes_in_use.max(index + 1);
+        true
     }
 
     fn next_identifier(&mut self) -> u32 {
@@ -113,7 +203,41 @@ impl Outgoing {
     }
 }
 
-#[derive(PartialEq)]
+impl Lane {
+    /// Returns whether a datagram has left or was given up.
+    fn transmit(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        parcels: &mut Shelf<Parcel>,
+        addresses: &Addresses,
+        counters: &mut Counters,
+    ) -> bool {
+        let (mut allowance, mut has_moved) = (Allowance::default(), false);
+        while let Some((parcel, start)) = parcels.oldest(&self.queue) {
+            let source = parcel.header.source;
+            let is_valid =
+                now < parcel.deadline && (addresses.owns(source) || source.is_unspecified());
+            match is_valid.then(|| parcel.advance(link, &mut allowance, start)) {
+                Some(Progress::Sent) => {}
+                Some(Progress::Blocked) => break,
+                Some(Progress::Failed) | None => counters.ip_unsent += 1,
+            }
+            self.bytes -= parcel.bytes;
+            parcels.pop(&mut self.queue);
+            has_moved = true;
+        }
+        has_moved
+    }
+}
+
+/// What is left of the link's last answer, so that it is not asked for each packet.
+#[derive(Default)]
+struct Allowance {
+    mtu: usize,
+    packets: usize,
+}
+
 enum Progress {
     Sent,
     Blocked,
@@ -121,27 +245,40 @@ enum Progress {
 }
 
 impl Parcel {
-    fn advance(&mut self, link: &mut impl Link, payload: &[u8]) -> Progress {
+    #[inline]
+    fn advance(
+        &mut self,
+        link: &mut impl Link,
+        allowance: &mut Allowance,
+        start: &[u8],
+    ) -> Progress {
         let Self { header, identifier, .. } = *self;
         loop {
-            let mtu = match link.route(header.destination) {
-                Route::Ready { mtu, .. } => mtu.max(ip::min_mtu(header.destination)),
-                Route::Wait => return Progress::Blocked,
-                Route::Unreachable => return Progress::Failed,
-            };
-            let (offset_bytes, rest) = (self.sent_bytes, &payload[self.sent_bytes..]);
-            let is_whole = offset_bytes == 0 && header.bytes() + rest.len() <= mtu;
+            if allowance.packets == 0 {
+                *allowance = match link.route(header.destination) {
+                    Route::Ready { mtu, room } => {
+                        Allowance { mtu: mtu.max(ip::min_mtu(header.destination)), packets: room }
+                    }
+                    Route::Wait => return Progress::Blocked,
+                    Route::Unreachable => return Progress::Failed,
+                };
+            }
+            let (offset_bytes, rest) = (self.sent_bytes, self.bytes - self.sent_bytes);
+            let is_whole = offset_bytes == 0 && header.bytes() + rest <= allowance.mtu;
             let header_bytes = if is_whole { header.bytes() } else { header.fragment_bytes() };
-            let room = mtu - header_bytes;
-            let has_more = rest.len() > room;
-            let piece = if has_more { &rest[..room - room % FRAGMENT_UNIT_BYTES] } else { rest };
-            let Some(mut packet) = link.allocate(header_bytes + piece.len()) else {
+            let room = allowance.mtu - header_bytes;
+            let has_more = rest > room;
+            let piece_bytes = if has_more { room - room % FRAGMENT_UNIT_BYTES } else { rest };
+            let Some(mut packet) = link.allocate(header_bytes + piece_bytes) else {
                 return Progress::Blocked;
             };
             let part = Part { identifier, offset_bytes, has_more };
-            header.write(&mut packet, Some(part)).copy_from_slice(piece);
+            let piece = header.write(&mut packet, Some(part));
+            let copied = crate::stream::copy(start.get(offset_bytes..).unwrap_or(&[]), piece);
+            piece[copied..].fill(0);
             link.send(header.destination, packet);
-            self.sent_bytes += piece.len();
+            allowance.packets = allowance.packets.saturating_sub(1);
+            self.sent_bytes += piece_bytes;
             if !has_more {
                 return Progress::Sent;
             }

@@ -49,6 +49,8 @@ counters! {
         udp_no_port,
         /// Datagrams that found too many others unread.
         udp_queue_full,
+        /// Datagrams that their service had no use for, such as those of no iperf test.
+        udp_unwanted,
         /// Datagrams that the echo service left unanswered, as they could start a loop.
         udp_echo_ignored,
         /// Connections that ended because their address was taken away.

@@ -15,7 +15,7 @@ pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
 /// How long a peer has to take the rest of the data, and end its own, once a service has let go.
 const CLOSE_LIMIT: Duration = Duration::from_secs(30);
 /// The dynamic range of RFC 6335.
-const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
+pub(crate) const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
 
 /// A port that a service listens on.
 #[derive(Debug)]
@@ -238,6 +238,11 @@ impl Sockets {
         }
     }
 
+    /// Lets this connection's small segments leave at once, whatever the configuration says.
+    pub fn set_nodelay(&mut self, connection: &Connection) {
+        self.table.slots[connection.0].socket_mut().set_nagle_enabled(false);
+    }
+
     /// The size of the send buffer.
     pub fn send_capacity(&self, connection: &Connection) -> usize {
         self.slot(connection).socket().send_capacity()
@@ -291,7 +296,7 @@ impl Sockets {
     }
 
     /// The address from which we talk to `peer`, if that is a host that we can talk to.
-    pub(crate) fn source_towards_host(&self, peer: IpAddr) -> Result<IpAddr, OpenError> {
+    pub fn source_towards_host(&self, peer: IpAddr) -> Result<IpAddr, OpenError> {
         let source = self.addresses.source_for(peer).ok_or(OpenError::NoAddress)?;
         self.addresses.is_other_host(peer).then_some(source).ok_or(OpenError::BadDestination)
     }

@@ -1,4 +1,4 @@
-//! UDP sockets, and the echo service on top of them.
+//! UDP sockets.
 
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -9,14 +9,38 @@ use crate::addresses::Audience;
 use crate::icmp::Dialect;
 use crate::ip::{Flaw, Header, Packet};
 use crate::outgoing::Draft;
-use crate::shelf::Shelf;
+use crate::shelf::{Queue, Shelf};
+use crate::stream::EPHEMERAL_PORTS;
 use crate::{Link, OpenError, Sockets, checksum};
 
-const MAX_SOCKETS: usize = 8;
+const MAX_SOCKETS: usize = 12;
 
-/// A UDP port, on all addresses and groups of both families.
+/// A UDP port, or a block of them, on all addresses and groups of both families.
 #[derive(Debug)]
-pub struct UdpSocket(u16);
+pub struct UdpSocket {
+    index: usize,
+    port: u16,
+}
+
+impl UdpSocket {
+    /// Its port, or the first of its block.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+/// Datagrams of one size between two ends, which are zeros but for their first bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Burst {
+    /// Our end: an address of ours, and a port that is bound.
+    pub source: SocketAddr,
+    /// Another host.
+    pub peer: SocketAddr,
+    /// The size of each one's data.
+    pub bytes: usize,
+    /// How many to send, if there is room.
+    pub count: usize,
+}
 
 /// What is known of a datagram that has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,56 +54,140 @@ pub struct Datagram {
     pub bytes: usize,
 }
 
+#[derive(Default)]
+struct Binding {
+    first_port: u16,
+    /// Zero while it is free.
+    ports: u16,
+    kept_bytes: usize,
+    unread: Queue,
+}
+
+impl Binding {
+    #[inline]
+    fn has(&self, port: u16) -> bool {
+        port.wrapping_sub(self.first_port) < self.ports
+    }
+}
+
 pub(crate) struct Udp {
-    ports: heapless::Vec<u16, MAX_SOCKETS>,
+    bindings: [Binding; MAX_SOCKETS],
     arrived: Shelf<Datagram>,
 }
 
 impl Udp {
     pub(crate) fn new(arena: &mut Arena, large: usize) -> Result<Self, OutOfMemory> {
-        Ok(Self { ports: heapless::Vec::new(), arrived: Shelf::new(arena, large)? })
+        Ok(Self { bindings: Default::default(), arrived: Shelf::new(arena, large)? })
     }
 
-    fn oldest(&self, socket: &UdpSocket) -> Option<usize> {
-        self.arrived.labels().position(|datagram| datagram.destination.port() == socket.0)
+    #[inline]
+    pub(crate) fn unread(&mut self, socket: &UdpSocket) -> (&mut Shelf<Datagram>, &mut Queue) {
+        (&mut self.arrived, &mut self.bindings[socket.index].unread)
     }
 
-    /// Returns whether there was room. No one port may take all of it.
-    fn keep(&mut self, datagram: Datagram, data: &[u8]) -> bool {
-        let port = datagram.destination.port();
-        let unread = self.arrived.labels().filter(|it| it.destination.port() == port).count();
-        unread < self.arrived.capacity() / 2
-            && self
-                .arrived
-                .push(datagram, data.len())
-                .map(|room| room.copy_from_slice(data))
-                .is_some()
+    fn bind(&mut self, first_port: u16, ports: u16) -> Result<UdpSocket, OpenError> {
+        let is_taken = |port| port == 0 || self.bindings.iter().any(|it| it.has(port));
+        if (0..ports).any(|offset| is_taken(first_port + offset)) {
+            return Err(OpenError::PortInUse);
+        }
+        let index =
+            self.bindings.iter().position(|it| it.ports == 0).ok_or(OpenError::Exhausted)?;
+        self.bindings[index] =
+            Binding { first_port, ports, kept_bytes: usize::MAX, unread: Queue::default() };
+        Ok(UdpSocket { index, port: first_port })
     }
 }
 
 impl Sockets {
-    /// Takes datagrams for `port` from now on. At most 8 ports can be bound.
+    /// Takes datagrams for `port` from now on. There can be 12 sockets.
     pub fn bind_udp(&mut self, port: u16) -> Result<UdpSocket, OpenError> {
-        if port == 0 || self.udp.ports.contains(&port) {
-            return Err(OpenError::PortInUse);
+        self.udp.bind(port, 1)
+    }
+
+    /// One socket for `ports` free ports in a row, at least one, from the dynamic range.
+    pub fn bind_udp_block(&mut self, ports: u8) -> Result<UdpSocket, OpenError> {
+        let ports = u16::from(ports.max(1));
+        // All sockets together leave most of the range free, so this ends almost at once.
+        loop {
+            let first = self.random.u16(*EPHEMERAL_PORTS.start()..=EPHEMERAL_PORTS.end() - ports);
+            match self.udp.bind(first, ports) {
+                Err(OpenError::PortInUse) => {}
+                outcome => return outcome,
+            }
         }
-        self.udp.ports.push(port).map_err(|_| OpenError::Exhausted)?;
-        Ok(UdpSocket(port))
+    }
+
+    /// Frees the socket's ports, and forgets what is unread.
+    pub fn unbind_udp(&mut self, socket: UdpSocket) {
+        self.drain_datagrams(&socket, |_, _| true);
+        self.udp.bindings[socket.index].ports = 0;
+    }
+
+    /// Keeps only the first `bytes` of each datagram from now on, after checking all of it. With
+    /// 128 or fewer, a datagram of any size takes the room of a small one.
+    pub fn truncate_datagrams(&mut self, socket: &UdpSocket, bytes: usize) {
+        self.udp.bindings[socket.index].kept_bytes = bytes;
     }
 
     /// Whether a datagram waits to be read.
     #[inline]
     pub fn has_datagram(&self, socket: &UdpSocket) -> bool {
-        self.udp.oldest(socket).is_some()
+        !self.udp.bindings[socket.index].unread.is_empty()
     }
 
     /// Takes the oldest datagram, and copies out as much of its data as fits.
     pub fn receive_datagram(&mut self, socket: &UdpSocket, out: &mut [u8]) -> Option<Datagram> {
-        let index = self.udp.oldest(socket)?;
-        let (&mut datagram, data) = self.udp.arrived.get(index)?;
+        let (arrived, queue) = self.udp.unread(socket);
+        let (&mut datagram, data) = arrived.oldest(queue)?;
         crate::stream::copy(data, out);
-        self.udp.arrived.remove(index);
+        arrived.pop(queue);
         Some(datagram)
+    }
+
+    /// Takes every datagram that waits, and lends each to `read` with its data. That says whether
+    /// it had a use for it; the others count as drops.
+    #[inline]
+    pub fn drain_datagrams(
+        &mut self,
+        socket: &UdpSocket,
+        mut read: impl FnMut(&Datagram, &[u8]) -> bool,
+    ) {
+        let (arrived, queue) = self.udp.unread(socket);
+        while let Some((datagram, data)) = arrived.oldest(queue) {
+            self.counters.udp_unwanted += u64::from(!read(datagram, data));
+            arrived.pop(queue);
+        }
+    }
+
+    /// Sends as much of `burst` as there is room for, and returns how many datagrams that is.
+    ///
+    /// Each starts with what `start` returns for its index, which must fit. The zeros after
+    /// that are written straight into the link's buffer. Up to 512 datagrams or 1 MiB wait for one
+    /// peer; [`poll_at`](Self::poll_at) is in the past whenever some have left.
+    #[inline]
+    pub fn send_burst<const N: usize>(
+        &mut self,
+        now: Instant,
+        burst: Burst,
+        mut start: impl FnMut(usize) -> [u8; N],
+    ) -> Result<usize, OpenError> {
+        let Burst { source, peer, bytes, count } = burst;
+        if !self.addresses.owns(source.ip()) || source.is_ipv4() != peer.is_ipv4() {
+            return Err(OpenError::NoAddress);
+        } else if !self.addresses.is_other_host(peer.ip()) {
+            return Err(OpenError::BadDestination);
+        }
+        check(source, peer, bytes)?;
+        let padding_bytes = bytes.checked_sub(N).ok_or(OpenError::TooLarge)?;
+        let next = |index| draft(source, peer, start(index), padding_bytes);
+        let sent = self.outgoing.queue_padded(now, peer.ip(), (count, padding_bytes), next);
+        self.has_news |= sent > 0;
+        Ok(sent)
+    }
+
+    /// Whether datagrams for `peer` have yet to be handed to the link.
+    pub fn has_unsent_datagrams(&self, peer: IpAddr) -> bool {
+        self.outgoing.is_waiting_for(peer)
     }
 
     /// Sends `data` to a host, a group or a broadcast address, in fragments if need be.
@@ -95,7 +203,7 @@ impl Sockets {
             true => self.addresses.source_for(address).ok_or(OpenError::NoAddress)?,
             false => self.source_towards_host(address)?,
         };
-        self.queue_datagram(now, (source, socket.0).into(), peer, data)
+        self.queue_datagram(now, (source, socket.port).into(), peer, data)
     }
 
     /// Sends `data` from 0.0.0.0 to 255.255.255.255, which needs no address.
@@ -106,7 +214,7 @@ impl Sockets {
         port: u16,
         data: &[u8],
     ) -> Result<(), OpenError> {
-        let source = (Ipv4Addr::UNSPECIFIED, socket.0).into();
+        let source = (Ipv4Addr::UNSPECIFIED, socket.port).into();
         self.queue_datagram(now, source, (Ipv4Addr::BROADCAST, port).into(), data)
     }
 
@@ -117,16 +225,13 @@ impl Sockets {
         peer: SocketAddr,
         data: &[u8],
     ) -> Result<(), OpenError> {
-        let draft = draft(source, peer, data);
-        if peer.port() == 0 {
-            return Err(OpenError::BadDestination);
-        } else if draft.payload_bytes > draft.header.max_payload_bytes() {
-            return Err(OpenError::TooLarge);
-        }
+        check(source, peer, data.len())?;
+        let draft = draft(source, peer, data, 0);
         self.has_news = true;
         self.outgoing.queue(now, draft).then_some(()).ok_or(OpenError::QueueFull)
     }
 
+    #[inline]
     pub(crate) fn receive_udp(
         &mut self,
         now: Instant,
@@ -142,13 +247,18 @@ impl Sockets {
             (0, IpAddr::V6(_)) => return Err(Flaw::BadChecksum),
             _ => checksum::verify(header, &packet.payload[..udp.len().into()])?,
         }
-        if self.udp.ports.contains(&udp.dst_port()) {
+        let Udp { bindings, arrived } = &mut self.udp;
+        if let Some(binding) = bindings.iter_mut().find(|it| it.has(udp.dst_port())) {
             let datagram = Datagram {
                 peer: (header.source, udp.src_port()).into(),
                 destination: (header.destination, udp.dst_port()).into(),
                 bytes: udp.payload().len(),
             };
-            self.counters.udp_queue_full += u64::from(!self.udp.keep(datagram, udp.payload()));
+            let kept = &udp.payload()[..datagram.bytes.min(binding.kept_bytes)];
+            match arrived.push(&mut binding.unread, datagram, kept.len()) {
+                Some(room) => room.copy_from_slice(kept),
+                None => self.counters.udp_queue_full += 1,
+            }
         } else {
             self.counters.udp_no_port += 1;
             if audience == Audience::Us {
@@ -159,58 +269,34 @@ impl Sockets {
     }
 }
 
-fn draft(source: SocketAddr, peer: SocketAddr, data: &[u8]) -> Draft<impl FnOnce(&mut [u8])> {
-    let payload_bytes = UDP_HEADER_LEN + data.len();
+fn check(source: SocketAddr, peer: SocketAddr, data_bytes: usize) -> Result<(), OpenError> {
+    let header = Header::new(source.ip(), peer.ip(), IpProtocol::Udp);
+    if peer.port() == 0 {
+        Err(OpenError::BadDestination)
+    } else if data_bytes > header.max_payload_bytes() - UDP_HEADER_LEN {
+        Err(OpenError::TooLarge)
+    } else {
+        Ok(())
+    }
+}
+
+/// A datagram of `data`, which `padding_bytes` of zeros are to follow.
+#[inline]
+pub(crate) fn draft(
+    source: SocketAddr,
+    peer: SocketAddr,
+    data: impl AsRef<[u8]>,
+    padding_bytes: usize,
+) -> Draft<impl FnOnce(&mut [u8])> {
+    let payload_bytes = UDP_HEADER_LEN + data.as_ref().len();
     let write = move |payload: &mut [u8]| {
+        payload[UDP_HEADER_LEN..].copy_from_slice(data.as_ref());
         let mut udp = UdpPacket::new_unchecked(payload);
         udp.set_src_port(source.port());
         udp.set_dst_port(peer.port());
-        udp.set_len(payload_bytes as u16);
-        udp.set_checksum(0);
-        udp.payload_mut().copy_from_slice(data);
+        udp.set_len((payload_bytes + padding_bytes) as u16);
+        // All that zeros add to the checksum is their share of the pseudo-header's length.
+        udp.set_checksum(padding_bytes as u16);
     };
     Draft { header: Header::new(source.ip(), peer.ip(), IpProtocol::Udp), payload_bytes, write }
-}
-
-/// The echo service of RFC 862, on UDP port 7.
-///
-/// It answers what is sent to an address of ours or to a group that was joined on request. So that
-/// it cannot be drawn into a loop, it ignores broadcasts, and services that answer anything.
-#[derive(Debug)]
-pub struct UdpEcho(UdpSocket);
-
-impl UdpEcho {
-    const PORT: u16 = 7;
-    /// No port, then echo, active users, daytime, quote of the day, character generator and time.
-    const IGNORED_PORTS: [u16; 7] = [0, Self::PORT, 11, 13, 17, 19, 37];
-
-    /// Binds the port.
-    pub fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
-        sockets.bind_udp(Self::PORT).map(Self)
-    }
-
-    /// Answers what has arrived, as far as there is room. Call it before each
-    /// [`Sockets::transmit`].
-    pub fn poll(&self, now: Instant, sockets: &mut Sockets) {
-        let Sockets { udp, addresses, outgoing, counters, has_news, .. } = sockets;
-        while let Some(index) = udp.oldest(&self.0)
-            && let Some((&mut Datagram { peer, destination, .. }, data)) = udp.arrived.get(index)
-        {
-            let asked = Header::new(peer.ip(), destination.ip(), IpProtocol::Udp);
-            let is_welcome = !Self::IGNORED_PORTS.contains(&peer.port())
-                && matches!(
-                    addresses.audience(asked.destination),
-                    Some(Audience::Us | Audience::JoinedGroup)
-                );
-            if let Some(source) = addresses.source_of_reply(&asked).filter(|_| is_welcome) {
-                if !outgoing.queue(now, draft((source, Self::PORT).into(), peer, data)) {
-                    return;
-                }
-                *has_news = true;
-            } else {
-                counters.udp_echo_ignored += 1;
-            }
-            udp.arrived.remove(index);
-        }
-    }
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bareib_platform::Instant;
-use bareib_sockets::{Addresses, OpenError, Route, UdpEcho};
+use bareib_sockets::{Addresses, Burst, OpenError, Route, UdpEcho};
 
 use crate::peer::{split, udp_packet, udp_payload};
 use crate::rig::{FAMILIES, FAR, Machine, NEAR, Pair, noise};
@@ -60,7 +60,8 @@ fn broadcasts_work_without_an_address() {
 #[test]
 fn what_cannot_be_bound_or_sent_is_named() {
     let sockets = &mut Machine::new(NEAR, 1).sockets;
-    let [socket, ..] = [1, 2, 3, 4, 5, 6, 7, 8].map(|port| sockets.bind_udp(port).unwrap());
+    let [socket, ..] =
+        [1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13].map(|port| sockets.bind_udp(port).unwrap());
     let errors = [0, 1, 9].map(|port| sockets.bind_udp(port).unwrap_err());
     assert_eq!(errors, [OpenError::PortInUse, OpenError::PortInUse, OpenError::Exhausted]);
     for (peer, bytes, outcome) in [
@@ -82,11 +83,14 @@ fn what_cannot_be_bound_or_sent_is_named() {
 fn a_port_that_nobody_reads_leaves_room_for_the_others() {
     let mut machine = Machine::new(FAR, 1);
     let [flooded, quiet] = [8, 9].map(|port| machine.sockets.bind_udp(port).unwrap());
-    (0..40).for_each(|count| machine.receive(NOW, &udp_packet(FAMILIES[0], [5, 8], &[count])));
+    for count in 0..600_u16 {
+        machine.receive(NOW, &udp_packet(FAMILIES[0], [5, 8], &count.to_be_bytes()));
+    }
     machine.receive(NOW, &udp_packet(FAMILIES[1], [5, 9], b"heard"));
     assert_eq!(machine.read_datagram(&quiet).unwrap(), b"heard");
     let kept = Vec::from_iter(std::iter::from_fn(|| machine.read_datagram(&flooded)).flatten());
-    assert_eq!((kept, machine.drops()), (Vec::from_iter(0..17), vec![("udp_queue_full", 23)]));
+    assert_eq!(kept, Vec::from_iter((0..512).flat_map(u16::to_be_bytes)));
+    assert_eq!(machine.drops(), [("udp_queue_full", 88)]);
 }
 
 #[test]
@@ -147,4 +151,66 @@ fn the_echo_service_cannot_be_drawn_into_a_loop() {
         let outcome = (machine.sent().len(), machine.drops().len());
         assert_eq!(outcome, if is_answered { (1, 0) } else { (0, 1) }, "{from}:{port} to {to}");
     }
+}
+
+#[test]
+fn a_burst_arrives_padded_and_with_right_checksums_at_every_size() {
+    let mut pair = Pair::new(1);
+    let socket = pair.far.sockets.bind_udp(9).unwrap();
+    for ([near, far], largest) in FAMILIES.into_iter().zip([65507, 65527]) {
+        for bytes in [3, 4, 64, 1471, 9000, largest] {
+            let burst = Burst { source: (near, 5).into(), peer: (far, 9).into(), bytes, count: 2 };
+            let start = |index| [0xff, index as u8, 7];
+            assert_eq!(pair.near.sockets.send_burst(pair.now, burst, start), Ok(2));
+            assert!(pair.near.sockets.has_unsent_datagrams(far));
+            pair.run_for(0.01);
+            for index in 0..2 {
+                let expected = [&start(index)[..], &vec![0; bytes - 3]].concat();
+                assert!(pair.far.read_datagram(&socket) == Some(expected), "{bytes} bytes");
+            }
+            assert!(!pair.near.sockets.has_unsent_datagrams(far));
+        }
+    }
+    assert_eq!([pair.near.drops(), pair.far.drops()], [[], []]);
+}
+
+#[test]
+fn a_burst_stops_at_what_one_pass_can_send() {
+    for (source, peer, bytes, outcome) in [
+        ("10.0.0.1:5", "10.0.0.2:9", 64, Ok(512)),
+        ("10.0.0.1:5", "10.0.0.2:9", 65507, Ok(17)),
+        ("10.0.0.1:5", "10.0.0.2:9", 65508, Err(OpenError::TooLarge)),
+        ("10.0.0.1:5", "10.0.0.2:9", 3, Err(OpenError::TooLarge)),
+        ("10.0.0.1:5", "10.0.0.255:9", 64, Err(OpenError::BadDestination)),
+        ("10.0.0.1:5", "[fd00::2]:9", 64, Err(OpenError::NoAddress)),
+        ("10.0.0.7:5", "10.0.0.2:9", 64, Err(OpenError::NoAddress)),
+    ] {
+        let [source, peer] = [source, peer].map(|it| it.parse().unwrap());
+        let burst = Burst { source, peer, bytes, count: usize::MAX };
+        assert_eq!(Machine::new(NEAR, 1).sockets.send_burst(NOW, burst, |_| [1; 4]), outcome);
+    }
+}
+
+#[test]
+fn a_block_of_ports_keeps_the_starts_of_a_whole_pass_until_it_is_freed() {
+    let mut machine = Machine::new(FAR, 1);
+    let socket = machine.sockets.bind_udp_block(4).unwrap();
+    machine.sockets.truncate_datagrams(&socket, 2);
+    let (first, data) = (socket.port(), noise(1, 1400));
+    let ports = || (first..first + 4).cycle().take(512);
+    for _ in 0..2 {
+        ports().for_each(|port| machine.receive(NOW, &udp_packet(FAMILIES[0], [5, port], &data)));
+        let mut seen = Vec::new();
+        machine.sockets.drain_datagrams(&socket, |datagram, start| {
+            assert_eq!((datagram.bytes, start), (1400, &data[..2]));
+            seen.push(datagram.destination.port());
+            true
+        });
+        assert_eq!(seen, Vec::from_iter(ports()));
+    }
+    assert_eq!(machine.sockets.bind_udp(first + 3).unwrap_err(), OpenError::PortInUse);
+    machine.receive(NOW, &udp_packet(FAMILIES[0], [5, first], b"unread"));
+    machine.sockets.unbind_udp(socket);
+    let again = machine.sockets.bind_udp(first).unwrap();
+    assert!(!machine.sockets.has_datagram(&again) && machine.drops().is_empty());
 }
