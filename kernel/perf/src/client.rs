@@ -21,23 +21,27 @@ pub struct Client(Run);
 enum Run {
     New(Program, Options),
     Iperf2(iperf2::Client),
+    Iperf2Udp(iperf2::UdpClient),
+    Bounceback(iperf2::Requester),
     Iperf3(iperf3::Client),
     Over(Result<(), Error>),
 }
 
 impl Client {
-    /// From the words after `iperf`: `-c ADDR [-p PORT] [-P STREAMS] [-t SECONDS] [-i SECONDS]`.
+    /// From the words after `iperf`: `-c ADDR`, and any of `-p`, `-P`, `-t`, `-i`, `-l`, `-w`,
+    /// `-N`, `-u`, `-b`, `--bounceback` and `--bounceback-request`.
     pub fn iperf2<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self, UsageError> {
         Ok(Self(Run::New(Program::Iperf2, Options::parse(Program::Iperf2, arguments)?)))
     }
 
-    /// From the words after `iperf3`: those of [`iperf2`](Self::iperf2), and `-R`.
+    /// From the words after `iperf3`: those of [`iperf2`](Self::iperf2) but for bounceback, and
+    /// `-R` and `--bidir`.
     pub fn iperf3<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<Self, UsageError> {
         Ok(Self(Run::New(Program::Iperf3, Options::parse(Program::Iperf3, arguments)?)))
     }
 
     /// Runs the test as far as it can go, and prints to `out`. The last line that holds
-    /// `Mbits/sec` is the total, for iperf3 as the receiver measured it.
+    /// `Mbits/sec` is the total, for iperf3 and for UDP as the receiver measured it.
     ///
     /// Call it after packets have arrived, and at [`poll_at`](Self::poll_at).
     pub fn poll(
@@ -54,8 +58,11 @@ impl Client {
         if outcome.is_err() {
             self.abort(sockets);
         }
-        if let Run::Iperf3(client) = mem::replace(&mut self.0, Run::Over(outcome)) {
-            client.close(now, sockets);
+        match mem::replace(&mut self.0, Run::Over(outcome)) {
+            Run::Iperf2Udp(client) => client.close(sockets),
+            Run::Bounceback(client) => sockets.close(now, client.connection),
+            Run::Iperf3(client) => client.close(now, sockets),
+            Run::New(..) | Run::Iperf2(_) | Run::Over(_) => {}
         }
         Poll::Ready(outcome)
     }
@@ -65,8 +72,9 @@ impl Client {
         let next_report = match &self.0 {
             Run::New(..) => Some(Instant::ZERO),
             Run::Iperf2(client) => client.next_report(),
-            Run::Iperf3(client) => client.next_report(),
-            Run::Over(_) => None,
+            Run::Iperf2Udp(client) => client.poll_at(),
+            Run::Iperf3(client) => client.poll_at(),
+            Run::Bounceback(_) | Run::Over(_) => None,
         };
         earliest([next_report, self.deadline().map(|(deadline, _)| deadline)])
     }
@@ -75,6 +83,8 @@ impl Client {
     pub fn abort(&mut self, sockets: &mut Sockets) {
         match mem::replace(&mut self.0, Run::Over(Err(Error::Interrupted))) {
             Run::Iperf2(mut client) => client.abort(sockets),
+            Run::Iperf2Udp(client) => client.close(sockets),
+            Run::Bounceback(client) => sockets.abort(client.connection),
             Run::Iperf3(client) => client.abort(sockets),
             Run::New(..) | Run::Over(_) => {}
         }
@@ -91,12 +101,20 @@ impl Client {
                 let (address, port) = (options.server.ip(), options.server.port());
                 _ = writeln!(out, "Connecting to host {address}, port {port}");
                 self.0 = match program {
+                    Program::Iperf2 if options.bounceback => {
+                        Run::Bounceback(iperf2::Requester::new(now, sockets, options)?)
+                    }
+                    Program::Iperf2 if options.plan.udp => {
+                        Run::Iperf2Udp(iperf2::UdpClient::new(now, sockets, options)?)
+                    }
                     Program::Iperf2 => Run::Iperf2(iperf2::Client::new(now, options)),
                     Program::Iperf3 => Run::Iperf3(iperf3::Client::new(now, sockets, options)?),
                 };
                 self.advance(now, sockets, out)
             }
             Run::Iperf2(client) => client.poll(now, sockets, out),
+            Run::Iperf2Udp(client) => client.poll(now, sockets, out),
+            Run::Bounceback(client) => client.poll(now, sockets, out),
             Run::Iperf3(client) => client.poll(now, sockets, out),
             Run::Over(outcome) => Poll::Ready(*outcome),
         }
@@ -105,6 +123,8 @@ impl Client {
     fn deadline(&self) -> Option<(Instant, Error)> {
         match &self.0 {
             Run::Iperf2(client) => Some(client.deadline()),
+            Run::Iperf2Udp(client) => Some(client.deadline()),
+            Run::Bounceback(client) => Some(client.deadline()),
             Run::Iperf3(client) => Some(client.deadline()),
             Run::New(..) | Run::Over(_) => None,
         }

@@ -14,6 +14,12 @@ pub enum Error {
     /// A connection was not established.
     #[error("cannot connect: {0}")]
     Connect(StreamError),
+    /// A datagram could not be sent.
+    #[error("cannot send: {0}")]
+    Send(OpenError),
+    /// Nothing answered the end of an iperf2 UDP test.
+    #[error("the server sent no report; does it run iperf -s -u?")]
+    NoReport,
     /// A connection ended in mid-test.
     #[error("the test was cut short: {0}")]
     Lost(#[from] StreamError),
@@ -36,7 +42,7 @@ pub enum Error {
     #[error("{0} is not supported")]
     Unsupported(&'static str),
     /// The client asked for more than [`MAX_STREAMS`].
-    #[error("at most {MAX_STREAMS} streams are supported")]
+    #[error("at most {MAX_STREAMS} streams are supported, in both directions together")]
     TooManyStreams,
     /// The client asked for a test of more than a day.
     #[error("a test may last at most {MAX_SECONDS} seconds")]

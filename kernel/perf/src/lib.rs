@@ -1,6 +1,6 @@
-//! iperf2 and iperf3 over TCP, as servers and as clients, without an operating system.
+//! iperf2 and iperf3 over TCP and UDP, as servers and as clients, without an operating system.
 //!
-//! Every figure counts bytes that were received or acknowledged, never bytes that were only
+//! Every TCP figure counts bytes that were received or acknowledged, never bytes that were only
 //! buffered. A test has at most 16 streams and lasts at most a day. It is given up if a peer takes
 //! 10 s to connect, or delivers nothing for 30 s.
 
@@ -9,12 +9,15 @@
 
 mod client;
 mod error;
+mod figures;
 mod framing;
 mod iperf2;
 mod iperf3;
 mod options;
+mod plan;
 mod report;
 mod streams;
+mod udp;
 
 use core::fmt::Write;
 use core::time::Duration;
@@ -38,13 +41,18 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The iperf2 server on port 5001, and the iperf3 server on port 5201.
 pub struct Servers {
     iperf2: iperf2::Server,
+    iperf2_udp: iperf2::UdpServer,
     iperf3: iperf3::Server,
 }
 
 impl Servers {
     /// Listens on both ports.
     pub fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
-        Ok(Self { iperf2: iperf2::Server::new(sockets)?, iperf3: iperf3::Server::new(sockets)? })
+        Ok(Self {
+            iperf2: iperf2::Server::new(sockets)?,
+            iperf2_udp: iperf2::UdpServer::new(sockets)?,
+            iperf3: iperf3::Server::new(sockets)?,
+        })
     }
 
     /// Serves every client as far as it can, and logs a line for each test that ends.
@@ -52,12 +60,13 @@ impl Servers {
     /// Call it after packets have arrived, and at [`poll_at`](Self::poll_at).
     pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, log: &mut dyn Write) {
         self.iperf2.poll(now, sockets, log);
+        self.iperf2_udp.poll(now, sockets, log);
         self.iperf3.poll(now, sockets, log);
     }
 
     /// When [`poll`](Self::poll) has work even if no packet arrives. `None` with no client.
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest([self.iperf2.poll_at(), self.iperf3.poll_at()])
+        earliest([self.iperf2.poll_at(), self.iperf2_udp.poll_at(), self.iperf3.poll_at()])
     }
 }
 

@@ -1,52 +1,81 @@
 //! Figures as the stock programs print them. Output that cannot be written fails no test.
 
 use core::fmt::{self, Write};
+use core::ops::Range;
 use core::time::Duration;
 
 use bareib_platform::Instant;
 
-use crate::streams::Streams;
+use crate::figures::{Datagrams, Reception, Transfer};
+use crate::plan::{Direction, Plan};
 
 pub(crate) const HEADING: &str = "[ ID] Interval           Transfer      Bitrate";
 
-/// Bytes that were delivered within a span, which counts from the start of a test.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Transfer {
-    pub(crate) from: Duration,
-    pub(crate) to: Duration,
-    pub(crate) bytes: u64,
+/// The start of a line of a client's table.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Label {
+    /// Its index, or `None` for all of one direction.
+    stream: Option<usize>,
+    /// Tells the directions apart, if there are two.
+    role: &'static str,
+}
+
+impl Label {
+    /// For one stream, or for the sum of several in one direction.
+    pub(crate) fn new(plan: &Plan, streams: Range<usize>) -> Self {
+        let role = match (plan.direction, plan.sends(streams.start)) {
+            (Direction::Both, true) => "[TX-C]",
+            (Direction::Both, false) => "[RX-C]",
+            _ => "",
+        };
+        Self { stream: (streams.len() == 1).then_some(streams.start), role }
+    }
+
+    /// Starts a line, up to the end of the span that it is about.
+    pub(crate) fn print(self, out: &mut dyn Write, from: Duration, to: Duration) {
+        _ = match self.stream {
+            Some(index) => write!(out, "[{:3}]", index + 1),
+            None => write!(out, "[SUM]"),
+        };
+        _ = write!(out, "{} {:6}-{:<6} sec", self.role, Seconds(from), Seconds(to));
+    }
 }
 
 impl Transfer {
-    pub(crate) fn new(time: Duration, bytes: u64) -> Self {
-        Self { from: Duration::ZERO, to: time, bytes }
-    }
-
-    /// The total of streams that ran side by side.
-    pub(crate) fn sum(parts: impl Iterator<Item = Self>) -> Self {
-        parts.fold(Self::default(), |sum, part| {
-            Self::new(sum.to.max(part.to), sum.bytes.saturating_add(part.bytes))
-        })
-    }
-
-    fn time(self) -> Duration {
-        self.to.saturating_sub(self.from)
-    }
-
     fn megabits_per_second(self) -> Figure {
         let hundredths = (u128::from(self.bytes) * 8 * 100_000).checked_div(self.time().as_nanos());
         Figure(hundredths.unwrap_or(0).try_into().unwrap_or(u64::MAX))
     }
 
-    /// A line of a client's table, for one stream by its index, or else for all.
-    pub(crate) fn print(self, out: &mut dyn Write, stream: Option<usize>, remark: &str) {
-        _ = match stream {
-            Some(index) => write!(out, "[{:3}]", index + 1),
-            None => write!(out, "[SUM]"),
-        };
-        let (from, to) = (Seconds(self.from), Seconds(self.to));
+    /// A line of a client's table.
+    pub(crate) fn print(self, out: &mut dyn Write, label: Label, remark: &str) {
+        label.print(out, self.from, self.to);
         let (size, rate) = (Size(self.bytes), self.megabits_per_second());
-        _ = writeln!(out, " {from:6}-{to:<6} sec  {size:5}  {rate:5} Mbits/sec{remark}");
+        _ = writeln!(out, "  {size:5}  {rate:5} Mbits/sec{}{remark}", self.datagram_columns());
+    }
+
+    fn datagram_columns(self) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let moved = match self.datagrams {
+                Datagrams::None => return Ok(()),
+                Datagrams::Sent(count) => {
+                    write!(f, "  {count} datagrams")?;
+                    count
+                }
+                Datagrams::Received(Reception { expected, lost, out_of_order, jitter }) => {
+                    let micros = (jitter.as_nanos() + 500) / 1000;
+                    write!(f, "  {}.{:03} ms  {lost}/{expected} (", micros / 1000, micros % 1000)?;
+                    let share = (u128::from(lost) * 10_000).checked_div(expected.into());
+                    pad_hundredths(f, share.unwrap_or(0))?;
+                    f.write_str("%)")?;
+                    if let Some(count) = out_of_order {
+                        write!(f, "  {count} out-of-order")?;
+                    }
+                    expected.saturating_sub(lost)
+                }
+            };
+            write!(f, "  {} pps", per_second(moved, self.time()))
+        })
     }
 }
 
@@ -54,23 +83,51 @@ impl Transfer {
 impl fmt::Display for Transfer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (size, rate) = (Size(self.bytes), self.megabits_per_second());
-        write!(f, "{size} in {} s, {rate} Mbit/s", Seconds(self.time()))
+        write!(f, "{size} in {} s, {rate} Mbit/s{}", Seconds(self.time()), self.datagram_columns())
     }
 }
 
-/// Prints what all streams together have moved, once in each interval.
+pub(crate) fn per_second(count: u64, time: Duration) -> u128 {
+    let nanos = time.as_nanos();
+    (u128::from(count) * 1_000_000_000 + nanos / 2).checked_div(nanos).unwrap_or(0)
+}
+
+/// Prints each stream as both ends saw it, and each direction's sum.
+pub(crate) fn summarise(
+    plan: &Plan,
+    own: impl Fn(usize) -> Transfer,
+    peer_s: impl Fn(usize) -> Transfer,
+    out: &mut dyn Write,
+) {
+    for group in plan.groups() {
+        let each = group.clone().map(|index| index..index + 1);
+        for streams in each.chain((group.len() > 1).then_some(group)) {
+            let mut ends = [
+                Transfer::sum(streams.clone().map(&own)),
+                Transfer::sum(streams.clone().map(&peer_s)),
+            ];
+            if !plan.sends(streams.start) {
+                ends.reverse();
+            }
+            for (transfer, remark) in ends.into_iter().zip(["  sender", "  receiver"]) {
+                transfer.print(out, Label::new(plan, streams.clone()), remark);
+            }
+        }
+    }
+}
+
+/// The times at which a client reports, and at which it stops.
 pub(crate) struct Progress {
     interval: Duration,
-    started: Instant,
     next: Instant,
     end: Instant,
-    printed: Transfer,
+    /// The totals of each direction at the last report.
+    printed: [Transfer; 2],
 }
 
 impl Progress {
     pub(crate) fn new(now: Instant, interval: Duration, duration: Duration) -> Self {
-        let (next, end) = (now + interval, now + duration);
-        Self { interval, started: now, next, end, printed: Transfer::default() }
+        Self { interval, next: now + interval, end: now + duration, printed: Default::default() }
     }
 
     /// When the test is to stop.
@@ -83,17 +140,31 @@ impl Progress {
         if self.interval.is_zero() { self.end } else { self.next.min(self.end) }
     }
 
-    pub(crate) fn poll(&mut self, now: Instant, streams: &Streams, out: &mut dyn Write) {
-        if self.interval.is_zero() || now < self.poll_at() {
+    /// Whether it is time for a report, which the caller then prints.
+    #[inline]
+    pub(crate) fn take_turn(&mut self, now: Instant) -> bool {
+        let is_due = !self.interval.is_zero() && now >= self.poll_at();
+        while is_due && self.next <= now {
+            self.next += self.interval;
+        }
+        is_due
+    }
+
+    /// Prints what has moved in each direction, once in each interval.
+    pub(crate) fn poll(
+        &mut self,
+        now: Instant,
+        plan: &Plan,
+        transfer: impl Fn(usize) -> Transfer,
+        out: &mut dyn Write,
+    ) {
+        if !self.take_turn(now) {
             return;
         }
-        let total = Transfer::new(now - self.started, streams.total().bytes);
-        let latest =
-            Transfer { from: self.printed.to, bytes: total.bytes - self.printed.bytes, ..total };
-        latest.print(out, (streams.len() == 1).then_some(0), "");
-        self.printed = total;
-        while self.next <= now {
-            self.next += self.interval;
+        for (group, printed) in plan.groups().zip(&mut self.printed) {
+            let total = Transfer::sum(group.clone().map(&transfer));
+            total.since(*printed).print(out, Label::new(plan, group), "");
+            *printed = total;
         }
     }
 }
@@ -124,7 +195,7 @@ impl fmt::Display for Size {
     }
 }
 
-struct Seconds(Duration);
+pub(crate) struct Seconds(pub(crate) Duration);
 
 impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -149,7 +220,7 @@ mod tests {
 
     fn line(time: Duration, bytes: u64) -> String {
         let mut line = String::new();
-        Transfer::new(time, bytes).print(&mut line, None, "");
+        Transfer::new(time, bytes).print(&mut line, Label::default(), "");
         line
     }
 

@@ -1,19 +1,22 @@
 //! The connections that carry a test's data. No payload byte is ever copied here.
 
+use core::fmt::Write;
 use core::net::SocketAddr;
 use core::task::{Poll, ready};
 
 use bareib_platform::Instant;
 use bareib_sockets::{BufferSize, Connection, Sockets, StreamError};
 
-use crate::report::Transfer;
+use crate::figures::Transfer;
+use crate::plan::Plan;
 use crate::{Error, MAX_STREAMS, PATIENCE, framing};
 
-/// What a stream is to do with its connection.
+/// The most writes to one stream in one pass, which tiny messages would otherwise make long.
+const MAX_WRITES: usize = 4096;
+
+/// What the sending streams are to do. Those that receive always discard what arrives.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Flow {
-    /// Discard what arrives.
-    Receive,
+pub(crate) enum Stage {
     /// Keep the send buffer full.
     Send,
     /// Add nothing, and count what is still acknowledged.
@@ -25,44 +28,51 @@ pub(crate) struct Stream {
     /// Bytes received, or sent and acknowledged.
     pub(crate) delivered: u64,
     written: u64,
-    /// Whether the send buffer has once been full. From then on it holds nothing of an earlier
-    /// connection, and can be sent again as it is.
-    scrubbed: bool,
 }
 
 impl Stream {
     pub(crate) fn new(connection: Connection) -> Self {
-        Self { connection, delivered: 0, written: 0, scrubbed: false }
+        Self { connection, delivered: 0, written: 0 }
     }
 
-    /// Moves all that can move now.
+    /// Counts and discards what has arrived.
     #[inline]
-    pub(crate) fn pump(&mut self, sockets: &mut Sockets, flow: Flow) -> Result<(), StreamError> {
-        if flow == Flow::Receive {
-            while let taken @ 1.. = sockets.receive_with(&self.connection, <[u8]>::len)? {
-                self.delivered += taken as u64;
-            }
-            return Ok(());
+    pub(crate) fn receive(&mut self, sockets: &mut Sockets) -> Result<(), StreamError> {
+        while let taken @ 1.. = sockets.receive_with(&self.connection, <[u8]>::len)? {
+            self.delivered += taken as u64;
         }
-        let in_flight = sockets.unacknowledged(&self.connection) as u64;
-        self.delivered = self.written.saturating_sub(in_flight);
-        if flow == Flow::Drain {
+        Ok(())
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        sockets: &mut Sockets,
+        plan: &Plan,
+        stage: Stage,
+    ) -> Result<(), StreamError> {
+        let in_flight = sockets.unacknowledged(&self.connection);
+        self.delivered = self.written.saturating_sub(in_flight as u64);
+        if stage == Stage::Drain {
             return match sockets.send_room(&self.connection) {
                 Ok(_) | Err(StreamError::Finished) => Ok(()),
                 Err(failure) => Err(failure),
             };
         }
-        let scrubbed = self.scrubbed;
-        let offer = |room: &mut [u8]| {
-            if !scrubbed {
-                room.fill(0);
-            }
-            room.len()
-        };
-        while let added @ 1.. = sockets.send_with(&self.connection, offer)? {
+        let mut window = plan.window_bytes.unwrap_or(usize::MAX).saturating_sub(in_flight);
+        for _ in 0..MAX_WRITES {
+            let offer = |room: &mut [u8]| {
+                // The first stretch is all of the buffer that this connection has not written.
+                // After this it holds nothing of an earlier one, and can be sent again as it is.
+                if self.written == 0 {
+                    room.fill(0);
+                }
+                room.len().min(plan.message_bytes).min(window)
+            };
+            let added @ 1.. = sockets.send_with(&self.connection, offer)? else { break };
             self.written += added as u64;
+            window -= added;
         }
-        self.scrubbed |= self.written > 0;
         Ok(())
     }
 }
@@ -70,6 +80,7 @@ impl Stream {
 /// The streams of one test, and its clock.
 #[derive(Default)]
 pub(crate) struct Streams {
+    plan: Plan,
     streams: heapless::Vec<Stream, MAX_STREAMS>,
     /// How many have been established and greeted.
     ready: usize,
@@ -81,29 +92,51 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub(crate) fn len(&self) -> usize {
-        self.streams.len()
+    pub(crate) fn new(plan: Plan) -> Self {
+        Self { plan, ..Self::default() }
     }
 
-    /// Takes in a connection, or hands it back if there are [`MAX_STREAMS`] already.
-    pub(crate) fn add(&mut self, connection: Connection) -> Result<(), Connection> {
+    pub(crate) fn is_complete(&self) -> bool {
+        self.streams.len() >= self.plan.streams()
+    }
+
+    /// Takes in a connection, or hands it back if the plan has no more.
+    pub(crate) fn add(
+        &mut self,
+        sockets: &mut Sockets,
+        connection: Connection,
+    ) -> Result<(), Connection> {
+        if self.is_complete() {
+            return Err(connection);
+        } else if self.plan.nodelay {
+            sockets.set_nodelay(&connection);
+        }
         self.streams.push(Stream::new(connection)).map_err(|stream| stream.connection)
     }
 
-    /// Opens `count` connections, and sends `greeting` on each.
+    /// Says so if a send buffer is smaller than the window that was asked for.
+    pub(crate) fn check_window(&self, sockets: &Sockets, out: &mut dyn Write) {
+        let senders = self.streams.iter().enumerate().filter(|&(index, _)| self.plan.sends(index));
+        let smallest = senders.map(|(_, it)| sockets.send_capacity(&it.connection)).min();
+        if let Some(bytes) = smallest.filter(|&bytes| Some(bytes) < self.plan.window_bytes) {
+            _ = writeln!(out, "warning: a send buffer limits the window to {bytes} bytes");
+        }
+    }
+
+    /// Opens the connections, and sends `greeting` on each.
     ///
     /// One follows the other, because both sides number the streams in the order of their arrival.
     pub(crate) fn connect(
         &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        (server, count): (SocketAddr, usize),
+        server: SocketAddr,
         greeting: &[u8],
     ) -> Poll<Result<(), Error>> {
-        while self.ready < count {
+        while self.ready < self.plan.streams() {
             if self.streams.len() == self.ready {
                 let connection = sockets.connect(now, server, BufferSize::Bulk);
-                if let Err(connection) = self.add(connection.map_err(Error::Open)?) {
+                if let Err(connection) = self.add(sockets, connection.map_err(Error::Open)?) {
                     sockets.abort(connection);
                     return Poll::Ready(Err(Error::TooManyStreams));
                 }
@@ -129,12 +162,15 @@ impl Streams {
         &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        flow: Flow,
+        stage: Stage,
     ) -> Result<(), StreamError> {
         let mut outcome = Ok(());
-        for stream in &mut self.streams {
+        for (index, stream) in self.streams.iter_mut().enumerate() {
             let before = stream.delivered;
-            outcome = outcome.and(stream.pump(sockets, flow));
+            outcome = outcome.and(match self.plan.sends(index) {
+                true => stream.send(sockets, &self.plan, stage),
+                false => stream.receive(sockets),
+            });
             if stream.delivered != before {
                 self.moved_at = now;
             }
@@ -159,15 +195,10 @@ impl Streams {
         self.streams.iter().all(|stream| stream.delivered == stream.written)
     }
 
-    /// What each stream had delivered at the last [`pump`](Self::pump).
-    pub(crate) fn transfers(&self) -> impl Iterator<Item = Transfer> + Clone {
-        let time = self.counted_at - self.started;
-        (self.streams.iter().zip(self.uncounted))
-            .map(move |(stream, uncounted)| Transfer::new(time, stream.delivered - uncounted))
-    }
-
-    pub(crate) fn total(&self) -> Transfer {
-        Transfer::sum(self.transfers())
+    /// What a stream had delivered at the last [`pump`](Self::pump).
+    pub(crate) fn transfer(&self, stream: usize) -> Transfer {
+        let bytes = self.streams[stream].delivered.saturating_sub(self.uncounted[stream]);
+        Transfer::new(self.counted_at - self.started, bytes)
     }
 
     /// Lets go of every connection in good order.

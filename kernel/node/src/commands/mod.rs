@@ -34,11 +34,17 @@ const COMMANDS: [(&str, &str, &str); 6] = [
         " [-c COUNT] [-s BYTES] [-i SECONDS] [-W SECONDS] [-M do] [-q] ADDR",
         "send echo requests",
     ),
-    ("iperf", " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS]", "run an iperf2 test"),
+    (
+        "iperf",
+        " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS] [-l BYTES] [-w BYTES] [-N] \
+         [-u [-b RATE]] [--bounceback [--bounceback-request BYTES]]",
+        "run an iperf2 test over TCP or UDP, or time requests and replies",
+    ),
     (
         "iperf3",
-        " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS] [-R]",
-        "run an iperf3 test",
+        " -c ADDR [-p PORT] [-t SECONDS] [-P STREAMS] [-i SECONDS] [-l BYTES] [-w BYTES] [-N] \
+         [-u [-b RATE]] [-R | --bidir]",
+        "run an iperf3 test over TCP or UDP",
     ),
     ("help", "", "show this list"),
 ];

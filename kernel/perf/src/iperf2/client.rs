@@ -6,9 +6,10 @@ use core::task::{Poll, ready};
 use bareib_platform::Instant;
 use bareib_sockets::Sockets;
 
+use crate::figures::Transfer;
 use crate::options::Options;
-use crate::report::{HEADING, Progress};
-use crate::streams::{Flow, Streams};
+use crate::report::{HEADING, Label, Progress};
+use crate::streams::{Stage, Streams};
 use crate::{CONNECT_LIMIT, Error};
 
 enum Phase {
@@ -29,7 +30,7 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(now: Instant, options: Options) -> Self {
         let phase = Phase::Connecting { deadline: now + CONNECT_LIMIT };
-        Self { options, streams: Streams::default(), phase }
+        Self { options, streams: Streams::new(options.plan), phase }
     }
 
     pub(crate) fn poll(
@@ -38,31 +39,33 @@ impl Client {
         sockets: &mut Sockets,
         out: &mut dyn Write,
     ) -> Poll<Result<(), Error>> {
-        let Options { server, streams, duration, interval, .. } = self.options;
+        let Options { server, plan, duration, interval, .. } = self.options;
         if let Phase::Connecting { .. } = self.phase {
-            ready!(self.streams.connect(now, sockets, (server, streams), &[]))?;
+            ready!(self.streams.connect(now, sockets, server, &[]))?;
+            self.streams.check_window(sockets, out);
             _ = writeln!(out, "{HEADING}");
             self.streams.start_counting(now);
             self.phase = Phase::Sending(Progress::new(now, interval, duration));
         }
         if let Phase::Sending(progress) = &mut self.phase {
-            let flow = if now < progress.end() { Flow::Send } else { Flow::Drain };
-            self.streams.pump(now, sockets, flow)?;
-            progress.poll(now, &self.streams, out);
-            if flow == Flow::Send {
+            let stage = if now < progress.end() { Stage::Send } else { Stage::Drain };
+            self.streams.pump(now, sockets, stage)?;
+            progress.poll(now, &plan, |index| self.streams.transfer(index), out);
+            if stage == Stage::Send {
                 return Poll::Pending;
             }
             self.phase = Phase::Draining;
         }
-        self.streams.pump(now, sockets, Flow::Drain)?;
+        self.streams.pump(now, sockets, Stage::Drain)?;
         if !self.streams.is_drained() {
             return Poll::Pending;
         }
-        for (index, transfer) in self.streams.transfers().enumerate() {
-            transfer.print(out, Some(index), "");
+        let (all, transfer) = (0..plan.streams(), |index| self.streams.transfer(index));
+        for index in all.clone() {
+            transfer(index).print(out, Label::new(&plan, index..index + 1), "");
         }
-        if streams > 1 {
-            self.streams.total().print(out, None, "");
+        if all.len() > 1 {
+            Transfer::sum(all.clone().map(transfer)).print(out, Label::new(&plan, all), "");
         }
         self.streams.close(now, sockets);
         Poll::Ready(Ok(()))

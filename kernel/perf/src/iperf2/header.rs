@@ -9,11 +9,11 @@ const FLAGS_BYTES: usize = 4;
 pub(super) const MAX_BYTES: usize = 34;
 
 /// The server is to connect back, unless the next word starts with [`HAS_TRANSFER_ID`].
-const VERSION_1: u32 = 0x8000_0000;
+pub(super) const VERSION_1: u32 = 0x8000_0000;
 const EXTENDED: u32 = 0x4000_0000;
 const VERSION_2: u32 = 0x0400_0000;
 const ASKS_FOR_VERSION: u32 = 0x0200_0000;
-const BOUNCEBACK: u32 = 0x0080_0000;
+pub(super) const BOUNCEBACK: u32 = 0x0080_0000;
 const HAS_TRANSFER_ID: u8 = 0x80;
 
 /// In the extended flags.
@@ -30,6 +30,8 @@ pub(super) enum Verdict {
     Incomplete(usize),
     /// Send this reply, which may be empty, and receive.
     Accept(&'static [u8]),
+    /// It is the start of a request that wants a reply.
+    Bounceback,
 }
 
 /// Judges the first bytes of a connection.
@@ -39,7 +41,7 @@ pub(super) fn examine(start: &[u8]) -> Result<Verdict, Error> {
     };
     let has = |bits: u32| u32::from_be_bytes(flags) & bits != 0;
     if has(BOUNCEBACK) {
-        return Err(Error::Unsupported("--bounceback"));
+        return Ok(Verdict::Bounceback);
     }
     if !has(VERSION_1 | EXTENDED) {
         return Ok(Verdict::Accept(&[]));
@@ -60,6 +62,14 @@ pub(super) fn examine(start: &[u8]) -> Result<Verdict, Error> {
     } else {
         Ok(Verdict::Accept(&[]))
     }
+}
+
+/// Judges what follows the number and the time in a flow's first datagram.
+pub(super) fn examine_datagram(rest: &[u8]) -> Result<(), Error> {
+    // Small datagrams cut the header short.
+    let mut header = [0; MAX_BYTES];
+    header.iter_mut().zip(rest).for_each(|(place, byte)| *place = *byte);
+    examine(&header).map(drop)
 }
 
 #[cfg(test)]
@@ -84,13 +94,9 @@ mod tests {
 
     #[test]
     fn tests_that_need_more_than_a_receiver_are_refused() {
-        for (flags, extended) in [
-            (0xc001_0081, 0),
-            (0x4401_0080, 0x0400),
-            (0x4401_0080, 0x0800),
-            (0x4601_00a0, 0x0010),
-            (0x0080_0000, 0),
-        ] {
+        for (flags, extended) in
+            [(0xc001_0081, 0), (0x4401_0080, 0x0400), (0x4401_0080, 0x0800), (0x4601_00a0, 0x0010)]
+        {
             assert!(matches!(examine(&header(flags, extended)), Err(Error::Unsupported(_))));
         }
     }

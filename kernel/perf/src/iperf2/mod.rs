@@ -1,10 +1,17 @@
-//! iperf2: each connection is a test of its own, and the client ends it by closing.
+//! iperf2: each connection or flow of datagrams is a test of its own, which the client ends.
 
+mod bounceback;
 mod client;
 mod header;
 mod server;
+mod udp_client;
+mod udp_report;
+mod udp_server;
 
+pub(crate) use bounceback::{REQUEST_SIZES, Requester};
 pub(crate) use client::Client;
 pub(crate) use server::Server;
+pub(crate) use udp_client::UdpClient;
+pub(crate) use udp_server::UdpServer;
 
 pub(crate) const PORT: u16 = 5001;

@@ -1,4 +1,5 @@
-//! Receives and counts. iperf2 has no message for a refusal, so a refused client is reset.
+//! Receives and counts over TCP, or answers requests. iperf2 has no message for a refusal, so a
+//! refused client is reset.
 
 use core::fmt::Write;
 use core::task::{Poll, ready};
@@ -8,9 +9,11 @@ use bareib_platform::Instant;
 use bareib_sockets::{BufferSize, Listener, OpenError, Sockets, StreamError};
 
 use super::PORT;
+use super::bounceback::Responder;
 use super::header::{self, Verdict};
-use crate::report::Transfer;
-use crate::streams::{Flow, Stream};
+use crate::figures::Transfer;
+use crate::report::Seconds;
+use crate::streams::Stream;
 use crate::{Error, MAX_SECONDS, MAX_STREAMS, PATIENCE, framing};
 
 pub(crate) struct Server {
@@ -22,6 +25,7 @@ struct Test {
     stream: Stream,
     /// The first bytes, until they have been judged.
     header: Option<heapless::Vec<u8, { header::MAX_BYTES }>>,
+    responder: Option<Responder>,
     started: Instant,
     moved_at: Instant,
 }
@@ -40,7 +44,7 @@ impl Server {
         }
         while let Some(connection) = sockets.accept(&self.listener) {
             let (stream, header) = (Stream::new(connection), Some(heapless::Vec::new()));
-            let mut test = Test { stream, header, started: now, moved_at: now };
+            let mut test = Test { stream, header, responder: None, started: now, moved_at: now };
             if self.tests.is_full() {
                 test.end(now, sockets, Err(Error::TooManyStreams), log);
             } else if let Poll::Ready(outcome) = test.poll(now, sockets) {
@@ -77,6 +81,11 @@ impl Test {
                 Verdict::Incomplete(wanted) => {
                     ready!(framing::fill(sockets, connection, start, wanted))?;
                 }
+                Verdict::Bounceback => {
+                    sockets.set_nodelay(connection);
+                    self.responder = Some(Responder::new(start));
+                    self.header = None;
+                }
                 Verdict::Accept(reply) => {
                     framing::send(sockets, connection, reply)?;
                     self.stream.delivered = start.len() as u64;
@@ -84,8 +93,16 @@ impl Test {
                 }
             }
         }
+        if let Some(responder) = &mut self.responder {
+            let before = responder.answered();
+            let outcome = responder.poll(now, sockets, &self.stream.connection);
+            if responder.answered() != before {
+                self.moved_at = now;
+            }
+            return outcome;
+        }
         let before = self.stream.delivered;
-        self.stream.pump(sockets, Flow::Receive)?;
+        self.stream.receive(sockets)?;
         if self.stream.delivered != before {
             self.moved_at = now;
         }
@@ -103,8 +120,19 @@ impl Test {
         let peer = sockets.peer_address(&connection);
         match outcome {
             Ok(()) => {
-                let transfer = Transfer::new(now - self.started, delivered);
-                _ = writeln!(log, "iperf: {peer}: received {transfer}");
+                let time = now - self.started;
+                _ = match self.responder.map(|responder| responder.answered()) {
+                    Some(count) => {
+                        writeln!(
+                            log,
+                            "iperf: {peer}: answered {count} requests in {} s",
+                            Seconds(time)
+                        )
+                    }
+                    None => {
+                        writeln!(log, "iperf: {peer}: received {}", Transfer::new(time, delivered))
+                    }
+                };
                 sockets.close(now, connection);
             }
             Err(error) => {

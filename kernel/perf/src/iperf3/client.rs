@@ -3,25 +3,28 @@
 use core::fmt::Write;
 use core::task::{Poll, ready};
 
-use bareib_platform::Instant;
+use bareib_platform::{Instant, earliest};
 use bareib_sockets::{BufferSize, Sockets};
 
 use super::Cookie;
 use super::control::{Control, State};
+use super::data::Data;
+use super::greeting::Greeter;
 use super::messages;
 use crate::options::Options;
-use crate::report::{HEADING, Progress, Transfer};
-use crate::streams::{Flow, Streams};
+use crate::report::{self, HEADING, Progress};
+use crate::streams::Stage;
 use crate::{CONNECT_LIMIT, Error, PATIENCE, framing};
 
 enum Phase {
     Connecting,
     AwaitingWelcome,
     AwaitingConsent,
-    OpeningStreams,
+    OpeningStreams(Greeter),
     AwaitingStart,
     AwaitingRun,
     Running(Progress),
+    Settling { ended: Instant },
     Ending,
     AwaitingResults,
     AwaitingDismissal,
@@ -31,7 +34,7 @@ pub(crate) struct Client {
     options: Options,
     control: Control,
     cookie: Cookie,
-    streams: Streams,
+    data: Data,
     phase: Phase,
     /// When the phase must be over, unless it is the run itself.
     deadline: Instant,
@@ -45,6 +48,13 @@ impl Client {
     ) -> Result<Self, Error> {
         let connection =
             sockets.connect(now, options.server, BufferSize::Small).map_err(Error::Open)?;
+        let data = match Data::for_client(sockets, options.plan) {
+            Ok(data) => data,
+            Err(error) => {
+                sockets.abort(connection);
+                return Err(error);
+            }
+        };
         // The cookie tells tests apart, and guards nothing. The port is a random one.
         let port = sockets.local_address(&connection).port();
         let mut random = fastrand::Rng::with_seed(now.as_nanos() << 16 | u64::from(port));
@@ -54,7 +64,7 @@ impl Client {
             options,
             control: Control::new(connection),
             cookie,
-            streams: Streams::default(),
+            data,
             phase: Phase::Connecting,
             deadline: now + CONNECT_LIMIT,
         })
@@ -76,26 +86,28 @@ impl Client {
     pub(crate) fn deadline(&self) -> (Instant, Error) {
         match self.phase {
             Phase::Connecting => (self.deadline, crate::NO_ANSWER),
-            Phase::Running(_) => (self.streams.stalls_at(), Error::TimedOut),
+            Phase::Running(_) => (self.data.stalls_at(), Error::TimedOut),
             _ => (self.deadline, Error::TimedOut),
         }
     }
 
-    pub(crate) fn next_report(&self) -> Option<Instant> {
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
         match &self.phase {
-            Phase::Running(progress) => Some(progress.poll_at()),
+            Phase::OpeningStreams(greeter) => greeter.poll_at(),
+            Phase::Running(progress) => earliest([Some(progress.poll_at()), self.data.poll_at()]),
+            Phase::Settling { .. } => self.data.poll_at(),
             _ => None,
         }
     }
 
-    pub(crate) fn close(mut self, now: Instant, sockets: &mut Sockets) {
+    pub(crate) fn close(self, now: Instant, sockets: &mut Sockets) {
         sockets.close(now, self.control.connection);
-        self.streams.abort(sockets);
+        self.data.abort(sockets);
     }
 
-    pub(crate) fn abort(mut self, sockets: &mut Sockets) {
+    pub(crate) fn abort(self, sockets: &mut Sockets) {
         sockets.abort(self.control.connection);
-        self.streams.abort(sockets);
+        self.data.abort(sockets);
     }
 
     /// The phase after this one, once this one is over.
@@ -105,7 +117,7 @@ impl Client {
         sockets: &mut Sockets,
         out: &mut dyn Write,
     ) -> Poll<Result<Option<Phase>, Error>> {
-        let Self { options, control, streams, cookie, .. } = self;
+        let Self { options, control, data, cookie, .. } = self;
         Poll::Ready(Ok(Some(match &mut self.phase {
             Phase::Connecting => {
                 ready!(sockets.handshake(&control.connection)).map_err(Error::Connect)?;
@@ -119,10 +131,18 @@ impl Client {
             }
             Phase::AwaitingConsent => {
                 ready!(control.expect(sockets, Some(State::CreateStreams)))?;
-                Phase::OpeningStreams
+                Phase::OpeningStreams(Greeter::default())
             }
-            Phase::OpeningStreams => {
-                ready!(streams.connect(now, sockets, (options.server, options.streams), cookie))?;
+            Phase::OpeningStreams(greeter) => {
+                match data {
+                    Data::Tcp(streams) => {
+                        ready!(streams.connect(now, sockets, options.server, cookie))?;
+                        streams.check_window(sockets, out);
+                    }
+                    Data::Udp(flows) => {
+                        ready!(greeter.poll(now, sockets, flows, &control.connection))?
+                    }
+                }
                 Phase::AwaitingStart
             }
             Phase::AwaitingStart => {
@@ -132,21 +152,23 @@ impl Client {
             Phase::AwaitingRun => {
                 ready!(control.expect(sockets, Some(State::Running)))?;
                 _ = writeln!(out, "{HEADING}");
-                // What overtook the announcement arrived before our clock started.
-                streams.discard(sockets);
-                streams.start_counting(now);
+                data.start(now, sockets);
                 Phase::Running(Progress::new(now, options.interval, options.duration))
             }
             Phase::Running(progress) => {
                 // The server's own word explains more than the failure of a stream does.
                 _ = control.expect(sockets, None)?;
-                streams.pump(
-                    now,
-                    sockets,
-                    if options.reverse { Flow::Receive } else { Flow::Send },
-                )?;
-                progress.poll(now, streams, out);
-                if now < progress.end() {
+                let stage = if now < progress.end() { Stage::Send } else { Stage::Drain };
+                data.pump(now, sockets, stage)?;
+                progress.poll(now, &options.plan, |index| data.transfer(index), out);
+                if stage == Stage::Send {
+                    return Poll::Pending;
+                }
+                Phase::Settling { ended: now }
+            }
+            Phase::Settling { ended } => {
+                // The end must not overtake the datagrams that count as sent.
+                if !data.settle(now, sockets, *ended) {
                     return Poll::Pending;
                 }
                 control.announce(sockets, State::End)?;
@@ -154,22 +176,26 @@ impl Client {
             }
             Phase::Ending => {
                 // The server counts until it hears of the end, and may then reset the streams.
-                match options.reverse {
-                    true => streams.discard(sockets),
-                    false => _ = streams.pump(now, sockets, Flow::Drain),
+                match data {
+                    Data::Tcp(streams) if options.plan.sends(0) => {
+                        _ = streams.pump(now, sockets, Stage::Drain);
+                    }
+                    _ => data.discard(sockets),
                 }
                 ready!(control.expect(sockets, Some(State::ExchangeResults)))?;
-                control.send_json(sockets, messages::results(streams.transfers()))?;
+                let transfers = (0..options.plan.streams()).map(|index| data.transfer(index));
+                control.send_json(sockets, messages::results(transfers))?;
                 Phase::AwaitingResults
             }
             Phase::AwaitingResults => {
-                streams.discard(sockets);
-                let parse = |json: &[u8]| messages::parse_results(json, streams.transfers());
+                data.discard(sockets);
+                let own = |index| data.transfer(index);
+                let parse = |json: &[u8]| {
+                    messages::parse_results(json, (0..options.plan.streams()).map(own))
+                };
                 let server_s = ready!(control.receive_json(sockets, parse))?;
-                match options.reverse {
-                    true => summarise(server_s.iter().copied(), streams.transfers(), out),
-                    false => summarise(streams.transfers(), server_s.iter().copied(), out),
-                }
+                _ = writeln!(out, "- - - - - - - - - - - - - - - - - - - - - - - - -\n{HEADING}");
+                report::summarise(&options.plan, own, |index| server_s[index], out);
                 Phase::AwaitingDismissal
             }
             Phase::AwaitingDismissal => {
@@ -179,23 +205,5 @@ impl Client {
                 return Poll::Ready(Ok(None));
             }
         })))
-    }
-}
-
-fn summarise(
-    sent: impl Iterator<Item = Transfer> + Clone,
-    received: impl Iterator<Item = Transfer> + Clone,
-    out: &mut dyn Write,
-) {
-    _ = writeln!(out, "- - - - - - - - - - - - - - - - - - - - - - - - -\n{HEADING}");
-    let mut print = |stream, sent: Transfer, received: Transfer| {
-        sent.print(out, stream, "  sender");
-        received.print(out, stream, "  receiver");
-    };
-    for (index, (sent, received)) in sent.clone().zip(received.clone()).enumerate() {
-        print(Some(index), sent, received);
-    }
-    if sent.clone().count() > 1 {
-        print(None, Transfer::sum(sent), Transfer::sum(received));
     }
 }

@@ -7,7 +7,7 @@ use bareib_sockets::{Connection, Sockets};
 
 use crate::{Error, framing};
 
-/// The results of [`MAX_STREAMS`](crate::MAX_STREAMS) streams take about 3500 bytes.
+/// The results of [`MAX_STREAMS`](crate::MAX_STREAMS) streams take up to about 3800 bytes.
 const MAX_JSON_BYTES: usize = 4096;
 const LENGTH_BYTES: usize = 4;
 

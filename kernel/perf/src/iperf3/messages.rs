@@ -1,15 +1,17 @@
 //! The JSON of a test's parameters and results.
 
-use core::fmt;
+use core::fmt::{self, Write};
 use core::time::Duration;
 
 use serde::Deserialize;
 
+use crate::figures::{Datagrams, Reception, Transfer};
 use crate::options::Options;
-use crate::report::Transfer;
+use crate::plan::{Direction, Plan};
+use crate::udp::{self, Layout};
 use crate::{Error, MAX_SECONDS, MAX_STREAMS};
 
-/// What a client asks for. Members that only tune its own sockets are ignored.
+/// What a client asks for. Members that are not named here are ignored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub(super) struct Parameters {
@@ -23,29 +25,59 @@ pub(super) struct Parameters {
     /// Zero if the client goes by size, or runs until it is stopped.
     time: u32,
     omit: u32,
-    pub(super) parallel: usize,
-    pub(super) reverse: bool,
+    parallel: usize,
+    reverse: bool,
+    len: usize,
+    window: usize,
+    nodelay: bool,
+    udp_counters_64bit: u8,
 }
 
 impl Parameters {
     /// Reads a request, and refuses one that cannot be served as asked.
     pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
         let asked: Self = parse(json)?;
+        let sends = asked.reverse || asked.bidirectional;
+        let datagram_sizes = udp::sizes(Layout::Iperf3 { is_wide: asked.has_wide_numbers() });
         Err(match asked {
-            Self { udp: true, .. } => Error::Unsupported("UDP"),
             Self { sctp: true, .. } => Error::Unsupported("SCTP"),
-            Self { bidirectional: true, .. } => Error::Unsupported("--bidir"),
-            Self { reverse: true, bandwidth, fqrate, .. } if bandwidth | fqrate != 0 => {
-                Error::Unsupported("a rate limit with -R")
+            Self { udp: false, bandwidth: 1.., .. } if sends => {
+                Error::Unsupported("a TCP rate limit with -R or --bidir")
             }
-            Self { reverse: true, num, blockcount, .. } if num | blockcount != 0 => {
-                Error::Unsupported("-n or -k with -R")
+            Self { fqrate: 1.., .. } if sends => Error::Unsupported("--fq-rate with -R or --bidir"),
+            Self { num, blockcount, .. } if sends && num | blockcount != 0 => {
+                Error::Unsupported("-n or -k with -R or --bidir")
+            }
+            Self { udp: true, len, .. } if !datagram_sizes.contains(&len) => {
+                Error::Unsupported("a datagram of less than 16 or more than 65507 bytes")
             }
             Self { parallel: 0, .. } => Error::Protocol,
-            _ if asked.parallel > MAX_STREAMS => Error::TooManyStreams,
+            _ if asked.plan().streams() > MAX_STREAMS => Error::TooManyStreams,
             _ if asked.time.max(asked.omit) > MAX_SECONDS => Error::TooLong,
             _ => return Ok(asked),
         })
+    }
+
+    pub(super) fn plan(self) -> Plan {
+        Plan {
+            is_server: true,
+            direction: match self {
+                Self { bidirectional: true, .. } => Direction::Both,
+                Self { reverse: true, .. } => Direction::FromServer,
+                _ => Direction::FromClient,
+            },
+            parallel: self.parallel,
+            udp: self.udp,
+            message_bytes: if self.len == 0 { usize::MAX } else { self.len },
+            window_bytes: Some(self.window).filter(|&bytes| bytes > 0),
+            nodelay: self.nodelay,
+            bits_per_second: self.bandwidth,
+        }
+    }
+
+    /// Whether datagrams are numbered with 64 bits.
+    pub(super) fn has_wide_numbers(self) -> bool {
+        self.udp_counters_64bit != 0
     }
 
     /// The start of the test, which is not counted.
@@ -60,16 +92,29 @@ impl Parameters {
 }
 
 pub(super) fn request(options: &Options) -> impl fmt::Display {
-    /// How much the stock server reads or writes at a time, as its own client would ask.
-    const BLOCK_BYTES: usize = 128 << 10;
     fmt::from_fn(|f| {
-        let (seconds, streams) = (options.duration.as_secs(), options.streams);
-        write!(f, r#"{{"tcp":true,"omit":0,"time":{seconds},"num":0,"blockcount":0,"#)?;
-        // The stock server goes by whether the member is there, not by its value.
-        if options.reverse {
-            f.write_str(r#""reverse":true,"#)?;
+        let Plan { direction, parallel, udp, message_bytes, nodelay, .. } = options.plan;
+        // The stock server goes by whether these members are there, not by their values.
+        f.write_char('{')?;
+        for (name, is_set) in [
+            ("tcp", !udp),
+            ("udp", udp),
+            ("reverse", direction == Direction::FromServer),
+            ("bidirectional", direction == Direction::Both),
+            ("nodelay", nodelay),
+        ] {
+            if is_set {
+                write!(f, r#""{name}":true,"#)?;
+            }
         }
-        write!(f, r#""parallel":{streams},"len":{BLOCK_BYTES}}}"#)
+        if let Some(bytes) = options.plan.window_bytes {
+            write!(f, r#""window":{bytes},"#)?;
+        }
+        if udp {
+            write!(f, r#""bandwidth":{},"udp_counters_64bit":1,"#, options.plan.bits_per_second)?;
+        }
+        write!(f, r#""omit":0,"time":{},"num":0,"blockcount":0,"#, options.duration.as_secs())?;
+        write!(f, r#""parallel":{parallel},"len":{message_bytes}}}"#)
     })
 }
 
@@ -78,10 +123,17 @@ pub(super) fn results(transfers: impl Iterator<Item = Transfer> + Clone) -> impl
     fmt::from_fn(move |f| {
         f.write_str(r#"{"cpu_util_total":0,"cpu_util_user":0,"cpu_util_system":0,"#)?;
         f.write_str(r#""sender_has_retransmits":0,"streams":["#)?;
-        for (index, Transfer { to, bytes, .. }) in transfers.clone().enumerate() {
+        for (index, Transfer { to, bytes, datagrams, .. }) in transfers.clone().enumerate() {
             let (comma, id) = (if index == 0 { "" } else { "," }, stream_id(index));
-            write!(f, r#"{comma}{{"id":{id},"bytes":{bytes},"retransmits":-1,"jitter":0,"#)?;
-            write!(f, r#""errors":0,"packets":0,"start_time":0,"#)?;
+            let Reception { expected, lost, jitter, .. } = match datagrams {
+                Datagrams::None => Reception::default(),
+                Datagrams::Sent(expected) => Reception { expected, ..Reception::default() },
+                Datagrams::Received(reception) => reception,
+            };
+            write!(f, r#"{comma}{{"id":{id},"bytes":{bytes},"retransmits":-1,"#)?;
+            write!(f, r#""jitter":{}.{:09},"#, jitter.as_secs(), jitter.subsec_nanos())?;
+            write!(f, r#""errors":{lost},"omitted_errors":0,"packets":{expected},"#)?;
+            f.write_str(r#""omitted_packets":0,"start_time":0,"#)?;
             write!(f, r#""end_time":{}.{:06}}}"#, to.as_secs(), to.subsec_micros())?;
         }
         f.write_str("]}")
@@ -97,6 +149,12 @@ struct Results {
 struct StreamResult {
     id: usize,
     bytes: u64,
+    #[serde(default)]
+    packets: u64,
+    #[serde(default)]
+    errors: u64,
+    #[serde(default)]
+    jitter: f64,
     /// Early releases send no times.
     end_time: Option<f64>,
 }
@@ -112,7 +170,17 @@ pub(super) fn parse_results(
     let peer_s = |(index, own): (usize, Transfer)| {
         let stream = streams.iter().find(|stream| stream.id == stream_id(index))?;
         let time = stream.end_time.map_or(Ok(own.to), Duration::try_from_secs_f64).ok()?;
-        Some(Transfer::new(time, stream.bytes))
+        let datagrams = match own.datagrams {
+            Datagrams::None => Datagrams::None,
+            Datagrams::Received(_) => Datagrams::Sent(stream.packets),
+            Datagrams::Sent(_) => Datagrams::Received(Reception {
+                expected: stream.packets,
+                lost: stream.errors,
+                out_of_order: None,
+                jitter: Duration::try_from_secs_f64(stream.jitter).ok()?,
+            }),
+        };
+        Some(Transfer { datagrams, ..Transfer::new(time, stream.bytes) })
     };
     own.enumerate().map(peer_s).collect::<Option<_>>().ok_or(Error::Protocol)
 }
@@ -153,7 +221,9 @@ mod tests {
     );
 
     fn two_streams() -> impl Iterator<Item = Transfer> {
-        [Transfer::default(); 2].into_iter()
+        [Datagrams::None, Datagrams::Sent(0)]
+            .map(|datagrams| Transfer { datagrams, ..Transfer::default() })
+            .into_iter()
     }
 
     #[test]
@@ -194,7 +264,7 @@ mod tests {
                 [before, &insert, after.get(cut..).unwrap_or("")].concat()
             });
             if let Ok(asked) = Parameters::parse(parameters.as_bytes()) {
-                prop_assert!((1..=MAX_STREAMS).contains(&asked.parallel));
+                prop_assert!((1..=MAX_STREAMS).contains(&asked.plan().streams()));
             }
             if let Ok(results) = parse_results(results.as_bytes(), two_streams()) {
                 prop_assert_eq!(results.len(), 2);

@@ -2,6 +2,8 @@
 
 mod client;
 mod control;
+mod data;
+mod greeting;
 mod messages;
 mod server;
 mod session;

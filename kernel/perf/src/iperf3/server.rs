@@ -83,7 +83,7 @@ impl Server {
         match &mut self.session {
             None => self.session = Some(Session::new(now, new.connection, cookie)),
             Some(session) => {
-                if let Err(connection) = session.offer_stream(new.connection, &cookie) {
+                if let Err(connection) = session.offer_stream(sockets, new.connection, &cookie) {
                     report(sockets, &connection, Error::Busy, log);
                     control::refuse(sockets, &connection, Error::Busy);
                     sockets.close(now, connection);

@@ -3,14 +3,18 @@
 use core::fmt::Write;
 use core::task::{Poll, ready};
 
-use bareib_platform::Instant;
+use bareib_platform::{Instant, earliest};
 use bareib_sockets::{Connection, Sockets};
 
 use super::Cookie;
 use super::control::{self, Control, State};
+use super::data::Data;
+use super::greeting;
 use super::messages::{self, Parameters};
 use super::server::report;
-use crate::streams::{Flow, Streams};
+use crate::figures::Transfer;
+use crate::plan::Plan;
+use crate::streams::{Stage, Streams};
 use crate::{CONNECT_LIMIT, Error, PATIENCE};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +31,8 @@ pub(super) struct Session {
     control: Control,
     cookie: Cookie,
     asked: Parameters,
-    streams: Streams,
+    plan: Plan,
+    data: Data,
     phase: Phase,
     /// When the phase must be over.
     deadline: Instant,
@@ -39,7 +44,8 @@ impl Session {
             control: Control::new(connection),
             cookie,
             asked: Parameters::default(),
-            streams: Streams::default(),
+            plan: Plan::default(),
+            data: Data::Tcp(Streams::default()),
             phase: Phase::Greeting,
             deadline: now + CONNECT_LIMIT,
         }
@@ -48,12 +54,15 @@ impl Session {
     /// Takes the connection if it is a stream that this test is waiting for.
     pub(super) fn offer_stream(
         &mut self,
+        sockets: &mut Sockets,
         connection: Connection,
         cookie: &Cookie,
     ) -> Result<(), Connection> {
-        match self.phase == Phase::AwaitingStreams && *cookie == self.cookie {
-            true => self.streams.add(connection),
-            false => Err(connection),
+        match (&mut self.data, self.phase) {
+            (Data::Tcp(streams), Phase::AwaitingStreams) if *cookie == self.cookie => {
+                streams.add(sockets, connection)
+            }
+            _ => Err(connection),
         }
     }
 
@@ -71,13 +80,14 @@ impl Session {
 
     pub(super) fn poll_at(&self) -> Instant {
         match self.phase {
-            Phase::Running { omitting_until: Some(until) } => until.min(self.gives_up_at()),
+            Phase::Running { omitting_until } => earliest([omitting_until, self.data.poll_at()])
+                .map_or(self.gives_up_at(), |at| at.min(self.gives_up_at())),
             _ => self.gives_up_at(),
         }
     }
 
     pub(super) fn end(
-        mut self,
+        self,
         now: Instant,
         sockets: &mut Sockets,
         outcome: Result<(), Error>,
@@ -92,12 +102,12 @@ impl Session {
             control::refuse(sockets, &connection, error);
         }
         sockets.close(now, connection);
-        self.streams.abort(sockets);
+        self.data.abort(sockets);
     }
 
     fn gives_up_at(&self) -> Instant {
         match self.phase {
-            Phase::Running { .. } => self.deadline.min(self.streams.stalls_at()),
+            Phase::Running { .. } => self.deadline.min(self.data.stalls_at()),
             _ => self.deadline,
         }
     }
@@ -116,31 +126,49 @@ impl Session {
                 }
                 Phase::AwaitingParameters => {
                     self.asked = ready!(self.control.receive_json(sockets, Parameters::parse))?;
+                    self.plan = self.asked.plan();
+                    self.data =
+                        Data::for_server(sockets, self.plan, self.asked.has_wide_numbers())?;
                     self.control.announce(sockets, State::CreateStreams)?;
                     (Phase::AwaitingStreams, PATIENCE)
                 }
-                Phase::AwaitingStreams if self.streams.len() < self.asked.parallel => {
-                    return self.control.expect(sockets, None);
-                }
                 Phase::AwaitingStreams => {
+                    let is_complete = match &mut self.data {
+                        Data::Tcp(streams) => streams.is_complete(),
+                        Data::Udp(flows) => {
+                            greeting::answer(now, sockets, flows, &self.control.connection)?
+                        }
+                    };
+                    if !is_complete {
+                        return self.control.expect(sockets, None);
+                    }
                     self.control.announce(sockets, State::Start)?;
                     self.control.announce(sockets, State::Running)?;
-                    self.streams.start_counting(now);
+                    self.data.start(now, sockets);
                     let omitted = Some(self.asked.omitted()).filter(|time| !time.is_zero());
                     let omitting_until = omitted.map(|time| now + time);
                     (Phase::Running { omitting_until }, self.asked.longest() + PATIENCE)
                 }
                 Phase::Running { omitting_until } => {
                     ready!(self.run(now, sockets, omitting_until))?;
-                    let verb = if self.asked.reverse { "sent" } else { "received" };
-                    let news = format_args!("{verb} {}", self.streams.total());
-                    report(sockets, &self.control.connection, news, log);
+                    for group in self.plan.groups() {
+                        let verb = if self.plan.sends(group.start) { "sent" } else { "received" };
+                        let total = Transfer::sum(group.map(|index| self.data.transfer(index)));
+                        report(
+                            sockets,
+                            &self.control.connection,
+                            format_args!("{verb} {total}"),
+                            log,
+                        );
+                    }
                     self.control.announce(sockets, State::ExchangeResults)?;
                     (Phase::AwaitingResults, PATIENCE)
                 }
                 Phase::AwaitingResults => {
+                    self.data.discard(sockets);
                     ready!(self.control.receive_json(sockets, |_| Ok(())))?;
-                    self.control.send_json(sockets, messages::results(self.streams.transfers()))?;
+                    let transfers = (0..self.plan.streams()).map(|index| self.data.transfer(index));
+                    self.control.send_json(sockets, messages::results(transfers))?;
                     self.control.announce(sockets, State::DisplayResults)?;
                     (Phase::AwaitingDone, CONNECT_LIMIT)
                 }
@@ -157,10 +185,9 @@ impl Session {
         sockets: &mut Sockets,
         omitting_until: Option<Instant>,
     ) -> Poll<Result<(), Error>> {
-        let flow = if self.asked.reverse { Flow::Send } else { Flow::Receive };
-        let pumped = self.streams.pump(now, sockets, flow);
+        let pumped = self.data.pump(now, sockets, Stage::Send);
         if omitting_until.is_some_and(|until| until <= now) {
-            self.streams.start_counting(now);
+            self.data.count_from(now);
             self.phase = Phase::Running { omitting_until: None };
         }
         let ended = self.control.expect(sockets, Some(State::End));

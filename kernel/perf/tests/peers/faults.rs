@@ -7,10 +7,18 @@ use bareib_sockets::{BufferSize, StreamError};
 
 use crate::rig::Pair;
 
-const COMMANDS: [&str; 3] = ["iperf -P 2", "iperf3 -P 2", "iperf3 -P 2 -R"];
-const COOKIE: [u8; 37] = [b'c'; 37];
+const COMMANDS: [&str; 7] = [
+    "iperf -P 2",
+    "iperf --bounceback",
+    "iperf3 -P 2",
+    "iperf3 -P 2 -R",
+    "iperf3 --bidir",
+    "iperf3 -u -P 2",
+    "iperf3 -u -R -b 10M",
+];
+pub(crate) const COOKIE: [u8; 37] = [b'c'; 37];
 
-fn framed(json: &str) -> Vec<u8> {
+pub(crate) fn framed(json: &str) -> Vec<u8> {
     [&(json.len() as u32).to_be_bytes(), json.as_bytes()].concat()
 }
 
@@ -36,8 +44,13 @@ fn a_closed_port_and_a_silent_host_are_named() {
 #[test]
 fn both_sides_give_up_whenever_the_link_is_cut() {
     for command in COMMANDS {
-        let setting_up = (0..30).map(|step| f64::from(step) * 5e-6);
-        for cut_at in setting_up.chain([0.5, 1.001, 1.02]) {
+        // Only these have enough queued ahead of their end to be still ending after their second.
+        let (step, ending) = match command.contains("-P 2") && !command.contains("-u") {
+            true => (1, &[1.001, 1.02][..]),
+            false => (4, &[][..]),
+        };
+        let setting_up = (0..30).step_by(step).map(|step| f64::from(step) * 5e-6);
+        for cut_at in setting_up.chain([0.5]).chain(ending.iter().copied()) {
             let mut pair = Pair::new();
             pair.start(&format!("{command} -t 1"));
             pair.run_for(cut_at);
@@ -81,8 +94,10 @@ fn a_second_test_is_turned_away_and_the_first_goes_on() {
 fn what_is_not_offered_gets_iperf3_s_own_refusal() {
     let error = |number| vec![9, 0xfe, 0, 0, 0, number, 0, 0, 0, 0];
     for (request, answer, cause) in [
-        (framed(r#"{"udp":true,"parallel":1}"#), error(13), "UDP is not supported"),
-        (framed(r#"{"bidirectional":true,"parallel":1}"#), error(13), "--bidir"),
+        (framed(r#"{"sctp":true,"parallel":1}"#), error(13), "SCTP is not supported"),
+        (framed(r#"{"udp":true,"len":15,"parallel":1}"#), error(13), "less than 16"),
+        (framed(r#"{"udp":true,"len":65508,"parallel":1}"#), error(13), "more than 65507"),
+        (framed(r#"{"bidirectional":true,"parallel":9}"#), error(6), "in both directions"),
         (framed(r#"{"reverse":true,"bandwidth":5,"parallel":1}"#), error(13), "rate limit"),
         (framed(r#"{"reverse":true,"num":5,"parallel":1}"#), error(13), "-n or -k"),
         (framed(r#"{"parallel":17}"#), error(6), "at most 16 streams"),

@@ -1,11 +1,12 @@
 //! Tests that run to their end.
 
 use std::task::Poll;
+use std::time::Duration;
 
 use crate::rig::{LINK_MBITS, Pair};
 
 /// The number before `unit` in the last line that has it.
-fn last_figure(text: &str, unit: &str) -> f64 {
+pub(crate) fn last_figure(text: &str, unit: &str) -> f64 {
     let (before, _) = text.rsplit_once(unit).unwrap();
     before.split_whitespace().last().unwrap().parse().unwrap()
 }
@@ -63,4 +64,40 @@ fn tests_can_follow_each_other_at_once_and_for_ever() {
         assert_eq!(pair.runs.remove(0).outcome, Poll::Ready(Ok(())), "{command}: {}", pair.log);
     }
     pair.assert_nothing_is_held();
+}
+
+#[test]
+fn both_directions_run_at_once() {
+    for (options, label) in
+        [("", "[  1][TX-C]"), (" -P 8", "[SUM][TX-C]"), (" -u -b 0 -l 8K", "[  1][TX-C]")]
+    {
+        let mut pair = Pair::new();
+        let output = pair.run(&format!("iperf3 -t 1 --bidir{options}"));
+        let (sent, received) = output.split_at(output.rfind(label).unwrap());
+        let (sent_total, received) = received.split_once('\n').unwrap();
+        assert!(sent.contains("[RX-C]   0.00-1.00") && !received.contains("[TX-C]"), "{output}");
+        for total in [sent_total, received] {
+            assert!((85.0..=LINK_MBITS).contains(&last_figure(total, "Mbits/sec")), "{output}");
+        }
+        assert!(pair.log.contains(": received ") && pair.log.contains(": sent "));
+        pair.assert_nothing_is_held();
+    }
+}
+
+#[test]
+fn a_window_is_what_moves_in_one_round_trip() {
+    for program in ["iperf", "iperf3", "iperf3 -R"] {
+        let mut pair = Pair::new();
+        [pair.near.wire.delay, pair.far.wire.delay] = [Duration::from_millis(5); 2];
+        let output = pair.run(&format!("{program} -t 1 -w 5000 -l 1000 -N"));
+        // 40000 bits in 10 ms, and 0.4 ms on the link.
+        assert!((3.7..4.0).contains(&last_figure(&output, "Mbits/sec")), "{output}");
+        assert!(!output.contains("warning"));
+    }
+    assert!(Pair::new().run("iperf -t 1 -w 1M").contains("limits the window to 262144 bytes"));
+}
+
+#[test]
+fn small_writes_fill_the_link_too() {
+    assert_is_the_link_s_rate(&Pair::new().run("iperf3 -t 1 -l 16"), "Mbits/sec");
 }

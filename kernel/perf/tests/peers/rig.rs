@@ -13,6 +13,8 @@ pub(crate) const SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
 pub(crate) const LINK_MBITS: f64 = 100.0;
 const MTU: usize = 16_000;
 const QUEUE_PACKETS: usize = 16;
+const PROTOCOL_OFFSET: usize = 9;
+const UDP: u8 = 17;
 /// What fills the pools' buffers at the start, as an earlier connection's secrets would.
 pub(crate) const STALE: u8 = 0xee;
 
@@ -22,6 +24,14 @@ pub(crate) struct Wire {
     now: Instant,
     /// With the time at which each arrives.
     packets: VecDeque<(Instant, Vec<u8>)>,
+    /// When all that was sent so far has left.
+    free_at: Instant,
+    /// Added to each packet's time on the link.
+    pub(crate) delay: Duration,
+    /// What befalls each UDP packet, by its count from 1: a further delay, or loss.
+    pub(crate) fate: Option<fn(u64) -> Option<Duration>>,
+    pub(crate) udp_packets: u64,
+    pub(crate) udp_bytes: usize,
     pub(crate) is_cut: bool,
     pub(crate) carried_stale_bytes: bool,
 }
@@ -42,10 +52,18 @@ impl Link for Wire {
 
     fn send(&mut self, _: IpAddr, packet: Vec<u8>) {
         self.carried_stale_bytes |= packet.as_chunks().0.contains(&[STALE; 8]);
-        let free_at = self.packets.back().map_or(self.now, |&(arrival, _)| arrival);
         let time = Duration::from_secs_f64(packet.len() as f64 * 8e-6 / LINK_MBITS);
-        if !self.is_cut {
-            self.packets.push_back((free_at + time, packet));
+        self.free_at = self.free_at.max(self.now) + time;
+        let mut fate = Some(Duration::ZERO);
+        if packet[PROTOCOL_OFFSET] == UDP {
+            self.udp_packets += 1;
+            self.udp_bytes += packet.len();
+            fate = self.fate.map_or(fate, |fate| fate(self.udp_packets));
+        }
+        if let Some(delay) = fate.filter(|_| !self.is_cut) {
+            let arrival = self.free_at + self.delay + delay;
+            let place = self.packets.partition_point(|&(other, _)| other <= arrival);
+            self.packets.insert(place, (arrival, packet));
         }
     }
 }
@@ -60,7 +78,8 @@ impl Machine {
         let mut config = Config::default();
         config.address = InterfaceAddress::new(address, 24);
         config.bulk.buffer_bytes = 256 << 10;
-        let mut arena = Arena::identity_mapped(vec![STALE; 12 << 20].leak());
+        config.large_datagrams = 4;
+        let mut arena = Arena::identity_mapped(vec![STALE; 14 << 20].leak());
         let sockets = Sockets::new(&mut arena, &config, address.to_bits().into()).unwrap();
         Self { sockets, wire: Wire::default() }
     }
@@ -136,6 +155,16 @@ impl Pair {
         earliest(runs.iter().map(|run| run.client.poll_at()).chain(stacks))
     }
 
+    /// Runs a command of at most a second to its good end, and returns its output.
+    pub(crate) fn run(&mut self, command: &str) -> String {
+        self.start(command);
+        self.run_for(2.0);
+        let Run { outcome, output, .. } = self.runs.pop().unwrap();
+        assert_eq!(outcome, Poll::Ready(Ok(())), "{command}:\n{output}{}", self.log);
+        assert!(!self.near.wire.carried_stale_bytes && !self.far.wire.carried_stale_bytes);
+        output
+    }
+
     /// A connection to the far machine, on which the test itself speaks.
     pub(crate) fn dial(&mut self, port: u16, opening: &[u8]) -> Connection {
         let peer = (SERVER, port).into();
@@ -161,5 +190,11 @@ impl Pair {
         self.run_for(31.0);
         let held = [&self.near, &self.far].map(|machine| machine.sockets.connections_in_use());
         assert_eq!((held, self.servers.poll_at()), ([0, 0], None), "{}", self.log);
+        // Of the 12 UDP sockets, the iperf2 server keeps one.
+        for (machine, free) in [(&mut self.near, 12), (&mut self.far, 11)] {
+            let sockets = Vec::from_iter((1..).map_while(|it| machine.sockets.bind_udp(it).ok()));
+            assert_eq!(sockets.len(), free);
+            sockets.into_iter().for_each(|socket| machine.sockets.unbind_udp(socket));
+        }
     }
 }
