@@ -1,6 +1,7 @@
 //! Fits the declared queues to the firmware's limits: their numbers, and the tables behind them.
 
 use bareib_infiniband::Qpn;
+use bareib_infiniband::verbs::IpOffloads;
 use bareib_infiniband::wire::sa::Rate;
 
 use crate::error::Fault;
@@ -52,6 +53,7 @@ pub(crate) struct Numbers {
     pub(crate) uar: u32,
     pub(crate) mpt: u32,
     pub(crate) log_message_bytes: u8,
+    pub(crate) ip_offloads: IpOffloads,
     rates: u16,
 }
 
@@ -143,6 +145,7 @@ impl Plan {
             version: 2,
             log_cache_line_16_bytes: log(CACHE_LINE_BYTES / 16),
             cache_line_is_given: true,
+            ipoib_checksums: numbers.ip_offloads.checksums,
             check_datagram_port: true,
             qpc: qpc | u64::from(log(qps)),
             srqc: srqc | u64::from(log(srqs)),
@@ -222,6 +225,7 @@ fn number(limits: &Limits) -> Result<Numbers, Fault> {
         // The key of region 1 marks the end of a scatter list.
         mpt: power(limits.log_reserved_mpts).max(2) as u32,
         log_message_bytes: limits.log_message_bytes,
+        ip_offloads: limits.ip_offloads(),
         rates: limits.rates,
     })
 }

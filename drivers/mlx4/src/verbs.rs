@@ -3,8 +3,8 @@
 use core::task::Poll;
 
 use bareib_infiniband::verbs::{
-    Arming, Completion, ControlError, Destination, Event, LinkLayer, QpConfig, QpId, QpParameters,
-    QpState, ReceiveQueue, SrqId, Verbs,
+    Arming, Completion, ControlError, Destination, Event, Finish, IpOffloads, LinkLayer, QpConfig,
+    QpId, QpParameters, QpState, ReceiveQueue, SrqId, Verbs,
 };
 use bareib_infiniband::wire::mad::MAD_BYTES;
 use bareib_infiniband::{Gid, Lid, PortNumber, Qpn};
@@ -155,6 +155,23 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
         destination: Option<&Destination>,
     ) -> Result<(), DmaBuffer> {
         self.queues.post_send(qp, buffer, bytes, destination, &self.ports)
+    }
+
+    #[inline]
+    fn ip_offloads(&self) -> IpOffloads {
+        self.queues.numbers().ip_offloads
+    }
+
+    #[inline]
+    fn post_unfinished(
+        &mut self,
+        qp: QpId,
+        buffer: DmaBuffer,
+        bytes: usize,
+        destination: &Destination,
+        finish: Finish,
+    ) -> Result<(), DmaBuffer> {
+        self.queues.post_unfinished(qp, buffer, bytes, destination, finish)
     }
 
     #[inline]

@@ -163,15 +163,25 @@ impl<P: PciFunction> Network<P> {
     }
 
     fn take_completions(&mut self, now: Instant) -> bool {
+        let had_work = self.take_batch(now);
+        let Self { card, management, ipoib, sockets, .. } = self;
+        sockets.finish_batch(now, &mut ipoib.attach(now, card, management));
+        had_work
+    }
+
+    fn take_batch(&mut self, now: Instant) -> bool {
         let Self { card, management, ipoib, sockets, budget, .. } = self;
         let mut received_bytes = 0;
         for taken in 0..budget.completions {
             let Some(completion) = card.next_completion() else { return taken > 0 };
             if !management.owns(&completion) {
-                ipoib.attach(now, card, management).complete(completion, |link, packet| {
-                    received_bytes += packet.len();
-                    sockets.receive(now, link, packet);
-                });
+                ipoib.attach(now, card, management).complete(
+                    completion,
+                    |link, packet, checksums| {
+                        received_bytes += packet.len();
+                        sockets.receive_in_batch(now, link, packet, checksums);
+                    },
+                );
             } else if let Some(datagram) = management.complete(completion) {
                 ipoib.attach(now, card, management).receive_management(&datagram);
             }

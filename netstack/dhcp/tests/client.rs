@@ -61,7 +61,7 @@ impl Link for Wire {
     type Packet = Vec<u8>;
 
     fn route(&mut self, _: IpAddr) -> Route {
-        Route::Ready { mtu: 2044, room: 1 }
+        Route::ready(2044, 1)
     }
 
     fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
@@ -148,7 +148,7 @@ impl Rig {
             |room| room.copy_from_slice(message),
             &Default::default(),
         );
-        self.sockets.receive(self.now, &mut Wire::default(), &bytes);
+        self.sockets.receive(self.now, &mut Wire::default(), &mut bytes);
         self.poll();
     }
 

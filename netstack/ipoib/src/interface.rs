@@ -40,6 +40,12 @@ counters! {
         tx_connected: routine,
         /// Bytes of frames sent.
         tx_bytes: routine,
+        /// Frames received whose checksums the card had found right.
+        rx_checksums_offloaded: routine,
+        /// Frames sent whose checksums the card filled in.
+        tx_checksums_offloaded: routine,
+        /// Frames sent that the card cut into many datagrams.
+        tx_large_sends: routine,
         /// Frames that had to wait for a way to their neighbour, or for room in its send queue.
         tx_waited: routine,
         /// Times that a neighbour was looked at for anything but a packet of its own.
@@ -131,6 +137,10 @@ impl Ipoib {
         let if_connected = |count| if config.mode == Mode::Connected { count } else { 0 };
         let (count, receives) =
             (if_connected(config.connections), if_connected(config.connected_receives));
+        let large_buffers = match config.segmentation_offload && config.checksum_offload {
+            true => config.large_buffers,
+            false => if_connected(config.large_buffers),
+        };
         let datagrams =
             QpConfig::new(QpKind::Datagram, config.datagram_sends, config.datagram_receives);
         // In datagram mode the connection manager is there only to refuse.
@@ -150,7 +160,7 @@ impl Ipoib {
                 srq,
                 seed,
             )?,
-            outbox: Outbox::new(arena, config.small_buffers, if_connected(config.large_buffers))?,
+            outbox: Outbox::new(arena, config.small_buffers, large_buffers)?,
             srq,
             datagram_buffers: BufferPool::new(
                 arena,

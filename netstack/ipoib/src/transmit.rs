@@ -4,13 +4,13 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::Verbs;
+use bareib_infiniband::verbs::{Finish, Verbs};
 use bareib_platform::Instant;
-use bareib_sockets::{Link, Route};
+use bareib_sockets::{Abilities, Link, Offload, Route};
 
 use crate::outbox::{Outbox, Way};
-use crate::wire::EtherType;
-use crate::{Frame, InterfaceAddress6, Ipoib};
+use crate::wire::{CONNECTED_FRAME_BYTES, EtherType, Header};
+use crate::{Config, Frame, InterfaceAddress6, Ipoib};
 
 /// Slots of a send queue that bulk senders leave free for acknowledgements and ARP.
 const RESERVED_SENDS: usize = 4;
@@ -116,7 +116,7 @@ impl<V: Verbs> Attached<'_, V> {
         } else {
             return Route::Unreachable;
         };
-        route_over(way.as_ref(), self.verbs, &self.ipoib.outbox)
+        route_over(way.as_ref(), self.verbs, &self.ipoib.outbox, &self.ipoib.config)
     }
 
     /// Returns whether the frame waits.
@@ -142,12 +142,21 @@ impl<V: Verbs> Attached<'_, V> {
 }
 
 #[inline]
-fn route_over(way: Option<&Way>, verbs: &impl Verbs, outbox: &Outbox) -> Route {
+fn route_over(way: Option<&Way>, verbs: &impl Verbs, outbox: &Outbox, config: &Config) -> Route {
     let Some(way) = way else { return Route::Wait };
+    let mut abilities = Abilities::default();
+    abilities.is_reliable = way.destination.is_none();
+    if config.checksum_offload && !abilities.is_reliable {
+        let offloads = verbs.ip_offloads();
+        let frame_bytes = offloads.large_send_bytes.filter(|_| config.segmentation_offload);
+        abilities.checksums = offloads.checksums;
+        abilities.large_send_bytes =
+            frame_bytes.map(|bytes| bytes.min(CONNECTED_FRAME_BYTES).saturating_sub(Header::BYTES));
+    }
     let sends = verbs.send_room(way.qp).saturating_sub(RESERVED_SENDS);
-    match sends.min(outbox.room(way.mtu)) {
+    match sends.min(outbox.room(way.mtu.max(abilities.large_send_bytes.unwrap_or(0)))) {
         0 => Route::Wait,
-        room => Route::Ready { mtu: way.mtu, room },
+        room => Route::Ready { mtu: way.mtu, room, abilities },
     }
 }
 
@@ -162,12 +171,24 @@ impl<V: Verbs> Link for Attached<'_, V> {
         let Some(index) = self.use_neighbour(next_hop) else { return Route::Unreachable };
         let neighbour = &self.ipoib.neighbours[index];
         let way = neighbour.way.as_ref().filter(|_| neighbour.waiting.is_empty());
-        route_over(way, self.verbs, &self.ipoib.outbox)
+        route_over(way, self.verbs, &self.ipoib.outbox, &self.ipoib.config)
     }
 
     #[inline]
     fn allocate(&mut self, bytes: usize) -> Option<Frame> {
         self.ipoib.outbox.allocate(bytes)
+    }
+
+    #[inline]
+    fn send_unfinished(&mut self, destination: IpAddr, mut frame: Frame, offload: Offload) {
+        frame.finish = Some(match offload {
+            Offload::Checksums => Finish::Checksums,
+            Offload::Segments { header_bytes, segment_bytes } => {
+                Finish::Segments { header_bytes: Header::BYTES as u8 + header_bytes, segment_bytes }
+            }
+            _ => unreachable!("no route offers {offload:?}"),
+        });
+        self.send(destination, frame);
     }
 
     #[inline]

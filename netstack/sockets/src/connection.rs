@@ -5,16 +5,21 @@ use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
-use smoltcp::socket::tcp::{CongestionControl, Socket, SocketBuffer, State};
+use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::wire::{TcpControl, TcpRepr};
 
-use crate::device::{MAX_PACKET_BYTES, smoltcp_duration};
+use crate::device::{Sizes, from_smoltcp, smoltcp_duration, to_smoltcp};
 use crate::guard::Numbers;
+use crate::pacing::Pacer;
 use crate::{BufferSize, Pool, StreamError};
 
 /// A peer that says nothing for this long is gone.
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// How often an idle peer is asked whether it is still there.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
+
+/// The most that smoltcp waits before it retransmits, on its own clock.
+const LONGEST_TIMEOUT: smoltcp::time::Duration = smoltcp::time::Duration::from_secs(60);
 
 /// What tells the packets of one connection from all others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,8 +57,11 @@ pub(crate) struct Slot {
     pub(crate) deadline: Option<Instant>,
     pub(crate) heard_at: Instant,
     pub(crate) numbers: Numbers,
-    /// The path's MTU when we last sent.
-    pub(crate) mtu: usize,
+    pub(crate) pacer: Pacer,
+    /// How far smoltcp's clock has been moved on, for this connection alone.
+    skew: smoltcp::time::Duration,
+    /// Those of the path when we last sent.
+    pub(crate) sizes: Sizes,
     pub(crate) failure: Option<StreamError>,
 }
 
@@ -86,7 +94,9 @@ impl Slot {
             deadline: None,
             heard_at: Instant::ZERO,
             numbers: Numbers::default(),
-            mtu: MAX_PACKET_BYTES,
+            pacer: Pacer::default(),
+            skew: smoltcp::time::Duration::ZERO,
+            sizes: Sizes::WIDEST,
             failure: None,
         })
     }
@@ -96,10 +106,10 @@ impl Slot {
         (self.key, self.owner, self.heard_at) = (key, owner, now);
         (self.established, self.peer_finished, self.failure) = (false, false, None);
         (self.wake_at, self.deadline, self.numbers) = (None, None, Numbers::default());
+        self.pacer = Pacer::default();
         let socket = self.socket_mut();
         socket.abort();
         socket.set_nagle_enabled(!nodelay);
-        socket.set_congestion_control(CongestionControl::Reno);
     }
 
     #[inline]
@@ -120,9 +130,44 @@ impl Slot {
 
     /// The time as smoltcp is to see it. At the end of TIME-WAIT it throws away data that is
     /// still unread, so its clock stands still until the service has read that.
-    pub(crate) fn clock(&self, now: Instant) -> Instant {
+    #[inline]
+    pub(crate) fn clock(&self, now: Instant) -> smoltcp::time::Instant {
         let socket = self.socket();
-        if socket.state() == State::TimeWait && socket.can_recv() { self.heard_at } else { now }
+        let stands_still = socket.state() == State::TimeWait && socket.can_recv();
+        self.clock_on_arrival(if stands_still { self.heard_at } else { now })
+    }
+
+    /// The same for a segment that arrives, for which it never stands still.
+    #[inline]
+    pub(crate) fn clock_on_arrival(&self, now: Instant) -> smoltcp::time::Instant {
+        to_smoltcp(now) + self.skew
+    }
+
+    /// Our time when this connection's clock shows `at`.
+    #[inline]
+    pub(crate) fn time_of(&self, at: smoltcp::time::Instant) -> Instant {
+        from_smoltcp(at - self.skew)
+    }
+
+    /// Makes smoltcp's retransmission timer expire.
+    pub(crate) fn rewind(&mut self) {
+        self.skew += LONGEST_TIMEOUT;
+    }
+
+    /// Whether there may be data in flight.
+    #[inline]
+    pub(crate) fn is_paced(&self) -> bool {
+        self.socket().is_open() && self.socket().send_queue() > 0
+    }
+
+    /// Tells the pacer of a segment, and returns the window field that smoltcp is to see in it.
+    #[inline]
+    pub(crate) fn pace(&mut self, now: Instant, segment: &TcpRepr) -> u16 {
+        match (segment.control, self.socket().state()) {
+            (TcpControl::Syn, State::Listen | State::SynSent) => self.pacer.note_syn(segment),
+            (TcpControl::Syn | TcpControl::Rst, _) => segment.window_len,
+            _ => self.pacer.note_segment(now, segment, self.socket().send_queue()),
+        }
     }
 
     /// Ends the connection for `cause`. The peer is sent a reset.

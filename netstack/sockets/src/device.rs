@@ -1,15 +1,16 @@
 //! The smoltcp device and interfaces, and the clock that they run on.
 
 use core::net::IpAddr;
+use core::num::{NonZeroU16, NonZeroUsize};
 
 use bareib_platform::Instant;
 use smoltcp::iface::{self, Interface};
-use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
-use smoltcp::wire::{HardwareAddress, TcpPacket};
+use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
+use smoltcp::wire::{HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
 use crate::guard::Numbers;
 use crate::ip::Header;
-use crate::{Link, checksum};
+use crate::{Link, Offload, checksum};
 
 /// The largest packet that IPv4 can describe.
 pub(crate) const MAX_PACKET_BYTES: usize = u16::MAX as usize;
@@ -49,6 +50,12 @@ pub(crate) struct Outlet<'a, L> {
     pub(crate) sent_bytes: usize,
     /// Those of the connection, kept up to date as its segments leave.
     pub(crate) numbers: Numbers,
+    /// The least sequence number for a bare acknowledgement, while smoltcp is rewound.
+    pub(crate) frontier: Option<TcpSeqNumber>,
+    /// Whether the link fills in checksums.
+    pub(crate) offloads_checksums: bool,
+    /// The size to which the link is to cut the next segment.
+    segment_bytes: Option<NonZeroU16>,
 }
 
 impl<'a, L> Exchange<'a, L> {
@@ -58,8 +65,17 @@ impl<'a, L> Exchange<'a, L> {
         discard: &'a mut [u8],
         discarded: &'a mut u64,
     ) -> Self {
-        let outlet =
-            Outlet { link, peer, discard, discarded, sent_bytes: 0, numbers: Numbers::default() };
+        let outlet = Outlet {
+            link,
+            peer,
+            discard,
+            discarded,
+            sent_bytes: 0,
+            numbers: Numbers::default(),
+            frontier: None,
+            offloads_checksums: false,
+            segment_bytes: None,
+        };
         Self { incoming: None, outlet }
     }
 }
@@ -81,14 +97,34 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
         let result = write(room);
         // smoltcp is shown only TCP, and so sends nothing else.
         let header = Header::read(room);
-        let segment = &mut room[header.bytes()..];
-        self.numbers.note_sent(&TcpPacket::new_unchecked(&*segment));
-        checksum::fill(&header, segment);
-        match packet {
-            Some(packet) => self.link.send(self.peer, packet),
-            None => *self.discarded += 1,
+        let mut segment = TcpPacket::new_unchecked(&mut room[header.bytes()..]);
+        if let Some(frontier) = self.frontier.filter(|_| segment.segment_len() == 0) {
+            segment.set_seq_number(segment.seq_number().max(frontier));
+        }
+        let header_bytes = header.bytes() as u8 + segment.header_len();
+        self.numbers.note_sent(&TcpPacket::new_unchecked(segment.as_ref()));
+        let offload = match self.segment_bytes.take() {
+            Some(size) => Some(Offload::Segments { header_bytes, segment_bytes: size.get() }),
+            None if self.offloads_checksums => Some(Offload::Checksums),
+            None => {
+                checksum::fill(&header, segment.into_inner());
+                if header.source.is_ipv4() {
+                    checksum::fill_in_header(room);
+                }
+                None
+            }
+        };
+        match (packet, offload) {
+            (Some(packet), None) => self.link.send(self.peer, packet),
+            (Some(packet), Some(offload)) => self.link.send_unfinished(self.peer, packet, offload),
+            (None, _) => *self.discarded += 1,
         }
         result
+    }
+
+    #[inline]
+    fn set_meta(&mut self, meta: PacketMeta) {
+        self.segment_bytes = meta.segmentation_offload_size;
     }
 }
 
@@ -111,24 +147,45 @@ impl<'a, L: Link> phy::Device for Exchange<'a, L> {
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
-        capabilities(MAX_PACKET_BYTES)
+        Sizes::WIDEST.describe()
     }
 }
 
-fn capabilities(mtu: usize) -> DeviceCapabilities {
-    let mut capabilities = DeviceCapabilities::default();
-    capabilities.medium = Medium::Ip;
-    capabilities.max_transmission_unit = mtu;
-    // The `checksum` module does these, several times as fast.
-    capabilities.checksum.ipv4 = Checksum::Tx;
-    capabilities.checksum.tcp = Checksum::None;
-    capabilities
+/// How large the packets are that smoltcp makes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Sizes {
+    mtu: usize,
+    /// The largest IPv4 packet, if the link cuts those into segments.
+    large_send_bytes: Option<NonZeroUsize>,
 }
 
-/// A device that only tells a new interface its MTU.
-struct MtuOnly(usize);
+impl Sizes {
+    pub(crate) const WIDEST: Self = Self { mtu: MAX_PACKET_BYTES, large_send_bytes: None };
 
-enum NoToken {}
+    /// A large send holds whole segments, so that none in its middle is short.
+    #[inline]
+    pub(crate) fn new(mtu: usize, large_send_bytes: Option<usize>) -> Self {
+        const HEADERS_BYTES: usize = IPV4_HEADER_LEN + TCP_HEADER_LEN;
+        let large_send_bytes = large_send_bytes.filter(|&bytes| bytes > mtu).and_then(|bytes| {
+            let bytes = bytes.min(MAX_PACKET_BYTES);
+            NonZeroUsize::new(bytes - (bytes - HEADERS_BYTES) % (mtu - HEADERS_BYTES))
+        });
+        Self { mtu, large_send_bytes }
+    }
+
+    fn describe(self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = self.mtu;
+        capabilities.segmentation.tcpv4 = self.large_send_bytes;
+        // The link does these, or else the `checksum` module, several times as fast.
+        capabilities.checksum.ipv4 = Checksum::None;
+        capabilities.checksum.tcp = Checksum::None;
+        capabilities
+    }
+}
+
+pub(crate) enum NoToken {}
 
 impl phy::TxToken for NoToken {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, _: usize, _: F) -> R {
@@ -136,7 +193,8 @@ impl phy::TxToken for NoToken {
     }
 }
 
-impl phy::Device for MtuOnly {
+/// As a device, it only tells a new interface these sizes.
+impl phy::Device for Sizes {
     type RxToken<'t> = Incoming<'t>;
     type TxToken<'t> = NoToken;
 
@@ -149,7 +207,7 @@ impl phy::Device for MtuOnly {
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
-        capabilities(self.0)
+        self.describe()
     }
 }
 
@@ -159,38 +217,38 @@ impl phy::Device for MtuOnly {
 /// connection transmits through the one that fits its peer just then, which sets both the segment
 /// size that it offers and the one that it sends, also when the path changes under it.
 pub(crate) struct Interfaces {
-    by_mtu: heapless::Vec<(usize, Interface), 6>,
+    by_sizes: heapless::Vec<(Sizes, Interface), 8>,
     random: fastrand::Rng,
 }
 
 impl Interfaces {
     pub(crate) fn new(random: fastrand::Rng) -> Self {
-        Self { by_mtu: heapless::Vec::new(), random }
+        Self { by_sizes: heapless::Vec::new(), random }
     }
 
     /// The interface for work in which the MTU plays no part.
     pub(crate) fn widest(&mut self) -> &mut Interface {
-        self.with_mtu(MAX_PACKET_BYTES)
+        self.with_sizes(Sizes::WIDEST)
     }
 
     #[inline]
-    pub(crate) fn with_mtu(&mut self, mtu: usize) -> &mut Interface {
-        let known = self.by_mtu.iter().position(|(known, _)| *known == mtu);
-        let index = known.unwrap_or_else(|| self.add(mtu));
-        &mut self.by_mtu[index].1
+    pub(crate) fn with_sizes(&mut self, sizes: Sizes) -> &mut Interface {
+        let known = self.by_sizes.iter().position(|(known, _)| *known == sizes);
+        let index = known.unwrap_or_else(|| self.add(sizes));
+        &mut self.by_sizes[index].1
     }
 
     #[cold]
-    fn add(&mut self, mtu: usize) -> usize {
+    fn add(&mut self, mut sizes: Sizes) -> usize {
         let mut config = iface::Config::new(HardwareAddress::Ip);
         config.random_seed = self.random.u64(..);
-        let mut interface = Interface::new(config, &mut MtuOnly(mtu), smoltcp::time::Instant::ZERO);
+        let mut interface = Interface::new(config, &mut sizes, smoltcp::time::Instant::ZERO);
         // This layer checks addresses itself, and smoltcp does no routing on this medium.
         interface.set_any_ip(true);
-        if self.by_mtu.is_full() {
-            self.by_mtu.pop();
+        if self.by_sizes.is_full() {
+            self.by_sizes.pop();
         }
-        self.by_mtu.extend([(mtu, interface)]);
-        self.by_mtu.len() - 1
+        self.by_sizes.extend([(sizes, interface)]);
+        self.by_sizes.len() - 1
     }
 }

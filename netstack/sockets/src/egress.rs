@@ -5,9 +5,11 @@ use core::time::Duration;
 use bareib_platform::{Instant, earliest};
 use smoltcp::iface::PollResult;
 use smoltcp::socket::tcp::State;
+use smoltcp::wire::TCP_HEADER_LEN;
 
 use crate::connection::Owner;
-use crate::device::{Exchange, MAX_PACKET_BYTES, from_smoltcp, to_smoltcp};
+use crate::device::{Exchange, MAX_PACKET_BYTES, Sizes};
+use crate::pacing::Rewind;
 use crate::{Link, Route, Sockets, StreamError, ip};
 
 /// How often the link is asked again when nothing else happens.
@@ -28,6 +30,7 @@ impl Sockets {
     /// Call it after each batch of [`receive`](Self::receive), whenever the link may have gained
     /// room or a route, and at [`poll_at`](Self::poll_at).
     pub fn transmit(&mut self, now: Instant, link: &mut impl Link, mut budget_bytes: usize) {
+        self.finish_batch(now, link);
         let timeouts = self.table.run_timers(now);
         self.counters.tcp_timeouts += timeouts;
         // Services learn of failures when they next run, so there must be a next time.
@@ -80,12 +83,12 @@ impl Sockets {
             }
             Owner::Listener(_) | Owner::Service => {}
         }
-        let clock = slot.clock(now);
         let mut turn = Turn::Done;
-        if self.wake_at(clock, index).is_some_and(|at| at <= clock) {
-            turn = self.send_packets(clock, link, index, budget_bytes);
+        let mut wake_at = self.wake_at(now, index);
+        if wake_at.is_some_and(|at| at <= now) {
+            turn = self.send_packets(now, link, index, budget_bytes);
+            wake_at = self.wake_at(now, index);
         }
-        let wake_at = self.wake_at(clock, index);
         let slot = &mut self.table.slots[index];
         slot.wake_at = wake_at.filter(|&at| at > now);
         // Neither a reset nor TIME-WAIT is worth waiting for a peer that is gone.
@@ -112,8 +115,10 @@ impl Sockets {
             return Turn::Unreachable;
         }
         let peer = slot.key.peer.ip();
-        let (mtu, room) = match link.route(peer) {
-            Route::Ready { mtu, room } => (mtu.clamp(ip::min_mtu(peer), MAX_PACKET_BYTES), room),
+        let (mtu, mut room, abilities) = match link.route(peer) {
+            Route::Ready { mtu, room, abilities } => {
+                (mtu.clamp(ip::min_mtu(peer), MAX_PACKET_BYTES), room, abilities)
+            }
             Route::Unreachable if slot.socket().state() == State::SynSent => {
                 slot.fail(StreamError::Unreachable);
                 self.has_news = true;
@@ -122,13 +127,30 @@ impl Sockets {
             Route::Unreachable => return Turn::Unreachable,
             Route::Wait => return Turn::Blocked,
         };
-        slot.mtu = mtu;
+        slot.sizes = Sizes::new(mtu, abilities.large_send_bytes);
+        let knows_peer = slot.socket().state() != State::SynSent;
+        let room_bytes = mtu - ip::header_bytes(peer) - TCP_HEADER_LEN;
+        slot.pacer.note_path(room_bytes, abilities.is_reliable, knows_peer);
+        let rewind = if slot.is_paced() { slot.pacer.take_rewind(now) } else { None };
+        match rewind {
+            Some(Rewind::Window) => self.counters.tcp_repairs += 1,
+            Some(Rewind::Probe) => {
+                self.counters.tcp_probes += 1;
+                (slot.sizes, room) = (Sizes::new(mtu, None), 1);
+            }
+            None => {}
+        }
+        if rewind.is_some() {
+            slot.rewind();
+        }
         let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
         exchange.outlet.numbers = slot.numbers;
-        let (interface, now) = (self.interfaces.with_mtu(mtu), to_smoltcp(now));
+        exchange.outlet.frontier = slot.pacer.frontier();
+        exchange.outlet.offloads_checksums = abilities.checksums && peer.is_ipv4();
+        let (interface, clock) = (self.interfaces.with_sizes(slot.sizes), slot.clock(now));
         let mut turn = Turn::MoreToSend;
         for _ in 0..room {
-            if interface.poll_egress(now, &mut exchange, &mut slot.set) == PollResult::None {
+            if interface.poll_egress(clock, &mut exchange, &mut slot.set) == PollResult::None {
                 turn = Turn::Done;
                 break;
             }
@@ -138,12 +160,21 @@ impl Sockets {
         }
         *budget_bytes = budget_bytes.saturating_sub(exchange.outlet.sent_bytes);
         slot.numbers = exchange.outlet.numbers;
+        if let Some(end) = slot.numbers.latest_end.take() {
+            slot.pacer.note_sent(now, end);
+        }
         turn
     }
 
-    /// When smoltcp wants to be called for a connection.
+    /// When smoltcp or the pacer wants to be called for a connection.
+    #[inline]
     fn wake_at(&mut self, now: Instant, index: usize) -> Option<Instant> {
         let slot = &self.table.slots[index];
-        self.interfaces.with_mtu(slot.mtu).poll_at(to_smoltcp(now), &slot.set).map(from_smoltcp)
+        let pacer_at = if slot.is_paced() { slot.pacer.wake_at() } else { None };
+        if pacer_at.is_some() && slot.pacer.is_awaiting_answer() {
+            return pacer_at;
+        }
+        let smoltcp_at = self.interfaces.with_sizes(slot.sizes).poll_at(slot.clock(now), &slot.set);
+        earliest([pacer_at, smoltcp_at.map(|at| slot.time_of(at))])
     }
 }

@@ -4,7 +4,7 @@ use smoltcp::socket::tcp::State;
 use smoltcp::wire::{TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
 
 use crate::connection::Slot;
-use crate::ip::{Header, Packet};
+use crate::ip::Header;
 
 /// No window is as large as this (RFC 7323).
 const WINDOW_LIMIT_BYTES: u32 = 1 << 30;
@@ -18,6 +18,8 @@ pub(crate) struct Numbers {
     is_window_closed: bool,
     /// Where the data that we have sent ends, probes aside. `None` until our SYN has left.
     data_end: Option<TcpSeqNumber>,
+    /// Where the latest SYN or data ended, until the pacer has been told.
+    pub(crate) latest_end: Option<TcpSeqNumber>,
     /// Whether smoltcp was last shown a closed window, so that all it sends are probes.
     is_probing: bool,
 }
@@ -34,38 +36,38 @@ impl Numbers {
         }
         if segment.syn() {
             self.data_end = Some(segment.seq_number() + 1);
+            self.latest_end = self.data_end;
         } else if !segment.payload().is_empty() && !self.is_probing {
             let end = segment.seq_number() + segment.payload().len();
             self.data_end = self.data_end.map(|known| known.max(end));
+            self.latest_end = Some(end);
         }
     }
 }
 
 /// What must change in a segment before smoltcp sees it.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub(crate) struct Repair {
     sequence: Option<TcpSeqNumber>,
-    opens_window: bool,
+    pub(crate) window: Option<u16>,
     /// smoltcp cuts data to its window, yet takes a FIN behind what it cut off, and so ends the
     /// stream short. A FIN on its own is taken only at the right place.
     pub(crate) detaches_fin: bool,
 }
 
 impl Repair {
-    /// Copies `packet` to `copy`, changed.
-    pub(crate) fn apply<'a>(&self, packet: &Packet, copy: &'a mut [u8]) -> &'a mut [u8] {
-        let copy = packet.copy_plainly(copy);
-        let mut segment = TcpPacket::new_unchecked(&mut copy[packet.header.bytes()..]);
+    #[inline]
+    pub(crate) fn apply(&self, header: &Header, packet: &mut [u8]) {
+        let mut segment = TcpPacket::new_unchecked(&mut packet[header.bytes()..]);
         if let Some(sequence) = self.sequence {
             segment.set_seq_number(sequence);
         }
-        if self.opens_window {
-            segment.set_window_len(1);
+        if let Some(window) = self.window {
+            segment.set_window_len(window);
         }
         if self.detaches_fin {
             segment.set_fin(false);
         }
-        copy
     }
 }
 
@@ -93,19 +95,19 @@ pub(crate) fn is_unacceptable(slot: &Slot, segment: &TcpRepr) -> bool {
     })
 }
 
-/// The repair that a segment needs, if any.
+/// The repair that a segment needs.
 #[inline]
-pub(crate) fn inspect(slot: &mut Slot, segment: &TcpRepr) -> Option<Repair> {
+pub(crate) fn inspect(slot: &mut Slot, segment: &TcpRepr) -> Repair {
     if matches!(segment.control, TcpControl::Syn | TcpControl::Rst) {
-        return None;
+        return Repair::default();
     }
     let repair = Repair {
         sequence: renumber_late_ack(slot, segment).or_else(|| renumber_early_ack(slot, segment)),
-        opens_window: hides_closed_window(&slot.numbers, segment),
+        window: hides_closed_window(&slot.numbers, segment).then_some(1),
         detaches_fin: segment.control == TcpControl::Fin && !segment.payload.is_empty(),
     };
-    slot.numbers.is_probing = segment.window_len == 0 && !repair.opens_window;
-    (repair != Repair::default()).then_some(repair)
+    slot.numbers.is_probing = segment.window_len == 0 && repair.window.is_none();
+    repair
 }
 
 /// The expected sequence number, for a bare acknowledgement whose own lies behind us.

@@ -60,7 +60,7 @@ impl Sockets {
         let Packet { header, payload, .. } = packet;
         let (&[kind, code, ..], _) =
             payload.split_first_chunk::<HEADER_BYTES>().ok_or(Flaw::Malformed)?;
-        checksum::verify(header, payload)?;
+        checksum::verify(packet, payload)?;
         let dialect = Dialect::of(header.source);
         if (kind, code, audience) == (dialect.echo_reply, 0, Audience::Us) {
             self.echo.receive_reply(now, packet, &mut self.counters);

@@ -9,29 +9,105 @@ use smoltcp::socket::tcp::State;
 use smoltcp::wire::{IpProtocol, TcpControl, TcpPacket, TcpRepr};
 
 use crate::addresses::Audience;
+use crate::coalesce::{Offer, Piece, RunId};
 use crate::connection::{Key, Owner};
 use crate::device::{Exchange, to_smoltcp};
 use crate::icmp::Dialect;
-use crate::ip::{Flaw, Packet};
-use crate::{Link, Sockets, StreamError, checksum, guard};
+use crate::ip::{Flaw, Header, Packet};
+use crate::{Checksums, Link, Sockets, StreamError, checksum, guard};
+
+/// Whom a segment is for.
+enum Addressee {
+    Connection(usize),
+    ClosedPort,
+    /// It is dropped, and has been counted.
+    Nobody,
+}
 
 impl Sockets {
-    /// Takes in one IP packet. Replies that cannot wait go straight to `link`.
-    pub fn receive(&mut self, now: Instant, link: &mut impl Link, packet: &[u8]) {
-        if let Err(flaw) = self.admit(now, link, packet) {
+    /// Takes in one IP packet, and may change it. Replies that cannot wait go straight to `link`.
+    pub fn receive(&mut self, now: Instant, link: &mut impl Link, packet: &mut [u8]) {
+        self.finish_batch(now, link);
+        self.take_in(now, link, packet, Checksums::Unknown);
+    }
+
+    /// Like [`receive`](Self::receive), for one packet of several. Its data may be held back, to
+    /// be joined to that of the next, until [`finish_batch`](Self::finish_batch).
+    #[inline]
+    pub fn receive_in_batch(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        packet: &mut [u8],
+        checksums: Checksums,
+    ) {
+        let Some(piece) = Piece::parse(packet) else {
+            // It may belong to the connection of a run, which it must not overtake.
+            self.finish_batch(now, link);
+            return self.take_in(now, link, packet, checksums);
+        };
+        while let Some(coalescer) = &mut self.coalescer {
+            match coalescer.offer(&piece, checksums) {
+                Offer::Joined => return self.counters.tcp_coalesced += 1,
+                Offer::Started => return self.has_news = true,
+                Offer::After(run) => self.take_run(now, link, run),
+                Offer::Declined => break,
+            }
+        }
+        self.take_in(now, link, packet, checksums);
+    }
+
+    /// Hands on all that [`receive_in_batch`](Self::receive_in_batch) has held back.
+    #[inline]
+    pub fn finish_batch(&mut self, now: Instant, link: &mut impl Link) {
+        while let Some(run) = self.coalescer.as_ref().and_then(|it| it.any()) {
+            self.take_run(now, link, run);
+        }
+    }
+
+    #[inline(never)]
+    fn take_run(&mut self, now: Instant, link: &mut impl Link, run: RunId) {
+        let Some(mut joined) = self.coalescer.as_mut().map(|it| it.close(run)) else { return };
+        self.take_in(now, link, joined.packet(), Checksums::Verified);
+        if let Some(coalescer) = &mut self.coalescer {
+            coalescer.recycle(joined);
+        }
+    }
+
+    #[inline(never)]
+    fn take_in(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        packet: &mut [u8],
+        checksums: Checksums,
+    ) {
+        if let Err(flaw) = self.admit(now, link, packet, checksums) {
             flaw.count(&mut self.counters);
         }
     }
 
     #[inline]
-    fn admit(&mut self, now: Instant, link: &mut impl Link, bytes: &[u8]) -> Result<(), Flaw> {
-        let packet = Packet::parse(bytes)?;
-        let audience = self.addresses.audience(packet.header.destination).ok_or(Flaw::NotForUs)?;
-        if !self.addresses.is_other_host(packet.header.source) {
+    fn admit(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        bytes: &mut [u8],
+        checksums: Checksums,
+    ) -> Result<(), Flaw> {
+        let packet = Packet::parse(bytes, checksums)?;
+        let header = packet.header;
+        let audience = self.addresses.audience(header.destination).ok_or(Flaw::NotForUs)?;
+        if !self.addresses.is_other_host(header.source) {
             return Err(Flaw::NotForUs);
         }
-        match (packet.header.protocol, packet.fragment, audience) {
-            (IpProtocol::Tcp, None, Audience::Us) => self.receive_tcp(now, link, &packet),
+        let plain_bytes = header.bytes() + packet.payload.len();
+        let has_no_options = packet.plain.is_some_and(|it| it.len() == plain_bytes);
+        match (header.protocol, packet.fragment, audience) {
+            (IpProtocol::Tcp, None, Audience::Us) if has_no_options => {
+                checksum::verify(&packet, packet.payload)?;
+                self.receive_tcp(now, link, &header, &mut bytes[..plain_bytes])
+            }
             _ => self.receive_other(now, link, packet, audience),
         }
     }
@@ -73,7 +149,14 @@ impl Sockets {
             IpProtocol::Udp => self.receive_udp(now, link, packet, audience),
             other if other == icmp.protocol => self.receive_icmp(now, link, packet, audience),
             _ if audience != Audience::Us => Err(Flaw::NotForUs),
-            IpProtocol::Tcp => self.receive_tcp(now, link, packet),
+            IpProtocol::Tcp => {
+                checksum::verify(packet, packet.payload)?;
+                let scratch = core::mem::take(&mut self.scratch);
+                let outcome =
+                    self.receive_tcp(now, link, &packet.header, packet.copy_plainly(scratch));
+                self.scratch = scratch;
+                outcome
+            }
             _ => {
                 self.send_error(now, link, packet, icmp.no_protocol);
                 Err(Flaw::Unsupported)
@@ -81,28 +164,43 @@ impl Sockets {
         }
     }
 
-    #[inline]
+    /// `packet` is verified, and has `header` without options.
     fn receive_tcp(
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        packet: &Packet,
+        header: &Header,
+        packet: &mut [u8],
     ) -> Result<(), Flaw> {
-        checksum::verify(&packet.header, packet.payload)?;
-        self.receive_segment(now, link, packet, &parse_tcp(packet).ok_or(Flaw::Malformed)?);
+        let segment = parse_tcp(header, &packet[header.bytes()..]).ok_or(Flaw::Malformed)?;
+        let index = match self.find_addressee(now, header, &segment) {
+            Addressee::Connection(index) => index,
+            Addressee::ClosedPort => {
+                self.process(now, link, header.source, packet, None);
+                return Ok(());
+            }
+            Addressee::Nobody => return Ok(()),
+        };
+        let slot = &mut self.table.slots[index];
+        let before = slot.socket().state();
+        let window = slot.pace(now, &segment);
+        let mut repair = guard::inspect(slot, &segment);
+        repair.window.get_or_insert(window);
+        repair.apply(header, packet);
+        self.process(now, link, header.source, packet, Some(index));
+        if repair.detaches_fin {
+            let fin = guard::turn_into_fin(header, packet);
+            self.process(now, link, header.source, fin, Some(index));
+        }
+        self.note_progress(now, index, before);
         Ok(())
     }
 
-    fn receive_segment(
-        &mut self,
-        now: Instant,
-        link: &mut impl Link,
-        packet: &Packet,
-        segment: &TcpRepr,
-    ) {
+    #[inline]
+    fn find_addressee(&mut self, now: Instant, header: &Header, segment: &TcpRepr) -> Addressee {
         let key = Key {
-            peer: (packet.header.source, segment.src_port).into(),
-            local: (packet.header.destination, segment.dst_port).into(),
+            peer: (header.source, segment.src_port).into(),
+            local: (header.destination, segment.dst_port).into(),
         };
         let mut found = self.table.find(&key);
         if segment.control == TcpControl::Syn && segment.ack_number.is_none() {
@@ -120,55 +218,16 @@ impl Sockets {
                 if found.is_none() {
                     // Silence makes the peer try again, where a reset would make it give up.
                     self.counters.tcp_backlog_full += 1;
-                    return;
+                    return Addressee::Nobody;
                 }
             }
         }
-        let Some(index) = found else { return self.deliver(now, link, packet, None, None) };
-        let slot = &mut self.table.slots[index];
-        if guard::is_unacceptable(slot, segment) {
+        let Some(index) = found else { return Addressee::ClosedPort };
+        if guard::is_unacceptable(&self.table.slots[index], segment) {
             self.counters.tcp_unacceptable += 1;
-            return;
+            return Addressee::Nobody;
         }
-        let before = slot.socket().state();
-        let repair = guard::inspect(slot, segment);
-        self.deliver(now, link, packet, found, repair);
-        self.note_progress(now, index, before);
-    }
-
-    #[inline]
-    fn deliver(
-        &mut self,
-        now: Instant,
-        link: &mut impl Link,
-        packet: &Packet,
-        connection: Option<usize>,
-        repair: Option<guard::Repair>,
-    ) {
-        match (packet.plain, repair) {
-            (Some(bytes), None) => self.process(now, link, packet.header.source, bytes, connection),
-            (_, repair) => {
-                self.deliver_copy(now, link, packet, connection, &repair.unwrap_or_default())
-            }
-        }
-    }
-
-    #[cold]
-    fn deliver_copy(
-        &mut self,
-        now: Instant,
-        link: &mut impl Link,
-        packet: &Packet,
-        connection: Option<usize>,
-        repair: &guard::Repair,
-    ) {
-        let (scratch, peer) = (core::mem::take(&mut self.scratch), packet.header.source);
-        let copy = repair.apply(packet, scratch);
-        self.process(now, link, peer, copy, connection);
-        if repair.detaches_fin {
-            self.process(now, link, peer, guard::turn_into_fin(&packet.header, copy), connection);
-        }
-        self.scratch = scratch;
+        Addressee::Connection(index)
     }
 
     /// A listening socket for the connection attempt `key`, if there is room for it.
@@ -194,13 +253,15 @@ impl Sockets {
     ) {
         let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
         exchange.incoming = Some(packet);
-        let (interface, now) = (self.interfaces.widest(), to_smoltcp(now));
+        let interface = self.interfaces.widest();
         let Some(slot) = connection.map(|index| &mut self.table.slots[index]) else {
-            interface.poll_ingress_single(now, &mut exchange, &mut SocketSet::new(&mut [][..]));
+            let mut nobody = SocketSet::new(&mut [][..]);
+            interface.poll_ingress_single(to_smoltcp(now), &mut exchange, &mut nobody);
             return;
         };
         exchange.outlet.numbers = slot.numbers;
-        interface.poll_ingress_single(now, &mut exchange, &mut slot.set);
+        exchange.outlet.frontier = slot.pacer.frontier();
+        interface.poll_ingress_single(slot.clock_on_arrival(now), &mut exchange, &mut slot.set);
         slot.numbers = exchange.outlet.numbers;
     }
 
@@ -237,8 +298,8 @@ impl Sockets {
 
 /// The segment, if smoltcp too will find it well-formed.
 #[inline]
-fn parse_tcp<'a>(packet: &Packet<'a>) -> Option<TcpRepr<'a>> {
-    let (source, destination) = (packet.header.source.into(), packet.header.destination.into());
-    let segment = TcpPacket::new_unchecked(packet.payload);
+fn parse_tcp<'a>(header: &Header, payload: &'a [u8]) -> Option<TcpRepr<'a>> {
+    let (source, destination) = (header.source.into(), header.destination.into());
+    let segment = TcpPacket::new_unchecked(payload);
     TcpRepr::parse(&segment, &source, &destination, &ChecksumCapabilities::ignored()).ok()
 }

@@ -2,9 +2,10 @@
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use bareib_checksum::sum;
 use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv6Packet};
 
-use crate::{Counters, checksum};
+use crate::{Checksums, Counters, checksum};
 
 const HOP_LIMIT: u8 = 64;
 /// Multicast stays on the link (RFC 1112).
@@ -71,6 +72,7 @@ pub(crate) struct Packet<'a> {
     /// All of it, if it came in one piece and without extension headers.
     pub(crate) plain: Option<&'a [u8]>,
     pub(crate) fragment: Option<Part>,
+    pub(crate) checksums: Checksums,
 }
 
 /// The size of a header without options, in the family of `address`.
@@ -165,7 +167,7 @@ impl Header {
         packet.set_next_header(self.protocol);
         packet.set_src_addr(source);
         packet.set_dst_addr(destination);
-        packet.fill_checksum();
+        checksum::fill_in_header(packet.into_inner());
         payload
     }
 
@@ -200,7 +202,7 @@ impl Header {
 impl<'a> Packet<'a> {
     /// Reads the IP header. IPv6 extension headers are still part of the payload.
     #[inline]
-    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Flaw> {
+    pub(crate) fn parse(bytes: &'a [u8], checksums: Checksums) -> Result<Self, Flaw> {
         let (plain, payload, fragment) = match bytes.first().map(|byte| byte >> 4) {
             Some(4) => {
                 let packet = Ipv4Packet::new_checked(bytes).map_err(|_| Flaw::Malformed)?;
@@ -208,7 +210,7 @@ impl<'a> Packet<'a> {
                 let (header, payload) = plain.split_at(packet.header_len().into());
                 if header.len() < IPV4_HEADER_LEN {
                     return Err(Flaw::Malformed);
-                } else if !checksum::is_right_in_header(header) {
+                } else if checksums != Checksums::Verified && !checksum::is_right(sum(header)) {
                     return Err(Flaw::BadChecksum);
                 }
                 let part = Part {
@@ -224,7 +226,7 @@ impl<'a> Packet<'a> {
             }
             _ => return Err(Flaw::Malformed),
         };
-        Ok(Self { header: Header::read(bytes), payload, plain: Some(plain), fragment })
+        Ok(Self { header: Header::read(bytes), payload, plain: Some(plain), fragment, checksums })
     }
 
     /// Writes it to the start of `room` as one packet, without options or extension headers.
@@ -264,6 +266,7 @@ impl<'a> Packet<'a> {
                 _ => check_options(&extension[2..])?,
             }
             (self.header.protocol, self.payload, self.plain) = (extension[0].into(), rest, None);
+            self.checksums = Checksums::Unknown;
         }
         Ok(())
     }

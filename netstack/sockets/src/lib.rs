@@ -1,7 +1,8 @@
 //! TCP, UDP and ICMP echo over a link that carries IPv4 and IPv6. TCP is smoltcp's.
 //!
 //! This is the one layer through which services reach TCP. It adds a listen backlog, pooled
-//! buffers and an MTU for each destination to smoltcp, and guards against its known defects.
+//! buffers, an MTU for each destination, offloads, receive coalescing and loss recovery to smoltcp,
+//! and guards against its known defects.
 //!
 //! Each connection is a socket set of its own. This layer finds the connection of a packet by
 //! hash, and lets only connections with something to say transmit, so a packet costs the same
@@ -13,6 +14,7 @@
 mod addresses;
 mod agenda;
 mod checksum;
+mod coalesce;
 mod config;
 mod connection;
 mod device;
@@ -24,6 +26,7 @@ mod ingress;
 mod ip;
 mod link;
 mod outgoing;
+mod pacing;
 mod reassembly;
 mod shelf;
 mod sockets;
@@ -36,7 +39,7 @@ pub use addresses::Addresses;
 pub use agenda::Agenda;
 pub use config::{BufferSize, Config, Pool};
 pub use echo::{EchoEvent, EchoRequest};
-pub use link::{InterfaceAddress, Link, Route};
+pub use link::{Abilities, Checksums, InterfaceAddress, Link, Offload, Route};
 pub use sockets::{Counters, Sockets};
 pub use stream::{Connection, Listener, OpenError, StreamError};
 pub use udp::{Burst, Datagram, UdpSocket};

@@ -17,6 +17,49 @@ pub trait Link {
 
     /// Sends a packet, queues it until the next hop is known, or drops and counts it.
     fn send(&mut self, destination: IpAddr, packet: Self::Packet);
+
+    /// Like [`send`](Self::send), for a packet that the link must finish. It is called only within
+    /// the room and the [`Abilities`] that [`route`](Self::route) has just stated.
+    fn send_unfinished(&mut self, _destination: IpAddr, _packet: Self::Packet, offload: Offload) {
+        unreachable!("a link without abilities is not asked for {offload:?}");
+    }
+}
+
+/// What a route does beyond carrying finished packets. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Abilities {
+    /// It takes [`Offload::Checksums`].
+    pub checksums: bool,
+    /// It takes [`Offload::Segments`] for packets up to this size.
+    pub large_send_bytes: Option<usize>,
+    /// It repairs its own losses.
+    pub is_reliable: bool,
+}
+
+/// What is left for the link to do to an IPv4 packet, whose checksum fields are zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Offload {
+    /// Fill in the checksums of the IP header and of TCP or UDP.
+    Checksums,
+    /// Cut a TCP segment into many, and fill in the checksums of each.
+    Segments {
+        /// The size of the IP and TCP headers.
+        header_bytes: u8,
+        /// The most data in each.
+        segment_bytes: u16,
+    },
+}
+
+/// What a link knows of the checksums of a packet that has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Checksums {
+    /// They may be right or wrong.
+    Unknown,
+    /// That of an IPv4 header is right. So is that of TCP or UDP, unless it is a fragment.
+    Verified,
 }
 
 /// Whether a destination can be reached.
@@ -29,11 +72,20 @@ pub enum Route {
         mtu: usize,
         /// How many packets are sure to be accepted. At least one.
         room: usize,
+        /// What else the route does.
+        abilities: Abilities,
     },
     /// Not yet: the next hop is being found, or the queue towards it is full.
     Wait,
     /// The link is down, there is no next hop, or it did not answer.
     Unreachable,
+}
+
+impl Route {
+    /// A route that is ready, and has no further abilities.
+    pub fn ready(mtu: usize, room: usize) -> Self {
+        Self::Ready { mtu, room, abilities: Abilities::default() }
+    }
 }
 
 /// An IPv4 address of ours, and the size of its subnet.

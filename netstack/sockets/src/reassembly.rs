@@ -46,6 +46,7 @@ impl Whole {
             header: self.header,
             payload: &self.buffer[..self.bytes],
             plain: None,
+            checksums: crate::Checksums::Unknown,
             fragment: None,
         }
     }

@@ -3,6 +3,7 @@
 use bareib_platform::{Arena, Instant, OutOfMemory, counters};
 use smoltcp::wire::IPV6_HEADER_LEN;
 
+use crate::coalesce::Coalescer;
 use crate::connection::Owner;
 use crate::device::{Interfaces, MAX_PACKET_BYTES};
 use crate::echo::Echo;
@@ -63,6 +64,12 @@ counters! {
         tcp_evictions,
         /// Segments that came before our SYN had left, or from far outside any window.
         tcp_unacceptable,
+        /// Segments that were joined to the one before.
+        tcp_coalesced: routine,
+        /// Times that a peer's acknowledgements showed data to be lost.
+        tcp_repairs,
+        /// Segments sent again because no acknowledgement came in time.
+        tcp_probes: routine,
         /// News of pings that found the queue of unread news full.
         echo_events_lost,
     }
@@ -82,6 +89,8 @@ pub struct Sockets {
     pub(crate) udp: Udp,
     pub(crate) outgoing: Outgoing,
     pub(crate) reassembly: Reassembly,
+    /// `None` if coalescing is off.
+    pub(crate) coalescer: Option<Coalescer>,
     pub(crate) error_limit: ErrorLimit,
     pub(crate) discard: &'static mut [u8],
     /// Holds an arriving packet that has to be changed.
@@ -113,6 +122,7 @@ impl Sockets {
             udp: Udp::new(arena, large)?,
             outgoing: Outgoing::new(arena, large, random.fork().u32(..))?,
             reassembly: Reassembly::new(arena, large)?,
+            coalescer: config.coalesce.then(|| Coalescer::new(arena)).transpose()?,
             error_limit: ErrorLimit::default(),
             discard: arena.bytes(MAX_PACKET_BYTES)?,
             scratch: arena.bytes(IPV6_HEADER_LEN + MAX_PAYLOAD_BYTES)?,

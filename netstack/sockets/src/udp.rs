@@ -245,7 +245,7 @@ impl Sockets {
             // Only IPv4 lets a sender leave the checksum out.
             (0, IpAddr::V4(_)) => {}
             (0, IpAddr::V6(_)) => return Err(Flaw::BadChecksum),
-            _ => checksum::verify(header, &packet.payload[..udp.len().into()])?,
+            _ => checksum::verify(packet, &packet.payload[..udp.len().into()])?,
         }
         let Udp { bindings, arrived } = &mut self.udp;
         if let Some(binding) = bindings.iter_mut().find(|it| it.has(udp.dst_port())) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use bareib_platform::{Arena, Instant};
-use bareib_sockets::{Addresses, Config, InterfaceAddress, Link, Pool, Route, Sockets};
+use bareib_sockets::{Checksums, Addresses, Config, InterfaceAddress, Link, Pool, Route, Sockets};
 
 use crate::packets::{mend_checksums, mend_lengths, v4, v6};
 
@@ -20,7 +20,7 @@ impl Link for Wire {
     fn route(&mut self, _: IpAddr) -> Route {
         match QUEUE_PACKETS.saturating_sub(self.0.len()) {
             0 => Route::Wait,
-            room => Route::Ready { mtu: MTU, room },
+            room => Route::ready(MTU, room),
         }
     }
 
@@ -60,7 +60,7 @@ impl Stack {
     }
 
     pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) {
-        self.sockets.receive(now, &mut self.wire, packet);
+        self.sockets.receive_in_batch(now, &mut self.wire, &mut packet.to_vec(), Checksums::Unknown);
     }
 
     pub(crate) fn transmit(&mut self, now: Instant) {

@@ -58,9 +58,15 @@ wire_struct! {
         source_qpn: Qpn = (9, 0, 24),
         service_level: ServiceLevel = (12, 0, 4),
         source_lid: Lid = (14, 0, 16),
+        is_ip_header_right: bool = (16, 3, 1),
+        /// One bit for UDP, and one for TCP.
+        transport: u8 = (16, 4, 2),
+        /// Newer firmware says in one bit what older firmware leaves to the fields around it.
+        is_transport_right: bool = (19, 5, 1),
         bytes: u32 = (20, 0, 32),
         wqe_index: u16 = (24, 0, 16),
-        syndrome: u8 = (27, 0, 8),
+        /// The sum over a TCP or UDP packet. After an error, its low byte is the syndrome.
+        sum_or_syndrome: u16 = (26, 0, 16),
         is_send: bool = (31, 1, 1),
         opcode: u8 = (31, 3, 5),
     }
@@ -84,7 +90,7 @@ impl Cqe {
         if self.opcode != Self::OPCODE_ERROR {
             return Ok(());
         }
-        Err(match self.syndrome {
+        Err(match self.sum_or_syndrome as u8 {
             0x01 => WorkError::Length,
             0x05 => WorkError::Flushed,
             0x12..=0x14 | 0x22 => WorkError::Remote,
@@ -92,6 +98,12 @@ impl Cqe {
             0x16 => WorkError::ReceiverNotReady,
             other => WorkError::Other(other),
         })
+    }
+
+    #[inline]
+    pub(crate) fn has_good_checksums(&self) -> bool {
+        self.is_transport_right
+            || (self.is_ip_header_right && self.transport != 0 && self.sum_or_syndrome == u16::MAX)
     }
 }
 

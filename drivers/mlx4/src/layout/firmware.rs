@@ -1,5 +1,6 @@
 //! The mailboxes of the commands that start the firmware and its ports.
 
+use bareib_infiniband::verbs::IpOffloads;
 use bareib_infiniband::{Mtu, Qpn, wire_struct};
 
 bitflags::bitflags! {
@@ -9,7 +10,10 @@ bitflags::bitflags! {
         const RELIABLE_CONNECTIONS = 1 << 0;
         const DATAGRAMS = 1 << 2;
         const SHARED_RECEIVE_QUEUES = 1 << 6;
+        const IPOIB_CHECKSUMS = 1 << 7;
         const MIXED_PORT_TYPES = 1 << 12;
+        /// Large sends may have long headers. Linux trusts no large send to firmware without this.
+        const LONG_SEND_HEADERS = 1 << 15;
         const MULTICAST = 1 << 21;
         /// Unicast and multicast steering, which together are the mode called B0.
         const STEERING_B0 = 1 << 41 | 1 << 42;
@@ -62,6 +66,8 @@ wire_struct! {
         log_eqs: u8 = (0x1f, 4, 4),
         log_reserved_mtts: u8 = (0x20, 0, 4),
         log_reserved_mpts: u8 = (0x22, 4, 4),
+        /// Zero if the card cuts no large sends.
+        log_large_send_bytes: u8 = (0x2d, 3, 5),
         ports: u8 = (0x37, 4, 4),
         log_message_bytes: u8 = (0x38, 3, 5),
         /// One bit for each static rate, by the card's code for it.
@@ -103,6 +109,7 @@ wire_struct! {
         version: u8 = (0x00, 0, 8),
         log_cache_line_16_bytes: u8 = (0x0e, 0, 3),
         cache_line_is_given: bool = (0x0e, 3, 1),
+        ipoib_checksums: bool = (0x17, 4, 1),
         check_datagram_port: bool = (0x17, 7, 1),
         qpc: u64 = (0x30, 0, 64),
         srqc: u64 = (0x48, 0, 64),
@@ -142,6 +149,15 @@ wire_struct! {
 }
 
 impl Limits {
+    pub(crate) fn ip_offloads(&self) -> IpOffloads {
+        let mut offloads = IpOffloads::default();
+        offloads.checksums = self.has(Features::IPOIB_CHECKSUMS);
+        let cuts = self.has(Features::IPOIB_CHECKSUMS | Features::LONG_SEND_HEADERS)
+            && self.log_large_send_bytes > 0;
+        offloads.large_send_bytes = cuts.then(|| 1 << self.log_large_send_bytes);
+        offloads
+    }
+
     pub(crate) fn has(&self, features: Features) -> bool {
         Features::from_bits_retain(self.features).contains(features)
     }

@@ -246,6 +246,13 @@ fn completions() {
         (cqe.bytes, cqe.wqe_index, cqe.is_send, cqe.result()),
         (2088, 0xfffe, false, Ok(()))
     );
+    let verdicts = [(0x1440_0000, 0xffff), (0x1840_0000, 0xffff), (4, 0)]
+        .into_iter()
+        .chain([(0x1440_0000, 0xfffe), (0x0440_0000, 0xffff), (0x1040_0000, 0xffff), (0, 0)])
+        .map(|(status, sum)| {
+            Cqe::from_bytes(&dwords(&[(16, status), (24, sum)])).has_good_checksums()
+        });
+    assert!(verdicts.eq([true, true, true, false, false, false, false]));
     let error = Cqe::from_bytes(&dwords(&[(24, 0x0002_8115), (28, 0x5e)]));
     assert_eq!((error.is_send, error.result()), (true, Err(WorkError::RetriesExceeded)));
 }

@@ -1,7 +1,7 @@
 //! Posting buffers, and getting each back exactly once.
 
 use bareib_infiniband::verbs::{
-    Arrival, Completion, Destination, QpId, QpKind, QpState, ReceiveQueue, SrqId, WorkError,
+    Arrival, Completion, Destination, Finish, QpId, QpKind, QpState, ReceiveQueue, SrqId, WorkError,
 };
 use bareib_platform::{DmaBuffer, Registers};
 
@@ -45,6 +45,31 @@ impl Queues {
         if self.send_room(id) > 0
             && (data.is_some() || bytes == 0)
             && let Some(wqe) = self.qps[id].request(data, destination, &self.numbers, ports)
+        {
+            self.unflushed.join(id);
+            return self.qps[id].send.post(&wqe, buffer);
+        }
+        Err(buffer)
+    }
+
+    #[inline]
+    pub(crate) fn post_unfinished(
+        &mut self,
+        id: QpId,
+        buffer: DmaBuffer,
+        bytes: usize,
+        destination: &Destination,
+        finish: Finish,
+    ) -> Result<(), DmaBuffer> {
+        if self.send_room(id) > 0
+            && let Some(data) = segment(&buffer, bytes, self.numbers.key())
+            && let Some(wqe) = self.qps[id].unfinished_request(
+                &buffer[..bytes],
+                data,
+                destination,
+                finish,
+                &self.numbers,
+            )
         {
             self.unflushed.join(id);
             return self.qps[id].send.post(&wqe, buffer);
@@ -181,6 +206,8 @@ impl Queues {
             arrival.has_grh = cqe.has_grh;
             if matches!(qp.kind, QpKind::GeneralServices(_)) {
                 arrival.pkey_index = cqe.pkey_index;
+            } else if self.numbers.ip_offloads.checksums {
+                arrival.has_good_checksums = cqe.has_good_checksums();
             }
             (ReceiveQueue::Own(id), ring.take_oldest()?)
         };

@@ -1,6 +1,6 @@
 //! One queue pair: its rings, its context and its send requests.
 
-use bareib_infiniband::verbs::{Destination, QpConfig, QpKind, QpParameters, QpState};
+use bareib_infiniband::verbs::{Destination, Finish, QpConfig, QpKind, QpParameters, QpState};
 use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, Packet};
 use bareib_infiniband::{Lid, Mtu, PortNumber, Psn, QKey, Qpn};
 use bareib_platform::{Arena, OutOfMemory};
@@ -141,7 +141,11 @@ impl Qp {
             },
             (QpKind::Datagram, _) => QpContext {
                 service: Service::DATAGRAM,
-                log_message_bytes: LOG_DATAGRAM_BYTES,
+                log_message_bytes: numbers
+                    .ip_offloads
+                    .large_send_bytes
+                    .map_or(0, log2)
+                    .max(LOG_DATAGRAM_BYTES),
                 ..context
             },
             _ => context,
@@ -159,24 +163,7 @@ impl Qp {
     ) -> Option<Wqe> {
         match (self.kind, destination) {
             (QpKind::Connected(_), None) => Some(Wqe::connected(data)),
-            (QpKind::Datagram, Some(to)) if to.global.is_some() || !to.lid.is_multicast() => {
-                let route = to.global.unwrap_or_default();
-                let segment = DatagramSegment {
-                    port: self.parameters.port,
-                    pd: numbers.pd,
-                    has_grh: to.global.is_some(),
-                    lid: to.lid,
-                    rate: numbers.rate_code(to.rate),
-                    hop_limit: route.hop_limit,
-                    service_level: to.service_level,
-                    traffic_class: route.traffic_class,
-                    flow_label: route.flow_label,
-                    gid: route.gid,
-                    qpn: to.qpn,
-                    qkey: to.qkey,
-                };
-                Some(Wqe::datagram(segment, data))
-            }
+            (QpKind::Datagram, Some(to)) => Some(Wqe::datagram(self.address(to, numbers)?, data)),
             (QpKind::SubnetManagement(_), Some(to)) => self.raw_request(data?, to, MANAGEMENT_LANE),
             (QpKind::GeneralServices(port), Some(to)) => {
                 // A subnet manager bars a service level by mapping it to the management lane.
@@ -185,6 +172,55 @@ impl Qp {
             }
             _ => None,
         }
+    }
+
+    /// The request that has the card finish `frame`, which `data` describes, if it can.
+    #[inline]
+    pub(super) fn unfinished_request(
+        &self,
+        frame: &[u8],
+        data: DataSegment,
+        to: &Destination,
+        finish: Finish,
+        numbers: &Numbers,
+    ) -> Option<Wqe> {
+        let (address, offloads) = (self.address(to, numbers)?, numbers.ip_offloads);
+        match finish {
+            _ if self.kind != QpKind::Datagram => None,
+            Finish::Checksums if offloads.checksums => Some(Wqe::with_checksums(address, data)),
+            Finish::Segments { header_bytes, segment_bytes: segment_bytes @ 1.. }
+                if frame.len() <= offloads.large_send_bytes?
+                    && frame.len() > header_bytes.into() =>
+            {
+                let rest = DataSegment {
+                    bytes: data.bytes - u32::from(header_bytes),
+                    address: data.address + u64::from(header_bytes),
+                    ..data
+                };
+                Wqe::large_send(address, &frame[..header_bytes.into()], segment_bytes, rest)
+            }
+            _ => None,
+        }
+    }
+
+    /// `None` for a group without a global route.
+    #[inline]
+    fn address(&self, to: &Destination, numbers: &Numbers) -> Option<DatagramSegment> {
+        let route = to.global.unwrap_or_default();
+        (to.global.is_some() || !to.lid.is_multicast()).then(|| DatagramSegment {
+            port: self.parameters.port,
+            pd: numbers.pd,
+            has_grh: to.global.is_some(),
+            lid: to.lid,
+            rate: numbers.rate_code(to.rate),
+            hop_limit: route.hop_limit,
+            service_level: to.service_level,
+            traffic_class: route.traffic_class,
+            flow_label: route.flow_label,
+            gid: route.gid,
+            qpn: to.qpn,
+            qkey: to.qkey,
+        })
     }
 
     fn raw_request(&self, data: DataSegment, to: &Destination, virtual_lane: u8) -> Option<Wqe> {

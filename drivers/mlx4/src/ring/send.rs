@@ -19,6 +19,7 @@ const SEGMENT_BYTES: usize = 16;
 const INLINE: u32 = 1 << 31;
 const OWNER: u32 = 1 << 31;
 const OPCODE_SEND: u32 = 0x0a;
+const OPCODE_LARGE_SEND: u32 = 0x0e;
 const SIZE_OFFSET: usize = 4;
 const FLAGS_OFFSET: usize = 8;
 /// Within a long batch, so that buffers come back while the rest is being sent.
@@ -28,15 +29,22 @@ bitflags::bitflags! {
     #[derive(Clone, Copy)]
     struct Flags: u32 {
         const SIGNALLED = 3 << 2;
+        const FILL_CHECKSUMS = 3 << 4;
         const SOURCE_LID_FROM_HEADER = 1 << 16;
         const MANAGEMENT_LANE = 1 << 17;
     }
 }
 
-/// A send request, but for the owner word and the flags, which go in when it is handed over.
+/// A send request, whose `control` words go in only when it is handed over.
 pub(crate) struct Wqe {
     bytes: [u8; Self::MAX_BYTES],
     len: usize,
+    control: Control,
+}
+
+#[derive(Clone, Copy)]
+struct Control {
+    opcode: u32,
     flags: u32,
 }
 
@@ -54,6 +62,32 @@ impl Wqe {
     #[inline]
     pub(crate) fn datagram(destination: DatagramSegment, data: Option<DataSegment>) -> Self {
         Self::control(0).with(&destination.to_bytes()).with_data(data)
+    }
+
+    /// An IPoIB frame whose checksums the card fills in.
+    #[inline]
+    pub(crate) fn with_checksums(destination: DatagramSegment, frame: DataSegment) -> Self {
+        Self::control(Flags::FILL_CHECKSUMS.bits())
+            .with(&destination.to_bytes())
+            .with_data(Some(frame))
+    }
+
+    /// Datagrams that each hold `headers` and `segment_bytes` of `data`, if the headers fit.
+    #[inline]
+    pub(crate) fn large_send(
+        destination: DatagramSegment,
+        headers: &[u8],
+        segment_bytes: u16,
+        data: DataSegment,
+    ) -> Option<Self> {
+        const MAX_HEADER_BYTES: usize = BLOCK_BYTES - SEGMENT_BYTES - 4;
+        if headers.len() > MAX_HEADER_BYTES {
+            return None;
+        }
+        let sizes = u32::from(segment_bytes) << 16 | headers.len() as u32;
+        let mut wqe = Self::control(Flags::FILL_CHECKSUMS.bits()).with(&destination.to_bytes());
+        wqe.control.opcode = OPCODE_LARGE_SEND;
+        Some(wqe.with_bytes(sizes, headers).with_data(Some(data)))
     }
 
     /// For QP0 and QP1, whose headers software builds. `packet` has no global route header.
@@ -75,7 +109,7 @@ impl Wqe {
 
     #[inline]
     fn control(flags: u32) -> Self {
-        Self { bytes: [0; _], len: SEGMENT_BYTES, flags }
+        Self { bytes: [0; _], len: SEGMENT_BYTES, control: Control { opcode: OPCODE_SEND, flags } }
     }
 
     #[inline]
@@ -94,7 +128,13 @@ impl Wqe {
     }
 
     fn with_inline(self, bytes: &[u8]) -> Self {
-        let mut wqe = self.with(&(INLINE | bytes.len() as u32).to_be_bytes()).with(bytes);
+        self.with_bytes(INLINE | bytes.len() as u32, bytes)
+    }
+
+    /// A word and the bytes that it announces, padded to whole segments.
+    #[inline]
+    fn with_bytes(self, word: u32, bytes: &[u8]) -> Self {
+        let mut wqe = self.with(&word.to_be_bytes()).with(bytes);
         wqe.len = wqe.len.next_multiple_of(SEGMENT_BYTES);
         wqe
     }
@@ -111,8 +151,8 @@ pub(crate) struct SendRing {
     buffers: Fifo<DmaBuffer>,
     /// How many requests have been posted, wrapping.
     posted: u32,
-    /// The flags of the request that is held back.
-    held: Option<u32>,
+    /// What the request that is held back still lacks.
+    held: Option<Control>,
 }
 
 impl SendRing {
@@ -176,7 +216,7 @@ impl SendRing {
             self.memory.write(offset + BLOCK_BYTES, stamped);
         }
         self.stamp(self.posted.wrapping_add(headroom(self.stride) as u32));
-        self.held = Some(wqe.flags);
+        self.held = Some(wqe.control);
         self.posted = self.posted.wrapping_add(1);
         Ok(())
     }
@@ -203,14 +243,14 @@ impl SendRing {
 
     #[inline]
     fn hand_over(&mut self, signalled: bool) -> bool {
-        let Some(flags) = self.held.take() else { return false };
+        let Some(Control { opcode, flags }) = self.held.take() else { return false };
         let index = self.posted.wrapping_sub(1);
         let offset = self.offset(index);
         let signal = if signalled { Flags::SIGNALLED } else { Flags::empty() };
         self.memory.store(offset + FLAGS_OFFSET, flags | signal.bits());
         fence(Ordering::Release);
         let lap = if index as usize & self.entries == 0 { 0 } else { OWNER };
-        self.memory.store(offset, lap | OPCODE_SEND);
+        self.memory.store(offset, lap | opcode);
         true
     }
 

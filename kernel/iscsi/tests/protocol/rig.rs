@@ -71,7 +71,7 @@ impl Link for Wire {
     type Packet = Vec<u8>;
 
     fn route(&mut self, _: IpAddr) -> Route {
-        Route::Ready { mtu: 65520, room: 1000 }
+        Route::ready(65520, 1000)
     }
 
     fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {

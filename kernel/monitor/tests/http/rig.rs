@@ -97,7 +97,7 @@ impl Link for Outbox {
     type Packet = Vec<u8>;
 
     fn route(&mut self, _: IpAddr) -> Route {
-        Route::Ready { mtu: 2044, room: 64 }
+        Route::ready(2044, 64)
     }
 
     fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {

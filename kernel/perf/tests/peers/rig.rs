@@ -42,7 +42,7 @@ impl Link for Wire {
     fn route(&mut self, _: IpAddr) -> Route {
         match QUEUE_PACKETS.saturating_sub(self.packets.len()) {
             0 => Route::Wait,
-            room => Route::Ready { mtu: MTU, room },
+            room => Route::ready(MTU, room),
         }
     }
 
@@ -87,7 +87,7 @@ impl Machine {
     fn receive(&mut self, now: Instant, from: &mut Wire) {
         self.wire.now = now;
         while let Some((_, packet)) = from.packets.pop_front_if(|(arrival, _)| *arrival <= now) {
-            self.sockets.receive(now, &mut self.wire, &packet);
+            self.sockets.receive(now, &mut self.wire, &mut packet.clone());
         }
     }
 

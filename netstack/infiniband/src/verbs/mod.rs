@@ -96,6 +96,20 @@ pub trait Verbs {
         destination: Option<&Destination>,
     ) -> Result<(), DmaBuffer>;
 
+    /// What the card can do for IP in datagrams. Known once the card has started.
+    fn ip_offloads(&self) -> IpOffloads;
+
+    /// Like [`post_send`](Self::post_send), for a datagram that holds an IPoIB frame with an IPv4
+    /// packet, which the card finishes. The buffer is also given back if the card cannot do that.
+    fn post_unfinished(
+        &mut self,
+        qp: QpId,
+        buffer: DmaBuffer,
+        bytes: usize,
+        destination: &Destination,
+        finish: Finish,
+    ) -> Result<(), DmaBuffer>;
+
     /// Offers all of `buffer` for one incoming message.
     ///
     /// It is given back if the queue is full, the card is not running, or the queue is that of a

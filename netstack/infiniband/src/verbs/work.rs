@@ -46,6 +46,31 @@ pub struct GlobalRoute {
     pub hop_limit: u8,
 }
 
+/// What a card can do for IP in datagrams. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IpOffloads {
+    /// It takes [`Finish::Checksums`], and sets [`Arrival::has_good_checksums`].
+    pub checksums: bool,
+    /// It takes [`Finish::Segments`] for frames up to this size.
+    pub large_send_bytes: Option<usize>,
+}
+
+/// What a card does to an IPv4 packet as it sends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// It fills in the checksums of the IP header and of TCP or UDP.
+    Checksums,
+    /// It cuts a TCP segment into many datagrams, and fills in the checksums of each.
+    Segments {
+        /// The size of the IPoIB, IP and TCP headers.
+        header_bytes: u8,
+        /// The most data in each datagram.
+        segment_bytes: u16,
+    },
+}
+
 /// A queue that takes receive buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -99,6 +124,8 @@ pub struct Arrival {
     pub pkey_index: u16,
     /// Whether it had a global route header.
     pub has_grh: bool,
+    /// Whether it is an IPoIB frame with TCP or UDP, whose checksums the card has found right.
+    pub has_good_checksums: bool,
 }
 
 impl Arrival {
@@ -113,6 +140,7 @@ impl Arrival {
             service_level: ServiceLevel(0),
             pkey_index: 0,
             has_grh: false,
+            has_good_checksums: false,
         }
     }
 }

@@ -35,7 +35,7 @@ impl Link for Sent {
     type Packet = Vec<u8>;
 
     fn route(&mut self, _: IpAddr) -> Route {
-        Route::Ready { mtu: 65520, room: 8 }
+        Route::ready(65520, 8)
     }
 
     fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
@@ -85,7 +85,7 @@ fn every_ip_packet_passes_our_checksums_and_draws_the_right_answer() {
     for body in &bodies {
         let (mut sockets, mut sent) = (server(), Sent::default());
         sockets.listen(22, BufferSize::Bulk, 1).unwrap();
-        sockets.receive(Instant::ZERO, &mut sent, body);
+        sockets.receive(Instant::ZERO, &mut sent, &mut body.to_vec());
         sockets.transmit(Instant::ZERO, &mut sent, usize::MAX);
         assert_eq!((sockets.counters(), sent.0.len()), (&Counters::default(), 1));
         let [asked, answer] =
@@ -120,7 +120,7 @@ fn one_flipped_bit_anywhere_in_an_ip_packet_is_caught() {
         for bit in 0..body.len() * 8 {
             let mut damaged = body.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
-            sockets.receive(Instant::ZERO, &mut sent, &damaged);
+            sockets.receive(Instant::ZERO, &mut sent, &mut damaged);
             flips += 1;
         }
     }

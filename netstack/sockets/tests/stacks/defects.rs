@@ -81,7 +81,7 @@ fn a_fast_retransmit_that_finds_no_buffer_is_made_up_for() {
     assert!(peer.run_for(0.0).is_empty());
     peer.machine.wire.has_buffers = true;
     assert_eq!(peer.run_for(0.3)[0].payload, b"lost twice");
-    assert_eq!(peer.machine.drops(), [("ip_no_buffer", 1)]);
+    assert_eq!(peer.machine.drops(), [("ip_no_buffer", 1), ("tcp_repairs", 1), ("tcp_probes", 1)]);
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! Two stacks on an in-memory link, and one stack facing a scripted peer, on virtual time.
 
 mod addresses;
+mod coalescing;
 mod defects;
 mod echo;
 mod fragments;
 mod hostile;
 mod icmp;
 mod lifecycle;
+mod offloads;
 mod peer;
+mod recovery;
 mod rig;
 mod transfer;
 mod udp;

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use bareib_platform::{Arena, Instant, earliest};
 use bareib_sockets::{
-    Addresses, BufferSize, Config, Connection, InterfaceAddress, Link, Listener, Pool, Route,
-    Sockets, StreamError, UdpSocket,
+    Abilities, Addresses, BufferSize, Checksums, Config, Connection, InterfaceAddress, Link,
+    Listener, Offload, Pool, Route, Sockets, StreamError, UdpSocket,
 };
 use fastrand::Rng;
+
+use crate::offloads;
 
 pub(crate) const NEAR: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 pub(crate) const FAR: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
@@ -61,13 +63,26 @@ pub(crate) struct Wire {
     pub(crate) loss_percent: u8,
     /// How many packets are delayed, and how many repeated.
     pub(crate) disorder_percent: u8,
+    /// Packets to lose, by their place among all that are sent.
+    pub(crate) doomed: Vec<usize>,
     pub(crate) sent: usize,
+    pub(crate) sent_bytes: usize,
+    pub(crate) large_sends: usize,
     pub(crate) largest_bytes: usize,
 }
 
 impl Wire {
     pub(crate) fn set_mtu(&mut self, mtu: usize) {
-        (self.route, self.largest_bytes) = (Route::Ready { mtu, room: 8 }, 0);
+        (self.route, self.largest_bytes) = (Route::ready(mtu, 8), 0);
+    }
+
+    /// Gives the route the offloads of a card.
+    pub(crate) fn offload(&mut self) {
+        let mut all = Abilities::default();
+        (all.checksums, all.large_send_bytes) = (true, Some(65520));
+        if let Route::Ready { abilities, .. } = &mut self.route {
+            *abilities = all;
+        }
     }
 
     fn happens(&mut self, percent: u8) -> bool {
@@ -87,10 +102,17 @@ impl Link for Wire {
         self.has_buffers.then(|| vec![STALE; bytes])
     }
 
+    fn send_unfinished(&mut self, destination: IpAddr, packet: Vec<u8>, offload: Offload) {
+        self.large_sends += usize::from(offload != Offload::Checksums);
+        offloads::finish(&packet, offload).into_iter().for_each(|it| self.send(destination, it));
+    }
+
     fn send(&mut self, _: IpAddr, packet: Vec<u8>) {
+        let is_doomed = self.doomed.contains(&self.sent);
         self.sent += 1;
+        self.sent_bytes += packet.len();
         self.largest_bytes = self.largest_bytes.max(packet.len());
-        let copies = usize::from(!self.happens(self.loss_percent))
+        let copies = usize::from(!self.happens(self.loss_percent) && !is_doomed)
             + usize::from(self.happens(self.disorder_percent));
         for _ in 0..copies {
             let is_late = self.happens(self.disorder_percent);
@@ -105,6 +127,8 @@ pub(crate) struct Machine {
     pub(crate) sockets: Sockets,
     pub(crate) listener: Listener,
     pub(crate) wire: Wire,
+    /// What the link says of arriving packets.
+    pub(crate) checksums: Checksums,
 }
 
 impl Machine {
@@ -122,21 +146,24 @@ impl Machine {
             now: Instant::ZERO,
             random,
             packets: Vec::new(),
-            route: Route::Ready { mtu: 2044, room: 8 },
+            route: Route::ready(2044, 8),
             unresolved: None,
             depth: usize::MAX,
             has_buffers: true,
             loss_percent: 0,
             disorder_percent: 0,
+            doomed: Vec::new(),
             sent: 0,
+            sent_bytes: 0,
+            large_sends: 0,
             largest_bytes: 0,
         };
-        Self { sockets, listener, wire }
+        Self { sockets, listener, wire, checksums: Checksums::Unknown }
     }
 
     pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) {
         self.wire.now = now;
-        self.sockets.receive(now, &mut self.wire, packet);
+        self.sockets.receive_in_batch(now, &mut self.wire, &mut packet.to_vec(), self.checksums);
     }
 
     /// Sends all that is due, and returns when the stack next wants to be called.
@@ -198,9 +225,13 @@ impl Machine {
         Some(data)
     }
 
-    /// The counters that are not zero.
+    /// The counters of trouble that are not zero.
     pub(crate) fn drops(&self) -> Vec<(&'static str, u64)> {
-        self.sockets.counters().named().filter(|&(_, count)| count > 0).collect()
+        self.sockets
+            .counters()
+            .named()
+            .filter(|&(name, count)| count > 0 && name != "tcp_coalesced")
+            .collect()
     }
 }
 

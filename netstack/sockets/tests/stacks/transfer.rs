@@ -68,6 +68,9 @@ fn loss_reordering_and_duplication_change_nothing() {
                 wire.loss_percent = [0, 2, 10][seed as usize % 3];
                 wire.disorder_percent = [0, 5, 30][seed as usize / 3 % 3];
                 wire.set_mtu([2044, 1000][seed as usize % 2]);
+                if seed >= 90 {
+                    wire.offload();
+                }
             }
         });
     }
@@ -108,7 +111,7 @@ fn data_in_flight_is_cut_anew_when_the_mtu_shrinks() {
         let near = pair.dial(PORT, BufferSize::Bulk);
         let (far, data) = (pair.far.accept().unwrap(), noise(1, 100_000));
         pair.near.write(&near, &data);
-        pair.run_for(150e-6);
+        pair.run_for(10e-6);
         assert!(pair.near.wire.largest_bytes > 60_000);
         pair.near.wire.packets.clear();
         pair.near.wire.set_mtu(mtu);

@@ -1,0 +1,230 @@
+//! Joins consecutive TCP segments of a batch into one, so that smoltcp handles them at one go.
+
+use bareib_checksum::{Sum, copy_and_sum, sum};
+use bareib_platform::{Arena, OutOfMemory};
+use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, TCP_HEADER_LEN};
+
+use crate::{Checksums, checksum};
+
+/// How many connections can be joined up at once, when their segments arrive interleaved.
+const RUNS: usize = 4;
+/// Half of the largest packet: a run then stays in a CPU's first cache between its two copies.
+const RUN_BYTES: usize = 33 << 10;
+/// Joining costs a copy, which outweighs smoltcp's work for a segment that is larger than this.
+const MAX_PIECE_BYTES: usize = 4096;
+/// A smaller segment is seldom followed by more.
+const MIN_FIRST_BYTES: usize = 512;
+
+const IPV4_HEADERS_BYTES: usize = IPV4_HEADER_LEN + TCP_HEADER_LEN;
+const IPV6_HEADERS_BYTES: usize = IPV6_HEADER_LEN + TCP_HEADER_LEN;
+/// A TCP header without options, and with the ACK flag alone.
+const PLAIN_SEGMENT: u16 = 0x5010;
+const PUSH: u16 = 0x0008;
+
+/// The addresses and ports of a connection, as they lie in its packets.
+#[derive(Clone, Copy, Default)]
+struct Flow {
+    ports: u32,
+    addresses: [u64; 4],
+    headers_bytes: usize,
+}
+
+impl Flow {
+    /// Word by word, as a derived comparison would call `memcmp`.
+    #[inline]
+    fn is(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self.addresses, other.addresses];
+        (self.ports, self.headers_bytes) == (other.ports, other.headers_bytes)
+            && (0..4).fold(0, |differences, at| differences | (ours[at] ^ theirs[at])) == 0
+    }
+}
+
+/// A segment that holds data and says nothing else but its acknowledgement and window.
+pub(crate) struct Piece<'a> {
+    flow: Flow,
+    sequence: u32,
+    /// The acknowledgement and the window, which all pieces of a run share.
+    feedback: (u32, u16),
+    is_pushed: bool,
+    headers: &'a [u8],
+    data: &'a [u8],
+}
+
+#[inline]
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    *bytes[offset..].first_chunk().expect("the field lies within the header")
+}
+
+impl<'a> Piece<'a> {
+    /// `None` for any other packet, well-formed or not.
+    #[inline]
+    pub(crate) fn parse(packet: &'a [u8]) -> Option<Self> {
+        const VERSION_4_WITHOUT_OPTIONS: u8 = 0x45;
+        const FRAGMENT_BITS: u16 = 0x3fff;
+        let tcp = u8::from(IpProtocol::Tcp);
+        if *packet.first()? == VERSION_4_WITHOUT_OPTIONS {
+            let ip = packet.first_chunk::<IPV4_HEADERS_BYTES>()?;
+            let is_whole = u16::from_be_bytes(field(ip, 6)) & FRAGMENT_BITS == 0;
+            let packet = packet.get(..u16::from_be_bytes(field(ip, 2)).into())?;
+            let addresses = [u64::from_ne_bytes(field(ip, 12)), 0, 0, 0];
+            Self::within::<IPV4_HEADERS_BYTES>(packet, addresses)
+                .filter(|_| is_whole && ip[9] == tcp)
+        } else {
+            let ip = packet.first_chunk::<IPV6_HEADERS_BYTES>()?;
+            let payload_bytes = usize::from(u16::from_be_bytes(field(ip, 4)));
+            let packet = packet.get(..IPV6_HEADER_LEN + payload_bytes)?;
+            let addresses = [8, 16, 24, 32].map(|at| u64::from_ne_bytes(field(ip, at)));
+            Self::within::<IPV6_HEADERS_BYTES>(packet, addresses)
+                .filter(|_| ip[0] >> 4 == 6 && ip[6] == tcp)
+        }
+    }
+
+    #[inline]
+    fn within<const HEADERS_BYTES: usize>(packet: &'a [u8], addresses: [u64; 4]) -> Option<Self> {
+        let (headers, data) = packet.split_first_chunk::<HEADERS_BYTES>()?;
+        let tcp = headers.last_chunk::<TCP_HEADER_LEN>()?;
+        let flags = u16::from_be_bytes(field(tcp, 12));
+        let ports = u32::from_ne_bytes(field(tcp, 0));
+        (flags & !PUSH == PLAIN_SEGMENT && (1..=MAX_PIECE_BYTES).contains(&data.len())).then(|| {
+            Self {
+                flow: Flow { ports, addresses, headers_bytes: HEADERS_BYTES },
+                sequence: u32::from_be_bytes(field(tcp, 4)),
+                feedback: (u32::from_ne_bytes(field(tcp, 8)), u16::from_ne_bytes(field(tcp, 14))),
+                is_pushed: flags & PUSH != 0,
+                headers,
+                data,
+            }
+        })
+    }
+
+    /// Copies the data to `room`, and returns whether the packet is undamaged.
+    #[inline]
+    fn copy_data(&self, room: &mut [u8], checksums: Checksums) -> bool {
+        if checksums == Checksums::Verified {
+            room.copy_from_slice(self.data);
+            return true;
+        }
+        let (ip, tcp) = self.headers.split_at(self.headers.len() - TCP_HEADER_LEN);
+        let is_v4 = ip.len() == IPV4_HEADER_LEN;
+        let pseudo_header = sum(&ip[if is_v4 { 12 } else { 8 }..])
+            + Sum::of_word(u8::from(IpProtocol::Tcp).into())
+            + Sum::of_word((tcp.len() + self.data.len()) as u16);
+        checksum::is_right(pseudo_header + sum(tcp) + copy_and_sum(room, self.data))
+            && (!is_v4 || checksum::is_right(sum(ip)))
+    }
+}
+
+/// The pieces of one connection so far, behind the headers of the first.
+#[derive(Default)]
+struct Run {
+    flow: Flow,
+    next_sequence: u32,
+    feedback: (u32, u16),
+    buffer: &'static mut [u8],
+    bytes: usize,
+}
+
+impl Run {
+    #[inline]
+    fn continues_with(&self, piece: &Piece) -> bool {
+        (self.next_sequence, self.feedback) == (piece.sequence, piece.feedback)
+            && self.bytes + piece.data.len() <= RUN_BYTES
+    }
+
+    #[inline]
+    fn append(&mut self, piece: &Piece, checksums: Checksums) -> bool {
+        let end = self.bytes + piece.data.len();
+        let is_undamaged = piece.copy_data(&mut self.buffer[self.bytes..end], checksums);
+        if is_undamaged {
+            self.bytes = end;
+            self.next_sequence = piece.sequence.wrapping_add(piece.data.len() as u32);
+        }
+        is_undamaged
+    }
+}
+
+/// What became of a piece.
+pub(crate) enum Offer {
+    /// It continues a run.
+    Joined,
+    /// It starts one.
+    Started,
+    /// This run must be delivered before the piece is offered again.
+    After(RunId),
+    /// It is to be delivered as it is.
+    Declined,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RunId(usize);
+
+/// The packet that a run has become. Its data is verified; its checksum fields mean nothing.
+pub(crate) struct Joined {
+    buffer: &'static mut [u8],
+    bytes: usize,
+}
+
+impl Joined {
+    pub(crate) fn packet(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.bytes]
+    }
+}
+
+pub(crate) struct Coalescer {
+    /// The open ones come first.
+    runs: [Run; RUNS],
+    open: usize,
+}
+
+impl Coalescer {
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        let mut runs = <[Run; RUNS]>::default();
+        for run in &mut runs {
+            run.buffer = arena.bytes(RUN_BYTES)?;
+        }
+        Ok(Self { runs, open: 0 })
+    }
+
+    #[inline]
+    pub(crate) fn offer(&mut self, piece: &Piece, checksums: Checksums) -> Offer {
+        if let Some(index) = self.runs[..self.open].iter().position(|it| it.flow.is(&piece.flow)) {
+            let run = &mut self.runs[index];
+            let has_joined = run.continues_with(piece) && run.append(piece, checksums);
+            return if has_joined { Offer::Joined } else { Offer::After(RunId(index)) };
+        }
+        let is_promising = !piece.is_pushed && piece.data.len() >= MIN_FIRST_BYTES;
+        let Some(run) = self.runs.get_mut(self.open).filter(|_| is_promising) else {
+            return Offer::Declined;
+        };
+        (run.flow, run.feedback, run.bytes) = (piece.flow, piece.feedback, piece.headers.len());
+        run.buffer[..run.bytes].copy_from_slice(piece.headers);
+        if !run.append(piece, checksums) {
+            return Offer::Declined;
+        }
+        self.open += 1;
+        Offer::Started
+    }
+
+    /// Any run that is open.
+    #[inline]
+    pub(crate) fn any(&self) -> Option<RunId> {
+        self.open.checked_sub(1).map(RunId)
+    }
+
+    /// Ends a run. [`recycle`](Self::recycle) must follow before the next offer.
+    pub(crate) fn close(&mut self, RunId(index): RunId) -> Joined {
+        self.open -= 1;
+        self.runs.swap(index, self.open);
+        let Run { flow, buffer, bytes, .. } = &mut self.runs[self.open];
+        let (offset, length) = match flow.headers_bytes {
+            IPV4_HEADERS_BYTES => (2, *bytes),
+            _ => (4, *bytes - IPV6_HEADER_LEN),
+        };
+        buffer[offset..][..2].copy_from_slice(&(length as u16).to_be_bytes());
+        Joined { buffer: core::mem::take(buffer), bytes: *bytes }
+    }
+
+    pub(crate) fn recycle(&mut self, joined: Joined) {
+        self.runs[self.open].buffer = joined.buffer;
+    }
+}
