@@ -19,6 +19,7 @@ mod link_neighbours;
 mod modes;
 mod nbd;
 mod neighbours;
+mod offloads;
 mod partitions;
 mod queues;
 mod restarts;

@@ -96,12 +96,12 @@ fn with_idle_poll_a_node_never_sleeps_or_arms_its_card() {
 
 #[test]
 fn bulk_traffic_shares_each_register_access_among_several_frames() {
-    for (mode, counter, least) in [(DATAGRAM, "tx_datagrams", 20), (CONNECTED, "tx_connected", 2)] {
+    for (mode, counter, least) in [(DATAGRAM, "rx_datagrams", 20), (CONNECTED, "rx_connected", 2)] {
         let (mut world, [a, b]) = World::of([mode, mode]);
         let (near, far) = world.connect(a, b);
         world.transfer(&near, &far, 4 << 20, SECOND);
         let measure =
-            |world: &World| (world[a].count(counter), world[a].machine.register_accesses());
+            |world: &World| (world[b].count(counter), world[a].machine.register_accesses());
         let before = measure(&world);
         world.transfer(&near, &far, 16 << 20, SECOND);
         let (frames, accesses) = (measure(&world).0 - before.0, measure(&world).1 - before.1);

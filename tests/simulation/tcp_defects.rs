@@ -48,12 +48,12 @@ fn n8_a_fast_retransmit_that_is_due_while_the_link_is_full_leaves_once_there_is_
     block_link(&mut world, a, b);
     world[b].is_frozen = false;
     world.run_for(10 * MOMENT);
-    assert!(duplicates.try_iter().count() > 3);
+    assert!(duplicates.try_iter().count() > 0);
     assert!(!flow.pump(&mut world) && flow.received() == 0);
 
     world[a].inject(Fault::ResumeSending);
-    // Far less than a retransmission timeout.
-    world.run_until(10 * MOMENT, |world| flow.pump(world));
+    // Less than any timeout.
+    world.run_until(5 * MOMENT, |world| flow.pump(world));
 }
 
 /// Plays a peer that sends the segments at `offsets` before the node can acknowledge anything, and

@@ -15,6 +15,9 @@ use crate::{Link, Route, Sockets, StreamError, ip};
 /// How often the link is asked again when nothing else happens.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
+/// However many connections share the budget, a turn is worth this much.
+const MIN_SHARE_BYTES: usize = 128 << 10;
+
 /// How a connection's turn ended.
 enum Turn {
     Done,
@@ -42,6 +45,7 @@ impl Sockets {
             ((&self.addresses, &mut self.counters), !self.table.queue.is_empty());
         self.has_news |= self.outgoing.transmit(now, link, own, tcp_waits);
         let mut blocked = self.echo.is_waiting() || self.outgoing.is_waiting();
+        let share_bytes = (budget_bytes / self.table.queue.len().max(1)).max(MIN_SHARE_BYTES);
         for _ in 0..self.table.queue.len() {
             if budget_bytes == 0 {
                 self.has_news = true;
@@ -49,7 +53,11 @@ impl Sockets {
             }
             let Some(index) = self.table.queue.pop() else { break };
             self.table.slots[index].queued = false;
-            match self.take_turn(now, link, index, &mut budget_bytes) {
+            let granted_bytes = share_bytes.min(budget_bytes);
+            let mut left_bytes = granted_bytes;
+            let turn = self.take_turn(now, link, index, &mut left_bytes);
+            budget_bytes -= granted_bytes - left_bytes;
+            match turn {
                 Turn::Done => {}
                 Turn::MoreToSend => self.touch(index),
                 Turn::Blocked | Turn::Unreachable => {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use bareib_platform::{Arena, Instant};
-use bareib_sockets::{Checksums, Addresses, Config, InterfaceAddress, Link, Pool, Route, Sockets};
+use bareib_sockets::{Addresses, Checksums, Config, InterfaceAddress, Link, Pool, Route, Sockets};
 
 use crate::packets::{mend_checksums, mend_lengths, v4, v6};
 
@@ -60,7 +60,12 @@ impl Stack {
     }
 
     pub(crate) fn receive(&mut self, now: Instant, packet: &[u8]) {
-        self.sockets.receive_in_batch(now, &mut self.wire, &mut packet.to_vec(), Checksums::Unknown);
+        self.sockets.receive_in_batch(
+            now,
+            &mut self.wire,
+            &mut packet.to_vec(),
+            Checksums::Unknown,
+        );
     }
 
     pub(crate) fn transmit(&mut self, now: Instant) {
