@@ -91,7 +91,8 @@ fn thirty_two_clients_all_make_progress_in_256_mib() {
     let mut workers: Vec<_> = (0..32).map(worker).collect();
     work(&mut world, &mut workers, 16);
     let done: Vec<_> = workers.iter().map(|worker| worker.done).collect();
-    assert!(done.iter().all(|&count| count <= 4 * 16), "{done:?}");
+    // The first four have room for all eight of their requests in their windows, and the rest for one.
+    assert!(done.iter().all(|&count| count <= 8 * 16), "{done:?}");
 }
 
 #[test]
