@@ -256,7 +256,7 @@ impl Parcel {
         loop {
             if allowance.packets == 0 {
                 *allowance = match link.route(header.destination) {
-                    Route::Ready { mtu, room } => {
+                    Route::Ready { mtu, room, .. } => {
                         Allowance { mtu: mtu.max(ip::min_mtu(header.destination)), packets: room }
                     }
                     Route::Wait => return Progress::Blocked,
