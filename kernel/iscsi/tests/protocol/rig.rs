@@ -199,14 +199,14 @@ impl Rig {
             *now = earliest([due, peer.poll_at(), Some(end)]).unwrap().max(*now);
             return;
         }
-        coming.0.drain(..).for_each(|packet| own.receive(*now, sent, &packet));
+        coming.0.drain(..).for_each(|mut packet| own.receive(*now, sent, &mut packet));
         let drives = std::slice::from_mut(&mut self.drive);
         storage.collect(*now, drives);
         scsi.poll(*now, storage);
         let machine = Machine { sockets: own, storage, scsi, entropy: self.entropy, log };
         self.is_busy = self.server.poll(*now, machine) | storage.dispatch(*now, drives);
         own.transmit(*now, sent, 1 << 20);
-        sent.0.drain(..).for_each(|packet| peer.receive(*now, coming, &packet));
+        sent.0.drain(..).for_each(|mut packet| peer.receive(*now, coming, &mut packet));
     }
 }
 

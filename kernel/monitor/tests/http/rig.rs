@@ -182,13 +182,13 @@ impl Rig {
         self.client.transmit(self.now, &mut self.from_client, usize::MAX);
         while let Some(next) = self.next_event().filter(|&next| next <= end) {
             self.now = next;
-            for packet in std::mem::take(&mut self.from_client.0) {
-                self.server.receive(next, &mut self.from_server, &packet);
+            for mut packet in std::mem::take(&mut self.from_client.0) {
+                self.server.receive(next, &mut self.from_server, &mut packet);
             }
             self.monitor.poll(next, &mut self.server, &self.node);
             self.server.transmit(next, &mut self.from_server, usize::MAX);
-            for packet in std::mem::take(&mut self.from_server.0) {
-                self.client.receive(next, &mut self.from_client, &packet);
+            for mut packet in std::mem::take(&mut self.from_server.0) {
+                self.client.receive(next, &mut self.from_client, &mut packet);
             }
             self.client.transmit(next, &mut self.from_client, usize::MAX);
         }
