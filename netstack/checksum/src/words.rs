@@ -1,18 +1,20 @@
 //! Sums in 64-bit words: of short inputs, of the ends of long ones, and on CPUs other than x86_64.
 
+use core::slice;
+
 use crate::{LONG_BYTES, Sum};
 
-/// Runs `$step` on the range of each power of two in a length below [`LONG_BYTES`], largest first.
+/// Runs `$step` on the offset and size of each power of two in a length below [`LONG_BYTES`].
 /// That takes no loop, and a length known to the compiler leaves no branch either.
 macro_rules! sum_of_steps {
-    ($len:expr, |$range:ident| $step:expr) => {
-        sum_of_steps!($len, $range, $step, 64 32 16 8 4 2 1)
+    ($len:expr, |$at:ident, $bytes:ident| $step:expr) => {
+        sum_of_steps!($len, $at, $bytes, $step, 64 32 16 8 4 2 1)
     };
-    ($len:expr, $range:ident, $step:expr, $($size:literal)+) => {{
+    ($len:expr, $at:ident, $bytes:ident, $step:expr, $($size:literal)+) => {{
         debug_assert!($len < LONG_BYTES);
         let (mut total, mut done) = (0_u128, 0);
         $(if $len & $size != 0 {
-            let $range = done..done + $size;
+            let ($at, $bytes) = (done, $size);
             total += $step;
             done += $size;
         })+
@@ -33,18 +35,22 @@ fn add_up(bytes: &[u8]) -> u128 {
 /// For fewer than [`LONG_BYTES`].
 #[inline(always)]
 pub(crate) fn sum_short(bytes: &[u8]) -> Sum {
-    // SAFETY: the steps add up to no more than the length.
-    sum_of_steps!(bytes.len(), |range| add_up(unsafe { bytes.get_unchecked(range) }))
+    sum_of_steps!(bytes.len(), |at, size| {
+        // SAFETY: the steps add up to no more than the length.
+        add_up(unsafe { slice::from_raw_parts(bytes.as_ptr().add(at), size) })
+    })
 }
 
 /// For fewer than [`LONG_BYTES`].
 #[inline(always)]
 pub(crate) fn copy_and_sum_short(target: &mut [u8], source: &[u8]) -> Sum {
     let target = &mut target[..source.len()];
-    sum_of_steps!(source.len(), |range| {
+    sum_of_steps!(source.len(), |at, size| {
         // SAFETY: the steps add up to no more than the length, which both have.
-        let (to, from) =
-            unsafe { (target.get_unchecked_mut(range.clone()), source.get_unchecked(range)) };
+        let (to, from) = unsafe {
+            let to = slice::from_raw_parts_mut(target.as_mut_ptr().add(at), size);
+            (to, slice::from_raw_parts(source.as_ptr().add(at), size))
+        };
         to.copy_from_slice(from);
         add_up(from)
     })
