@@ -41,7 +41,8 @@ fn main() {
     assert!(cargo.status().expect("cargo starts").success(), "the image did not build");
 
     let image = target_folder.join(TARGET).join("image/bareib-image");
-    std::fs::copy(&image, path_in("OUT_DIR").join("bareib.elf")).expect("the image was built");
+    let loaded = without_sections(std::fs::read(&image).expect("the image was built"));
+    std::fs::write(path_in("OUT_DIR").join("bareib.elf"), loaded).expect("the folder is writable");
 
     // Cargo lists every source of the image, with what its build scripts read, in a makefile rule.
     let rule = std::fs::read_to_string(image.with_extension("d")).expect("cargo wrote the list");
@@ -58,6 +59,26 @@ fn main() {
     for file in ["Cargo.toml", "Cargo.lock"] {
         watch(&workspace.join(file));
     }
+}
+
+/// Cuts an ELF64 file after its last segment. The symbols that go are a tenth of it, and no loader
+/// reads them. Stripping at link time would leave no copy with which to look up an address.
+fn without_sections(mut elf: Vec<u8>) -> Vec<u8> {
+    let field = |offset: usize, bytes: usize| {
+        elf[offset..][..bytes].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+    };
+    let (e_phoff, e_phentsize, e_phnum) = (field(0x20, 8), field(0x36, 2), field(0x38, 2));
+    let ends = (0..e_phnum).map(|index| {
+        let header = e_phoff + index * e_phentsize;
+        let (p_offset, p_filesz) = (field(header + 8, 8), field(header + 0x20, 8));
+        p_offset + p_filesz
+    });
+    let end = ends.max().expect("the image has segments");
+    elf.truncate(end);
+    let (e_shoff, e_shnum_and_shstrndx) = (0x28..0x30, 0x3c..0x40);
+    elf[e_shoff].fill(0);
+    elf[e_shnum_and_shstrndx].fill(0);
+    elf
 }
 
 fn watch(file: &Path) {

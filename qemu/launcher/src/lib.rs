@@ -91,3 +91,12 @@ fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_image_is_under_1_mib() {
+        let bytes = super::IMAGE.len();
+        assert!(bytes < 1 << 20, "the image has {bytes} bytes");
+    }
+}
