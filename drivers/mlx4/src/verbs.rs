@@ -23,7 +23,9 @@ impl<P: PciFunction> Mlx4<P> {
         self.reports.as_ref().filter(|_| self.is_running())
     }
 
-    fn has_news(&self) -> bool {
+    /// Whether a completion or an event is waiting. It only reads memory.
+    #[inline]
+    pub fn has_news(&self) -> bool {
         !self.outbox.is_empty()
             || self.queues.has_news()
             || self.live_reports().is_some_and(|Reports { completions, events }| {

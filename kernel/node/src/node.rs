@@ -10,7 +10,7 @@ use bareib_sockets::{OpenError, Sockets};
 use crate::appliance::Appliance;
 use crate::capacities::Capacities;
 use crate::commands::{Context, Shell};
-use crate::console::{Console, Screen, Terminal};
+use crate::console::{Console, Input, Screen, Terminal};
 use crate::network::Network;
 use crate::services::Services;
 use crate::settings::{Idle, Settings};
@@ -75,6 +75,8 @@ pub struct Node<P: PciFunction> {
     console: Console,
     shell: Shell,
     has_greeted: bool,
+    /// Before this, only the card or the console can bring work, as for a node that sleeps.
+    quiet_until: Instant,
 }
 
 impl<P: PciFunction> Node<P> {
@@ -128,6 +130,7 @@ impl<P: PciFunction> Node<P> {
             console: Console::default(),
             shell: Shell::default(),
             has_greeted: false,
+            quiet_until: Instant::ZERO,
         })
     }
 
@@ -137,8 +140,28 @@ impl<P: PciFunction> Node<P> {
     }
 
     /// One pass of the loop, in which each stage does a bounded amount of work. It never blocks.
+    #[inline]
     pub fn poll(&mut self, now: Instant, terminal: &mut impl Terminal) -> Activity {
         let interrupt = self.console.collect(terminal);
+        if now < self.quiet_until
+            && interrupt.is_none()
+            && !self.console.has_input()
+            && !self.network.card.has_news()
+        {
+            self.network.spinner.counters.glances += 1;
+            return Activity::Busy;
+        }
+        self.run_stages(now, terminal, interrupt)
+    }
+
+    #[inline(never)]
+    fn run_stages(
+        &mut self,
+        now: Instant,
+        terminal: &mut impl Terminal,
+        interrupt: Option<Input>,
+    ) -> Activity {
+        self.quiet_until = Instant::ZERO;
         let mut screen = Screen { console: &mut self.console, terminal, now };
         let mut had_work = self.network.receive(&mut screen);
         if !core::mem::replace(&mut self.has_greeted, true) {
@@ -157,6 +180,11 @@ impl<P: PciFunction> Node<P> {
 
         let goes_on =
             self.settings.idle == Idle::Poll || self.network.spinner.goes_on(now, had_work);
+        // A drive's completions are found only by a whole pass.
+        if goes_on && !had_work && self.appliance.drives.is_empty() {
+            let until = earliest([self.poll_at(), self.network.spinner.until()]);
+            self.quiet_until = until.unwrap_or(Instant::ZERO);
+        }
         if goes_on || self.console.has_input() {
             return Activity::Busy;
         }
@@ -170,6 +198,7 @@ impl<P: PciFunction> Node<P> {
 
     /// The node's TCP, for services of the caller's own. Poll again before sleeping once it is used.
     pub fn sockets(&mut self) -> &mut Sockets {
+        self.quiet_until = Instant::ZERO;
         &mut self.network.sockets
     }
 

@@ -23,6 +23,8 @@ counters! {
         spins_paid: routine,
         /// Spins that ran to their bound.
         spins_wasted: routine,
+        /// Passes of a spin that only looked at the card, the console and the clock.
+        glances: routine,
     }
 }
 
@@ -72,6 +74,11 @@ impl Spinner {
             phase => phase,
         };
         !matches!(self.phase, Phase::Resting)
+    }
+
+    /// When the spin that is under way ends.
+    pub(crate) fn until(&self) -> Option<Instant> {
+        if let Phase::Spinning { until } = self.phase { Some(until) } else { None }
     }
 
     fn begin_lull(&mut self, now: Instant) -> Phase {
