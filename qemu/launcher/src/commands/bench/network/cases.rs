@@ -118,7 +118,7 @@ fn sweeps() -> Vec<Case> {
         let (link, heading) = (Link { mtu, ..datagram }, ("TCP by MTU, datagram", "MTU, bytes"));
         add("mtu-datagram", mtu, link, Box::new(Tcp::PLAIN), heading);
     }
-    for bytes in [16, 256, 1024, 2016] {
+    for bytes in [64, 256, 1024, 2016] {
         let heading = ("UDP by size, datagram", "message, bytes");
         add("size", bytes, datagram, Box::new(Udp { bytes }), heading);
     }

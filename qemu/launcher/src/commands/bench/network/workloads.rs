@@ -135,7 +135,7 @@ impl Workload for Crowded {
         Self::members(pair).try_for_each(|member| {
             let (address, wanted, count) =
                 (member.address(), self.connections, Self::count(member));
-            // iperf connects every stream, and then waits a day before it writes.
+            // iperf connects every stream, and then waits an hour before it writes.
             let script = format!(
                 "iperf -c {address} -p 9 -P {wanted} -l 128 --txdelay-time 3599 >/dev/null 2>&1 &
                 until [ $({count}) = {wanted} ]; do sleep 0.2; done"
@@ -154,8 +154,8 @@ impl Workload for Crowded {
     }
 }
 
-/// UDP as fast as the client can send it, counted by the server. iperf3 brings that count back over
-/// TCP, which a flood cannot lose.
+/// UDP as fast as the client can send it, counted by the server. Linux moves more packets with
+/// iperf2 than with iperf3.
 pub(super) struct Udp {
     pub(super) bytes: u32,
 }
@@ -166,23 +166,26 @@ impl Workload for Udp {
     }
 
     fn prepare(&self, rig: &mut Rig, pair: Pair) -> Result<()> {
-        serve(rig, pair, "iperf3 -s -i 0", "-t sport 5201")
+        serve(rig, pair, "iperf -s -u -w 4M -l 2016", "-u sport 5001")
     }
 
     fn run(&self, rig: &mut Rig, pair: Pair, seconds: u32, _: u32) -> Result<Sample> {
         let (address, bytes) = (pair.server.address(), self.bytes);
-        let mut command = format!("iperf3 -c {address} -u -b 0 -l {bytes} -t {seconds} -i 0");
+        let mut command = format!("iperf -c {address} -u -b 0 -l {bytes} -t {seconds}");
         command.extend(pair.client.is_linux().then_some(" -w 4M -f k"));
         rig.measure(pair, (&command, seconds), |output| received_packets(output, bytes))
     }
 }
 
-/// Packets each second, from the receiver's line. Stock iperf3 gives only their bits.
+/// Packets each second, from the server's report. Stock iperf gives only their bits.
 fn received_packets(output: &str, bytes: u32) -> Option<f64> {
-    let line = output.lines().rfind(|line| line.trim_end().ends_with("receiver"))?;
-    let before = |unit| line.split_once(unit)?.0.rsplit(' ').next()?.parse::<f64>().ok();
-    let from_bits = || Some(before(" Kbits/sec")? * 1000.0 / f64::from(8 * bytes));
-    before(" pps").or_else(from_bits).filter(|rate| *rate > 0.0)
+    let before =
+        |text: &str, unit| text.split_once(unit)?.0.rsplit(' ').next()?.parse::<f64>().ok();
+    let rate = match output.split_once("Server Report:") {
+        Some((_, report)) => before(report, " Kbits/sec")? * 1000.0 / f64::from(8 * bytes),
+        None => before(output.lines().rfind(|line| line.ends_with("receiver"))?, " pps")?,
+    };
+    (rate > 0.0).then_some(rate)
 }
 
 /// iperf2's requests and replies, one at a time on one connection.
@@ -281,12 +284,13 @@ mod tests {
         let image = "[  1] 0.00-3.00 sec  18.3 MBytes  51.20 Mbits/sec  100000 pps  sender\n\
                      [  1] 0.00-3.00 sec  18.1 MBytes  50.68 Mbits/sec  99000 pps  receiver\n";
         assert_eq!(received_packets(image, 64), Some(99_000.0));
-        let stock = "[  5] 0.00-1.00 sec  625 KBytes  5120 Kbits/sec  0.000 ms  0/10000 (0%)  sender\n\
-                     [  5] 0.00-1.00 sec  312 KBytes  2560 Kbits/sec  0.1 ms  9/5009 (0%)  receiver\n\
-                     \niperf Done.\n";
-        assert_eq!(received_packets(stock, 64), Some(5000.0));
-        assert_eq!(received_packets(stock.lines().next().unwrap(), 64), None);
-        assert_eq!(received_packets("0.00 Kbits/sec  receiver", 64), None);
+        let sent = "[  1] 0.0000-1.0641 sec  625 KBytes  5120 Kbits/sec\n[  1] Server Report:\n";
+        let stock =
+            |rate| format!("{sent}[  1] 0.0000-1.1029 sec  1 KBytes  {rate} Kbits/sec  0 ms");
+        assert_eq!(received_packets(&stock(2560), 64), Some(5000.0));
+        assert_eq!(received_packets(&stock(0), 64), None);
+        assert_eq!(received_packets(sent, 64), None);
+        assert_eq!(received_packets(image.lines().next().unwrap(), 64), None);
     }
 
     #[test]

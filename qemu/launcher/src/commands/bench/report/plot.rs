@@ -18,13 +18,13 @@ const LINE_HEIGHT: i32 = 18;
 const ROW_HEIGHT: i32 = 36;
 const TITLE_HEIGHT: i32 = 44;
 const BAR_HEIGHT: i32 = 12;
-const BARS_LEFT: i32 = 300;
+const BARS_LEFT: i32 = 260;
 const LONGEST_BAR: f64 = 360.0;
 const SWEEP_HEIGHT: i32 = 270;
 const SWEEPS_ACROSS: usize = 2;
 
 /// One for each side. They differ in lightness too, for readers who do not see the hues.
-const COLOURS: [RGBColor; 2] = [RGBColor(0, 90, 160), RGBColor(240, 165, 50)];
+const COLOURS: [RGBColor; 2] = [RGBColor(45, 120, 190), RGBColor(240, 165, 50)];
 const INK: RGBColor = RGBColor(30, 30, 30);
 const FAINT_INK: RGBColor = RGBColor(100, 100, 100);
 const ALARM: RGBColor = RGBColor(190, 30, 30);
