@@ -59,7 +59,7 @@ fn the_demo_prints_figures_for_both_modes() {
 }
 
 fn the_bench_compares_the_image_with_linux() {
-    let (sandbox, cases) = (Sandbox::new(), ["tcp-connected-1", "loss", "native-datagram"]);
+    let (sandbox, cases) = (Sandbox::new(), ["udp", "round-trip", "loss", "native-datagram"]);
     let mut command = bareib();
     command.args(["bench", "--runs=1", "--seconds=200ms", "--json=b.json", "--svg=b.svg"]);
     let ended = sandbox.start(command.args(["--only", &cases.join(",")])).finish();
