@@ -9,7 +9,6 @@ use std::fs::File;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bareib_connectx::Profile;
@@ -24,7 +23,7 @@ use crate::host::linux::System;
 use crate::host::qemu::{Accelerator, Qemu};
 use crate::host::text_variable;
 use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
-use crate::subnet::{Boot, Subnet};
+use crate::subnet::{Boot, Service, Subnet};
 use crate::text::{print, show_lines};
 use crate::{interrupt, units};
 
@@ -79,8 +78,8 @@ struct Chassis {
     system: Option<System>,
     media: Media,
     card: Option<AdapterId>,
-    /// The thread that serves the card to the node's QEMU.
-    server: Option<JoinHandle<()>>,
+    /// The serving of the card to the node's QEMU.
+    server: Option<Service>,
     log: Option<File>,
 }
 
@@ -173,8 +172,7 @@ impl<'a> Session<'a> {
         let portal = self.iscsi_portal(index);
         let chassis = &mut self.chassis[index];
         if let Some(server) = chassis.server.take() {
-            // A crash of the thread is reported by the thread itself.
-            let _ = server.join();
+            server.wait_for_end();
         }
         let served = chassis.card.map(|card| self.subnet.serve(&node.name, card, boot));
         let (socket, server) = served.transpose()?.unzip();

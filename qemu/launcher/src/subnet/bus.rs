@@ -9,6 +9,8 @@ use bareib_platform::BusAddress;
 use rustix::mm::{MapFlags, ProtFlags};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
+const _: () = assert!(MSIX_VECTORS as u32 <= u128::BITS);
+
 struct Mapping {
     start: u64,
     memory: MmapRegion,
@@ -29,6 +31,8 @@ pub(crate) struct GuestBus {
     recent: usize,
     /// The eventfd of each MSI-X vector.
     vectors: Vec<Option<File>>,
+    /// A bit for each vector that waits for [`Self::raise_interrupts`].
+    pending: u128,
 }
 
 impl GuestBus {
@@ -65,6 +69,21 @@ impl GuestBus {
         self.vectors.resize_with(MSIX_VECTORS.into(), || None);
         if let Some(slot) = self.vectors.get_mut(vector) {
             *slot = eventfd;
+        }
+    }
+
+    /// Signals the vectors that the card has raised since the last call.
+    ///
+    /// They wait for the end of the fabric's turn. A guest that was woken for the first packet would
+    /// take the core from the thread that carries the rest, and then have to be woken again.
+    pub(super) fn raise_interrupts(&mut self) {
+        while self.pending != 0 {
+            let vector = self.pending.trailing_zeros() as usize;
+            self.pending &= self.pending - 1;
+            if let Some(Some(eventfd)) = self.vectors.get_mut(vector) {
+                // An eventfd refuses only when its count is full, and then the vector is pending.
+                let _ = eventfd.write(&1_u64.to_ne_bytes());
+            }
         }
     }
 
@@ -111,10 +130,7 @@ impl Bus for GuestBus {
     }
 
     fn interrupt(&mut self, vector: u16) {
-        if let Some(Some(eventfd)) = self.vectors.get_mut(usize::from(vector)) {
-            // An eventfd refuses only when its count is full, and then the vector is pending anyway.
-            let _ = eventfd.write(&1_u64.to_ne_bytes());
-        }
+        self.pending |= 1_u128.checked_shl(vector.into()).unwrap_or(0);
     }
 
     fn intercepts_msix_table(&self) -> bool {
@@ -151,6 +167,21 @@ mod tests {
         assert!(bus.read(BusAddress(2 * PAGE), &mut word).is_err());
         assert!(bus.read(BusAddress(4 * PAGE), &mut word).is_ok());
         assert!(bus.read(BusAddress(u64::MAX - 1), &mut word).is_err());
+    }
+
+    #[test]
+    fn a_vector_is_signalled_once_at_the_end_of_a_turn() {
+        let (mut bus, signals) = (bus(), memory_file(&[]).unwrap());
+        for vector in [0, 127] {
+            bus.set_vector(vector, Some(signals.try_clone().unwrap()));
+        }
+        let count = || signals.metadata().unwrap().len() / 8;
+        [127, 0, 5, 127].into_iter().for_each(|vector| bus.interrupt(vector));
+        assert_eq!(count(), 0);
+        for _ in 0..2 {
+            bus.raise_interrupts();
+            assert_eq!(count(), 2);
+        }
     }
 
     proptest! {

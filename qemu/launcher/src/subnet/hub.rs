@@ -1,39 +1,56 @@
-//! Shares the fabric between the threads that serve QEMU and the one that keeps its time.
-//!
-//! The thread that takes a doorbell carries the packets and raises the receiver's interrupt itself,
-//! so a send passes through no second thread. The timekeeper runs only for timers, and for what is
-//! left when that thread has had its turn.
+//! Shares the fabric between the [server](super::server) and the launcher's other threads.
 
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use bareib_connectx::Card;
-use bareib_fabric::{AdapterId, Fabric};
+use bareib_fabric::AdapterId;
 use bareib_platform::Instant;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::event::{EventfdFlags, eventfd};
 
+use super::Fabric;
 use super::bus::GuestBus;
+use super::server::Client;
 
-/// How long a guest's next access may wait behind the work that its last one started.
+/// How long a node in this process does the work that its access has started.
 const TURN: Duration = Duration::from_micros(500);
 
 pub(super) struct Hub {
     state: Mutex<State>,
-    timekeeper: Condvar,
+    /// An eventfd that wakes the server.
+    bell: OwnedFd,
     clock_start: std::time::Instant,
 }
 
 pub(super) struct State {
-    pub(super) fabric: Fabric<Card<GuestBus>>,
+    pub(super) fabric: Fabric,
     /// The node that each card is in.
     pub(super) owners: Vec<(AdapterId, String)>,
     /// The first thing that went wrong, and the node that it concerns.
     fault: Option<(Option<String>, String)>,
-    /// When the timekeeper will wake by itself. `None` is never.
-    alarm: Option<Instant>,
-    stopped: bool,
+    /// When the server will wake by itself. `None` is never.
+    pub(super) alarm: Option<Instant>,
+    /// For the server to take over.
+    pub(super) new_clients: Vec<Client>,
+    pub(super) is_stopped: bool,
 }
 
 impl State {
+    /// Ends the run for a fault of our own. The fabric is left alone, as it may be broken.
+    pub(super) fn fail(&mut self, node: Option<String>, fault: String) {
+        self.fault.get_or_insert((node, fault));
+    }
+
+    /// Lets every card's interrupts out. Those of `sender` go last, as its peer's are more urgent.
+    pub(super) fn raise_interrupts(&mut self, sender: Option<AdapterId>) {
+        let others = self.owners.iter().map(|&(card, _)| card).filter(|&card| Some(card) != sender);
+        for card in others.chain(sender) {
+            self.fabric.adapter_mut(card).bus_mut().raise_interrupts();
+        }
+    }
+
     fn collect_violations(&mut self) {
         for (id, node) in &self.owners {
             if let Some(violation) = self.fabric.adapter_mut(*id).take_violations().first() {
@@ -45,28 +62,49 @@ impl State {
 }
 
 impl Hub {
-    pub(super) fn new(fabric: Fabric<Card<GuestBus>>) -> Self {
-        let state = State { fabric, owners: Vec::new(), fault: None, alarm: None, stopped: false };
-        Self {
+    pub(super) fn new(fabric: Fabric) -> io::Result<Self> {
+        let state = State {
+            fabric,
+            owners: Vec::new(),
+            fault: None,
+            alarm: None,
+            new_clients: Vec::new(),
+            is_stopped: false,
+        };
+        Ok(Self {
             state: Mutex::new(state),
-            timekeeper: Condvar::new(),
+            bell: eventfd(0, EventfdFlags::CLOEXEC)?,
             clock_start: std::time::Instant::now(),
-        }
+        })
     }
 
     pub(super) fn now(&self) -> Instant {
         Instant::ZERO + self.clock_start.elapsed()
     }
 
-    /// Does something to the fabric, and leaves any work that follows to the timekeeper.
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    fn ring(&self) {
+        // An eventfd refuses only when its count is full, and then the server wakes anyway.
+        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+    }
+
+    /// Does something to the fabric, and leaves any work that follows to the server.
     pub(super) fn with<T>(&self, action: impl FnOnce(&mut State, Instant) -> T) -> T {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let value = action(&mut state, self.now());
-        self.set_alarm(&mut state);
+        state.raise_interrupts(None);
+        self.release(state);
         value
     }
 
-    /// An access that QEMU waits for the answer to.
+    /// The same, for one card.
     pub(super) fn inspect<T>(
         &self,
         card: AdapterId,
@@ -81,55 +119,43 @@ impl Hub {
         card: AdapterId,
         access: impl FnOnce(&mut Card<GuestBus>, Instant),
     ) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let mut now = self.now();
         access(state.fabric.adapter_mut(card), now);
         let turn_end = now + TURN;
-        while state.fabric.poll(now) && now < turn_end {
+        loop {
+            let is_busy = state.fabric.poll(now);
+            state.raise_interrupts(Some(card));
+            if !is_busy || now >= turn_end {
+                return self.release(state);
+            }
             MutexGuard::bump(&mut state);
             now = self.now();
         }
-        self.set_alarm(&mut state);
     }
 
-    fn set_alarm(&self, state: &mut State) {
+    /// Wakes the server if there is now work before its alarm.
+    fn release(&self, mut state: MutexGuard<'_, State>) {
         let Some(due) = state.fabric.poll_at() else { return };
         if state.alarm.is_none_or(|alarm| due < alarm) {
             state.alarm = Some(due);
-            self.timekeeper.notify_one();
+            drop(state);
+            self.ring();
         }
     }
 
-    /// Does the fabric's work as it falls due, until [`Self::stop`].
-    pub(super) fn keep_time(&self) {
-        let mut state = self.state.lock();
-        while !state.stopped {
-            if state.fabric.poll(self.now()) {
-                state.alarm = Some(Instant::ZERO);
-                // Lets a waiting register access in.
-                MutexGuard::bump(&mut state);
-                continue;
-            }
-            state.alarm = state.fabric.poll_at();
-            match state.alarm {
-                Some(due) => _ = self.timekeeper.wait_for(&mut state, due - self.now()),
-                None => self.timekeeper.wait(&mut state),
-            }
-        }
+    pub(super) fn admit(&self, client: Client) {
+        self.lock().new_clients.push(client);
+        self.ring();
     }
 
     pub(super) fn stop(&self) {
-        self.state.lock().stopped = true;
-        self.timekeeper.notify_one();
-    }
-
-    /// Ends the run for a fault of our own. The fabric is left alone, as it may be broken.
-    pub(super) fn fail(&self, node: Option<String>, fault: String) {
-        self.state.lock().fault.get_or_insert((node, fault));
+        self.lock().is_stopped = true;
+        self.ring();
     }
 
     pub(super) fn fault(&self) -> Option<(Option<String>, String)> {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         state.collect_violations();
         state.fault.clone()
     }

@@ -1,10 +1,12 @@
 //! The emulated cards and fabric, served to QEMU over vfio-user.
 
 mod bus;
+mod connection;
 mod device;
 mod hub;
 mod local;
 mod meter;
+mod server;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -23,6 +25,8 @@ use device::Device;
 use hub::Hub;
 pub(crate) use local::LocalCard;
 use meter::Meter;
+use server::Client;
+pub(crate) use server::Service;
 
 use crate::error::{Cannot, Result};
 use crate::text::stable_hash;
@@ -80,11 +84,12 @@ impl Subnet {
         if builtin_manager {
             fabric.start_manager(Instant::ZERO);
         }
-        let subnet = Self { hub: Arc::new(Hub::new(fabric)), meter: Arc::default() };
+        let hub = Arc::new(Hub::new(fabric).cannot("make an eventfd")?);
+        let subnet = Self { hub, meter: Arc::default() };
         let (hub, meter) = (subnet.hub.clone(), subnet.meter.clone());
         subnet.spawn(None, move || {
-            meter.run(|| hub.keep_time());
-            Ok(())
+            meter.attach_to_this_thread();
+            server::run(&hub).map_err(|cause| format!("cannot wait for QEMU's requests: {cause}"))
         })?;
         Ok(subnet)
     }
@@ -107,13 +112,13 @@ impl Subnet {
         Ok(LocalCard { hub: self.hub.clone(), card: self.add_card(node, profile)? })
     }
 
-    /// Serves a card to one QEMU, which is to connect to the socket. The thread ends with that QEMU.
+    /// Serves a card to one QEMU, which is to connect to the socket.
     pub(crate) fn serve(
         &self,
         node: &str,
         card: AdapterId,
         boot: Boot,
-    ) -> Result<(OwnedFd, JoinHandle<()>)> {
+    ) -> Result<(OwnedFd, Service)> {
         if boot == Boot::Warm {
             // A command that is under way needs its memory for this long.
             sleep(self.hub.inspect(card, |card, _| card.profile().command_time));
@@ -127,16 +132,10 @@ impl Subnet {
             }
             *card.bus_mut() = GuestBus::default();
         });
-        let (listener, socket) =
-            device::listen().cannot("make a socket in the temporary folder")?;
-        let (hub, meter) = (self.hub.clone(), self.meter.clone());
-        let thread = self.spawn(Some(node), move || {
-            let device = Device { hub, card, is_warm: boot == Boot::Warm };
-            meter
-                .run(|| device.serve(listener))
-                .map_err(|cause| format!("vfio-user failed: {cause}"))
-        })?;
-        Ok((socket, thread))
+        let (client, socket, service) = Client::listen(node, Device::new(card, boot))
+            .cannot("make a socket in the temporary folder")?;
+        self.hub.admit(client);
+        Ok((socket, service))
     }
 
     /// Does something to the fabric or its cards.
@@ -154,8 +153,10 @@ impl Subnet {
         let name = node.clone().unwrap_or("fabric".into());
         let guarded = move || match catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(())) => {}
-            Ok(Err(cause)) => hub.fail(node, cause),
-            Err(_) => hub.fail(node, "the emulation crashed, which is a bug in bareib".into()),
+            Ok(Err(cause)) => hub.lock().fail(node, cause),
+            Err(_) => {
+                hub.lock().fail(node, "the emulation crashed, which is a bug in bareib".into())
+            }
         };
         let thread = std::thread::Builder::new().name(name).stack_size(STACK_BYTES);
         thread.spawn(guarded).cannot("start a thread")
@@ -196,8 +197,8 @@ impl Drop for Subnet {
 mod tests {
     use bareib_connectx::Bar;
     use bareib_hosted::{Function, Slot};
-    use vfio_user::ServerBackend;
 
+    use super::connection::Request;
     use super::*;
 
     #[test]
@@ -214,7 +215,9 @@ mod tests {
         };
         assert!(!was_owned());
         subnet.serve("a", local.card, Boot::Warm).unwrap();
-        Device { hub: subnet.hub.clone(), card: local.card, is_warm: true }.reset().unwrap();
+        let reset = Request { command: 13, body: &[], files: Vec::new() };
+        let mut device = Device::new(local.card, Boot::Warm);
+        subnet.change(|fabric, now| device.handle(fabric, now, reset, &mut Vec::new())).unwrap();
         assert!(was_owned());
         subnet.serve("a", local.card, Boot::Cold).unwrap();
         assert!(!was_owned());

@@ -1,0 +1,143 @@
+//! The one thread that serves every QEMU and keeps the fabric's time.
+//!
+//! It takes all the doorbells that wait, carries their packets, and then raises the interrupts. So
+//! a send passes through no second thread, and a doorbell that comes meanwhile wakes nobody.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use bareib_platform::Instant;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Fabric;
+use super::connection::Connection;
+use super::device::Device;
+use super::hub::Hub;
+use crate::host::process::path_of;
+
+enum Socket {
+    Listening(UnixListener),
+    Connected(Connection),
+}
+
+/// One QEMU, from before it connects until it goes. Its card runs on, in memory that stays mapped.
+pub(super) struct Client {
+    node: String,
+    device: Device,
+    socket: Socket,
+    /// Dropping it ends the [`Service`].
+    _service: Sender<()>,
+}
+
+/// The serving of a card to one QEMU.
+pub(crate) struct Service(Receiver<()>);
+
+impl Service {
+    /// Waits until that QEMU has gone, and the card has seen all that it sent.
+    pub(crate) fn wait_for_end(self) {
+        while self.0.recv().is_ok() {}
+    }
+}
+
+impl Client {
+    /// Also gives a descriptor whose `/proc` path connects to a socket without a name.
+    ///
+    /// QEMU takes nothing but a path. This one leaves no file behind, and no other user can reach it.
+    pub(super) fn listen(node: &str, device: Device) -> io::Result<(Self, OwnedFd, Service)> {
+        let folder = tempfile::Builder::new().prefix("bareib").tempdir()?;
+        // Through `/proc` the address is short, however long the temporary folder's path is.
+        let handle = File::open(folder.path())?;
+        let path = format!("{}/card", path_of(&handle));
+        let socket = Socket::Listening(UnixListener::bind(&path)?);
+        let address = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let (sender, receiver) = channel();
+        let client = Self { node: node.to_owned(), device, socket, _service: sender };
+        Ok((client, address, Service(receiver)))
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        match &self.socket {
+            Socket::Listening(listener) => listener.as_fd(),
+            Socket::Connected(connection) => connection.as_fd(),
+        }
+    }
+
+    /// Deals with what its socket is ready for. Returns whether QEMU is still there.
+    fn serve(&mut self, fabric: &mut Fabric, now: Instant) -> io::Result<bool> {
+        match &mut self.socket {
+            Socket::Listening(listener) => {
+                self.socket = Socket::Connected(Connection::new(listener.accept()?.0));
+                Ok(true)
+            }
+            Socket::Connected(connection) => {
+                let is_there = connection.receive()?;
+                connection
+                    .answer(|request, reply| self.device.handle(fabric, now, request, reply))?;
+                Ok(is_there)
+            }
+        }
+    }
+}
+
+/// Runs until the hub is stopped and every QEMU has gone, as one aborts if its socket closes first.
+pub(super) fn run(hub: &Hub) -> io::Result<()> {
+    let (mut clients, mut ready) = (Vec::<Client>::new(), Vec::new());
+    loop {
+        let (mut state, now) = (hub.lock(), hub.now());
+        let mut last_served = None;
+        // Backwards, so that a removal leaves the other places as they are.
+        while let Some(place) = ready.pop() {
+            let client: &mut Client = &mut clients[place];
+            last_served = Some(client.device.card);
+            let outcome = client.serve(&mut state.fabric, now);
+            if let Err(cause) = &outcome {
+                state.fail(Some(client.node.clone()), format!("vfio-user failed: {cause}"));
+            }
+            if !outcome.unwrap_or(false) {
+                clients.remove(place);
+            }
+        }
+        let is_busy = state.fabric.poll(now);
+        state.raise_interrupts(last_served);
+        state.alarm = if is_busy { Some(Instant::ZERO) } else { state.fabric.poll_at() };
+
+        clients.append(&mut state.new_clients);
+        if state.is_stopped {
+            clients.retain(|client| matches!(client.socket, Socket::Connected(_)));
+            if clients.is_empty() {
+                return Ok(());
+            }
+        }
+        let alarm = state.alarm;
+        drop(state);
+        wait(hub, &clients, alarm.map(|due| due - hub.now()), &mut ready)?;
+    }
+}
+
+/// Sleeps until the hub rings, `patience` ends or clients are ready, whose places it lists.
+fn wait(
+    hub: &Hub,
+    clients: &[Client],
+    patience: Option<Duration>,
+    ready: &mut Vec<usize>,
+) -> io::Result<()> {
+    let descriptors = clients.iter().map(Client::descriptor).chain([hub.bell()]);
+    let mut watched: Vec<_> =
+        descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
+    let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    match rustix::event::poll(&mut watched, patience.as_ref()) {
+        Ok(_) | Err(Errno::INTR) => {}
+        Err(cause) => return Err(cause.into()),
+    }
+    ready.extend((0..watched.len()).filter(|&place| !watched[place].revents().is_empty()));
+    if ready.pop_if(|place| *place == clients.len()).is_some() {
+        rustix::io::read(hub.bell(), &mut [0; 8])?;
+    }
+    Ok(())
+}
