@@ -1,13 +1,14 @@
-//! HTTP, and the iperf servers and clients, facing a peer that says anything over sound TCP.
+//! HTTP, and the iperf servers and clients, facing a peer that says anything over sound TCP
+//! and UDP.
 
 use std::fmt::Display;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bareib_monitor::{Gauge, LinkUp, Monitor, Neighbour, Source};
 use bareib_perf::{Client, Servers};
 use bareib_platform::{Counter, Instant, earliest};
-use bareib_sockets::{BufferSize, Connection, Listener, Sockets};
+use bareib_sockets::{BufferSize, Connection, Listener, Sockets, UdpSocket};
 
 use crate::Target;
 use crate::input::{Input, piece};
@@ -18,6 +19,8 @@ use crate::stack::Stack;
 pub(super) const TARGET: Target = Target { name: "services", run, seeds, quick_cases: 500 };
 
 const PORTS: [u16; 3] = [bareib_monitor::PORT, 5001, 5201];
+/// How long the link takes for a pass's datagrams. No window holds their sender back.
+const DATAGRAMS_TIME: Duration = Duration::from_millis(250);
 const MAX_STEPS: usize = 100;
 const MAX_PASSES_IN_A_WAIT: usize = 10_000;
 
@@ -30,6 +33,9 @@ const FINISH: u8 = 4;
 const ABORT: u8 = 5;
 const WAIT: u8 = 6;
 const START_CLIENT: u8 = 7;
+/// From either iperf port, to the same port or to where the last datagram came from.
+const SEND_DATAGRAM: u8 = 8;
+const STEP_KINDS: u8 = 9;
 
 struct Described;
 
@@ -80,6 +86,8 @@ struct Rig {
     log: String,
     peer: Stack,
     listeners: [Listener; 2],
+    udp: [UdpSocket; 2],
+    last_sender: Option<SocketAddr>,
     connections: Vec<Connection>,
     heard: Vec<u8>,
 }
@@ -96,6 +104,13 @@ impl Rig {
             own.transmit(*now);
             own.wire.0.drain(..).for_each(|packet| peer.receive(*now, &packet));
             self.connections.extend(self.listeners.iter().filter_map(|it| peer.sockets.accept(it)));
+            let mut busy_until = *now;
+            for socket in &self.udp {
+                peer.sockets.drain_datagrams(socket, |datagram, _| {
+                    (self.last_sender, busy_until) = (Some(datagram.peer), *now + DATAGRAMS_TIME);
+                    true
+                });
+            }
             peer.transmit(*now);
             let next = earliest([
                 (!peer.wire.0.is_empty()).then_some(*now),
@@ -105,8 +120,8 @@ impl Rig {
                 servers.poll_at(),
                 client.as_ref().and_then(Client::poll_at),
             ]);
-            match next.filter(|&next| next <= end) {
-                Some(next) => *now = next.max(*now),
+            match next.map(|next| next.max(busy_until)).filter(|&next| next <= end) {
+                Some(next) => *now = next,
                 None => return *now = end,
             }
         }
@@ -119,6 +134,12 @@ impl Rig {
             DIAL => {
                 let server = (v4(1), input.pick(&PORTS)).into();
                 self.connections.extend(sockets.connect(self.now, server, BufferSize::Bulk));
+            }
+            SEND_DATAGRAM => {
+                let socket = &self.udp[input.usize(..2)];
+                let answered = input.bool().then_some(self.last_sender).flatten();
+                let to = answered.unwrap_or((v4(1), socket.port()).into());
+                _ = sockets.send_datagram(self.now, socket, to, &input.piece());
             }
             WAIT => self.run_for(input.pause()),
             START_CLIENT => {
@@ -168,16 +189,19 @@ fn run(bytes: &[u8]) -> bool {
         client: None,
         log: String::new(),
         listeners: [5001, 5201].map(|port| peer.sockets.listen(port, BufferSize::Bulk, 4).unwrap()),
+        udp: [5001, 5201].map(|port| peer.sockets.bind_udp(port).unwrap()),
+        last_sender: None,
         peer,
         connections: Vec::new(),
         heard: Vec::new(),
     };
     let mut input = Input::new(bytes);
     for _ in 0..MAX_STEPS {
-        let Some(step) = input.step(START_CLIENT + 1) else { break };
+        let Some(step) = input.step(STEP_KINDS) else { break };
         rig.step(step, &mut input);
     }
-    let is_deep = rig.heard.starts_with(b"HTTP/1.1 200") || rig.log.contains(" Mbit");
+    let is_deep = rig.heard.starts_with(b"HTTP/1.1 200")
+        || [" Mbit", " requests", " trans/sec"].iter().any(|it| rig.log.contains(it));
     assert!(!rig.log.contains(|it: char| it.is_control() && it != '\n'), "{:?}", rig.log);
 
     rig.client.take().iter_mut().for_each(|client| client.abort(&mut rig.own.sockets));
@@ -188,7 +212,7 @@ fn run(bytes: &[u8]) -> bool {
     assert_eq!((rig.own.sockets.connections_in_use(), rig.servers.poll_at()), (0, None));
     rig.heard.clear();
     let mut request = Input::new(&http("GET /metrics HTTP/1.0\r\n\r\n"));
-    while let Some(step) = request.step(START_CLIENT + 1) {
+    while let Some(step) = request.step(STEP_KINDS) {
         rig.step(step, &mut request);
     }
     assert!(rig.heard.starts_with(b"HTTP/1.1 200"), "HTTP no longer answers");
@@ -231,5 +255,62 @@ fn seeds() -> Vec<Vec<u8>> {
         ];
         seeds.extend([to_server.concat(), to_client.concat()]);
     }
+    seeds.extend(udp_seeds().into_iter().chain(bounceback_seeds()));
     seeds
+}
+
+fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+fn udp_seeds() -> [Vec<u8>; 4] {
+    let say = |bytes: &[u8]| piece(&[SAY, 0], bytes);
+    let json = |text: &str| piece(&[SAY_FRAMED, 0], text.as_bytes());
+    let send = |socket, answers, data: &[u8]| piece(&[SEND_DATAGRAM, socket, answers], data);
+    let iperf2 = |number: i32| {
+        let stamp = [number as u32, 9, 500, (number >> 31) as u32, 0x4801_0080];
+        send(0, 0, &words(&[&stamp[..], &[0; 15]].concat()))
+    };
+    let report =
+        words(&[&[0, 0, 0, 0, 0x8800_0000, 0, 900, 1, 5, 1, 1, 9, 0, 7][..], &[0; 18]].concat());
+    let asked = r#"{"udp":true,"time":1,"parallel":1,"reverse":true,"len":64,"bandwidth":9000}"#;
+    let results = json(
+        r#"{"streams":[{"id":1,"bytes":9,"jitter":1e-05,"errors":1,"packets":3},{"id":3,"bytes":9}]}"#,
+    );
+    [
+        [1, 3, 2, -4, -5].map(iperf2).concat(),
+        [
+            piece(&[START_CLIENT, 0], b"-c 10.0.0.2 -u -t 1 -b 9k -l 20"),
+            vec![WAIT, 11],
+            send(0, 1, &report),
+        ]
+        .concat(),
+        [
+            [vec![DIAL, 2], say(&[b'c'; 37]), json(asked), send(1, 0, b"9876")].concat(),
+            [send(1, 0, &words(&[9, 500, 1, 0])), vec![WAIT, 10]].concat(),
+            [say(&[4]), results.clone(), say(&[16])].concat(),
+        ]
+        .concat(),
+        [
+            piece(&[START_CLIENT, 1], b"-c 10.0.0.2 -u -t 1 -b 9k -l 16 --bidir"),
+            [say(&[9]), say(&[10]), send(1, 1, b"6789").repeat(2), say(&[1, 2])].concat(),
+            [send(1, 1, &words(&[9, 500, 0, 1])), vec![WAIT, 11]].concat(),
+            [say(&[13]), results, say(&[14])].concat(),
+        ]
+        .concat(),
+    ]
+}
+
+fn bounceback_seeds() -> [Vec<u8>; 2] {
+    let message = |number| {
+        piece(
+            &[SAY, 0],
+            &words(&[&[0x0080_0000, 68, number, 0x0800_0000][..], &[0; 11], &[68, 0]].concat()),
+        )
+    };
+    let client = piece(&[START_CLIENT, 0], b"-c 10.0.0.2 --bounceback -l 68 -t 1");
+    [
+        [vec![DIAL, 1], message(1), message(2), vec![READ, 0, FINISH, 0]].concat(),
+        [client, message(1), vec![WAIT, 10], message(2)].concat(),
+    ]
 }
