@@ -86,7 +86,8 @@ fn the_bench_compares_the_image_with_linux() {
 
 fn the_bench_names_a_bad_option_before_it_boots() {
     run(&["bench", "--only=bot"]).exited(2).blames("did you mean `boot`?");
-    run(&["bench", "--settings=nodelay=maybe"]).exited(2).blames("expected on or off");
+    let ended = run(&["bench", "--settings=nodelay=maybe"]).exited(2);
+    assert!(ended.stderr.contains("expected on or off"), "{}", ended.stderr);
     run(&["bench", "--svg=absent/b.svg"]).exited(2).blames("cannot write absent/b.svg");
     run(&["bench", "storage", "--native"]).exited(2).blames("--native is not for");
 }
