@@ -237,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_bad_setting_and_a_missing_link_are_named() {
-        assert!(first_slice("mode=fast").unwrap_err().to_string().contains("mode cannot be"));
+        assert!(first_slice("mode=fast").unwrap_err().to_string().contains("cannot be `fast`"));
         let error = first_slice("pkey=0x8123").unwrap_err().to_string();
         assert!(error.contains("waiting for the links") && error.contains("link down"), "{error}");
     }
