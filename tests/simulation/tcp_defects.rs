@@ -9,7 +9,7 @@ use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND, send_depth};
 
 const SEGMENT_BYTES: usize = 2000;
 /// What a node's first connections have.
-const BUFFER_BYTES: usize = 4 << 20;
+const BUFFER_BYTES: usize = 2 << 20;
 /// So many forged datagrams fit the receive queue.
 const BURST: usize = 1000;
 const PORT: u16 = 9000;

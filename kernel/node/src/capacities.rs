@@ -24,7 +24,7 @@ const LARGE_APPLIANCE_BYTES: u64 = 180 << 20;
 #[derive(Clone, Copy)]
 pub(crate) struct Capacities {
     /// A window of several passes' budgets keeps the sender busy while the receiver works through
-    /// a batch.
+    /// a batch. A wider one only pushes both out of the CPU's caches.
     pub(crate) wide: Pool,
     pub(crate) bulk: Pool,
     pub(crate) storage: bareib_storage::Capacities,
@@ -34,7 +34,7 @@ pub(crate) struct Capacities {
 
 impl Capacities {
     const NO_EXPORTS: Self = Self {
-        wide: Pool { connections: 4, buffer_bytes: 4 << 20 },
+        wide: Pool { connections: 4, buffer_bytes: 2 << 20 },
         bulk: Pool { connections: 16, buffer_bytes: 512 << 10 },
         storage: bareib_storage::Capacities::new(0, 0, 0),
         extra_bytes: 0,
@@ -51,7 +51,7 @@ impl Capacities {
     };
     /// Fits in 192 MiB. In both, connections outnumber clients, to leave some for logins and iperf.
     const LARGE_APPLIANCE: Self = Self {
-        wide: Pool { connections: 4, buffer_bytes: 4 << 20 },
+        wide: Pool { connections: 4, buffer_bytes: 2 << 20 },
         bulk: Pool { connections: 76, buffer_bytes: 256 << 10 },
         storage: bareib_storage::Capacities::new(64, 128, 512),
         extra_bytes: 0,

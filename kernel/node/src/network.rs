@@ -52,6 +52,7 @@ impl<P: PciFunction> Network<P> {
         (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
         (config.wide, config.bulk, config.tiny) = (capacities.wide, capacities.bulk, TINY_POOL);
         (config.large_datagrams, config.coalesce) = (LARGE_DATAGRAMS, settings.tuning.coalesce);
+        config.thin_acks = settings.tuning.thin_acks;
         let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
         let spinner = Spinner::new(settings.tuning.spin);

@@ -98,12 +98,17 @@ impl<'a> Piece<'a> {
     }
 
     /// Copies the data to `room`, and returns whether the packet is undamaged.
-    #[inline]
+    #[inline(always)]
     fn copy_data(&self, room: &mut [u8], checksums: Checksums) -> bool {
         if checksums == Checksums::Verified {
             room.copy_from_slice(self.data);
             return true;
         }
+        self.copy_and_verify(room)
+    }
+
+    #[inline(never)]
+    fn copy_and_verify(&self, room: &mut [u8]) -> bool {
         let (ip, tcp) = self.headers.split_at(self.headers.len() - TCP_HEADER_LEN);
         let is_v4 = ip.len() == IPV4_HEADER_LEN;
         let pseudo_header = sum(&ip[if is_v4 { 12 } else { 8 }..])
@@ -131,7 +136,7 @@ impl Run {
             && self.bytes + piece.data.len() <= RUN_BYTES
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, piece: &Piece, checksums: Checksums) -> bool {
         let end = self.bytes + piece.data.len();
         let is_undamaged = piece.copy_data(&mut self.buffer[self.bytes..end], checksums);

@@ -42,6 +42,8 @@ pub struct Config {
     pub nodelay: bool,
     /// Whether a run of arriving segments of one connection is handed to TCP as one.
     pub coalesce: bool,
+    /// Whether a long, steady stream is acknowledged less often than once for each batch.
+    pub thin_acks: bool,
     /// How many datagrams of up to 64 KiB can be in reassembly, how many can wait to be read, and
     /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB, and 512 times as
     /// many of up to 128 bytes. Each step takes about 500 KiB, and 0 counts as 1.
@@ -58,6 +60,7 @@ impl Default for Config {
             wide: Pool { connections: 0, buffer_bytes: 0 },
             nodelay: true,
             coalesce: true,
+            thin_acks: true,
             large_datagrams: 1,
         }
     }

@@ -11,6 +11,7 @@ use smoltcp::wire::{TcpControl, TcpRepr};
 use crate::device::{Sizes, from_smoltcp, smoltcp_duration, to_smoltcp};
 use crate::guard::Numbers;
 use crate::pacing::Pacer;
+use crate::thinning::Thinning;
 use crate::{BufferSize, Pool, StreamError};
 
 /// A peer that says nothing for this long is gone.
@@ -58,6 +59,7 @@ pub(crate) struct Slot {
     pub(crate) heard_at: Instant,
     pub(crate) numbers: Numbers,
     pub(crate) pacer: Pacer,
+    pub(crate) thinning: Thinning,
     /// How far smoltcp's clock has been moved on, for this connection alone.
     skew: smoltcp::time::Duration,
     /// Those of the path when we last sent.
@@ -95,6 +97,7 @@ impl Slot {
             heard_at: Instant::ZERO,
             numbers: Numbers::default(),
             pacer: Pacer::default(),
+            thinning: Thinning::default(),
             skew: smoltcp::time::Duration::ZERO,
             sizes: Sizes::WIDEST,
             failure: None,
@@ -106,7 +109,7 @@ impl Slot {
         (self.key, self.owner, self.heard_at) = (key, owner, now);
         (self.established, self.peer_finished, self.failure) = (false, false, None);
         (self.wake_at, self.deadline, self.numbers) = (None, None, Numbers::default());
-        self.pacer = Pacer::default();
+        (self.pacer, self.thinning) = Default::default();
         let socket = self.socket_mut();
         socket.abort();
         socket.set_nagle_enabled(!nodelay);
@@ -158,6 +161,16 @@ impl Slot {
     #[inline]
     pub(crate) fn is_paced(&self) -> bool {
         self.socket().is_open() && self.socket().send_queue() > 0
+    }
+
+    /// Until when it has nothing to send but an acknowledgement that is held back.
+    #[inline]
+    pub(crate) fn holds_ack_until(&self) -> Option<Instant> {
+        let socket = self.socket();
+        let only_listens = socket.state() == State::Established && socket.send_queue() == 0;
+        // The buffer of requests and replies is too small for a hold to save anything.
+        let may_hold = only_listens && self.size == BufferSize::Bulk;
+        self.thinning.holds_until(socket.recv_capacity()).filter(|_| may_hold)
     }
 
     /// Tells the pacer of a segment, and returns the window field that smoltcp is to see in it.

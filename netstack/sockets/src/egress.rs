@@ -168,6 +168,10 @@ impl Sockets {
         }
         *budget_bytes = budget_bytes.saturating_sub(exchange.outlet.sent_bytes);
         slot.numbers = exchange.outlet.numbers;
+        if exchange.outlet.sent_bytes > 0 {
+            let (unread, capacity) = (slot.socket().recv_queue(), slot.socket().recv_capacity());
+            slot.thinning.note_ack(now, unread, capacity);
+        }
         if let Some(end) = slot.numbers.latest_end.take() {
             slot.pacer.note_sent(now, end);
         }
@@ -178,6 +182,9 @@ impl Sockets {
     #[inline]
     fn wake_at(&mut self, now: Instant, index: usize) -> Option<Instant> {
         let slot = &self.table.slots[index];
+        if let Some(at) = slot.holds_ack_until().filter(|&at| at > now) {
+            return Some(at);
+        }
         let pacer_at = if slot.is_paced() { slot.pacer.wake_at() } else { None };
         if pacer_at.is_some() && slot.pacer.is_awaiting_answer() {
             return pacer_at;

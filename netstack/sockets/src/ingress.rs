@@ -182,7 +182,8 @@ impl Sockets {
             Addressee::Nobody => return Ok(()),
         };
         let slot = &mut self.table.slots[index];
-        let before = slot.socket().state();
+        let (before, unread_bytes) = (slot.socket().state(), slot.socket().recv_queue());
+        let data_bytes = segment.payload.len();
         let window = slot.pace(now, &segment);
         let mut repair = guard::inspect(slot, &segment);
         repair.window.get_or_insert(window);
@@ -191,6 +192,11 @@ impl Sockets {
         if repair.detaches_fin {
             let fin = guard::turn_into_fin(header, packet);
             self.process(now, link, header.source, fin, Some(index));
+        }
+        if self.thins_acks {
+            let slot = &mut self.table.slots[index];
+            let readable_bytes = slot.socket().recv_queue().saturating_sub(unread_bytes);
+            slot.thinning.note_segment(now, data_bytes, readable_bytes);
         }
         self.note_progress(now, index, before);
         Ok(())

@@ -32,6 +32,7 @@ mod shelf;
 mod sockets;
 mod stream;
 mod table;
+mod thinning;
 mod udp;
 mod udp_echo;
 

@@ -82,6 +82,7 @@ counters! {
 pub struct Sockets {
     pub(crate) addresses: Addresses,
     pub(crate) nodelay: bool,
+    pub(crate) thins_acks: bool,
     pub(crate) table: Table,
     pub(crate) listeners: heapless::Vec<Listening, MAX_LISTENERS>,
     pub(crate) interfaces: Interfaces,
@@ -115,6 +116,7 @@ impl Sockets {
         Ok(Self {
             addresses: Addresses { v4: config.address, ..Addresses::default() },
             nodelay: config.nodelay,
+            thins_acks: config.thin_acks,
             table: Table::new(arena, config)?,
             listeners: heapless::Vec::new(),
             interfaces: Interfaces::new(random.fork()),

@@ -7,43 +7,58 @@ use bareib_checksum::{copy_and_sum, sum};
 use crate::cycles;
 
 /// The size of a stream's TCP buffer, so that the floor's bytes come from the same level of cache.
-const BUFFER_BYTES: usize = 4 << 20;
+const BUFFER_BYTES: usize = 2 << 20;
 /// Long and aligned whatever the MTU: what short or unaligned packets cost is the stack's to hide.
 /// A piece that has just been copied is summed from the nearest caches.
 const PIECE_BYTES: usize = 64 << 10;
 const ALIGNMENT: usize = 64;
 
+/// Each way has buffers of its own, or the first would fetch them into the cache for the second.
 pub(crate) struct Floor {
-    source: Vec<u8>,
-    target: Vec<u8>,
+    apart: Buffers,
+    fused: Buffers,
 }
 
 impl Floor {
-    /// Both buffers are written, or the host would back them with one page of zeroes.
     pub(crate) fn new() -> Self {
-        let bytes = BUFFER_BYTES + ALIGNMENT;
-        Self { source: vec![0x5a; bytes], target: vec![0xa5; bytes] }
+        Self { apart: Buffers::new(), fused: Buffers::new() }
     }
 
-    /// Cycles for each byte: copied and then summed, and both at once.
-    pub(crate) fn measure(&mut self) -> [f64; 2] {
-        let apart = self.pass(|target, source| {
+    /// Cycles for each of `bytes`: copied and then summed, and both at once.
+    pub(crate) fn measure(&mut self, bytes: usize) -> [f64; 2] {
+        let apart = self.apart.pass(bytes, |target, source| {
             target.copy_from_slice(source);
             _ = black_box(sum(target));
         });
-        let fused = self.pass(|target, source| {
+        let fused = self.fused.pass(bytes, |target, source| {
             _ = black_box(copy_and_sum(target, source));
         });
         [apart, fused]
     }
+}
 
-    fn pass(&mut self, work: impl Fn(&mut [u8], &[u8])) -> f64 {
+struct Buffers {
+    source: Vec<u8>,
+    target: Vec<u8>,
+}
+
+impl Buffers {
+    /// Both are written, or the host would back them with one page of zeroes.
+    fn new() -> Self {
+        let bytes = BUFFER_BYTES + ALIGNMENT;
+        Self { source: vec![0x5a; bytes], target: vec![0xa5; bytes] }
+    }
+
+    fn pass(&mut self, bytes: usize, work: impl Fn(&mut [u8], &[u8])) -> f64 {
         let (target, source) = (aligned(&mut self.target), aligned(&mut self.source));
-        let pieces = target.chunks_mut(PIECE_BYTES).zip(source.chunks(PIECE_BYTES));
+        let turns = bytes.div_ceil(BUFFER_BYTES);
         let ((), cycles) = cycles::count(|| {
-            pieces.for_each(|(target, source)| work(black_box(target), black_box(source)));
+            for _ in 0..turns {
+                let pieces = target.chunks_mut(PIECE_BYTES).zip(source.chunks(PIECE_BYTES));
+                pieces.for_each(|(target, source)| work(black_box(target), black_box(source)));
+            }
         });
-        cycles as f64 / BUFFER_BYTES as f64
+        cycles as f64 / (turns * BUFFER_BYTES) as f64
     }
 }
 

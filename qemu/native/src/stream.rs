@@ -15,7 +15,7 @@ const SENDER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const RECEIVER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
 const PORT: u16 = 7000;
 
-/// A whole turn of the TCP buffers, and under a millisecond of a node's time.
+/// Two turns of the TCP buffers, and under a millisecond of a node's time.
 const SLICE_BYTES: u64 = 4 << 20;
 /// The start of the stream is written and compared, and not measured. It opens the window and
 /// touches every buffer. From then on the same bytes are sent again, as iperf does.
@@ -89,7 +89,7 @@ impl Stream {
             receiver_cycles,
             model_cycles: all_cycles.saturating_sub(sender_cycles + receiver_cycles),
             register_accesses,
-            floors: self.floor.measure(),
+            floors: self.floor.measure(SLICE_BYTES as usize),
         })
     }
 

@@ -129,7 +129,9 @@ impl Queues {
         counters: &mut Counters,
     ) -> Result<Option<Completion>, Fault> {
         if self.finished_sends.is_none() {
-            if let Some(flushed) = self.next_retired(completions.consumed()) {
+            if self.retiring.front().is_some()
+                && let Some(flushed) = self.next_retired(completions.consumed())
+            {
                 return Ok(Some(flushed));
             }
             let Some(cqe) = completions.pop() else { return Ok(None) };
@@ -172,7 +174,7 @@ impl Queues {
     }
 
     /// The next buffer that a reset queue pair still holds, once its completions have been read.
-    #[inline]
+    #[cold]
     fn next_retired(&mut self, consumed: u64) -> Option<Completion> {
         self.finish_retiring(consumed);
         let id = self.retiring.front()?;

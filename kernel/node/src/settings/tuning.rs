@@ -20,6 +20,7 @@ pub(crate) struct Tuning {
     /// As it was typed. Unset, it follows the checksum offload.
     lso: Option<bool>,
     pub(crate) coalesce: bool,
+    pub(crate) thin_acks: bool,
     pub(crate) relaxed_ordering: bool,
     pub(crate) budget: Budget,
     /// The longest that the loop goes on without work.
@@ -45,8 +46,9 @@ impl Default for Tuning {
         Self {
             lso: None,
             coalesce: true,
+            thin_acks: true,
             relaxed_ordering: false,
-            budget: Budget { completions: 512, bytes: 1 << 20 },
+            budget: Budget { completions: 512, bytes: 512 << 10 },
             spin: Duration::ZERO,
             socket_buffer_bytes: None,
             wide_sockets: None,
@@ -54,7 +56,7 @@ impl Default for Tuning {
     }
 }
 
-pub(super) const TUNING_KEYS: [Key<Settings>; 14] = [
+pub(super) const TUNING_KEYS: [Key<Settings>; 15] = [
     Key {
         name: "mtu",
         expected: "a number from 1280 to 65520",
@@ -76,6 +78,11 @@ pub(super) const TUNING_KEYS: [Key<Settings>; 14] = [
         name: "coalesce",
         expected: "on or off",
         set: |settings, value| switch(value).map(|it| settings.tuning.coalesce = it),
+    },
+    Key {
+        name: "thin-acks",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.tuning.thin_acks = it),
     },
     Key {
         name: "relaxed-ordering",

@@ -30,7 +30,7 @@ fn warm(offloads: bool) -> (Pair, Connection, Connection) {
         pair.near.wire.offload();
     }
     carry(&mut pair, &near, &far, 500_000);
-    pair.run_for(0.001);
+    pair.run_for(0.006);
     (pair.near.wire.sent, pair.near.wire.sent_bytes) = (0, 0);
     (pair, near, far)
 }
@@ -61,7 +61,7 @@ fn each_hole_costs_one_round_trip_and_only_its_own_bytes() {
 fn a_lost_tail_or_a_lost_repair_costs_milliseconds() {
     for doomed in [(30..SEGMENTS).collect(), (0..SEGMENTS).collect(), vec![5, SEGMENTS]] {
         let (time, extra) = cost(doomed.clone(), true);
-        assert!(time < Duration::from_millis(12), "{doomed:?}: {time:?}");
+        assert!(time < Duration::from_millis(16), "{doomed:?}: {time:?}");
         assert_eq!(extra, doomed.len(), "{doomed:?}");
     }
     // The peer may be delaying its acknowledgement of a single segment.
@@ -116,4 +116,29 @@ fn one_loss_in_a_hundred_leaves_a_good_part_of_the_speed() {
     };
     let (clean, lossy) = (time(0), time(1));
     assert!(lossy < 20 * clean, "{lossy:?} against {clean:?}");
+}
+
+#[test]
+fn a_steady_stream_draws_few_acknowledgements_and_a_pause_draws_one_soon() {
+    let (mut pair, near, far) = Pair::connected(1);
+    carry(&mut pair, &near, &far, 500_000);
+    let data = noise(1, SEGMENT_BYTES);
+    let acks_for = |pair: &mut Pair, segments| {
+        let before = pair.far.wire.sent;
+        for _ in 0..segments {
+            pair.near.write(&near, &data);
+            pair.run_for(100e-6);
+            pair.far.read(&far);
+        }
+        pair.far.wire.sent - before
+    };
+    // One for each quarter of the buffer.
+    assert!((9..=11).contains(&acks_for(&mut pair, 170)));
+    acks_for(&mut pair, 1);
+    pair.run_for(0.0051);
+    assert_eq!(pair.near.sockets.unacknowledged(&near), 0);
+    // That sender may have been waiting, so now it takes four buffers to earn another hold.
+    assert_eq!(acks_for(&mut pair, 250), 250);
+    acks_for(&mut pair, 20);
+    assert!(acks_for(&mut pair, 170) <= 11);
 }
