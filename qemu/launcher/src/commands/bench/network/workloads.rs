@@ -250,7 +250,9 @@ impl Workload for Boot {
 
     fn run(&self, rig: &mut Rig, pair: Pair, _: u32, _: u32) -> Result<Sample> {
         let address = pair.server.address();
-        let script = format!("ip neigh flush dev ib0 && ping -n -c 1 -w 600 -i 0.1 {address}");
+        // The server starts at the script's first output, and ping holds its own back.
+        let script =
+            format!("ip neigh flush dev ib0 && echo && ping -n -c 1 -w 600 -i 0.1 {address}");
         let time = rig.time_boot(pair, &script, "bytes from")?;
         Ok(Sample { value: time.as_secs_f64(), model_percent: None })
     }
