@@ -1,6 +1,6 @@
 //! How a machine's memory is shared out.
 
-use bareib_ipoib::Config;
+use bareib_ipoib::{Config, Mode};
 use bareib_sockets::Pool;
 
 use crate::{Settings, StartError};
@@ -24,7 +24,7 @@ const LARGE_APPLIANCE_BYTES: u64 = 180 << 20;
 #[derive(Clone, Copy)]
 pub(crate) struct Capacities {
     /// A window of several passes' budgets keeps the sender busy while the receiver works through
-    /// a batch. A wider one only pushes both out of the CPU's caches.
+    /// a batch. A wider one pushes both out of the CPU's caches.
     pub(crate) wide: Pool,
     pub(crate) bulk: Pool,
     pub(crate) storage: bareib_storage::Capacities,
@@ -39,6 +39,9 @@ impl Capacities {
         storage: bareib_storage::Capacities::new(0, 0, 0),
         extra_bytes: 0,
     };
+    /// Connections cannot overrun a receive ring, and a window this wide rides out a peer's pauses.
+    const NO_EXPORTS_CONNECTED: Self =
+        Self { wide: Pool { connections: 4, buffer_bytes: 4 << 20 }, ..Self::NO_EXPORTS };
     /// More connections than an appliance has clients.
     const RELAY: Self =
         Self { bulk: Pool { connections: 92, buffer_bytes: 512 << 10 }, ..Self::NO_EXPORTS };
@@ -62,7 +65,10 @@ impl Capacities {
         let spare_bytes = free_bytes.saturating_sub(large.extra_bytes) as u64;
         match spare_bytes.saturating_sub(settings.storage.ram_bytes()) {
             _ if settings.is_relay => Self::RELAY.tuned(settings),
-            _ if settings.storage.exports().is_empty() => Self::NO_EXPORTS.tuned(settings),
+            _ if settings.storage.exports().is_empty() => match settings.link.mode {
+                Mode::Connected => Self::NO_EXPORTS_CONNECTED.tuned(settings),
+                _ => Self::NO_EXPORTS.tuned(settings),
+            },
             LARGE_APPLIANCE_BYTES.. => large,
             _ => Self::SMALL_APPLIANCE.tuned(settings),
         }

@@ -8,8 +8,9 @@ use core::time::Duration;
 
 use bareib_platform::Instant;
 
-/// The part of the receive buffer that may go unacknowledged.
-const HELD_PART: usize = 4;
+/// The part of the receive buffer that may go unacknowledged. In a wide buffer that is about
+/// what one pass takes in, so a fast sender is answered as often as without any hold.
+const HELD_PART: usize = 8;
 /// How many buffers' worth must arrive undisturbed at first, as a power of two, and at most.
 const MIN_LOG_RUN: u32 = 1;
 const MAX_LOG_RUN: u32 = 7;

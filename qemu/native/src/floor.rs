@@ -6,8 +6,6 @@ use bareib_checksum::{copy_and_sum, sum};
 
 use crate::cycles;
 
-/// The size of a stream's TCP buffer, so that the floor's bytes come from the same level of cache.
-const BUFFER_BYTES: usize = 2 << 20;
 /// Long and aligned whatever the MTU: what short or unaligned packets cost is the stack's to hide.
 /// A piece that has just been copied is summed from the nearest caches.
 const PIECE_BYTES: usize = 64 << 10;
@@ -20,8 +18,9 @@ pub(crate) struct Floor {
 }
 
 impl Floor {
-    pub(crate) fn new() -> Self {
-        Self { apart: Buffers::new(), fused: Buffers::new() }
+    /// With buffers as large as a stream's, its bytes come from the same level of cache.
+    pub(crate) fn new(buffer_bytes: usize) -> Self {
+        Self { apart: Buffers::new(buffer_bytes), fused: Buffers::new(buffer_bytes) }
     }
 
     /// Cycles for each of `bytes`: copied and then summed, and both at once.
@@ -44,25 +43,26 @@ struct Buffers {
 
 impl Buffers {
     /// Both are written, or the host would back them with one page of zeroes.
-    fn new() -> Self {
-        let bytes = BUFFER_BYTES + ALIGNMENT;
+    fn new(buffer_bytes: usize) -> Self {
+        let bytes = buffer_bytes + ALIGNMENT;
         Self { source: vec![0x5a; bytes], target: vec![0xa5; bytes] }
     }
 
     fn pass(&mut self, bytes: usize, work: impl Fn(&mut [u8], &[u8])) -> f64 {
         let (target, source) = (aligned(&mut self.target), aligned(&mut self.source));
-        let turns = bytes.div_ceil(BUFFER_BYTES);
+        let turns = bytes.div_ceil(source.len());
         let ((), cycles) = cycles::count(|| {
             for _ in 0..turns {
                 let pieces = target.chunks_mut(PIECE_BYTES).zip(source.chunks(PIECE_BYTES));
                 pieces.for_each(|(target, source)| work(black_box(target), black_box(source)));
             }
         });
-        cycles as f64 / (turns * BUFFER_BYTES) as f64
+        cycles as f64 / (turns * source.len()) as f64
     }
 }
 
 fn aligned(buffer: &mut [u8]) -> &mut [u8] {
     let start = buffer.as_ptr().align_offset(ALIGNMENT);
-    &mut buffer[start..][..BUFFER_BYTES]
+    let bytes = buffer.len() - ALIGNMENT;
+    &mut buffer[start..][..bytes]
 }

@@ -15,7 +15,7 @@ const SENDER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const RECEIVER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
 const PORT: u16 = 7000;
 
-/// Two turns of the TCP buffers, and under a millisecond of a node's time.
+/// A turn or two of the TCP buffers, and under a millisecond of a node's time.
 const SLICE_BYTES: u64 = 4 << 20;
 /// The start of the stream is written and compared, and not measured. It opens the window and
 /// touches every buffer. From then on the same bytes are sent again, as iperf does.
@@ -65,7 +65,7 @@ impl Stream {
         let sender = Host::start(&subnet, SENDER, settings)?;
         let receiver = Host::start(&subnet, RECEIVER, settings)?;
         let mut stream =
-            Self { subnet, sender, receiver, source: None, sink: None, floor: Floor::new() };
+            Self { subnet, sender, receiver, source: None, sink: None, floor: Floor::new(0) };
         stream.run_until("the links", |it| it.sender.has_link() && it.receiver.has_link())?;
         stream.connect()?;
         stream.run_until("the first bytes", |it| it.delivered() >= CHECKED_BYTES)?;
@@ -114,6 +114,7 @@ impl Stream {
             it.sink = it.receiver.sockets().accept(&listener).map(End::new);
             it.sink.is_some()
         })?;
+        self.floor = Floor::new(self.sender.sockets().send_capacity(&source.connection));
         self.source = Some(source);
         self.sender.wake();
         Ok(())

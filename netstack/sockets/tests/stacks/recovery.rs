@@ -132,13 +132,13 @@ fn a_steady_stream_draws_few_acknowledgements_and_a_pause_draws_one_soon() {
         }
         pair.far.wire.sent - before
     };
-    // One for each quarter of the buffer.
-    assert!((9..=11).contains(&acks_for(&mut pair, 170)));
+    // One for each eighth of the buffer.
+    assert!((18..=22).contains(&acks_for(&mut pair, 170)));
     acks_for(&mut pair, 1);
     pair.run_for(0.0051);
     assert_eq!(pair.near.sockets.unacknowledged(&near), 0);
     // That sender may have been waiting, so now it takes four buffers to earn another hold.
     assert_eq!(acks_for(&mut pair, 250), 250);
     acks_for(&mut pair, 20);
-    assert!(acks_for(&mut pair, 170) <= 11);
+    assert!(acks_for(&mut pair, 170) <= 22);
 }
