@@ -7,6 +7,7 @@ pub mod cm;
 mod crc;
 mod layout;
 pub mod mad;
+mod opcode;
 pub mod packet;
 pub mod sa;
 pub mod smp;

@@ -1,6 +1,7 @@
 //! Link and transport headers (IBA chapters 5, 7 and 9).
 
 pub use super::crc::{invariant_crc, seal, variant_crc};
+pub use super::opcode::Opcode;
 use crate::{Gid, Lid, PKey, Psn, QKey, Qpn, ServiceLevel, wire_code, wire_struct};
 
 /// The size of the invariant CRC, which follows the payload and its padding.
@@ -17,28 +18,6 @@ wire_code! {
         LOCAL = 2,
         /// A global route header, then the base transport header.
         GLOBAL = 3,
-    }
-
-    /// A transport service and an operation of it.
-    pub struct Opcode(u8) {
-        /// The first packet of a reliable send.
-        RC_SEND_FIRST = 0x00,
-        /// A packet between the first and the last.
-        RC_SEND_MIDDLE = 0x01,
-        /// The last packet.
-        RC_SEND_LAST = 0x02,
-        /// The last packet, with immediate data.
-        RC_SEND_LAST_IMMEDIATE = 0x03,
-        /// A reliable send of one packet.
-        RC_SEND_ONLY = 0x04,
-        /// A reliable send of one packet, with immediate data.
-        RC_SEND_ONLY_IMMEDIATE = 0x05,
-        /// A positive or negative acknowledgement.
-        RC_ACKNOWLEDGE = 0x11,
-        /// A datagram.
-        UD_SEND_ONLY = 0x64,
-        /// A datagram with immediate data.
-        UD_SEND_ONLY_IMMEDIATE = 0x65,
     }
 }
 
@@ -87,6 +66,22 @@ wire_struct! {
         source: Qpn = (5, 0, 24),
     }
 
+    /// The RDMA extended transport header: the responder's memory that a write or a read names.
+    pub struct Reth[16] {
+        address: u64 = (0, 0, 64),
+        key: u32 = (8, 0, 32),
+        /// Of the whole message.
+        bytes: u32 = (12, 0, 32),
+    }
+
+    /// The atomic extended transport header.
+    pub struct AtomicEth[28] {
+        address: u64 = (0, 0, 64),
+        key: u32 = (8, 0, 32),
+        swap_or_add: u64 = (12, 0, 64),
+        compare: u64 = (20, 0, 64),
+    }
+
     /// The acknowledgement extended transport header.
     pub struct Aeth[4] {
         syndrome: u8 = (0, 0, 8),
@@ -125,10 +120,18 @@ pub struct Packet<'a> {
     pub bth: Bth,
     /// Present in datagrams.
     pub deth: Option<Deth>,
-    /// Present in acknowledgements.
+    /// Present in a read request, and in the first packet of a write.
+    pub reth: Option<Reth>,
+    /// Present in an atomic request.
+    pub atomic: Option<AtomicEth>,
+    /// Present in every response but the middle packets of a read's.
     pub aeth: Option<Aeth>,
+    /// In the response to an atomic request: what the memory held before.
+    pub original: Option<u64>,
     /// Present if the opcode says so.
     pub immediate: Option<u32>,
+    /// The key that a send invalidates, if the opcode says so.
+    pub invalidated_key: Option<u32>,
     /// The payload, without padding.
     pub payload: &'a [u8],
 }
@@ -153,12 +156,33 @@ impl<'a> Packet<'a> {
             Opcode::UD_SEND_ONLY | Opcode::UD_SEND_ONLY_IMMEDIATE => {
                 packet.deth = Some(Deth::from_bytes(take(&mut rest)?));
             }
-            Opcode::RC_ACKNOWLEDGE => packet.aeth = Some(Aeth::from_bytes(take(&mut rest)?)),
-            opcode if opcode <= Opcode::RC_SEND_ONLY_IMMEDIATE => {}
+            Opcode::RC_WRITE_FIRST
+            | Opcode::RC_WRITE_ONLY
+            | Opcode::RC_WRITE_ONLY_IMMEDIATE
+            | Opcode::RC_READ_REQUEST => packet.reth = Some(Reth::from_bytes(take(&mut rest)?)),
+            Opcode::RC_COMPARE_SWAP | Opcode::RC_FETCH_ADD => {
+                packet.atomic = Some(AtomicEth::from_bytes(take(&mut rest)?));
+            }
+            Opcode::RC_ACKNOWLEDGE
+            | Opcode::RC_READ_RESPONSE_FIRST
+            | Opcode::RC_READ_RESPONSE_LAST
+            | Opcode::RC_READ_RESPONSE_ONLY => {
+                packet.aeth = Some(Aeth::from_bytes(take(&mut rest)?))
+            }
+            Opcode::RC_ATOMIC_ACKNOWLEDGE => {
+                packet.aeth = Some(Aeth::from_bytes(take(&mut rest)?));
+                packet.original = Some(u64::from_be_bytes(*take(&mut rest)?));
+            }
+            Opcode::RC_SEND_LAST_INVALIDATE | Opcode::RC_SEND_ONLY_INVALIDATE => {
+                packet.invalidated_key = Some(u32::from_be_bytes(*take(&mut rest)?));
+            }
+            opcode if opcode <= Opcode::RC_READ_RESPONSE_MIDDLE => {}
             _ => return Err(PacketError::Unsupported),
         }
         if let Opcode::RC_SEND_LAST_IMMEDIATE
         | Opcode::RC_SEND_ONLY_IMMEDIATE
+        | Opcode::RC_WRITE_LAST_IMMEDIATE
+        | Opcode::RC_WRITE_ONLY_IMMEDIATE
         | Opcode::UD_SEND_ONLY_IMMEDIATE = bth.opcode
         {
             packet.immediate = Some(u32::from_be_bytes(*take(&mut rest)?));
@@ -185,8 +209,11 @@ impl<'a> Packet<'a> {
         let pad_bytes = padding(payload_bytes);
         let transport_bytes = Bth::BYTES
             + self.deth.map_or(0, |_| Deth::BYTES)
+            + self.reth.map_or(0, |_| Reth::BYTES)
+            + self.atomic.map_or(0, |_| AtomicEth::BYTES)
             + self.aeth.map_or(0, |_| Aeth::BYTES)
-            + self.immediate.map_or(0, |_| size_of::<u32>())
+            + self.original.map_or(0, |_| size_of::<u64>())
+            + self.immediate.or(self.invalidated_key).map_or(0, |_| size_of::<u32>())
             + payload_bytes
             + pad_bytes
             + ICRC_BYTES;
@@ -209,11 +236,20 @@ impl<'a> Packet<'a> {
         if let Some(deth) = self.deth {
             out.extend(&deth.to_bytes());
         }
+        if let Some(reth) = self.reth {
+            out.extend(&reth.to_bytes());
+        }
+        if let Some(atomic) = self.atomic {
+            out.extend(&atomic.to_bytes());
+        }
         if let Some(aeth) = self.aeth {
             out.extend(&aeth.to_bytes());
         }
-        if let Some(immediate) = self.immediate {
-            out.extend(&immediate.to_be_bytes());
+        if let Some(original) = self.original {
+            out.extend(&original.to_be_bytes());
+        }
+        if let Some(dword) = self.immediate.or(self.invalidated_key) {
+            out.extend(&dword.to_be_bytes());
         }
     }
 

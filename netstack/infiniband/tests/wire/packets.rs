@@ -78,6 +78,43 @@ fn a_multicast_datagram() {
     assert_is(MULTICAST, packet);
 }
 
+#[test]
+fn each_rdma_packet_has_its_extended_headers_in_order() {
+    let (address, key) = (0x0102_0304_0506_0708, 0x1112_1314);
+    let reth = Some(Reth { address, key, bytes: 0x2122_2324 });
+    let atomic = Some(AtomicEth { address, key, swap_or_add: 0x31, compare: 0x41 });
+    let aeth = Some(Aeth { syndrome: 0x1f, message_sequence: 7 });
+    let (plain, immediate) = (Packet::default(), Some(0x5152_5354));
+    let cases: [(&[u8], _, _); 8] = [
+        (&[0x06, 0x0a, 0x0c], "0102030405060708 11121314 21222324", Packet { reth, ..plain }),
+        (&[0x07, 0x08, 0x0e], "", plain),
+        (&[0x09], "51525354", Packet { immediate, ..plain }),
+        (
+            &[0x0b],
+            "0102030405060708 11121314 21222324 51525354",
+            Packet { reth, immediate, ..plain },
+        ),
+        (&[0x0d, 0x0f, 0x10], "1f000007", Packet { aeth, ..plain }),
+        (&[0x12], "1f000007 0000000000000061", Packet { aeth, original: Some(0x61), ..plain }),
+        (
+            &[0x13, 0x14],
+            "0102030405060708 11121314 0000000000000031 0000000000000041",
+            Packet { atomic, ..plain },
+        ),
+        (&[0x16, 0x17], "11121314", Packet { invalidated_key: Some(key), ..plain }),
+    ];
+    for (opcodes, headers, packet) in cases {
+        for &opcode in opcodes {
+            let (headers, mut emitted) = (hex(headers), Vec::new());
+            let (lrh, bth) = (lrh(1, 6 + headers.len() as u16 / 4, 2), bth(Opcode(opcode), 3, 4));
+            let packet = Packet { lrh, bth, ..packet };
+            packet.emit(&mut emitted);
+            assert_eq!(emitted[20..emitted.len() - 6], headers, "opcode {opcode:#x}");
+            assert_eq!(Packet::parse(&emitted), Ok(packet));
+        }
+    }
+}
+
 /// A switch may change the lane and the congestion byte; a router the whole LRH and three fields
 /// of the GRH.
 #[test]
@@ -106,7 +143,8 @@ fn bad_packets_are_named() {
     assert_eq!(Packet::parse(&[0; 7]), Err(PacketError::Truncated));
     assert_eq!(changed(5, 8), Some(PacketError::WrongLength));
     assert_eq!(changed(1, 0), Some(PacketError::Unsupported), "a raw packet");
-    assert_eq!(changed(8, 0x0c), Some(PacketError::Unsupported), "an RDMA read");
+    assert_eq!(changed(8, 0x15), Some(PacketError::Unsupported), "a reserved opcode");
+    assert_eq!(changed(8, 0x0c), Some(PacketError::Truncated), "no room for an RETH");
     assert_eq!(changed(1, 3), Some(PacketError::Truncated), "no room for a GRH");
     assert_eq!(changed(9, 0x10), Some(PacketError::Truncated), "padding without a payload");
 }

@@ -25,6 +25,7 @@ fn every_layout_keeps_its_fields_and_clears_its_reserved_bits() {
     let mut random = Rng::with_seed(1);
     check_layouts!(random:
         packet::Lrh, packet::Grh, packet::Bth, packet::Deth, packet::Aeth, mad::Mad,
+        packet::Reth, packet::AtomicEth,
         smp::Smp, smp::NodeInfo, smp::PortInfo, smp::SmInfo,
         sa::SaData, sa::PathRecord, sa::MemberRecord,
         cm::Exchange, cm::Request, cm::Reply, cm::Reject, cm::Receipt, cm::DisconnectRequest,
@@ -48,7 +49,8 @@ fn plausible_packet(random: &mut Rng) -> Vec<u8> {
         bytes[4..6].copy_from_slice(&[0, dwords]);
         let opcode_at = if bytes[1] & 1 == 0 { 8 } else { 48 };
         if let Some(opcode) = bytes.get_mut(opcode_at) {
-            *opcode = random.choice([0, 1, 2, 3, 4, 5, 0x11, 0x64, 0x65, *opcode]).unwrap();
+            *opcode =
+                random.choice((0..0x18).chain([0x64, 0x65, *opcode]).collect::<Vec<_>>()).unwrap();
         }
     }
     bytes
