@@ -35,6 +35,20 @@ bareib_platform::counters! {
         checksums_good,
         /// Datagrams that were delivered with a wrong IP header or checksum, and marked so.
         checksums_bad,
+        /// RDMA writes of peers that were carried out.
+        writes_served,
+        /// RDMA reads of peers that were accepted.
+        reads_served,
+        /// Atomic operations of peers that were carried out.
+        atomics_served,
+        /// Reads and atomics that a peer asked for again, and that were answered again.
+        replies_repeated,
+        /// Regions that a work request made valid.
+        fast_registrations,
+        /// Regions that a work request of this card freed.
+        local_invalidations,
+        /// Regions that a peer's send freed.
+        remote_invalidations,
         /// Packets of reliable connections that were sent again.
         retransmissions,
         /// Acknowledgements that did not come in time.
@@ -43,6 +57,12 @@ bareib_platform::counters! {
         rnr_naks_sent,
         /// Gaps in packet sequence numbers that were reported.
         sequence_naks_sent,
+        /// Requests refused as malformed, too long, too many, or not allowed on their queue pair.
+        invalid_request_naks_sent,
+        /// Requests refused for their remote key, its bounds or its rights.
+        access_naks_sent,
+        /// Times that a later response showed the result of a read or an atomic to be lost.
+        response_gaps,
         /// Packets dropped because the port or the card was not ready for them.
         dropped_not_active,
         /// Packets that could not be parsed, or did not fit their lane or destination.

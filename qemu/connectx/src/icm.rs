@@ -18,6 +18,8 @@ pub(crate) enum Table {
     Qp,
     AlternatePath,
     Auxiliary,
+    /// "RDMARC": for each queue pair, the reads and atomics that it may have to answer again.
+    Replies,
     Srq,
     Cq,
     Eq,
@@ -31,10 +33,11 @@ pub(crate) enum Table {
 }
 
 impl Table {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Qp,
         Self::AlternatePath,
         Self::Auxiliary,
+        Self::Replies,
         Self::Srq,
         Self::Cq,
         Self::Eq,
@@ -47,11 +50,12 @@ impl Table {
         Self::EqControl,
     ];
 
-    /// The size of an entry. The driver chooses that of the multicast table: this is the least.
+    /// The size of an entry. The driver chooses that of RDMARC and MCG: this is the least.
     pub(crate) fn entry_bytes(self) -> u16 {
         match self {
             Self::Qp => 256,
             Self::Srq | Self::Cq | Self::Eq => 128,
+            Self::Replies => 32,
             Self::Mtt => 8,
             Self::Auxiliary => 1,
             _ => 64,
@@ -70,7 +74,7 @@ impl Table {
             Self::Eq | Self::EqControl => count(reserved.log_eqs),
             Self::Mpt => count(reserved.log_mpts),
             Self::Mtt => count(reserved.log_mtts),
-            Self::Multicast => 0,
+            Self::Multicast | Self::Replies => 0,
         }
     }
 
@@ -82,6 +86,7 @@ impl Table {
             Self::Cq => &[Self::Cq, Self::CqControl],
             Self::Eq => &[Self::Eq, Self::EqControl],
             Self::Mpt => &[Self::Mpt],
+            Self::Replies => &[Self::Replies],
             _ => &[],
         }
     }
@@ -93,6 +98,7 @@ impl fmt::Display for Table {
             Self::Qp => "QP",
             Self::AlternatePath => "ALTC",
             Self::Auxiliary => "AUXC",
+            Self::Replies => "RDMARC",
             Self::Srq => "SRQ",
             Self::Cq => "CQ",
             Self::Eq => "EQ",

@@ -26,6 +26,7 @@ mod offload;
 mod port;
 mod profile;
 mod queue;
+mod region;
 mod registers;
 mod sma;
 mod transport;

@@ -1,4 +1,4 @@
-//! Address translation and protection: the MTT, rings, and memory regions.
+//! Address translation: the MTT, rings, and the buffers that lie in regions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,39 +8,19 @@ use bareib_infiniband::wire_struct;
 use crate::Bus;
 use crate::host::Host;
 use crate::icm::{Icm, PAGE_BYTES, Table};
-use crate::violation::{Checked, require, violation};
+use crate::region::{Access, Mpt};
+use crate::violation::{Checked, require};
 
 const MTT_PRESENT: u64 = 1;
 const PAGE_SHIFTS: Range<u32> = 12..44;
 
 wire_struct! {
-    /// An entry of the memory protection table.
-    pub(crate) struct Mpt[64] {
-        status: u8 = (0, 0, 4),
-        local_write: bool = (2, 4, 1),
-        local_read: bool = (2, 5, 1),
-        physical: bool = (2, 6, 1),
-        is_region: bool = (2, 7, 1),
-        rotated_key: u32 = (0x08, 0, 32),
-        pd: u32 = (0x0d, 0, 24),
-        start: u64 = (0x10, 0, 64),
-        length: u64 = (0x18, 0, 64),
-        length_bit_64: bool = (0x29, 1, 1),
-        mtt_offset: u64 = (0x2f, 0, 40),
-        page_shift: u32 = (0x39, 3, 21),
-    }
-
     /// A buffer named by a work request.
     pub(crate) struct Segment[16] {
         bytes: u32 = (0, 0, 32),
         key: u32 = (4, 0, 32),
         address: u64 = (8, 0, 64),
     }
-}
-
-impl Mpt {
-    /// A region that has no memory yet.
-    const STATUS_FREE: u8 = 0x3;
 }
 
 /// What a queue may reach.
@@ -54,7 +34,7 @@ pub(crate) struct Domain {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PageList {
     first_entry: u64,
-    page_shift: u32,
+    pub(crate) page_shift: u32,
 }
 
 /// Host memory, as the card's tables lay it out.
@@ -98,74 +78,31 @@ impl<B: Bus> Memory<B> {
         Ok(entry - MTT_PRESENT)
     }
 
-    /// The table index that a key names.
-    pub(crate) fn region_index(&self, rotated_key: u32) -> u32 {
-        rotated_key & (self.icm.table(Table::Mpt).entries as u32).wrapping_sub(1)
+    /// Stores entries in the MTT, from `first_offset` bytes into the table.
+    pub(crate) fn write_mtt(&mut self, first_offset: u64, entries: &[[u8; 8]]) -> Checked {
+        for (position, entry) in (0..).zip(entries) {
+            let index = self.mtt_index(first_offset.saturating_add(8 * position))?;
+            self.host.write(self.icm.locate(Table::Mtt, index)?, entry)?;
+        }
+        Ok(())
     }
 
-    /// Checks a whole segment. Returns its pages and its offset in them, unless it is physical.
-    #[inline]
-    fn open(
-        &self,
-        domain: Domain,
-        segment: Segment,
-        writes: bool,
-    ) -> Checked<Option<(PageList, u64)>> {
-        let Segment { bytes, key, address } = segment;
-        let wraps = address.checked_add(bytes.into()).is_none();
-        require!(!wraps, MemoryBounds, "{bytes} bytes at {address:#x} pass the last address");
-        if self.reserved_key == Some(key) {
-            require!(
-                domain.may_use_reserved_key,
-                MemoryKey,
-                "the queue may not use the reserved key"
-            );
-            return Ok(None);
-        }
-        let rotated_key = key.rotate_right(8);
-        let region = self
-            .regions
-            .get(&self.region_index(rotated_key))
-            .filter(|region| region.rotated_key == rotated_key && region.status != Mpt::STATUS_FREE)
-            .ok_or_else(|| violation!(MemoryKey, "key {key:#x} names no region"))?;
-        let Mpt { pd, start, length, .. } = *region;
-        require!(
-            pd == domain.pd,
-            ProtectionDomain,
-            "key {key:#x} is of PD {pd}, not {}",
-            domain.pd
-        );
-        require!(
-            address >= start
-                && (region.length_bit_64 || address - start + u64::from(bytes) <= length),
-            MemoryBounds,
-            "{bytes} bytes at {address:#x} leave the region of {length} bytes at {start:#x}"
-        );
-        let is_allowed = if writes { region.local_write } else { region.local_read };
-        let access = if writes { "writing" } else { "reading" };
-        require!(is_allowed, MemoryAccess, "key {key:#x} does not allow local {access}");
-        if region.physical {
-            return Ok(None);
-        }
-        let list = self.page_list(region.mtt_offset, region.page_shift)?;
-        Ok(Some((list, address - (start >> list.page_shift << list.page_shift))))
-    }
-
-    /// Calls `access` for each physically contiguous piece of `part` of a segment, with the
-    /// piece's address and its place within that part.
+    /// Calls `copy` for each physically contiguous piece of `part` of a segment, with the piece's
+    /// address and its place within that part. The key is checked anew each time, so a region that
+    /// is taken away in the middle of a message is not touched again.
     #[inline]
     fn walk(
         &mut self,
-        (domain, segment, writes): (Domain, Segment, bool),
+        (domain, access, segment): (Domain, Access, Segment),
         part: Range<usize>,
-        mut access: impl FnMut(&mut Host<B>, u64, Range<usize>) -> Checked,
+        mut copy: impl FnMut(&mut Host<B>, u64, Range<usize>) -> Checked,
     ) -> Checked {
-        let Some((list, first_offset)) = self.open(domain, segment, writes)? else {
-            return access(&mut self.host, segment.address + part.start as u64, 0..part.len());
+        let Some((list, first_offset)) = self.open(domain, access, segment)? else {
+            return copy(&mut self.host, segment.address + part.start as u64, 0..part.len());
         };
         for (page, within, piece) in list.pieces(first_offset + part.start as u64, part.len()) {
             let address = self.page_address(list, page)?.saturating_add(within);
-            access(&mut self.host, address, piece)?;
+            copy(&mut self.host, address, piece)?;
         }
         Ok(())
     }
@@ -174,12 +111,11 @@ impl<B: Bus> Memory<B> {
     #[inline]
     pub(crate) fn gather(
         &mut self,
-        domain: Domain,
-        segment: Segment,
+        source: (Domain, Access, Segment),
         offset: usize,
         into: &mut [u8],
     ) -> Checked {
-        self.walk((domain, segment, false), offset..offset + into.len(), |host, address, piece| {
+        self.walk(source, offset..offset + into.len(), |host, address, piece| {
             host.read(address, &mut into[piece])
         })
     }
@@ -188,13 +124,14 @@ impl<B: Bus> Memory<B> {
     #[inline]
     pub(crate) fn scatter(
         &mut self,
-        domain: Domain,
-        segment: Segment,
+        target @ (_, access, _): (Domain, Access, Segment),
         offset: usize,
         bytes: &[u8],
     ) -> Checked {
-        self.walk((domain, segment, true), offset..offset + bytes.len(), |host, address, piece| {
-            host.write_payload(address, &bytes[piece])
+        self.walk(target, offset..offset + bytes.len(), |host, address, piece| match access {
+            Access::LocalWrite => host.write_payload(address, &bytes[piece]),
+            // No completion follows, before which held bytes could land.
+            _ => host.write(address, &bytes[piece]),
         })
     }
 }

@@ -74,7 +74,7 @@ rules! {
     ProtectionDomain = (7, "protection-domain"),
     /// A buffer does not lie within its region.
     MemoryBounds = (7, "memory-bounds"),
-    /// A receive buffer lies in a region that may not be written.
+    /// A buffer lies in a region that does not allow the access.
     MemoryAccess = (7, "memory-access"),
     /// A queue's doorbell page is reserved, or a doorbell was rung on another page.
     DoorbellPage = (8, "doorbell-page"),
@@ -106,6 +106,8 @@ rules! {
     ChecksumOffload = (18, "checksum-offload"),
     /// The LSO segment of a work request is wrong, or the queue pair cannot cut a send up.
     LargeSend = (18, "large-send"),
+    /// A fast registration or a local invalidation does not fit its region or its queue pair.
+    Registration = (20, "registration"),
 }
 
 /// One breach of a rule. Any violation should fail the run.

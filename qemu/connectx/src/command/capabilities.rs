@@ -22,15 +22,18 @@ pub(super) const MAX_ICM_BYTES: u64 = 1 << 40;
 /// The first half of BAR 2.
 pub(crate) const LOG_DOORBELL_PAGES: u8 = 10;
 pub(super) const MAX_LOG_WQES: u8 = 14;
-const MAX_LOG_MESSAGE_BYTES: u8 = 30;
+pub(crate) const MAX_LOG_MESSAGE_BYTES: u8 = 30;
 
-/// RC, UD, SRQs, the two key violation counters, the port check of address vectors, multicast.
-const FLAGS: u64 = 1 | 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 20 | 1 << 21;
+/// RC, UD, SRQs, the two key violation counters, atomics, the port check of address vectors,
+/// multicast.
+const FLAGS: u64 = 1 | 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 18 | 1 << 20 | 1 << 21;
 /// IPoIB checksums, and LSO headers that pass 64 bytes.
 const OFFLOAD_FLAGS: u64 = 1 << 7 | 1 << 15;
 const FLAG_PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
 /// Mixed port types, both halves of B0 steering, flow counters, sensing, 64-byte EQEs and CQEs.
 const FULL_FLAGS: u64 = 1 << 12 | 1 << 41 | 1 << 42 | 1 << 48 | 1 << 55 | 1 << 61 | 1 << 62;
+/// Local invalidation, remote invalidation, fast registration.
+const MEMORY_FLAGS: u32 = 1 << 6 | 1 << 7 | 1 << 11;
 const FLAG_RESERVED_LKEY: u32 = 1 << 10;
 const BOARD_ID: [u8; 16] = *b"BAREIB_MODEL\0\0\0\0";
 
@@ -135,7 +138,7 @@ impl<B: Bus> Device<B> {
         }
         output.put(0x52, (MAX_SEND_WQE_BYTES as u16).to_be_bytes());
         output.put(0x56, (MAX_RECEIVE_WQE_BYTES as u16).to_be_bytes());
-        output.put(0x80, 32_u16.to_be_bytes()); // bytes in an RDMARC entry
+        output.put(0x80, Table::Replies.entry_bytes().to_be_bytes());
         let tables = [
             Table::Qp,
             Table::Auxiliary,
@@ -150,10 +153,10 @@ impl<B: Bus> Device<B> {
         for (offset, table) in (0x82..).step_by(2).zip(tables) {
             output.put(offset, table.entry_bytes().to_be_bytes());
         }
-        if let Some(key) = self.profile.reserved_lkey {
-            output.put(0x94, FLAG_RESERVED_LKEY.to_be_bytes());
-            output.put(0x98, key.to_be_bytes());
-        }
+        let reserved_key = self.profile.reserved_lkey;
+        let memory_flags = MEMORY_FLAGS | reserved_key.map_or(0, |_| FLAG_RESERVED_LKEY);
+        output.put(0x94, memory_flags.to_be_bytes());
+        output.put(0x98, reserved_key.unwrap_or(0).to_be_bytes());
         output.put(0xa0, MAX_ICM_BYTES.to_be_bytes());
         self.write_output(command, &output.0)
     }

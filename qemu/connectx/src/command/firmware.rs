@@ -46,6 +46,8 @@ wire_struct! {
         auxiliary_base: u64 = (0x70, 0, 64),
         eq_base: u64 = (0x80, 0, 59),
         log_eqs: u8 = (0x87, 3, 5),
+        replies_base: u64 = (0x90, 0, 59),
+        log_replies_per_qp: u8 = (0x97, 5, 3),
         multicast_base: u64 = (0xc0, 0, 64),
         log_multicast_entry_bytes: u8 = (0xd3, 3, 5),
         log_multicast_buckets: u8 = (0xd7, 3, 5),
@@ -298,6 +300,9 @@ impl InitHca {
             Table::Qp => (self.qp_base << 5, self.log_qps),
             Table::AlternatePath => (self.alternate_path_base, self.log_qps),
             Table::Auxiliary => (self.auxiliary_base, self.log_qps),
+            // A driver that serves no reads needs none.
+            Table::Replies if self.replies_base == 0 => return Ok(Extent::default()),
+            Table::Replies => (self.replies_base << 5, self.log_qps),
             Table::Srq => (self.srq_base << 5, self.log_srqs),
             Table::Cq => (self.cq_base << 5, self.log_cqs),
             Table::Eq => (self.eq_base << 5, self.log_eqs),
@@ -310,8 +315,10 @@ impl InitHca {
             Table::CqControl => (control(2), self.log_cqs),
             Table::EqControl => (control(3), self.log_eqs),
         };
-        if table == Table::Multicast {
-            entry_bytes = 1 << self.log_multicast_entry_bytes;
+        match table {
+            Table::Multicast => entry_bytes = 1 << self.log_multicast_entry_bytes,
+            Table::Replies => entry_bytes <<= self.log_replies_per_qp,
+            _ => {}
         }
         require!(
             log_entries <= max_log_entries(table),
@@ -335,7 +342,8 @@ impl InitHca {
 
 /// Checks that the tables lie apart within ICM, and extends the MTT up to whatever follows it.
 fn lay_out(tables: &mut [Extent; Table::ALL.len()], icm_bytes: u64) -> Checked {
-    let mut order = Table::ALL;
+    let mut order = Table::ALL.to_vec();
+    order.retain(|&table| tables[table as usize].entries > 0);
     order.sort_by_key(|&table| tables[table as usize].base);
     for (position, &table) in order.iter().enumerate() {
         let next = order.get(position + 1);

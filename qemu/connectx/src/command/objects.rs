@@ -7,10 +7,11 @@ use super::{Opcode, mailbox};
 use crate::device::Device;
 use crate::hcr::Command;
 use crate::icm::{PAGE_BYTES, Table};
-use crate::memory::{Mpt, Ring};
+use crate::memory::Ring;
 use crate::queue::completion::Cq;
 use crate::queue::receive::{MAX_RECEIVE_WQE_BYTES, ReceiveQueue, Srq, SrqContext};
 use crate::queue::report::{ReportContext, ReportRing};
+use crate::region::Mpt;
 use crate::registers::{EQS_PER_PAGE, FIRST_QUEUE_PAGE};
 use crate::violation::{Checked, require, violation};
 use crate::{Bus, Card, MSIX_VECTORS};
@@ -100,7 +101,10 @@ impl<B: Bus> Device<B> {
         );
         require!(region.is_region, CommandParameter, "memory windows are not offered");
         self.check_pd(region.pd)?;
-        if !region.physical {
+        if region.is_free() && !region.physical {
+            // Its page size comes with its pages.
+            self.memory.mtt_index(region.mtt_offset)?;
+        } else if !region.physical {
             self.memory.page_list(region.mtt_offset, region.page_shift)?;
         }
         self.memory.regions.insert(index, region);
@@ -111,6 +115,7 @@ impl<B: Bus> Device<B> {
     pub(super) fn destroy_region(&mut self, command: &Command) -> Checked {
         let region = *existing(&mut self.memory.regions, Table::Mpt, command.modifier)?;
         self.memory.regions.remove(&command.modifier);
+        self.memory.host.land_payloads();
         self.hand_back(command, Table::Mpt, &region.to_bytes())
     }
 
@@ -122,12 +127,7 @@ impl<B: Bus> Device<B> {
             .ok_or_else(|| violation!(CommandParameter, "{count} entries do not fit a mailbox"))?;
         self.memory.host.read(mailbox(command.input)?, list)?;
         let (qwords, _) = list.as_chunks::<8>();
-        let first_offset = u64::from_be_bytes(qwords[0]);
-        for (position, entry) in (0..).zip(&qwords[MTT_LIST_HEADER_BYTES / 8..]) {
-            let index = self.memory.mtt_index(first_offset.saturating_add(8 * position))?;
-            self.memory.host.write(self.memory.icm.locate(Table::Mtt, index)?, entry)?;
-        }
-        Ok(())
+        self.memory.write_mtt(u64::from_be_bytes(qwords[0]), &qwords[MTT_LIST_HEADER_BYTES / 8..])
     }
 
     pub(super) fn create_eq(&mut self, command: &Command) -> Checked {

@@ -19,9 +19,14 @@ use crate::violation::{Checked, require, violation};
 use crate::{Bus, Card};
 
 /// Bits of the mask that says which optional fields a transition carries.
+const OPTIONAL_READS: u32 = 1 << 1;
+const OPTIONAL_ATOMICS: u32 = 1 << 2;
+const OPTIONAL_WRITES: u32 = 1 << 3;
 const OPTIONAL_PKEY_INDEX: u32 = 1 << 4;
 const OPTIONAL_QKEY: u32 = 1 << 5;
 const OPTIONAL_RNR_TIMER: u32 = 1 << 6;
+/// What every transition may carry.
+const ALWAYS_OPTIONAL: u32 = OPTIONAL_READS | OPTIONAL_ATOMICS | OPTIONAL_WRITES | OPTIONAL_QKEY;
 /// The context follows the mask and a reserved dword.
 const CONTEXT_OFFSET: usize = 8;
 const MAILBOX_BYTES: usize = CONTEXT_OFFSET + QpContext::BYTES;
@@ -68,6 +73,21 @@ impl<B: Bus> Device<B> {
         }
         let ring = Ring::new(list, send_start, log_entries, log_stride);
         Ok((SendQueue::new(&mut self.memory, ring, !context.no_prefetch)?, receive_queue))
+    }
+
+    /// Takes a queue pair's share of the RDMARC table into use.
+    fn occupy_replies(&mut self, index: u32, context: &QpContext) -> Checked {
+        let wanted = 1 << context.log_responder_resources;
+        let table = self.memory.icm.table(Table::Replies);
+        let room = table.entry_bytes / u64::from(Table::Replies.entry_bytes());
+        require!(
+            wanted <= room,
+            QpContext,
+            "{wanted} responder resources, where INIT_HCA gave each QP {room} RDMARC entries"
+        );
+        self.memory.icm.check_usable(Table::Replies, index)?;
+        self.occupy(Table::Replies, index);
+        Ok(())
     }
 
     fn check_path(&self, qp: &Qp, context: &QpContext) -> Checked {
@@ -183,12 +203,21 @@ impl<B: Bus> Card<B> {
         require!(state == from, QpTransition, "QP {qpn} is in state {state}");
 
         let (optional, given) = device.read_transition(command)?;
-        let carries = |field: u32| optional & (allowed | OPTIONAL_QKEY) & field != 0;
+        let carries = |field: u32| optional & (allowed | ALWAYS_OPTIONAL) & field != 0;
         let mut context = match command.opcode {
             Opcode::INIT2RTR_QP => qp.context.with_receiving(&given),
             Opcode::RTR2RTS_QP => qp.context.with_sending(&given),
             _ => qp.context,
         };
+        if carries(OPTIONAL_READS) {
+            context.serves_reads = given.serves_reads;
+        }
+        if carries(OPTIONAL_ATOMICS) {
+            context.serves_atomics = given.serves_atomics;
+        }
+        if carries(OPTIONAL_WRITES) {
+            context.serves_writes = given.serves_writes;
+        }
         if carries(OPTIONAL_PKEY_INDEX) {
             context.pkey_index = given.pkey_index;
         }
@@ -202,6 +231,11 @@ impl<B: Bus> Card<B> {
         if command.opcode == Opcode::INIT2RTR_QP {
             device.check_path(qp, &context)?;
         }
+        let replies = context.serves_reads || context.serves_atomics;
+        if replies && to != State::INIT && !qp.occupies_replies {
+            device.occupy_replies(index, &context)?;
+            qp.occupies_replies = true;
+        }
         qp.context = QpContext { state: to, ..context };
         if command.opcode == Opcode::RTR2RTS_QP {
             qp.requester.start(&context);
@@ -214,6 +248,7 @@ impl<B: Bus> Card<B> {
         let (index, _) = self.addressed_qp(command)?;
         let qp = self.qps.get_mut(&index).ok_or(Refusal::Status(status::BAD_QP_STATE))?;
         qp.enter_error(&mut self.device);
+        qp.abandon_replies(&mut self.device);
         qp.failed_by_itself = false;
         Ok(())
     }
@@ -221,9 +256,13 @@ impl<B: Bus> Card<B> {
     /// Work requests that are still posted vanish, without completions.
     pub(super) fn destroy_qp(&mut self, command: &Command) -> Checked {
         let (index, _) = self.addressed_qp(command)?;
-        if self.qps.remove(&index).is_some() {
+        if let Some(qp) = self.qps.remove(&index) {
+            self.device.memory.host.land_payloads();
             self.device.hca.schedule.forget(index);
             self.device.memory.icm.vacate(Table::Qp, index);
+            if qp.occupies_replies {
+                self.device.memory.icm.vacate(Table::Replies, index);
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::ip::{
     IPV4_CHECKSUM, IPV4_HEADER_BYTES, IpPacket, LINK_HEADER_BYTES, TCP, UDP, set_word, sum, word,
 };
-use crate::queue::send::Control;
+use crate::queue::operation::Control;
 use crate::violation::{Checked, require, violation};
 
 /// What a header or a segment adds up to if its checksum is right.

@@ -6,7 +6,8 @@ use super::ip::{
     IPV4_IDENTIFIER, IPV4_LENGTH, IpPacket, LINK_HEADER_BYTES, TCP, TCP_HEADER_BYTES, set_word,
     word,
 };
-use crate::queue::send::{BLOCK_BYTES, Control};
+use crate::queue::operation::Control;
+use crate::queue::send::BLOCK_BYTES;
 use crate::violation::{Checked, require, violation};
 
 /// The longest large send, with its headers, as on real cards.

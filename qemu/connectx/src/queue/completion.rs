@@ -19,6 +19,9 @@ wire_code! {
         LOCAL_OPERATION = 0x02,
         LOCAL_PROTECTION = 0x04,
         FLUSHED = 0x05,
+        MEMORY_MANAGEMENT = 0x06,
+        BAD_RESPONSE = 0x10,
+        LOCAL_ACCESS = 0x11,
         REMOTE_INVALID_REQUEST = 0x12,
         REMOTE_ACCESS = 0x13,
         REMOTE_OPERATION = 0x14,
@@ -36,6 +39,7 @@ impl Syndrome {
             | Rule::MlxHeader
             | Rule::ChecksumOffload
             | Rule::LargeSend => Self::LOCAL_OPERATION,
+            Rule::Registration => Self::MEMORY_MANAGEMENT,
             _ => Self::LOCAL_PROTECTION,
         }
     }
@@ -45,6 +49,7 @@ wire_struct! {
     /// A successful completion.
     pub(crate) struct Cqe[ENTRY_BYTES] {
         qpn: Qpn = (1, 0, 24),
+        /// Or the key that was invalidated.
         immediate_or_pkey_index: u32 = (4, 0, 32),
         has_grh: bool = (8, 0, 1),
         path_bits: u8 = (8, 1, 7),
@@ -62,8 +67,10 @@ wire_struct! {
 }
 
 impl Cqe {
+    pub(crate) const WRITTEN_IMMEDIATE: u8 = 0x00;
     pub(crate) const RECEIVED: u8 = 0x01;
     pub(crate) const RECEIVED_IMMEDIATE: u8 = 0x02;
+    pub(crate) const RECEIVED_INVALIDATE: u8 = 0x03;
     const ERROR: u8 = 0x1e;
     const SYNDROME_BYTE: usize = 27;
 }

@@ -19,6 +19,7 @@ pub(crate) mod kind {
     pub(crate) const PORT_STATE: u8 = 0x09;
     pub(crate) const COMMAND: u8 = 0x0a;
     pub(crate) const INVALID_REQUEST: u8 = 0x10;
+    pub(crate) const ACCESS_ERROR: u8 = 0x11;
     pub(crate) const LAST_WQE: u8 = 0x13;
     pub(crate) const SRQ_LIMIT: u8 = 0x14;
     pub(crate) const PORT_MANAGEMENT: u8 = 0x1d;

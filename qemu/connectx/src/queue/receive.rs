@@ -4,6 +4,7 @@ use bareib_infiniband::wire_struct;
 
 use crate::Bus;
 use crate::memory::{Domain, Memory, Ring, Segment};
+use crate::region::Access;
 use crate::violation::{Checked, require};
 
 pub(crate) const MAX_RECEIVE_WQE_BYTES: usize = 512;
@@ -133,7 +134,7 @@ impl ReceiveBuffer {
             let room = segment.bytes as usize - offset;
             let (piece, rest) = bytes.split_at(room.min(bytes.len()));
             if !piece.is_empty() {
-                memory.scatter(self.domain, segment, offset, piece)?;
+                memory.scatter((self.domain, Access::LocalWrite, segment), offset, piece)?;
             }
             self.cursor =
                 if piece.len() == room { (index + 1, 0) } else { (index, offset + piece.len()) };

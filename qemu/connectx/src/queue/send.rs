@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use bareib_infiniband::wire_struct;
-
+use super::operation::{Control, Operation};
 use crate::Bus;
 use crate::memory::{Domain, Memory, Ring, Segment};
 use crate::offload::large_send::LargeSend;
+use crate::region::Access;
 use crate::violation::{Checked, require};
 
 pub(crate) const MAX_SEND_WQE_BYTES: usize = 1008;
@@ -15,44 +15,8 @@ const PREFETCH_BYTES: usize = 2048;
 /// The card fetches entries in blocks of this size.
 pub(crate) const BLOCK_BYTES: usize = 64;
 const INLINE: u32 = 1 << 31;
-
-wire_struct! {
-    /// The segment that starts every send work request.
-    pub(crate) struct Control[16] {
-        /// "BLH": the LSO segment is longer than a block.
-        has_long_headers: bool = (3, 1, 1),
-        opcode: u8 = (3, 3, 5),
-        size_segments: u8 = (7, 2, 6),
-        /// Only on QP0 and QP1, as is the next.
-        uses_management_lane: bool = (9, 6, 1),
-        keeps_source_lid: bool = (9, 7, 1),
-        sums_segment: bool = (11, 2, 1),
-        sums_ip_header: bool = (11, 3, 1),
-        completion: u8 = (11, 4, 2),
-        solicited: bool = (11, 6, 1),
-        forces_loopback: bool = (11, 7, 1),
-        /// On QP0 and QP1 the upper half repeats the destination LID.
-        immediate: u32 = (12, 0, 32),
-    }
-}
-
-impl Control {
-    const SEND: u8 = 0x0a;
-    const SEND_IMMEDIATE: u8 = 0x0b;
-    const LARGE_SEND: u8 = 0x0e;
-
-    pub(crate) fn immediate(&self) -> Option<u32> {
-        (self.opcode == Self::SEND_IMMEDIATE).then_some(self.immediate)
-    }
-
-    pub(crate) fn wants_checksums(&self) -> bool {
-        self.sums_ip_header || self.sums_segment
-    }
-
-    pub(crate) fn is_signalled(&self) -> bool {
-        self.completion != 0
-    }
-}
+/// The size of what an atomic operation works on.
+pub(crate) const ATOMIC_BYTES: u32 = 8;
 
 enum Piece {
     Inline(Range<usize>),
@@ -65,6 +29,7 @@ pub(crate) struct SendRequest {
     /// Its number in the queue, while the other fields are valid.
     pub(crate) number: Option<u32>,
     pub(crate) control: Control,
+    pub(crate) operation: Operation,
     /// The headers of a large send do not count.
     pub(crate) message_bytes: u64,
     pub(crate) large_send: Option<LargeSend>,
@@ -148,8 +113,6 @@ impl SendQueue {
         let control = Control::from_bytes(&control);
         let Control { opcode, size_segments, .. } = control;
         let is_large = opcode == Control::LARGE_SEND;
-        let is_send = is_large || matches!(opcode, Control::SEND | Control::SEND_IMMEDIATE);
-        require!(is_send, WorkRequest, "opcode {opcode:#x} is not offered");
         let is_datagram = header_bytes > 0;
         require!(is_datagram || !is_large, LargeSend, "only a UD queue pair cuts sends up");
         require!(is_large || !control.has_long_headers, LargeSend, "a plain send has the BLH bit");
@@ -168,6 +131,8 @@ impl SendQueue {
         wqe.resize(size, 0);
         self.ring.read(memory, number, Control::BYTES, &mut wqe[Control::BYTES..])?;
 
+        let (operation, own_bytes) = Operation::parse(opcode, &wqe[offset..])?;
+        offset += own_bytes;
         request.large_send =
             is_large.then(|| LargeSend::parse(&control, wqe, offset)).transpose()?;
         if let Some(large_send) = &request.large_send {
@@ -183,6 +148,11 @@ impl SendQueue {
                 offset += Segment::BYTES;
                 continue;
             }
+            require!(
+                bytes == 0 || !control.awaits_reply(),
+                WorkRequest,
+                "a read or an atomic has inline data"
+            );
             let data = offset + 4..offset + 4 + bytes;
             require!(
                 data.end <= size,
@@ -198,7 +168,13 @@ impl SendQueue {
             offset = data.end.next_multiple_of(16);
             pieces.push(Piece::Inline(data));
         }
-        (request.number, request.control) = (Some(number), control);
+        let bytes = request.message_bytes;
+        require!(
+            !matches!(operation, Operation::Atomic(_)) || bytes == ATOMIC_BYTES.into(),
+            WorkRequest,
+            "the result of an atomic has a buffer of {bytes} bytes"
+        );
+        (request.number, request.control, request.operation) = (Some(number), control, operation);
         Ok(())
     }
 }
@@ -230,39 +206,65 @@ impl SendRequest {
         self.number == Some(number) && self.large_send.as_ref().is_some_and(is_partial)
     }
 
+    /// Cuts `bytes` of the message, from `offset` on, where its pieces meet: each part's piece, its
+    /// offset in that, and its place among those bytes.
+    #[inline]
+    fn parts(
+        &self,
+        offset: usize,
+        bytes: usize,
+    ) -> impl Iterator<Item = (&Piece, usize, Range<usize>)> {
+        let mut piece_end = 0;
+        self.pieces.iter().filter_map(move |piece| {
+            let piece_start = piece_end;
+            piece_end += match piece {
+                Piece::Inline(data) => data.len(),
+                Piece::Pointer(segment) => segment.bytes as usize,
+            };
+            let (start, end) = (piece_start.max(offset), piece_end.min(offset + bytes));
+            (start < end).then(|| (piece, start - piece_start, start - offset..end - offset))
+        })
+    }
+
     /// Appends `bytes` of the message, from `offset` on, to `packet`.
     #[inline]
     pub(crate) fn gather<B: Bus>(
         &self,
         memory: &mut Memory<B>,
         domain: Domain,
-        mut offset: usize,
+        offset: usize,
         bytes: usize,
         packet: &mut Vec<u8>,
     ) -> Checked {
         let start = packet.len();
         packet.resize(start + bytes, 0);
-        let mut rest = &mut packet[start..];
-        for piece in &self.pieces {
-            let piece_bytes = match piece {
-                Piece::Inline(data) => data.len(),
-                Piece::Pointer(segment) => segment.bytes as usize,
-            };
-            if offset >= piece_bytes {
-                offset -= piece_bytes;
-                continue;
-            }
-            if rest.is_empty() {
-                break;
-            }
-            let (into, after) = rest.split_at_mut(rest.len().min(piece_bytes - offset));
+        for (piece, within, place) in self.parts(offset, bytes) {
+            let into = &mut packet[start..][place];
             match piece {
                 Piece::Inline(data) => {
-                    into.copy_from_slice(&self.wqe[data.start + offset..][..into.len()])
+                    into.copy_from_slice(&self.wqe[data.start + within..][..into.len()])
                 }
-                Piece::Pointer(segment) => memory.gather(domain, *segment, offset, into)?,
+                Piece::Pointer(segment) => {
+                    memory.gather((domain, Access::LocalRead, *segment), within, into)?
+                }
             }
-            (offset, rest) = (0, after);
+        }
+        Ok(())
+    }
+
+    /// Stores a part of the result of a read or an atomic.
+    #[inline]
+    pub(crate) fn scatter<B: Bus>(
+        &self,
+        memory: &mut Memory<B>,
+        domain: Domain,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Checked {
+        for (piece, within, place) in self.parts(offset, bytes.len()) {
+            if let Piece::Pointer(segment) = piece {
+                memory.scatter((domain, Access::LocalWrite, *segment), within, &bytes[place])?;
+            }
         }
         Ok(())
     }

@@ -66,11 +66,20 @@ wire_struct! {
         /// This and the next are parts of the schedule queue.
         port_index: u8 = (0x38, 1, 1),
         service_level: ServiceLevel = (0x38, 2, 4),
+        /// How many reads and atomics it may have under way.
+        log_initiator_depth: u8 = (0x71, 0, 3),
         retry_count: u8 = (0x71, 5, 3),
         rnr_retry_count: u8 = (0x72, 0, 3),
+        may_register: bool = (0x72, 4, 1),
         /// The first number that no request has been given.
         send_psn: Psn = (0x79, 0, 24),
         send_cq: u32 = (0x7d, 0, 24),
+        /// How many reads and atomics its peer may have under way.
+        log_responder_resources: u8 = (0x91, 0, 3),
+        /// "RRE", "RWE" and "RAE".
+        serves_reads: bool = (0x92, 0, 1),
+        serves_writes: bool = (0x92, 1, 1),
+        serves_atomics: bool = (0x92, 2, 1),
         page_offset_blocks: u8 = (0x92, 4, 6),
         rnr_timer: u8 = (0x94, 3, 5),
         /// The number that the next packet must have.
@@ -109,6 +118,7 @@ impl QpContext {
             peer_gid: given.peer_gid,
             port_index: given.port_index,
             service_level: given.service_level,
+            log_responder_resources: given.log_responder_resources,
             rnr_timer: given.rnr_timer,
             receive_psn: given.receive_psn,
             ..self
@@ -119,6 +129,7 @@ impl QpContext {
     pub(crate) fn with_sending(self, given: &Self) -> Self {
         Self {
             log_ack_timeout: given.log_ack_timeout,
+            log_initiator_depth: given.log_initiator_depth,
             retry_count: given.retry_count,
             rnr_retry_count: given.rnr_retry_count,
             send_psn: given.send_psn,
@@ -129,5 +140,10 @@ impl QpContext {
     /// INIT2RTR has checked the code, so the fallback is never used for a packet.
     pub(crate) fn mtu_bytes(&self) -> usize {
         self.mtu.bytes().unwrap_or(256)
+    }
+
+    /// How many packets carry a message.
+    pub(crate) fn packets_for(&self, bytes: u32) -> u32 {
+        bytes.div_ceil(self.mtu_bytes() as u32).max(1)
     }
 }

@@ -67,7 +67,7 @@ impl Qp {
         match outcome {
             Ok(departure) => {
                 if !self.request.is_partly_sent(self.send_queue.oldest) {
-                    self.complete_send(device, &self.request.control.clone());
+                    self.complete_send(device, &self.request.control.clone(), 0);
                 }
                 Some(departure)
             }

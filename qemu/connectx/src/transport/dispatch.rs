@@ -77,7 +77,7 @@ impl<B: Bus> Card<B> {
             qp.respond(device, packet)?
         } else {
             qp.is_scheduled = false;
-            let departure = qp.transmit(device, packet)?;
+            let departure = qp.take_turn(device, packet)?;
             qp.wake(device);
             departure
         };
@@ -222,10 +222,10 @@ impl Qp {
             self.receive_datagram(device, packet, pkey_index);
         } else if packet.lrh.source != self.context.peer_lid {
             device.counters().dropped_wrong_address += 1;
-        } else if let Some(aeth) = packet.aeth {
-            self.receive_acknowledgement(device, packet.bth.psn, aeth);
+        } else if packet.bth.opcode.is_response() {
+            self.receive_response(device, packet);
         } else {
-            self.receive_segment(device, packet);
+            self.receive_request(device, packet);
         }
     }
 }

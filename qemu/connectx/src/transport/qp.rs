@@ -7,8 +7,10 @@ use bareib_infiniband::{Gid, Lid, Qpn, ServiceLevel};
 use bareib_platform::Instant;
 
 use super::context::{QpContext, Service, State};
+use super::replies::Replies;
 use super::requester::Requester;
 use super::responder::Responder;
+use crate::command::capabilities::MAX_LOG_MESSAGE_BYTES;
 use crate::device::Device;
 use crate::icm::Table;
 use crate::memory::Domain;
@@ -16,8 +18,9 @@ use crate::offload::checksum::Findings;
 use crate::port::Port;
 use crate::queue::completion::{Cqe, Syndrome};
 use crate::queue::event::{Event, kind};
+use crate::queue::operation::Control;
 use crate::queue::receive::{ReceiveBuffer, ReceiveQueue};
-use crate::queue::send::{Control, SendQueue, SendRequest};
+use crate::queue::send::{SendQueue, SendRequest};
 use crate::violation::{Checked, require};
 use crate::{Bus, Offloads, Violation};
 
@@ -72,6 +75,9 @@ pub(crate) struct Qp {
     pub(super) buffer: ReceiveBuffer,
     pub(crate) requester: Requester,
     pub(crate) responder: Responder,
+    pub(super) replies: Replies,
+    /// Whether its share of the RDMARC table is in use.
+    pub(crate) occupies_replies: bool,
     pub(super) is_scheduled: bool,
     pub(super) deadline: Option<Instant>,
     flush_pause: Duration,
@@ -117,6 +123,8 @@ impl Qp {
             buffer: ReceiveBuffer::default(),
             requester: Requester::default(),
             responder: Responder::default(),
+            replies: Replies::default(),
+            occupies_replies: false,
             is_scheduled: false,
             deadline: None,
             flush_pause: FIRST_FLUSH_PAUSE,
@@ -169,7 +177,7 @@ impl Qp {
         }
     }
 
-    /// Builds the queue pair's next packet, if it has one.
+    /// Builds the send queue's next packet, if it has one.
     #[inline]
     pub(super) fn transmit<B: Bus>(
         &mut self,
@@ -199,8 +207,15 @@ impl Qp {
         header_bytes: usize,
     ) -> Checked {
         self.send_queue.fetch(&mut device.memory, number, header_bytes, &mut self.request)?;
+        let control = &self.request.control;
+        require!(
+            self.context.service == Service::RELIABLE || !control.needs_connection(),
+            WorkRequest,
+            "opcode {:#x} needs a reliable connection",
+            control.opcode
+        );
         let bytes = self.request.message_bytes + self.request.repeated_headers().len() as u64;
-        let limit = 1 << self.context.log_message_bytes.min(30);
+        let limit = 1 << self.context.log_message_bytes.min(MAX_LOG_MESSAGE_BYTES);
         require!(
             bytes <= limit,
             WorkRequest,
@@ -232,14 +247,20 @@ impl Qp {
         }
     }
 
-    /// Ends the oldest send request, with success.
+    /// Ends the oldest send request, with success. It brought `bytes` from the peer.
     #[inline]
-    pub(super) fn complete_send<B: Bus>(&mut self, device: &mut Device<B>, control: &Control) {
+    pub(super) fn complete_send<B: Bus>(
+        &mut self,
+        device: &mut Device<B>,
+        control: &Control,
+        bytes: u32,
+    ) {
         let wqe_index = self.send_queue.oldest as u16;
         self.send_queue.oldest = self.send_queue.oldest.wrapping_add(1);
         if control.is_signalled() {
             let cqe = Cqe {
                 qpn: self.context.qpn,
+                bytes,
                 wqe_index,
                 is_send: true,
                 opcode: control.opcode,
@@ -300,6 +321,10 @@ impl Qp {
         let was_in_error = std::mem::replace(&mut self.context.state, State::ERROR) == State::ERROR;
         self.failed_by_itself = true;
         self.set_deadline(device, None);
+        // A refusal must follow the replies to the requests before it.
+        if !self.responder.owes_failure() {
+            self.abandon_replies(device);
+        }
         if std::mem::take(&mut self.responder.is_in_message) {
             self.complete_receive_in_error(device, self.buffer.wqe_index, Syndrome::FLUSHED);
         }
@@ -379,9 +404,15 @@ impl Qp {
         findings: Findings,
     ) {
         let has_verdict = device.profile.offloads == Offloads::WithVerdict;
+        let (opcode, dword) = match (packet.immediate, packet.invalidated_key) {
+            (Some(data), _) if packet.bth.opcode.is_write() => (Cqe::WRITTEN_IMMEDIATE, data),
+            (Some(data), _) => (Cqe::RECEIVED_IMMEDIATE, data),
+            (None, Some(key)) => (Cqe::RECEIVED_INVALIDATE, key),
+            (None, None) => (Cqe::RECEIVED, pkey_index.into()),
+        };
         let cqe = Cqe {
             qpn: self.context.qpn,
-            immediate_or_pkey_index: packet.immediate.unwrap_or(pkey_index.into()),
+            immediate_or_pkey_index: dword,
             has_grh: packet.grh.is_some() && packet.deth.is_some(),
             path_bits: device.ports[self.port()].path_bits(packet.lrh.destination).unwrap_or(0),
             source_qpn: packet.deth.map_or(self.context.peer_qpn, |deth| deth.source),
@@ -393,7 +424,7 @@ impl Qp {
             bytes: self.buffer.filled_bytes as u32,
             wqe_index: self.buffer.wqe_index,
             is_send: false,
-            opcode: packet.immediate.map_or(Cqe::RECEIVED, |_| Cqe::RECEIVED_IMMEDIATE),
+            opcode,
         };
         device.complete(self.context.receive_cq, cqe, packet.bth.solicited);
     }

@@ -1,17 +1,17 @@
-//! The sending half of a reliable connection (IBA 9.7).
+//! The requests of a reliable connection, and the packets that they are cut into (IBA 9.7).
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use bareib_infiniband::Psn;
-use bareib_infiniband::wire::packet::{Aeth, Bth, Grh, Opcode, Packet};
+use bareib_infiniband::wire::packet::{Bth, Grh, Opcode, Packet, Reth};
 
-use super::context::{QpContext, State};
+use super::context::QpContext;
 use super::qp::{Departure, Qp, Route};
-use super::responder::syndrome;
+use super::responses::Recovery;
 use crate::device::Device;
 use crate::queue::completion::Syndrome;
-use crate::queue::send::Control;
+use crate::queue::operation::{Control, Operation, Remote};
+use crate::queue::send::SendRequest;
 use crate::violation::{Checked, require};
 use crate::{Bus, Violation};
 
@@ -19,41 +19,42 @@ use crate::{Bus, Violation};
 const WINDOW_PACKETS: u32 = 4096;
 /// Within a long message, every so many packets ask for an acknowledgement.
 const PACKETS_PER_ACK: u32 = 256;
-/// The RNR retry count that means "for ever".
-const ENDLESS_RETRIES: u8 = 7;
-/// After a timeout the peer gets this much more time, from when the card noticed. The whole
-/// fabric may have been descheduled, and then the answer is already on its way.
-const GRACE: Duration = Duration::from_millis(1);
 
 /// A request that has been given its packet sequence numbers, and has not completed.
 #[derive(Clone, Copy)]
-struct Message {
-    first_psn: Psn,
-    packets: u32,
-    control: Control,
+pub(super) struct Message {
+    pub(super) first_psn: Psn,
+    /// For a read, those of its response.
+    pub(super) packets: u32,
+    pub(super) bytes: u32,
+    pub(super) control: Control,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Wait {
-    #[default]
-    Acknowledgement,
-    Grace,
-    ReceiverNotReady,
+impl Message {
+    /// A card keeps no copy of a request: to go back to one, it reads the ring again.
+    pub(super) fn check_unchanged(&self, request: &SendRequest) -> Checked {
+        let is_same = request.message_bytes == self.bytes.into()
+            && request.control.opcode == self.control.opcode;
+        require!(is_same, WorkRequest, "the request was changed before it completed");
+        Ok(())
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Requester {
     /// Oldest first. The first is the send queue's oldest request.
-    messages: VecDeque<Message>,
+    pub(super) messages: VecDeque<Message>,
+    /// How many of them are reads and atomics.
+    pub(super) awaited_replies: u32,
+    /// The read or atomic whose result is arriving.
+    pub(super) answered: SendRequest,
     /// The first packet that has not been acknowledged.
-    unacknowledged: Psn,
+    pub(super) unacknowledged: Psn,
     /// The packet to send next, which goes back after a loss.
-    next: Psn,
+    pub(super) next: Psn,
     /// The first packet that has never been sent.
-    unsent: Psn,
-    wait: Wait,
-    retries: u8,
-    rnr_retries: u8,
+    pub(super) unsent: Psn,
+    pub(super) recovery: Recovery,
 }
 
 impl Requester {
@@ -61,16 +62,6 @@ impl Requester {
         let first = context.send_psn;
         *self = Self { unacknowledged: first, next: first, unsent: first, ..Self::default() };
     }
-}
-
-/// The pause that an RNR NAK asks for (IBA table 45).
-fn rnr_pause(code: u8) -> Duration {
-    let code = if code == 0 { 32 } else { u32::from(code) };
-    let tens_of_microseconds = match code {
-        1 => 1,
-        _ => (2 + u64::from(code % 2)) << (code / 2 - 1),
-    };
-    Duration::from_micros(10 * tens_of_microseconds)
 }
 
 impl Qp {
@@ -105,12 +96,16 @@ impl Qp {
         device: &mut Device<B>,
         packet: &mut Vec<u8>,
     ) -> Option<Departure> {
-        if self.requester.wait == Wait::ReceiverNotReady {
+        if self.requester.recovery.is_paused() {
             return None;
         }
         let Requester { messages, next, .. } = &self.requester;
-        let position =
-            messages.iter().rposition(|message| next.since(message.first_psn) < message.packets);
+        let holds_next = |message: &Message| next.since(message.first_psn) < message.packets;
+        let position = if *next == self.context.send_psn {
+            None
+        } else {
+            messages.iter().rposition(holds_next)
+        };
         let (position, outcome) = match position {
             Some(position) => (position, Ok(true)),
             None => (messages.len(), self.start_message(device)),
@@ -126,7 +121,12 @@ impl Qp {
     /// Requests complete in order, so a bad one waits until those before it have. Each
     /// acknowledgement wakes the queue, which then meets the same fault again.
     #[cold]
-    fn refuse<B: Bus>(&mut self, device: &mut Device<B>, position: usize, violation: Violation) {
+    pub(super) fn refuse<B: Bus>(
+        &mut self,
+        device: &mut Device<B>,
+        position: usize,
+        violation: Violation,
+    ) {
         if position == 0 {
             let syndrome = Syndrome::of(&violation);
             self.report(device, violation);
@@ -144,18 +144,41 @@ impl Qp {
             return Ok(false);
         }
         self.fetch(device, number, 0)?;
-        let packets = self.packets_of_request();
-        self.requester.messages.push_back(Message {
-            first_psn,
-            packets,
-            control: self.request.control,
-        });
+        let SendRequest { control, operation, .. } = self.request;
+        let awaited = self.requester.awaited_replies;
+        let is_too_deep =
+            control.awaits_reply() && awaited >> self.context.log_initiator_depth != 0;
+        if is_too_deep || control.is_fenced && awaited > 0 {
+            return Ok(false);
+        }
+        if let Operation::Register(_) | Operation::Invalidate(_) = operation {
+            // The requests before it may have to be sent again, with the keys that they had.
+            if started == 0 {
+                self.change_region(device)?;
+            }
+            return Ok(false);
+        }
+        let bytes = self.request.message_bytes as u32;
+        let packets = self.context.packets_for(bytes);
+        self.requester.messages.push_back(Message { first_psn, packets, bytes, control });
+        self.requester.awaited_replies += u32::from(control.awaits_reply());
         self.context.send_psn = first_psn.advanced(packets);
         Ok(true)
     }
 
-    fn packets_of_request(&self) -> u32 {
-        self.request.message_bytes.div_ceil(self.context.mtu_bytes() as u64).max(1) as u32
+    /// Carries out the oldest request, which sends nothing.
+    fn change_region<B: Bus>(&mut self, device: &mut Device<B>) -> Checked {
+        let (control, pd) = (self.request.control, self.context.pd);
+        if let Operation::Register(registration) = &self.request.operation {
+            let is_allowed = self.context.may_register;
+            require!(is_allowed, Registration, "the context does not allow fast registration");
+            device.memory.register(pd, registration)?;
+        } else if let Operation::Invalidate(key) = self.request.operation {
+            device.memory.invalidate(pd, key, false)?;
+        }
+        self.complete_send(device, &control, 0);
+        self.wake(device);
+        Ok(())
     }
 
     /// Builds the next packet, which is part of the message at `position`.
@@ -166,44 +189,49 @@ impl Qp {
         position: usize,
         packet: &mut Vec<u8>,
     ) -> Checked<Departure> {
-        let Message { first_psn, packets, control } = self.requester.messages[position];
+        let message @ Message { control, .. } = self.requester.messages[position];
         let number = self.send_queue.oldest.wrapping_add(position as u32);
         if self.request.number != Some(number) {
-            // A card keeps no copy: to send again, it reads the ring again.
             self.fetch(device, number, 0)?;
+            message.check_unchanged(&self.request)?;
         }
-        require!(
-            self.packets_of_request() == packets,
-            WorkRequest,
-            "the request was changed before it completed"
-        );
-        let (psn, mtu) = (self.requester.next, self.context.mtu_bytes());
-        let ordinal = psn.since(first_psn);
-        let offset = ordinal as usize * mtu;
-        let bytes = mtu.min(self.request.message_bytes as usize - offset);
-        let is_last = ordinal + 1 == packets;
-        let immediate = control.immediate().filter(|_| is_last);
-        let opcode = match (ordinal == 0, is_last, immediate) {
-            (true, false, _) => Opcode::RC_SEND_FIRST,
-            (false, false, _) => Opcode::RC_SEND_MIDDLE,
-            (false, true, None) => Opcode::RC_SEND_LAST,
-            (false, true, Some(_)) => Opcode::RC_SEND_LAST_IMMEDIATE,
-            (true, true, None) => Opcode::RC_SEND_ONLY,
-            (true, true, Some(_)) => Opcode::RC_SEND_ONLY_IMMEDIATE,
+        let (psn, mtu) = (self.requester.next, self.context.mtu_bytes() as u32);
+        let ordinal = psn.since(message.first_psn);
+        let offset = ordinal * mtu;
+        let rest = message.bytes - offset;
+        // One packet asks for all of a result that has not arrived yet.
+        let (packets, bytes) = match control.awaits_reply() {
+            true => (message.packets - ordinal, 0),
+            false => (1, mtu.min(rest) as usize),
         };
+        let (is_first, is_last) = (ordinal == 0, ordinal + packets == message.packets);
         let ack_request = is_last || (ordinal + 1).is_multiple_of(PACKETS_PER_ACK);
         let bth = Bth {
-            opcode,
+            opcode: packet_opcode(&self.request, is_first, is_last),
             solicited: is_last && control.solicited,
             ack_request,
             psn,
             ..Bth::default()
         };
-        Packet { immediate, ..self.connected_headers(device, bth) }.emit_headers(bytes, packet);
-        self.request.gather(&mut device.memory, self.domain(), offset, bytes, packet)?;
+        let mut headers = self.connected_headers(device, bth);
+        let reth = |Remote { address, key }| {
+            Some(Reth { address: address.wrapping_add(offset.into()), key, bytes: rest })
+        };
+        match self.request.operation {
+            Operation::Write(remote) if is_first => headers.reth = reth(remote),
+            Operation::Read(remote) => headers.reth = reth(remote),
+            Operation::Atomic(atomic) => headers.atomic = Some(atomic),
+            _ => {}
+        }
+        if is_last {
+            (headers.immediate, headers.invalidated_key) =
+                (control.immediate(), control.invalidated_key());
+        }
+        headers.emit_headers(bytes, packet);
+        self.request.gather(&mut device.memory, self.domain(), offset as usize, bytes, packet)?;
         Packet::emit_trailer(bytes, packet);
 
-        self.requester.next = psn.advanced(1);
+        self.requester.next = psn.advanced(packets);
         if psn == self.requester.unsent {
             self.requester.unsent = self.requester.next;
         } else {
@@ -215,115 +243,31 @@ impl Qp {
         }
         Ok(Departure::new(self.context.peer_lid, bytes, &control))
     }
-
-    fn restart_timer<B: Bus>(&mut self, device: &mut Device<B>) {
-        let log = self.context.log_ack_timeout;
-        let is_awaited = self.requester.unacknowledged != self.requester.next && log != 0;
-        self.requester.wait = Wait::Acknowledgement;
-        self.set_deadline(
-            device,
-            is_awaited.then(|| device.now + Duration::from_nanos(4096 << log)),
-        );
-    }
-
-    pub(super) fn receive_acknowledgement<B: Bus>(
-        &mut self,
-        device: &mut Device<B>,
-        psn: Psn,
-        aeth: Aeth,
-    ) {
-        let Requester { unacknowledged, unsent, wait, .. } = self.requester;
-        if self.context.state != State::RTS
-            || psn.since(unacknowledged) >= unsent.since(unacknowledged)
-        {
-            device.counters().dropped_out_of_sequence += 1;
-            return;
-        }
-        let (kind, value) =
-            (aeth.syndrome & syndrome::KIND_MASK, aeth.syndrome & syndrome::VALUE_MASK);
-        // A NAK acknowledges all that came before the packet that it names.
-        self.acknowledge_before(device, if kind == syndrome::ACK { psn.advanced(1) } else { psn });
-        match aeth.syndrome {
-            _ if kind == syndrome::ACK => self.restart_timer(device),
-            _ if wait == Wait::ReceiverNotReady => {}
-            _ if kind == syndrome::RNR => self.pause_for_receiver(device, rnr_pause(value)),
-            syndrome::SEQUENCE_ERROR => self.retry(device),
-            syndrome::INVALID_REQUEST => self.fail_send(device, Syndrome::REMOTE_INVALID_REQUEST),
-            syndrome::ACCESS_ERROR => self.fail_send(device, Syndrome::REMOTE_ACCESS),
-            _ => self.fail_send(device, Syndrome::REMOTE_OPERATION),
-        }
-        self.wake(device);
-    }
-
-    fn acknowledge_before<B: Bus>(&mut self, device: &mut Device<B>, end: Psn) {
-        let requester = &mut self.requester;
-        let progress = end.since(requester.unacknowledged);
-        if progress == 0 {
-            return;
-        }
-        if requester.next.since(requester.unacknowledged) < progress {
-            requester.next = end;
-        }
-        (requester.unacknowledged, requester.retries, requester.rnr_retries) = (end, 0, 0);
-        while let Some(message) = self
-            .requester
-            .messages
-            .pop_front_if(|message| end.since(message.first_psn) >= message.packets)
-        {
-            self.complete_send(device, &message.control);
-        }
-    }
-
-    fn pause_for_receiver<B: Bus>(&mut self, device: &mut Device<B>, pause: Duration) {
-        if self.context.rnr_retry_count != ENDLESS_RETRIES {
-            if self.requester.rnr_retries == self.context.rnr_retry_count {
-                return self.fail_send(device, Syndrome::RNR_RETRIES_EXCEEDED);
-            }
-            self.requester.rnr_retries += 1;
-        }
-        self.requester.next = self.requester.unacknowledged;
-        self.requester.wait = Wait::ReceiverNotReady;
-        self.set_deadline(device, Some(device.now + pause));
-    }
-
-    /// Goes back to the first packet that has not been acknowledged.
-    fn retry<B: Bus>(&mut self, device: &mut Device<B>) {
-        if self.requester.retries == self.context.retry_count {
-            return self.fail_send(device, Syndrome::RETRIES_EXCEEDED);
-        }
-        self.requester.retries += 1;
-        self.requester.next = self.requester.unacknowledged;
-        self.restart_timer(device);
-        self.wake(device);
-    }
-
-    pub(super) fn wait_ended<B: Bus>(&mut self, device: &mut Device<B>) {
-        match self.requester.wait {
-            // A stall may have cut a message short, before the packet that asks for an answer.
-            Wait::Acknowledgement if device.hca.is_stalled => self.restart_timer(device),
-            Wait::Acknowledgement => {
-                self.requester.wait = Wait::Grace;
-                self.set_deadline(device, Some(device.now + GRACE));
-            }
-            Wait::Grace => {
-                device.counters().ack_timeouts += 1;
-                self.retry(device);
-            }
-            Wait::ReceiverNotReady => {
-                self.requester.wait = Wait::Acknowledgement;
-                self.wake(device);
-            }
-        }
-    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rnr_pauses_are_those_of_the_specification() {
-        let microseconds = [0, 1, 2, 3, 4, 5, 12, 30, 31].map(|code| rnr_pause(code).as_micros());
-        assert_eq!(microseconds, [655_360, 10, 20, 30, 40, 60, 640, 327_680, 491_520]);
+#[inline]
+fn packet_opcode(request: &SendRequest, is_first: bool, is_last: bool) -> Opcode {
+    let control = &request.control;
+    let (first, middle) = match request.operation {
+        Operation::Read(_) => return Opcode::RC_READ_REQUEST,
+        Operation::Atomic(_) if control.opcode == Control::COMPARE_SWAP => {
+            return Opcode::RC_COMPARE_SWAP;
+        }
+        Operation::Atomic(_) => return Opcode::RC_FETCH_ADD,
+        Operation::Write(_) => (Opcode::RC_WRITE_FIRST, Opcode::RC_WRITE_MIDDLE),
+        _ => (Opcode::RC_SEND_FIRST, Opcode::RC_SEND_MIDDLE),
+    };
+    if !is_last {
+        return if is_first { first } else { middle };
     }
+    let (only, last) = match (first.is_write(), control.immediate(), control.invalidated_key()) {
+        (true, None, _) => (Opcode::RC_WRITE_ONLY, Opcode::RC_WRITE_LAST),
+        (true, Some(_), _) => (Opcode::RC_WRITE_ONLY_IMMEDIATE, Opcode::RC_WRITE_LAST_IMMEDIATE),
+        (false, None, None) => (Opcode::RC_SEND_ONLY, Opcode::RC_SEND_LAST),
+        (false, Some(_), _) => (Opcode::RC_SEND_ONLY_IMMEDIATE, Opcode::RC_SEND_LAST_IMMEDIATE),
+        (false, None, Some(_)) => {
+            (Opcode::RC_SEND_ONLY_INVALIDATE, Opcode::RC_SEND_LAST_INVALIDATE)
+        }
+    };
+    if is_first { only } else { last }
 }

@@ -9,7 +9,7 @@ use bareib_platform::{Instant, earliest};
 pub(crate) struct Schedule {
     /// They owe an acknowledgement. These go first, so that bulk data cannot make a peer time out.
     pub(super) responding: VecDeque<u32>,
-    /// They may have something to send, and are served in turn, a packet each.
+    /// They may have a request or a reply to send, and are served in turn, a packet each.
     pub(super) sending: VecDeque<u32>,
     waiting: Vec<u32>,
     /// No deadline of those that wait is earlier.

@@ -2,35 +2,15 @@
 
 use std::time::Duration;
 
-use bareib_connectx::{Profile, Rule};
+use bareib_connectx::Rule;
 use bareib_fabric::Adapter;
 use bareib_infiniband::Psn;
 use bareib_infiniband::wire::packet::{Opcode, Packet};
 
 use crate::host::*;
 
-const ACK: u8 = 0x1f;
-/// With the pause that the test host's contexts ask for.
-const RNR: u8 = 0x20 | 12;
-const SEQUENCE_ERROR: u8 = 0x60;
-
-fn psn(packets: u32) -> Psn {
-    FIRST_PSN.advanced(packets)
-}
-
 fn only(packets: u32, payload: &[u8]) -> Packet<'_> {
     packet(Opcode::RC_SEND_ONLY, QP, psn(packets), payload)
-}
-
-fn psns(packets: &[Vec<u8>]) -> Vec<Psn> {
-    parsed(packets).iter().map(|packet| packet.bth.psn).collect()
-}
-
-fn answers(host: &mut Host) -> Vec<(u8, Psn)> {
-    parsed(&host.drain())
-        .iter()
-        .map(|packet| (packet.aeth.unwrap().syndrome, packet.bth.psn))
-        .collect()
 }
 
 /// A card that has just sent a message of three packets.
@@ -229,11 +209,7 @@ fn rule_16_messages_cross_a_cable_that_loses_and_repeats_packets() {
         let mut random = fastrand::Rng::with_seed(seed);
         let sizes: Vec<_> = (0..40).map(|_| random.usize(0..9000)).collect();
         let mut ends = [(LID, PEER), (PEER, LID)].map(|(own, peer)| {
-            let mut host = Host::started(Profile::default());
-            host.activate(PORT, own);
-            let qp =
-                host.plan(QP, RC).with(0x14, &QP.to_be_bytes()).with(0x1e, &peer.0.to_be_bytes());
-            let mut qp = host.bring_up(qp.with(0x70, &(7_u32 << 16 | 7 << 13).to_be_bytes()));
+            let (mut host, mut qp) = patient_end(own, peer);
             for &size in &sizes {
                 let data = host.data(&pattern(size));
                 host.queue_send(&mut qp, 0x0a, &reliable(&data));

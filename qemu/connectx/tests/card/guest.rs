@@ -7,9 +7,9 @@ use std::time::Duration;
 use bareib_connectx::{Bar, Fault, Profile};
 use bareib_fabric::Adapter;
 use bareib_infiniband::wire::mad::{AttributeId, Class, Method};
-use bareib_infiniband::wire::packet::Opcode;
+use bareib_infiniband::wire::packet::{Opcode, Packet, Reth};
 use bareib_infiniband::wire::smp::Smp;
-use bareib_infiniband::{Lid, Psn};
+use bareib_infiniband::{Lid, Qpn};
 
 use super::Choices;
 use super::host::*;
@@ -22,6 +22,7 @@ pub(crate) struct Guest {
     /// The rings, records and buffers.
     pub(crate) memory: std::ops::Range<u64>,
     data: u64,
+    page_list: u64,
 }
 
 impl Guest {
@@ -33,11 +34,12 @@ impl Guest {
         host.store(record, &7_u32.to_be_bytes());
         let own = host
             .plan(QP + 2, RC)
+            .for_rdma()
             .with(0x14, &(QP + 2).to_be_bytes())
             .with(0x1e, &LID.0.to_be_bytes());
-        let shared = host.plan(QP + 3, RC).with(0xac, &(1 << 24 | SRQ).to_be_bytes());
+        let shared = host.plan(QP + 3, RC).for_rdma().with(0xac, &(1 << 24 | SRQ).to_be_bytes());
         let qps = vec![
-            host.qp(QP, RC),
+            host.rdma_qp(QP),
             host.qp(QP + 1, UD),
             host.bring_up(own),
             host.bring_up(shared),
@@ -46,7 +48,14 @@ impl Guest {
         ];
         let ((_, reports), data) = (host.reports(3), host.allocate(16384));
         let mtt = host.translate(data, 16384);
+        let ((open, _), page_list) = (host.plan_region(EXPOSED, 8192), host.allocate(64));
+        host.store(page_list, &(data | 1).to_be_bytes().repeat(4));
+        let free = free_region(EXPOSED + 1, host.translate(data, 16384));
+        host.succeed(0x0d, EXPOSED, &open);
+        host.succeed(0x0d, EXPOSED + 1, &free);
         let contexts = vec![
+            (0x0d, EXPOSED, open),
+            (0x0d, EXPOSED + 1, free),
             (0x07, 0, init_hca()),
             (
                 0x0d,
@@ -65,7 +74,15 @@ impl Guest {
             (0x0c, 1, bytes().dword(0, 3 << 21 | 5 << 12 | 2 << 4)),
             (0xffa, 1, bytes().qword(0, table(20)).qword(8, RAM + (31 << 20))),
         ];
-        Self { memory: host.events.ring..host.next_free, host, random, qps, contexts, data }
+        Self {
+            memory: host.events.ring..host.next_free,
+            host,
+            random,
+            qps,
+            contexts,
+            data,
+            page_list,
+        }
     }
 
     /// Now and then, spoils a few fields with values from the edges of their ranges.
@@ -106,33 +123,78 @@ impl Guest {
         segment(length, key(MPT + u32::from(self.random.u8(..8) == 0)), self.data)
     }
 
+    /// Of the region that is open from the start, or of the one for fast registration.
+    fn remote_key(&mut self) -> u32 {
+        key(EXPOSED + u32::from(self.random.u8(..4) == 0))
+    }
+
+    fn rdma_request(&mut self, data: &Bytes) -> (u32, Bytes) {
+        let (variant, fast_key) = (self.random.u32(..2), key(EXPOSED + 1));
+        match self.random.u8(..8) {
+            0 | 1 => (work::WRITE + variant, remote(0, data).dword(16, self.remote_key())),
+            2 | 3 => (work::READ, remote(0, data).dword(16, self.remote_key())),
+            4 => (work::COMPARE_SWAP + variant, atomically(8, [1, 0], self.data)),
+            5 => (work::REGISTER, registration(fast_key, self.page_list, 8192)),
+            6 => (work::INVALIDATE, invalidation(fast_key)),
+            _ => (work::SEND_INVALIDATE, reliable(data).dword(4, fast_key)),
+        }
+    }
+
+    /// A packet of an RDMA request or of its response.
+    fn rdma_packet(&mut self, packets: u32) -> Packet<'static> {
+        let length = [0, 8, 256, 1024, 2048, 5000][self.random.usize(..6)];
+        let reth = Reth { key: self.remote_key(), ..exposed(0, length as u32) };
+        let payload = &[7; 1024][..length.min(1024)];
+        let opcode = Opcode(self.random.u8(0x06..0x18));
+        let plain = packet(opcode, QP, psn(packets), payload);
+        let packet = match opcode.0 {
+            0x06 | 0x0a | 0x0b => naming(opcode, packets, reth, payload),
+            0x0c | 0x15 => read_request(packets, reth),
+            0x0d..=0x12 => response(opcode, packets, payload),
+            0x13 | 0x14 => Packet { bth: plain.bth, ..fetch_add(packets, reth, 1) },
+            0x16 | 0x17 => Packet { invalidated_key: Some(reth.key), ..plain },
+            _ => plain,
+        };
+        Packet { immediate: matches!(opcode.0, 0x09 | 0x0b).then_some(1), ..packet }
+    }
+
     fn post_send(&mut self, index: usize) {
         let data = self.buffer();
-        let body = match index {
-            1 if self.random.bool() => multicast(Lid::FIRST_MULTICAST, group(1), &data),
-            1 => unreliable([LID, PEER][self.random.usize(..2)], QP + 1, &data),
-            _ => reliable(&data),
+        let send = work::SEND + self.random.u32(..2);
+        let (opcode, body) = match index {
+            1 if self.random.bool() => (send, multicast(Lid::FIRST_MULTICAST, group(1), &data)),
+            1 => (send, unreliable([LID, PEER][self.random.usize(..2)], QP + 1, &data)),
+            0 | 2 | 3 if self.random.bool() => self.rdma_request(&data),
+            _ => (send, reliable(&data)),
         };
         let body = self.spoil(body);
-        self.host.queue_send(&mut self.qps[index], 0x0a + self.random.u32(..2), &body);
+        self.host.queue_send(&mut self.qps[index], opcode, &body);
         self.host.ring_send(&self.qps[index]);
     }
 
     fn arrive(&mut self, qpn: u32) {
-        let (psn, smp) = (Psn(FIRST_PSN.0 + self.random.u32(..6)), self.smp());
-        let mut packet = match self.random.u8(..4) {
+        let packets = self.random.u32(..6) >> self.random.u8(..3);
+        let (psn, smp) = (psn(packets), self.smp());
+        let mut packet = match self.random.u8(..6) {
             0 => {
                 acknowledgement([0x1f, 0x21, 0x60, self.random.u8(..)][self.random.usize(..4)], psn)
             }
             1 => packet(Opcode([0, 1, 2, 4][self.random.usize(..4)]), qpn, psn, &[7; 1024]),
             2 => datagram(qpn, &smp.0),
-            _ => datagram(0, &smp.0),
+            3 => datagram(0, &smp.0),
+            _ => {
+                let mut packet = self.rdma_packet(packets);
+                packet.bth.destination = Qpn(qpn);
+                packet
+            }
         };
         packet.lrh.virtual_lane = if packet.bth.destination.0 == 0 { 15 } else { 0 };
         let mut wire = Vec::new();
         packet.emit(&mut wire);
         let wire = self.spoil(Bytes(wire));
-        self.host.card.receive(self.host.now, PORT, &wire.0);
+        for _ in 0..=u8::from(self.random.u8(..8) == 0) {
+            self.host.card.receive(self.host.now, PORT, &wire.0);
+        }
     }
 
     fn touch_registers(&mut self) {
@@ -196,7 +258,7 @@ impl Guest {
             880..910 => {
                 let opcode = [self.random.u16(0x0b..0x44), self.random.u16(0xff6..0x1000)]
                     [usize::from(self.random.u8(..8) == 0)];
-                self.command(opcode, number, self.qps[index].mailbox(0x70));
+                self.command(opcode, number, self.qps[index].mailbox(0x7e));
             }
             910..920 => {
                 let smp = self.smp();

@@ -12,6 +12,10 @@ mod memory;
 mod offloads;
 mod queues;
 mod random;
+mod rdma_loss;
+mod rdma_requests;
+mod rdma_service;
+mod registration;
 
 /// What decides the moves of a [`guest::Guest`].
 type Choices = fastrand::Rng;

@@ -25,7 +25,21 @@ fn play(seed: u64, rules: &mut HashSet<Rule>) -> (Counters, Bytes) {
 fn a_random_guest_never_makes_the_card_panic() {
     let seeds = std::env::var("BAREIB_SEEDS").map_or(100, |count| count.parse().unwrap());
     let mut rules = HashSet::new();
-    let completions: u64 = (0..seeds).map(|seed| play(seed, &mut rules).0.completions).sum();
+    let games: Vec<_> = (0..seeds).map(|seed| play(seed, &mut rules).0).collect();
+    let total = |count: fn(&Counters) -> u64| games.iter().map(count).sum::<u64>();
+    let completions = total(|it| it.completions);
+    let rdma = [
+        total(|it| it.writes_served),
+        total(|it| it.reads_served),
+        total(|it| it.atomics_served),
+        total(|it| it.replies_repeated),
+        total(|it| it.response_gaps),
+        total(|it| it.fast_registrations),
+        total(|it| it.local_invalidations),
+        total(|it| it.remote_invalidations),
+        total(|it| it.access_naks_sent),
+    ];
+    assert!(!rdma.contains(&0), "too shallow: {rdma:?}");
     assert!(
         completions > 100 * seeds && rules.len() >= 25,
         "too shallow: {completions} completions, {rules:?}"

@@ -1,6 +1,7 @@
 //! A small host that drives a card. It spells out every offset, and shares none with the model.
 
 mod queues;
+mod rdma;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use bareib_infiniband::{Guid, Lid, PortNumber};
 use bareib_platform::{BusAddress, Instant};
 
 pub(crate) use self::queues::*;
+pub(crate) use self::rdma::*;
 
 /// All memory lies above 4 GiB.
 pub(crate) const RAM: u64 = 0x2_0000_0000;
@@ -28,6 +30,8 @@ pub(crate) const fn table(number: u64) -> u64 {
     (1 << 32) + (number << 20)
 }
 pub(crate) const QP_TABLE: u64 = table(0);
+/// RDMARC, with four entries for each QP. Only those of QPs 0x400 to 0x43f are mapped.
+pub(crate) const REPLY_TABLE: u64 = table(8) + (512 << 10);
 pub(crate) const ICM_BYTES: u64 = table(9);
 
 pub(crate) struct Ram {
@@ -189,7 +193,9 @@ impl Host {
         self.auxiliary_area = self.map(0xffc, 0, pages.into());
         let control = [(0, 32), (1 << 30, 8), (2 << 30, 16), (3 << 30, 1)];
         let tables = (0..).map(table).zip([127, 32, 1, 16, 32, 2, 32, 64, 1]);
-        for (address, pages) in control.into_iter().chain(tables) {
+        for (address, pages) in
+            control.into_iter().chain(tables).chain([(REPLY_TABLE + 0x400 * 128, 2)])
+        {
             if Some(address) != missing {
                 let physical = self.map(0xffa, address, pages);
                 if address == table(7) {
@@ -412,6 +418,7 @@ pub(crate) fn init_hca() -> Bytes {
         .qword(0x48, table(3) | 9)
         .qword(0x50, table(4) | 10)
         .qword(0x80, table(5) | 6)
+        .qword(0x90, REPLY_TABLE | 2)
         .qword(0xf0, table(6))
         .dword(0xf8, 11)
         .qword(0x100, table(7))
