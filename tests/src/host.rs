@@ -8,6 +8,7 @@ use bareib_hosted::{Device, Machine};
 use bareib_ipoib::{LinkInfo, LinkState};
 use bareib_node::{Activity, Node, Terminal};
 use bareib_platform::Instant;
+use bareib_rdma::Rdma;
 use bareib_sockets::{Sockets, UdpSocket};
 
 const UDP_PORT: u16 = 9000;
@@ -98,6 +99,11 @@ impl Host {
     /// The node's TCP. Call [`wake`](Self::wake) after changing anything in it.
     pub fn sockets(&mut self) -> &mut Sockets {
         self.node.sockets()
+    }
+
+    /// The node's RDMA. Call [`wake`](Self::wake) after changing anything in it.
+    pub fn rdma(&mut self) -> Rdma<'_> {
+        self.node.rdma(self.machine.subnet().now())
     }
 
     /// Sends a short UDP datagram, for [`read_udp`](Self::read_udp) at `address`.

@@ -7,7 +7,7 @@ use bareib_hosted::{Function, MachineConfig};
 use bareib_infiniband::administration::Query;
 use bareib_infiniband::cm::{ConnectionManager, Progress};
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::{Completion, QpId, Verbs, WorkError};
+use bareib_infiniband::verbs::{Completion, QpConfig, QpId, QpKind, Verbs, WorkError};
 use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::padded;
 use bareib_infiniband::wire::sa::PathRecord;
@@ -41,8 +41,9 @@ impl Peer {
         let mut card = Mlx4::new(machine.function(), &mut arena).unwrap();
         let management = Management::new(&mut card, &mut arena, 1).unwrap();
         let srq = card.declare_srq(&mut arena, 1).unwrap();
-        let connections =
-            ConnectionManager::new(&mut card, &mut arena, CONNECTIONS, SEND_DEPTH, srq, 1).unwrap();
+        let config = QpConfig::new(QpKind::Connected(srq), SEND_DEPTH, 0);
+        let declare = &mut |arena: &mut _| card.declare_qp(arena, config);
+        let connections = ConnectionManager::new(&mut arena, CONNECTIONS, 1, declare).unwrap();
         let buffers = BufferPool::new(&mut arena, SEND_DEPTH, BUFFER_BYTES).unwrap();
         card.power_on(arena);
         let mut peer = Self { card, management, connections, buffers, outcomes: Vec::new() };
@@ -62,8 +63,8 @@ impl Peer {
         let offer = PrivateData { qpn: Qpn(2), receive_bytes: CONNECTED_FRAME_BYTES as u32 };
         let (port, service, offer) =
             (self.management.port(PORT), hardware.service(), padded(offer.to_bytes()));
-        let connection =
-            self.connections.connect(world.now(), &self.card, port, &path, service, offer).unwrap();
+        let connection = self.connections.reserve(world.now()).unwrap();
+        self.connections.request(&connection, &self.card, (port, &path), service, offer);
         self.wait(world, |peer| match peer.connections.progress(&connection) {
             Progress::Connecting => None,
             Progress::Established { qp, .. } => Some(qp),

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use bareib_hosted::{MachineConfig, Subnet};
 use bareib_node::{Node, Settings};
-use bareib_platform::{Instant, earliest};
+use bareib_platform::{Arena, Instant, earliest};
+use bareib_rdma::Declarations;
 
 use crate::Host;
 
@@ -78,13 +79,28 @@ impl World {
     }
 
     /// The same, on a machine of the caller's choice.
-    pub fn add_machine(&mut self, settings: &str, mut config: MachineConfig) -> HostId {
+    pub fn add_machine(&mut self, settings: &str, config: MachineConfig) -> HostId {
+        self.add_with(settings, config, |_, _| ()).0
+    }
+
+    /// The same, and `declare` reserves RDMA pools and memory for the test's own use, until a reboot.
+    pub fn add_with<T>(
+        &mut self,
+        settings: &str,
+        mut config: MachineConfig,
+        mut declare: impl FnMut(&mut Declarations<'_>, &mut Arena) -> T,
+    ) -> (HostId, T) {
         let address = self.next_address();
         // Virtual time is exact, so the card can insist on the whole wait after a reset.
         config.profile.reset_wait = Duration::from_secs(1);
         let (machine, arena) = self.subnet.add_machine(config).unwrap();
         self.boots += 1;
-        let node = Node::start(&read(address, settings), machine.devices(), arena, self.boots);
+        let (settings, mut declared) = (read(address, settings), None);
+        let node =
+            Node::start_with(&settings, machine.devices(), arena, self.boots, |rdma, arena| {
+                declared = Some(declare(rdma, arena));
+                Ok(())
+            });
         self.hosts.push(Host {
             machine,
             address,
@@ -96,7 +112,7 @@ impl World {
             console: Default::default(),
             udp: None,
         });
-        HostId(self.hosts.len() - 1)
+        (HostId(self.hosts.len() - 1), declared.unwrap())
     }
 
     /// Restarts a host's software, while its devices go on running.

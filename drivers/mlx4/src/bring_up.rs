@@ -14,7 +14,7 @@ use crate::layout::{
     Features, Firmware, Limits, Mapping, MttOffset, PortLimits, PortSetup, Region, StaticConfig,
 };
 use crate::pci::Model;
-use crate::plan::{MTT_ENTRY_BYTES, Plan};
+use crate::plan::{MTT_ENTRY_BYTES, Needs, Plan};
 use crate::ports::{self, MAX_PORTS};
 use crate::ring::{CompletionQueue, EventQueue, Shared, log2};
 
@@ -254,7 +254,8 @@ impl<P: PciFunction> Mlx4<P> {
             Step::DescribeNode => self.read_port_info_after(PortNumber(0)),
             Step::ReadPortInfo(port) => {
                 let info = PortInfo::from_bytes(&Smp::from_bytes(&mailboxes.output()).data);
-                let added = if self.queues.needs().srqs > 0 { ACCEPTS_CONNECTIONS } else { 0 };
+                let Needs { srqs, domains, .. } = self.queues.needs();
+                let added = if srqs > 0 || domains > 0 { ACCEPTS_CONNECTIONS } else { 0 };
                 let setup = PortSetup {
                     set_mtu: true,
                     set_lanes: true,

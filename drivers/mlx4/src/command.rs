@@ -44,6 +44,7 @@ opcodes! {
     CLOSE_PORT = 0x0a,
     SET_PORT = 0x0c,
     SW2HW_MPT = 0x0d,
+    HW2SW_MPT = 0x0f,
     MAP_EQ = 0x12,
     SW2HW_EQ = 0x13,
     SW2HW_CQ = 0x16,

@@ -1,6 +1,6 @@
-//! Shares the command register of a running card between ports, groups and queue pairs.
+//! Shares the command register of a running card between ports, groups, regions and queue pairs.
 
-use bareib_infiniband::verbs::QpId;
+use bareib_infiniband::verbs::{QpId, RegionId};
 use bareib_platform::{Instant, PciFunction};
 
 use crate::command::{Answer, Command};
@@ -14,6 +14,7 @@ use crate::queues::Action;
 pub(crate) enum Job {
     Port(Request),
     Group,
+    Region(RegionId),
     Qp(QpId, Action),
 }
 
@@ -51,6 +52,9 @@ impl<P: PciFunction> Mlx4<P> {
             if let Some(command) = self.groups.next_command(mailboxes) {
                 return Some((Job::Group, command));
             }
+            if let Some((region, command)) = self.queues.next_region_command(mailboxes) {
+                return Some((Job::Region(region), command));
+            }
             let completions = &Reports::of(&mut self.reports).completions;
             if let Some((qp, action, command)) = self.queues.next_command(mailboxes, completions) {
                 return Some((Job::Qp(qp, action), command));
@@ -64,6 +68,11 @@ impl<P: PciFunction> Mlx4<P> {
         match job {
             Job::Port(request) => self.ports.finish(request, answer, &self.hcr.mailboxes),
             Job::Group => self.groups.finish(answer)?,
+            Job::Region(region) => {
+                if let Some(trouble) = self.queues.finish_region(region, answer)? {
+                    self.outbox.notice(format_args!("region: {trouble}"), &mut self.counters);
+                }
+            }
             Job::Qp(qp, action) => {
                 let trouble = self.queues.finish(qp, action, answer, &self.hcr.mailboxes, now)?;
                 if let Some(trouble) = trouble {

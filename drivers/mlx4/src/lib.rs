@@ -1,6 +1,7 @@
 //! A polled InfiniBand driver for ConnectX-2, ConnectX-3 and ConnectX-3 Pro.
 //!
-//! [`Mlx4`] implements [`Verbs`](bareib_infiniband::verbs::Verbs). It never blocks: the reset, the
+//! [`Mlx4`] implements [`Verbs`](bareib_infiniband::verbs::Verbs) and
+//! [`RdmaVerbs`](bareib_infiniband::verbs::RdmaVerbs). It never blocks: the reset, the
 //! firmware's start, control calls and recovery all advance in `poll`.
 //!
 //! ```
@@ -42,6 +43,7 @@ mod pci;
 mod plan;
 mod ports;
 mod queues;
+mod rdma;
 mod reset;
 mod ring;
 mod verbs;

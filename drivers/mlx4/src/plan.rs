@@ -1,7 +1,7 @@
 //! Fits the declared queues to the firmware's limits: their numbers, and the tables behind them.
 
 use bareib_infiniband::Qpn;
-use bareib_infiniband::verbs::IpOffloads;
+use bareib_infiniband::verbs::{IpOffloads, ReadDepths};
 use bareib_infiniband::wire::sa::Rate;
 
 use crate::error::Fault;
@@ -18,6 +18,8 @@ const FIRST_QUEUE_UAR: u64 = 128;
 const CMPT_ENTRIES: u64 = 1 << 24;
 /// A context has four bits for the logarithm of a work ring's size.
 const LOG_RING_ENTRIES: u8 = 15;
+/// The most RDMA reads under way on a connection, as Linux has it.
+const LOG_READS: u8 = 4;
 const CACHE_LINE_BYTES: u64 = 64;
 const PAGE: u64 = PAGE_BYTES as u64;
 
@@ -26,6 +28,9 @@ const PAGE: u64 = PAGE_BYTES as u64;
 pub(crate) struct Needs {
     pub(crate) qps: usize,
     pub(crate) srqs: usize,
+    /// Protection domains beside the first. Each has a key for all memory.
+    pub(crate) domains: u32,
+    pub(crate) regions: usize,
     /// The most requests that can be outstanding, each of which may yield a completion.
     pub(crate) requests: usize,
     pub(crate) ring_pages: usize,
@@ -40,6 +45,15 @@ impl Needs {
     }
 }
 
+/// One of the driver's protection domains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Domain(pub(crate) u32);
+
+impl Domain {
+    /// That of every queue but those for RDMA. No region in it has remote access.
+    pub(crate) const SHARED: Self = Self(0);
+}
+
 /// The driver's objects, each numbered just past the range that the firmware keeps for itself.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Numbers {
@@ -52,6 +66,8 @@ pub(crate) struct Numbers {
     pub(crate) pd: u32,
     pub(crate) uar: u32,
     pub(crate) mpt: u32,
+    pub(crate) first_region_mpt: u32,
+    pub(crate) reads: ReadDepths,
     pub(crate) log_message_bytes: u8,
     pub(crate) ip_offloads: IpOffloads,
     rates: u16,
@@ -61,7 +77,22 @@ impl Numbers {
     /// The key of the region that covers all memory, for local access only.
     #[inline]
     pub(crate) fn key(&self) -> LocalKey {
-        LocalKey(self.mpt.rotate_left(8))
+        self.key_in(Domain::SHARED)
+    }
+
+    /// The same within `domain`.
+    #[inline]
+    pub(crate) fn key_in(&self, domain: Domain) -> LocalKey {
+        LocalKey(self.mpt_of(domain).rotate_left(8))
+    }
+
+    #[inline]
+    pub(crate) fn mpt_of(&self, domain: Domain) -> u32 {
+        self.mpt + domain.0
+    }
+
+    pub(crate) fn pd_of(&self, domain: Domain) -> u32 {
+        self.pd + domain.0
     }
 
     #[inline]
@@ -102,7 +133,7 @@ impl Plan {
         check_abilities(limits, needs)?;
         let uar_bytes = power(limits.log_uar_mebibytes + 20);
         fit("bytes of doorbell pages", uar_bytes, bar_bytes as u64)?;
-        let numbers = number(limits)?;
+        let numbers = number(limits, needs)?;
 
         let count = |what, first: u32, used: usize, log_limit| {
             let needed = u64::from(first) + used as u64;
@@ -112,7 +143,12 @@ impl Plan {
         let srqs = count("shared receive queues", numbers.first_srqn, needs.srqs, limits.log_srqs)?;
         let cqs = count("completion queues", numbers.cqn, 1, limits.log_cqs)?;
         let eqs = count("event queues", numbers.eqn.into(), 1, limits.log_eqs)?;
-        let mpts = count("memory regions", numbers.mpt, 1, limits.log_mpts)?;
+        let mpts =
+            count("memory regions", numbers.first_region_mpt, needs.regions, limits.log_mpts)?;
+        if needs.domains > 0 {
+            count("protection domains", numbers.pd + 1, needs.domains as usize, limits.log_pds)?;
+        }
+        let reads = u64::from(numbers.reads.served);
         let mcgs = count("multicast entries", 0, groups::ENTRIES, limits.log_groups)?;
         let mtts = (numbers.first_mtt + needs.ring_pages) as u64;
 
@@ -123,7 +159,7 @@ impl Plan {
                 (qps, limits.qpc_bytes),
                 (qps, limits.altc_bytes),
                 (qps, limits.auxc_bytes),
-                (qps, limits.rdmarc_bytes),
+                (qps * reads, limits.rdmarc_bytes),
                 (srqs, limits.srqc_bytes),
                 (cqs, limits.cqc_bytes),
                 (eqs, limits.eqc_bytes),
@@ -153,7 +189,7 @@ impl Plan {
             altc_address: altc,
             auxc_address: auxc,
             eqc: eqc | u64::from(log(eqs)),
-            rdmarc_address: rdmarc,
+            rdmarc: rdmarc | u64::from(log(reads)),
             mcg_address: mcg,
             log_mcg_entry_bytes: log(groups::ENTRY_BYTES.into()),
             log_mcg_buckets: log(groups::BUCKETS as u64),
@@ -185,6 +221,7 @@ fn check_abilities(limits: &Limits, needs: &Needs) -> Result<(), Fault> {
     let abilities = [
         ("multicast datagrams", limits.has(Features::DATAGRAMS | Features::MULTICAST)),
         ("connections with shared receive queues", needs.srqs == 0 || limits.has(connections)),
+        ("reliable connections", needs.domains == 0 || limits.has(Features::RELIABLE_CONNECTIONS)),
         ("control regions", limits.cmpt_bytes > 0),
         ("pages of 4 KiB", power(limits.log_smallest_page_bytes) <= PAGE),
         ("translation entries of 8 bytes", usize::from(limits.mtt_bytes) == MTT_ENTRY_BYTES),
@@ -204,7 +241,7 @@ fn check_abilities(limits: &Limits, needs: &Needs) -> Result<(), Fault> {
     .try_for_each(|(what, needed, limit)| fit(what, needed as u64, limit))
 }
 
-fn number(limits: &Limits) -> Result<Numbers, Fault> {
+fn number(limits: &Limits, needs: &Needs) -> Result<Numbers, Fault> {
     let special = power(limits.log_reserved_qps).next_multiple_of(SPECIAL_QPS);
     // Firmware states its event queues in two ways, and also keeps those on its own doorbell pages.
     let eqn = power(limits.log_reserved_eqs)
@@ -213,6 +250,10 @@ fn number(limits: &Limits) -> Result<Numbers, Fault> {
     fit("event queues", eqn + 1, 1 << u8::BITS)?;
     // The firmware writes its own entries, so the driver's start on another cache line.
     let mtt_line = CACHE_LINE_BYTES / MTT_ENTRY_BYTES as u64;
+    // The key of region 1 marks the end of a scatter list.
+    let mpt = power(limits.log_reserved_mpts).max(2) as u32;
+    // Every queue pair has room in context memory for the reads that one may serve.
+    let reads = |log_limit: u8| if needs.domains > 0 { 1 << log_limit.min(LOG_READS) } else { 1 };
     Ok(Numbers {
         first_special_qpn: Qpn(special as u32),
         first_qpn: Qpn((special + SPECIAL_QPS) as u32),
@@ -222,8 +263,12 @@ fn number(limits: &Limits) -> Result<Numbers, Fault> {
         eqn: eqn as u8,
         pd: limits.reserved_pds.into(),
         uar: FIRST_QUEUE_UAR as u32,
-        // The key of region 1 marks the end of a scatter list.
-        mpt: power(limits.log_reserved_mpts).max(2) as u32,
+        mpt,
+        first_region_mpt: mpt + 1 + needs.domains,
+        reads: ReadDepths {
+            issued: reads(limits.log_reads_issued),
+            served: reads(limits.log_reads_served),
+        },
         log_message_bytes: limits.log_message_bytes,
         ip_offloads: limits.ip_offloads(),
         rates: limits.rates,
@@ -265,6 +310,8 @@ mod tests {
     const NEEDS: Needs = Needs {
         qps: 605,
         srqs: 1,
+        domains: 0,
+        regions: 0,
         requests: 0,
         ring_pages: 1900,
         largest_qp_ring: 2048,
@@ -339,7 +386,7 @@ mod tests {
 
     #[test]
     fn a_rate_that_the_card_cannot_pace_to_becomes_the_ports_own() {
-        let numbers = number(&connectx3_limits()).unwrap();
+        let numbers = number(&connectx3_limits(), &NEEDS).unwrap();
         assert_eq!([0, 3, 7, 12, 255].map(|code| numbers.rate_code(Rate(code))), [0, 8, 12, 0, 0]);
     }
 }

@@ -13,7 +13,7 @@ use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory, PciFunction};
 use crate::driver::{Mlx4, Reports};
 
 impl<P: PciFunction> Mlx4<P> {
-    fn require_running(&self) -> Result<(), ControlError> {
+    pub(crate) fn require_running(&self) -> Result<(), ControlError> {
         if self.is_running() { Ok(()) } else { Err(ControlError::NotRunning) }
     }
 

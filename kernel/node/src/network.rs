@@ -1,11 +1,12 @@
-//! The layers from the card up to TCP, and the stages of the poll loop that move packets.
+//! The layers from the card up to TCP and RDMA, and the stages of the poll loop that move packets.
 
 use bareib_infiniband::Guid;
 use bareib_infiniband::management::{Management, PORTS};
-use bareib_infiniband::verbs::{Event, Verbs};
+use bareib_infiniband::verbs::{Completion, Event, Verbs};
 use bareib_ipoib::{Ipoib, LinkState};
 use bareib_mlx4::Mlx4;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
+use bareib_rdma::{Declarations, Endpoints, Rdma};
 use bareib_sockets::Sockets;
 
 use crate::appliance::Appliance;
@@ -25,6 +26,7 @@ pub(crate) struct Network<P: PciFunction> {
     management: Management,
     pub(crate) ipoib: Ipoib,
     pub(crate) sockets: Sockets,
+    endpoints: Endpoints,
     dhcp: Option<LeaseKeeper>,
     budget: Budget,
     pub(crate) spinner: Spinner,
@@ -57,7 +59,29 @@ impl<P: PciFunction> Network<P> {
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
         let spinner = Spinner::new(settings.tuning.spin);
         let (dhcp, budget) = (dhcp.transpose()?, settings.tuning.budget);
-        Ok(Self { card, management, ipoib, sockets, dhcp, budget, spinner, logged_state: None })
+        let endpoints = Endpoints::new(random.u64(..));
+        Ok(Self {
+            card,
+            management,
+            ipoib,
+            sockets,
+            endpoints,
+            dhcp,
+            budget,
+            spinner,
+            logged_state: None,
+        })
+    }
+
+    /// For services that start.
+    pub(crate) fn declarations(&mut self) -> (&mut Sockets, Declarations<'_>) {
+        (&mut self.sockets, self.endpoints.declare(&mut self.card))
+    }
+
+    /// For services that run.
+    #[inline]
+    pub(crate) fn transports(&mut self, now: Instant) -> (&mut Sockets, Rdma<'_>) {
+        (&mut self.sockets, self.endpoints.attach(now, &mut self.card))
     }
 
     /// Starts the card, whose firmware takes its memory from what is left.
@@ -73,6 +97,7 @@ impl<P: PciFunction> Network<P> {
         self.management.poll(now, &mut self.card);
         if self.management.take_news() {
             self.ipoib.review_soon();
+            self.endpoints.review_soon();
         }
         if self.ipoib.poll(now, &mut self.card, &mut self.management) || self.logged_state.is_none()
         {
@@ -82,6 +107,7 @@ impl<P: PciFunction> Network<P> {
                 screen.log(format_args!("{notice}"));
             }
         }
+        self.endpoints.poll(now, &mut self.card, &mut self.management, &mut self.ipoib);
         if let Some(dhcp) = &mut self.dhcp {
             dhcp.poll(screen, &mut self.sockets, &mut self.ipoib);
         }
@@ -96,13 +122,14 @@ impl<P: PciFunction> Network<P> {
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        let Self { card, management, ipoib, sockets, dhcp, .. } = self;
+        let Self { card, management, ipoib, sockets, endpoints, dhcp, .. } = self;
         let dhcp_at = dhcp.as_ref().and_then(|dhcp| dhcp.client.poll_at());
         earliest([
             card.poll_at(),
             management.poll_at(),
             ipoib.poll_at(),
             sockets.poll_at(),
+            endpoints.poll_at(),
             dhcp_at,
         ])
     }
@@ -120,8 +147,18 @@ impl<P: PciFunction> Network<P> {
         settings: &'a Settings,
         appliance: &'a Appliance<P>,
     ) -> Report<'a, P> {
-        let Self { card, management, ipoib, dhcp, spinner, .. } = self;
-        Report { spinner, now, settings, card, management, ipoib, dhcp: dhcp.as_ref(), appliance }
+        let Self { card, management, ipoib, endpoints, dhcp, spinner, .. } = self;
+        Report {
+            spinner,
+            now,
+            settings,
+            card,
+            management,
+            ipoib,
+            endpoints,
+            dhcp: dhcp.as_ref(),
+            appliance,
+        }
     }
 
     /// For a service that sends the report.
@@ -132,7 +169,7 @@ impl<P: PciFunction> Network<P> {
         settings: &'a Settings,
         appliance: &'a Appliance<P>,
     ) -> (Report<'a, P>, &'a mut Sockets) {
-        let Self { card, management, ipoib, sockets, dhcp, spinner, .. } = self;
+        let Self { card, management, ipoib, sockets, endpoints, dhcp, spinner, .. } = self;
         (
             Report {
                 spinner,
@@ -141,6 +178,7 @@ impl<P: PciFunction> Network<P> {
                 card,
                 management,
                 ipoib,
+                endpoints,
                 dhcp: dhcp.as_ref(),
                 appliance,
             },
@@ -159,6 +197,7 @@ impl<P: PciFunction> Network<P> {
             }
             self.management.handle_event(&event);
             self.ipoib.handle_event(&event);
+            self.endpoints.handle_event(&event);
         }
         true
     }
@@ -171,11 +210,13 @@ impl<P: PciFunction> Network<P> {
     }
 
     fn take_batch(&mut self, now: Instant) -> bool {
-        let Self { card, management, ipoib, sockets, budget, .. } = self;
+        let Self { card, management, ipoib, sockets, endpoints, budget, .. } = self;
         let mut received_bytes = 0;
         for taken in 0..budget.completions {
             let Some(completion) = card.next_completion() else { return taken > 0 };
-            if !management.owns(&completion) {
+            if let Completion::Rdma { qp, finished } = completion {
+                endpoints.complete(now, qp, finished);
+            } else if !management.owns(&completion) {
                 ipoib.attach(now, card, management).complete(
                     completion,
                     |link, packet, checksums| {
@@ -183,7 +224,9 @@ impl<P: PciFunction> Network<P> {
                         sockets.receive_in_batch(now, link, packet, checksums);
                     },
                 );
-            } else if let Some(datagram) = management.complete(completion) {
+            } else if let Some(datagram) = management.complete(completion)
+                && !endpoints.receive(now, card, management, &datagram)
+            {
                 ipoib.attach(now, card, management).receive_management(&datagram);
             }
             if received_bytes >= budget.bytes {
@@ -198,6 +241,7 @@ impl<P: PciFunction> Network<P> {
         if self.logged_state.replace(state) == Some(state) {
             return;
         }
+        self.endpoints.review_soon();
         match state {
             LinkState::Up(info) => {
                 screen.log(format_args!("link up: {info}, {} mode", self.ipoib.config().mode));

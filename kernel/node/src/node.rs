@@ -5,6 +5,7 @@ use bareib_ipoib::LinkState;
 use bareib_iscsi::Entropy;
 use bareib_mlx4::ProbeError;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
+use bareib_rdma::{Declarations, DeclareError, Rdma};
 use bareib_sockets::{OpenError, Sockets};
 
 use crate::appliance::Appliance;
@@ -50,7 +51,22 @@ pub enum StartError {
     /// The HTTP service cannot start.
     #[error(transparent)]
     Monitor(bareib_monitor::StartError),
+    /// A service cannot have its RDMA connections.
+    #[error(transparent)]
+    Rdma(DeclareError),
 }
+
+impl From<DeclareError> for StartError {
+    fn from(error: DeclareError) -> Self {
+        match error {
+            DeclareError::Memory(error) => Self::Memory(error),
+            error => Self::Rdma(error),
+        }
+    }
+}
+
+/// Reserves what a service of the caller's own needs.
+type Declare<'a> = &'a mut dyn FnMut(&mut Declarations<'_>, &mut Arena) -> Result<(), DeclareError>;
 
 /// What the caller is to do after a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,9 +107,20 @@ impl<P: PciFunction> Node<P> {
         arena: Arena,
         seed: u64,
     ) -> Result<Self, StartError> {
+        Self::start_with(settings, functions, arena, seed, |_, _| Ok(()))
+    }
+
+    /// The same, and `declare` reserves RDMA pools, regions and memory for the caller's own services.
+    pub fn start_with(
+        settings: &Settings,
+        functions: impl IntoIterator<Item = P>,
+        arena: Arena,
+        seed: u64,
+        mut declare: impl FnMut(&mut Declarations<'_>, &mut Arena) -> Result<(), DeclareError>,
+    ) -> Result<Self, StartError> {
         let free_bytes = arena.free_bytes();
         let capacities = Capacities::choose(settings, free_bytes);
-        Self::assemble(settings, &capacities, functions, arena, seed)
+        Self::assemble(settings, &capacities, functions, arena, seed, &mut declare)
             .map_err(|error| capacities.explain(error, settings, free_bytes))
     }
 
@@ -103,6 +130,7 @@ impl<P: PciFunction> Node<P> {
         functions: impl IntoIterator<Item = P>,
         mut arena: Arena,
         seed: u64,
+        declare: Declare<'_>,
     ) -> Result<Self, StartError> {
         let (mut card, mut drives, mut surplus_drives) = (None, heapless::Vec::new(), 0);
         for function in functions {
@@ -121,6 +149,7 @@ impl<P: PciFunction> Node<P> {
         let mut appliance =
             Appliance::start(settings, capacities.storage, &mut network.sockets, &mut arena)?;
         appliance.take_drives(drives, surplus_drives, &mut arena)?;
+        declare(&mut network.declarations().1, &mut arena)?;
         network.power_on(arena)?;
         Ok(Self {
             settings: settings.clone(),
@@ -200,6 +229,12 @@ impl<P: PciFunction> Node<P> {
     pub fn sockets(&mut self) -> &mut Sockets {
         self.quiet_until = Instant::ZERO;
         &mut self.network.sockets
+    }
+
+    /// The node's RDMA, for services of the caller's own. Poll again before sleeping once it is used.
+    pub fn rdma(&mut self, now: Instant) -> Rdma<'_> {
+        self.quiet_until = Instant::ZERO;
+        self.network.transports(now).1
     }
 
     /// The name and value of each counter of traffic, drops and faults.

@@ -8,6 +8,7 @@ use bareib_ipoib::{Ipoib, LinkState};
 use bareib_mlx4::Mlx4;
 use bareib_monitor::{Gauge, LinkUp, Neighbour, Source};
 use bareib_platform::{Counter, Instant, PciFunction};
+use bareib_rdma::Endpoints;
 use bareib_sockets::Sockets;
 use bareib_storage::Export;
 
@@ -26,6 +27,7 @@ pub(crate) struct Report<'a, P: PciFunction> {
     pub(crate) card: &'a Mlx4<P>,
     pub(crate) management: &'a Management,
     pub(crate) ipoib: &'a Ipoib,
+    pub(crate) endpoints: &'a Endpoints,
     pub(crate) dhcp: Option<&'a LeaseKeeper>,
     pub(crate) spinner: &'a Spinner,
     pub(crate) appliance: &'a Appliance<P>,
@@ -38,6 +40,7 @@ impl<P: PciFunction> Report<'_, P> {
             .chain(self.ipoib.connection_counters().described())
             .chain(sockets.counters().described())
             .chain(self.dhcp.map(|dhcp| dhcp.client.counters().described()).into_iter().flatten())
+            .chain(self.endpoints.counters().described())
             .chain(self.management.counters().described())
             .chain(self.card.counters().described())
             .chain(self.spinner.counters.described())
@@ -52,6 +55,7 @@ impl<P: PciFunction> Report<'_, P> {
             ("neighbours", "Entries in the neighbour table.", usage.neighbours),
             ("groups", "Multicast groups joined or being joined.", usage.groups),
             ("rc_connections", "Reliable connections, open or closing.", usage.connections),
+            ("rdma_in_use", "RDMA connections, open or closing.", self.endpoints.in_use()),
             ("tcp_connections", "TCP connections that hold buffers.", sockets.connections_in_use()),
             ("send_buffers", "Send buffers that wait or are with the card.", usage.send_buffers),
             ("mad_transactions", "Management requests without an outcome.", transactions),

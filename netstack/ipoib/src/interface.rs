@@ -145,6 +145,7 @@ impl Ipoib {
             QpConfig::new(QpKind::Datagram, config.datagram_sends, config.datagram_receives);
         // In datagram mode the connection manager is there only to refuse.
         let srq = verbs.declare_srq(arena, receives.max(1))?;
+        let connected = QpConfig::new(QpKind::Connected(srq), config.connected_sends, 0);
         Ok(Self {
             config: *config,
             bringup: Bringup::new(verbs.declare_qp(arena, datagrams)?),
@@ -152,14 +153,9 @@ impl Ipoib {
             heard: Heard::new(arena)?,
             groups: Groups::new(arena)?,
             own: Own::default(),
-            connections: ConnectionManager::new(
-                verbs,
-                arena,
-                count,
-                config.connected_sends,
-                srq,
-                seed,
-            )?,
+            connections: ConnectionManager::new(arena, count, seed, &mut |arena| {
+                verbs.declare_qp(arena, connected)
+            })?,
             outbox: Outbox::new(arena, config.small_buffers, large_buffers)?,
             srq,
             datagram_buffers: BufferPool::new(

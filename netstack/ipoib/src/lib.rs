@@ -14,6 +14,7 @@ mod groups;
 mod heard;
 mod interface;
 mod learn;
+mod locate;
 mod neighbour;
 mod neighbours;
 mod notice;
@@ -27,6 +28,7 @@ pub mod wire;
 
 pub use config::{Config, GroupError, GroupList, InterfaceAddress6, Mode};
 pub use interface::{Counters, Ipoib, Usage};
+pub use locate::Location;
 pub use neighbour::{NeighbourInfo, NeighbourState};
 pub use notice::Notice;
 pub use outbox::Frame;

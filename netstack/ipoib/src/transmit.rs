@@ -37,7 +37,7 @@ impl Ipoib {
 
     /// The neighbour that takes packets for `destination`, if that is a single host.
     #[inline]
-    fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
+    pub(crate) fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
         match destination {
             IpAddr::V4(destination) => self.next_hop4(destination).map(IpAddr::V4),
             IpAddr::V6(destination) => self.next_hop6(destination).map(IpAddr::V6),
@@ -85,7 +85,7 @@ impl<V: Verbs> Attached<'_, V> {
 
     /// The index of the neighbour `next_hop`, which is now in use, unless it cannot be reached.
     #[inline]
-    fn use_neighbour(&mut self, next_hop: IpAddr) -> Option<usize> {
+    pub(crate) fn use_neighbour(&mut self, next_hop: IpAddr) -> Option<usize> {
         let port = self.ipoib.bringup.link.as_ref().ok()?.info.port;
         let index = self.neighbour(next_hop, port);
         if self.ipoib.neighbours[index].touch(self.now) {

@@ -2,9 +2,11 @@
 //!
 //! Every ring starts on a page and has 4 KiB pages, so page offsets and page sizes stay zero.
 
+use bareib_infiniband::verbs::{Access, RemoteMemory};
 use bareib_infiniband::{Gid, Lid, Mtu, Psn, QKey, Qpn, wire_code, wire_struct};
 
 use super::MttOffset;
+use crate::PAGE_BYTES;
 
 wire_code! {
     /// The state of a queue pair in the card.
@@ -53,23 +55,30 @@ wire_struct! {
         record_address: u64 = (0x28, 0, 64),
     }
 
-    /// The input of `SW2HW_MPT`: a memory region. The bits for remote access stay zero.
-    pub(crate) struct Region[0x20] {
+    /// The input of `SW2HW_MPT`: a memory region. The bit for atomics stays zero.
+    pub(crate) struct Region[0x40] {
         status: u8 = (0x00, 0, 4),
         memory_io: bool = (0x01, 6, 1),
+        remote_write: bool = (0x02, 2, 1),
+        remote_read: bool = (0x02, 3, 1),
         local_write: bool = (0x02, 4, 1),
         local_read: bool = (0x02, 5, 1),
         physical: bool = (0x02, 6, 1),
         is_region: bool = (0x02, 7, 1),
+        /// In its low bits. The top byte varies the key.
         index: u32 = (0x08, 0, 32),
         pd: u32 = (0x0d, 0, 24),
+        start: u64 = (0x10, 0, 64),
         bytes: u64 = (0x18, 0, 64),
+        mtt: MttOffset = (0x2f, 0, 40),
+        log_page_bytes: u8 = (0x3b, 0, 8),
     }
 
     /// The mailbox of a queue pair's transitions and of `QUERY_QP`.
     ///
-    /// The context proper starts at byte 8, after a mask of optional fields that stays zero.
+    /// The context proper starts at byte 8, after a mask of the optional fields that are meant.
     pub(crate) struct QpContext[0xd8] {
+        optional: u32 = (0x00, 0, 32),
         state: CardState = (0x08, 0, 4),
         service: Service = (0x09, 0, 8),
         migration: u8 = (0x0a, 3, 2),
@@ -90,10 +99,14 @@ wire_struct! {
         rate: u8 = (0x2a, 0, 8),
         schedule: u8 = (0x40, 0, 8),
         log_packets_per_ack: u8 = (0x78, 0, 4),
+        log_reads_issued: u8 = (0x79, 0, 3),
         retry_count: u8 = (0x79, 5, 3),
         rnr_retry_count: u8 = (0x7a, 0, 3),
         send_psn: Psn = (0x81, 0, 24),
         send_cqn: u32 = (0x85, 0, 24),
+        log_reads_served: u8 = (0x99, 0, 3),
+        remote_read: bool = (0x9a, 0, 1),
+        remote_write: bool = (0x9a, 1, 1),
         /// A shared receive queue has no credits to advertise.
         no_credits: bool = (0x9b, 3, 1),
         rnr_timer: u8 = (0x9c, 3, 5),
@@ -138,6 +151,27 @@ impl Region {
             index,
             pd,
             bytes: u64::MAX,
+            ..Self::default()
+        }
+    }
+
+    /// The pages listed at `mtt`, for a peer that knows them as `remote`.
+    pub(crate) fn for_peer(
+        remote: RemoteMemory,
+        bytes: usize,
+        access: Access,
+        pd: u32,
+        mtt: MttOffset,
+    ) -> Self {
+        Self {
+            remote_write: access.contains(Access::WRITE),
+            remote_read: access.contains(Access::READ),
+            physical: false,
+            start: remote.address.0,
+            bytes: bytes as u64,
+            mtt,
+            log_page_bytes: PAGE_BYTES.ilog2() as u8,
+            ..Self::all_memory(remote.key.0.rotate_right(8), pd)
         }
     }
 }
@@ -146,4 +180,8 @@ impl QpContext {
     /// There is no alternate path.
     pub(crate) const MIGRATED: u8 = 3;
     pub(crate) const NO_COUNTER: u8 = 0xff;
+    /// The optional fields of the responder: what it allows, and its depth.
+    pub(crate) const RESPONDER_FIELDS: u32 = 0b111 << 1 | 1 << 9;
+    /// The optional field of the requester: its depth.
+    pub(crate) const REQUESTER_FIELDS: u32 = 1 << 8;
 }

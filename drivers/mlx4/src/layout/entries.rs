@@ -1,6 +1,6 @@
 //! What goes round the rings: work requests (WQEs), completions (CQEs) and events (EQEs).
 
-use bareib_infiniband::verbs::WorkError;
+use bareib_infiniband::verbs::{RemoteAddress, RemoteKey, WorkError};
 use bareib_infiniband::{Gid, Lid, PortNumber, QKey, Qpn, ServiceLevel, wire_code, wire_struct};
 
 use super::LocalKey;
@@ -43,6 +43,12 @@ wire_struct! {
         qkey: QKey = (36, 0, 32),
     }
 
+    /// The peer's side of a read or a write.
+    pub(crate) struct RemoteSegment[16] {
+        address: RemoteAddress = (0, 0, 64),
+        key: RemoteKey = (8, 0, 32),
+    }
+
     /// A buffer. The card reads a length of zero as 2 GiB.
     pub(crate) struct DataSegment[16] {
         bytes: u32 = (0, 1, 31),
@@ -83,7 +89,14 @@ wire_struct! {
 }
 
 impl Cqe {
+    const OPCODE_WRITE_WITH_IMMEDIATE: u8 = 0x00;
     const OPCODE_ERROR: u8 = 0x1e;
+
+    /// How much of a receive's buffer is filled. A write that uses one up puts nothing in it.
+    #[inline]
+    pub(crate) fn received_bytes(&self) -> usize {
+        if self.opcode == Self::OPCODE_WRITE_WITH_IMMEDIATE { 0 } else { self.bytes as usize }
+    }
 
     #[inline]
     pub(crate) fn result(&self) -> Result<(), WorkError> {
@@ -93,7 +106,8 @@ impl Cqe {
         Err(match self.sum_or_syndrome as u8 {
             0x01 => WorkError::Length,
             0x05 => WorkError::Flushed,
-            0x12..=0x14 | 0x22 => WorkError::Remote,
+            0x12 | 0x14 | 0x22 => WorkError::Remote,
+            0x13 => WorkError::RemoteAccess,
             0x15 => WorkError::RetriesExceeded,
             0x16 => WorkError::ReceiverNotReady,
             other => WorkError::Other(other),

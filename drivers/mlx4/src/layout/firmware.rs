@@ -66,6 +66,8 @@ wire_struct! {
         log_eqs: u8 = (0x1f, 4, 4),
         log_reserved_mtts: u8 = (0x20, 0, 4),
         log_reserved_mpts: u8 = (0x22, 4, 4),
+        log_reads_issued: u8 = (0x29, 2, 6),
+        log_reads_served: u8 = (0x2b, 2, 6),
         /// Zero if the card cuts no large sends.
         log_large_send_bytes: u8 = (0x2d, 3, 5),
         ports: u8 = (0x37, 4, 4),
@@ -79,6 +81,7 @@ wire_struct! {
         send_wqe_bytes: u16 = (0x52, 0, 16),
         log_groups: u8 = (0x63, 0, 8),
         reserved_pds: u8 = (0x64, 0, 4),
+        log_pds: u8 = (0x65, 2, 6),
         rdmarc_bytes: u16 = (0x80, 0, 16),
         qpc_bytes: u16 = (0x82, 0, 16),
         auxc_bytes: u16 = (0x84, 0, 16),
@@ -117,8 +120,8 @@ wire_struct! {
         altc_address: u64 = (0x60, 0, 64),
         auxc_address: u64 = (0x70, 0, 64),
         eqc: u64 = (0x80, 0, 64),
-        /// Its low bits stay zero, for one entry to each queue pair.
-        rdmarc_address: u64 = (0x90, 0, 64),
+        /// The count is that of each queue pair's entries.
+        rdmarc: u64 = (0x90, 0, 64),
         mcg_address: u64 = (0xc0, 0, 64),
         log_mcg_entry_bytes: u8 = (0xd3, 0, 8),
         log_mcg_buckets: u8 = (0xd7, 0, 8),

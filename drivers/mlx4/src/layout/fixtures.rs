@@ -1,7 +1,7 @@
 //! Each layout against bytes that were worked out apart from it, from the field positions that the
 //! Linux and iPXE drivers use. The card model shares no layout with the driver, nor with these.
 
-use bareib_infiniband::verbs::WorkError;
+use bareib_infiniband::verbs::{Access, RemoteAddress, RemoteKey, RemoteMemory, WorkError};
 use bareib_infiniband::{Gid, Lid, Mtu, PortNumber, Psn, QKey, Qpn, ServiceLevel};
 
 use super::*;
@@ -23,6 +23,7 @@ pub(crate) fn connectx3_limits() -> Limits {
         (0x18, 0x0016_0718),
         (0x1c, 0x0018_0309),
         (0x20, 0x5040_0800),
+        (0x28, 0x0007_0007),
         (0x34, 0x0000_0082),
         (0x38, 0x1e00_0000),
         (0x3c, 0x1f81_0000),
@@ -78,6 +79,7 @@ fn card_limits() {
     assert_eq!([it.qpc_bytes, it.rdmarc_bytes, it.auxc_bytes, it.altc_bytes], [256, 32, 1, 64]);
     assert_eq!([it.cmpt_bytes, it.mtt_bytes, it.dmpt_bytes, it.srqc_bytes], [64, 8, 64, 128]);
     assert_eq!((it.send_wqe_bytes, it.log_message_bytes, it.icm_bytes), (1008, 30, 1 << 40));
+    assert_eq!([it.log_reads_issued, it.log_reads_served, it.log_pds], [7, 7, 23]);
     assert!(it.has(Features::STEERING_B0 | Features::PORT_MANAGEMENT_EVENTS | Features::MULTICAST));
     assert!(!it.has(Features::PORT_SENSING));
 }
@@ -127,8 +129,20 @@ fn the_region_of_all_memory_allows_no_remote_access() {
 }
 
 #[test]
+fn a_peers_region_has_its_bounds_its_key_and_no_more_access_than_was_asked_for() {
+    let remote = RemoteMemory { address: RemoteAddress(1 << 32), key: RemoteKey(0x1_0207) };
+    let rest =
+        [(8, 0x0700_0102), (0xc, 5), (0x10, 1), (0x1c, 100), (0x2c, 0x12), (0x30, 0x3456_7898)];
+    for (access, flags) in [(Access::READ, 0xf002_1d00), (Access::WRITE, 0xf002_2d00)] {
+        let expected = [&[(0, flags), (0x38, 12)], &rest[..]].concat();
+        assert_eq!(Region::for_peer(remote, 100, access, 5, MTT).to_bytes(), dwords(&expected));
+    }
+}
+
+#[test]
 fn queue_pair_context() {
     let context = QpContext {
+        optional: 0,
         state: CardState::READY_TO_SEND,
         service: Service::RAW,
         migration: QpContext::MIGRATED,
@@ -149,10 +163,14 @@ fn queue_pair_context() {
         rate: 8,
         schedule: 0xc3,
         log_packets_per_ack: 8,
+        log_reads_issued: 4,
         retry_count: 5,
         rnr_retry_count: 6,
         send_psn: Psn(0x11_2233),
         send_cqn: 0x80,
+        log_reads_served: 3,
+        remote_read: true,
+        remote_write: false,
         no_credits: true,
         rnr_timer: 12,
         receive_psn: Psn(0x44_5566),
@@ -175,10 +193,10 @@ fn queue_pair_context() {
         (0x1c, 0xff00_1234),
         (0x20, 0x7000_0800),
         (0x38, 0xc300_0000),
-        (0x70, 0x8005_c000),
+        (0x70, 0x8085_c000),
         (0x78, 0x11_2233),
         (0x7c, 0x80),
-        (0x90, 0x10),
+        (0x90, 0x0060_8010),
         (0x94, 0x0c44_5566),
         (0x9c, 0x81),
         (0xa0, 1),

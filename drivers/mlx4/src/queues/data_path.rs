@@ -47,7 +47,7 @@ impl Queues {
             && let Some(wqe) = self.qps[id].request(data, destination, &self.numbers, ports)
         {
             self.unflushed.join(id);
-            return self.qps[id].send.post(&wqe, buffer);
+            return self.qps[id].post_send(&wqe, buffer);
         }
         Err(buffer)
     }
@@ -72,7 +72,7 @@ impl Queues {
             )
         {
             self.unflushed.join(id);
-            return self.qps[id].send.post(&wqe, buffer);
+            return self.qps[id].post_send(&wqe, buffer);
         }
         Err(buffer)
     }
@@ -92,9 +92,10 @@ impl Queues {
         if let ReceiveQueue::Own(id) = queue
             && let Some(qp) = self.qps.get_mut(id.0).filter(|qp| qp.is_wanted())
             && let Some(ring) = &mut qp.receive
+            && let Some(data) = segment(&buffer, buffer.capacity(), key)
         {
             self.unflushed.join(id);
-            return ring.post(buffer, key);
+            return qp.offered.buffers.push(buffer).map(|()| ring.post(data));
         }
         Err(buffer)
     }
@@ -144,7 +145,8 @@ impl Queues {
             if !cqe.is_send {
                 return self.received(id, &cqe).map(Some).ok_or(IMPOSSIBLE);
             }
-            let count = self.qps[id].send.completed_by(cqe.wqe_index).ok_or(IMPOSSIBLE)?;
+            let Qp { send, sent, .. } = &self.qps[id];
+            let count = send.completed_by(cqe.wqe_index, sent.len()).ok_or(IMPOSSIBLE)?;
             self.finished_sends = Some(FinishedSends { qp: id, count, result: cqe.result() });
         }
         Ok(self.next_finished_send())
@@ -170,19 +172,29 @@ impl Queues {
             self.finished_sends = Some(FinishedSends { qp, count: count - 1, result });
             result = Ok(());
         }
-        Some(Completion::Sent { qp, buffer: self.qps[qp].send.take_oldest()?, result })
+        self.finish_send(qp, result)
+    }
+
+    /// The oldest request on the send ring, which the card must have finished with.
+    #[inline]
+    fn finish_send(&mut self, qp: QpId, result: Result<(), WorkError>) -> Option<Completion> {
+        match self.qps[qp].sent.buffers.pop() {
+            Some(buffer) => Some(Completion::Sent { qp, buffer, result }),
+            None => self.finish_sent_work(qp, result),
+        }
     }
 
     /// The next buffer that a reset queue pair still holds, once its completions have been read.
     #[cold]
     fn next_retired(&mut self, consumed: u64) -> Option<Completion> {
         self.finish_retiring(consumed);
-        let id = self.retiring.front()?;
-        let qp = Some(&mut self.qps[id]).filter(|qp| qp.has_retired(consumed))?;
-        let flushed = match qp.send.take_oldest() {
-            Some(buffer) => Completion::Sent { qp: id, buffer, result: Err(WorkError::Flushed) },
-            None => flushed_receive(ReceiveQueue::Own(id), qp.receive.as_mut()?.take_oldest()?),
-        };
+        let id = self.retiring.front().filter(|&id| self.qps[id].has_retired(consumed))?;
+        let flushed = self
+            .finish_send(id, Err(WorkError::Flushed))
+            .or_else(|| self.finish_received_work(id, None))
+            .or_else(|| {
+                Some(flushed_receive(ReceiveQueue::Own(id), self.qps[id].offered.buffers.pop()?))
+            })?;
         self.finish_retiring(consumed);
         Some(flushed)
     }
@@ -199,9 +211,10 @@ impl Queues {
             let ring = self.srqs.get_mut(srq.0)?;
             ring.get(cqe.wqe_index).filter(fits)?;
             (ReceiveQueue::Shared(srq), ring.take(cqe.wqe_index)?)
+        } else if qp.kind == QpKind::Rdma {
+            return self.finish_received_work(id, Some(cqe));
         } else {
-            let ring = qp.receive.as_mut()?;
-            ring.oldest().filter(fits)?;
+            qp.offered.buffers.front().filter(fits)?;
             arrival.source_lid = cqe.source_lid;
             arrival.source_qpn = cqe.source_qpn;
             arrival.service_level = cqe.service_level;
@@ -211,7 +224,7 @@ impl Queues {
             } else if self.numbers.ip_offloads.checksums {
                 arrival.has_good_checksums = cqe.has_good_checksums();
             }
-            (ReceiveQueue::Own(id), ring.take_oldest()?)
+            (ReceiveQueue::Own(id), qp.offered.buffers.pop()?)
         };
         Some(Completion::Received { queue, buffer, result: cqe.result().map(|()| arrival) })
     }

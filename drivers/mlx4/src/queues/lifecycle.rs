@@ -4,13 +4,13 @@ use core::mem;
 use core::time::Duration;
 
 use bareib_infiniband::Qpn;
-use bareib_infiniband::verbs::{ControlError, QpId, QpKind, QpParameters, QpState};
+use bareib_infiniband::verbs::{ControlError, Peer, QpId, QpKind, QpParameters, QpState};
 use bareib_platform::Instant;
 
 use super::{Qp, Queues, special_slot};
 use crate::command::{Answer, Command, Mailboxes, Opcode};
 use crate::error::Fault;
-use crate::layout::{CardState, QpContext};
+use crate::layout::{CardState, QpContext, Region};
 use crate::ring::CompletionQueue;
 
 /// How long a connection in the error state may take to finish with its shared receive queue.
@@ -50,6 +50,7 @@ pub(super) struct Progress {
 /// A command on behalf of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
+    CreateKey,
     Init,
     Receive,
     OpenPort,
@@ -65,6 +66,7 @@ impl Qp {
     fn next_action(&self) -> Option<Action> {
         let Progress { stage, port_is_open, last_receive_done, send_halts, .. } = self.progress;
         Some(match (self.state, stage) {
+            (QpState::Starting, Stage::Reset) if !self.has_key => Action::CreateKey,
             (QpState::Starting, Stage::Reset) => Action::Init,
             (QpState::Starting, Stage::Init) => Action::Receive,
             // The link may come up only once QP0 can take what a subnet manager sends.
@@ -92,6 +94,7 @@ impl Qp {
 impl Queues {
     pub(crate) fn start(&mut self, id: QpId, parameters: QpParameters) -> Result<(), ControlError> {
         let qp = self.qps.get_mut(id.0).ok_or(ControlError::Invalid)?;
+        let is_usable = |peer: Peer| peer.mtu.bytes().is_some() && peer.lid.is_unicast();
         let fits = match (qp.kind, parameters.peer) {
             (QpKind::Datagram, None) => true,
             (QpKind::SubnetManagement(port) | QpKind::GeneralServices(port), None) => {
@@ -99,10 +102,9 @@ impl Queues {
                     && special_slot(qp.kind).is_some_and(|slot| self.special[slot] == Some(id))
             }
             (QpKind::Connected(srq), Some(peer)) => {
-                self.srqs.get(srq.0).is_some()
-                    && peer.mtu.bytes().is_some()
-                    && peer.lid.is_unicast()
+                self.srqs.get(srq.0).is_some() && is_usable(peer) && peer.access.is_empty()
             }
+            (QpKind::Rdma, Some(peer)) => is_usable(peer),
             _ => false,
         };
         if !fits {
@@ -123,6 +125,7 @@ impl Queues {
     }
 
     pub(crate) fn stop(&mut self, id: QpId) {
+        self.close_regions(&|_, qp| qp == id);
         if !matches!(self.state(id), QpState::Stopped | QpState::Stopping) {
             self.qps[id].state = QpState::Stopping;
             self.unsettled.join(id);
@@ -151,7 +154,7 @@ impl Queues {
 
     #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        !self.unsettled.is_empty()
+        !self.unsettled.is_empty() || self.has_unsettled_regions
     }
 
     pub(crate) fn next_command(
@@ -181,6 +184,11 @@ impl Queues {
             mailboxes.command(opcode, qpn, &qp.context(state, &self.numbers).to_bytes())
         };
         match action {
+            Action::CreateKey => {
+                let mpt = self.numbers.mpt_of(qp.domain);
+                let region = Region::all_memory(mpt, self.numbers.pd_of(qp.domain));
+                mailboxes.command(Opcode::SW2HW_MPT, mpt, &region.to_bytes())
+            }
             Action::Init => transition(Opcode::RST2INIT_QP, CardState::INIT),
             Action::Receive => transition(Opcode::INIT2RTR_QP, CardState::READY_TO_RECEIVE),
             Action::OpenPort => Command::new(Opcode::INIT_PORT, port),
@@ -203,9 +211,10 @@ impl Queues {
         now: Instant,
     ) -> Result<Option<Fault>, Fault> {
         let qp = &mut self.qps[id];
-        let may_hold_shared_buffer = qp.is_connected() && qp.progress.stage != Stage::Init;
+        let may_hold_shared_buffer = qp.receive.is_none() && qp.progress.stage != Stage::Init;
         let progress = &mut qp.progress;
         match (action, answer.required()) {
+            (Action::CreateKey, Ok(_)) => qp.has_key = true,
             (Action::Init, Ok(_)) => progress.stage = Stage::Init,
             (Action::Receive, Ok(_)) => progress.stage = Stage::ReadyToReceive,
             (Action::OpenPort, Ok(_)) => progress.port_is_open = true,
@@ -287,6 +296,7 @@ impl Queues {
         self.unflushed.clear();
         self.unsettled.clear();
         self.finished_sends = None;
+        self.close_regions(&|_, _| true);
         for (_, qp) in self.qps.iter_mut().filter(|(_, qp)| qp.state != QpState::Stopped) {
             qp.state = QpState::Stopping;
         }
@@ -299,6 +309,7 @@ impl Queues {
             self.retiring.join(QpId(index));
         }
         self.finish_retiring(u64::MAX);
+        self.forget_regions();
         self.emptying_srqs = self.srqs.iter_mut().any(|(_, ring)| !ring.is_empty());
     }
 }

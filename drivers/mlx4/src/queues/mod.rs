@@ -1,8 +1,11 @@
-//! The declared queue pairs and shared receive queues.
+//! The declared queue pairs, shared receive queues and regions.
 
 mod data_path;
 mod lifecycle;
+mod loans;
 mod pair;
+mod rdma;
+mod regions;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -13,16 +16,20 @@ use bareib_platform::{Arena, OutOfMemory};
 use data_path::FinishedSends;
 pub(crate) use lifecycle::Action;
 use pair::Qp;
+use regions::Region;
 use tables::{Line, Table};
 
 use crate::layout::{MttOffset, SrqContext};
-use crate::plan::{Needs, Numbers};
+use crate::plan::{Domain, Needs, Numbers};
 use crate::ports::{self, MAX_PORTS};
 use crate::ring::{Shared, SharedRing, log2};
 
 pub(crate) struct Queues {
     qps: Table<Qp>,
     srqs: Table<SharedRing>,
+    regions: Table<Region>,
+    /// Whether a region may need a command.
+    has_unsettled_regions: bool,
     /// QP0 of each port and then QP1 of each, as the card numbers them.
     special: [Option<QpId>; 2 * MAX_PORTS],
     needs: Needs,
@@ -46,6 +53,8 @@ impl Queues {
         Ok(Self {
             qps: Table::new(),
             srqs: Table::new(),
+            regions: Table::new(),
+            has_unsettled_regions: false,
             special: [None; _],
             needs: Needs::default(),
             numbers: Numbers::default(),
@@ -82,8 +91,14 @@ impl Queues {
         config: QpConfig,
     ) -> Result<QpId, OutOfMemory> {
         let id = QpId(self.qps.len() as u16);
-        let qp = Qp::new(arena, config)?;
         let mut needs = self.needs;
+        let domain = if config.kind == QpKind::Rdma {
+            needs.domains += 1;
+            Domain(needs.domains)
+        } else {
+            Domain::SHARED
+        };
+        let qp = Qp::new(arena, config, domain)?;
         needs.qps += 1;
         needs.requests +=
             config.send_depth + qp.receive.as_ref().map_or(0, |_| config.receive_depth);
@@ -113,7 +128,7 @@ impl Queues {
         &self.numbers
     }
 
-    /// Numbers the queue pairs, and has `enter` put their rings in the translation table.
+    /// Numbers the queue pairs, and has `enter` put their rings and the regions in the translation table.
     pub(crate) fn translate(
         &mut self,
         numbers: Numbers,
@@ -127,7 +142,9 @@ impl Queues {
             });
             let offsets = qp.rings().map(|(_, memory)| enter(memory));
             qp.mtt = offsets.min().unwrap_or_default();
+            qp.has_key = qp.domain == Domain::SHARED;
         }
+        self.regions.iter_mut().for_each(|(_, region)| region.mtt = enter(&region.memory));
     }
 
     /// Readies the shared receive queue at `index`, if there is one, and describes it.

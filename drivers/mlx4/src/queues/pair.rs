@@ -1,13 +1,16 @@
 //! One queue pair: its rings, its context and its send requests.
 
-use bareib_infiniband::verbs::{Destination, Finish, QpConfig, QpKind, QpParameters, QpState};
+use bareib_infiniband::verbs::{
+    Access, Destination, Finish, QpConfig, QpKind, QpParameters, QpState,
+};
 use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, Packet};
 use bareib_infiniband::{Lid, Mtu, PortNumber, Psn, QKey, Qpn};
-use bareib_platform::{Arena, OutOfMemory};
+use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
 
 use super::lifecycle::Progress;
+use super::loans::Loans;
 use crate::layout::{CardState, DataSegment, DatagramSegment, MttOffset, QpContext, Service};
-use crate::plan::Numbers;
+use crate::plan::{Domain, Numbers};
 use crate::ports::Ports;
 use crate::ring::{ReceiveRing, SendRing, Shared, Wqe, log2};
 
@@ -26,16 +29,27 @@ pub(super) struct Qp {
     pub(super) number: Qpn,
     pub(super) mtt: MttOffset,
     pub(super) parameters: QpParameters,
+    pub(super) domain: Domain,
+    /// Whether the card has its domain's key for all memory.
+    pub(super) has_key: bool,
     pub(super) send: SendRing,
+    pub(super) sent: Loans,
     pub(super) receive: Option<ReceiveRing>,
+    pub(super) offered: Loans,
 }
 
 impl Qp {
-    pub(super) fn new(arena: &mut Arena, config: QpConfig) -> Result<Self, OutOfMemory> {
-        let (stride, receive) = match config.kind {
+    pub(super) fn new(
+        arena: &mut Arena,
+        config: QpConfig,
+        domain: Domain,
+    ) -> Result<Self, OutOfMemory> {
+        let (stride, receive_depth) = match config.kind {
             QpKind::Connected(_) => (Wqe::CONNECTED_BYTES, None),
-            _ => (Wqe::MAX_BYTES, Some(ReceiveRing::new(arena, config.receive_depth)?)),
+            QpKind::Rdma => (Wqe::CONNECTED_BYTES, Some(config.receive_depth)),
+            _ => (Wqe::MAX_BYTES, Some(config.receive_depth)),
         };
+        let is_rdma = config.kind == QpKind::Rdma;
         Ok(Self {
             kind: config.kind,
             state: QpState::Stopped,
@@ -43,8 +57,13 @@ impl Qp {
             number: Qpn(0),
             mtt: MttOffset(0),
             parameters: QpParameters::datagram(PortNumber(0), 0, QKey(0)),
+            domain,
+            has_key: false,
+            // These come first: a depth that they have room for cannot overflow a ring's size.
+            sent: Loans::new(arena, config.send_depth, is_rdma)?,
+            offered: Loans::new(arena, receive_depth.unwrap_or(0), is_rdma)?,
             send: SendRing::new(arena, config.send_depth, stride)?,
-            receive,
+            receive: receive_depth.map(|depth| ReceiveRing::new(arena, depth)).transpose()?,
         })
     }
 
@@ -66,7 +85,7 @@ impl Qp {
 
     #[inline]
     pub(super) fn is_connected(&self) -> bool {
-        matches!(self.kind, QpKind::Connected(_))
+        matches!(self.kind, QpKind::Connected(_) | QpKind::Rdma)
     }
 
     pub(super) fn is_qp0(&self) -> bool {
@@ -80,13 +99,18 @@ impl Qp {
     }
 
     pub(super) fn holds_buffers(&self) -> bool {
-        !(self.send.is_empty() && self.receive.as_ref().is_none_or(ReceiveRing::is_empty))
+        self.sent.len() + self.offered.len() > 0
     }
 
     #[inline]
     pub(super) fn send_room(&self) -> usize {
         let can_send = self.state == QpState::Ready && self.progress.send_halts == 0;
-        if can_send { self.send.room() } else { 0 }
+        if can_send { self.sent.buffer_room() } else { 0 }
+    }
+
+    #[inline]
+    pub(super) fn post_send(&mut self, wqe: &Wqe, buffer: DmaBuffer) -> Result<(), DmaBuffer> {
+        self.sent.buffers.push(buffer).map(|()| self.send.post(wqe))
     }
 
     /// The whole context. Each transition takes the fields that it needs.
@@ -97,7 +121,7 @@ impl Qp {
             state,
             service: Service::RAW,
             migration: QpContext::MIGRATED,
-            pd: numbers.pd,
+            pd: numbers.pd_of(self.domain),
             mtu: Mtu::BYTES_4096,
             log_message_bytes: LOG_RAW_MESSAGE_BYTES,
             log_send_entries: log2(self.send.entries()),
@@ -119,8 +143,8 @@ impl Qp {
             context.log_receive_stride_16_bytes = log2(ReceiveRing::STRIDE / 16);
             context.record_address = ring.record_address().0;
         }
-        match (self.kind, peer) {
-            (QpKind::Connected(srq), Some(peer)) => QpContext {
+        if let Some(peer) = peer {
+            context = QpContext {
                 service: Service::RELIABLE_CONNECTION,
                 mtu: peer.mtu,
                 log_message_bytes: numbers.log_message_bytes,
@@ -132,11 +156,31 @@ impl Qp {
                 retry_count: peer.retry_count.min(7),
                 rnr_retry_count: peer.rnr_retry_count.min(7),
                 send_psn: peer.send_psn,
-                no_credits: true,
                 rnr_timer: peer.rnr_timer,
                 receive_psn: peer.receive_psn,
+                ..context
+            };
+        }
+        match (self.kind, peer) {
+            (QpKind::Connected(srq), _) => QpContext {
+                no_credits: true,
                 has_srq: true,
                 srqn: numbers.first_srqn + u32::from(srq.0),
+                ..context
+            },
+            (QpKind::Rdma, Some(peer)) => QpContext {
+                optional: match state {
+                    CardState::READY_TO_RECEIVE => QpContext::RESPONDER_FIELDS,
+                    CardState::READY_TO_SEND => QpContext::REQUESTER_FIELDS,
+                    _ => 0,
+                },
+                // Depths are powers of two: never more than the peer serves, or fewer than it issues.
+                log_reads_issued: log2(peer.reads.issued.clamp(1, numbers.reads.issued).into()),
+                log_reads_served: log2(
+                    peer.reads.served.clamp(1, numbers.reads.served).next_power_of_two().into(),
+                ),
+                remote_read: peer.access.contains(Access::READ) && peer.reads.served > 0,
+                remote_write: peer.access.contains(Access::WRITE),
                 ..context
             },
             (QpKind::Datagram, _) => QpContext {

@@ -42,6 +42,10 @@ impl<T> Table<T> {
         self.slots.get_mut(usize::from(index))?.as_mut()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().flatten()
+    }
+
     #[inline]
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (u16, &mut T)> {
         (0..=u16::MAX).zip(self.slots[..self.len].iter_mut().flatten())

@@ -1,6 +1,6 @@
 //! The rings that the driver shares with the card.
 //!
-//! Each keeps its indices and its buffers in private memory, and believes nothing that the card
+//! Each keeps its indices in private memory, and believes nothing that the card
 //! could have altered.
 
 mod receive;
@@ -12,6 +12,8 @@ pub(crate) use receive::{ReceiveRing, SharedRing};
 pub(crate) use reports::{CompletionQueue, EventQueue};
 pub(crate) use send::{SendRing, Wqe};
 pub(crate) use shared::Shared;
+
+use core::ops::Range;
 
 use bareib_platform::DmaBuffer;
 
@@ -25,6 +27,20 @@ const MAX_SEGMENT_BYTES: usize = (1 << 31) - 1;
 pub(crate) fn segment(buffer: &DmaBuffer, bytes: usize, key: LocalKey) -> Option<DataSegment> {
     let fits = (1..=buffer.capacity().min(MAX_SEGMENT_BYTES)).contains(&bytes);
     fits.then(|| DataSegment { bytes: bytes as u32, key, address: buffer.address().0 })
+}
+
+/// The same for a `range` that is not empty.
+pub(crate) fn segment_in(
+    buffer: &DmaBuffer,
+    range: &Range<usize>,
+    key: LocalKey,
+) -> Option<DataSegment> {
+    let start = segment(buffer, range.end, key).filter(|_| !range.is_empty())?;
+    Some(DataSegment {
+        bytes: range.len() as u32,
+        address: start.address + range.start as u64,
+        key,
+    })
 }
 
 /// A size as contexts hold it.

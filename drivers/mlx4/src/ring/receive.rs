@@ -4,7 +4,7 @@
 
 use core::sync::atomic::{Ordering, fence};
 
-use bareib_platform::{Arena, BusAddress, DmaBuffer, Fifo, OutOfMemory};
+use bareib_platform::{Arena, BusAddress, DmaBuffer, OutOfMemory};
 
 use super::{Shared, segment};
 use crate::layout::{DataSegment, LocalKey};
@@ -45,7 +45,6 @@ impl PostCount {
 pub(crate) struct ReceiveRing {
     memory: Shared,
     entries: usize,
-    buffers: Fifo<DmaBuffer>,
     count: PostCount,
 }
 
@@ -53,9 +52,9 @@ impl ReceiveRing {
     pub(crate) const STRIDE: usize = DataSegment::BYTES;
 
     pub(crate) fn new(arena: &mut Arena, depth: usize) -> Result<Self, OutOfMemory> {
-        let (buffers, count) = (Fifo::new(arena, depth)?, PostCount::new(arena)?);
+        let count = PostCount::new(arena)?;
         let entries = depth.next_power_of_two();
-        Ok(Self { memory: Shared::pages(arena, entries * Self::STRIDE)?, entries, buffers, count })
+        Ok(Self { memory: Shared::pages(arena, entries * Self::STRIDE)?, entries, count })
     }
 
     pub(crate) fn memory(&self) -> &Shared {
@@ -70,37 +69,21 @@ impl ReceiveRing {
         self.count.record.address()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.buffers.is_empty()
-    }
-
     pub(crate) fn restart(&mut self) {
         self.count.restart();
     }
 
+    /// Fewer requests than the ring's depth must be outstanding.
     #[inline]
-    pub(crate) fn post(&mut self, buffer: DmaBuffer, key: LocalKey) -> Result<(), DmaBuffer> {
-        let Some(data) = segment(&buffer, buffer.capacity(), key) else { return Err(buffer) };
-        self.buffers.push(buffer)?;
+    pub(crate) fn post(&mut self, data: DataSegment) {
         let index = usize::from(self.count.posted) & (self.entries - 1);
         self.memory.write(index * Self::STRIDE, &data.to_bytes());
         self.count.add_one();
-        Ok(())
     }
 
     #[inline]
     pub(crate) fn publish(&mut self) {
         self.count.publish();
-    }
-
-    #[inline]
-    pub(crate) fn oldest(&self) -> Option<&DmaBuffer> {
-        self.buffers.front()
-    }
-
-    #[inline]
-    pub(crate) fn take_oldest(&mut self) -> Option<DmaBuffer> {
-        self.buffers.pop()
     }
 }
 

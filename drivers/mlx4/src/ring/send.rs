@@ -3,11 +3,12 @@
 use core::sync::atomic::{Ordering, fence};
 
 use bareib_infiniband::Lid;
+use bareib_infiniband::verbs::{Operation, RemoteMemory};
 use bareib_infiniband::wire::packet::{ICRC_BYTES, MANAGEMENT_LANE, Packet};
-use bareib_platform::{Arena, DmaBuffer, Fifo, OutOfMemory};
+use bareib_platform::{Arena, OutOfMemory};
 
 use super::Shared;
-use crate::layout::{DataSegment, DatagramSegment};
+use crate::layout::{DataSegment, DatagramSegment, RemoteSegment};
 
 /// The card fetches work requests in blocks of this size.
 const BLOCK_BYTES: usize = 64;
@@ -18,8 +19,11 @@ const STAMP: u32 = u32::MAX;
 const SEGMENT_BYTES: usize = 16;
 const INLINE: u32 = 1 << 31;
 const OWNER: u32 = 1 << 31;
+const OPCODE_SEND_AND_INVALIDATE: u32 = 0x01;
+const OPCODE_WRITE: u32 = 0x08;
 const OPCODE_SEND: u32 = 0x0a;
 const OPCODE_LARGE_SEND: u32 = 0x0e;
+const OPCODE_READ: u32 = 0x10;
 const SIZE_OFFSET: usize = 4;
 const FLAGS_OFFSET: usize = 8;
 /// Within a long batch, so that buffers come back while the rest is being sent.
@@ -57,6 +61,27 @@ impl Wqe {
     #[inline]
     pub(crate) fn connected(data: Option<DataSegment>) -> Self {
         Self::control(0).with_data(data)
+    }
+
+    /// `None` for an operation that does not go on a send ring.
+    pub(crate) fn rdma(operation: Operation, data: Option<DataSegment>) -> Option<Self> {
+        const KEY_OFFSET: usize = 12;
+        let mut wqe = Self::control(0);
+        let (opcode, remote) = match operation {
+            Operation::Send => (OPCODE_SEND, None),
+            Operation::SendAndInvalidate(key) => {
+                wqe.bytes[KEY_OFFSET..][..4].copy_from_slice(&key.0.to_be_bytes());
+                (OPCODE_SEND_AND_INVALIDATE, None)
+            }
+            Operation::Write(remote) => (OPCODE_WRITE, Some(remote)),
+            Operation::Read(remote) => (OPCODE_READ, Some(remote)),
+            _ => return None,
+        };
+        wqe.control.opcode = opcode;
+        if let Some(RemoteMemory { address, key }) = remote {
+            wqe = wqe.with(&RemoteSegment { address, key }.to_bytes());
+        }
+        Some(wqe.with_data(data))
     }
 
     #[inline]
@@ -148,7 +173,6 @@ pub(crate) struct SendRing {
     memory: Shared,
     entries: usize,
     stride: usize,
-    buffers: Fifo<DmaBuffer>,
     /// How many requests have been posted, wrapping.
     posted: u32,
     /// What the request that is held back still lacks.
@@ -157,10 +181,9 @@ pub(crate) struct SendRing {
 
 impl SendRing {
     pub(crate) fn new(arena: &mut Arena, depth: usize, stride: usize) -> Result<Self, OutOfMemory> {
-        let buffers = Fifo::new(arena, depth)?;
         let entries = (depth + headroom(stride)).next_power_of_two();
         let memory = Shared::pages(arena, entries * stride)?;
-        Ok(Self { memory, entries, stride, buffers, posted: 0, held: None })
+        Ok(Self { memory, entries, stride, posted: 0, held: None })
     }
 
     pub(crate) fn memory(&self) -> &Shared {
@@ -179,15 +202,6 @@ impl SendRing {
         self.posted
     }
 
-    #[inline]
-    pub(crate) fn room(&self) -> usize {
-        self.buffers.capacity() - self.buffers.len()
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.buffers.is_empty()
-    }
-
     /// Makes the ring as the card expects it of a new queue pair.
     pub(crate) fn restart(&mut self) {
         self.posted = 0;
@@ -200,9 +214,9 @@ impl SendRing {
         }
     }
 
+    /// Fewer requests than the ring's depth must be outstanding.
     #[inline]
-    pub(crate) fn post(&mut self, wqe: &Wqe, buffer: DmaBuffer) -> Result<(), DmaBuffer> {
-        self.buffers.push(buffer)?;
+    pub(crate) fn post(&mut self, wqe: &Wqe) {
         self.hand_over(self.posted.is_multiple_of(SIGNAL_EVERY));
 
         let offset = self.offset(self.posted);
@@ -218,7 +232,6 @@ impl SendRing {
         self.stamp(self.posted.wrapping_add(headroom(self.stride) as u32));
         self.held = Some(wqe.control);
         self.posted = self.posted.wrapping_add(1);
-        Ok(())
     }
 
     /// Ends the batch with a signalled request. Returns whether there was a batch.
@@ -227,18 +240,12 @@ impl SendRing {
         self.hand_over(true)
     }
 
-    /// How many requests a completion of `wqe_index` ends, unless the card has no such request.
+    /// How many `outstanding` requests a completion of `wqe_index` ends, if the card has that one.
     #[inline]
-    pub(crate) fn completed_by(&self, wqe_index: u16) -> Option<usize> {
-        let oldest = self.posted.wrapping_sub(self.buffers.len() as u32) as u16;
+    pub(crate) fn completed_by(&self, wqe_index: u16, outstanding: usize) -> Option<usize> {
+        let oldest = self.posted.wrapping_sub(outstanding as u32) as u16;
         let count = usize::from(wqe_index.wrapping_sub(oldest)) + 1;
-        (count + usize::from(self.held.is_some()) <= self.buffers.len()).then_some(count)
-    }
-
-    /// The buffer of the oldest request, which the card must have finished with.
-    #[inline]
-    pub(crate) fn take_oldest(&mut self) -> Option<DmaBuffer> {
-        self.buffers.pop()
+        (count + usize::from(self.held.is_some()) <= outstanding).then_some(count)
     }
 
     #[inline]
@@ -275,6 +282,7 @@ fn headroom(stride: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use bareib_infiniband::verbs::{RemoteAddress, RemoteKey};
     use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, Opcode};
     use bareib_infiniband::{PKey, ServiceLevel};
 
@@ -299,7 +307,7 @@ mod tests {
         let mut arena = test_arena();
         let mut ring = SendRing::new(&mut arena, 4, Wqe::MAX_BYTES).unwrap();
         ring.restart();
-        ring.post(&Wqe::raw(&packet, DATA), arena.dma(256, 1).unwrap()).unwrap();
+        ring.post(&Wqe::raw(&packet, DATA));
         assert!(ring.end_batch());
         let expected = [
             (0, 0x0a),
@@ -319,6 +327,27 @@ mod tests {
     }
 
     #[test]
+    fn rdma_requests_as_the_card_reads_them() {
+        let key = RemoteKey(0xa1b2_c3d4);
+        let remote = RemoteMemory { address: RemoteAddress(7 << 32 | 9), key };
+        let mut ring = SendRing::new(&mut test_arena(), 4, Wqe::CONNECTED_BYTES).unwrap();
+        ring.restart();
+        for operation in [Operation::Read(remote), Operation::SendAndInvalidate(key)] {
+            ring.post(&Wqe::rdma(operation, Some(DATA)).unwrap());
+        }
+        ring.post(&Wqe::rdma(Operation::Write(remote), None).unwrap());
+        assert!(ring.end_batch());
+        let peer = [(16, 7), (20, 9), (24, key.0)];
+        let read = [(0, 0x10), (4, 3), (32, 256), (36, 0x1_0000), (40, 5)];
+        assert_eq!(ring.memory.read::<48>(0), dwords(&[&read[..], &peer].concat()));
+        assert_eq!(ring.memory.read::<20>(64), dwords(&[(0, 1), (4, 2), (12, key.0), (16, 256)]));
+        assert_eq!(
+            ring.memory.read::<32>(128),
+            dwords(&[[(0, 8), (4, 2), (8, 0xc)], peer].concat())
+        );
+    }
+
+    #[test]
     fn only_whole_requests_are_the_cards_and_the_headroom_is_stamped() {
         let mut arena = test_arena();
         let mut ring = SendRing::new(&mut arena, 15, Wqe::MAX_BYTES).unwrap();
@@ -330,18 +359,15 @@ mod tests {
             |ring: &SendRing, index: u32| word(ring, index, 0) >> 31 == index / 32 % 2;
         ring.restart();
         for batch in (0..200).step_by(2) {
-            for _ in 0..2 {
-                ring.post(&wqe, arena.dma(1, 1).unwrap()).unwrap();
-            }
+            (0..2).for_each(|_| ring.post(&wqe));
             assert!(is_the_cards(&ring, batch) && !is_the_cards(&ring, batch + 1));
-            assert_eq!(ring.completed_by(batch as u16 + 1), None);
+            assert_eq!(ring.completed_by(batch as u16 + 1, 2), None);
             assert!(ring.end_batch() && !ring.end_batch());
             assert_eq!([0, 1].map(|at| word(&ring, batch + at, FLAGS_OFFSET)), [0, 0xc]);
             for ahead in batch + 2..batch + 2 + 17 {
                 assert!(!is_the_cards(&ring, ahead) && word(&ring, ahead, BLOCK_BYTES) == STAMP);
             }
-            assert_eq!(ring.completed_by(batch as u16 + 1), Some(2));
-            assert!(ring.take_oldest().and(ring.take_oldest()).is_some());
+            assert_eq!(ring.completed_by(batch as u16 + 1, 2), Some(2));
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::PAGE_BYTES;
 
 const WORD_BYTES: usize = size_of::<u32>();
 
-/// A buffer that is reached only through volatile accesses of 32 bits.
+/// A buffer that is reached through volatile accesses of 32 bits.
 pub(crate) struct Shared(DmaBuffer);
 
 impl Shared {
@@ -29,6 +29,16 @@ impl Shared {
 
     pub(crate) fn size_bytes(&self) -> usize {
         self.0.capacity()
+    }
+
+    /// For its address and size.
+    pub(crate) fn buffer(&self) -> &DmaBuffer {
+        &self.0
+    }
+
+    /// Its bytes, at a time when the card has no way to reach them.
+    pub(crate) fn unshared(&mut self) -> &mut [u8] {
+        &mut self.0
     }
 
     #[inline]
@@ -64,7 +74,7 @@ impl Shared {
         assert!(bytes <= self.size_bytes() && offset <= self.size_bytes() - bytes);
         (0..bytes / WORD_BYTES).map(move |index| {
             // SAFETY: the word lies within the buffer, as asserted, and is aligned because both
-            // constructors align the buffer. No reference to the buffer's contents is ever made.
+            // constructors align the buffer. A reference to its contents borrows `self` exclusively.
             unsafe { VolatilePtr::new(self.0.as_ptr().add(offset + index * WORD_BYTES).cast()) }
         })
     }

@@ -1,6 +1,7 @@
 //! The connection manager: a table of reliable connections, and the messages that open and end them.
 
 mod connection;
+mod held;
 mod terms;
 
 use core::time::Duration;
@@ -8,14 +9,13 @@ use core::time::Duration;
 use bareib_platform::{Arena, Fifo, Instant, OutOfMemory, counters};
 
 use self::connection::{Connection, Phase};
+pub use self::held::{Endpoint, Held};
+pub use self::terms::RdmaTerms;
 use crate::Psn;
-use crate::management::{Datagram, Management, Port};
-use crate::verbs::{QpConfig, QpId, QpKind, SrqId, Verbs};
-use crate::wire::cm::{
-    self, CommunicationId, Exchange, Reject, RejectReason, Request, ServiceId, Subject,
-};
+use crate::management::{Datagram, Management};
+use crate::verbs::{QpId, Verbs};
+use crate::wire::cm::{self, CommunicationId, Exchange, Reject, RejectReason, Request, Subject};
 use crate::wire::mad::{AttributeId, Class, Mad, Method, leading};
-use crate::wire::sa::PathRecord;
 
 /// How long a connection must have been silent before it gives way to another. Without this, more
 /// peers than places would only ever displace each other.
@@ -44,15 +44,15 @@ counters! {
     }
 }
 
-/// A connection that we asked for. It holds a queue pair until it is released.
-#[derive(Debug, PartialEq, Eq)]
-#[must_use = "a connection holds its queue pair until it is released"]
-pub struct Outgoing(usize);
-
 /// How far a connection has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress<'a> {
+    /// A peer asks for it, and has not been answered.
+    Offered {
+        /// What the peer said in its request.
+        private_data: &'a [u8; PRIVATE_DATA_BYTES],
+    },
     /// The handshake is under way.
     Connecting,
     /// It carries data.
@@ -67,54 +67,67 @@ pub enum Progress<'a> {
 }
 
 /// Why a connection is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Closure {
     /// The peer refused it.
+    #[error("the peer refused the connection (reason {})", .0.0)]
     Rejected(RejectReason),
     /// The peer never answered.
+    #[error("the peer does not answer")]
     NoAnswer,
     /// One side ended it.
+    #[error("the connection was closed")]
     Disconnected,
     /// Its queue pair failed.
+    #[error("the connection broke")]
     Broken,
+    /// No path to the peer was found.
+    #[error("the peer is not on this link")]
+    Unreachable,
+    /// The peer named a port that is not its own.
+    #[error("the peer's LID does not belong to its IP address")]
+    WrongPort,
 }
 
-/// A fixed number of reliable connections that receive into one shared queue.
+/// A fixed number of reliable connections.
 ///
-/// Connections that peers open look after themselves: they end when the peer ends them, when they
+/// Unless they are [`Held`], those that peers open look after themselves: they end when the peer ends them, when they
 /// break, or when they have been silent the longest and another needs their place.
 pub struct ConnectionManager {
     connections: &'static mut [Connection],
     /// Reused oldest first: a peer refuses a queue pair that it still remembers as connected.
     free: Fifo<usize>,
+    rdma: Option<RdmaTerms>,
     random: fastrand::Rng,
     counters: Counters,
 }
 
 impl ConnectionManager {
-    /// Declares `count` queue pairs. `seed` picks IDs and sequence numbers.
+    /// Has `declare` reserve `count` queue pairs in a row. `seed` picks IDs and sequence numbers.
     pub fn new(
-        verbs: &mut impl Verbs,
         arena: &mut Arena,
         count: usize,
-        send_depth: usize,
-        srq: SrqId,
         seed: u64,
+        declare: &mut dyn FnMut(&mut Arena) -> Result<QpId, OutOfMemory>,
     ) -> Result<Self, OutOfMemory> {
-        let config = QpConfig::new(QpKind::Connected(srq), send_depth, 0);
         let mut random = fastrand::Rng::with_seed(seed);
         let mut free = Fifo::new(arena, count)?;
         // After a reboot, peers still remember the queue pairs that we used first last time.
         let first = random.usize(..count.max(1));
         (0..count).for_each(|index| _ = free.push((first + index) % count));
         Ok(Self {
-            connections: arena
-                .table(count, |arena, _| verbs.declare_qp(arena, config).map(Connection::new))?,
+            connections: arena.table(count, |arena, _| declare(arena).map(Connection::new))?,
             free,
+            rdma: None,
             random,
             counters: Counters::default(),
         })
+    }
+
+    /// Makes later connections ones for RDMA. Otherwise they receive into a shared queue.
+    pub fn set_rdma_terms(&mut self, terms: RdmaTerms) {
+        self.rdma = Some(terms);
     }
 
     /// What has happened so far.
@@ -127,56 +140,25 @@ impl ConnectionManager {
         self.connections.len() - self.free.len()
     }
 
-    /// Asks `service` at the end of `path` for a connection. `None` if there is no room just now.
-    pub fn connect(
-        &mut self,
-        now: Instant,
-        verbs: &impl Verbs,
-        port: &Port,
-        path: &PathRecord,
-        service: ServiceId,
-        private_data: [u8; PRIVATE_DATA_BYTES],
-    ) -> Option<Outgoing> {
-        let attributes = port.attributes()?;
-        let partition = attributes.find_pkey(path.pkey)?;
-        let (index, id, psn) = self.claim(now)?;
-        let connection = &mut self.connections[index];
-        let request = Request {
-            local_id: id,
-            service,
-            qpn: verbs.qpn(connection.qp),
-            starting_psn: psn,
-            private_data,
-            ..terms::request(attributes, path)
-        };
-        connection.begin_outgoing(port.number(), partition, request);
-        Some(Outgoing(index))
-    }
-
-    /// How far `connection` has come.
-    #[inline]
-    pub fn progress(&self, connection: &Outgoing) -> Progress<'_> {
-        self.connections[connection.0].progress()
-    }
-
-    /// Ends `connection`, if it is not over yet, and gives up its place.
-    pub fn release(&mut self, connection: Outgoing) {
-        let connection = &mut self.connections[connection.0];
-        (connection.is_held, connection.must_close) = (false, true);
-    }
-
-    /// Ends every connection that peers have opened.
+    /// Ends every connection that peers have opened, and that nobody holds.
     pub fn close_incoming(&mut self) {
-        self.connections.iter_mut().for_each(|it| it.must_close |= !it.is_outgoing);
+        let incoming = self.connections.iter_mut().filter(|it| it.is_evictable());
+        incoming.for_each(|it| it.wish_to_close(Closure::Disconnected));
     }
 
     /// Notes that data arrived on `qp`, which also shows that our reply got through.
     #[inline]
     pub fn note_traffic(&mut self, now: Instant, qp: QpId) {
-        let first = self.connections.first().map_or(0, |connection| connection.qp.0);
-        if let Some(connection) = self.connections.get_mut(usize::from(qp.0.wrapping_sub(first))) {
+        if let Some(connection) = self.index_of(qp).map(|index| &mut self.connections[index]) {
             (connection.heard_at, connection.has_traffic) = (now, true);
         }
+    }
+
+    /// The place of the connection that uses `qp`, if it is one of these.
+    #[inline]
+    pub fn index_of(&self, qp: QpId) -> Option<usize> {
+        let index = usize::from(qp.0.wrapping_sub(self.connections.first()?.qp.0));
+        (index < self.connections.len()).then_some(index)
     }
 
     /// Takes in a message. For a new request, `decide` gives the reply's private data or refuses.
@@ -192,20 +174,15 @@ impl ConnectionManager {
     ) {
         let mad = &datagram.mad;
         if mad.attribute == cm::REQUEST {
-            let request = Request::from_bytes(&mad.data);
-            if let Err(reason) = self.consider(now, verbs, management, datagram, &request, decide) {
-                self.counters.cm_refused += 1;
-                let ids = Exchange { remote_id: request.local_id, ..Exchange::default() };
-                answer(management, datagram, rejection(ids, Subject::REQUEST, reason));
+            if let Some((index, private_data)) = self.admit(now, management, datagram, decide) {
+                self.connections[index].accept(private_data);
             }
             return;
         }
-        let theirs = Exchange::from_bytes(&leading(&mad.data));
-        if let Some(connection) =
-            self.connections.iter_mut().find(|it| it.is_named(datagram, theirs))
-        {
-            return connection.receive(now, verbs, management, datagram);
+        if self.receive_known(now, verbs, management, datagram) {
+            return;
         }
+        let theirs = Exchange::from_bytes(&leading(&mad.data));
         self.counters.cm_unmatched += 1;
         // The peer would otherwise keep asking about a connection that we have forgotten.
         let ids = Exchange { local_id: theirs.remote_id, remote_id: theirs.local_id };
@@ -215,6 +192,19 @@ impl ConnectionManager {
             _ => return,
         };
         answer(management, datagram, response);
+    }
+
+    /// Takes in a message other than a request, if it is about one of these connections.
+    pub fn receive_known(
+        &mut self,
+        now: Instant,
+        verbs: &mut impl Verbs,
+        management: &mut Management,
+        datagram: &Datagram,
+    ) -> bool {
+        let theirs = Exchange::from_bytes(&leading(&datagram.mad.data));
+        let named = self.connections.iter_mut().find(|it| it.is_named(datagram, theirs));
+        named.map(|it| it.receive(now, verbs, management, datagram)).is_some()
     }
 
     /// Advances every connection. Call it after any other call that takes `&mut self`, and
@@ -230,48 +220,62 @@ impl ConnectionManager {
         }
     }
 
-    fn consider(
+    /// Gives a new request a place, with what `decide` has made of it, or else refuses it.
+    fn admit<T>(
         &mut self,
         now: Instant,
-        verbs: &mut impl Verbs,
-        management: &Management,
+        management: &mut Management,
         datagram: &Datagram,
-        request: &Request,
-        decide: impl FnOnce(&Request) -> Result<[u8; PRIVATE_DATA_BYTES], RejectReason>,
-    ) -> Result<(), RejectReason> {
+        decide: impl FnOnce(&Request) -> Result<T, RejectReason>,
+    ) -> Option<(usize, T)> {
+        let request = Request::from_bytes(&datagram.mad.data);
         // A request that we have seen needs no answer: our reply is repeated until it gets through.
-        if self.connections.iter().any(|it| it.was_opened_by(request)) {
-            return Ok(());
+        if self.connections.iter().any(|it| it.was_opened_by(&request)) {
+            return None;
         }
         let attributes = management.port(datagram.port).attributes();
-        let partition = terms::check(attributes, datagram, request)?;
-        let private_data = decide(request)?;
-        // A peer that uses a queue pair again has lost the connection that we have with it.
-        for stale in self.connections.iter_mut().filter(|it| it.leads_to(request)) {
-            stale.must_close = true;
-        }
-        let (index, id, psn) = self.claim(now).ok_or(RejectReason::NO_QUEUE_PAIR)?;
-        let connection = &mut self.connections[index];
-        connection.heard_at = now;
-        connection.begin_incoming(verbs, datagram, partition, *request, (id, psn), private_data);
-        Ok(())
+        let admitted = terms::check(attributes, datagram, &request).and_then(|(pkey_index, _)| {
+            let decision = decide(&request)?;
+            // A peer that uses a queue pair again has lost the connection that we have with it.
+            let stale = self.connections.iter_mut().filter(|it| it.leads_to(&request));
+            stale.for_each(|it| it.wish_to_close(Closure::Disconnected));
+            let index = self.claim(now).ok_or(RejectReason::NO_QUEUE_PAIR)?;
+            self.connections[index].begin_incoming(now, datagram, pkey_index, request);
+            Ok((index, decision))
+        });
+        admitted
+            .inspect_err(|&reason| {
+                self.counters.cm_refused += 1;
+                refuse(management, datagram, reason);
+            })
+            .ok()
     }
 
     /// A free place, with a fresh ID and first sequence number.
-    fn claim(&mut self, now: Instant) -> Option<(usize, CommunicationId, Psn)> {
+    fn claim(&mut self, now: Instant) -> Option<usize> {
         // A place is free only once its queue pair has stopped, so make room for next time.
         if self.free.len() <= 1 && !self.connections.iter().any(Connection::is_leaving) {
             let incoming = self.connections.iter_mut().filter(|it| it.is_evictable());
             let quietest = incoming.min_by_key(|it| it.heard_at);
             if let Some(victim) = quietest.filter(|it| now - it.heard_at >= EVICTION_SILENCE) {
-                victim.must_close = true;
+                victim.wish_to_close(Closure::Disconnected);
                 self.counters.cm_evicted += 1;
             }
         }
         let index = self.free.pop()?;
-        let id = CommunicationId(u32::from(self.random.u16(1..)) << 16 | index as u32);
-        Some((index, id, Psn(0).advanced(self.random.u32(..))))
+        let connection = &mut self.connections[index];
+        let id =
+            CommunicationId(u32::from(self.random.u16(1..)) << 16 | u32::from(connection.qp.0));
+        connection.reserve(id, Psn(0).advanced(self.random.u32(..)), self.rdma);
+        Some(index)
     }
+}
+
+/// Turns down the request in `datagram`.
+pub fn refuse(management: &mut Management, datagram: &Datagram, reason: RejectReason) {
+    let theirs = Exchange::from_bytes(&leading(&datagram.mad.data));
+    let ids = Exchange { remote_id: theirs.local_id, ..Exchange::default() };
+    answer(management, datagram, rejection(ids, Subject::REQUEST, reason));
 }
 
 fn message<const N: usize>(attribute: AttributeId, body: [u8; N]) -> Mad {

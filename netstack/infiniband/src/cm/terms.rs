@@ -2,8 +2,9 @@
 
 use core::ops::RangeInclusive;
 
+use super::Endpoint;
 use crate::management::{Datagram, PortAttributes};
-use crate::verbs::Peer;
+use crate::verbs::{Access, Peer, ReadDepths};
 use crate::wire::cm::{RejectReason, Reply, Request, Transport};
 use crate::wire::sa::PathRecord;
 use crate::{PKey, Psn};
@@ -19,10 +20,37 @@ const RETRY_COUNT: u8 = 7;
 const RNR_RETRY_COUNT: u8 = 6;
 /// 20 ms.
 const RNR_TIMER: u8 = 22;
+/// Programs that connect by themselves cannot agree on these, and commonly try again for ever,
+/// after 0.64 ms. Their owner's deadline ends the wait.
+const JOINED_RNR_RETRY_COUNT: u8 = 7;
+const JOINED_RNR_TIMER: u8 = 12;
+
+/// What connections for RDMA offer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RdmaTerms {
+    /// What peers may do to the regions that are open to them.
+    pub access: Access,
+    /// The most that we can handle.
+    pub reads: ReadDepths,
+}
+
+impl RdmaTerms {
+    /// `peer`, which has announced the depths `theirs`, on these terms.
+    fn apply(self, theirs: ReadDepths, peer: Peer) -> Peer {
+        let reads = ReadDepths {
+            issued: self.reads.issued.min(theirs.served),
+            served: self.reads.served.min(theirs.issued),
+        };
+        Peer { access: self.access, reads, ..peer }
+    }
+}
 
 /// A request for a connection along `path`, without the fields that name the connection.
-pub(super) fn request(own: &PortAttributes, path: &PathRecord) -> Request {
+pub(super) fn request(rdma: Option<RdmaTerms>, own: &PortAttributes, path: &PathRecord) -> Request {
+    let reads = rdma.unwrap_or_default().reads;
     Request {
+        responder_resources: reads.served,
+        initiator_depth: reads.issued,
         node_guid: own.node.node_guid,
         remote_response_timeout: RESPONSE_TIMEOUT,
         local_response_timeout: RESPONSE_TIMEOUT,
@@ -30,7 +58,7 @@ pub(super) fn request(own: &PortAttributes, path: &PathRecord) -> Request {
         transport: Transport::RELIABLE,
         retry_count: RETRY_COUNT,
         rnr_retry_count: RNR_RETRY_COUNT,
-        shared_receive_queue: true,
+        shared_receive_queue: rdma.is_none(),
         pkey: path.pkey,
         mtu: path.mtu,
         local_lid: own.port.lid,
@@ -43,14 +71,20 @@ pub(super) fn request(own: &PortAttributes, path: &PathRecord) -> Request {
         hop_limit: path.hop_limit,
         service_level: path.service_level,
         subnet_local: true,
-        ack_timeout: (path.lifetime + 1).clamp(*ACK_TIMEOUTS.start(), *ACK_TIMEOUTS.end()),
+        ack_timeout: ack_timeout(path.lifetime + 1),
         ..Request::default()
     }
 }
 
 /// A reply, without the fields that name the connection.
-pub(super) fn reply() -> Reply {
-    Reply { rnr_retry_count: RNR_RETRY_COUNT, shared_receive_queue: true, ..Reply::default() }
+pub(super) fn reply(is_rdma: bool, requester: &Peer) -> Reply {
+    Reply {
+        responder_resources: requester.reads.served,
+        initiator_depth: requester.reads.issued,
+        rnr_retry_count: RNR_RETRY_COUNT,
+        shared_receive_queue: !is_rdma,
+        ..Reply::default()
+    }
 }
 
 /// Whether this port can grant `request`. If so, the index and value of our key for it.
@@ -74,25 +108,53 @@ pub(super) fn check(
 }
 
 /// The requester, as the queue pair of the side that grants sees it.
-pub(super) fn requester(request: &Request, our_psn: Psn) -> Peer {
-    Peer {
+pub(super) fn requester(rdma: Option<RdmaTerms>, request: &Request, our_psn: Psn) -> Peer {
+    let peer = Peer {
         lid: request.local_lid,
         qpn: request.qpn,
         send_psn: request.starting_psn,
         receive_psn: our_psn,
         ..path(request)
-    }
+    };
+    let theirs =
+        ReadDepths { issued: request.initiator_depth, served: request.responder_resources };
+    rdma.unwrap_or_default().apply(theirs, peer)
 }
 
 /// The side that granted, as the requester's queue pair sees it.
-pub(super) fn granter(request: &Request, reply: &Reply) -> Peer {
-    Peer {
+pub(super) fn granter(rdma: Option<RdmaTerms>, request: &Request, reply: &Reply) -> Peer {
+    let peer = Peer {
         lid: request.remote_lid,
         qpn: reply.qpn,
         send_psn: reply.starting_psn,
         receive_psn: request.starting_psn,
         ..path(request)
-    }
+    };
+    let theirs = ReadDepths { issued: reply.initiator_depth, served: reply.responder_resources };
+    rdma.unwrap_or_default().apply(theirs, peer)
+}
+
+/// A peer that has told its end of the connection by other means.
+pub(super) fn joined(rdma: RdmaTerms, path: &PathRecord, our_psn: Psn, theirs: &Endpoint) -> Peer {
+    let peer = Peer {
+        lid: theirs.lid,
+        qpn: theirs.qpn,
+        service_level: path.service_level,
+        mtu: theirs.mtu,
+        rate: path.rate,
+        send_psn: our_psn,
+        receive_psn: theirs.psn,
+        ack_timeout: ack_timeout(path.lifetime + 1),
+        retry_count: RETRY_COUNT,
+        rnr_retry_count: JOINED_RNR_RETRY_COUNT,
+        rnr_timer: JOINED_RNR_TIMER,
+        ..Peer::default()
+    };
+    rdma.apply(theirs.reads, peer)
+}
+
+fn ack_timeout(wanted: u8) -> u8 {
+    wanted.clamp(*ACK_TIMEOUTS.start(), *ACK_TIMEOUTS.end())
 }
 
 /// Linux asks for no retries at all, so that one lost packet ends a connection. Trying again does
@@ -102,7 +164,7 @@ fn path(request: &Request) -> Peer {
         service_level: request.service_level,
         mtu: request.mtu,
         rate: request.rate,
-        ack_timeout: request.ack_timeout.clamp(*ACK_TIMEOUTS.start(), *ACK_TIMEOUTS.end()),
+        ack_timeout: ack_timeout(request.ack_timeout),
         retry_count: RETRY_COUNT,
         rnr_retry_count: RNR_RETRY_COUNT,
         rnr_timer: RNR_TIMER,

@@ -175,6 +175,6 @@ fn queue_pair(completion: &Completion) -> Option<QpId> {
         Completion::Sent { qp, .. } | Completion::Received { queue: ReceiveQueue::Own(qp), .. } => {
             Some(qp)
         }
-        Completion::Received { .. } => None,
+        Completion::Received { .. } | Completion::Rdma { .. } => None,
     }
 }

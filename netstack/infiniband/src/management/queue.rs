@@ -113,6 +113,7 @@ impl MadQueue {
         counters: &mut Counters,
     ) -> Option<([u8; MAD_BYTES], Arrival)> {
         let result = match completion {
+            Completion::Rdma { .. } => unreachable!("management posts only sends and receives"),
             Completion::Sent { buffer, result, .. } => {
                 self.idle_sends.put(buffer);
                 result.map(|()| None)

@@ -2,6 +2,7 @@
 
 use bareib_platform::Report;
 
+use super::{Access, ReadDepths};
 use crate::wire::sa::Rate;
 use crate::{Lid, Mtu, PortNumber, Psn, QKey, Qpn, ServiceLevel};
 
@@ -25,6 +26,8 @@ pub enum QpKind {
     Datagram,
     /// A reliable connection that receives into a shared queue.
     Connected(SrqId),
+    /// A reliable connection with a receive queue of its own, for [`RdmaVerbs`](super::RdmaVerbs).
+    Rdma,
 }
 
 /// The kind and size of a queue pair.
@@ -82,7 +85,7 @@ impl QpParameters {
         Self { port, pkey_index, qkey, peer: None }
     }
 
-    /// For a connected queue pair. It accepts sends only: no RDMA and no atomics.
+    /// For a connected queue pair.
     pub fn connected(port: PortNumber, pkey_index: u16, peer: Peer) -> Self {
         Self { port, pkey_index, qkey: QKey(0), peer: Some(peer) }
     }
@@ -114,6 +117,10 @@ pub struct Peer {
     pub rnr_retry_count: u8,
     /// How long the peer is to wait when we have no buffer, as its code (IBA table 45).
     pub rnr_timer: u8,
+    /// What it may do beside sending. Only [`QpKind::Rdma`] allows anything, and none allows atomics.
+    pub access: Access,
+    /// Our side's depths.
+    pub reads: ReadDepths,
 }
 
 /// What a port speaks.

@@ -1,12 +1,14 @@
 //! What the network stack asks of an adapter. Another card family is another implementation.
 
 mod control;
+mod rdma;
 mod work;
 
 use core::task::Poll;
 
 use bareib_platform::{Arena, BufferPool, DmaBuffer, Instant, OutOfMemory};
 pub use control::*;
+pub use rdma::*;
 pub use work::*;
 
 use crate::wire::mad::MAD_BYTES;

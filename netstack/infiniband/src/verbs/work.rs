@@ -2,7 +2,7 @@
 
 use bareib_platform::DmaBuffer;
 
-use super::{QpId, SrqId};
+use super::{Finished, QpId, SrqId};
 use crate::wire::sa::Rate;
 use crate::{Gid, Lid, PKey, QKey, Qpn, ServiceLevel};
 
@@ -103,6 +103,13 @@ pub enum Completion {
         /// What it holds, if anything.
         result: Result<Arrival, WorkError>,
     },
+    /// Work on an RDMA connection is over. Its receives come back in order, and so does the rest.
+    Rdma {
+        /// Where it was posted.
+        qp: QpId,
+        /// What it was, and how it ended.
+        finished: Finished,
+    },
 }
 
 /// A message that has arrived.
@@ -164,6 +171,9 @@ pub enum WorkError {
     /// The peer refused the message.
     #[error("the peer refused the message")]
     Remote,
+    /// The peer's key does not open that memory to that operation.
+    #[error("the peer refused access to its memory")]
+    RemoteAccess,
     /// Anything else, with the card's own code.
     #[error("card error {0:#04x}")]
     Other(u8),

@@ -4,7 +4,7 @@
 
 use core::time::Duration;
 
-use bareib_infiniband::cm::{Closure, ConnectionManager, Outgoing, Progress};
+use bareib_infiniband::cm::{Closure, ConnectionManager, Held, Progress};
 use bareib_infiniband::verbs::Verbs;
 use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::{leading, padded};
@@ -41,7 +41,7 @@ pub(super) struct Step {
 
 #[derive(Default)]
 pub(super) struct Connection {
-    open: Option<Outgoing>,
+    open: Option<Held>,
     opened_at: Instant,
     setbacks: u8,
     /// While set, datagrams stand in. The next attempt is made at this time, behind their back.
@@ -118,14 +118,16 @@ impl Connection {
         path: &PathRecord,
     ) {
         let offer = padded(PrivateData::offer(cx.uplink().info.hardware).to_bytes());
-        self.open = cx.connections.connect(
-            cx.now(),
-            cx.control.means.verbs,
-            cx.port,
-            path,
-            peer.service(),
-            offer,
-        );
+        self.open = cx.connections.reserve(cx.now());
+        if let Some(open) = &self.open {
+            cx.connections.request(
+                open,
+                cx.control.means.verbs,
+                (cx.port, path),
+                peer.service(),
+                offer,
+            );
+        }
         self.opened_at = cx.now();
         if self.open.is_none() {
             cx.lacks_connections = true;

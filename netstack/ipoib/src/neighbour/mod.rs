@@ -152,6 +152,11 @@ impl Neighbour {
         now >= self.active_until && self.waiting.is_empty() && self.owes_reply.is_none()
     }
 
+    /// The path to it, unless it has been heard elsewhere since.
+    pub(crate) fn current_path(&self) -> Option<PathRecord> {
+        self.path.filter(|_| !self.has_moved)
+    }
+
     pub(crate) fn is_connected(&self) -> bool {
         self.connection.is_open()
     }
