@@ -3,6 +3,7 @@
 pub(crate) mod context;
 mod datagram;
 mod dispatch;
+mod failure;
 pub(crate) mod qp;
 mod replies;
 mod requester;

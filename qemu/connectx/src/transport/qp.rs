@@ -1,4 +1,4 @@
-//! What queue pairs of every service share: their queues, their errors and their flushes.
+//! What queue pairs of every service share: their queues, their turns and their completions.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use bareib_infiniband::{Gid, Lid, Qpn, ServiceLevel};
 use bareib_platform::Instant;
 
 use super::context::{QpContext, Service, State};
+use super::failure::FIRST_FLUSH_PAUSE;
 use super::replies::Replies;
 use super::requester::Requester;
 use super::responder::Responder;
@@ -16,7 +17,7 @@ use crate::icm::Table;
 use crate::memory::Domain;
 use crate::offload::checksum::Findings;
 use crate::port::Port;
-use crate::queue::completion::{Cqe, Syndrome};
+use crate::queue::completion::Cqe;
 use crate::queue::event::{Event, kind};
 use crate::queue::operation::Control;
 use crate::queue::receive::{ReceiveBuffer, ReceiveQueue};
@@ -26,10 +27,6 @@ use crate::{Bus, Offloads, Violation};
 
 /// The size of the range of special QPs: QP0 of both ports, QP1 of both, and four unused.
 pub(crate) const SPECIAL_QPS: u32 = 8;
-/// Nothing tells a card of a receive buffer that is posted after an error, so it looks for them:
-/// at first this soon, then ever more rarely, and no more once the pause would pass the last.
-const FIRST_FLUSH_PAUSE: Duration = Duration::from_millis(1);
-const LAST_FLUSH_PAUSE: Duration = Duration::from_secs(5);
 
 /// QP0 or QP1 of a port.
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +77,7 @@ pub(crate) struct Qp {
     pub(crate) occupies_replies: bool,
     pub(super) is_scheduled: bool,
     pub(super) deadline: Option<Instant>,
-    flush_pause: Duration,
+    pub(super) flush_pause: Duration,
 }
 
 impl<B: Bus> Device<B> {
@@ -268,97 +265,6 @@ impl Qp {
             };
             device.complete(self.context.send_cq, cqe, false);
         }
-    }
-
-    fn complete_send_in_error<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
-        let wqe_index = self.send_queue.oldest as u16;
-        self.send_queue.oldest = self.send_queue.oldest.wrapping_add(1);
-        device.complete_in_error(self.context.send_cq, self.context.qpn, wqe_index, true, syndrome);
-    }
-
-    /// Ends the oldest send request in error. That stops a connection, but only the send queue of
-    /// any other queue pair.
-    pub(super) fn fail_send<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
-        self.complete_send_in_error(device, syndrome);
-        if self.context.service == Service::RELIABLE {
-            self.enter_error(device);
-        } else {
-            (self.context.state, self.failed_by_itself) = (State::SEND_ERROR, true);
-            self.flush_sends(device);
-        }
-    }
-
-    /// Stops the queue pair for a fault that no work request can report.
-    pub(super) fn fail_fatally<B: Bus>(&mut self, device: &mut Device<B>, violation: Violation) {
-        self.report(device, violation);
-        device.raise(Event::about_qp(kind::QP_FATAL, self.context.qpn));
-        self.enter_error(device);
-    }
-
-    /// Ends the receive request in `self.buffer` in error, and stops the queue pair.
-    pub(super) fn fail_receive<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
-        self.responder.is_in_message = false;
-        self.complete_receive_in_error(device, self.buffer.wqe_index, syndrome);
-        self.enter_error(device);
-    }
-
-    fn complete_receive_in_error<B: Bus>(
-        &self,
-        device: &mut Device<B>,
-        wqe_index: u16,
-        syndrome: Syndrome,
-    ) {
-        device.complete_in_error(
-            self.context.receive_cq,
-            self.context.qpn,
-            wqe_index,
-            false,
-            syndrome,
-        );
-    }
-
-    pub(crate) fn enter_error<B: Bus>(&mut self, device: &mut Device<B>) {
-        let was_in_error = std::mem::replace(&mut self.context.state, State::ERROR) == State::ERROR;
-        self.failed_by_itself = true;
-        self.set_deadline(device, None);
-        // A refusal must follow the replies to the requests before it.
-        if !self.responder.owes_failure() {
-            self.abandon_replies(device);
-        }
-        if std::mem::take(&mut self.responder.is_in_message) {
-            self.complete_receive_in_error(device, self.buffer.wqe_index, Syndrome::FLUSHED);
-        }
-        self.flush_sends(device);
-        if self.context.uses_srq && !was_in_error {
-            device.raise(Event::about_qp(kind::LAST_WQE, self.context.qpn));
-        }
-    }
-
-    /// Flushes the send queue, and in the error state the receive queue too.
-    fn flush_sends<B: Bus>(&mut self, device: &mut Device<B>) {
-        for _ in 0..self.send_queue.entries() {
-            // A ring that cannot be read has been reported already.
-            if self.send_queue.is_posted(&mut device.memory, self.send_queue.oldest) != Ok(true) {
-                break;
-            }
-            self.complete_send_in_error(device, Syndrome::FLUSHED);
-        }
-        if self.context.state == State::ERROR {
-            self.flush_pause = FIRST_FLUSH_PAUSE;
-            self.flush_receives(device);
-        }
-    }
-
-    fn flush_receives<B: Bus>(&mut self, device: &mut Device<B>) {
-        let Some(queue) = &mut self.receive_queue else { return };
-        let Ok(posted) = queue.posted(&mut device.memory) else { return };
-        let QpContext { receive_cq, qpn, .. } = self.context;
-        for _ in 0..posted {
-            device.complete_in_error(receive_cq, qpn, queue.skip(), false, Syndrome::FLUSHED);
-        }
-        let pause = if posted > 0 { FIRST_FLUSH_PAUSE } else { self.flush_pause };
-        self.flush_pause = pause * 2;
-        self.set_deadline(device, (pause <= LAST_FLUSH_PAUSE).then(|| device.now + pause));
     }
 
     /// Reads the next receive request into `self.buffer`, and takes it if `bytes` fit it.
