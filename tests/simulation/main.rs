@@ -21,6 +21,7 @@ mod nbd;
 mod neighbours;
 mod offloads;
 mod partitions;
+mod perftest;
 mod queues;
 mod restarts;
 mod services;

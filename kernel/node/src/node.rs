@@ -145,7 +145,7 @@ impl<P: PciFunction> Node<P> {
         }
         let function = card.ok_or(StartError::NoCard)?;
         let mut network = Network::start(settings, capacities, function, &mut arena, seed)?;
-        let services = Services::start(settings, &mut network.sockets, &mut arena)?;
+        let services = Services::start(settings, network.declarations(), &mut arena)?;
         let mut appliance =
             Appliance::start(settings, capacities.storage, &mut network.sockets, &mut arena)?;
         appliance.take_drives(drives, surplus_drives, &mut arena)?;
@@ -197,12 +197,13 @@ impl<P: PciFunction> Node<P> {
             screen.prompt(0);
         }
         if let Some(input) = interrupt.or_else(|| screen.edit()) {
-            let (settings, services, appliance) = (&self.settings, &self.services, &self.appliance);
+            let (settings, services, appliance) =
+                (&self.settings, &mut self.services, &self.appliance);
             let mut node = Context { settings, network: &mut self.network, services, appliance };
             self.shell.handle(input, &mut screen, &mut node);
             had_work = true;
         }
-        self.shell.poll(&mut screen, &mut self.network.sockets);
+        self.shell.poll(&mut screen, &mut self.network.sockets, &mut self.services);
         self.services.poll(&mut screen, &self.settings, &mut self.network, &self.appliance);
         had_work |= self.appliance.poll(&mut screen, &mut self.network);
         self.network.transmit(now);

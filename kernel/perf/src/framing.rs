@@ -7,7 +7,7 @@ use bareib_sockets::{Connection, Sockets, StreamError};
 use crate::Error;
 
 /// Receives until `buffer` holds `wanted` bytes, or is full, and never beyond.
-pub(crate) fn fill(
+pub fn fill(
     sockets: &mut Sockets,
     connection: &Connection,
     buffer: &mut heapless::VecView<u8>,

@@ -7,10 +7,11 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod arguments;
 mod client;
 mod error;
 mod figures;
-mod framing;
+pub mod framing;
 mod iperf2;
 mod iperf3;
 mod options;
@@ -22,21 +23,21 @@ mod udp;
 use core::fmt::Write;
 use core::time::Duration;
 
+pub use arguments::UsageError;
 use bareib_platform::{Instant, earliest};
 use bareib_sockets::{OpenError, Sockets, StreamError};
 pub use client::Client;
 pub use error::Error;
-pub use options::UsageError;
 
 /// The most streams of one test, and the most that the iperf2 server receives at once.
 pub const MAX_STREAMS: usize = 16;
-/// iperf3's own limit.
-const MAX_SECONDS: u32 = 86_400;
+/// How long a test may last, which is iperf3's own limit.
+pub const MAX_SECONDS: u32 = 86_400;
 /// How long a peer may take to connect, or to introduce itself.
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+pub const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const NO_ANSWER: Error = Error::Connect(StreamError::TimedOut);
 /// How long a test may go without progress.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The iperf2 server on port 5001, and the iperf3 server on port 5201.
 pub struct Servers {

@@ -98,6 +98,16 @@ impl Sockets {
         Ok(Listener(self.listeners.len() - 1))
     }
 
+    /// Listens on `port` instead. Connections that have arrived, or are on their way, stay.
+    pub fn move_listener(&mut self, listener: &Listener, port: u16) -> Result<(), OpenError> {
+        let holder = self.listeners.iter().position(|listening| listening.port == port);
+        if port == 0 || holder.is_some_and(|holder| holder != listener.0) {
+            return Err(OpenError::PortInUse);
+        }
+        self.listeners[listener.0].port = port;
+        Ok(())
+    }
+
     /// A connection that has finished its handshake, the longest silent first.
     #[inline]
     pub fn accept(&mut self, listener: &Listener) -> Option<Connection> {

@@ -12,6 +12,7 @@ use bareib_infiniband::{Guid, PortNumber};
 use bareib_ipoib::LinkState;
 use bareib_node::{Activity, Node, Settings, Terminal};
 use bareib_platform::{Arena, BusAddress, Instant, earliest};
+use bareib_sockets::Sockets;
 
 use crate::interceptor::Interceptor;
 use crate::memory::Memory;
@@ -211,6 +212,16 @@ impl Lab {
         act: impl FnOnce(&mut Card<LyingBus>, Instant) -> T,
     ) -> T {
         self.machines[index].plug.with(act)
+    }
+
+    pub(crate) fn sockets<T>(
+        &mut self,
+        index: usize,
+        act: impl FnOnce(&mut Sockets, Instant) -> T,
+    ) -> T {
+        let (machine, now) = (&mut self.machines[index], self.shared.borrow().now);
+        machine.wake_at = Some(now);
+        act(machine.node.as_mut().unwrap().sockets(), now)
     }
 
     pub(crate) fn link(&self, index: usize) -> LinkState {

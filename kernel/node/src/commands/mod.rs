@@ -7,6 +7,7 @@ use core::fmt;
 use core::task::Poll;
 
 use bareib_perf::Client;
+use bareib_perftest::{Bench, Command, PROGRAMS};
 use bareib_platform::{Instant, PciFunction};
 use bareib_sockets::Sockets;
 
@@ -25,8 +26,12 @@ const BAD_USAGE: u8 = 2;
 const NOT_FOUND: u8 = 127;
 const INTERRUPTED: u8 = 130;
 
-/// Each command's name, arguments and purpose.
-const COMMANDS: [(&str, &str, &str); 6] = [
+const BANDWIDTH_ARGUMENTS: &str =
+    " [-s BYTES] [-n COUNT | -D SECONDS] [-b] [-t DEPTH] [-p PORT] [ADDR]";
+const LATENCY_ARGUMENTS: &str = " [-s BYTES] [-n COUNT | -D SECONDS] [-p PORT] [ADDR]";
+
+/// Each command's name, arguments and purpose. One with no purpose shares that of the next.
+const COMMANDS: [(&str, &str, &str); 13] = [
     ("status", "", "show the card, the link, drives, exports, and the counters that are not zero"),
     ("neighbours", "", "show the neighbour table"),
     (
@@ -46,6 +51,17 @@ const COMMANDS: [(&str, &str, &str); 6] = [
          [-u [-b RATE]] [-R | --bidir]",
         "run an iperf3 test over TCP or UDP",
     ),
+    ("ib_send_bw", BANDWIDTH_ARGUMENTS, ""),
+    ("ib_write_bw", BANDWIDTH_ARGUMENTS, ""),
+    ("ib_read_bw", BANDWIDTH_ARGUMENTS, ""),
+    ("ib_send_lat", LATENCY_ARGUMENTS, ""),
+    ("ib_write_lat", LATENCY_ARGUMENTS, ""),
+    ("ib_read_lat", LATENCY_ARGUMENTS, "run a perftest; without ADDR, as the server for one test"),
+    (
+        "rping",
+        " (-c -a ADDR [-p PORT] | -s) [-C COUNT] [-S BYTES] [-V] [-v]",
+        "try RDMA reads and writes, as the client or as the server for one client",
+    ),
     ("help", "", "show this list"),
 ];
 
@@ -54,13 +70,15 @@ const COMMANDS: [(&str, &str, &str); 6] = [
 enum Job {
     Ping(Ping),
     Iperf(&'static str, Client),
+    /// It runs among the services, whose memory it shares.
+    RdmaBench(&'static str),
 }
 
 /// The node, as commands see it.
 pub(crate) struct Context<'a, P: PciFunction> {
     pub(crate) settings: &'a Settings,
     pub(crate) network: &'a mut Network<P>,
-    pub(crate) services: &'a Services,
+    pub(crate) services: &'a mut Services,
     pub(crate) appliance: &'a Appliance<P>,
 }
 
@@ -75,19 +93,27 @@ impl Shell {
         match self.job.as_ref()? {
             Job::Ping(ping) => ping.poll_at(),
             Job::Iperf(_, client) => client.poll_at(),
+            Job::RdmaBench(_) => None,
         }
     }
 
     /// Advances the running command.
     #[inline]
-    pub(crate) fn poll(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) {
+    pub(crate) fn poll(
+        &mut self,
+        screen: &mut Screen<'_>,
+        sockets: &mut Sockets,
+        services: &mut Services,
+    ) {
         let outcome = match &mut self.job {
             None => return,
             Some(Job::Ping(ping)) => ping.poll(screen, sockets),
             Some(Job::Iperf(name, client)) => {
-                client.poll(screen.now, sockets, screen).map(|result| {
-                    result.map_or_else(|error| complain(screen, name, error, FAILURE), |()| SUCCESS)
-                })
+                client.poll(screen.now, sockets, screen).map(|result| judge(screen, name, result))
+            }
+            Some(Job::RdmaBench(name)) => {
+                let result = services.rdma_bench.as_mut().and_then(Bench::take_outcome);
+                result.map_or(Poll::Pending, |result| Poll::Ready(judge(screen, name, result)))
             }
         };
         if let Poll::Ready(status) = outcome {
@@ -106,7 +132,7 @@ impl Shell {
             Input::Interrupt => {
                 screen.print(format_args!("^C"));
                 screen.leave_prompt();
-                Poll::Ready(self.interrupt(screen, &mut node.network.sockets))
+                Poll::Ready(self.interrupt(screen, &mut node.network.sockets, node.services))
             }
             Input::Overflow => {
                 let limit =
@@ -147,6 +173,18 @@ impl Shell {
                     if name == "iperf" { Client::iperf2(words) } else { Client::iperf3(words) };
                 client.map(|client| Job::Iperf(name, client)).map_err(|error| misuse(&error))
             }
+            _ if name == "rping" || PROGRAMS.contains(&name) => {
+                match (Command::parse(name, &mut words), &mut node.services.rdma_bench) {
+                    (Err(error), _) => Err(misuse(&error)),
+                    (_, None) => {
+                        Err(complain(screen, name, "this needs the setting rdma-bench=on", FAILURE))
+                    }
+                    (Ok(command), Some(bench)) => {
+                        bench.start(command);
+                        Ok(Job::RdmaBench(name))
+                    }
+                }
+            }
             _ if words.next().is_some() => Err(misuse(&"takes no arguments")),
             "neighbours" => {
                 status::print_neighbours(screen, node);
@@ -158,10 +196,12 @@ impl Shell {
             }
             _ => {
                 for (name, arguments, purpose) in COMMANDS {
-                    screen.print(format_args!("{name}{arguments}\n    {purpose}\n"));
+                    let indent = if purpose.is_empty() { "" } else { "\n    " };
+                    screen.print(format_args!("{name}{arguments}{indent}{purpose}\n"));
                 }
                 screen.print(format_args!(
-                    "Ctrl-C ends a command. Both iperf servers always listen.\n"
+                    "Ctrl-C ends a command. Both iperf servers always listen, and with \
+                     rdma-bench=on so do those of perftest and rping.\n"
                 ));
                 Err(SUCCESS)
             }
@@ -169,16 +209,30 @@ impl Shell {
         job.map(|job| self.job = Some(job)).map_or_else(Poll::Ready, |()| Poll::Pending)
     }
 
-    fn interrupt(&mut self, screen: &mut Screen<'_>, sockets: &mut Sockets) -> u8 {
+    fn interrupt(
+        &mut self,
+        screen: &mut Screen<'_>,
+        sockets: &mut Sockets,
+        services: &mut Services,
+    ) -> u8 {
         match self.job.take() {
             Some(Job::Ping(ping)) => ping.finish(screen, sockets),
             Some(Job::Iperf(_, mut client)) => {
                 client.abort(sockets);
                 INTERRUPTED
             }
+            Some(Job::RdmaBench(_)) => {
+                services.rdma_bench.iter_mut().for_each(Bench::interrupt);
+                INTERRUPTED
+            }
             None => SUCCESS,
         }
     }
+}
+
+/// The status of a test that has ended.
+fn judge(screen: &mut Screen<'_>, command: &str, result: Result<(), impl fmt::Display>) -> u8 {
+    result.map_or_else(|error| complain(screen, command, error, FAILURE), |()| SUCCESS)
 }
 
 /// Prints why `command` failed, and passes `status` on.

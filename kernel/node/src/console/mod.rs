@@ -141,6 +141,16 @@ impl<'b> Screen<'b> {
     }
 }
 
+impl bareib_perftest::Output for Screen<'_> {
+    fn print(&mut self, text: fmt::Arguments<'_>) {
+        Screen::print(self, text);
+    }
+
+    fn log(&mut self, entry: fmt::Arguments<'_>) {
+        Screen::log(self, entry);
+    }
+}
+
 impl Write for Screen<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for piece in text.split_inclusive('\n') {

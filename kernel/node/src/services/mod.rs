@@ -5,7 +5,9 @@ mod tcp_echo;
 
 use bareib_monitor::Monitor;
 use bareib_perf::Servers;
+use bareib_perftest::Bench;
 use bareib_platform::{Arena, Counter, Instant, PciFunction, earliest};
+use bareib_rdma::Declarations;
 use bareib_sockets::{Sockets, UdpEcho};
 
 use self::discard::Discard;
@@ -17,6 +19,7 @@ use crate::{Settings, StartError};
 
 pub(crate) struct Services {
     iperf: Servers,
+    pub(crate) rdma_bench: Option<Bench>,
     monitor: Option<Monitor>,
     discard: Option<Discard>,
     tcp_echo: Option<TcpEcho>,
@@ -26,11 +29,20 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn start(
         settings: &Settings,
-        sockets: &mut Sockets,
+        (sockets, mut rdma): (&mut Sockets, Declarations<'_>),
         arena: &mut Arena,
     ) -> Result<Self, StartError> {
         let monitor = settings.http.then(|| Monitor::new(sockets, arena)).transpose();
+        let rdma_bench = settings.rdma_bench.then(|| {
+            Bench::new::<StartError>(
+                settings.storage.access.allow.clone(),
+                sockets,
+                &mut rdma,
+                arena,
+            )
+        });
         Ok(Self {
+            rdma_bench: rdma_bench.transpose()?,
             monitor: monitor.map_err(|error| match error {
                 bareib_monitor::StartError::Memory(error) => StartError::Memory(error),
                 error => StartError::Monitor(error),
@@ -57,13 +69,23 @@ impl Services {
         self.discard.iter_mut().for_each(|discard| discard.poll(now, sockets));
         self.tcp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
         self.udp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
+        if let Some(bench) = &mut self.rdma_bench {
+            let (sockets, mut rdma) = network.transports(now);
+            bench.poll(now, sockets, &mut rdma, screen);
+        }
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        earliest([self.iperf.poll_at(), self.monitor.as_ref().and_then(Monitor::poll_at)])
+        earliest([
+            self.iperf.poll_at(),
+            self.monitor.as_ref().and_then(Monitor::poll_at),
+            self.rdma_bench.as_ref().and_then(Bench::poll_at),
+        ])
     }
 
     pub(crate) fn counters(&self) -> impl Iterator<Item = Counter> + use<> {
-        self.monitor.as_ref().map(|monitor| monitor.counters().described()).into_iter().flatten()
+        let monitor = self.monitor.as_ref().map(|monitor| monitor.counters().described());
+        let bench = self.rdma_bench.as_ref().map(|bench| bench.counters().described());
+        monitor.into_iter().flatten().chain(bench.into_iter().flatten())
     }
 }

@@ -36,7 +36,7 @@ impl<T> Key<T> {
     }
 }
 
-pub(super) const KEYS: [Key<Settings>; 16] = [
+pub(super) const KEYS: [Key<Settings>; 17] = [
     Key {
         name: "ip",
         expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
@@ -102,6 +102,11 @@ pub(super) const KEYS: [Key<Settings>; 16] = [
         name: "discard",
         expected: "on or off",
         set: |settings, value| switch(value).map(|it| settings.discard = it),
+    },
+    Key {
+        name: "rdma-bench",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.rdma_bench = it),
     },
     Key {
         name: "iscsi-portal",

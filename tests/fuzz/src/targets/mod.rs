@@ -11,6 +11,7 @@ mod iscsi;
 mod nbd;
 mod node;
 mod nvme;
+mod perftest;
 mod scsi;
 mod services;
 
@@ -19,6 +20,7 @@ pub const TARGETS: &[Target] = &[
     formats::TARGET,
     ip::TARGET,
     services::TARGET,
+    perftest::TARGET,
     scsi::TARGET,
     nbd::TARGET,
     iscsi::TARGET,

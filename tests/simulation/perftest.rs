@@ -1,0 +1,382 @@
+//! perftest and `rping` between two nodes.
+
+use std::time::Duration;
+
+use bareib_tests::{HostId, Treatment, World};
+
+use crate::{MOMENT, SECOND};
+
+const ON: &str = "rdma-bench=on allow=10.0.0.0/24";
+const PROGRAMS: [&str; 6] =
+    ["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_send_lat", "ib_write_lat", "ib_read_lat"];
+const RPING: &str = "rping -c -a 10.0.0.2 -C 3 -V";
+/// What a client's messages are made of.
+const FILLING: [u8; 64] = [0xa5; 64];
+
+fn pair() -> (World, HostId, HostId) {
+    let (world, [client, server]) = World::of([ON, ON]);
+    (world, client, server)
+}
+
+/// The numbers in the last table of `output`.
+#[track_caller]
+fn row(output: &str) -> Vec<f64> {
+    let (_, table) = output.rsplit_once("#bytes").unwrap_or_else(|| panic!("no table: {output}"));
+    table.lines().nth(1).unwrap().split_whitespace().map(|it| it.parse().unwrap()).collect()
+}
+
+/// Runs a test against the second node, which must pass, and returns its figures.
+#[track_caller]
+fn measure(world: &mut World, client: HostId, test: &str) -> Vec<f64> {
+    let (status, output) = world.command(client, &format!("{test} 10.0.0.2"));
+    assert_eq!(status, 0, "{test}: {output}");
+    let figures = row(&output);
+    assert!(figures[3] > 0.0, "{test}: {output}");
+    figures
+}
+
+#[track_caller]
+fn assert_fails(world: &mut World, host: HostId, line: &str, cause: &str) {
+    let (status, output) = world.command(host, line);
+    assert!(status == 1 && output.contains(cause), "{line}: {status}: {output}");
+}
+
+#[track_caller]
+fn await_text(world: &mut World, host: HostId, text: &str, limit: Duration) {
+    world.run_until(limit, |world| world[host].transcript().contains(text));
+}
+
+#[track_caller]
+fn assert_all_is_let_go(world: &mut World, hosts: [HostId; 2]) {
+    world.run_for(10 * SECOND);
+    for host in hosts {
+        assert!(world[host].is_asleep());
+        assert_eq!(world[host].count("rdma_in_use"), 0);
+    }
+}
+
+/// Lets `edit` change the data of each TCP segment of `bytes` that goes to, or comes from, 18515.
+fn edit_set_up(
+    world: &mut World,
+    is_to_server: bool,
+    bytes: usize,
+    edit: impl Fn(&mut [u8]) + Send + 'static,
+) -> std::sync::mpsc::Receiver<Vec<u8>> {
+    const TCP: usize = 4 + 20;
+    world.tap(move |packet, note| {
+        let mut frame = packet.payload.to_vec();
+        let port = TCP + 2 * usize::from(is_to_server);
+        let data = frame.get(TCP + 12).map(|offset| TCP + 4 * usize::from(offset >> 4));
+        let is_set_up = frame.starts_with(&[8, 0, 0, 0, 0x45])
+            && frame.get(port..port + 2) == Some(&18515_u16.to_be_bytes())
+            && data == frame.len().checked_sub(bytes);
+        let (true, Some(data)) = (is_set_up, data) else {
+            note(frame);
+            return Treatment::Pass;
+        };
+        let sum = |bytes: &[u8]| -> u32 {
+            bytes.iter().zip([8, 0].iter().cycle()).map(|(&byte, by)| u32::from(byte) << by).sum()
+        };
+        let before = sum(&frame[data..]) + sum(&frame[TCP + 16..TCP + 18]);
+        edit(&mut frame[data..]);
+        let checksum = (before + 0xffff * 64 - sum(&frame[data..])) % 0xffff;
+        frame[TCP + 16..TCP + 18].copy_from_slice(&(checksum as u16).to_be_bytes());
+        Treatment::Replace(frame)
+    })
+}
+
+/// Makes the client as silent about its test as the stock programs are.
+fn hide_the_plan(world: &mut World) {
+    edit_set_up(world, true, 16, |version| version[5..].fill(0));
+}
+
+#[test]
+fn every_program_runs_against_the_server_that_always_listens() {
+    let (mut world, client, server) = pair();
+    for program in PROGRAMS {
+        for bytes in [1, 70_000] {
+            let figures = measure(&mut world, client, &format!("{program} -s {bytes} -n 300"));
+            assert_eq!(figures[..2], [bytes.into(), 300.0], "{program}");
+        }
+    }
+    assert_eq!(measure(&mut world, client, "ib_write_lat -s 8M -n 5")[0], 8_388_608.0);
+    assert_eq!(measure(&mut world, client, "ib_send_bw -s 8M -n 5")[0], 8_388_608.0);
+    assert_all_is_let_go(&mut world, [client, server]);
+    assert_eq!(world[server].count("rdma_bench_tests"), 14);
+    assert!(
+        world[server].transcript().contains("perftest: 10.0.0.1: 300 messages of 70000 bytes, ")
+    );
+}
+
+#[test]
+fn with_b_both_sides_move_all_their_messages() {
+    let (mut world, client, server) = pair();
+    for (program, counter) in [
+        ("ib_write_bw", "rdma_tx_bytes"),
+        ("ib_send_bw", "rdma_tx_bytes"),
+        ("ib_read_bw", "rdma_rx_bytes"),
+    ] {
+        let before = [client, server].map(|host| world[host].count(counter));
+        let both = measure(&mut world, client, &format!("{program} -s 1000 -n 900 -b"));
+        let after = [client, server].map(|host| world[host].count(counter));
+        assert_eq!(after, before.map(|bytes| bytes + 900_000), "{program}");
+        let one = measure(&mut world, client, &format!("{program} -s 1000 -n 900"));
+        assert!(both[3] > one[3], "{program}: {both:?} {one:?}");
+    }
+}
+
+#[test]
+fn a_timed_test_lasts_its_time() {
+    let (mut world, client, server) = pair();
+    world.pass_time = MOMENT;
+    for test in PROGRAMS.into_iter().chain(["ib_write_bw -b", "ib_send_bw -b -t 4"]) {
+        let start = world.now();
+        measure(&mut world, client, &format!("{test} -s 8 -D 1"));
+        assert!((SECOND..2 * SECOND).contains(&(world.now() - start)), "{test}");
+    }
+    assert_all_is_let_go(&mut world, [client, server]);
+    assert_eq!(world[server].count("rdma_bench_tests"), 8);
+}
+
+#[test]
+fn the_set_up_waits_for_no_timer_even_with_nagle() {
+    let settings = format!("{ON} nodelay=off");
+    let (mut world, [client, _]) = World::of([&settings, &settings]);
+    measure(&mut world, client, "ib_write_bw -s 8 -n 5");
+    for program in PROGRAMS {
+        let start = world.now();
+        measure(&mut world, client, &format!("{program} -s 8 -n 5"));
+        assert!(world.now() - start < 5 * MOMENT, "{program}: {:?}", world.now() - start);
+    }
+}
+
+#[test]
+fn a_client_that_says_nothing_of_its_test_is_served() {
+    let (mut world, client, server) = pair();
+    hide_the_plan(&mut world);
+    for test in PROGRAMS.into_iter().chain(["ib_send_bw -b"]) {
+        assert_eq!(measure(&mut world, client, &format!("{test} -s 3000 -n 300"))[1], 300.0);
+    }
+    let before = world[server].count("rdma_tx_bytes");
+    measure(&mut world, client, "ib_write_bw -b -s 16K -n 300");
+    assert!(world[server].count("rdma_tx_bytes") - before >= 290 * 16384);
+    assert_all_is_let_go(&mut world, [client, server]);
+    assert_eq!(world[server].count("rdma_bench_tests"), 8);
+}
+
+#[test]
+fn what_cannot_be_worked_out_needs_the_console() {
+    let (mut world, client, server) = pair();
+    world.pass_time = 10 * world.pass_time;
+    hide_the_plan(&mut world);
+    for (test, name) in [
+        ("ib_write_lat -s 5000", "ib_write_lat above 4096 bytes"),
+        ("ib_write_bw -b -s 64 -n 300", "ib_write_bw -b at this size"),
+        ("ib_read_bw -b -s 64", "this -b test"),
+    ] {
+        assert_fails(&mut world, client, &format!("{test} 10.0.0.2"), "reset by peer");
+        assert!(world[server].transcript().contains(&format!("{name} needs the same command")));
+        world[server].type_bytes(format!("{test} -p 7000\r").as_bytes());
+        world.run_for(MOMENT);
+        let figures = measure(&mut world, client, &format!("{test} -p 7000"));
+        world.run_until(SECOND, |world| world[server].transcript().ends_with("-\nbareib> "));
+        assert_eq!(row(&world[server].transcript())[..2], figures[..2]);
+    }
+}
+
+#[test]
+fn the_consoles_server_takes_only_its_own_test() {
+    let (mut world, client, server) = pair();
+    world[server].type_bytes(b"ib_send_bw -s 64\r");
+    assert_fails(&mut world, client, "ib_send_bw -s 65 10.0.0.2", "turned us away");
+    await_text(&mut world, server, "another program or other options\nbareib (exit 1)> ", MOMENT);
+    assert_fails(&mut world, server, "ib_send_bw -p 80", "the port is not free");
+    assert_eq!(world.command(server, "ib_send_bw -q 2").0, 2);
+}
+
+#[test]
+fn rping_gets_its_data_back() {
+    let (mut world, client, server) = pair();
+    let (status, output) = world.command(client, "rping -c -a 10.0.0.2 -C 2 -S 26 -V -v");
+    assert_eq!(status, 0);
+    assert!(output.contains("ping data: rdma-ping-1: BCDEFGHIJKLM\n"), "{output}");
+    await_text(&mut world, server, "rping: 10.0.0.1: 2 pings of 26 bytes", SECOND);
+
+    world[server].type_bytes(b"rping -s -v\r");
+    assert_eq!(world.command(client, &format!("{RPING} -S 65535")).0, 0);
+    await_text(&mut world, server, "3 pings of 65535 bytes\nbareib> ", SECOND);
+    assert!(world[server].transcript().contains("server ping data: rdma-ping-2: CDE"));
+    for _ in 0..20 {
+        assert_eq!(world.command(client, RPING).0, 0);
+    }
+    assert_all_is_let_go(&mut world, [client, server]);
+}
+
+#[test]
+fn rping_notices_changed_data() {
+    let (mut world, client, _) = pair();
+    world.tap::<()>(|packet, _| match packet.payload.starts_with(b"rdma-ping-1") {
+        true => Treatment::Replace([packet.payload.split_last().unwrap().1, b"!"].concat()),
+        false => Treatment::Pass,
+    });
+    assert_fails(&mut world, client, RPING, "the data came back changed");
+}
+
+#[test]
+fn both_are_off_by_default() {
+    let (mut world, [on, off]) = World::of([ON, "allow=10.0.0.0/24"]);
+    assert_fails(&mut world, on, "ib_write_bw 10.0.0.2", "connection refused");
+    assert_fails(&mut world, on, RPING, "the peer refused the connection");
+    assert_fails(&mut world, off, "ib_write_bw 10.0.0.1", "rdma-bench=on");
+    assert_fails(&mut world, off, "rping -s", "rdma-bench=on");
+}
+
+#[test]
+fn a_peer_outside_allow_gets_no_connection() {
+    for settings in ["rdma-bench=on", "rdma-bench=on allow=10.0.0.7"] {
+        let (mut world, [client, server]) = World::of(["rdma-bench=on", settings]);
+        assert_fails(&mut world, client, "ib_read_bw 10.0.0.2", "turned us away");
+        assert_fails(&mut world, client, RPING, "the peer refused the connection");
+        assert_fails(&mut world, client, "ib_read_bw", "a server without allow=");
+        assert_eq!(world[server].count("rdma_bench_refusals"), 2);
+        assert_eq!(world[server].count("rdma_connections"), 0);
+        assert!(world[server].transcript().contains("10.0.0.1: the address is outside allow="));
+    }
+    let (mut world, [client, _]) = World::of(["rdma-bench=on allow=10.0.0.7", ON]);
+    assert_fails(&mut world, client, RPING, "outside allow=");
+}
+
+#[test]
+fn an_allowed_client_cannot_pass_its_connection_to_another_port() {
+    let (mut world, [client, server, other]) = World::of([ON, "rdma-bench=on allow=10.0.0.1", ON]);
+    let lid = format!("{:04x}", world[other].link_info().lid.0);
+    edit_set_up(&mut world, true, 59, move |keys| keys[..4].copy_from_slice(lid.as_bytes()));
+    assert_fails(&mut world, client, "ib_read_bw 10.0.0.2", "reset by peer");
+    assert!(world[server].transcript().contains("LID does not belong to its IP address"));
+    assert_eq!(world[server].count("rdma_connections"), 0);
+}
+
+#[test]
+fn a_wrong_key_and_a_range_out_of_bounds_reach_no_memory() {
+    let (mut world, client, server) = pair();
+    let change = |range: std::ops::Range<usize>, by: u64| {
+        move |keys: &mut [u8]| {
+            let value = u64::from_str_radix(str::from_utf8(&keys[range.clone()]).unwrap(), 16);
+            let text = format!("{:016x}", value.unwrap().wrapping_add(by));
+            keys[range.clone()].copy_from_slice(&text.as_bytes()[16 - range.len()..]);
+        }
+    };
+    let (key, address) = (24..32, 33..49);
+    for (range, by) in [(&key, 1), (&key, 1 << 24), (&address, 1), (&address, u64::MAX)] {
+        for program in ["ib_read_bw", "ib_write_bw"] {
+            let payloads = edit_set_up(&mut world, false, 59, change(range.clone(), by));
+            let line = format!("{program} -s 4096 -n 5 10.0.0.2");
+            assert_fails(&mut world, client, &line, "refused access to its memory");
+            assert!(payloads.try_iter().all(|payload| payload != [0; 2048]), "memory was read");
+        }
+    }
+    assert_eq!(world[client].count("rdma_rx_bytes") + world[client].count("rdma_tx_bytes"), 0);
+    // Only those connections failed.
+    world.watch(|_| None::<()>);
+    measure(&mut world, client, "ib_read_bw -s 4096 -n 5");
+    assert_all_is_let_go(&mut world, [client, server]);
+}
+
+#[test]
+fn a_key_allows_only_its_tests_verb() {
+    let (mut world, client, _) = pair();
+    // The server is told of ib_read_bw.
+    edit_set_up(&mut world, true, 16, |version| version[5] += 2);
+    assert_fails(&mut world, client, "ib_write_bw -n 5 10.0.0.2", "refused access to its memory");
+}
+
+#[test]
+fn a_reader_finds_nothing_of_the_last_test() {
+    let (mut world, client, _) = pair();
+    let has_filling = world.watch(|packet| packet.payload.get(..64).map(|start| start == FILLING));
+    for test in ["ib_write_bw", "ib_send_bw"] {
+        measure(&mut world, client, &format!("{test} -s 3M -n 5"));
+        assert!(has_filling.try_iter().filter(|&it| it).count() > 7000);
+        measure(&mut world, client, "ib_read_bw -s 4M -n 5");
+        let packets: Vec<_> = has_filling.try_iter().collect();
+        assert!(packets.len() > 10_000 && !packets.contains(&true));
+    }
+}
+
+#[test]
+fn an_unsupported_version_or_option_is_named() {
+    let (mut world, client, server) = pair();
+    let line = "ib_write_bw -n 5 10.0.0.2";
+    edit_set_up(&mut world, false, 16, |version| version[..4].copy_from_slice(b"7.01"));
+    assert_fails(&mut world, client, line, "perftest 7.01 is not supported, only 6.x");
+    edit_set_up(&mut world, true, 16, |version| version[..4].copy_from_slice(b"5.60"));
+    assert_fails(&mut world, client, line, "turned us away");
+    edit_set_up(&mut world, true, 59, |keys| keys[58] = b':');
+    assert_eq!(world.command(client, line).0, 1);
+    for cause in ["perftest 5.60 is not supported", "a GID index (-x) is not supported"] {
+        assert!(world[server].transcript().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn one_test_runs_at_a_time_and_ctrl_c_ends_it() {
+    let (mut world, [client, server, other]) = World::of([ON, ON, ON]);
+    for (line, refusal) in [
+        ("ib_write_lat -D 60 10.0.0.2", "turned us away"),
+        ("rping -c -a 10.0.0.2", "the peer refused the connection"),
+    ] {
+        world[client].type_bytes(format!("{line}\r").as_bytes());
+        world.run_for(100 * MOMENT);
+        assert_fails(&mut world, other, line, refusal);
+        assert_fails(&mut world, server, &line.replace(".2", ".3"), "another test is running");
+        world[client].type_bytes(b"\x03");
+        assert_all_is_let_go(&mut world, [client, server]);
+        assert!(world[client].transcript().ends_with("bareib (exit 130)> "));
+    }
+    world[server].type_bytes(b"ib_read_lat -p 7000\r");
+    world.run_for(MOMENT);
+    world[server].type_bytes(b"\x03");
+    measure(&mut world, other, "ib_send_lat -n 5");
+}
+
+#[test]
+fn every_program_survives_loss() {
+    let (mut world, client, server) = pair();
+    world.ping(client, server, 56);
+    world.pass_time = 10 * world.pass_time;
+    let mut random = fastrand::Rng::with_seed(1);
+    let lost = world.tap(move |_, note| match random.u8(..50) {
+        0 => {
+            note(());
+            Treatment::Drop
+        }
+        _ => Treatment::Pass,
+    });
+    for test in PROGRAMS.into_iter().chain(["ib_write_bw -b", "ib_send_bw -b"]) {
+        measure(&mut world, client, &format!("{test} -s 5000 -n 40"));
+    }
+    assert_eq!(world.command(client, "rping -c -a 10.0.0.2 -C 20 -S 9000 -V").0, 0);
+    assert!(lost.try_iter().count() > 20);
+}
+
+#[test]
+fn a_peer_that_vanishes_in_mid_test_is_given_up() {
+    for line in
+        ["ib_read_lat -D 600 10.0.0.2", "ib_send_lat -D 600 10.0.0.2", "rping -c -a 10.0.0.2"]
+    {
+        let (mut world, client, server) = pair();
+        world[client].type_bytes(format!("{line}\r").as_bytes());
+        world.run_until(SECOND, |world| world[client].count("rdma_rx_bytes") > 100);
+        world.tap::<()>(|_, _| Treatment::Drop);
+        await_text(&mut world, client, "(exit 1)> ", 31 * SECOND);
+        world.run_until(130 * SECOND, |world| {
+            world[server].count("rdma_bench_failures") + world[server].count("rdma_bench_tests")
+                == 1
+        });
+        assert_eq!(world[server].count("rdma_bench_failures"), 1, "{line}");
+        world.watch(|_| None::<()>);
+        assert_all_is_let_go(&mut world, [client, server]);
+        measure(&mut world, client, "ib_write_bw -n 5");
+        assert_eq!(world.command(client, RPING).0, 0);
+    }
+}
