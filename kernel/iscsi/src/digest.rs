@@ -4,7 +4,8 @@ use crc::{CRC_32_ISCSI, Crc, Table};
 
 pub(crate) const DIGEST_BYTES: usize = 4;
 
-static TABLES: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+/// The small table: only CPUs from before 2009 need it.
+static TABLE: Crc<u32, Table<1>> = Crc::<u32, Table<1>>::new(&CRC_32_ISCSI);
 
 /// The digest of the bytes so far.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,7 +28,7 @@ impl Digest {
                 return;
             }
         }
-        self.0 = by_tables(self.0, bytes);
+        self.0 = by_table(self.0, bytes);
     }
 
     /// As it goes on the wire.
@@ -36,8 +37,8 @@ impl Digest {
     }
 }
 
-fn by_tables(so_far: u32, bytes: &[u8]) -> u32 {
-    let mut digest = TABLES.digest_with_initial((!so_far).reverse_bits());
+fn by_table(so_far: u32, bytes: &[u8]) -> u32 {
+    let mut digest = TABLE.digest_with_initial((!so_far).reverse_bits());
     digest.update(bytes);
     digest.finalize()
 }
@@ -73,8 +74,8 @@ mod tests {
             let mut digest = Digest::default();
             digest.add(first);
             digest.add(second);
-            assert_eq!(digest.0, TABLES.checksum(&bytes));
-            assert_eq!(by_tables(by_tables(0, first), second), digest.0);
+            assert_eq!(digest.0, TABLE.checksum(&bytes));
+            assert_eq!(by_table(by_table(0, first), second), digest.0);
         }
     }
 }

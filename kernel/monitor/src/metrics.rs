@@ -1,6 +1,7 @@
 //! The body of `/metrics`, in version 0.0.4 of Prometheus's text format.
 
 use core::fmt::{self, Display, Formatter, Write, from_fn};
+use core::time::Duration;
 
 use bareib_platform::DiskInfo;
 use bareib_storage::{Export, OperationStatistics};
@@ -48,6 +49,28 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
 /// A metric's type, name and help, and how to find its value in a `T`.
 type Family<T, V> = (&'static str, &'static str, &'static str, fn(&T) -> V);
 
+/// Printing floating point would cost the image 16 KiB.
+enum Figure {
+    Count(u64),
+    Seconds(Duration),
+}
+
+impl Display for Figure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Count(count) => count.fmt(f),
+            Self::Seconds(time) => {
+                let (mut fraction, mut digits) = (time.subsec_nanos(), 9);
+                write!(f, "{}", time.as_secs())?;
+                while fraction != 0 && fraction.is_multiple_of(10) {
+                    (fraction, digits) = (fraction / 10, digits - 1);
+                }
+                if fraction == 0 { Ok(()) } else { write!(f, ".{fraction:0digits$}") }
+            }
+        }
+    }
+}
+
 fn write_exports(out: &mut impl Write, exports: &[Export]) -> fmt::Result {
     const OF_EXPORTS: [Family<Export, u64>; 4] = [
         ("gauge", "export_up", "Whether the export is served.", |it| {
@@ -64,24 +87,24 @@ fn write_exports(out: &mut impl Write, exports: &[Export]) -> fmt::Result {
             |it| it.statistics().refused(),
         ),
     ];
-    const OF_OPERATIONS: [Family<OperationStatistics, f64>; 5] = [
+    const OF_OPERATIONS: [Family<OperationStatistics, Figure>; 5] = [
         ("counter", "export_operations_total", "Block operations that have ended.", |it| {
-            it.count as f64
+            Figure::Count(it.count)
         }),
         ("counter", "export_errors_total", "Block operations that failed on the drive.", |it| {
-            it.errors as f64
+            Figure::Count(it.errors)
         }),
         ("counter", "export_bytes_total", "The size of the operations that succeeded.", |it| {
-            it.bytes as f64
+            Figure::Count(it.bytes)
         }),
         (
             "counter",
             "export_latency_seconds_total",
             "The time that operations took, summed.",
-            |it| it.latency.as_secs_f64(),
+            |it| Figure::Seconds(it.latency),
         ),
         ("gauge", "export_max_latency_seconds", "The longest operation since boot.", |it| {
-            it.max_latency.as_secs_f64()
+            Figure::Seconds(it.max_latency)
         }),
     ];
     for (kind, name, help, value) in OF_EXPORTS {
