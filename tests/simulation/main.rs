@@ -23,6 +23,7 @@ mod offloads;
 mod partitions;
 mod perftest;
 mod queues;
+mod rdma;
 mod restarts;
 mod services;
 mod subnet_manager;

@@ -7,7 +7,10 @@ use bareib_hosted::{Function, MachineConfig};
 use bareib_infiniband::administration::Query;
 use bareib_infiniband::cm::{ConnectionManager, Progress};
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::{Completion, QpConfig, QpId, QpKind, Verbs, WorkError};
+use bareib_infiniband::verbs::{
+    Completion, Finished, Operation, QpConfig, QpId, QpKind, RdmaVerbs, RemoteMemory, SrqId, Verbs,
+    Work, WorkError,
+};
 use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::padded;
 use bareib_infiniband::wire::sa::PathRecord;
@@ -37,11 +40,20 @@ pub struct Peer {
 impl Peer {
     /// Plugs it in, and waits until its port is active.
     pub fn join(world: &mut World) -> Self {
+        Self::join_with(world, QpKind::Connected)
+    }
+
+    /// The same, for [`write`](Self::write) in place of sends.
+    pub fn join_for_rdma(world: &mut World) -> Self {
+        Self::join_with(world, |_| QpKind::Rdma)
+    }
+
+    fn join_with(world: &mut World, kind: fn(SrqId) -> QpKind) -> Self {
         let (machine, mut arena) = world.subnet.add_machine(MachineConfig::default()).unwrap();
         let mut card = Mlx4::new(machine.function(), &mut arena).unwrap();
         let management = Management::new(&mut card, &mut arena, 1).unwrap();
         let srq = card.declare_srq(&mut arena, 1).unwrap();
-        let config = QpConfig::new(QpKind::Connected(srq), SEND_DEPTH, 0);
+        let config = QpConfig::new(kind(srq), SEND_DEPTH, 1);
         let declare = &mut |arena: &mut _| card.declare_qp(arena, config);
         let connections = ConnectionManager::new(&mut arena, CONNECTIONS, 1, declare).unwrap();
         let buffers = BufferPool::new(&mut arena, SEND_DEPTH, BUFFER_BYTES).unwrap();
@@ -97,6 +109,22 @@ impl Peer {
         self.wait(world, |peer| peer.outcomes.pop()).unwrap();
     }
 
+    /// Tries an RDMA write of `data`.
+    pub fn write(
+        &mut self,
+        world: &mut World,
+        qp: QpId,
+        remote: RemoteMemory,
+        data: &[u8],
+    ) -> Result<(), WorkError> {
+        let mut buffer = self.wait(world, |peer| peer.buffers.take());
+        buffer[..data.len()].copy_from_slice(data);
+        self.card
+            .post_work(qp, Work::new(Operation::Write(remote), buffer, 0..data.len()))
+            .unwrap();
+        self.wait(world, |peer| peer.outcomes.pop())
+    }
+
     fn wait<T>(&mut self, world: &mut World, mut check: impl FnMut(&mut Self) -> Option<T>) -> T {
         let deadline = world.now() + WAIT_LIMIT;
         loop {
@@ -128,7 +156,13 @@ impl Peer {
         management.poll(now, card);
         card.flush();
         for completion in sent {
-            let Completion::Sent { buffer, result, .. } = completion else { unreachable!() };
+            let (buffer, result) = match completion {
+                Completion::Sent { buffer, result, .. } => (buffer, result),
+                Completion::Rdma { finished: Finished { work, result }, .. } => {
+                    (work.memory.into_buffer().unwrap(), result.map(drop))
+                }
+                _ => unreachable!(),
+            };
             self.buffers.put(buffer);
             self.outcomes.push(result);
         }

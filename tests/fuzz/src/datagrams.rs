@@ -1,5 +1,6 @@
 //! Valid management datagrams and IPoIB frames, for seeds.
 
+use bareib_infiniband::wire::cm::{REQUEST, Request, ServiceId};
 use bareib_infiniband::wire::mad::{AttributeId, Class, Mad, Method};
 use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, Packet};
 use bareib_infiniband::wire::smp::Smp;
@@ -60,6 +61,15 @@ pub(crate) fn requests(method: Method) -> [Vec<Vec<u8>>; 4] {
         others.map(|(class, attribute)| mad(class, attribute)).into(),
         (0x10..0x17).map(|attribute| mad(7, attribute)).collect(),
     ]
+}
+
+/// Asks for a connection to `rping`, in the name of the other machine.
+pub(crate) fn rdma_request(ip_version: u8) -> Vec<u8> {
+    let mut request = Request { service: ServiceId(0x0106_0000 + 7174), ..Request::default() };
+    let source = if ip_version == 4 { v4(2).to_ipv6_compatible() } else { v6(2) };
+    request.private_data[1] = ip_version << 4;
+    request.private_data[4..20].copy_from_slice(&source.octets());
+    Mad::new(Class::COMMUNICATION, Method::SEND, REQUEST, request.to_bytes()).to_bytes().to_vec()
 }
 
 fn stranger() -> HardwareAddress {

@@ -10,14 +10,15 @@ use bareib_infiniband::{Lid, QKey, Qpn};
 use bareib_ipoib::LinkState;
 
 use crate::Target;
-use crate::datagrams::{arp_request, datagram, discoveries, management, requests};
+use crate::datagrams::{arp_request, datagram, discoveries, management, rdma_request, requests};
 use crate::input::{Input, one_edit, piece};
 use crate::lab::{Lab, PORT};
 use crate::packets::{echo_request, mend_checksums, mend_lengths, v4, v6};
 
 pub(super) const TARGET: Target = Target { name: "node", run, seeds, quick_cases: 30 };
 
-const SETTINGS: [&str; 2] = ["join=224.0.0.9", "mode=datagram name=fuzzed"];
+const SETTINGS: [&str; 2] =
+    ["join=224.0.0.9 rdma-bench=on allow=10.0.0.0/24", "mode=datagram name=fuzzed"];
 /// The key of the built-in manager's broadcast group.
 const QKEY: QKey = QKey(0x0b1b);
 const BRING_UP_LIMIT: Duration = Duration::from_secs(10);
@@ -110,9 +111,11 @@ fn seeds() -> Vec<Vec<u8>> {
     let spoil = |skipped| [&[INTERCEPT, skipped][..], &one_edit(283, 1), &[WAIT, 12]].concat();
 
     let mads = [Method::GET, Method::SET, Method(3)].map(requests).concat();
+    let request = |version| up(piece(&[MAD, 1, 20, 0], &rdma_request(version)));
     let forge =
         |mads: &Vec<Vec<u8>>| mads.iter().flat_map(|mad| piece(&[MAD, 0, 20, 0], mad)).collect();
     let mut seeds: Vec<_> = mads.iter().map(forge).map(up).collect();
+    seeds.extend([4, 6].map(request));
     let ipv6 = discoveries().into_iter().chain([echo_request(v6(1).into(), b"ping")]);
     seeds.extend(
         ipv6.map(|packet| {
