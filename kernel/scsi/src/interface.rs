@@ -109,6 +109,7 @@ pub struct Chunk {
     pub(crate) base: u32,
     pub(crate) start: u32,
     pub(crate) end: u32,
+    pub(crate) is_to_fill: bool,
 }
 
 impl Chunk {
@@ -141,6 +142,12 @@ impl Chunk {
     pub fn data_mut(&mut self) -> &mut [u8] {
         let range = self.range();
         &mut self.buffer[range]
+    }
+
+    /// Whether its data is to come from the initiator.
+    #[inline]
+    pub fn is_to_fill(&self) -> bool {
+        self.is_to_fill
     }
 
     /// For a card to reach. Outside [`range`](Self::range) it may hold another client's data.

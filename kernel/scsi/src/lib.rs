@@ -12,6 +12,9 @@
 //! | For the initiator | [`Event::Send`] | [`Scsi::sent`] |
 //! | Solicited | [`Event::Receive`] | [`Scsi::received`] |
 //! | Unsolicited | [`Scsi::claim_unsolicited`] | [`Scsi::end_unsolicited`] |
+//!
+//! A transport whose card moves the data by itself passes the first two kinds to [`Scsi::lend`], and
+//! gives them back with [`Scsi::repay`].
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
@@ -20,6 +23,7 @@ mod bytes;
 mod commands;
 mod engine;
 mod interface;
+mod loan;
 mod port;
 mod reservations;
 mod sense;
@@ -30,6 +34,7 @@ pub use interface::{
     MAX_FUNCTIONS, MAX_TRANSFER_BYTES, QUEUE_DEPTH, Residual, Response, Status, TASK_WINDOW,
     TaskId, Transfer, Unsolicited,
 };
+pub use loan::Loan;
 pub use port::InitiatorPort;
 pub use sense::{MAX_SENSE_BYTES, Sense};
 pub use target::{Nexus, Scsi};

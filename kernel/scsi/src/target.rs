@@ -1,12 +1,12 @@
 //! What transports call.
 
-use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory};
+use bareib_platform::{Arena, DmaBuffer, Fifo, IndexSet, Instant, OutOfMemory};
 use bareib_storage::{Client, ExportId, Storage};
 
 use crate::engine::{Engine, Session, Task, Unit};
 use crate::{
     Chunk, Command, Counters, DeliveryFailure, Event, Function, FunctionResponse, InitiatorPort,
-    Lun, QUEUE_DEPTH, TaskId, Unsolicited,
+    Loan, Lun, QUEUE_DEPTH, TaskId, Unsolicited,
 };
 
 /// One initiator port's session with one target.
@@ -89,7 +89,7 @@ impl Scsi {
     }
 
     /// Ends a nexus, by logout or by loss: aborts its tasks, ends its RESERVE, and detaches its client
-    /// once the drive has finished with them. Every chunk must have been given back.
+    /// once the drive has finished with them. Every chunk must have been given back or lent.
     pub fn close(&mut self, storage: &mut Storage, nexus: Nexus) {
         self.engine(storage, nexus.index).close();
         self.remove_if_gone(storage, nexus.index);
@@ -157,6 +157,33 @@ impl Scsi {
     /// Gives back the chunk of an [`Event::Send`], whether or not it was sent. Its task may have ended.
     pub fn sent(&mut self, storage: &mut Storage, nexus: &Nexus, chunk: Chunk) {
         self.sessions[nexus.index].as_mut().expect("the nexus is open").sent(storage, chunk.buffer);
+    }
+
+    /// Takes the buffer out of the chunk of an [`Event::Send`] or an [`Event::Receive`], for a card.
+    /// The nexus can be closed meanwhile. Its client then stays until the loan is repaid.
+    #[inline]
+    pub fn lend(&mut self, nexus: &Nexus, chunk: Chunk) -> (Loan, DmaBuffer) {
+        self.sessions[nexus.index].as_mut().expect("the nexus is open").loans += 1;
+        Loan::new(nexus.index, chunk)
+    }
+
+    /// Gives back a lent chunk, as [`sent`](Self::sent) or [`received`](Self::received) would.
+    pub fn repay(
+        &mut self,
+        now: Instant,
+        storage: &mut Storage,
+        (loan, buffer): (Loan, DmaBuffer),
+        result: Result<(), DeliveryFailure>,
+    ) {
+        let (index, chunk) = (loan.nexus, loan.into_chunk(buffer));
+        let mut engine = self.engine(storage, index);
+        engine.session.loans -= 1;
+        if chunk.is_to_fill {
+            engine.received(now, chunk, result);
+        } else {
+            engine.session.sent(engine.storage, chunk.buffer);
+        }
+        self.remove_if_gone(storage, index);
     }
 
     /// Begins a task management function. Returns its answer, or `None` if that will come as an

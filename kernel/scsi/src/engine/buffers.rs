@@ -148,7 +148,8 @@ impl Engine<'_> {
         let task = &mut session.tasks[id.index()];
         task.pieces[0] = Piece { state: PieceState::Claimed, ..Piece::default() };
         (task.state.pieces_in_use, task.state.lent) = (1, 1);
-        Unsolicited::Fill(Chunk { task: id, slot: 0, buffer, base: 0, start: 0, end: bytes })
+        let (end, is_to_fill) = (bytes, true);
+        Unsolicited::Fill(Chunk { task: id, slot: 0, buffer, base: 0, start: 0, end, is_to_fill })
     }
 
     pub(crate) fn end_unsolicited(

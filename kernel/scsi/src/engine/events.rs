@@ -54,8 +54,9 @@ impl Engine<'_> {
         let piece = &mut task.pieces[slot];
         let (base, start, end) = (piece.progress.base, piece.filled, piece.progress.bytes);
         let buffer = piece.buffer.take().expect("a piece that waits has its buffer");
-        let chunk = Chunk { task: id, slot: slot as u8, buffer, base, start, end };
-        if sendable.is_none() {
+        let is_to_fill = sendable.is_none();
+        let chunk = Chunk { task: id, slot: slot as u8, buffer, base, start, end, is_to_fill };
+        if is_to_fill {
             piece.state = PieceState::Solicited;
             task.state.lent += 1;
             return Some(Event::Receive(chunk));

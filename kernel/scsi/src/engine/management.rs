@@ -71,7 +71,8 @@ impl Engine<'_> {
         let session = &mut *self.session;
         let epoch = self.unit.next_epoch();
         self.counters.scsi_tasks_aborted += session.abort_all(self.storage, epoch, None);
-        assert_eq!(session.sending + session.soliciting + session.claimed, 0, "chunks are missing");
+        let chunks = session.sending + session.soliciting + session.claimed;
+        assert!(chunks == session.loans, "chunks are missing");
         session.is_closed = true;
         session.functions.clear();
         self.unit.reservations.lose_nexus(&session.port);

@@ -11,7 +11,7 @@ pub(crate) struct Session {
     pub(crate) client: Client,
     pub(crate) port: InitiatorPort,
     pub(crate) tasks: &'static mut [Task],
-    /// Whether the transport has gone, and it only waits for the drive.
+    /// Whether the transport has gone, and it only waits for the drive and for its loans.
     pub(crate) is_closed: bool,
     /// Its tasks wait until the drive has finished with those aborted up to then.
     pub(crate) fence: Option<Epoch>,
@@ -35,6 +35,8 @@ pub(crate) struct Session {
     pub(super) sending: usize,
     pub(super) soliciting: usize,
     pub(super) claimed: usize,
+    /// How many of those are with a card.
+    pub(crate) loans: usize,
     /// Kept for unsolicited data while other data is solicited, which may lie behind it.
     pub(super) spare: Option<DmaBuffer>,
     /// The task whose unsolicited data holds up the stream.
@@ -73,6 +75,7 @@ impl Session {
             sending: 0,
             soliciting: 0,
             claimed: 0,
+            loans: 0,
             spare: None,
             waiting_claim: None,
             is_write_starved: false,
@@ -93,7 +96,7 @@ impl Session {
     /// Whether neither the transport nor the drive has any more use for it.
     #[inline]
     pub(crate) fn is_gone(&self) -> bool {
-        self.is_closed && self.operations == 0
+        self.is_closed && self.operations + self.loans == 0
     }
 
     pub(crate) fn find(&self, tag: u32) -> Option<TaskId> {
