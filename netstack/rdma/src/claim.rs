@@ -31,18 +31,19 @@ impl Claim {
     ) {
         let request = Request::from_bytes(&self.request.mad.data);
         // A GID in a request is a claim too. The LID is where the connection's packets will go.
-        let is_true = found.is_some_and(|Location { port, path, .. }| {
+        let confirmed = found.filter(|&Location { port, path, .. }| {
             (port, path.pkey.full()) == (self.request.port, request.pkey.full())
                 && (path.destination_gid, path.destination_lid)
                     == (request.local_gid, request.local_lid)
         });
-        if !is_true {
+        let Some(Location { source: own_address, .. }) = confirmed else {
             counters.rdma_false_claims += 1;
             return cm::refuse(management, &self.request, RejectReason::INVALID_GID);
-        }
+        };
         let refused_before = pool.manager.counters().cm_refused;
         if let Some(held) = pool.manager.offer(now, management, &self.request) {
             let index = pool.seat(held, State::Requested, self.source);
+            pool.slots[index].own_address = own_address;
             pool.requests.insert(index);
         }
         counters.rdma_refused += pool.manager.counters().cm_refused - refused_before;

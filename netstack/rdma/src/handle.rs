@@ -101,6 +101,11 @@ impl Rdma<'_> {
         self.slot(connection).peer
     }
 
+    /// The address that we have towards the peer. It is unspecified until the peer has been found.
+    pub fn own_address(&self, connection: &Connection) -> IpAddr {
+        self.slot(connection).own_address
+    }
+
     /// What the peer said: in its request until that is answered, or in its reply to ours.
     pub fn private_data(&self, connection: &Connection) -> Option<&PrivateData> {
         let manager = &self.endpoints.pools[usize::from(connection.pool.0)].manager;

@@ -44,6 +44,7 @@ pub(crate) struct Slot {
     pub(crate) qp: QpId,
     pub(crate) state: State,
     pub(crate) peer: SocketAddr,
+    pub(crate) own_address: IpAddr,
     /// With its deadline.
     pub(crate) errand: Option<(Errand, Instant)>,
     pub(crate) own_end: Option<Endpoint>,
@@ -80,6 +81,7 @@ impl Pool {
                 qp: QpId(0),
                 state: State::Closed(Closure::Disconnected),
                 peer: NO_PEER,
+                own_address: NO_PEER.ip(),
                 errand: None,
                 own_end: None,
                 finished: Fifo::new(arena, send_depth.saturating_add(receive_depth))?,
@@ -103,7 +105,7 @@ impl Pool {
         let slot = &mut self.slots[index];
         (slot.qp, slot.state, slot.peer) = (self.manager.qp(&held), state, peer);
         (slot.errand, slot.own_end, slot.has_started) = (None, None, false);
-        slot.held = Some(held);
+        (slot.held, slot.own_address) = (Some(held), NO_PEER.ip());
         index
     }
 
@@ -130,6 +132,7 @@ impl Pool {
             }
             Errand::Join(theirs) => self.manager.join(held, verbs, way, &theirs),
         }
+        self.slots[index].own_address = source;
     }
 
     /// Tells connections that have no peer yet what to say to one.
