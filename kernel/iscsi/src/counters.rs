@@ -29,5 +29,9 @@ bareib_platform::counters! {
         iscsi_stray_data,
         /// Lines about iSCSI initiators that the rate limit kept out of the log.
         iscsi_log_withheld,
+        /// iSCSI logins that succeeded over iSER.
+        iser_logins: routine,
+        /// iSER connections that failed in a transfer, as for a wrong key or a silent initiator.
+        iser_failures,
     }
 }

@@ -1,7 +1,7 @@
 //! The iSCSI target of RFC 7143, with one connection a session and error recovery level 0.
 //!
 //! It is divided as in RFC 5047. A `session` knows logins, sequence numbers and tasks, and takes and
-//! gives whole headers. A data mover, of which `tcp` is one, knows framing, digests and its wire.
+//! gives whole headers. A data mover, `tcp` or `iser`, knows framing, digests and its wire.
 
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
@@ -9,12 +9,14 @@
 mod counters;
 #[allow(unsafe_code, reason = "the CRC32C instruction")]
 mod digest;
+mod iser;
 mod login;
 mod name;
 mod pdu;
 mod portal;
 mod server;
 mod session;
+mod table;
 mod tcp;
 mod text;
 

@@ -4,8 +4,7 @@ use bareib_iscsi::Entropy;
 use bareib_nvme::Nvme;
 use bareib_platform::{Arena, BlockDevice, Counter, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_scsi::Scsi;
-use bareib_sockets::Sockets;
-use bareib_storage::{Capacities, Storage};
+use bareib_storage::{Capacities, Storage, Transports};
 
 use crate::console::Screen;
 use crate::network::Network;
@@ -29,9 +28,10 @@ impl<P: PciFunction> Appliance<P> {
     pub(crate) fn start(
         settings: &Settings,
         capacities: Capacities,
-        sockets: &mut Sockets,
+        network: &mut Network<P>,
         arena: &mut Arena,
     ) -> Result<Self, StartError> {
+        let (sockets, mut rdma) = network.declarations();
         let mut storage = Storage::new(arena, &settings.storage, capacities)?;
         settings.name().into_iter().for_each(|name| storage.set_node_name(name));
         let has_exports = !storage.exports().is_empty();
@@ -40,7 +40,11 @@ impl<P: PciFunction> Appliance<P> {
             .transpose()?;
         let iscsi = has_exports.then(|| {
             let portal = settings.iscsi_portal.clone();
-            let server = bareib_iscsi::Server::new::<StartError>(sockets, &storage, portal, arena)?;
+            let mut server =
+                bareib_iscsi::Server::new::<StartError>(sockets, &storage, portal, arena)?;
+            if storage.exports().iter().any(|export| export.via().contains(Transports::ISER)) {
+                server.offer_iser(&mut rdma, arena)?;
+            }
             Ok::<_, StartError>((server, Scsi::new(arena, &storage)?))
         });
         let iscsi = iscsi.transpose()?;
@@ -99,11 +103,11 @@ impl<P: PciFunction> Appliance<P> {
             }
         }
         if let Some((server, scsi)) = &mut self.iscsi {
-            let (sockets, storage) = (&mut network.sockets, &mut self.storage);
+            let ((sockets, rdma), storage) = (network.transports(now), &mut self.storage);
             scsi.poll(now, storage);
-            let (entropy, log) = (self.entropy, &mut screen.log_writer());
-            has_more |=
-                server.poll(now, bareib_iscsi::Machine { sockets, storage, scsi, entropy, log });
+            let (rdma, entropy, log) = (Some(rdma), self.entropy, &mut screen.log_writer());
+            let machine = bareib_iscsi::Machine { sockets, rdma, storage, scsi, entropy, log };
+            has_more |= server.poll(now, machine);
         }
         self.storage.dispatch(now, &mut self.drives) || has_more
     }

@@ -147,7 +147,7 @@ impl<P: PciFunction> Node<P> {
         let mut network = Network::start(settings, capacities, function, &mut arena, seed)?;
         let services = Services::start(settings, network.declarations(), &mut arena)?;
         let mut appliance =
-            Appliance::start(settings, capacities.storage, &mut network.sockets, &mut arena)?;
+            Appliance::start(settings, capacities.storage, &mut network, &mut arena)?;
         appliance.take_drives(drives, surplus_drives, &mut arena)?;
         declare(&mut network.declarations().1, &mut arena)?;
         network.power_on(arena)?;

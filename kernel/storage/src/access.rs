@@ -11,7 +11,7 @@ bitflags::bitflags! {
         const NBD = 1 << 0;
         /// iSCSI over TCP.
         const ISCSI = 1 << 1;
-        /// iSCSI over RDMA, for which there is no server yet.
+        /// iSCSI over RDMA.
         const ISER = 1 << 2;
     }
 }

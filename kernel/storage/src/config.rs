@@ -162,7 +162,7 @@ pub struct ExportConfig {
     pub is_read_only: bool,
     /// Its own rules.
     pub access: Access,
-    /// By default NBD and iSCSI, or with CHAP only iSCSI.
+    /// By default all, or with CHAP all but NBD.
     pub via: Option<Transports>,
 }
 

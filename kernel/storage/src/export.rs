@@ -74,7 +74,7 @@ impl Export {
             },
             source,
             is_read_only: config.is_read_only,
-            via: config.via.unwrap_or((Transports::NBD | Transports::ISCSI) - unfit),
+            via: config.via.unwrap_or(Transports::all() - unfit),
             access,
             disk: None,
             obstacle: Some(Unavailable::Starting),

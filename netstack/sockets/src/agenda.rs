@@ -39,6 +39,12 @@ impl Agenda {
         self.awake.insert(seat);
     }
 
+    /// Wakes a seat whose news does not come over TCP.
+    #[inline]
+    pub fn wake(&mut self, seat: usize) {
+        self.awake.insert(seat);
+    }
+
     /// Wakes the seats that have news, or whose deadline has come.
     #[inline]
     pub fn begin_pass(&mut self, now: Instant, sockets: &mut Sockets) {

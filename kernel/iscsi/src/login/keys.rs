@@ -2,7 +2,7 @@
 
 use core::ops::RangeInclusive;
 
-use super::Failure;
+use super::{Failure, rdma};
 use crate::text::{self, Pairs, TEXT_BYTES, Text};
 
 /// The longest data segment that we take, once we have said so.
@@ -13,7 +13,7 @@ const MAX_FIRST_BURST_BYTES: u32 = bareib_storage::BUFFER_BYTES as u32;
 /// For each command.
 pub(crate) const MAX_OUTSTANDING_R2T: usize = bareib_scsi::TASK_WINDOW;
 
-const LENGTHS: RangeInclusive<u32> = 512..=0x00ff_ffff;
+pub(super) const LENGTHS: RangeInclusive<u32> = 512..=0x00ff_ffff;
 const COUNTS: RangeInclusive<u32> = 1..=0xffff;
 const SECONDS: RangeInclusive<u32> = 0..=3600;
 
@@ -31,6 +31,7 @@ pub(crate) struct Parameters {
     pub(crate) burst_bytes: u32,
     pub(crate) first_burst_bytes: u32,
     pub(crate) outstanding_r2t: u32,
+    pub(super) rdma_extensions: bool,
 }
 
 impl Parameters {
@@ -45,10 +46,11 @@ impl Parameters {
         burst_bytes: 256 << 10,
         first_burst_bytes: 64 << 10,
         outstanding_r2t: 1,
+        rdma_extensions: false,
     };
 }
 
-enum Answer {
+pub(super) enum Answer {
     Word(&'static str),
     Number(u32),
     /// The key only declares something.
@@ -64,11 +66,11 @@ pub(crate) struct Key {
 
 type Settle = fn(&mut Parameters, &str) -> Option<Answer>;
 
-const fn always(name: &'static str, settle: Settle) -> Key {
+pub(super) const fn always(name: &'static str, settle: Settle) -> Key {
     Key { name, matters_to_discovery: true, settle }
 }
 
-const fn for_disks(name: &'static str, settle: Settle) -> Key {
+pub(super) const fn for_disks(name: &'static str, settle: Settle) -> Key {
     Key { name, matters_to_discovery: false, settle }
 }
 
@@ -118,14 +120,17 @@ pub(crate) const KEYS: &[Key] = &[
 
 pub(super) struct Negotiation {
     pub(super) parameters: Parameters,
-    /// A bit for each of [`KEYS`].
-    offered: u32,
+    is_rdma: bool,
+    /// A bit for each of the keys that it can [`find`](Self::find).
+    offered: u64,
 }
 
-const _: () = assert!(KEYS.len() <= u32::BITS as usize);
+const _: () = assert!(rdma::KEYS.len() + KEYS.len() <= u64::BITS as usize);
 
 impl Negotiation {
-    pub(super) const NEW: Self = Self { parameters: Parameters::DEFAULT, offered: 0 };
+    pub(super) const fn new(is_rdma: bool) -> Self {
+        Self { parameters: Parameters::DEFAULT, is_rdma, offered: 0 }
+    }
 
     /// Answers every key but those that `is_taken` claims.
     pub(super) fn answer(
@@ -135,16 +140,18 @@ impl Negotiation {
         is_discovery: bool,
         reply: &mut Text,
     ) -> Result<(), Failure> {
+        if self.is_rdma && pairs.get(rdma::HELLO_KEY) == Some("Yes") {
+            return Err(Failure::Hello);
+        }
         // The first burst is limited by this, which may come after it.
         if let Some(value) = pairs.get(BURST_KEY) {
             least(&mut self.parameters.burst_bytes, value, LENGTHS, MAX_BURST_BYTES);
         }
         for (name, value) in pairs.iter().filter(|(name, _)| !is_taken(name)) {
-            let Some(index) = KEYS.iter().position(|key| key.name == name) else {
+            let Some((index, key)) = self.find(name) else {
                 reply.add(name, "NotUnderstood");
                 continue;
             };
-            let key = &KEYS[index];
             if self.offered & 1 << index != 0 {
                 return Err(Failure::Repeated(key.name));
             }
@@ -167,10 +174,28 @@ impl Negotiation {
 
     /// Says, once, how long a data segment may be.
     pub(super) fn declare(&mut self, reply: &mut Text) {
-        if self.parameters.receive_segment_bytes != MAX_SEGMENT_BYTES {
+        if !self.is_rdma && self.parameters.receive_segment_bytes != MAX_SEGMENT_BYTES {
             self.parameters.receive_segment_bytes = MAX_SEGMENT_BYTES;
             reply.add(SEGMENT_KEY, MAX_SEGMENT_BYTES);
         }
+    }
+
+    /// Settles what an iSER session with an export cannot leave to the defaults.
+    pub(super) fn conclude(&mut self, reply: &mut Text) -> Result<(), Failure> {
+        if !self.is_rdma {
+            return Ok(());
+        }
+        // This offer decides the result, so it needs no answer (RFC 7143, 6.2.2).
+        if self.find(rdma::IMMEDIATE_KEY).is_some_and(|(index, _)| self.offered & 1 << index == 0) {
+            reply.add(rdma::IMMEDIATE_KEY, "No");
+        }
+        self.parameters.immediate_data = false;
+        self.parameters.rdma_extensions.then_some(()).ok_or(Failure::Missing("RDMAExtensions=Yes"))
+    }
+
+    fn find(&self, name: &str) -> Option<(usize, &'static Key)> {
+        let own = if self.is_rdma { rdma::KEYS } else { &[] };
+        own.iter().chain(KEYS).enumerate().find(|(_, key)| key.name == name)
     }
 }
 
@@ -189,7 +214,7 @@ fn digest(setting: &mut bool, offer: &str) -> Option<Answer> {
     Some(Answer::Word(choice))
 }
 
-fn boolean(value: &str) -> Option<bool> {
+pub(super) fn boolean(value: &str) -> Option<bool> {
     matches!(value, "Yes" | "No").then(|| value == "Yes")
 }
 
@@ -202,7 +227,12 @@ fn decline(_: &mut Parameters, value: &str) -> Option<Answer> {
     boolean(value).and(Some(Answer::Word("No")))
 }
 
-fn least(setting: &mut u32, value: &str, legal: RangeInclusive<u32>, ours: u32) -> Option<Answer> {
+pub(super) fn least(
+    setting: &mut u32,
+    value: &str,
+    legal: RangeInclusive<u32>,
+    ours: u32,
+) -> Option<Answer> {
     *setting = text::number(value).filter(|it| legal.contains(it))?.min(ours);
     Some(Answer::Number(*setting))
 }

@@ -3,7 +3,9 @@
 mod chap;
 mod failure;
 pub(crate) mod keys;
+pub(crate) mod rdma;
 
+use core::fmt;
 use core::net::IpAddr;
 
 use bareib_storage::{Export, ExportId, Storage, Transports};
@@ -45,9 +47,27 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    #[inline]
+    pub(crate) fn is_rdma(self) -> bool {
+        self.transport == Transports::ISER
+    }
+
+    /// The transports whose exports it may learn of. An initiator may discover over TCP, and then
+    /// log in over iSER.
+    pub(crate) fn visible(self) -> Transports {
+        self.transport | Transports::ISER
+    }
+
     /// The exports that the peer may learn of.
     pub(crate) fn exports(self, storage: &Storage) -> impl Iterator<Item = &Export> {
-        storage.exports().iter().filter(move |it| it.admits(self.transport, self.peer).is_ok())
+        storage.exports().iter().filter(move |it| it.admits(self.visible(), self.peer).is_ok())
+    }
+}
+
+/// The start of a line in the log.
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.transport, self.peer)
     }
 }
 
@@ -68,8 +88,10 @@ pub(crate) struct Login {
 }
 
 impl Login {
-    pub(crate) const NEW: Self =
-        Self { identity: None, stage: None, proof: Proof::NotBegun, negotiation: Negotiation::NEW };
+    pub(crate) const fn new(is_rdma: bool) -> Self {
+        let negotiation = Negotiation::new(is_rdma);
+        Self { identity: None, stage: None, proof: Proof::NotBegun, negotiation }
+    }
 
     pub(crate) fn has_begun(&self) -> bool {
         self.stage.is_some()
@@ -119,10 +141,13 @@ impl Login {
         if stage == OPERATIONAL {
             self.negotiation.declare(reply);
         }
+        let granted = next.filter(|_| is_cleared);
+        if granted == Some(FULL_FEATURE) && export.is_some() {
+            self.negotiation.conclude(reply)?;
+        }
         if reply.has_overflowed() {
             return Err(Failure::TooLong);
         }
-        let granted = next.filter(|_| is_cleared);
         self.stage = granted.or(self.stage);
         Ok(stage << 2 | granted.map_or(0, |next| flag::FINAL | next))
     }

@@ -74,6 +74,7 @@ impl Session {
         if self.login.outcome().is_some() {
             self.attach(context, others)?;
             context.counters.iscsi_logins += 1;
+            context.counters.iser_logins += u64::from(self.origin.is_rdma());
         }
         Ok(flags)
     }

@@ -1,5 +1,7 @@
 //! Why a session ends.
 
+use bareib_rdma::WorkError;
+
 use crate::Counters;
 use crate::login::Failure;
 
@@ -26,6 +28,8 @@ pub(crate) enum End {
     Violation(&'static str),
     #[error("dropped: wrong {0} digest")]
     Digest(&'static str),
+    #[error("dropped: {0}")]
+    Rdma(WorkError),
 }
 
 impl End {
@@ -38,6 +42,7 @@ impl End {
             Self::Reinstated | Self::ColdReset => counters.iscsi_sessions_replaced += 1,
             Self::Evicted => counters.iscsi_evictions += 1,
             Self::TooSlow(_) => counters.iscsi_timeouts += 1,
+            Self::Rdma(_) => counters.iser_failures += 1,
             Self::Violation(_) => counters.iscsi_protocol_errors += 1,
         }
     }

@@ -150,7 +150,12 @@ impl Session {
             }
             (opcode::COMMAND, Some(nexus)) => {
                 if self.numbers.admit(request) {
-                    let task = self.tasks.start(context, nexus, request, &self.parameters)?;
+                    let task = self.tasks.start(
+                        context,
+                        nexus,
+                        (request, self.remote),
+                        &self.parameters,
+                    )?;
                     return Ok(task.map_or(Intake::Ignored, Intake::Data));
                 }
                 context.counters.iscsi_out_of_sequence += 1;

@@ -4,16 +4,20 @@
 //! |---|---|
 //! | A PDU coming | [`Session::is_listening`], [`Session::begin_pdu`], [`Session::take_data`], [`Session::end_pdu`] |
 //! | Room to send | [`Session::next_pdu`], [`Session::payload`], [`Session::pdu_sent`] |
+//! | A whole PDU, over RDMA | [`Session::is_listening`], [`Session::take_direct`] |
+//! | Room to send, over RDMA | [`Session::next_direct`], and the rest as above |
 //!
-//! A session keeps every storage buffer itself, so it can be ended at any moment.
+//! A session keeps every storage buffer itself or lends it, so it can be ended at any moment.
 
 mod control;
+mod direct;
 mod discovery;
 mod end;
 mod input;
 mod management;
 mod numbers;
 mod output;
+mod shared;
 mod tasks;
 mod writes;
 
@@ -21,66 +25,29 @@ use core::fmt;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
-use bareib_platform::{Arena, IndexSet, Instant, OutOfMemory, earliest};
-use bareib_scsi::{Nexus, Scsi};
-use bareib_storage::{LogLimit, Storage, Transports};
+use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
+use bareib_rdma::RemoteMemory;
+use bareib_scsi::Nexus;
+use bareib_storage::Transports;
 
+pub(crate) use self::direct::Direct;
 use self::discovery::Exchange;
 pub(crate) use self::end::End;
 use self::input::Intake;
 use self::management::Management;
 use self::numbers::Numbers;
 use self::output::{Outgoing, Payload};
+use self::shared::STALL_LIMIT;
+pub(crate) use self::shared::{Context, Others, renew};
 use self::tasks::Tasks;
 use crate::login::{Login, Origin, Parameters};
 use crate::pdu::Header;
 use crate::text::{TEXT_BYTES, Text};
-use crate::{Counters, Entropy, Portal};
 
 /// For the whole login, so that a trickle does not extend it.
 const LOGIN_LIMIT: Duration = Duration::from_secs(15);
 /// After this much silence a session is pinged, or ended if it is for discovery.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
-/// How long an initiator may take over a PDU that it owes us, or over one that we send.
-pub(crate) const STALL_LIMIT: Duration = Duration::from_secs(30);
-
-/// What sessions share, during one pass.
-pub(crate) struct Context<'a> {
-    pub(crate) now: Instant,
-    pub(crate) storage: &'a mut Storage,
-    pub(crate) scsi: &'a mut Scsi,
-    pub(crate) entropy: Entropy,
-    pub(crate) portal: &'a Portal,
-    pub(crate) counters: &'a mut Counters,
-    pub(crate) log_limit: &'a mut LogLimit,
-    pub(crate) log: &'a mut dyn fmt::Write,
-    /// The handles of sessions that have ended, perhaps at the hands of another.
-    pub(crate) ended: &'a mut IndexSet,
-}
-
-impl Context<'_> {
-    /// The log, unless clients have filled it too fast.
-    pub(crate) fn log(&mut self) -> Option<(&mut dyn fmt::Write, &Storage)> {
-        let is_admitted = self.log_limit.admits(self.now);
-        self.counters.iscsi_log_withheld += u64::from(!is_admitted);
-        is_admitted.then_some((self.log, self.storage))
-    }
-}
-
-/// Every session but one, of every data mover.
-pub(crate) struct Others<'a>([&'a mut [Session]; 2]);
-
-impl<'a> Others<'a> {
-    pub(crate) fn beside(sessions: &'a mut [Session], index: usize) -> (&'a mut Session, Self) {
-        let (before, rest) = sessions.split_at_mut(index);
-        let (session, after) = rest.split_first_mut().expect("the index is that of a session");
-        (session, Self([before, after]))
-    }
-
-    fn with_exports(&mut self) -> impl Iterator<Item = &mut Session> {
-        self.0.iter_mut().flat_map(|half| half.iter_mut()).filter(|it| it.has_export())
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -112,6 +79,8 @@ pub(crate) struct Session {
     /// The PDU that is arriving, and where its data goes.
     request: Header,
     intake: Intake,
+    /// Over RDMA, where the data of that command lies.
+    remote: Option<RemoteMemory>,
     request_text: Text,
     reply_text: Text,
     /// The data of a ping, or a rejected header.
@@ -132,7 +101,7 @@ impl Session {
             phase: Phase::Free,
             origin: Origin { peer: nowhere.ip(), transport: Transports::empty() },
             local: nowhere,
-            login: Login::NEW,
+            login: Login::new(false),
             handle,
             connection_id: 0,
             parameters: Parameters::DEFAULT,
@@ -143,6 +112,7 @@ impl Session {
             exchange: Exchange::default(),
             request: Header::new(0, 0, 0),
             intake: Intake::Ignored,
+            remote: None,
             request_text: Text::new(arena.bytes(TEXT_BYTES)?),
             reply_text: Text::new(arena.bytes(TEXT_BYTES)?),
             echo: Text::new(arena.bytes(TEXT_BYTES)?),
@@ -157,10 +127,10 @@ impl Session {
     /// Gives a free session to a connection that has reached us at `local`.
     pub(crate) fn open(&mut self, now: Instant, origin: Origin, local: SocketAddr) {
         (self.phase, self.origin, self.local) = (Phase::Login, origin, local);
-        (self.login, self.parameters) = (Login::NEW, Parameters::DEFAULT);
+        (self.login, self.parameters) = (Login::new(origin.is_rdma()), Parameters::DEFAULT);
         (self.numbers, self.management, self.exchange, self.outgoing) = Default::default();
         (self.opened_at, self.heard_at, self.is_pinged) = (now, now, false);
-        self.reply = None;
+        (self.reply, self.remote) = (None, None);
         self.request_text.clear();
     }
 
@@ -288,6 +258,6 @@ impl Session {
             identity.map_or(Ok(()), |it| write!(f, " ({})", it.initiator.escape_default()))?;
             export.map_or(Ok(()), |export| write!(f, ", export {export}"))
         });
-        _ = writeln!(log, "iscsi: {}{names}: {cause}", self.origin.peer);
+        _ = writeln!(log, "{}{names}: {cause}", self.origin);
     }
 }

@@ -2,7 +2,7 @@
 
 use bareib_scsi::{Chunk, Event, MAX_SENSE_BYTES, Nexus, Residual, Response, Status};
 
-use super::{Context, Phase, Session};
+use super::{Context, Direct, Phase, Session};
 use crate::login::Parameters;
 use crate::pdu::{Field, Header, NO_TAG, flag, opcode};
 
@@ -38,6 +38,7 @@ pub(super) struct Outgoing {
     /// With its length before it.
     sense: heapless::Vec<u8, { 2 + MAX_SENSE_BYTES }>,
     pub(super) owes_ping: bool,
+    pub(super) direct: Direct,
 }
 
 impl Outgoing {
@@ -176,6 +177,14 @@ impl Session {
         loop {
             let nexus = self.nexus.as_ref()?;
             match context.scsi.next_event(context.now, context.storage, nexus)? {
+                Event::Send { chunk, response } if self.origin.is_rdma() => {
+                    self.lend(context, chunk);
+                    return response.map(|response| self.respond(&response));
+                }
+                Event::Receive(chunk) if self.origin.is_rdma() => {
+                    self.lend(context, chunk);
+                    return None;
+                }
                 Event::Send { chunk, response } => {
                     let task = self.tasks.get(chunk.task());
                     let (tag, next_sn) = (task.tag, task.next_sn);
@@ -196,8 +205,10 @@ impl Session {
 
     fn respond(&mut self, response: &Response) -> (Header, Payload) {
         self.tasks.forget(response.task);
+        let task = self.tasks.get(response.task);
+        self.outgoing.direct.spent_key = task.remote.map(|remote| remote.key);
         let header = Header::new(opcode::RESPONSE, flag::FINAL, response.tag)
-            .with(Field::DATA_SN, self.tasks.get(response.task).next_sn);
+            .with(Field::DATA_SN, task.next_sn);
         let header = with_outcome(header, response);
         let Status::CheckCondition(sense) = response.status else { return (header, Payload::None) };
         let sense = sense.to_bytes();

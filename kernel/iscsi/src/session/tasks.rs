@@ -1,6 +1,7 @@
 //! What iSCSI knows of a session's SCSI tasks.
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
+use bareib_rdma::RemoteMemory;
 use bareib_scsi::{
     Attribute, Chunk, Command, DeliveryFailure, Lun, Nexus, QUEUE_DEPTH, TaskId, Transfer,
 };
@@ -24,6 +25,8 @@ pub(super) struct Task {
     /// Numbers its Data-In PDUs or its R2Ts.
     pub(super) next_sn: u32,
     write: Write,
+    /// Over RDMA, where its data lies.
+    pub(super) remote: Option<RemoteMemory>,
 }
 
 pub(super) struct Tasks {
@@ -67,7 +70,7 @@ impl Tasks {
         &mut self,
         context: &mut Context<'_>,
         nexus: &Nexus,
-        request: &Header,
+        (request, remote): (&Header, Option<RemoteMemory>),
         parameters: &Parameters,
     ) -> Result<Option<TaskId>, &'static str> {
         let (command, failure) = read_command(request, parameters)?;
@@ -75,6 +78,7 @@ impl Tasks {
         let id = id.ok_or("more commands than its window holds")?;
         let task = &mut self.table[id.index()];
         (task.id, task.tag, task.lun, task.next_sn) = (Some(id), command.tag, request.lun(), 0);
+        task.remote = remote;
         task.write.begin(command.unsolicited_bytes, failure);
         self.note_debt(context.now, id.index());
         Ok((command.unsolicited_bytes > 0).then_some(id))

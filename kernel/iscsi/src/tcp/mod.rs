@@ -8,7 +8,7 @@ use bareib_sockets::{Connection, Sockets, StreamError};
 
 use self::receiver::Receiver;
 use self::sender::Sender;
-use crate::session::{Context, End, Others, STALL_LIMIT, Session};
+use crate::session::{Context, End, Others, Session, renew};
 
 /// What one connection may move each way in a pass.
 const BUDGET_BYTES: usize = 512 << 10;
@@ -25,7 +25,7 @@ fn padding(data_bytes: usize) -> &'static [u8] {
 pub(crate) struct Mover {
     pub(crate) connection: Connection,
     /// Its place among the sessions.
-    pub(crate) session: usize,
+    session: usize,
     receiver: Receiver,
     sender: Sender,
     /// Each is for a whole PDU, so that a trickle does not extend it.
@@ -146,10 +146,4 @@ impl Mover {
         renew(&mut self.send_due, context.now, is_blocked, has_sent);
         Ok((has_sent, budget == 0))
     }
-}
-
-/// Keeps a deadline running for as long as a wait makes no progress.
-#[inline]
-fn renew(due: &mut Option<Instant>, now: Instant, is_waiting: bool, has_advanced: bool) {
-    *due = is_waiting.then(|| due.filter(|_| !has_advanced).unwrap_or_else(|| now + STALL_LIMIT));
 }

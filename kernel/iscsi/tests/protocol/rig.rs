@@ -203,7 +203,8 @@ impl Rig {
         let drives = std::slice::from_mut(&mut self.drive);
         storage.collect(*now, drives);
         scsi.poll(*now, storage);
-        let machine = Machine { sockets: own, storage, scsi, entropy: self.entropy, log };
+        let machine =
+            Machine { sockets: own, rdma: None, storage, scsi, entropy: self.entropy, log };
         self.is_busy = self.server.poll(*now, machine) | storage.dispatch(*now, drives);
         own.transmit(*now, sent, 1 << 20);
         sent.0.drain(..).for_each(|mut packet| peer.receive(*now, coming, &mut packet));

@@ -121,7 +121,8 @@ impl Rig {
             storage.collect(*now, &mut [] as &mut [NoDrive]);
             scsi.poll(*now, storage);
             let (sockets, entropy) = (&mut own.sockets, || Some(4));
-            let mut is_busy = server.poll(*now, Machine { sockets, storage, scsi, entropy, log });
+            let mut is_busy =
+                server.poll(*now, Machine { sockets, rdma: None, storage, scsi, entropy, log });
             is_busy |= storage.dispatch(*now, &mut [] as &mut [NoDrive]);
             let clients = |index: usize| storage.exports()[index].clients();
             assert!(clients(2) == 0 && (clients(1) == 0 || self.has_proved), "a stranger is in");

@@ -1,0 +1,207 @@
+//! One connection's work: messages in both directions, and the data of its tasks.
+
+use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
+use bareib_rdma::{Connection, Finished, Operation, Rdma, State, Work, WorkError};
+use bareib_scsi::{DeliveryFailure, Loan};
+
+use super::buffers::{Buffers, RECEIVES, SENDS};
+use super::message::{self, Message};
+use crate::session::{Context, Direct, End, Others, Session, renew};
+
+/// Each response may follow a write of its data.
+pub(super) const SEND_DEPTH: usize = 2 * SENDS;
+
+pub(super) struct Link {
+    receives: Buffers,
+    sends: Buffers,
+    /// Messages that the session has yet to take, with their lengths.
+    inbox: Fifo<(DmaBuffer, usize)>,
+    /// The chunks that are with the card, in the order in which they will come back.
+    loans: Fifo<Loan>,
+    /// Whether a response closes the initiator's memory, which spares it a step of its own.
+    invalidates: bool,
+    /// What has gone wrong.
+    failure: Option<WorkError>,
+    /// Whether anything but a receive has come back since the last turn.
+    has_advanced: bool,
+    /// By when the next of those must have.
+    pub(super) send_due: Option<Instant>,
+}
+
+impl Link {
+    pub(super) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            receives: Buffers::to_receive(arena)?,
+            sends: Buffers::to_send(arena)?,
+            inbox: Fifo::new(arena, RECEIVES)?,
+            loans: Fifo::new(arena, SEND_DEPTH)?,
+            invalidates: false,
+            failure: None,
+            has_advanced: false,
+            send_due: None,
+        })
+    }
+
+    /// Grants a request, and is ready for its login.
+    pub(super) fn accept(&mut self, rdma: &mut Rdma<'_>, connection: &Connection) {
+        while let Some((buffer, _)) = self.inbox.pop() {
+            self.receives.put(buffer);
+        }
+        if let Some((reply, invalidates)) = rdma.private_data(connection).map(message::terms) {
+            self.invalidates = invalidates;
+            rdma.accept(connection, &reply);
+        }
+        (self.failure, self.send_due) = (None, None);
+        self.post_receives(rdma, connection, false);
+    }
+
+    /// Takes back all that the card has finished with, also once the session has ended.
+    pub(super) fn collect(
+        &mut self,
+        context: &mut Context<'_>,
+        rdma: &mut Rdma<'_>,
+        connection: &Connection,
+    ) {
+        while let Some(finished) = rdma.next_finished(connection) {
+            let is_transfer =
+                matches!(finished.work.operation, Operation::Read(_) | Operation::Write(_));
+            let loan = if is_transfer { self.loans.pop() } else { None };
+            self.take_back(context, finished, loan);
+        }
+    }
+
+    /// Moves what can be moved. Whatever is left waits for the card or for a drive.
+    pub(super) fn serve(
+        &mut self,
+        context: &mut Context<'_>,
+        (rdma, connection): (&mut Rdma<'_>, &Connection),
+        (session, others): (&mut Session, &mut Others<'_>),
+    ) {
+        session.watch(context);
+        while self.failure.is_none() {
+            while session.is_listening()
+                && let Some((buffer, bytes)) = self.inbox.pop()
+            {
+                deliver(context, session, others, &buffer[..bytes]);
+                self.receives.put(buffer);
+            }
+            if session.is_over() {
+                return;
+            }
+            self.post_receives(rdma, connection, session.has_export());
+            while self.send_next(context, rdma, connection, session) {}
+            if self.inbox.is_empty() || !session.is_listening() {
+                break;
+            }
+        }
+        let is_waiting = !self.loans.is_empty() || !self.has_sent_all();
+        renew(&mut self.send_due, context.now, is_waiting, core::mem::take(&mut self.has_advanced));
+        match (self.failure, rdma.state(connection)) {
+            (Some(error), _) if error != WorkError::Flushed => {
+                session.end(context, End::Rdma(error))
+            }
+            (Some(_), _) | (_, State::Closing | State::Closed(_)) => session.hang_up(context),
+            _ if self.send_due.is_some_and(|due| due <= context.now) => {
+                session.end(context, End::TooSlow("take a PDU"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the initiator's card has acknowledged every message.
+    pub(super) fn has_sent_all(&self) -> bool {
+        self.sends.short.lent() == 0 && self.sends.long.is_some()
+    }
+
+    /// The card fills receives in order, so the short ones wait until no login can come.
+    fn post_receives(&mut self, rdma: &mut Rdma<'_>, connection: &Connection, has_export: bool) {
+        let Buffers { short, long } = &mut self.receives;
+        while let Some(buffer) = if has_export { short.take() } else { long.take() } {
+            let whole = 0..buffer.capacity();
+            if let Err(work) = rdma.post(connection, Work::new(Operation::Receive, buffer, whole)) {
+                self.failure.get_or_insert(WorkError::Flushed);
+                return self.receives.put(buffer_of(work));
+            }
+        }
+    }
+
+    /// Posts the session's next data, its next PDU, or both. Returns whether there was any.
+    fn send_next(
+        &mut self,
+        context: &mut Context<'_>,
+        rdma: &mut Rdma<'_>,
+        connection: &Connection,
+        session: &mut Session,
+    ) -> bool {
+        let has_room = rdma.send_room(connection) >= 2
+            && self.sends.short.idle() > 0
+            && (self.sends.long.is_some() || !session.has_reply());
+        if !has_room || self.failure.is_some() || !session.has_output(context) {
+            return false;
+        }
+        let (header, Direct { transfer, spent_key }) = session.next_direct(context);
+        let has_any = header.is_some() || transfer.is_some();
+        if let Some((loan, work)) = transfer {
+            match rdma.post(connection, work) {
+                Ok(()) => assert!(self.loans.push(loan).is_ok(), "the send queue had room"),
+                Err(work) => self.take_back(context, unposted(work), Some(loan)),
+            }
+        }
+        // A status must not claim data that has not gone ahead of it.
+        if let Some(header) = header.filter(|_| self.failure.is_none()) {
+            let data = session.payload();
+            let mut buffer = self.sends.take_for(data.len()).expect("only a reply can be long");
+            let bytes = message::write(&mut buffer, &header, data);
+            let key = spent_key.filter(|_| self.invalidates);
+            let operation = key.map_or(Operation::Send, Operation::SendAndInvalidate);
+            if let Err(work) = rdma.post(connection, Work::new(operation, buffer, 0..bytes)) {
+                self.take_back(context, unposted(work), None);
+            }
+            session.pdu_sent(context);
+        }
+        has_any
+    }
+
+    fn take_back(&mut self, context: &mut Context<'_>, finished: Finished, loan: Option<Loan>) {
+        let Finished { work, result } = finished;
+        let (is_receive, buffer) = (work.operation == Operation::Receive, buffer_of(work));
+        // The flush of one queue can overtake the error of the other.
+        if result.is_err() && matches!(self.failure, None | Some(WorkError::Flushed)) {
+            self.failure = result.err();
+        }
+        self.has_advanced |= !is_receive;
+        match (loan, result) {
+            (Some(loan), _) => {
+                let result = result.map(drop).map_err(|_| DeliveryFailure::Other);
+                context.scsi.repay(context.now, context.storage, (loan, buffer), result);
+            }
+            (None, _) if !is_receive => self.sends.put(buffer),
+            (None, Ok(bytes)) => {
+                assert!(self.inbox.push((buffer, bytes)).is_ok(), "there is room for each receive");
+            }
+            (None, Err(_)) => self.receives.put(buffer),
+        }
+    }
+}
+
+fn deliver(
+    context: &mut Context<'_>,
+    session: &mut Session,
+    others: &mut Others<'_>,
+    bytes: &[u8],
+) {
+    match Message::parse(bytes) {
+        Ok(Message { header, data, remote }) => {
+            session.take_direct(context, others, (&header, data), remote);
+        }
+        Err(what) => session.end(context, End::Violation(what)),
+    }
+}
+
+fn unposted(work: Work) -> Finished {
+    Finished { work, result: Err(WorkError::Flushed) }
+}
+
+fn buffer_of(work: Work) -> DmaBuffer {
+    work.memory.into_buffer().expect("no region is used")
+}
