@@ -1,5 +1,12 @@
-# What the steps of storage.toml do on the Linux client.
+# What the steps of storage.toml and iser.toml do on the Linux client.
 set -e
+
+start_iscsid() {
+    modprobe -a iscsi_tcp sd_mod
+    mkdir -p /run/lock /var/lib/iscsi
+    echo InitiatorName=iqn.2026-12.local.bareib:client >/etc/iscsi/initiatorname.iscsi
+    iscsid
+}
 
 # Runs iscsiadm on the record of the target NODE.EXPORT.
 target() {
@@ -59,6 +66,13 @@ await_progress() {
         refused test -e "/tmp/$1.ended"
         sleep 0.1
     done
+}
+
+# Waits until the disk of a target has finished 200 more reads.
+await_reads() {
+    stat=/sys/block/$(readlink "/dev/$1")/stat
+    read -r start _ <"$stat"
+    until read -r reads _ <"$stat" && [ "$reads" -ge $((start + 200)) ]; do sleep 0.1; done
 }
 
 # Takes a device and a NAME. The file system must be clean, and hold all of /tmp/NAME.sums.

@@ -11,6 +11,7 @@ mod fabric_tools;
 mod frame_sizes;
 mod idleness;
 mod iscsi;
+mod iser;
 mod latency;
 mod link_connections;
 mod link_groups;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bareib_tests::turmoil::{Outcome, run_seeds};
 
 /// Each kind of fault and of traffic, and counters that show the faults to have struck home.
-const EVIDENCE: [&str; 18] = [
+const EVIDENCE: [&str; 19] = [
     "cable_faults",
     "card_faults",
     "drive_faults",
@@ -14,6 +14,7 @@ const EVIDENCE: [&str; 18] = [
     "partition_faults",
     "power_faults",
     "disk_bytes_checked",
+    "iser_bytes_checked",
     "ping_bytes_checked",
     "tcp_bytes_checked",
     "udp_bytes_checked",

@@ -11,6 +11,8 @@ use bareib_platform::Instant;
 use bareib_rdma::Rdma;
 use bareib_sockets::{Sockets, UdpSocket};
 
+use crate::iser::Kit;
+
 const UDP_PORT: u16 = 9000;
 const UDP_DATA: [u8; 5] = *b"hello";
 
@@ -31,6 +33,7 @@ pub struct Host {
     pub(crate) console: Console,
     /// Bound when it is first used.
     pub(crate) udp: Option<UdpSocket>,
+    pub(crate) iser: Option<Kit>,
 }
 
 #[derive(Default)]

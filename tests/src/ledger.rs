@@ -4,7 +4,13 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use crate::iscsi::{Outcome, cdb};
 use crate::nbd::Request;
+
+const FORCE_UNIT_ACCESS: u8 = 1 << 3;
+const CHECK_CONDITION: u8 = 2;
+/// NOT READY, MEDIUM ERROR and HARDWARE ERROR.
+const DRIVE_FAULTS: [u8; 3] = [2, 3, 4];
 
 /// What a client asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,9 +54,41 @@ impl Errand {
         }
     }
 
+    /// As SCSI has it, for an area that begins at `base`: the CDB, its data, and how much it reads.
+    pub fn for_scsi(
+        &self,
+        base: u64,
+        block_bytes: usize,
+        has_unmap: bool,
+    ) -> (Vec<u8>, Vec<u8>, usize) {
+        let (lba, blocks) = ((base + self.offset) / block_bytes as u64, self.bytes / block_bytes);
+        let mut write = cdb(0x8a, lba, blocks);
+        write[1] = if self.is_forced { FORCE_UNIT_ACCESS } else { 0 };
+        match &self.action {
+            Action::Read => (cdb(0x88, lba, blocks), Vec::new(), self.bytes),
+            Action::Write(data) => (write, data.clone(), 0),
+            Action::Flush => (cdb(0x91, 0, 0), Vec::new(), 0),
+            Action::Zero if !self.is_forced => (cdb(0x93, lba, blocks), vec![0; block_bytes], 0),
+            Action::Trim if has_unmap => {
+                let (head, count) = ([0, 22, 0, 16, 0, 0, 0, 0], (blocks as u64) << 32);
+                let list = [head, lba.to_be_bytes(), count.to_be_bytes()].concat();
+                (vec![0x42, 0, 0, 0, 0, 0, 0, 0, 24, 0], list, 0)
+            }
+            // WRITE SAME has no FUA bit.
+            Action::Zero | Action::Trim => (write, vec![0; self.bytes], 0),
+        }
+    }
+
     fn changes_disk(&self) -> bool {
         !matches!(self.action, Action::Read | Action::Flush)
     }
+}
+
+/// What [`Ledger::settle`] takes for a SCSI command, which only its drive may have failed.
+pub fn scsi_answer(outcome: Outcome) -> Option<Vec<u8>> {
+    let has_failed = outcome.status == CHECK_CONDITION
+        && outcome.sense.is_some_and(|[key, ..]| DRIVE_FAULTS.contains(&key));
+    (!has_failed).then(|| outcome.good())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

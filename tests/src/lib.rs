@@ -10,6 +10,7 @@ mod flow;
 mod forge;
 mod host;
 pub mod iscsi;
+pub mod iser;
 pub mod ledger;
 pub mod nbd;
 mod peer;

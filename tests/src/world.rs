@@ -11,6 +11,7 @@ use bareib_platform::{Arena, Instant, earliest};
 use bareib_rdma::Declarations;
 
 use crate::Host;
+use crate::iser::Kit;
 
 /// Long enough for the slowest firmware to start and for a manager's retries.
 const BRING_UP_LIMIT: Duration = Duration::from_secs(30);
@@ -111,6 +112,7 @@ impl World {
             wake_at: Some(Instant::ZERO),
             console: Default::default(),
             udp: None,
+            iser: None,
         });
         (HostId(self.hosts.len() - 1), declared.unwrap())
     }
@@ -124,7 +126,11 @@ impl World {
         // SAFETY: all that was cut from the old arena is in the old node, which is replaced here.
         // If the new one cannot start, the panic ends the world.
         let arena = unsafe { host.machine.reboot_in_place() };
-        *host.node = Node::start(&settings, functions, arena, self.boots).unwrap();
+        let node = Node::start_with(&settings, functions, arena, self.boots, |rdma, arena| {
+            host.iser.iter_mut().for_each(|kit| *kit = Kit::declare(rdma, arena, kit.size));
+            Ok(())
+        });
+        *host.node = node.unwrap();
         (host.udp, host.is_frozen, host.reboots) = (None, false, host.reboots + 1);
         host.wake();
     }

@@ -25,7 +25,7 @@ fn open(world: &mut World, hosts: [HostId; 2], isid: usize) -> Client {
     log_in(world, hosts, Login { isid: isid as u16, ..Login::to("data") }).unwrap()
 }
 
-fn noise(seed: u64, bytes: usize) -> Vec<u8> {
+pub(crate) fn noise(seed: u64, bytes: usize) -> Vec<u8> {
     let mut data = vec![0; bytes];
     fastrand::Rng::with_seed(seed).fill(&mut data);
     data

@@ -44,6 +44,20 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// What a response, or a Data-In with a status, says of a command that has read `data`.
+    pub fn of(pdu: &Pdu, data: Vec<u8>) -> Self {
+        let [opcode, flags, _] = pdu.kind();
+        let sense = pdu.data.get(2..16).filter(|_| opcode == 0x21);
+        let sign = i64::from(flags >> 2 & 1) - i64::from(flags >> 1 & 1);
+        Self {
+            tag: pdu.word(16),
+            status: pdu.header[3],
+            sense: sense.map(|sense| [sense[2] & 0xf, sense[12], sense[13]]),
+            residual: i64::from(pdu.word(44)) * sign,
+            data,
+        }
+    }
+
     /// The data of a command that must have succeeded.
     #[track_caller]
     pub fn good(self) -> Vec<u8> {
@@ -327,13 +341,6 @@ impl<N: Net> Initiator<N> {
             _ => assert_eq!(opcode, 0x21),
         }
         assert_eq!((task.sequence_bytes, flags & 0x80), (0, 0x80), "a sequence has no end");
-        let sense = pdu.data.get(2..16).filter(|_| opcode == 0x21);
-        self.outcomes.push_back(Outcome {
-            tag,
-            status: pdu.header[3],
-            sense: sense.map(|sense| [sense[2] & 0xf, sense[12], sense[13]]),
-            residual: count as i64 * (i64::from(flags >> 2 & 1) - i64::from(flags >> 1 & 1)),
-            data: self.tasks.remove(&tag).unwrap().read,
-        });
+        self.outcomes.push_back(Outcome::of(&pdu, self.tasks.remove(&tag).unwrap().read));
     }
 }

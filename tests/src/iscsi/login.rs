@@ -42,6 +42,32 @@ impl<'a> Login<'a> {
         });
         format!("InitiatorName=iqn.2026-12.local.test:client {session}")
     }
+
+    /// Takes every step by way of `ask`, and returns the last reply.
+    pub fn negotiate(
+        &self,
+        mut ask: impl FnMut(Pdu) -> Result<Pdu, StreamError>,
+    ) -> Result<Pdu, Error> {
+        let mut step = |flags, keys: &str| {
+            let request = Pdu::login(flags, keys).with(12, &self.isid.to_be_bytes());
+            let reply = ask(request).map_err(Error::Stream)?;
+            match reply.login_status() {
+                0 => Ok(reply),
+                status => Err(Error::Refused(status)),
+            }
+        };
+        let methods = if self.chap.is_some() { "CHAP,None" } else { "None" };
+        let mut reply = step(0x81, &format!("{} AuthMethod={methods}", self.names()))?;
+        if let Some((user, secret)) = self.chap.filter(|_| reply.header[1] != 0x81) {
+            let proof = chap_response(&step(0, "CHAP_A=7,6,5")?, secret);
+            reply = step(0x81, &format!("CHAP_N={user} CHAP_R={proof}"))?;
+        }
+        assert_eq!(reply.header[1], 0x81);
+        let reply = step(0x87, self.keys)?;
+        assert_eq!(reply.header[1], 0x87);
+        assert_ne!(reply.header[14..16], [0, 0], "a session needs a TSIH");
+        Ok(reply)
+    }
 }
 
 /// The value of CHAP_R for the CHAP_A, CHAP_I and CHAP_C in `challenge`.
@@ -74,25 +100,10 @@ impl<N: Net> Initiator<N> {
     }
 
     fn negotiate(&mut self, net: &mut N, login: Login<'_>) -> Result<(), Error> {
-        let mut step = |flags, keys: &str| {
-            self.send(Pdu::login(flags, keys).with(12, &login.isid.to_be_bytes()));
-            let reply = self.receive(net).map_err(Error::Stream)?;
-            match reply.login_status() {
-                0 => Ok(reply),
-                status => Err(Error::Refused(status)),
-            }
-        };
-        let methods = if login.chap.is_some() { "CHAP,None" } else { "None" };
-        let mut reply = step(0x81, &format!("{} AuthMethod={methods}", login.names()))?;
-        if let Some((user, secret)) = login.chap.filter(|_| reply.header[1] != 0x81) {
-            let proof = chap_response(&step(0, "CHAP_A=7,6,5")?, secret);
-            reply = step(0x81, &format!("CHAP_N={user} CHAP_R={proof}"))?;
-        }
-        assert_eq!(reply.header[1], 0x81);
-        let reply = step(0x87, login.keys)?;
-        assert_eq!(reply.header[1], 0x87);
-        assert_ne!(reply.header[14..16], [0, 0], "a session needs a TSIH");
-
+        let reply = login.negotiate(|request| {
+            self.send(request);
+            self.receive(net)
+        })?;
         let has = |key, value: &str| reply.value(key).is_some_and(|it| it == value);
         let size = |pdu: &Pdu, key, default| {
             pdu.value(key).and_then(|it| it.parse().ok()).unwrap_or(default)

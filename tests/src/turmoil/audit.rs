@@ -41,7 +41,9 @@ fn standing_groups(stage: &Stage, member: &Member) -> BTreeSet<Gid> {
 
 fn check_node(stage: &Stage, member: &Member, groups: &BTreeSet<Gid>) {
     let host = &stage.world[member.host];
-    for gauge in ["send_buffers", "mad_transactions", "tcp_connections", "neighbours"] {
+    for gauge in
+        ["send_buffers", "mad_transactions", "tcp_connections", "rdma_in_use", "neighbours"]
+    {
         assert_eq!(host.count(gauge), 0, "{} still holds {gauge}", host.address);
     }
     if !host.machine.drives().is_empty() {

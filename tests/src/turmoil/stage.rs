@@ -25,6 +25,9 @@ pub(super) const GROUPS: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::new(0xff05, 0, 0, 0, 0, 0, 0, 7)),
 ];
 
+/// Connections enough for one in use and some that close, each with room for a few errands.
+const ISER_KIT: (usize, usize) = (4, 512 << 10);
+
 /// A host, and what it was set up with.
 #[derive(Clone)]
 pub(super) struct Member {
@@ -114,11 +117,11 @@ impl Stage {
         );
         if self.chance(0.25) {
             config.drives = vec![bareib_drive::Profile::random(&mut self.random, 1 << 20)];
-            settings += " export.data=nvme0 allow=10.0.0.0/24,fd00::/64,fe80::/64";
+            settings += " name=store export.data=nvme0 allow=10.0.0.0/24,fd00::/64,fe80::/64";
         }
         let address = self.world.next_address();
         self.note(format_args!("{address}: {name}, {} ports, {settings}", ports.len()));
-        let host = self.world.add_machine(&settings, config);
+        let host = self.world.add_initiator(&settings, config, ISER_KIT);
         let adapter = self.world[host].machine.adapter();
         let member = Member { host, adapter, ports, address6, is_connected, settings };
         member.ports.iter().for_each(|&port| self.set_partitions(&member, port, &[self.partition]));

@@ -8,6 +8,7 @@ mod fabric;
 mod formats;
 mod ip;
 mod iscsi;
+mod iser;
 mod nbd;
 mod node;
 mod nvme;
@@ -24,6 +25,7 @@ pub const TARGETS: &[Target] = &[
     scsi::TARGET,
     nbd::TARGET,
     iscsi::TARGET,
+    iser::TARGET,
     node::TARGET,
     driver::TARGET,
     nvme::TARGET,

@@ -2,13 +2,14 @@
 
 mod blocks;
 mod datagrams;
+mod iser;
 mod pings;
 mod stream;
 
 use std::fmt::Display;
 
 use super::stage::{Member, Stage};
-use crate::Host;
+use crate::{Host, nbd};
 
 /// Traffic between members. It displays as what it is, and how far it has come.
 ///
@@ -33,7 +34,7 @@ type Maker = fn(&mut Stage, &Member, &Member, u16) -> Box<dyn Workload>;
 const MAKERS: [Maker; 3] = [datagrams::make, pings::make, stream::make];
 const FIRST_PORT: u16 = 8000;
 
-/// One workload of each kind from every member, each to a peer of its own, and one to each drive.
+/// One workload of each kind from every member, each to a peer of its own, and two to each drive.
 pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
     let members = stage.members.clone();
     let mut workloads = Vec::new();
@@ -43,7 +44,9 @@ pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
             workloads.push(make(stage, from, to, FIRST_PORT + workloads.len() as u16));
         }
         if !stage.world[from.host].machine.drives().is_empty() {
-            workloads.push(blocks::make(stage, &members[(index + 1) % members.len()], from));
+            let client = &members[(index + 1) % members.len()];
+            workloads.push(blocks::make::<nbd::Client>(stage, client, from));
+            workloads.push(blocks::make::<iser::Session>(stage, client, from));
         }
     }
     workloads
