@@ -45,7 +45,9 @@ impl<'a> Selection<'a> {
                 (None, Some(_)) => SWEEPS,
                 (None, None) => &case.name,
             };
-            is_wanted(&case.name, group, case.link)
+            let is_too_slow =
+                arguments.quick && arguments.only.is_empty() && case.link.has_perftest;
+            is_wanted(&case.name, group, case.link) && !is_too_slow
         });
         let native = native::CASES.iter().filter(|it| is_wanted(it.name, TARGETS, it.link));
         let selection = Self { guests: guests.collect(), native: native.collect() };
@@ -105,6 +107,8 @@ mod tests {
             .for_each(|name| assert_eq!(selected(&format!("--only {name}")).unwrap(), [&**name]));
         let (quick, sweeps) = (selected("--quick").unwrap(), selected("--only sweeps").unwrap());
         assert!(quick.contains(&"boot".into()) && quick.contains(&"native-datagram".into()));
+        let verbs = selected("--quick --only verbs").unwrap();
+        assert!(verbs.len() == 6 && verbs.iter().all(|name| !quick.contains(name)));
         assert!(!sweeps.is_empty() && sweeps.iter().all(|name| !quick.contains(name)));
     }
 }

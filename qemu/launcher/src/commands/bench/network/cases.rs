@@ -1,6 +1,7 @@
 //! The list of cases. A new kind of traffic needs a [`Workload`], and a line here.
 
 use super::rig::{Member, Pair};
+use super::verbs::{Bandwidth, Latency};
 use super::workloads::{Boot, Crowded, Lossy, Rest, RoundTrip, Tcp, Udp, Workload};
 use crate::commands::bench::Plan;
 use crate::commands::bench::link::Link;
@@ -63,7 +64,7 @@ impl Case {
 }
 
 pub(crate) fn cases() -> Vec<Case> {
-    targets().into_iter().chain(sweeps()).collect()
+    targets().into_iter().chain(verbs()).chain(sweeps()).collect()
 }
 
 fn targets() -> Vec<Case> {
@@ -101,6 +102,19 @@ fn targets() -> Vec<Case> {
         Case::new("rest", "CPU of a guest at rest", connected, Rest),
     ]);
     cases
+}
+
+fn verbs() -> Vec<Case> {
+    let operations = [("send", "Verbs send"), ("write", "RDMA write"), ("read", "RDMA read")];
+    let rates = operations.map(|(operation, title)| {
+        let (name, title) = (format!("verbs-bw-{operation}"), format!("{title}, 64 KiB"));
+        Case::new(&name, &title, Link::VERBS, Bandwidth { operation }).held_to(Target::AtLeast(1.0))
+    });
+    let times = operations.map(|(operation, title)| {
+        let (name, title) = (format!("verbs-lat-{operation}"), format!("{title} latency, 2 bytes"));
+        Case::new(&name, &title, Link::VERBS, Latency { operation }).held_to(Target::AtMost(1.0))
+    });
+    rates.into_iter().chain(times).collect()
 }
 
 fn sweeps() -> Vec<Case> {

@@ -2,6 +2,7 @@
 
 mod cases;
 mod rig;
+mod verbs;
 mod workloads;
 
 pub(super) use cases::{Case, cases};

@@ -104,7 +104,7 @@ impl<'a, 'b> Rig<'a, 'b> {
             }
             self.uses.clear();
             if member.is_linux() {
-                let Link { mode, mtu } = link;
+                let Link { mode, mtu, .. } = link;
                 let script = format!(
                     "ip link set ib0 down && echo {mode} >$ib0/mode && \
                      ip link set ib0 mtu {mtu} up && await_link up"

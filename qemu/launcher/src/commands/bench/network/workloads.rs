@@ -34,7 +34,7 @@ pub(super) trait Workload {
 }
 
 /// Starts a server on Linux, unless it runs already. The image's servers always run.
-fn serve(rig: &mut Rig, pair: Pair, server: &str, socket: &str) -> Result<()> {
+pub(super) fn serve(rig: &mut Rig, pair: Pair, server: &str, socket: &str) -> Result<()> {
     if !pair.server.is_linux() {
         return Ok(());
     }
