@@ -107,7 +107,8 @@ impl Capacities {
         link.mode = settings.link.mode;
         let extra_bytes = (tuned.socket_bytes() + ring_bytes(&settings.link))
             .saturating_sub(self.socket_bytes() + ring_bytes(&link));
-        Self { extra_bytes, ..tuned }
+        let bench_bytes = if settings.rdma_bench { bareib_perftest::MEMORY_BYTES } else { 0 };
+        Self { extra_bytes: extra_bytes + bench_bytes, ..tuned }
     }
 
     fn socket_bytes(&self) -> usize {

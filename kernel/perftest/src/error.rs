@@ -52,6 +52,9 @@ pub enum Error {
     /// The peer is outside `allow=`.
     #[error("the address is outside allow=")]
     NotAllowed,
+    /// A server would wait in vain.
+    #[error("no client is served until allow= is set")]
+    NobodyAllowed,
     /// There is one test at a time.
     #[error("another test is running")]
     Busy,

@@ -58,7 +58,7 @@ impl Host<'_, '_> {
     pub(crate) fn check_command(&self, server: Option<IpAddr>, is_busy: bool) -> Result<(), Error> {
         match (&self.desk.allow, server) {
             (Some(allow), Some(server)) if !allow.contains(server) => Err(Error::NotAllowed),
-            (None, None) => Err(Error::Unsupported("a server without allow=")),
+            (None, None) => Err(Error::NobodyAllowed),
             _ if is_busy => Err(Error::Busy),
             _ => Ok(()),
         }

@@ -26,6 +26,8 @@ pub use verbs::check_message;
 
 /// The largest message of a perftest, which is also the last size of the stock programs' `-a`.
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
+/// What a [`Bench`] takes at most: its largest message, and a generous share for the rest.
+pub const MEMORY_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
 
 counters! {
     /// How perftests and `rping` runs have ended.

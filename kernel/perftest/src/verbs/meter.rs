@@ -19,7 +19,7 @@ struct Mark {
 /// Counts messages. As in the stock programs, a timed test leaves out its first and last quarter,
 /// in whole seconds.
 pub(crate) struct Meter {
-    start: Instant,
+    pub(crate) start: Instant,
     seconds: Option<u32>,
     from: Mark,
     to: Mark,

@@ -8,7 +8,7 @@ use bareib_platform::Instant;
 use bareib_sockets::StreamError;
 
 use super::SERVICE;
-use super::figures::{Bandwidth, Results};
+use super::figures::{Bandwidth, Fixed, Results};
 use super::guess::Guess;
 use super::histogram::Histogram;
 use super::plan::{Plan, Verb};
@@ -101,15 +101,17 @@ impl Server {
     /// Logs a line for a test that has ended.
     pub(crate) fn log(&self, host: &mut Host<'_, '_>, session: &Session) {
         let mut log = |news| host.log(SERVICE, session.peer, &news);
-        let heard = self.traffic.as_ref().map_or((0, 0), |it| (it.heard, it.bytes));
-        match (self.theirs, heard) {
+        match (self.theirs, self.traffic.as_ref().filter(|it| it.heard > 0)) {
             (Some(theirs), _) => {
                 let (count, bytes) = (theirs.iterations, theirs.bytes);
                 let rate = theirs.plus(self.own).mib_per_second();
                 let ways = if self.own.iterations > 0 { " each way" } else { "" };
                 log(format_args!("{count} messages of {bytes} bytes{ways}, {rate} MiB/s"));
             }
-            (None, (count @ 1.., bytes)) => log(format_args!("{count} messages of {bytes} bytes")),
+            (None, Some(traffic @ Traffic { heard, bytes, .. })) => {
+                let micros = traffic.span().as_micros() as u64;
+                log(format_args!("{heard} messages of up to {bytes} bytes came in {micros} us"));
+            }
             _ => log(format_args!("a test of which only the client has figures")),
         }
     }
@@ -205,6 +207,10 @@ impl Server {
             [] | [_] => word,
             [_, iterations] => {
                 ready!(self.finish(session, iterations));
+                // A client that has sought no peak would show ours as that of both directions.
+                if word == 0 {
+                    self.own.peak = Fixed::default();
+                }
                 self.own.to_words()[2]
             }
             _ => self.own.to_words()[self.words.len()],

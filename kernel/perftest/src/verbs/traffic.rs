@@ -1,6 +1,7 @@
 //! The test itself: what one side posts, and when.
 
 use core::ops::Range;
+use core::time::Duration;
 
 use bareib_perf::PATIENCE;
 use bareib_platform::Instant;
@@ -140,6 +141,11 @@ impl Traffic {
 
     pub(crate) fn has_sent_all(&self) -> bool {
         self.finished >= self.limit
+    }
+
+    /// From the first message to the last.
+    pub(crate) fn span(&self) -> Duration {
+        self.meter.as_ref().map_or(Duration::ZERO, |meter| self.last_progress - meter.start)
     }
 
     /// For a side that is not done.
