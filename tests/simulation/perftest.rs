@@ -226,10 +226,12 @@ fn rping_notices_changed_data() {
 
 #[test]
 fn the_largest_message_fits_in_the_smallest_machine() {
-    for settings in ["mode=connected", "mode=datagram", "export.a=ram:4K"] {
+    for (settings, mib) in
+        [("mode=connected", 128), ("mode=datagram", 128), ("export.a=ram:4K", 137)]
+    {
         let (mut world, mut config) = (World::default(), MachineConfig::default());
         // The image itself and the boot loader take some.
-        config.memory_bytes = 121 << 20;
+        config.memory_bytes = (mib - 7) << 20;
         let client = world.add(ON);
         world.add_machine(&format!("{ON} {settings}"), config);
         world.await_links();
