@@ -31,7 +31,9 @@ fn via_decides_what_each_transport_finds_and_reaches() {
         format!("TargetName=iqn.2026-12.local.bareib:store.{name} TargetAddress=10.0.0.1:3260,1")
     };
     let mut seeker = site.log_in(0, discovery).unwrap();
+    let start = site.world.now();
     assert_eq!(seeker.ask(&mut site.world, Pdu::text(0x80, all)).keys(), entry("data"));
+    assert_eq!((site.world.now() - start).as_millis(), 100, "iscsiadm needs this pause");
     seeker.log_out(&mut site.world);
     assert_eq!(site.log_in(0, login("tcp")).err(), Some(Error::Refused(0x0203)));
 

@@ -1,6 +1,8 @@
 //! One connection's work: messages in both directions, and the data of its tasks.
 
-use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
+use core::time::Duration;
+
+use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory, earliest};
 use bareib_rdma::{Connection, Finished, Operation, Rdma, State, Work, WorkError};
 use bareib_scsi::{DeliveryFailure, Loan};
 
@@ -10,6 +12,8 @@ use crate::session::{Context, Direct, End, Others, Session, renew};
 
 /// Each response may follow a write of its data.
 pub(super) const SEND_DEPTH: usize = 2 * SENDS;
+/// In a discovery, `iscsiadm` misses an answer that arrives before its call to send has returned.
+const DISCOVERY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Link {
     receives: Buffers,
@@ -25,7 +29,8 @@ pub(super) struct Link {
     /// Whether anything but a receive has come back since the last turn.
     has_advanced: bool,
     /// By when the next of those must have.
-    pub(super) send_due: Option<Instant>,
+    send_due: Option<Instant>,
+    paused_until: Option<Instant>,
 }
 
 impl Link {
@@ -39,6 +44,7 @@ impl Link {
             failure: None,
             has_advanced: false,
             send_due: None,
+            paused_until: None,
         })
     }
 
@@ -51,7 +57,7 @@ impl Link {
             self.invalidates = invalidates;
             rdma.accept(connection, &reply);
         }
-        (self.failure, self.send_due) = (None, None);
+        (self.failure, self.send_due, self.paused_until) = (None, None, None);
         self.post_receives(rdma, connection, false);
     }
 
@@ -78,18 +84,22 @@ impl Link {
         (session, others): (&mut Session, &mut Others<'_>),
     ) {
         session.watch(context);
+        self.paused_until.take_if(|until| *until <= context.now);
         while self.failure.is_none() {
             while session.is_listening()
                 && let Some((buffer, bytes)) = self.inbox.pop()
             {
                 deliver(context, session, others, &buffer[..bytes]);
                 self.receives.put(buffer);
+                self.paused_until = session.is_discovery().then(|| context.now + DISCOVERY_PAUSE);
             }
             if session.is_over() {
                 return;
             }
             self.post_receives(rdma, connection, session.has_export());
-            while self.send_next(context, rdma, connection, session) {}
+            while self.paused_until.is_none() && self.send_next(context, rdma, connection, session)
+            {
+            }
             if self.inbox.is_empty() || !session.is_listening() {
                 break;
             }
@@ -106,6 +116,11 @@ impl Link {
             }
             _ => {}
         }
+    }
+
+    #[inline]
+    pub(super) fn poll_at(&self) -> Option<Instant> {
+        earliest([self.send_due, self.paused_until])
     }
 
     /// Whether the initiator's card has acknowledged every message.

@@ -108,7 +108,7 @@ impl Mover {
         };
         let (session, mut others) = Others::beside(sessions, *seat);
         link.serve(context, (rdma, connection), (session, &mut others));
-        link.send_due
+        link.poll_at()
     }
 
     /// Lets go of a connection whose session has ended.

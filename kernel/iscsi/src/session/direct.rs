@@ -38,6 +38,12 @@ impl Session {
         self.reply.is_some()
     }
 
+    /// Whether its login has named no export, as far as that has got.
+    #[inline]
+    pub(crate) fn is_discovery(&self) -> bool {
+        self.login.identity.as_ref().is_some_and(|identity| identity.export.is_none())
+    }
+
     /// Takes the place of [`next_pdu`](Self::next_pdu).
     #[inline]
     pub(crate) fn next_direct(&mut self, context: &mut Context<'_>) -> (Option<Header>, Direct) {

@@ -137,7 +137,8 @@ fn seeds() -> Vec<Vec<u8>> {
         ],
         vec![
             say(GREET, 0, greeting(Login { export: None, ..login("") })),
-            say(GREET, 0, Pdu::text(0x80, "SendTargets=All")),
+            [vec![WAIT, 7], say(GREET, 0, Pdu::text(0x80, "SendTargets=All")), vec![WAIT, 7]]
+                .concat(),
             [vec![HANG_UP], say(GREET, 0, greeting(login("b")))].concat(),
             say(GREET, 10, greeting(login("a"))),
         ],
