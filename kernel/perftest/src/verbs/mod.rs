@@ -52,7 +52,6 @@ struct Test {
     is_command: bool,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is no heap, and only one test")]
 enum Side {
     Client(Client),
     Server(Server),

@@ -12,10 +12,12 @@ use crate::input::{Input, one_edit, piece};
 use crate::lab::{Lab, PORT};
 use crate::packets::v4;
 
-pub(super) const TARGET: Target = Target { name: "perftest", run, seeds, quick_cases: 40 };
+pub(super) const TARGET: Target = Target { name: "perftest", run, seeds, quick_cases: 200 };
 
 const SETTINGS: &str = "rdma-bench=on allow=10.0.0.0/24";
 const MOMENT: Duration = Duration::from_millis(20);
+/// What the server has said once it has connected: its opening, and its keys four times.
+const ANSWERS_BYTES: usize = 26 + 4 * 59;
 
 /// The first byte. Few values start nodes, which takes as long as thousands of parses.
 const NODES: u8 = 0;
@@ -49,7 +51,7 @@ fn run_nodes(mut input: Input) -> bool {
     let mut lab = Lab::new(Default::default());
     assert!(lab.boot(0, SETTINGS) && lab.boot(1, SETTINGS));
     assert!(lab.run_until(Duration::from_secs(10), Lab::is_up));
-    let (mut raw, mut has_steps) = (None, false);
+    let mut raw = None;
     while let Some(step) = input.step(WAIT + 1).filter(|_| !lab.is_spent()) {
         match step {
             SEND => {
@@ -77,13 +79,15 @@ fn run_nodes(mut input: Input) -> bool {
             }
             _ => _ = lab.run_until(input.pause(), Lab::is_spent),
         }
-        has_steps = true;
     }
+    let answered = raw.map(|raw| lab.sockets(0, |it, _| it.receive_slice(&raw, &mut [0; 512])));
+    let is_deep = matches!(answered, Some(Ok(ANSWERS_BYTES..)))
+        || ["#bytes", " pings of "].iter().any(|end| lab.transcript().contains(end));
     lab.check_console();
     for index in 0..2 {
         assert_eq!(lab.card(index, |card, _| card.take_violations()), []);
     }
-    has_steps
+    is_deep
 }
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -104,7 +108,7 @@ fn seeds() -> Vec<Vec<u8>> {
     }
     for line in ["rping -c -a 10.0.0.2 -C 9 -Vv\r", "ib_send_bw -b -s 99 -n 9 10.0.0.2\r"] {
         let (typed, edit) = (piece(&[TYPE, 0], line.as_bytes()), one_edit(34, 1));
-        seeds.push(on_nodes(&[&typed, &[INTERCEPT, 30], &edit, &[WAIT, 6]]));
+        seeds.push(on_nodes(&[&typed, &[INTERCEPT, 30], &edit, &[WAIT, 10]]));
     }
     seeds
 }
