@@ -59,7 +59,10 @@ fn the_demo_prints_figures_for_both_modes() {
 }
 
 fn the_bench_compares_the_image_with_linux() {
-    let (sandbox, cases) = (Sandbox::new(), ["udp", "round-trip", "loss", "native-datagram"]);
+    let (sandbox, cases) = (
+        Sandbox::new(),
+        ["udp", "round-trip", "loss", "verbs-bw-read", "verbs-lat-write", "native-datagram"],
+    );
     let mut command = bareib();
     command.args(["bench", "--runs=1", "--seconds=200ms", "--json=b.json", "--svg=b.svg"]);
     let ended = sandbox.start(command.args(["--only", &cases.join(",")])).finish();
@@ -90,14 +93,16 @@ fn the_bench_names_a_bad_option_before_it_boots() {
     assert!(ended.stderr.contains("expected on or off"), "{}", ended.stderr);
     run(&["bench", "--svg=absent/b.svg"]).exited(2).blames("cannot write absent/b.svg");
     run(&["bench", "storage", "--native"]).exited(2).blames("--native is not for");
+    run(&["bench", "storage", "--only=isar"]).exited(2).blames("did you mean `iser`?");
 }
 
 fn the_bench_compares_storage_servers() {
     let ended = run(&["bench", "storage", "--runs=1", "--seconds=50ms", "--disk-size=16M"]);
-    let ended = ended.passed().prints("Emulated").prints("LIO").prints("nbdkit");
+    let ended = ended.passed().prints("Emulated").prints("LIO").prints("iSER").prints("nbdkit");
     let rows = ended.stdout.lines().filter(|line| line.contains("MiB/s") || line.contains("IOPS"));
-    let ratios = rows.map(|row| row.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
-    assert_eq!(ratios.filter(|ratio| ratio.is_normal()).count(), 12, "{}", ended.stdout);
+    let after_spreads = rows.map(|row| row.rsplit(')').next().unwrap().split_whitespace());
+    let ratios = after_spreads.map(|mut words| words.next().unwrap().parse::<f64>().unwrap());
+    assert_eq!(ratios.filter(|ratio| ratio.is_normal()).count(), 18, "{}", ended.stdout);
 }
 
 fn the_written_image_boots() {

@@ -1,6 +1,7 @@
-# Attaches the client to both servers, in the same way, as /dev/PROTOCOL-SERVER.
+# Attaches the client to both servers, in the same way, as /dev/PROTOCOL-SERVER for each of
+# `protocols`.
 set -e
-modprobe -a nbd iscsi_tcp sd_mod
+modprobe -a nbd iscsi_tcp ib_iser sd_mod
 mkdir -p /run/lock /var/lib/iscsi
 echo InitiatorName=iqn.2026-12.local.bareib:client >/etc/iscsi/initiatorname.iscsi
 iscsid
@@ -11,15 +12,32 @@ name_disk() {
     ln -s "$2" "/dev/$1"
 }
 
-attach() {
-    nbd-client "$2" "/dev/$3" -N bench
-    name_disk "NBD-$1" "$3"
+# SCSI disks are named in the order of the logins.
+letters=abcd
 
-    node="iscsiadm -m node -p $2 -T iqn.2026-12.local.bareib:$1.bench"
+# Takes a protocol, its open-iscsi interface, and a server's name and address.
+log_in() {
+    node="iscsiadm -m node -I $2 -p $4 -T iqn.2026-12.local.bareib:$3.bench"
     $node -o new
+    # Over iSER, unsolicited data slows LIO's large writes about twentyfold.
+    [ "$1" != iSER ] || $node -o update -n node.session.iscsi.InitialR2T -v Yes
     $node --login
-    name_disk "iSCSI-$1" "$4"
+    name_disk "$1-$3" "sd${letters%"${letters#?}"}"
+    letters=${letters#?}
 }
 
-attach image 192.168.77.1 nbd0 sda
-attach linux 192.168.77.2 nbd1 sdb
+attach() {
+    for protocol in $protocols; do
+        case $protocol in
+        iSCSI) log_in iSCSI default "$1" "$2" ;;
+        iSER) log_in iSER iser "$1" "$2" ;;
+        NBD)
+            nbd-client "$2" "/dev/$3" -N bench
+            name_disk "NBD-$1" "$3"
+            ;;
+        esac
+    done
+}
+
+attach image 192.168.77.1 nbd0
+attach linux 192.168.77.2 nbd1

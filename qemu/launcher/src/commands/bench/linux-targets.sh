@@ -1,4 +1,5 @@
 # Serves a linux node's drive with the kernel's iSCSI target, LIO, and with nbdkit.
+# `protocols` names those that are measured.
 set -e
 echo none >/sys/block/nvme0n1/queue/scheduler
 modprobe -a iscsi_target_mod target_core_iblock
@@ -20,4 +21,9 @@ for setting in attrib/authentication=0 attrib/generate_node_acls=1 attrib/demo_m
     echo "${setting#*=}" >"$group/${setting%=*}"
 done
 
-nbdkit --threads 4 file /dev/nvme0n1
+for protocol in $protocols; do
+    case $protocol in
+    iSER) modprobe ib_isert && echo 1 >$group/np/0.0.0.0:3260/iser || exit ;;
+    NBD) nbdkit --threads 4 file /dev/nvme0n1 ;;
+    esac
+done

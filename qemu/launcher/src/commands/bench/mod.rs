@@ -30,10 +30,11 @@ pub(crate) struct Arguments {
     /// Only count the cycles of the driver and stack on this CPU, with no QEMU
     #[arg(long, conflicts_with = "only")]
     native: bool,
-    /// Only the cases that have a target, with 3 runs of 1 s
+    /// Only the IPoIB cases that have a target, with 3 runs of 1 s
     #[arg(long)]
     quick: bool,
-    /// Only these cases: a name, its first words, `targets` or `sweeps`
+    /// Only these cases: a name, its first words, `targets` or `sweeps`. For storage: `iscsi`,
+    /// `iser` or `nbd`
     #[arg(long, value_name = "CASE", value_delimiter = ',')]
     only: Vec<String>,
     /// Name the cases, and measure nothing
@@ -112,6 +113,7 @@ pub(crate) fn bench(arguments: &Arguments) -> Result<()> {
         print(selection.to_string());
         return Ok(());
     }
+    let protocols = if selection.is_none() { storage::protocols(arguments)? } else { Vec::new() };
     // Minutes of measuring must not end at a file that cannot be written.
     for path in [&arguments.json, &arguments.svg].into_iter().flatten() {
         File::options().append(true).create(true).open(path).cannot(writing(path))?;
@@ -125,7 +127,13 @@ pub(crate) fn bench(arguments: &Arguments) -> Result<()> {
             }
             native::measure(&native, &plan, &mut report)?;
         }
-        None => storage::measure(&prepare_host(&mut report)?, arguments, &plan, &mut report)?,
+        None => storage::measure(
+            &prepare_host(&mut report)?,
+            &protocols,
+            arguments,
+            &plan,
+            &mut report,
+        )?,
     }
     report.tables.sort_by_key(|table| table.heading.axis.is_some());
 
@@ -142,7 +150,6 @@ fn writing(path: &Path) -> String {
 fn refuse_network_options(arguments: &Arguments) -> Result<()> {
     let options = [
         ("--native", arguments.native),
-        ("--only", !arguments.only.is_empty()),
         ("--list", arguments.list),
         ("--no-linux", arguments.no_linux),
     ];

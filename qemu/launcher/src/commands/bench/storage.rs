@@ -6,7 +6,7 @@ use std::io::Write as _;
 use std::path::Path;
 use std::time::Duration;
 
-use super::report::{self, Heading, Report};
+use super::report::{self, Heading, Report, Target};
 use super::{Arguments, Plan, toml_string, turns};
 use crate::commands::measure;
 use crate::error::{Cannot, Error, Result};
@@ -14,7 +14,7 @@ use crate::host::process::{memory_file, path_of};
 use crate::progress::Progress;
 use crate::scenario::{Action, Scenario, Step};
 use crate::session::{Host, Options, Session};
-use crate::text::last_lines;
+use crate::text::{last_lines, unknown};
 
 const LINUX: usize = 1;
 const CLIENT: usize = 2;
@@ -26,10 +26,12 @@ const SPARE_TIME: Duration = Duration::from_secs(180);
 const WARM_UP: Duration = Duration::from_millis(500);
 
 /// Each protocol and its servers. The client has `/dev/PROTOCOL-SERVER` for both `SERVERS`.
-const PROTOCOLS: [Heading; 2] = [
+const PROTOCOLS: [Heading; 3] = [
     Heading { title: "iSCSI", sides: ["image", "LIO"], axis: None },
+    ISER,
     Heading { title: "NBD", sides: ["image", "nbdkit"], axis: None },
 ];
+const ISER: Heading = Heading { title: "iSER", sides: ["image", "LIO"], axis: None };
 const SERVERS: [&str; 2] = ["image", "linux"];
 
 struct Workload {
@@ -69,8 +71,23 @@ struct Row {
     rates: [Vec<f64>; 2],
 }
 
+/// The protocols that the options ask for: at least one.
+pub(super) fn protocols(arguments: &Arguments) -> Result<Vec<Heading>> {
+    let names = PROTOCOLS.map(|protocol| protocol.title.to_lowercase());
+    let words: Vec<_> = arguments.only.iter().map(|word| word.trim().to_lowercase()).collect();
+    if let Some(word) = words.iter().find(|word| !names.contains(word)) {
+        return Err(Error::Setup(unknown("protocol", word, &names.each_ref().map(String::as_str))));
+    }
+    let is_wanted = |(protocol, name): &(Heading, String)| match words.is_empty() {
+        true => !arguments.quick || *protocol != ISER,
+        false => words.contains(name),
+    };
+    Ok(PROTOCOLS.into_iter().zip(names).filter(is_wanted).map(|(protocol, _)| protocol).collect())
+}
+
 pub(super) fn measure(
     host: &Host,
+    protocols: &[Heading],
     arguments: &Arguments,
     plan: &Plan,
     report: &mut Report,
@@ -82,7 +99,7 @@ pub(super) fn measure(
     let rows = Session::run(host, &scenario, Options::default(), |session| {
         let release = run(session, LINUX, "uname -r".into(), Duration::ZERO)?;
         report.conditions.linux = Some(release.trim().to_owned());
-        measure_rows(session, plan)
+        measure_rows(session, protocols, plan)
     })?;
 
     for Row { protocol, workload, rates } in rows {
@@ -92,10 +109,11 @@ pub(super) fn measure(
             title: title.to_owned(),
             unit,
             runs: rates,
+            target: (protocol == ISER).then_some(Target::AtLeast(1.0)),
             ..Default::default()
         });
     }
-    report.table(PROTOCOLS[1]).notes.push(format!(
+    report.table(protocols[protocols.len() - 1]).notes.push(format!(
         "fio on one Linux client, {mode} mode, {} MiB drives, runs of {:?}",
         arguments.disk_size, plan.length
     ));
@@ -134,10 +152,14 @@ fn scenario(mode: &str, settings: &str, drives: &[File; 2]) -> Result<Scenario> 
     Scenario::parse("the built-in scenario", text.as_bytes(), Path::new(""))
 }
 
-fn measure_rows(session: &mut Session, plan: &Plan) -> Result<Vec<Row>> {
-    run(session, LINUX, include_str!("linux-targets.sh").into(), Duration::ZERO)?;
-    run(session, CLIENT, include_str!("attach.sh").into(), Duration::ZERO)?;
-    let rows = PROTOCOLS.into_iter().flat_map(|protocol| {
+fn measure_rows(session: &mut Session, protocols: &[Heading], plan: &Plan) -> Result<Vec<Row>> {
+    let titles = protocols.iter().map(|protocol| protocol.title).collect::<Vec<_>>().join(" ");
+    for (node, script) in
+        [(LINUX, include_str!("linux-targets.sh")), (CLIENT, include_str!("attach.sh"))]
+    {
+        run(session, node, format!("protocols='{titles}'\n{script}"), Duration::ZERO)?;
+    }
+    let rows = protocols.iter().flat_map(|&protocol| {
         WORKLOADS.iter().map(move |workload| Row { protocol, workload, rates: Default::default() })
     });
     let mut rows: Vec<_> = rows.collect();
