@@ -17,6 +17,7 @@ pub(super) const TARGET: Target = Target { name: "iser", run, seeds, quick_cases
 const SETTINGS: &str = "name=store allow=10.0.0.2 export.a=ram:512K \
     export.b=ram:4K export.b.allow=10.0.0.3 export.c=ram:4K export.c.via=iscsi";
 const MEMORY_BYTES: usize = 320 << 10;
+const MOMENT: Duration = Duration::from_millis(1);
 /// These bound the cost of one input.
 const MAX_MESSAGES: usize = 300;
 const MAX_CONNECTIONS: usize = 30;
@@ -33,6 +34,8 @@ struct Rig {
     hosts: [HostId; 2],
     /// With its memory, if it has logged in.
     caller: Option<(Initiator, Option<RemoteMemory>)>,
+    /// The data of that connection's messages.
+    said: Vec<u8>,
     connections: usize,
     is_deep: bool,
 }
@@ -50,14 +53,17 @@ impl Rig {
                 headers[at..].iter_mut().zip(right).for_each(|(byte, right)| *byte ^= right);
             }
         }
+        self.said.extend(bytes.iter().skip(76));
         caller.wire.unsent.push_back(bytes);
-        self.wait(Duration::from_millis(1));
+        self.wait(MOMENT);
     }
 
     fn call(&mut self, needs_session: bool) {
         self.hang_up();
+        self.said.clear();
         let (world, [store, host]) = (&mut self.world, self.hosts);
         world.run_until(Duration::from_secs(60), |world| Kit::tidy(&mut world[host]));
+        world.run_for(MOMENT);
         let address = world[store].address;
         let mut caller = Initiator::dial(world, host, address).unwrap();
         let mut memory = None;
@@ -76,6 +82,11 @@ impl Rig {
             is_alive = caller.pump(world).is_ok();
             !is_alive || world.now() >= end
         });
+        // A login that has got this key may have the export that it named.
+        let is_admitted =
+            |pdu: &Pdu| pdu.kind()[0] == 0x23 && pdu.value("TargetPortalGroupTag").is_some();
+        let has_named_own = self.said.windows(8).any(|it| it.eq_ignore_ascii_case(b"store.a\0"));
+        assert!(has_named_own || !caller.inbox.iter().any(is_admitted), "a stranger is in");
         let is_last = |pdu: &Pdu| pdu.kind()[0] == 0x23 && pdu.login_status() != 0;
         is_alive &= !caller.inbox.iter().any(is_last);
         self.is_deep |= caller.inbox.drain(..).any(|pdu| matches!(pdu.kind()[0], 0x21 | 0x24));
@@ -93,9 +104,16 @@ fn run(bytes: &[u8]) -> bool {
     let (mut world, mut machine) = (World::default(), MachineConfig::default());
     machine.profile.firmware_pages = 1;
     let store = world.add_machine(SETTINGS, machine.clone());
-    let host = world.add_initiator("", machine, (1, MEMORY_BYTES));
+    let host = world.add_initiator("", machine, (2, MEMORY_BYTES));
     world.await_links();
-    let mut rig = Rig { world, hosts: [store, host], caller: None, connections: 0, is_deep: false };
+    let mut rig = Rig {
+        world,
+        hosts: [store, host],
+        caller: None,
+        said: Vec::new(),
+        connections: 0,
+        is_deep: false,
+    };
     let (mut input, mut messages) = (Input::new(bytes), 0..MAX_MESSAGES);
     while let Some(step) = input.step(WAIT + 1).filter(|_| messages.next().is_some()) {
         match step {
@@ -115,8 +133,6 @@ fn run(bytes: &[u8]) -> bool {
     rig.world.run_for(Duration::from_secs(130));
     let held = ["storage_clients", "storage_buffers", "storage_operations", "rdma_in_use"];
     assert_eq!(held.map(|gauge| rig.world[store].count(gauge)), [0; 4]);
-    let (_, status) = rig.world.command(store, "status");
-    assert!(!status.contains("b read") && !status.contains("c read"), "a stranger got in");
     rig.is_deep
 }
 
