@@ -71,6 +71,8 @@ pub(crate) struct Pacer {
     /// What the peer holds out of order, counted from `oldest`.
     held: Assembler,
     duplicates: usize,
+    /// Whether the last episode's needless copies may still be drawing duplicates (RFC 6582).
+    expects_echoes: bool,
     congestion: CongestionWindow,
     round_trip: RoundTrip,
     episode: Option<Episode>,
@@ -95,6 +97,7 @@ impl Default for Pacer {
             latest: TcpSeqNumber(0),
             held: Assembler::new(),
             duplicates: 0,
+            expects_echoes: false,
             congestion: CongestionWindow::default(),
             round_trip: RoundTrip::default(),
             episode: None,
@@ -159,7 +162,8 @@ impl Pacer {
         if acknowledged > queued_bytes + 1 {
             return self.window_field(segment.window_len);
         }
-        self.duplicates += usize::from(is_repeat && window_bytes == self.peer_window_bytes);
+        let is_duplicate = is_repeat && window_bytes == self.peer_window_bytes;
+        self.duplicates += usize::from(is_duplicate && !self.expects_echoes);
         (self.peer_window_bytes, self.is_awaiting_answer) = (window_bytes, false);
         if acknowledged > 0 {
             self.advance(now, ack, acknowledged);
@@ -238,6 +242,7 @@ impl Pacer {
         {
             self.held.clear();
         }
+        self.expects_echoes = self.episode.is_some_and(|episode| ack == episode.end);
         match self.episode {
             None => self.congestion.grow(acknowledged, flight_bytes, self.segment_bytes),
             Some(episode) => self.advance_episode(episode, ack, acknowledged),

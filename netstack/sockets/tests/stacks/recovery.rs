@@ -134,7 +134,7 @@ fn a_steady_stream_draws_few_acknowledgements_and_a_pause_draws_one_soon() {
     };
     // One for each eighth of the buffer.
     assert!((18..=22).contains(&acks_for(&mut pair, 170)));
-    acks_for(&mut pair, 1);
+    acks_for(&mut pair, 3);
     pair.run_for(0.0051);
     assert_eq!(pair.near.sockets.unacknowledged(&near), 0);
     // That sender may have been waiting, so now it takes four buffers to earn another hold.
