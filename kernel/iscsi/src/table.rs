@@ -13,6 +13,7 @@ use crate::session::{Context, End, Session};
 use crate::{PORT, iser, tcp};
 
 /// What carries a session.
+#[expect(clippy::large_enum_variant, reason = "any seat must have room for TCP")]
 pub(crate) enum Carrier {
     Tcp(tcp::Mover),
     /// The index of an RDMA connection.
