@@ -21,6 +21,15 @@ use crate::{Settings, StartError};
 /// The most events that one pass takes in.
 const EVENT_BUDGET: usize = 32;
 
+/// What the card had finished.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Batch {
+    Empty,
+    OnlyRdma,
+    /// The rest of a whole pass must follow.
+    Packets,
+}
+
 pub(crate) struct Network<P: PciFunction> {
     pub(crate) card: Mlx4<P>,
     management: Management,
@@ -203,20 +212,25 @@ impl<P: PciFunction> Network<P> {
     }
 
     fn take_completions(&mut self, now: Instant) -> bool {
-        let had_work = self.take_batch(now);
+        let had_work = self.take_batch(now) != Batch::Empty;
         let Self { card, management, ipoib, sockets, .. } = self;
         sockets.finish_batch(now, &mut ipoib.attach(now, card, management));
         had_work
     }
 
-    fn take_batch(&mut self, now: Instant) -> bool {
+    #[inline(never)]
+    pub(crate) fn take_batch(&mut self, now: Instant) -> Batch {
         let Self { card, management, ipoib, sockets, endpoints, budget, .. } = self;
-        let mut received_bytes = 0;
-        for taken in 0..budget.completions {
-            let Some(completion) = card.next_completion() else { return taken > 0 };
+        let (mut batch, mut received_bytes) = (Batch::Empty, 0);
+        for _ in 0..budget.completions {
+            let Some(completion) = card.next_completion() else { break };
             if let Completion::Rdma { qp, finished } = completion {
                 endpoints.complete(now, qp, finished);
-            } else if !management.owns(&completion) {
+                batch = batch.max(Batch::OnlyRdma);
+                continue;
+            }
+            batch = Batch::Packets;
+            if !management.owns(&completion) {
                 ipoib.attach(now, card, management).complete(
                     completion,
                     |link, packet, checksums| {
@@ -233,7 +247,7 @@ impl<P: PciFunction> Network<P> {
                 break;
             }
         }
-        true
+        batch
     }
 
     fn log_link(&mut self, screen: &mut Screen<'_>) {

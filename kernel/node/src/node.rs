@@ -4,6 +4,7 @@ use bareib_infiniband::verbs::{Arming, Verbs};
 use bareib_ipoib::LinkState;
 use bareib_iscsi::Entropy;
 use bareib_mlx4::ProbeError;
+use bareib_perftest::Bench;
 use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
 use bareib_rdma::{Declarations, DeclareError, Rdma};
 use bareib_sockets::{OpenError, Sockets};
@@ -12,7 +13,7 @@ use crate::appliance::Appliance;
 use crate::capacities::Capacities;
 use crate::commands::{Context, Shell};
 use crate::console::{Console, Input, Screen, Terminal};
-use crate::network::Network;
+use crate::network::{Batch, Network};
 use crate::services::Services;
 use crate::settings::{Idle, Settings};
 
@@ -93,6 +94,8 @@ pub struct Node<P: PciFunction> {
     has_greeted: bool,
     /// Before this, only the card or the console can bring work, as for a node that sleeps.
     quiet_until: Instant,
+    /// Before this, a pass in which no packet comes serves only an RDMA latency test.
+    rally_until: Instant,
 }
 
 impl<P: PciFunction> Node<P> {
@@ -160,6 +163,7 @@ impl<P: PciFunction> Node<P> {
             shell: Shell::default(),
             has_greeted: false,
             quiet_until: Instant::ZERO,
+            rally_until: Instant::ZERO,
         })
     }
 
@@ -172,15 +176,31 @@ impl<P: PciFunction> Node<P> {
     #[inline]
     pub fn poll(&mut self, now: Instant, terminal: &mut impl Terminal) -> Activity {
         let interrupt = self.console.collect(terminal);
-        if now < self.quiet_until
-            && interrupt.is_none()
-            && !self.console.has_input()
-            && !self.network.card.has_news()
-        {
-            self.network.spinner.counters.glances += 1;
-            return Activity::Busy;
+        if interrupt.is_none() && !self.console.has_input() {
+            if now < self.rally_until && self.rally(now, terminal) {
+                return Activity::Busy;
+            }
+            if now < self.quiet_until && !self.network.card.has_news() {
+                self.network.spinner.counters.glances += 1;
+                return Activity::Busy;
+            }
         }
         self.run_stages(now, terminal, interrupt)
+    }
+
+    /// A short pass, since a latency test would otherwise measure the whole loop. Returns whether
+    /// that was enough.
+    #[inline(never)]
+    fn rally(&mut self, now: Instant, terminal: &mut impl Terminal) -> bool {
+        let Some(bench) = &mut self.services.rdma_bench else { return false };
+        if self.network.card.has_news() && self.network.take_batch(now) != Batch::OnlyRdma {
+            return false;
+        }
+        let mut screen = Screen { console: &mut self.console, terminal, now };
+        let (sockets, mut rdma) = self.network.transports(now);
+        let goes_on = bench.rally(now, sockets, &mut rdma, &mut screen);
+        self.network.card.flush();
+        goes_on
     }
 
     #[inline(never)]
@@ -208,6 +228,11 @@ impl<P: PciFunction> Node<P> {
         had_work |= self.appliance.poll(&mut screen, &mut self.network);
         self.network.transmit(now);
 
+        let rally_until = self.services.rdma_bench.as_ref().and_then(Bench::rallies_until);
+        self.rally_until = rally_until.unwrap_or(Instant::ZERO);
+        if now < self.rally_until {
+            return Activity::Busy;
+        }
         let goes_on =
             self.settings.idle == Idle::Poll || self.network.spinner.goes_on(now, had_work);
         // A drive's completions are found only by a whole pass.
@@ -228,13 +253,13 @@ impl<P: PciFunction> Node<P> {
 
     /// The node's TCP, for services of the caller's own. Poll again before sleeping once it is used.
     pub fn sockets(&mut self) -> &mut Sockets {
-        self.quiet_until = Instant::ZERO;
+        (self.quiet_until, self.rally_until) = Default::default();
         &mut self.network.sockets
     }
 
     /// The node's RDMA, for services of the caller's own. Poll again before sleeping once it is used.
     pub fn rdma(&mut self, now: Instant) -> Rdma<'_> {
-        self.quiet_until = Instant::ZERO;
+        (self.quiet_until, self.rally_until) = Default::default();
         self.network.transports(now).1
     }
 

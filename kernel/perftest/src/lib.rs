@@ -12,6 +12,8 @@ mod rping;
 mod scratch;
 mod verbs;
 
+use core::time::Duration;
+
 use bareib_perf::UsageError;
 use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
 use bareib_rdma::{Declarations, DeclareError, Rdma};
@@ -28,6 +30,8 @@ pub use verbs::check_message;
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// What a [`Bench`] takes at most: its largest message, and a generous share for the rest.
 pub const MEMORY_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
+/// The longest that a latency test keeps the rest of a node from its timers.
+const RALLY_SPAN: Duration = Duration::from_millis(1);
 
 counters! {
     /// How perftests and `rping` runs have ended.
@@ -123,6 +127,24 @@ impl Bench {
         }
         self.verbs.poll(host);
         self.rping.poll(host);
+    }
+
+    /// Until when [`rally`](Self::rally) may stand in for [`poll`](Self::poll), and should be called
+    /// without a pause. That is while a latency test is getting on.
+    pub fn rallies_until(&self) -> Option<Instant> {
+        self.verbs.last_stroke().map(|at| at + RALLY_SPAN)
+    }
+
+    /// Takes only the latency test on. Returns whether it is still running.
+    pub fn rally(
+        &mut self,
+        now: Instant,
+        sockets: &mut Sockets,
+        rdma: &mut Rdma<'_>,
+        output: &mut dyn Output,
+    ) -> bool {
+        self.verbs.poll_test(&mut Host { now, sockets, rdma, output, desk: &mut self.desk });
+        self.verbs.last_stroke().is_some()
     }
 
     /// When [`poll`](Self::poll) has work even if nothing arrives, which may be in the past.

@@ -28,7 +28,7 @@ pub(crate) struct Client {
     has_sent: bool,
     /// For the peer's answer.
     deadline: Instant,
-    traffic: Option<Traffic>,
+    pub(crate) traffic: Option<Traffic>,
     results: Option<Results>,
     /// The server's report, as far as it has come.
     words: heapless::Vec<u64, { Bandwidth::WORDS }>,

@@ -138,6 +138,13 @@ impl Service {
         earliest([test_at, self.scratch.poll_at()])
     }
 
+    /// When a latency test last got on, if one is running.
+    pub(crate) fn last_stroke(&self) -> Option<Instant> {
+        let Test { session, side, .. } = self.test.as_ref()?;
+        let (Side::Client(Client { traffic, .. }) | Side::Server(Server { traffic, .. })) = side;
+        traffic.as_ref()?.last_stroke(session.plan.as_ref())
+    }
+
     fn take_command(&mut self, host: &mut Host<'_, '_>) -> Option<Options> {
         _ = host.sockets.move_listener(&self.listener, PORT);
         self.command.take()
@@ -170,7 +177,7 @@ impl Service {
         self.poll_test(host);
     }
 
-    fn poll_test(&mut self, host: &mut Host<'_, '_>) {
+    pub(crate) fn poll_test(&mut self, host: &mut Host<'_, '_>) {
         let Some(Test { session, side, .. }) = &mut self.test else { return };
         let progress = match side {
             Side::Client(client) => client.poll(host, session, &mut self.histogram),

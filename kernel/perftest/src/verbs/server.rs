@@ -31,7 +31,7 @@ pub(crate) struct Server {
     /// From the third keys to the fourth.
     pause: Duration,
     guess: Guess,
-    traffic: Option<Traffic>,
+    pub(crate) traffic: Option<Traffic>,
     /// Whether the traffic has a part still to play, and so a deadline.
     is_running: bool,
     /// The last report of each side.

@@ -154,6 +154,13 @@ impl Traffic {
         if self.watches() { Instant::ZERO } else { end.min(self.last_progress + PATIENCE) }
     }
 
+    /// When this side last got on, if it has one message under way at a time.
+    pub(crate) fn last_stroke(&self, plan: Option<&Plan>) -> Option<Instant> {
+        let is_rally =
+            plan.map_or(matches!(self.pace, Pace::Leads | Pace::Follows), |it| it.is_latency);
+        is_rally.then_some(self.last_progress)
+    }
+
     /// Whether the peer's messages are writes, which raise no interrupt.
     pub(crate) fn watches(&self) -> bool {
         self.verb == Verb::Write && self.pace != Pace::Free
