@@ -33,11 +33,13 @@ impl Sockets {
     /// Call it after each batch of [`receive`](Self::receive), whenever the link may have gained
     /// room or a route, and at [`poll_at`](Self::poll_at).
     pub fn transmit(&mut self, now: Instant, link: &mut impl Link, mut budget_bytes: usize) {
+        // Services learn of late arrivals and of failures when they next run, so there must be a
+        // next time.
+        self.has_news = false;
         self.finish_batch(now, link);
         let timeouts = self.table.run_timers(now);
         self.counters.tcp_timeouts += timeouts;
-        // Services learn of failures when they next run, so there must be a next time.
-        self.has_news = timeouts > 0;
+        self.has_news |= timeouts > 0;
         self.reassembly.expire(now, &mut self.counters);
         self.transmit_echoes(now, link);
         // Somebody may be waiting for the room that this makes.
