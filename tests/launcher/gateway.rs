@@ -30,7 +30,7 @@ fn start(sandbox: &Sandbox, scenario: &str) -> Running {
 
 fn the_image_is_reached_and_failures_are_resets() {
     let scenario = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/24' }
-        host = { ip = '10.0.0.254/24', forward = ['0=a:5001', '0=a:9', '0=10.0.0.9:9'] }";
+        host = { ip = '10.0.0.254/24', forward = ['0=a:5001', '0=a:8', '0=10.0.0.9:8'] }";
     let sandbox = Sandbox::new();
     let mut running = start(&sandbox, scenario);
 
@@ -40,12 +40,12 @@ fn the_image_is_reached_and_failures_are_resets() {
     iperf.shutdown(Shutdown::Write).unwrap();
     iperf.read_to_end(&mut Vec::new()).unwrap();
 
-    for target in ["a:9", "10.0.0.9:9"] {
+    for target in ["a:8", "10.0.0.9:8"] {
         let outcome = connect(running.forwarded(target)).read(&mut [0]);
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::ConnectionReset);
         running.wait_for(&format!("a connection to {target} failed: "));
     }
-    running.wait_for("a:9 failed: connection refused");
+    running.wait_for("a:8 failed: connection refused");
     running.signal(Signal::INT);
     running.finish().passed();
 }
