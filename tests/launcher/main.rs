@@ -53,7 +53,8 @@ fn scenario_files() -> Vec<Trial> {
     files.sort();
     assert!(!files.is_empty(), "there is no scenario in {}", folder.display());
     let trial = |file: std::path::PathBuf| {
-        Trial::test(format!("scenario::{}", file.file_stem().unwrap().display()), move || {
+        let name = format!("guests::scenario::{}", file.file_stem().unwrap().display());
+        Trial::test(name, move || {
             Sandbox::new().start(bareib().arg("run").arg(file)).finish().passed().prints("ready\n");
             Ok(())
         })

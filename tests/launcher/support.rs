@@ -18,7 +18,7 @@ macro_rules! trials {
     ($($test:ident),+ $(,)?) => {
         pub(crate) fn trials() -> Vec<libtest_mimic::Trial> {
             let module = module_path!().rsplit("::").next().unwrap();
-            vec![$(libtest_mimic::Trial::test(format!("{module}::{}", stringify!($test)), || {
+            vec![$(libtest_mimic::Trial::test(format!("guests::{module}::{}", stringify!($test)), || {
                 $test();
                 Ok(())
             })),+]
