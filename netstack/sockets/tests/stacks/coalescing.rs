@@ -81,6 +81,7 @@ fn the_end_of_a_stream_does_not_overtake_its_data() {
 fn a_batch_that_ends_only_as_the_stack_transmits_asks_for_another_pass() {
     let (mut pair, near, _far) = Pair::connected(1);
     let packets = capture(&mut pair, &near, &noise(1, 15_001));
-    deliver(&mut pair, &packets);
+    packets.iter().for_each(|packet| pair.far.receive(pair.now, packet));
+    pair.far.sockets.transmit(pair.now, &mut pair.far.wire, 16 << 10);
     assert!(pair.far.sockets.poll_at().is_some_and(|at| at <= pair.now));
 }
