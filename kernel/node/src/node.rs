@@ -177,7 +177,7 @@ impl<P: PciFunction> Node<P> {
     pub fn poll(&mut self, now: Instant, terminal: &mut impl Terminal) -> Activity {
         let interrupt = self.console.collect(terminal);
         if interrupt.is_none() && !self.console.has_input() {
-            if now < self.rally_until && self.rally(now, terminal) {
+            if now < self.rally_until && self.rally(now) {
                 return Activity::Busy;
             }
             if now < self.quiet_until && !self.network.card.has_news() {
@@ -190,17 +190,17 @@ impl<P: PciFunction> Node<P> {
 
     /// A short pass, since a latency test would otherwise measure the whole loop. Returns whether
     /// that was enough.
-    #[inline(never)]
-    fn rally(&mut self, now: Instant, terminal: &mut impl Terminal) -> bool {
+    #[inline]
+    fn rally(&mut self, now: Instant) -> bool {
         let Some(bench) = &mut self.services.rdma_bench else { return false };
-        if self.network.card.has_news() && self.network.take_batch(now) != Batch::OnlyRdma {
+        let batch = self.network.take_batch(now);
+        if batch == Batch::Packets {
             return false;
         }
-        let mut screen = Screen { console: &mut self.console, terminal, now };
-        let (sockets, mut rdma) = self.network.transports(now);
-        let goes_on = bench.rally(now, sockets, &mut rdma, &mut screen);
-        self.network.card.flush();
-        goes_on
+        if bench.rally(now, &mut self.network.transports(now).1, batch == Batch::OnlyRdma) {
+            self.network.card.flush();
+        }
+        true
     }
 
     #[inline(never)]

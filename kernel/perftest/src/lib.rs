@@ -135,16 +135,12 @@ impl Bench {
         self.verbs.last_stroke().map(|at| at + RALLY_SPAN)
     }
 
-    /// Takes only the latency test on. Returns whether it is still running.
-    pub fn rally(
-        &mut self,
-        now: Instant,
-        sockets: &mut Sockets,
-        rdma: &mut Rdma<'_>,
-        output: &mut dyn Output,
-    ) -> bool {
-        self.verbs.poll_test(&mut Host { now, sockets, rdma, output, desk: &mut self.desk });
-        self.verbs.last_stroke().is_some()
+    /// Takes only the latency test's messages on, and returns whether it may have posted any.
+    ///
+    /// `has_completions` says whether RDMA work has finished since the last call.
+    #[inline]
+    pub fn rally(&mut self, now: Instant, rdma: &mut Rdma<'_>, has_completions: bool) -> bool {
+        self.verbs.rally(now, rdma, has_completions)
     }
 
     /// When [`poll`](Self::poll) has work even if nothing arrives, which may be in the past.

@@ -188,6 +188,7 @@ impl Endpoints {
         link: &mut Ipoib,
     ) {
         let Self { pools, claims, counters, .. } = self;
+        // They are known once the card has started, and may differ after a reset.
         let reads = verbs.read_depths();
         for pool in pools.iter_mut() {
             pool.manager.set_rdma_terms(RdmaTerms { access: pool.config.access, reads });

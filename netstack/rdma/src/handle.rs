@@ -188,6 +188,7 @@ impl Rdma<'_> {
     ///
     /// It is given back at once if there is no room, the connection is in the wrong [`State`] or has
     /// just broken, its range lies outside its memory, or it is a read and the peer serves none.
+    #[inline(never)]
     pub fn post(&mut self, connection: &Connection, work: Work) -> Result<(), Work> {
         let has_send_room = self.send_room(connection) > 0;
         let pool = &mut self.endpoints.pools[usize::from(connection.pool.0)];
@@ -212,6 +213,7 @@ impl Rdma<'_> {
 
     /// The next work to come back. Receives do so in the order they were posted, and so does the
     /// rest. Any error ends the connection.
+    #[inline(never)]
     pub fn next_finished(&mut self, connection: &Connection) -> Option<Finished> {
         let slot = &mut self.pool(connection.pool).slots[connection.index()];
         if !slot.has_started && !matches!(slot.state, State::Closed(_)) {

@@ -9,6 +9,8 @@ use crate::layout::{Cqe, DataSegment};
 use crate::ring::{Wqe, segment_in};
 
 impl Queues {
+    /// Kept out of its callers, which are built for size and would move work with `rep movs`.
+    #[inline(never)]
     pub(crate) fn post_work(&mut self, id: QpId, work: Work) -> Result<(), Work> {
         let Some(data) = self.local_side(id, &work) else { return Err(work) };
         let region = match work.memory {

@@ -43,6 +43,8 @@ bitflags::bitflags! {
 pub(crate) struct Wqe {
     bytes: [u8; Self::MAX_BYTES],
     len: usize,
+    /// At the end of `len`, and not announced to the card.
+    unused_segments: usize,
     control: Control,
 }
 
@@ -64,6 +66,7 @@ impl Wqe {
     }
 
     /// `None` for an operation that does not go on a send ring.
+    #[inline]
     pub(crate) fn rdma(operation: Operation, data: Option<DataSegment>) -> Option<Self> {
         const KEY_OFFSET: usize = 12;
         let mut wqe = Self::control(0);
@@ -78,10 +81,16 @@ impl Wqe {
             _ => return None,
         };
         wqe.control.opcode = opcode;
-        if let Some(RemoteMemory { address, key }) = remote {
-            wqe = wqe.with(&RemoteSegment { address, key }.to_bytes());
-        }
-        Some(wqe.with_data(data))
+        // Segments of zeroes fill the gaps, so that the copy to the ring has one length and no loop.
+        let local = data.map_or([0; _], |data| data.to_bytes());
+        let [second, third] = match remote {
+            Some(RemoteMemory { address, key }) => {
+                [RemoteSegment { address, key }.to_bytes(), local]
+            }
+            None => [local, [0; _]],
+        };
+        wqe.unused_segments = usize::from(remote.is_none()) + usize::from(data.is_none());
+        Some(wqe.with(&second).with(&third))
     }
 
     #[inline]
@@ -134,7 +143,8 @@ impl Wqe {
 
     #[inline]
     fn control(flags: u32) -> Self {
-        Self { bytes: [0; _], len: SEGMENT_BYTES, control: Control { opcode: OPCODE_SEND, flags } }
+        let control = Control { opcode: OPCODE_SEND, flags };
+        Self { bytes: [0; _], len: SEGMENT_BYTES, unused_segments: 0, control }
     }
 
     #[inline]
@@ -215,13 +225,14 @@ impl SendRing {
     }
 
     /// Fewer requests than the ring's depth must be outstanding.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, wqe: &Wqe) {
         self.hand_over(self.posted.is_multiple_of(SIGNAL_EVERY));
 
         let offset = self.offset(self.posted);
         let (first, second) = wqe.bytes[..wqe.len].split_at(wqe.len.min(BLOCK_BYTES));
-        self.memory.store(offset + SIZE_OFFSET, (wqe.len / SEGMENT_BYTES) as u32);
+        let segments = wqe.len / SEGMENT_BYTES - wqe.unused_segments;
+        self.memory.store(offset + SIZE_OFFSET, segments as u32);
         self.memory.write(offset + FLAGS_OFFSET, &first[FLAGS_OFFSET..]);
         if let Some((stamped, rest)) = second.split_first_chunk::<4>() {
             // A block that has lost its stamp must be whole.

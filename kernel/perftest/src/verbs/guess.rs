@@ -78,7 +78,7 @@ impl Guess {
                 }
             }
             Self::Waiting(until) if now >= until => {
-                session.post(host, Operation::Write(remote), OPENER);
+                session.post(host.rdma, Operation::Write(remote), OPENER);
                 *self = Self::Opened(now + ANSWER_LIMIT);
             }
             Self::Opened(until) => {

@@ -15,7 +15,7 @@ use core::net::SocketAddr;
 use core::task::Poll;
 
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
-use bareib_rdma::{Declarations, DeclareError};
+use bareib_rdma::{Declarations, DeclareError, Rdma};
 use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
 
 use self::client::Client;
@@ -145,6 +145,24 @@ impl Service {
         traffic.as_ref()?.last_stroke(session.plan.as_ref())
     }
 
+    /// The test's end, and any failure, are left to [`Self::poll`].
+    #[inline]
+    pub(crate) fn rally(
+        &mut self,
+        now: Instant,
+        rdma: &mut Rdma<'_>,
+        has_completions: bool,
+    ) -> bool {
+        let Some(Test { session, side, .. }) = &mut self.test else { return false };
+        let (Side::Client(Client { traffic, .. }) | Side::Server(Server { traffic, .. })) = side;
+        let Some(traffic) = traffic else { return false };
+        let has_news = has_completions || traffic.is_written_to(rdma, session);
+        if has_news {
+            traffic.advance(now, rdma, session, &mut self.histogram);
+        }
+        has_news
+    }
+
     fn take_command(&mut self, host: &mut Host<'_, '_>) -> Option<Options> {
         _ = host.sockets.move_listener(&self.listener, PORT);
         self.command.take()
@@ -177,7 +195,7 @@ impl Service {
         self.poll_test(host);
     }
 
-    pub(crate) fn poll_test(&mut self, host: &mut Host<'_, '_>) {
+    fn poll_test(&mut self, host: &mut Host<'_, '_>) {
         let Some(Test { session, side, .. }) = &mut self.test else { return };
         let progress = match side {
             Side::Client(client) => client.poll(host, session, &mut self.histogram),

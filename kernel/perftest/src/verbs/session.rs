@@ -6,7 +6,8 @@ use core::task::{Poll, ready};
 use bareib_infiniband::Mtu;
 use bareib_perf::framing;
 use bareib_rdma::{
-    Access, Connection, Endpoint, Operation, ReadDepths, RegionId, RegionState, RemoteMemory, Work,
+    Access, Connection, Endpoint, Operation, Rdma, ReadDepths, RegionId, RegionState, RemoteMemory,
+    Work,
 };
 use bareib_sockets::StreamError;
 
@@ -153,13 +154,20 @@ impl Session {
     }
 
     /// Posts work on the region. A connection that refuses it is closing, and will say why.
+    #[inline]
     pub(crate) fn post(
         &self,
-        host: &mut Host<'_, '_>,
+        rdma: &mut Rdma<'_>,
         operation: Operation,
         range: core::ops::Range<usize>,
     ) -> bool {
-        host.rdma.post(&self.connection, Work::new(operation, self.region, range)).is_ok()
+        rdma.post(&self.connection, Work::new(operation, self.region, range)).is_ok()
+    }
+
+    /// All messages land on one another, since nobody reads them.
+    #[inline]
+    pub(crate) fn post_receive(&self, rdma: &mut Rdma<'_>) {
+        self.post(rdma, Operation::Receive, RECEIVE_START..RECEIVE_START + self.extent());
     }
 
     fn may_use(&self, verb: Verb) -> bool {
@@ -191,11 +199,10 @@ impl Session {
         host.rdma.join(&self.connection, self.peer, theirs);
     }
 
-    /// All messages land on one another, since nobody reads them.
     fn post_receives(&mut self, host: &mut Host<'_, '_>) {
         if self.may_use(Verb::Send) && core::mem::take(&mut self.wants_receives) {
             for _ in 0..RECEIVE_DEPTH {
-                self.post(host, Operation::Receive, RECEIVE_START..RECEIVE_START + self.extent());
+                self.post_receive(host.rdma);
             }
         }
     }

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use bareib_perf::PATIENCE;
 use bareib_platform::Instant;
-use bareib_rdma::{Operation, WorkError};
+use bareib_rdma::{Operation, Rdma, WorkError};
 
 use super::figures::Results;
 use super::histogram::Histogram;
@@ -23,6 +23,8 @@ const PEER_BYTES: usize = RECEIVE_START + MAX_MESSAGE_BYTES;
 pub(crate) const RAMP: Range<usize> = PEER_BYTES..PEER_BYTES + 256;
 /// Ones: the first message of such a test, at whichever size the peer looks for it.
 pub(crate) const OPENER: Range<usize> = RAMP.end..RAMP.end + PAGE_BYTES;
+/// Up to this many receives are replaced only in a pass that has no message to hold up.
+const MAX_OWED_RECEIVES: usize = 8;
 
 /// What lets a side post.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +53,9 @@ pub(crate) struct Traffic {
     pub(crate) meter: Option<Meter>,
     last_post: Instant,
     last_progress: Instant,
+    /// Receives that have been used, and are still to be replaced.
+    owed_receives: usize,
+    failure: Option<WorkError>,
 }
 
 impl Traffic {
@@ -68,6 +73,8 @@ impl Traffic {
             meter: None,
             last_post: now,
             last_progress: now,
+            owed_receives: 0,
+            failure: None,
         }
     }
 
@@ -87,15 +94,33 @@ impl Traffic {
         Some(traffic)
     }
 
-    /// Collects what has finished, and posts all that may follow it.
+    /// [Advances](Self::advance), and says whether the test has failed.
     pub(crate) fn poll(
         &mut self,
         host: &mut Host<'_, '_>,
         session: &Session,
         histogram: &mut Histogram,
     ) -> Result<(), Error> {
-        let (now, plan, before) = (host.now, session.plan, (self.finished, self.heard));
-        self.collect(host, session)?;
+        let now = host.now;
+        self.advance(now, host.rdma, session, histogram);
+        self.failure.take().map_or(Ok(()), Err)?;
+        host.is_established(&session.connection)?;
+        let is_stalled = now >= self.last_progress + PATIENCE
+            && (self.watches() || session.plan.is_some_and(|plan| !self.is_done(now, &plan)));
+        if is_stalled { Err(Error::TimedOut) } else { Ok(()) }
+    }
+
+    /// Collects what has finished, and posts all that may follow it.
+    #[inline(never)]
+    pub(crate) fn advance(
+        &mut self,
+        now: Instant,
+        rdma: &mut Rdma<'_>,
+        session: &Session,
+        histogram: &mut Histogram,
+    ) {
+        let (plan, before) = (session.plan.as_ref(), (self.finished, self.heard));
+        self.collect(rdma, session);
         if self.meter.is_none() && (self.pace == Pace::Free || self.heard > 0) {
             self.meter = Some(Meter::new(now, plan.map(|plan| plan.length)));
         }
@@ -116,20 +141,20 @@ impl Traffic {
         };
         let goal = allowed.min(self.limit).min(self.finished + u64::from(depth));
         let posted = self.posted;
-        while self.posted < goal && self.post(host, session, is_trial) {
+        while self.posted < goal && self.post(rdma, session, is_trial) {
             if plan.is_some_and(|plan| plan.is_latency) && self.posted > 0 {
                 histogram.add(now - self.last_post);
             }
             (self.posted, self.last_post) = (self.posted + 1, now);
+        }
+        if self.posted == posted || self.owed_receives > MAX_OWED_RECEIVES {
+            (0..core::mem::take(&mut self.owed_receives)).for_each(|_| session.post_receive(rdma));
         }
         if (self.finished, self.heard) != before {
             self.last_progress = now;
             let count = self.count(plan);
             self.meter.iter_mut().for_each(|meter| meter.note(now, count, posted));
         }
-        let is_stalled = now >= self.last_progress + PATIENCE
-            && (self.watches() || plan.is_some_and(|plan| !self.is_done(now, &plan)));
-        if is_stalled { Err(Error::TimedOut) } else { Ok(()) }
     }
 
     /// Whether this side has done all that `plan` asks of it.
@@ -166,6 +191,13 @@ impl Traffic {
         self.verb == Verb::Write && self.pace != Pace::Free
     }
 
+    /// Whether the peer's next write has come.
+    #[inline]
+    pub(crate) fn is_written_to(&self, rdma: &Rdma<'_>, session: &Session) -> bool {
+        let last_byte = || rdma.peek_region(session.region, self.bytes as usize - 1);
+        self.watches() && last_byte() == Some((self.heard + 1) as u8)
+    }
+
     pub(crate) fn results(&self, plan: &Plan, histogram: &Histogram) -> Option<Results> {
         let (meter, bytes) = (self.meter.as_ref()?, self.bytes);
         let legs = if plan.is_ping_pong() { 2 } else { 1 };
@@ -184,7 +216,7 @@ impl Traffic {
     }
 
     /// The messages that make up this side's figure.
-    fn count(&self, plan: Option<Plan>) -> u64 {
+    fn count(&self, plan: Option<&Plan>) -> u64 {
         match plan {
             _ if self.pace == Pace::Listens => self.heard,
             // No reports are swapped after this test, so each side counts both directions.
@@ -193,30 +225,27 @@ impl Traffic {
         }
     }
 
-    fn collect(&mut self, host: &mut Host<'_, '_>, session: &Session) -> Result<(), Error> {
-        while let Some(finished) = host.rdma.next_finished(&session.connection) {
+    fn collect(&mut self, rdma: &mut Rdma<'_>, session: &Session) {
+        while let Some(finished) = rdma.next_finished(&session.connection) {
             let bytes = match finished.result {
+                Ok(bytes) => bytes as u32,
                 Err(WorkError::Flushed) => continue,
-                result => result? as u32,
+                Err(error) => return self.failure = Some(error),
             };
             if finished.work.operation == Operation::Receive {
                 self.heard += 1;
                 self.bytes = session.plan.map_or(bytes, |plan| plan.bytes);
-                session.post(host, Operation::Receive, finished.work.range);
+                self.owed_receives += 1;
             } else {
                 self.finished += 1;
                 self.counted += u64::from(bytes == self.bytes);
             }
         }
-        if self.watches() {
-            let round = host.rdma.peek_region(session.region, self.bytes as usize - 1);
-            self.heard += u64::from(round == Some((self.heard + 1) as u8));
-        }
-        host.is_established(&session.connection).map(drop)
+        self.heard += u64::from(self.is_written_to(rdma, session));
     }
 
-    fn post(&self, host: &mut Host<'_, '_>, session: &Session, is_empty: bool) -> bool {
-        let remote = session.theirs.unwrap_or_default().memory;
+    fn post(&self, rdma: &mut Rdma<'_>, session: &Session, is_empty: bool) -> bool {
+        let remote = session.theirs.as_ref().map(|keys| keys.memory).unwrap_or_default();
         let operation = match self.verb {
             Verb::Send => Operation::Send,
             Verb::Write => Operation::Write(remote),
@@ -225,6 +254,6 @@ impl Traffic {
         let bytes = if is_empty { 0 } else { self.bytes as usize };
         let round = usize::from((self.posted + 1) as u8);
         let end = if self.watches() { RAMP.start + round + 1 } else { bytes };
-        session.post(host, operation, end - bytes..end)
+        session.post(rdma, operation, end - bytes..end)
     }
 }
