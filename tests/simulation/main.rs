@@ -26,6 +26,7 @@ mod perftest;
 mod queues;
 mod rdma;
 mod restarts;
+mod selftest;
 mod services;
 mod subnet_manager;
 mod tcp_defects;

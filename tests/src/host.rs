@@ -28,6 +28,8 @@ pub struct Host {
     pub reboots: u32,
     /// While set, the node is not polled, as if its CPU had stopped.
     pub is_frozen: bool,
+    /// How the node has asked its machine to end, after which it is not polled.
+    pub last_wish: Option<Activity>,
     pub(crate) node: Box<Node<Device>>,
     pub(crate) wake_at: Option<Instant>,
     pub(crate) console: Console,
@@ -151,7 +153,11 @@ impl Host {
         self.passes += 1;
         self.wake_at = match self.node.poll(now, &mut self.console) {
             Activity::Idle { until } => until,
-            _ => Some(now),
+            Activity::Busy => Some(now),
+            wish => {
+                (self.last_wish, self.is_frozen) = (Some(wish), true);
+                None
+            }
         };
         true
     }

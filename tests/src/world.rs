@@ -108,6 +108,7 @@ impl World {
             passes: 0,
             reboots: 0,
             is_frozen: false,
+            last_wish: None,
             node: Box::new(node.unwrap()),
             wake_at: Some(Instant::ZERO),
             console: Default::default(),
@@ -132,6 +133,7 @@ impl World {
         });
         *host.node = node.unwrap();
         (host.udp, host.is_frozen, host.reboots) = (None, false, host.reboots + 1);
+        host.last_wish = None;
         host.wake();
     }
 

@@ -15,8 +15,10 @@ const HCR: usize = 0x8_0680;
 const OUTPUT: usize = HCR + 0x0c;
 const CONTROL: usize = HCR + 0x18;
 const GO: u32 = 1 << 23;
+const ENDS_IN_EVENT: u32 = 1 << 22;
 const TOGGLE: u32 = 1 << 21;
 const POLLED_TOKEN: u32 = 0xffff << 16;
+const EVENT_TOKEN: u32 = 0;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// A command is looked at again after half the time that it has taken so far, within these bounds.
@@ -39,6 +41,7 @@ macro_rules! opcodes {
 opcodes! {
     QUERY_DEV_CAP = 0x03,
     QUERY_FW = 0x04,
+    QUERY_ADAPTER = 0x06,
     INIT_HCA = 0x07,
     INIT_PORT = 0x09,
     CLOSE_PORT = 0x0a,
@@ -59,6 +62,7 @@ opcodes! {
     MAD_IFC = 0x24,
     WRITE_MCG = 0x26,
     MGID_HASH = 0x27,
+    NOP = 0x31,
     MOD_STAT_CFG = 0x34,
     SW2HW_SRQ = 0x35,
     QUERY_PORT = 0x43,
@@ -77,6 +81,7 @@ impl Opcode {
             self,
             Self::QUERY_DEV_CAP
                 | Self::QUERY_FW
+                | Self::QUERY_ADAPTER
                 | Self::QUERY_PORT
                 | Self::QUERY_QP
                 | Self::MAD_IFC
@@ -251,14 +256,17 @@ impl Hcr {
             output = self.mailboxes.output.address().0;
         }
         self.toggle ^= TOGGLE;
+        // A NOP is posted only for the sake of its event.
+        let (token, event) =
+            if opcode == Opcode::NOP { (EVENT_TOKEN, ENDS_IN_EVENT) } else { (POLLED_TOKEN, 0) };
         let words = [
             (input >> 32) as u32,
             input as u32,
             subject,
             (output >> 32) as u32,
             output as u32,
-            POLLED_TOKEN,
-            GO | self.toggle | u32::from(variant) << 12 | u32::from(opcode.0),
+            token,
+            GO | event | self.toggle | u32::from(variant) << 12 | u32::from(opcode.0),
         ];
         for (index, word) in words.into_iter().enumerate() {
             registers.write(HCR + 4 * index, word);

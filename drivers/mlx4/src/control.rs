@@ -14,6 +14,7 @@ use crate::queues::Action;
 pub(crate) enum Job {
     Port(Request),
     Group,
+    Check,
     Region(RegionId),
     Qp(QpId, Action),
 }
@@ -21,7 +22,10 @@ pub(crate) enum Job {
 impl<P: PciFunction> Mlx4<P> {
     #[inline]
     pub(crate) fn has_control_work(&self) -> bool {
-        self.ports.has_work() || self.groups.has_work() || self.queues.has_work()
+        self.ports.has_work()
+            || self.groups.has_work()
+            || self.queues.has_work()
+            || self.check.has_work()
     }
 
     /// Takes in the answer to the command in progress, if it is there, and posts the next command.
@@ -48,6 +52,9 @@ impl<P: PciFunction> Mlx4<P> {
     fn next_job(&mut self, ports_first: bool) -> Option<(Job, Command)> {
         let mailboxes = &mut self.hcr.mailboxes;
         if !(ports_first && self.ports.has_work()) {
+            if let Some(command) = self.check.next_command() {
+                return Some((Job::Check, command));
+            }
             // Groups come first, so a queue pair has left all of its own before it is reset.
             if let Some(command) = self.groups.next_command(mailboxes) {
                 return Some((Job::Group, command));
@@ -68,6 +75,7 @@ impl<P: PciFunction> Mlx4<P> {
         match job {
             Job::Port(request) => self.ports.finish(request, answer, &self.hcr.mailboxes),
             Job::Group => self.groups.finish(answer)?,
+            Job::Check => self.check.finish(answer, &self.hcr.mailboxes),
             Job::Region(region) => {
                 if let Some(trouble) = self.queues.finish_region(region, answer)? {
                     self.outbox.notice(format_args!("region: {trouble}"), &mut self.counters);

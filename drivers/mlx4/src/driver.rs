@@ -1,12 +1,13 @@
 //! The driver's life: reset, start, run, and after any fault the same again.
 
 use core::fmt;
-use core::task::Poll;
+use core::task::{Poll, ready};
 use core::time::Duration;
 
-use bareib_platform::{Arena, Instant, PciFunction, counters, earliest};
+use bareib_platform::{Arena, Instant, PciFunction, Report, counters, earliest};
 
 use crate::bring_up::{Setup, Step};
+use crate::check::Checker;
 use crate::command::{Answer, Command, Hcr};
 use crate::control::Job;
 use crate::error::{Fault, ProbeError};
@@ -15,7 +16,7 @@ use crate::groups::Groups;
 use crate::pci::{Model, Pci};
 use crate::ports::Ports;
 use crate::queues::Queues;
-use crate::reset::Reset;
+use crate::reset::{self, Reset};
 use crate::ring::{CompletionQueue, EventQueue};
 
 /// Failed firmware raises no interrupt, so its error buffer is read this often.
@@ -96,6 +97,9 @@ enum Phase {
         since: Instant,
         check_at: Instant,
     },
+    /// The last reset.
+    Stopping(Reset),
+    Stopped,
 }
 
 /// A ConnectX-2, ConnectX-3 or ConnectX-3 Pro.
@@ -110,6 +114,7 @@ pub struct Mlx4<P: PciFunction> {
     pub(crate) queues: Queues,
     pub(crate) ports: Ports,
     pub(crate) groups: Groups,
+    pub(crate) check: Checker,
     pub(crate) job: Option<Job>,
     pub(crate) outbox: Outbox,
     pub(crate) counters: Counters,
@@ -130,6 +135,7 @@ impl<P: PciFunction> Mlx4<P> {
             queues: Queues::new(arena)?,
             ports: Ports::default(),
             groups: Groups::new(arena)?,
+            check: Checker::default(),
             job: None,
             outbox: Outbox::default(),
             counters: Counters::default(),
@@ -150,6 +156,28 @@ impl<P: PciFunction> Mlx4<P> {
         self.assert_off();
         self.setup.arena = Some(rest_of_memory);
         self.phase = Phase::Resetting(Reset::starting_at(Instant::ZERO));
+    }
+
+    /// Stops the card for good, by a reset, and gives it up to the next system.
+    ///
+    /// Call this in place of `poll` until it is ready, which takes about a second. No buffer comes
+    /// back. Even after an error, the card has been forbidden to reach memory.
+    pub fn poll_stop(&mut self, now: Instant) -> Poll<Result<(), Report>> {
+        if !matches!(self.phase, Phase::Stopping(_) | Phase::Stopped) {
+            self.phase = Phase::Stopping(match core::mem::replace(&mut self.phase, Phase::Off) {
+                // It may be in the second for which the card must be left alone.
+                Phase::Resetting(reset) if reset.has_begun() => reset,
+                _ => Reset::starting_at(now),
+            });
+        }
+        let Phase::Stopping(reset) = &mut self.phase else { return Poll::Ready(Ok(())) };
+        let outcome = ready!(reset.poll(&self.pci, &mut self.owned, now));
+        if outcome.is_ok() {
+            reset::give_up_ownership(&self.pci);
+        }
+        self.pci.endpoint.cut_off();
+        self.phase = Phase::Stopped;
+        Poll::Ready(outcome.map_err(Report::new))
     }
 
     /// What the card is, once its firmware has said so.
@@ -180,7 +208,7 @@ impl<P: PciFunction> Mlx4<P> {
     #[inline]
     pub(crate) fn advance(&mut self, now: Instant) -> Result<(), Fault> {
         match self.phase {
-            Phase::Off => {}
+            Phase::Off | Phase::Stopping(_) | Phase::Stopped => {}
             Phase::Resetting(ref mut reset) => {
                 if let Poll::Ready(outcome) = reset.poll(&self.pci, &mut self.owned, now) {
                     self.finish_reset(outcome, now);
@@ -216,8 +244,8 @@ impl<P: PciFunction> Mlx4<P> {
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Off => None,
-            Phase::Resetting(ref reset) => Some(reset.poll_at()),
+            Phase::Off | Phase::Stopped => None,
+            Phase::Resetting(ref reset) | Phase::Stopping(ref reset) => Some(reset.poll_at()),
             Phase::Resting { until } => (!self.queues.is_returning()).then_some(until),
             Phase::Starting(_) => self.hcr.poll_at(),
             Phase::Running { check_at, .. } => {

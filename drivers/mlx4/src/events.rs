@@ -18,6 +18,7 @@ pub(crate) fn event_mask(limits: &Limits) -> u64 {
     let managed =
         limits.has(Features::PORT_MANAGEMENT_EVENTS).then_some(EventKind::PORT_MANAGEMENT);
     [
+        EventKind::COMMAND,
         EventKind::CQ_ERROR,
         EventKind::QP_FATAL,
         EventKind::PORT_STATE,
@@ -113,6 +114,7 @@ impl<P: PciFunction> Mlx4<P> {
             | EventKind::LAST_WQE => {
                 self.queues.entered_error(Qpn(event.subject), event.kind == EventKind::LAST_WQE)
             }
+            EventKind::COMMAND => self.check.note_event(),
             EventKind::WARNING => {
                 let cause = if event.subtype == 0 { "it is too hot" } else { "it may fail" };
                 self.outbox.notice(format_args!("the card warns that {cause}"), &mut self.counters);

@@ -32,6 +32,7 @@
 #![deny(unsafe_code)]
 
 mod bring_up;
+mod check;
 mod command;
 mod control;
 mod driver;
@@ -48,6 +49,7 @@ mod reset;
 mod ring;
 mod verbs;
 
+pub use check::Check;
 pub use driver::{CardInfo, Counters, Mlx4};
 pub use error::ProbeError;
 pub use pci::is_supported;

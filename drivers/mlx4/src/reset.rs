@@ -42,6 +42,11 @@ pub(crate) struct Reset {
     poll_at: Instant,
 }
 
+/// Spares the next system the wait for the flag. A stock driver would not take it by force.
+pub(crate) fn give_up_ownership(pci: &Pci<impl PciFunction>) {
+    pci.registers.write(OWNERSHIP, 0);
+}
+
 impl Reset {
     pub(crate) fn starting_at(poll_at: Instant) -> Self {
         Self { step: Step::Begin, since: poll_at, poll_at }
@@ -49,6 +54,10 @@ impl Reset {
 
     pub(crate) fn poll_at(&self) -> Instant {
         self.poll_at
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        !matches!(self.step, Step::Begin)
     }
 
     /// Takes the next step if it is due. `owned` outlives the attempt, as the card's flag does.

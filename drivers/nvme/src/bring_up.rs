@@ -131,10 +131,14 @@ impl BringUp {
             Step::List => Command::identify(Subject::ActiveNamespaces, 0, self.list.address_of(0)),
             Step::Namespace { id, .. } => Command::identify(Subject::Namespace, id, answer),
         };
+        (self.step, self.deadline) = (step, now + ADMIN_TIMEOUT);
+        self.submit(&command, controller);
+    }
+
+    pub(crate) fn submit(&mut self, command: &Command, controller: &Controller<impl PciFunction>) {
         // The identifier FFFFh stands for "no command" in a drive's error log.
         self.command_id = (self.command_id + 1) % 0x8000;
-        (self.step, self.deadline) = (step, now + ADMIN_TIMEOUT);
-        self.admin.push(self.command_id, &command);
+        self.admin.push(self.command_id, command);
         self.admin.announce(controller);
     }
 

@@ -57,6 +57,14 @@ impl Command {
         Self::create_queue(0x01, id, entries, at, flags)
     }
 
+    pub(crate) fn delete_submission_queue(id: u16) -> Self {
+        Self { opcode: 0x00, arguments: [id.into(), 0, 0], ..Self::default() }
+    }
+
+    pub(crate) fn delete_completion_queue(id: u16) -> Self {
+        Self { opcode: 0x04, ..Self::delete_submission_queue(id) }
+    }
+
     fn create_queue(opcode: u8, id: u16, entries: usize, at: BusAddress, flags: u32) -> Self {
         let size = (entries as u32 - 1) << 16 | u32::from(id);
         Self { opcode, namespace: 0, pages: [at.0, 0], arguments: [size, flags, 0] }

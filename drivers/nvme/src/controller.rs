@@ -24,8 +24,11 @@ const DOORBELLS: usize = 0x1000;
 const CC_ENABLE: u32 = 1 << 0;
 /// Entries of 64 and 16 bytes. The zeroes choose the NVM command set, 4 KiB pages and round robin.
 const CC_SETTINGS: u32 = 6 << 16 | 4 << 20;
+const CC_NORMAL_SHUTDOWN: u32 = 1 << 14;
 const CSTS_READY: u32 = 1 << 0;
 const CSTS_FATAL: u32 = 1 << 1;
+const CSTS_SHUTDOWN: u32 = 0b11 << 2;
+const CSTS_SHUTDOWN_COMPLETE: u32 = 0b10 << 2;
 const TIMEOUT_UNIT: Duration = Duration::from_millis(500);
 /// For drives that promise more than they keep.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -135,6 +138,15 @@ impl<P: PciFunction> Controller<P> {
             self.registers.write32(register + 4, (address.0 >> 32) as u32);
         }
         self.registers.write32(CC, CC_SETTINGS | CC_ENABLE);
+    }
+
+    /// Tells an enabled drive that it is about to lose power.
+    pub(crate) fn announce_shutdown(&self) {
+        self.registers.write32(CC, CC_SETTINGS | CC_ENABLE | CC_NORMAL_SHUTDOWN);
+    }
+
+    pub(crate) fn is_shut_down(&self) -> Result<bool, Fault> {
+        Ok(self.read(CSTS)? & CSTS_SHUTDOWN == CSTS_SHUTDOWN_COMPLETE)
     }
 
     /// Returns whether the drive is now certain not to reach memory. One that is gone cannot.

@@ -11,6 +11,7 @@ use crate::error::Fault;
 use crate::identify::Disks;
 use crate::log::{Counters, Log};
 use crate::requests::Requests;
+use crate::shutdown::Shutdown;
 
 const IO_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long requests wait for a reset. The drive then counts as failed until it has started.
@@ -56,6 +57,7 @@ pub struct Nvme<P: PciFunction> {
     pub(crate) requests: Requests,
     pub(crate) disks: &'static mut Disks,
     pub(crate) log: Log,
+    pub(crate) shutdown: Shutdown,
     pub(crate) state: DriveState,
     pub(crate) starts: u64,
     pub(crate) phase: Phase,
@@ -107,6 +109,7 @@ impl<P: PciFunction> Nvme<P> {
             requests: Requests::new(arena)?,
             disks: &mut arena.defaults(1)?[0],
             log,
+            shutdown: Shutdown::default(),
             starts: 0,
             phase: Phase::Resting,
             since: Instant::ZERO,

@@ -19,6 +19,7 @@ mod queue;
 mod requests;
 #[expect(unsafe_code, reason = "memory that the drive uses at the same time")]
 mod shared;
+mod shutdown;
 
 pub use controller::{cut_off, is_supported};
 pub use driver::{LONGEST_STALL, Nvme, total_counters};

@@ -3,6 +3,7 @@
 #![no_std]
 #![deny(unsafe_code)]
 
+use core::fmt;
 use core::time::Duration;
 
 use bareib_platform::{PciFunction, Registers};
@@ -17,6 +18,8 @@ const HEADER_SETTINGS: [u16; 9] = [0x0c, 0x10, 0x14, 0x18, 0x1c, 0x20, 0x24, 0x3
 /// Registers within the PCI Express capability.
 const DEVICE_CAPABILITIES: u16 = 0x04;
 const DEVICE_CONTROL: u16 = 0x08;
+const LINK_CAPABILITIES: u16 = 0x0c;
+/// The link's status is the other half of this dword.
 const LINK_CONTROL: u16 = 0x10;
 const EXPRESS_SETTINGS: [u16; 2] = [DEVICE_CONTROL, LINK_CONTROL];
 const HAS_FUNCTION_RESET: u32 = 1 << 28;
@@ -44,6 +47,25 @@ impl<P: PciFunction> ConfigRegionAccess for Config<'_, P> {
 
     unsafe fn write(&self, _: PciAddress, offset: u16, value: u32) {
         self.0.write_config(offset & !3, value);
+    }
+}
+
+/// Displays as `15b3:1003, PCIe generation 2 x8 (capable of generation 3 x8)`.
+#[derive(Clone, Copy, Debug)]
+pub struct Attachment {
+    id: u32,
+    /// The link as it is, and at its best. Both have the speed and the width in their low bits.
+    link: Option<(u32, u32)>,
+}
+
+impl fmt::Display for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:04x}", self.id & 0xffff, self.id >> 16)?;
+        let Some((present, best)) = self.link else { return Ok(()) };
+        let link = |it: u32| {
+            fmt::from_fn(move |f| write!(f, "generation {} x{}", it & 0xf, it >> 4 & 0x3f))
+        };
+        write!(f, ", PCIe {} (capable of {})", link(present), link(best))
     }
 }
 
@@ -159,6 +181,20 @@ impl<P: PciFunction> Endpoint<P> {
             table.write32(entry + 4 * index, word);
         }
         msix.set_function_mask(false, &config);
+    }
+
+    /// How often the device has woken the machine, wrapping, if the machine counts that.
+    pub fn interrupts(&self) -> Option<u32> {
+        self.function.interrupts()
+    }
+
+    /// What the function is, and how it is connected.
+    pub fn attachment(&self) -> Attachment {
+        let link = |offset| self.express.map(|start| self.function.read_config(start + offset));
+        Attachment {
+            id: self.id,
+            link: link(LINK_CONTROL).map(|dword| dword >> 16).zip(link(LINK_CAPABILITIES)),
+        }
     }
 
     /// Begins a function level reset, and returns whether the device has one. It must then be left

@@ -38,4 +38,8 @@ pub trait PciFunction {
     fn map_bar(&mut self, index: u8) -> Option<Self::Bar>;
     /// The message that wakes this machine when it is idle.
     fn wake_message(&self) -> MsiMessage;
+    /// How often that message has come from this function, wrapping, if the machine counts it.
+    fn interrupts(&self) -> Option<u32> {
+        None
+    }
 }

@@ -13,6 +13,7 @@ use crate::appliance::Appliance;
 use crate::capacities::{Capacities, LARGE_DATAGRAMS, TINY_POOL, card_bytes};
 use crate::console::Screen;
 use crate::lease::LeaseKeeper;
+use crate::loopback::Loopback;
 use crate::report::Report;
 use crate::settings::Budget;
 use crate::spin::Spinner;
@@ -32,9 +33,10 @@ pub(crate) enum Batch {
 
 pub(crate) struct Network<P: PciFunction> {
     pub(crate) card: Mlx4<P>,
-    management: Management,
+    pub(crate) management: Management,
     pub(crate) ipoib: Ipoib,
     pub(crate) sockets: Sockets,
+    pub(crate) loopback: Loopback,
     endpoints: Endpoints,
     dhcp: Option<LeaseKeeper>,
     budget: Budget,
@@ -68,12 +70,14 @@ impl<P: PciFunction> Network<P> {
         let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
         let spinner = Spinner::new(settings.tuning.spin);
         let (dhcp, budget) = (dhcp.transpose()?, settings.tuning.budget);
+        let loopback = Loopback::new(&mut card, arena)?;
         let endpoints = Endpoints::new(random.u64(..));
         Ok(Self {
             card,
             management,
             ipoib,
             sockets,
+            loopback,
             endpoints,
             dhcp,
             budget,
@@ -220,7 +224,7 @@ impl<P: PciFunction> Network<P> {
 
     #[inline(never)]
     pub(crate) fn take_batch(&mut self, now: Instant) -> Batch {
-        let Self { card, management, ipoib, sockets, endpoints, budget, .. } = self;
+        let Self { card, management, ipoib, sockets, loopback, endpoints, budget, .. } = self;
         let (mut batch, mut received_bytes) = (Batch::Empty, 0);
         for _ in 0..budget.completions {
             let Some(completion) = card.next_completion() else { break };
@@ -230,7 +234,9 @@ impl<P: PciFunction> Network<P> {
                 continue;
             }
             batch = Batch::Packets;
-            if !management.owns(&completion) {
+            if loopback.owns(&completion) {
+                loopback.complete(completion);
+            } else if !management.owns(&completion) {
                 ipoib.attach(now, card, management).complete(
                     completion,
                     |link, packet, checksums| {

@@ -81,6 +81,10 @@ pub enum Activity {
         /// The deadline, if there is one.
         until: Option<Instant>,
     },
+    /// Restart the machine, once the terminal has shown all. The drives and the card have stopped.
+    Reboot,
+    /// Switch it off, likewise.
+    PowerOff,
 }
 
 /// One machine with one card.
@@ -212,18 +216,24 @@ impl<P: PciFunction> Node<P> {
     ) -> Activity {
         self.quiet_until = Instant::ZERO;
         let mut screen = Screen { console: &mut self.console, terminal, now };
+        if let Some(ending) = &mut self.shell.ending {
+            return ending.poll(&mut screen, &mut self.network.card, &mut self.appliance.drives);
+        }
         let mut had_work = self.network.receive(&mut screen);
         if !core::mem::replace(&mut self.has_greeted, true) {
             screen.prompt(0);
         }
+        let (settings, services, appliance) = (&self.settings, &mut self.services, &self.appliance);
+        let mut node = Context { settings, network: &mut self.network, services, appliance };
         if let Some(input) = interrupt.or_else(|| screen.edit()) {
-            let (settings, services, appliance) =
-                (&self.settings, &mut self.services, &self.appliance);
-            let mut node = Context { settings, network: &mut self.network, services, appliance };
             self.shell.handle(input, &mut screen, &mut node);
+            if self.shell.ending.is_some() {
+                self.rally_until = Instant::ZERO;
+                return Activity::Busy;
+            }
             had_work = true;
         }
-        self.shell.poll(&mut screen, &mut self.network.sockets, &mut self.services);
+        self.shell.poll(&mut screen, &mut node);
         self.services.poll(&mut screen, &self.settings, &mut self.network, &self.appliance);
         had_work |= self.appliance.poll(&mut screen, &mut self.network);
         self.network.transmit(now);

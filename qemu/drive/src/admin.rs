@@ -47,6 +47,27 @@ impl Drive {
                 let queue = SubmissionQueue { ring, completes_into };
                 self.controller.submission_queues.insert(id, queue);
             }
+            Opcode::DELETE_SUBMISSION_QUEUE => {
+                command.allow_only([0xffff, 0, 0])?;
+                let id = command.dwords[10] as u16;
+                let queue = self.controller.submission_queues.get(&id).filter(|_| id != 0);
+                command.require(queue.is_some(), "QID")?;
+                // A drive would abort them, and the data of a write would be half there.
+                let is_idle = queue.is_some_and(|queue| queue.ring.len() == 0)
+                    && self.controller.commands.iter().all(|other| other.queue != id);
+                command.require(is_idle, "place in the sequence")?;
+                self.controller.submission_queues.remove(&id);
+            }
+            Opcode::DELETE_COMPLETION_QUEUE => {
+                command.allow_only([0xffff, 0, 0])?;
+                let id = command.dwords[10] as u16;
+                command
+                    .require(id != 0 && controller.completion_queues.contains_key(&id), "QID")?;
+                let mut users = controller.submission_queues.values();
+                command
+                    .require(users.all(|it| it.completes_into != id), "place in the sequence")?;
+                self.controller.completion_queues.remove(&id);
+            }
             other => return Err(Violation::Opcode(other.number())),
         }
         Ok(Status::SUCCESS)

@@ -31,6 +31,8 @@ counters! {
         deallocations: routine,
         /// Flushes carried out.
         flushes: routine,
+        /// Normal shutdowns that were asked for.
+        shutdowns: routine,
         /// The most commands that it has held at a time.
         deepest_queue: routine,
         /// Completions that found their queue full.
@@ -59,6 +61,7 @@ pub(crate) struct Controller {
     pub(crate) stage: Stage,
     pub(crate) is_fatal: bool,
     pub(crate) configuration: u32,
+    pub(crate) shutdown_ends_at: Option<Instant>,
     pub(crate) admin_registers: [u32; 5],
     pub(crate) io_queues: u16,
     pub(crate) submission_queues: BTreeMap<u16, SubmissionQueue>,

@@ -34,7 +34,9 @@ pub enum Opcode {
 
 #[expect(missing_docs, reason = "they have the specification's names")]
 impl Opcode {
+    pub const DELETE_SUBMISSION_QUEUE: Self = Self::Admin(0x00);
     pub const CREATE_SUBMISSION_QUEUE: Self = Self::Admin(0x01);
+    pub const DELETE_COMPLETION_QUEUE: Self = Self::Admin(0x04);
     pub const CREATE_COMPLETION_QUEUE: Self = Self::Admin(0x05);
     pub const IDENTIFY: Self = Self::Admin(0x06);
     pub const SET_FEATURES: Self = Self::Admin(0x09);

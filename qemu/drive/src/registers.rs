@@ -10,6 +10,7 @@ use crate::queue::{CompletionQueue, Ring, SubmissionQueue};
 use crate::{Drive, PAGE_BYTES, Violation};
 
 const FUNCTION_RESET_TIME: Duration = Duration::from_millis(100);
+const NORMAL_SHUTDOWN: u32 = 1 << 14;
 const FIRST_DOORBELL: usize = 0x1000;
 /// AQA and the two halves each of ASQ and ACQ.
 const FIRST_ADMIN_REGISTER: usize = 0x24;
@@ -54,7 +55,10 @@ impl Drive {
             (0, 0x14) => controller.configuration,
             (0, 0x1c) => {
                 let is_ready = matches!(controller.stage, Stage::Ready | Stage::Stopping { .. });
-                u32::from(controller.is_fatal) << 1 | u32::from(is_ready)
+                let is_stuck = self.faults.is_hung || self.faults.is_wedged;
+                let shutdown = (controller.shutdown_ends_at)
+                    .map_or(0, |end| if now < end || is_stuck { 0b01 } else { 0b10 });
+                shutdown << 2 | u32::from(controller.is_fatal) << 1 | u32::from(is_ready)
             }
             _ => {
                 self.violations.push(Violation::Register(offset));
@@ -102,6 +106,11 @@ impl Drive {
         match (old & 1 != 0, value & 1 != 0, controller.stage) {
             (false, false, _) => Ok(()),
             (true, true, _) if old == value => Ok(()),
+            (true, true, Stage::Ready) if value == old | NORMAL_SHUTDOWN => {
+                controller.shutdown_ends_at = Some(now + self.profile.stop_time);
+                self.counters.shutdowns += 1;
+                Ok(())
+            }
             (true, true, _) => Err(Violation::ChangedWhileEnabled(0x14)),
             (false, true, Stage::Off) => {
                 controller.stage = Stage::Starting { since: now };
@@ -131,7 +140,7 @@ impl Drive {
         let (id, controller) = ((index / 2) as u16, &mut self.controller);
         let (missing, wrong) =
             (Violation::NoSuchQueue(id), Violation::Doorbell { queue: id, value });
-        if controller.stage != Stage::Ready {
+        if controller.stage != Stage::Ready || controller.shutdown_ends_at.is_some() {
             return Err(missing);
         }
         if index.is_multiple_of(2) {

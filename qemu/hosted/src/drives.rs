@@ -104,6 +104,10 @@ impl PciFunction for Device {
     fn wake_message(&self) -> MsiMessage {
         self.card.wake_message()
     }
+
+    fn interrupts(&self) -> Option<u32> {
+        self.card.interrupts()
+    }
 }
 
 /// One of a [`Device`]'s BARs.

@@ -25,6 +25,10 @@ pub trait Slot: Clone + 'static {
     fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]);
     /// Writes to a BAR.
     fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]);
+    /// How many interrupts the card has raised, if they are counted.
+    fn interrupts(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// A card as a PCI function.
@@ -70,6 +74,10 @@ impl<S: Slot> PciFunction for Function<S> {
 
     fn wake_message(&self) -> MsiMessage {
         WAKE
+    }
+
+    fn interrupts(&self) -> Option<u32> {
+        self.0.interrupts()
     }
 }
 

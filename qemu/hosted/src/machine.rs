@@ -73,6 +73,8 @@ pub enum MachineError {
 pub struct MachineBus {
     pub(crate) ram: Ram,
     interrupted: bool,
+    interrupts: u32,
+    loses_interrupts: bool,
 }
 
 impl Bus for MachineBus {
@@ -85,7 +87,8 @@ impl Bus for MachineBus {
     }
 
     fn interrupt(&mut self, _vector: u16) {
-        self.interrupted = true;
+        self.interrupted |= !self.loses_interrupts;
+        self.interrupts = self.interrupts.wrapping_add((!self.loses_interrupts).into());
     }
 }
 
@@ -119,7 +122,8 @@ impl Subnet {
         let (ram, arena) = Ram::new(memory_address, memory_bytes, config.junk)?;
         let cabled = config.cabled.unwrap_or_else(|| profile.infiniband_ports().collect());
         let guid = Guid(FIRST_GUID + GUIDS_PER_CARD * self.fabric().adapters().count() as u64);
-        let card = Card::new(MachineBus { ram, interrupted: false }, profile, guid, config.seed);
+        let bus = MachineBus { ram, interrupted: false, interrupts: 0, loses_interrupts: false };
+        let card = Card::new(bus, profile, guid, config.seed);
         let drives =
             (0..).zip(config.drives).map(|(index, it)| Drive::new(it, config.seed ^ index));
         let machine = Machine(Rc::new(State {
@@ -176,6 +180,11 @@ impl Machine {
         mem::take(&mut self.card().bus_mut().interrupted)
     }
 
+    /// From now on no interrupt arrives, as on a machine that routes them wrongly.
+    pub fn lose_interrupts(&self) {
+        self.card().bus_mut().loses_interrupts = true;
+    }
+
     /// How many times the card's BARs have been read or written.
     pub fn register_accesses(&self) -> u64 {
         self.0.register_accesses.get()
@@ -225,5 +234,9 @@ impl Slot for Machine {
             self.0.write_hook.set(self.0.write_hook.take().or(Some(hook)));
         }
         self.card().write_bar(self.subnet().now(), bar, offset as u64, bytes);
+    }
+
+    fn interrupts(&self) -> Option<u32> {
+        Some(self.card().bus_mut().interrupts)
     }
 }

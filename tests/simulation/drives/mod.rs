@@ -5,6 +5,7 @@ mod load;
 mod naming;
 mod power_cuts;
 mod scsi;
+mod shutdown;
 
 use bareib_drive::Profile;
 use bareib_hosted::MachineConfig;

@@ -16,6 +16,7 @@ wire_code! {
         QP_FATAL = 0x05,
         CARD_FATAL = 0x08,
         PORT_STATE = 0x09,
+        COMMAND = 0x0a,
         EQ_OVERFLOW = 0x0f,
         QP_INVALID_REQUEST = 0x10,
         QP_ACCESS_ERROR = 0x11,

@@ -5,7 +5,7 @@ use spin::Once;
 use x86_64::instructions::port::Port;
 use x86_64::registers::model_specific::Msr;
 
-use super::{DEVICE_VECTOR, SPURIOUS_VECTOR, TIMER_VECTOR};
+use super::{SPURIOUS_VECTOR, TIMER_VECTOR};
 use crate::clock::{self, Counter};
 use crate::report::OrFatal;
 use crate::{Mmio, cpu};
@@ -119,8 +119,8 @@ impl LocalApic {
     }
 
     /// The message by which a device interrupts this CPU.
-    pub(crate) fn wake_message(&self) -> MsiMessage {
-        MsiMessage { address: MSI_ADDRESS | u64::from(self.id()) << 12, data: DEVICE_VECTOR.into() }
+    pub(crate) fn wake_message(&self, vector: u8) -> MsiMessage {
+        MsiMessage { address: MSI_ADDRESS | u64::from(self.id()) << 12, data: vector.into() }
     }
 
     /// Measures the timer's rate, and leaves it stopped in one-shot mode.

@@ -8,7 +8,7 @@ mod io_apic;
 mod local_apic;
 mod tables;
 
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use x86_64::instructions::interrupts;
 
@@ -21,11 +21,14 @@ use crate::console;
 const FIRST_INTERRUPT_VECTOR: u8 = 32;
 const TIMER_VECTOR: u8 = 0x30;
 pub(crate) const SERIAL_VECTOR: u8 = 0x31;
-const DEVICE_VECTOR: u8 = 0x32;
+/// PCI functions take turns at these, so that one's interrupts can be told from another's.
+const FIRST_DEVICE_VECTOR: u8 = 0x40;
+const DEVICE_VECTORS: usize = 0xa0;
 const SPURIOUS_VECTOR: u8 = 0xff;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 static TIMER_EXPIRED: AtomicBool = AtomicBool::new(false);
+static ARRIVALS: [AtomicU32; 256] = [const { AtomicU32::new(0) }; _];
 
 /// The top of the handler's stack, as the CPU and `stubs.s` leave it.
 #[repr(C)]
@@ -47,7 +50,7 @@ extern "C" fn handle(frame: &Frame) {
         TIMER_VECTOR => TIMER_EXPIRED.store(true, SeqCst),
         SERIAL_VECTOR => console::receive(),
         // A device's message, or a source that firmware left enabled.
-        _ => {}
+        vector => _ = ARRIVALS[usize::from(vector)].fetch_add(1, SeqCst),
     }
     INTERRUPTED.store(true, SeqCst);
     LocalApic::get().acknowledge();
@@ -64,6 +67,16 @@ pub(crate) fn wait() {
     }
     // An interrupt forgotten here came before the caller's next look at its work.
     INTERRUPTED.store(false, SeqCst);
+}
+
+/// The vector of the PCI function that the scan has found in this place.
+pub(crate) fn device_vector(place: usize) -> u8 {
+    FIRST_DEVICE_VECTOR + (place % DEVICE_VECTORS) as u8
+}
+
+/// How often a device has raised `vector`, wrapping.
+pub(crate) fn arrivals(vector: u8) -> u32 {
+    ARRIVALS[usize::from(vector)].load(SeqCst)
 }
 
 /// Whether the timer has expired since the last call.

@@ -7,7 +7,7 @@ use pci_types::{ConfigRegionAccess, PciAddress};
 use x86_64::instructions::port::Port;
 
 use crate::Mmio;
-use crate::interrupts::LocalApic;
+use crate::interrupts::{self, LocalApic};
 
 const ADDRESS_PORT: u16 = 0xcf8;
 const DATA_PORT: u16 = 0xcfc;
@@ -48,33 +48,41 @@ impl ConfigRegionAccess for ConfigPorts {
 
 /// Every function in the machine, in address order.
 pub(crate) fn functions() -> impl Iterator<Item = Function> {
-    topology::scan(ConfigPorts, 0..=u8::MAX).map(Function)
+    let found = topology::scan(ConfigPorts, 0..=u8::MAX).enumerate();
+    found.map(|(place, address)| Function { address, vector: interrupts::device_vector(place) })
 }
 
 /// A function on the machine's PCI bus.
 #[derive(Debug)]
-pub struct Function(PciAddress);
+pub struct Function {
+    address: PciAddress,
+    vector: u8,
+}
 
 impl PciFunction for Function {
     type Bar = Mmio;
 
     fn read_config(&self, offset: u16) -> u32 {
         // SAFETY: the scan found a function at this address.
-        unsafe { ConfigPorts.read(self.0, offset) }
+        unsafe { ConfigPorts.read(self.address, offset) }
     }
 
     fn write_config(&self, offset: u16, value: u32) {
         // SAFETY: as in `read_config`. What the device is told to do is its driver's concern.
-        unsafe { ConfigPorts.write(self.0, offset, value) }
+        unsafe { ConfigPorts.write(self.address, offset, value) }
     }
 
     fn map_bar(&mut self, index: u8) -> Option<Mmio> {
-        let (address, size_bytes) = topology::claim_bar(ConfigPorts, self.0, index)?;
+        let (address, size_bytes) = topology::claim_bar(ConfigPorts, self.address, index)?;
         // SAFETY: firmware assigned this range to the function.
         unsafe { Mmio::map(address as u64, size_bytes) }.ok()
     }
 
     fn wake_message(&self) -> MsiMessage {
-        LocalApic::get().wake_message()
+        LocalApic::get().wake_message(self.vector)
+    }
+
+    fn interrupts(&self) -> Option<u32> {
+        Some(interrupts::arrivals(self.vector))
     }
 }

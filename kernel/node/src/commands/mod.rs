@@ -1,6 +1,7 @@
 //! The console's commands.
 
 mod ping;
+mod selftest;
 mod status;
 
 use core::fmt;
@@ -9,15 +10,16 @@ use core::task::Poll;
 use bareib_perf::Client;
 use bareib_perftest::{Bench, Command, PROGRAMS};
 use bareib_platform::{Instant, PciFunction};
-use bareib_sockets::Sockets;
 
 use self::ping::Ping;
-use crate::Settings;
+use self::selftest::SelfTest;
 use crate::appliance::Appliance;
 use crate::console::{Input, MAX_LINE_BYTES, Screen};
+use crate::ending::Ending;
 use crate::network::Network;
 use crate::services::Services;
 use crate::spelling::{Excerpt, Suggestion};
+use crate::{Activity, Settings};
 
 /// Exit statuses, as a shell has them.
 const SUCCESS: u8 = 0;
@@ -31,7 +33,7 @@ const BANDWIDTH_ARGUMENTS: &str =
 const LATENCY_ARGUMENTS: &str = " [-s BYTES] [-n COUNT | -D SECONDS] [-p PORT] [ADDR]";
 
 /// Each command's name, arguments and purpose. One with no purpose shares that of the next.
-const COMMANDS: [(&str, &str, &str); 13] = [
+const COMMANDS: [(&str, &str, &str); 16] = [
     ("status", "", "show the card, the link, drives, exports, and the counters that are not zero"),
     ("neighbours", "", "show the neighbour table"),
     (
@@ -62,6 +64,9 @@ const COMMANDS: [(&str, &str, &str); 13] = [
         " (-c -a ADDR [-p PORT] | -s) [-C COUNT] [-S BYTES] [-V] [-v]",
         "try RDMA reads and writes, as the client or as the server for one client",
     ),
+    ("selftest", "", "try the card's commands, interrupts and loopback, and print a report"),
+    ("reboot", "", ""),
+    ("poweroff", "", "flush and shut down the drives, stop the card, and restart or switch off"),
     ("help", "", "show this list"),
 ];
 
@@ -72,6 +77,7 @@ enum Job {
     Iperf(&'static str, Client),
     /// It runs among the services, whose memory it shares.
     RdmaBench(&'static str),
+    SelfTest(SelfTest),
 }
 
 /// The node, as commands see it.
@@ -86,6 +92,8 @@ pub(crate) struct Context<'a, P: PciFunction> {
 #[derive(Default)]
 pub(crate) struct Shell {
     job: Option<Job>,
+    /// Once this is set, it takes the place of the whole loop.
+    pub(crate) ending: Option<Ending>,
 }
 
 impl Shell {
@@ -94,17 +102,18 @@ impl Shell {
             Job::Ping(ping) => ping.poll_at(),
             Job::Iperf(_, client) => client.poll_at(),
             Job::RdmaBench(_) => None,
+            Job::SelfTest(test) => Some(test.poll_at),
         }
     }
 
     /// Advances the running command.
     #[inline]
-    pub(crate) fn poll(
+    pub(crate) fn poll<P: PciFunction>(
         &mut self,
         screen: &mut Screen<'_>,
-        sockets: &mut Sockets,
-        services: &mut Services,
+        node: &mut Context<'_, P>,
     ) {
+        let sockets = &mut node.network.sockets;
         let outcome = match &mut self.job {
             None => return,
             Some(Job::Ping(ping)) => ping.poll(screen, sockets),
@@ -112,9 +121,10 @@ impl Shell {
                 client.poll(screen.now, sockets, screen).map(|result| judge(screen, name, result))
             }
             Some(Job::RdmaBench(name)) => {
-                let result = services.rdma_bench.as_mut().and_then(Bench::take_outcome);
+                let result = node.services.rdma_bench.as_mut().and_then(Bench::take_outcome);
                 result.map_or(Poll::Pending, |result| Poll::Ready(judge(screen, name, result)))
             }
+            Some(Job::SelfTest(test)) => test.poll(screen, node),
         };
         if let Poll::Ready(status) = outcome {
             self.job = None;
@@ -132,7 +142,7 @@ impl Shell {
             Input::Interrupt => {
                 screen.print(format_args!("^C"));
                 screen.leave_prompt();
-                Poll::Ready(self.interrupt(screen, &mut node.network.sockets, node.services))
+                Poll::Ready(self.interrupt(screen, node))
             }
             Input::Overflow => {
                 let limit =
@@ -186,6 +196,12 @@ impl Shell {
                 }
             }
             _ if words.next().is_some() => Err(misuse(&"takes no arguments")),
+            "selftest" => Ok(Job::SelfTest(SelfTest::start(screen, node))),
+            "reboot" | "poweroff" => {
+                let then = if name == "reboot" { Activity::Reboot } else { Activity::PowerOff };
+                self.ending = Some(Ending::new(then, node.appliance.drives.len()));
+                return Poll::Pending;
+            }
             "neighbours" => {
                 status::print_neighbours(screen, node);
                 Err(SUCCESS)
@@ -209,12 +225,12 @@ impl Shell {
         job.map(|job| self.job = Some(job)).map_or_else(Poll::Ready, |()| Poll::Pending)
     }
 
-    fn interrupt(
+    fn interrupt<P: PciFunction>(
         &mut self,
         screen: &mut Screen<'_>,
-        sockets: &mut Sockets,
-        services: &mut Services,
+        node: &mut Context<'_, P>,
     ) -> u8 {
+        let Network { card, sockets, loopback, .. } = node.network;
         match self.job.take() {
             Some(Job::Ping(ping)) => ping.finish(screen, sockets),
             Some(Job::Iperf(_, mut client)) => {
@@ -222,7 +238,11 @@ impl Shell {
                 INTERRUPTED
             }
             Some(Job::RdmaBench(_)) => {
-                services.rdma_bench.iter_mut().for_each(Bench::interrupt);
+                node.services.rdma_bench.iter_mut().for_each(Bench::interrupt);
+                INTERRUPTED
+            }
+            Some(Job::SelfTest(_)) => {
+                loopback.end(card);
                 INTERRUPTED
             }
             None => SUCCESS,

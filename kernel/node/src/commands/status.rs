@@ -9,6 +9,7 @@ use bareib_platform::{BlockDevice, DiskInfo, PciFunction};
 
 use super::Context;
 use crate::console::Screen;
+use crate::report::Report;
 
 pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, P>) {
     let (report, sockets) =
@@ -20,12 +21,9 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
     report.name().into_iter().for_each(|name| field("name", &name));
     field("uptime", &format_args!("{} s", report.now));
     report.card().iter().for_each(|info| field("card", info));
-    match report.ipoib.state() {
-        LinkState::Up(info) => {
-            field("link", &format_args!("up ({info})"));
-            field("link address", &info.hardware);
-        }
-        LinkState::Down(reason) => field("link", &format_args!("down ({reason})")),
+    field("link", &link(&report));
+    if let LinkState::Up(info) = report.ipoib.state() {
+        field("link address", &info.hardware);
     }
     field("mode", &report.mode());
     let link = report.ipoib.config();
@@ -76,6 +74,13 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
     report.all_gauges(sockets).for_each(|gauge| field(gauge.name, &gauge.value));
     let counters = report.all_counters(sockets).chain(node.services.counters());
     counters.filter(|it| it.value > 0).for_each(|it| field(it.name, &it.value));
+}
+
+pub(super) fn link<P: PciFunction>(report: &Report<'_, P>) -> impl Display {
+    fmt::from_fn(|f| match report.ipoib.state() {
+        LinkState::Up(info) => write!(f, "up ({info})"),
+        LinkState::Down(reason) => write!(f, "down ({reason})"),
+    })
 }
 
 pub(super) fn print_neighbours<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, P>) {

@@ -39,6 +39,11 @@ impl PortAttributes {
         matching.min_by_key(|(_, own)| !own.is_full())
     }
 
+    /// The index of a key with which the port is a full member, and so may talk to itself.
+    pub fn full_pkey_index(&self) -> Option<u16> {
+        (0..).zip(&self.pkeys).find(|(_, own)| own.admits(**own)).map(|(index, _)| index)
+    }
+
     /// QP1 of the port that the subnet manager runs on.
     pub(crate) fn administrator(&self) -> Destination {
         let PortInfo { sm_lid, sm_service_level, .. } = self.port;

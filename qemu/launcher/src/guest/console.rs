@@ -41,6 +41,13 @@ pub(crate) enum Link {
     Up,
 }
 
+/// How an image has said that it is about to end, in good order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Farewell {
+    Reboot,
+    PowerOff,
+}
+
 pub(crate) struct Console {
     dialect: Dialect,
     serial: Lines,
@@ -58,6 +65,7 @@ pub(crate) struct Console {
     pub(crate) has_lost_link: bool,
     /// The line with which the guest gave up.
     pub(crate) last_words: Option<String>,
+    pub(super) farewell: Option<Farewell>,
 }
 
 impl Console {
@@ -74,6 +82,7 @@ impl Console {
             answers: dialect == Dialect::Custom,
             link: Link::Unreported,
             last_words: None,
+            farewell: None,
         }
     }
 
@@ -142,9 +151,8 @@ impl Console {
     /// Reads `[TIME] TOPIC: DETAIL`.
     fn read_log_line(&mut self, line: &str) {
         let text = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
-        let Some((topic, detail)) = text.and_then(|(_, text)| text.split_once(": ")) else {
-            return;
-        };
+        let Some((_, text)) = text else { return };
+        let (topic, detail) = text.split_once(": ").unwrap_or((text, ""));
         let detail = detail.replace(char::is_control, "");
         match topic {
             "link up" => self.link = Link::Up,
@@ -153,6 +161,8 @@ impl Console {
                 self.link = Link::Down(detail);
             }
             "link failed" => self.link = Link::Failed(detail),
+            "rebooting" => self.farewell = Some(Farewell::Reboot),
+            "powering off" => self.farewell = Some(Farewell::PowerOff),
             "agent" => self.answers = true,
             _ => {}
         }

@@ -18,7 +18,7 @@ use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 use bareib_node::Settings;
-pub(crate) use console::{Console, Dialect, Link};
+pub(crate) use console::{Console, Dialect, Farewell, Link};
 pub(crate) use drives::Media;
 pub(crate) use linux::Duties;
 use machine::Machine;
@@ -207,7 +207,18 @@ impl Guest {
 
     /// The command's output since the last call, and its status once it has ended.
     pub(crate) fn take_reply(&mut self) -> (Vec<u8>, Option<u32>) {
-        self.reply.as_mut().map(Reply::take).unwrap_or_default()
+        let (output, status) = self.reply.as_mut().map(Reply::take).unwrap_or_default();
+        (output, status.or((self.farewell() == Some(Farewell::PowerOff)).then_some(0)))
+    }
+
+    /// Carries on with the command that has rebooted `earlier`, which the first prompt ends.
+    pub(crate) fn succeed(&mut self, earlier: &mut Self) {
+        self.reply = earlier.reply.take();
+    }
+
+    /// How the image has ended its machine, once it has.
+    pub(crate) fn farewell(&self) -> Option<Farewell> {
+        self.console.farewell.filter(|_| self.has_stopped() && self.console.last_words.is_none())
     }
 
     pub(crate) fn process_id(&self) -> u32 {
@@ -231,7 +242,7 @@ impl Guest {
         let status = self.process.status_within(EXIT_PATIENCE);
         let complaints = self.qemu_complaints();
         let cause = match status.and_then(|status| status.code()) {
-            Some(0) if self.dialect == Dialect::Custom => return None,
+            Some(0) if self.dialect == Dialect::Custom || self.farewell().is_some() => return None,
             Some(0) => "it reset itself or powered off".to_owned(),
             Some(1) if complaints.is_empty() => "it signalled a panic".to_owned(),
             Some(1) if self.console.is_silent() => {

@@ -23,7 +23,11 @@ impl Session<'_> {
         self.guests.iter_mut().for_each(|guest| guest.console.has_lost_link = false);
         Ok(match *fault {
             Fault::Cable { ref cables, plugged } => self.set_cables(cables, plugged),
-            Fault::Restart { node, boot } => self.restart(node, boot, timeout)?,
+            Fault::Restart { node, boot } => {
+                self.restart(node, boot)?;
+                let event = format!("{} to answer", self.guests[node].name);
+                self.await_guest(node, &event, timeout, |guest| guest.console.answers)?
+            }
             Fault::Card { node, fault } => {
                 let card = self.card(node);
                 self.subnet.change(|fabric, _| fabric.adapter_mut(card).inject(fault));
@@ -64,12 +68,15 @@ impl Session<'_> {
         }))
     }
 
-    fn restart(&mut self, node: usize, boot: Boot, timeout: Duration) -> Result<Problem> {
-        let plan = &self.scenario.nodes[node];
+    pub(super) fn restart(&mut self, node: usize, boot: Boot) -> Result<()> {
         self.stop(node)?;
-        self.guests[node] = self.boot(node, plan, boot)?;
-        let event = format!("{} to answer", plan.name);
-        self.await_guest(node, &event, timeout, |guest| guest.console.answers)
+        let mut guest = self.boot(node, &self.scenario.nodes[node], boot)?;
+        guest.succeed(&mut self.guests[node]);
+        if let Some(attachment) = self.attachment.as_ref().filter(|it| it.node == node) {
+            *attachment.serial.lock() = guest.serial_port()?;
+        }
+        self.guests[node] = guest;
+        Ok(())
     }
 
     /// Ends a node's QEMU. It must boot again before the session next listens.

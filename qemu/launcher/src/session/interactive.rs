@@ -2,8 +2,10 @@
 
 use std::io::{Read, Write, stdin};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 
 use super::Session;
@@ -24,6 +26,8 @@ const FINAL_SILENCE: Duration = Duration::from_secs(2);
 pub(super) struct Attachment {
     pub(super) node: usize,
     pub(super) heard_at: Instant,
+    /// Where the keys go. Each boot has a port of its own.
+    pub(super) serial: Arc<Mutex<UnixStream>>,
 }
 
 #[derive(PartialEq)]
@@ -39,13 +43,14 @@ impl Session<'_> {
             self.open_shell(node)?;
         }
         let guest = &self.guests[node];
-        let serial = guest.serial_port()?;
+        let serial = Arc::new(Mutex::new(guest.serial_port()?));
         let _restored_on_drop = RawTerminal::enter();
         eprintln!("on the console of {}; Ctrl-] ends the run", guest.name);
         print(guest.console.unfinished_line());
-        self.attachment = Some(Attachment { node, heard_at: Instant::now() });
+        self.attachment =
+            Some(Attachment { node, heard_at: Instant::now(), serial: serial.clone() });
 
-        let keyboard = std::thread::spawn(move || copy_input(serial));
+        let keyboard = std::thread::spawn(move || copy_input(&serial));
         self.stay_up_until(|session| keyboard.is_finished() || session.guests[node].has_stopped())?;
         if keyboard.is_finished() && keyboard.join().is_ok_and(|it| it == Ending::EndOfInput) {
             let ended_at = Instant::now();
@@ -70,7 +75,7 @@ impl Session<'_> {
     }
 }
 
-fn copy_input(mut serial: UnixStream) -> Ending {
+fn copy_input(serial: &Mutex<UnixStream>) -> Ending {
     let mut buffer = [0; 1024];
     loop {
         let typed = match stdin().read(&mut buffer) {
@@ -80,7 +85,7 @@ fn copy_input(mut serial: UnixStream) -> Ending {
         };
         let escape = typed.iter().position(|byte| *byte == ESCAPE);
         // A node that has gone is reported for what it is.
-        let _ = serial.write_all(&typed[..escape.unwrap_or(typed.len())]);
+        let _ = serial.lock().write_all(&typed[..escape.unwrap_or(typed.len())]);
         if escape.is_some() {
             return Ending::Escape;
         }

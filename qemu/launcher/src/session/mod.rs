@@ -17,7 +17,7 @@ use interactive::Attachment;
 
 use crate::error::{Cannot, Error, Result};
 use crate::gateway::Gateway;
-use crate::guest::{Duties, Equipment, Guest, Link, Media, Output};
+use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
 use crate::host::cache::Cache;
 use crate::host::linux::System;
 use crate::host::qemu::{Accelerator, Qemu};
@@ -262,7 +262,9 @@ impl<'a> Session<'a> {
         while self.guests.iter().any(is_dying) && Instant::now() < deadline {
             self.take_output();
         }
-        self.guests.iter_mut().find_map(Guest::fault).map_or(Ok(()), Err)
+        self.guests.iter_mut().find_map(Guest::fault).map_or(Ok(()), Err)?;
+        let rebooting = self.guests.iter().position(|it| it.farewell() == Some(Farewell::Reboot));
+        rebooting.map_or(Ok(()), |node| self.restart(node, Boot::Warm))
     }
 
     fn take_output(&mut self) {

@@ -71,6 +71,9 @@ impl Session<'_> {
         timeout: Duration,
         record: &mut dyn FnMut(&[u8]),
     ) -> Result<Problem> {
+        if self.guests[node].farewell().is_some() {
+            return Ok(Some("the node has been powered off".into()));
+        }
         self.guests[node].start_command(command);
         self.await_reply(node, timeout, record)
     }

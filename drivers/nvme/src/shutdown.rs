@@ -1,0 +1,120 @@
+//! Leaving a drive so that it can lose power: a flush of each namespace, then a normal shutdown.
+
+use core::task::Poll;
+use core::time::Duration;
+
+use bareib_platform::{
+    BlockDevice, BlockOperation, BlockRequest, DriveState, Instant, PciFunction, Report,
+};
+
+use crate::Nvme;
+use crate::command::Command;
+use crate::queue::IO_QUEUE;
+
+/// No caller has this many requests.
+const FLUSH_TAG: u32 = u32::MAX;
+const DELETIONS: [fn(u16) -> Command; 2] =
+    [Command::delete_submission_queue, Command::delete_completion_queue];
+/// For a drive that does not delete a queue. It is shut down all the same.
+const DELETE_PATIENCE: Duration = Duration::from_secs(2);
+/// The stock driver never waits longer, whatever a drive says that it needs.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(60);
+const NOT_FLUSHED: &str = "the drive could not be flushed";
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shutdown {
+    stage: Stage,
+    /// How many flushes or deletions the stage has submitted.
+    submitted: usize,
+    /// For the deletion or the shutdown that is under way.
+    deadline: Instant,
+    trouble: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Flushing,
+    DeletingQueues,
+    Announced,
+    Over,
+}
+
+impl<P: PciFunction> Nvme<P> {
+    /// Makes every write that has completed durable, and stops the drive for good.
+    ///
+    /// Call this in place of all of [`BlockDevice`], every few milliseconds, until it is ready.
+    /// Requests that are outstanding end first, and do not come back. An error says what has not
+    /// been done.
+    pub fn poll_shutdown(&mut self, now: Instant) -> Poll<Result<(), Report>> {
+        match self.shutdown.stage {
+            // Nothing has been written to a drive that has never started.
+            Stage::Flushing if self.starts == 0 => self.shutdown.stage = Stage::Over,
+            Stage::Flushing => self.flush_next(now),
+            Stage::DeletingQueues => self.delete_next(now),
+            Stage::Announced => self.await_shutdown(now),
+            Stage::Over => {
+                self.controller.iter().for_each(|controller| _ = controller.cut_off());
+                return Poll::Ready(self.shutdown.trouble.map(Report::new).map_or(Ok(()), Err));
+            }
+        }
+        Poll::Pending
+    }
+
+    /// A fault is recovered from as at any other time, so this ends as surely as a request does.
+    fn flush_next(&mut self, now: Instant) {
+        self.poll(now);
+        while let Some(completion) = self.next_completion() {
+            if completion.tag == FLUSH_TAG && completion.result.is_err() {
+                self.shutdown.trouble = Some(NOT_FLUSHED);
+            }
+        }
+        match self.disks.infos.get(self.shutdown.submitted) {
+            _ if self.state == DriveState::Failed => {
+                (self.shutdown.stage, self.shutdown.trouble) = (Stage::Over, Some(NOT_FLUSHED));
+            }
+            _ if !self.has_room() || self.requests.with_drive() > 0 => {}
+            None => (self.shutdown.stage, self.shutdown.submitted) = (Stage::DeletingQueues, 0),
+            Some(disk) => {
+                let (tag, namespace, operation) =
+                    (FLUSH_TAG, disk.namespace, BlockOperation::Flush);
+                self.submit(
+                    now,
+                    BlockRequest { tag, namespace, operation, buffer: None, buffer_offset: 0 },
+                );
+                self.shutdown.submitted += 1;
+            }
+        }
+        self.ring();
+    }
+
+    fn delete_next(&mut self, now: Instant) {
+        let Self { controller: Some(controller), bring_up, shutdown, .. } = self else { return };
+        if shutdown.submitted > 0 && matches!(bring_up.admin.pop(), Ok(None)) {
+            if now < shutdown.deadline {
+                return;
+            }
+            // A completion queue may not go before its submission queue.
+            shutdown.submitted = DELETIONS.len();
+        }
+        bring_up.admin.release(controller);
+        if let Some(deletion) = DELETIONS.get(shutdown.submitted) {
+            bring_up.submit(&deletion(IO_QUEUE), controller);
+            (shutdown.submitted, shutdown.deadline) =
+                (shutdown.submitted + 1, now + DELETE_PATIENCE);
+        } else {
+            controller.announce_shutdown();
+            (shutdown.stage, shutdown.deadline) = (Stage::Announced, now + SHUTDOWN_PATIENCE);
+        }
+    }
+
+    fn await_shutdown(&mut self, now: Instant) {
+        let Self { controller: Some(controller), shutdown, .. } = self else { return };
+        match controller.is_shut_down() {
+            Ok(false) if now < shutdown.deadline => return,
+            Ok(true) => {}
+            _ => _ = shutdown.trouble.get_or_insert("the drive did not finish its shutdown"),
+        }
+        shutdown.stage = Stage::Over;
+    }
+}

@@ -1,0 +1,62 @@
+//! What comes between `reboot` or `poweroff` and the machine's end.
+
+use core::task::Poll;
+use core::time::Duration;
+
+use bareib_mlx4::Mlx4;
+use bareib_nvme::Nvme;
+use bareib_platform::{IndexSet, PciFunction, Report};
+
+use crate::Activity;
+use crate::console::Screen;
+
+/// A device that is stopping raises no interrupt.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+/// While this runs no service does, so no client is told of a write that the flush would miss.
+pub(crate) struct Ending {
+    /// What the caller is to do at the end.
+    then: Activity,
+    /// The drives that are still to stop, and after them the card.
+    running: Option<IndexSet>,
+}
+
+impl Ending {
+    pub(crate) fn new(then: Activity, drives: usize) -> Self {
+        let mut running = IndexSet::default();
+        (0..=drives).for_each(|device| running.insert(device));
+        Self { then, running: Some(running) }
+    }
+
+    #[cold]
+    pub(crate) fn poll<P: PciFunction>(
+        &mut self,
+        screen: &mut Screen<'_>,
+        card: &mut Mlx4<P>,
+        drives: &mut [Nvme<P>],
+    ) -> Activity {
+        let Some(mut running) = self.running.take() else { return self.then };
+        let now = screen.now;
+        while let Some(device) = running.pop() {
+            let words =
+                |outcome: Result<(), Report>, done| outcome.err().unwrap_or(Report::new(done));
+            let progress = match drives.get_mut(device) {
+                Some(drive) => drive.poll_shutdown(now).map(|outcome| {
+                    screen.log(format_args!("nvme{device}: {}", words(outcome, "shut down")));
+                }),
+                None => card.poll_stop(now).map(|outcome| {
+                    screen.log(format_args!("card: {}", words(outcome, "stopped")));
+                }),
+            };
+            if progress == Poll::Pending {
+                self.running.get_or_insert_default().insert(device);
+            }
+        }
+        if self.running.is_some() {
+            return Activity::Idle { until: Some(now + POLL_INTERVAL) };
+        }
+        let farewell = if self.then == Activity::Reboot { "rebooting" } else { "powering off" };
+        screen.log(format_args!("{farewell}"));
+        self.then
+    }
+}
