@@ -3,8 +3,7 @@
 use core::fmt::{self, Write};
 use core::time::Duration;
 
-use serde::Deserialize;
-
+use super::json::{self, Reader};
 use crate::figures::{Datagrams, Reception, Transfer};
 use crate::options::Options;
 use crate::plan::{Direction, Plan};
@@ -12,8 +11,7 @@ use crate::udp::{self, Layout};
 use crate::{Error, MAX_SECONDS, MAX_STREAMS};
 
 /// What a client asks for. Members that are not named here are ignored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Parameters {
     udp: bool,
     sctp: bool,
@@ -36,7 +34,9 @@ pub(super) struct Parameters {
 impl Parameters {
     /// Reads a request, and refuses one that cannot be served as asked.
     pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
-        let asked: Self = parse(json)?;
+        let mut asked = Self::default();
+        Reader::document(json, &mut |name, value| asked.read(name, value))
+            .ok_or(Error::Protocol)?;
         let sends = asked.reverse || asked.bidirectional;
         let datagram_sizes = udp::sizes(Layout::Iperf3 { is_wide: asked.has_wide_numbers() });
         Err(match asked {
@@ -56,6 +56,28 @@ impl Parameters {
             _ if asked.time.max(asked.omit) > MAX_SECONDS => Error::TooLong,
             _ => return Ok(asked),
         })
+    }
+
+    fn read(&mut self, member: &str, value: &mut Reader<'_>) -> Option<()> {
+        match member {
+            "udp" => self.udp = value.boolean()?,
+            "sctp" => self.sctp = value.boolean()?,
+            "bidirectional" => self.bidirectional = value.boolean()?,
+            "bandwidth" => self.bandwidth = value.unsigned()?,
+            "fqrate" => self.fqrate = value.unsigned()?,
+            "num" => self.num = value.unsigned()?,
+            "blockcount" => self.blockcount = value.unsigned()?,
+            "time" => self.time = value.unsigned()?,
+            "omit" => self.omit = value.unsigned()?,
+            "parallel" => self.parallel = value.unsigned()?,
+            "reverse" => self.reverse = value.boolean()?,
+            "len" => self.len = value.unsigned()?,
+            "window" => self.window = value.unsigned()?,
+            "nodelay" => self.nodelay = value.boolean()?,
+            "udp_counters_64bit" => self.udp_counters_64bit = value.unsigned()?,
+            _ => value.skip()?,
+        }
+        Some(())
     }
 
     pub(super) fn plan(self) -> Plan {
@@ -140,23 +162,34 @@ pub(super) fn results(transfers: impl Iterator<Item = Transfer> + Clone) -> impl
     })
 }
 
-#[derive(Deserialize)]
-struct Results {
-    streams: heapless::Vec<StreamResult, MAX_STREAMS>,
+#[derive(Default)]
+struct StreamResult<'a> {
+    id: usize,
+    bytes: Option<u64>,
+    packets: u64,
+    errors: u64,
+    jitter: Option<&'a str>,
+    /// Early releases send no times.
+    end_time: Option<&'a str>,
 }
 
-#[derive(Deserialize)]
-struct StreamResult {
-    id: usize,
-    bytes: u64,
-    #[serde(default)]
-    packets: u64,
-    #[serde(default)]
-    errors: u64,
-    #[serde(default)]
-    jitter: f64,
-    /// Early releases send no times.
-    end_time: Option<f64>,
+impl<'a> StreamResult<'a> {
+    fn read(object: &mut Reader<'a>) -> Option<Self> {
+        let mut stream = Self::default();
+        object.object(&mut |member, value| {
+            match member {
+                "id" => stream.id = value.unsigned()?,
+                "bytes" => stream.bytes = Some(value.unsigned()?),
+                "packets" => stream.packets = value.unsigned()?,
+                "errors" => stream.errors = value.unsigned()?,
+                "jitter" => stream.jitter = Some(value.word()?),
+                "end_time" => stream.end_time = Some(value.word()?).filter(|&it| it != "null"),
+                _ => value.skip()?,
+            }
+            Some(())
+        })?;
+        Some(stream)
+    }
 }
 
 pub(super) type Transfers = heapless::Vec<Transfer, MAX_STREAMS>;
@@ -166,10 +199,15 @@ pub(super) fn parse_results(
     json: &[u8],
     own: impl Iterator<Item = Transfer>,
 ) -> Result<Transfers, Error> {
-    let Results { streams } = parse(json)?;
+    let mut streams = heapless::Vec::<_, MAX_STREAMS>::new();
+    Reader::document(json, &mut |member, value| match member {
+        "streams" => value.array(&mut |it| streams.push(StreamResult::read(it)?).ok()),
+        _ => value.skip(),
+    })
+    .ok_or(Error::Protocol)?;
     let peer_s = |(index, own): (usize, Transfer)| {
         let stream = streams.iter().find(|stream| stream.id == stream_id(index))?;
-        let time = stream.end_time.map_or(Ok(own.to), Duration::try_from_secs_f64).ok()?;
+        let time = stream.end_time.map_or(Some(own.to), json::seconds)?;
         let datagrams = match own.datagrams {
             Datagrams::None => Datagrams::None,
             Datagrams::Received(_) => Datagrams::Sent(stream.packets),
@@ -177,10 +215,10 @@ pub(super) fn parse_results(
                 expected: stream.packets,
                 lost: stream.errors,
                 out_of_order: None,
-                jitter: Duration::try_from_secs_f64(stream.jitter).ok()?,
+                jitter: stream.jitter.map_or(Some(Duration::ZERO), json::seconds)?,
             }),
         };
-        Some(Transfer { datagrams, ..Transfer::new(time, stream.bytes) })
+        Some(Transfer { datagrams, ..Transfer::new(time, stream.bytes?) })
     };
     own.enumerate().map(peer_s).collect::<Option<_>>().ok_or(Error::Protocol)
 }
@@ -188,15 +226,6 @@ pub(super) fn parse_results(
 /// iperf3 numbers its streams 1, 3, 4, 5 and so on.
 fn stream_id(index: usize) -> usize {
     if index == 0 { 1 } else { index + 2 }
-}
-
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
-    // The parser recurses into members that it ignores, and a stack has no room for thousands.
-    const MAX_CONTAINERS: usize = 2 * MAX_STREAMS;
-    if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() > MAX_CONTAINERS {
-        return Err(Error::Protocol);
-    }
-    serde_json_core::from_slice(json).map(|(value, _)| value).map_err(|_| Error::Protocol)
 }
 
 #[cfg(test)]
@@ -235,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn deep_nesting_is_refused_before_it_is_parsed() {
+    fn deep_nesting_is_refused() {
         let json = format!(r#"{{"parallel":1,"x":{}{}}}"#, "[".repeat(2000), "]".repeat(2000));
         assert_eq!(Parameters::parse(json.as_bytes()), Err(Error::Protocol));
     }

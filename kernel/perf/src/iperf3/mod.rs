@@ -4,6 +4,7 @@ mod client;
 mod control;
 mod data;
 mod greeting;
+mod json;
 mod messages;
 mod server;
 mod session;
