@@ -1,7 +1,8 @@
 /* The image runs where it is loaded. Each part starts on a page so that it can have its own
    access rights; src/layout.rs reads the symbols. */
 
-ENTRY(pvh_entry)
+/* PVH finds its own entry through a note. */
+ENTRY(multiboot2_entry)
 
 PAGE_BYTES = 4K;
 /* The node is built on the stack before it is moved into place. */
@@ -22,6 +23,8 @@ SECTIONS {
     .text : {
         image_code = .;
         *(.text.memcpy .text.memset .text.memcmp .text.bcmp .text.memmove)
+        /* Loaders search the file's first 32 KiB for this header. */
+        KEEP(*(.multiboot2))
         . = ALIGN(PAGE_BYTES);
         *(.text.*bareib_checksum*sse2* .text.*bareib_checksum*avx2*)
         *(.text .text.*)
@@ -43,6 +46,8 @@ SECTIONS {
         . += STACK_BYTES;
         image_end = .;
     } :data
+
+    ASSERT(image_end <= 8M, "OVMF keeps memory from 8 MiB up, so GRUB could not load the image")
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table .gcc_except_table.* .note.*) }
 }

@@ -4,9 +4,9 @@ use core::arch::global_asm;
 use core::ops::Range;
 use core::{ptr, slice};
 
-use crate::{BootError, Machine, pvh};
+use crate::{BootError, Machine, multiboot2, pvh};
 
-global_asm!(include_str!("entry.s"), pvh_main = sym pvh_main, options(att_syntax));
+global_asm!(include_str!("entry.s"), pvh_main = sym pvh_main, multiboot2_main = sym multiboot2_main, options(att_syntax));
 
 /// What the stub maps, less the null pointer. QEMU keeps the memory map in the first page.
 const REACHABLE: Range<u64> = 1..1 << 32;
@@ -18,6 +18,10 @@ unsafe extern "Rust" {
 
 extern "C" fn pvh_main(start_info_address: u32) -> ! {
     bareib_boot_main(pvh::describe(start_info_address.into(), boot_memory))
+}
+
+extern "C" fn multiboot2_main(information_address: u32, magic: u32) -> ! {
+    bareib_boot_main(multiboot2::describe(magic, information_address.into(), boot_memory))
 }
 
 fn boot_memory(address: u64, bytes: u64) -> Option<&'static [u8]> {

@@ -2,6 +2,10 @@
 
 .set XEN_ELFNOTE_PHYS32_ENTRY, 18
 
+.set MULTIBOOT2_MAGIC, 0xe85250d6
+.set MULTIBOOT2_FRAMEBUFFER, 5
+.set MULTIBOOT2_OPTIONAL, 1
+
 .set PAGE_BYTES, 4096
 .set LARGE_PAGE_BYTES, 2 << 20
 .set DIRECTORIES, 4                     # one for each GiB
@@ -22,15 +26,34 @@
     .quad pvh_entry
 .popsection
 
+.pushsection .multiboot2, "a", @progbits
+.balign 8
+.Lheader:
+    .long MULTIBOOT2_MAGIC, 0           # the architecture is i386
+    .long .Lheader_end - .Lheader
+    .long 0x100000000 - MULTIBOOT2_MAGIC - (.Lheader_end - .Lheader)
+    # UEFI has no text mode, so without this its machines would have no screen.
+    .word MULTIBOOT2_FRAMEBUFFER, MULTIBOOT2_OPTIONAL
+    .long 20, 0, 0, 0                   # the tag's size; any width, height and depth
+.balign 8
+    .long 0, 8                          # the last tag
+.Lheader_end:
+.popsection
+
 .pushsection .text.entry, "ax", @progbits
 .code32
+.global multiboot2_entry
+multiboot2_entry:
+    movl ${multiboot2_main}, %ebp
+    jmp .Lenter_long_mode
+
 .global pvh_entry
 pvh_entry:
-    movl %ebx, %edi
-    movl ${pvh_main}, %esi
+    movl ${pvh_main}, %ebp
 
-# Calls the 64-bit function at %esi with %edi as its argument. Nothing below depends on the protocol.
+# Calls the 64-bit function at %ebp with the loader's %ebx and %eax as its arguments.
 .Lenter_long_mode:
+    movl %eax, %esi
     cli
     cld
 
@@ -76,9 +99,10 @@ pvh_entry:
     fninit
     ldmxcsr .Lmxcsr(%rip)
     # The upper halves of the registers are undefined after the change of mode.
-    movl %edi, %edi
+    movl %ebx, %edi
     movl %esi, %esi
-    callq *%rsi
+    movl %ebp, %ebp
+    callq *%rbp
     ud2
 .popsection
 

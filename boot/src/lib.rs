@@ -11,13 +11,17 @@ mod entry;
 mod layout;
 mod machine;
 #[cfg(any(feature = "entry", feature = "fuzzing", test))]
+mod multiboot2;
+#[cfg(any(feature = "entry", feature = "fuzzing", test))]
 mod pvh;
+mod screen;
 
 pub use layout::Layout;
-pub use machine::{BootError, Machine};
+pub use machine::{BootError, Loader, Machine};
+pub use screen::Screen;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
-pub use pvh::describe as describe_pvh;
+pub use {multiboot2::describe as describe_multiboot2, pvh::describe as describe_pvh};
 
 /// Names the `fn(Result<Machine, BootError>) -> !` that the entry stub calls.
 ///

@@ -1,11 +1,14 @@
 //! What the boot loader says about the machine, whichever protocol it used.
 
+use core::fmt;
 use core::ops::Range;
 
 use heapless::Vec;
 
-pub(crate) const MAX_REGIONS: usize = 512;
-pub(crate) const MAX_MODULES: usize = 8;
+use crate::Screen;
+
+const MAX_REGIONS: usize = 512;
+const MAX_MODULES: usize = 8;
 pub(crate) const MAX_COMMAND_LINE_BYTES: usize = 64 * 1024;
 
 const PAGE_BYTES: u64 = 4096;
@@ -19,6 +22,9 @@ pub enum BootError {
     /// What the loader passed is not what its protocol prescribes.
     #[error("the boot loader's start information has the wrong magic number")]
     WrongMagic,
+    /// A size or a field in what the loader passed cannot be right.
+    #[error("the boot loader's start information is malformed")]
+    Malformed,
     /// There is no memory map.
     #[error("the boot loader gave no memory map")]
     NoMemoryMap,
@@ -36,6 +42,28 @@ pub enum BootError {
     CommandLineTooLong,
 }
 
+/// The protocol by which the image was started, and the firmware behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loader {
+    /// A hypervisor's direct boot.
+    Pvh,
+    /// Multiboot2, with no sign of UEFI.
+    Multiboot2Bios,
+    /// Multiboot2 on UEFI, whose boot services have ended.
+    Multiboot2Uefi,
+}
+
+impl fmt::Display for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Pvh => "PVH",
+            Self::Multiboot2Bios => "Multiboot2 under BIOS",
+            Self::Multiboot2Uefi => "Multiboot2 under UEFI",
+        })
+    }
+}
+
 /// One entry of the memory map. Entries come in any order, and may touch or overlap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Region {
@@ -50,11 +78,55 @@ pub(crate) struct Region {
 pub struct Machine {
     pub(crate) memory_map: Vec<Region, MAX_REGIONS>,
     pub(crate) command_line: &'static [u8],
-    pub(crate) modules: Vec<&'static [u8], MAX_MODULES>,
+    modules: Vec<&'static [u8], MAX_MODULES>,
     pub(crate) rsdp_address: Option<u64>,
+    pub(crate) loader: Loader,
+    pub(crate) screen: Option<Screen>,
+    /// Multiboot2's information, which holds the only known copy of ACPI's root pointer.
+    pub(crate) information: &'static [u8],
+}
+
+/// How the protocols fill it in.
+#[cfg(any(feature = "entry", feature = "fuzzing", test))]
+impl Machine {
+    pub(crate) fn new(loader: Loader) -> Self {
+        Self {
+            memory_map: Vec::new(),
+            command_line: &[],
+            modules: Vec::new(),
+            rsdp_address: None,
+            loader,
+            screen: None,
+            information: &[],
+        }
+    }
+
+    pub(crate) fn add_region(
+        &mut self,
+        start: u64,
+        bytes: u64,
+        is_ram: bool,
+    ) -> Result<(), BootError> {
+        let region = Region { addresses: start..start.saturating_add(bytes), is_ram };
+        self.memory_map.push(region).map_err(|_| BootError::TooManyRegions)
+    }
+
+    pub(crate) fn add_module(&mut self, contents: &'static [u8]) -> Result<(), BootError> {
+        self.modules.push(contents).map_err(|_| BootError::TooManyModules)
+    }
 }
 
 impl Machine {
+    /// What started the image.
+    pub fn loader(&self) -> Loader {
+        self.loader
+    }
+
+    /// The screen, if the loader left a usable one. PVH never does.
+    pub fn screen(&self) -> Option<Screen> {
+        self.screen
+    }
+
     /// The kernel command line, without a terminator.
     pub fn command_line(&self) -> &'static [u8] {
         self.command_line
@@ -65,14 +137,14 @@ impl Machine {
         &self.modules
     }
 
-    /// The physical address of ACPI's root pointer.
+    /// The physical address of ACPI's root pointer, or of a copy of it among the boot data.
     pub fn rsdp_address(&self) -> Option<u64> {
         self.rsdp_address
     }
 
-    /// The physical addresses of the command line and of each module.
+    /// The physical addresses of the command line, each module, and what else the loader left.
     pub fn boot_data(&self) -> impl Iterator<Item = Range<u64>> + Clone {
-        let pieces = self.modules.iter().chain([&self.command_line]);
+        let pieces = self.modules.iter().chain([&self.command_line, &self.information]);
         pieces.filter(|bytes| !bytes.is_empty()).map(|bytes| {
             let start = bytes.as_ptr().addr() as u64;
             start..start + bytes.len() as u64
@@ -112,19 +184,35 @@ fn largest_run(
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
     const MIB: u64 = 1 << 20;
 
     fn machine(regions: &[(Range<u64>, bool)]) -> Machine {
         let regions = regions.iter().cloned();
-        Machine {
-            memory_map: regions.map(|(addresses, is_ram)| Region { addresses, is_ram }).collect(),
-            command_line: b"",
-            modules: Vec::new(),
-            rsdp_address: None,
+        let memory_map = regions.map(|(addresses, is_ram)| Region { addresses, is_ram }).collect();
+        Machine { memory_map, ..Machine::new(Loader::Pvh) }
+    }
+
+    /// Has `parse` read what a loader left, with a few bytes changed each time.
+    pub(crate) fn survives_damage(
+        loaded: &[u8],
+        parse: fn(std::vec::Vec<u8>) -> Result<Machine, BootError>,
+    ) {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut accepted = 0;
+        for _ in 0..5000 {
+            let mut memory = loaded.to_vec();
+            for _ in 0..4 {
+                memory[random.usize(..loaded.len())] = random.u8(..);
+            }
+            let Ok(machine) = parse(memory) else { continue };
+            accepted += 1;
+            let free = machine.largest_free_range(MIB..6 * MIB);
+            assert!(free.is_none_or(|free| free.start >= 6 * MIB));
         }
+        assert!((1..5000).contains(&accepted));
     }
 
     #[test]

@@ -1,9 +1,8 @@
 //! The PVH boot protocol's start information.
 
-use heapless::Vec;
 use pvh::start_info::{MemmapTableEntry, MemmapType, ModlistEntry, START_MAGIC_VALUE, StartInfo};
 
-use crate::machine::{BootError, MAX_COMMAND_LINE_BYTES, Machine, Region};
+use crate::machine::{BootError, Loader, MAX_COMMAND_LINE_BYTES, Machine};
 
 /// Describes the machine from the start information at `address`.
 ///
@@ -31,29 +30,25 @@ pub fn describe(
         return Err(BootError::NoMemoryMap);
     }
 
-    let mut memory_map = Vec::new();
+    let mut machine = Machine::new(Loader::Pvh);
     let entry_bytes = size_of::<MemmapTableEntry>();
     for entry in table("the memory map", info.memmap_paddr, info.memmap_entries, entry_bytes)? {
         let entry = MemmapTableEntry::read(entry);
-        let addresses = entry.addr..entry.addr.saturating_add(entry.size);
-        let region = Region { addresses, is_ram: entry.ty() == MemmapType::Ram };
-        memory_map.push(region).map_err(|_| BootError::TooManyRegions)?;
+        machine.add_region(entry.addr, entry.size, entry.ty() == MemmapType::Ram)?;
     }
 
-    let mut modules = Vec::new();
     let entry_bytes = size_of::<ModlistEntry>();
     for entry in table("the module list", info.modlist_paddr, info.nr_modules, entry_bytes)? {
         let entry = ModlistEntry::read(entry);
-        let contents = fetch("a boot module", entry.paddr, entry.size)?;
-        modules.push(contents).map_err(|_| BootError::TooManyModules)?;
+        machine.add_module(fetch("a boot module", entry.paddr, entry.size)?)?;
     }
 
-    let command_line = match info.cmdline_paddr {
+    machine.command_line = match info.cmdline_paddr {
         0 => &[],
         address => until_nul(|bytes| fetch("the command line", address, bytes as u64))?,
     };
-    let rsdp_address = (info.rsdp_paddr != 0).then_some(info.rsdp_paddr);
-    Ok(Machine { memory_map, command_line, modules, rsdp_address })
+    machine.rsdp_address = (info.rsdp_paddr != 0).then_some(info.rsdp_paddr);
+    Ok(machine)
 }
 
 /// Finds the end of a C string without looking past it. `prefix` gives its first so many bytes.
@@ -91,6 +86,7 @@ unsafe impl Record for ModlistEntry {}
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::machine::Region;
 
     const INFO: usize = 0x04;
     const MAP: usize = 0x44;
@@ -105,7 +101,7 @@ mod tests {
     }
 
     /// Memory as a loader leaves it, with every table off its natural alignment.
-    fn loaded() -> std::vec::Vec<u8> {
+    fn loaded() -> Vec<u8> {
         let mut memory = vec![0; 0x100];
         let [map, modules, module, line] = [MAP, MODULES, MODULE, COMMAND_LINE].map(|at| at as u64);
         put(&mut memory, INFO, &[0x1_336e_c578, 1 << 32, modules, line, 0xf_5a00, map, 2]);
@@ -116,7 +112,7 @@ mod tests {
         memory
     }
 
-    fn parse(memory: std::vec::Vec<u8>) -> Result<Machine, BootError> {
+    fn parse(memory: Vec<u8>) -> Result<Machine, BootError> {
         let memory: &[u8] = memory.leak();
         describe(INFO as u64, |address, bytes| {
             memory.get(address as usize..)?.get(..bytes as usize)
@@ -156,18 +152,6 @@ mod tests {
 
     #[test]
     fn damaged_start_information_gives_an_error_or_a_usable_machine() {
-        let mut random = fastrand::Rng::with_seed(2);
-        let mut accepted = 0;
-        for _ in 0..5000 {
-            let mut memory = loaded();
-            for _ in 0..4 {
-                memory[random.usize(..0x100)] = random.u8(..);
-            }
-            let Ok(machine) = parse(memory) else { continue };
-            accepted += 1;
-            let free = machine.largest_free_range(0x10_0000..0x60_0000);
-            assert!(free.is_none_or(|free| free.start >= 0x60_0000));
-        }
-        assert!((1..5000).contains(&accepted));
+        crate::machine::tests::survives_damage(&loaded(), parse);
     }
 }
