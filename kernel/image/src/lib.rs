@@ -17,6 +17,8 @@ mod mmio;
 mod paging;
 mod pci;
 mod platform;
+mod power;
+mod register;
 mod report;
 #[cfg(feature = "runtime")]
 mod runtime;

@@ -19,8 +19,11 @@ fn main(machine: Result<Machine, BootError>) -> ! {
     node.set_entropy(bareib_image::hardware_random);
     loop {
         let now = platform.begin_pass();
-        if let Activity::Idle { until } = node.poll(now, &mut Serial(platform.console())) {
-            platform.halt_until(until);
+        match node.poll(now, &mut Serial(platform.console())) {
+            Activity::Idle { until } => platform.halt_until(until),
+            Activity::Reboot => platform.reboot(),
+            Activity::PowerOff => platform.power_off(),
+            _ => {}
         }
     }
 }

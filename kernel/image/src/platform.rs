@@ -14,12 +14,13 @@ use crate::idle::Alarm;
 use crate::interrupts::{self, LocalApic};
 use crate::paging::{self, Access};
 use crate::report::{self, OrFatal, fatal};
-use crate::{Console, Function, console, pci};
+use crate::{Console, Function, console, pci, power};
 
 /// The running machine.
 #[derive(Debug)]
 pub struct Platform {
     machine: Machine,
+    firmware: Firmware,
     console: Console,
     clock: Clock,
     alarm: Alarm,
@@ -53,13 +54,14 @@ impl Platform {
 
         // SAFETY: the address is the boot loader's.
         let firmware = unsafe { Firmware::new(machine.rsdp_address()) };
+        power::prepare(&firmware);
         let clock = Clock::calibrate(origin_ticks, &firmware).unwrap_or_else(|| {
             fatal("no clock: CPUID gives no TSC rate, and neither an ACPI PM timer nor a PIT runs")
         });
         let timer_hz = LocalApic::get().calibrate_timer(clock.tsc_hz());
         let timer_hz = timer_hz.unwrap_or_else(|| fatal("the local APIC's timer does not run"));
 
-        interrupts::route(firmware.isa_route(console::COM1_IRQ), interrupts::SERIAL_VECTOR)
+        interrupts::route(firmware.madt().isa_route(console::COM1_IRQ), interrupts::SERIAL_VECTOR)
             .or_fatal("cannot reach the I/O APIC");
         // A byte that came before the route existed has raised the line, and would hold it there.
         console::receive();
@@ -68,7 +70,7 @@ impl Platform {
         let (now, free_mib) = (clock.now(), arena.free_bytes() >> 20);
         write!(console, "[{now}] machine: {free_mib} MiB free, {clock}\r\n")
             .expect("the console takes any text");
-        (Self { machine, console, clock, alarm: Alarm::new(timer_hz) }, arena)
+        (Self { machine, firmware, console, clock, alarm: Alarm::new(timer_hz) }, arena)
     }
 
     /// What the boot loader passed.
@@ -105,6 +107,18 @@ impl Platform {
     /// caller's last look at its work and the halt.
     pub fn halt_until(&mut self, deadline: Option<Instant>) {
         self.alarm.halt_until(earliest([deadline, self.console.deadline()]), &self.clock);
+    }
+
+    /// Sends what the console holds, and resets the machine.
+    pub fn reboot(&mut self) -> ! {
+        report::fall_silent();
+        power::reset()
+    }
+
+    /// Sends what the console holds, and switches the machine off, or says why it cannot.
+    pub fn power_off(&mut self) -> ! {
+        report::fall_silent();
+        fatal(format_args!("cannot power off: {}", power::switch_off(&self.firmware)))
     }
 }
 

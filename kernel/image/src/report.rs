@@ -45,6 +45,13 @@ impl<T, E: Display> OrFatal<T> for Result<T, E> {
     }
 }
 
+/// Sends the queued output of an image that stops on request. The caller must never return.
+pub(crate) fn fall_silent() {
+    interrupts::disable();
+    // SAFETY: interrupts are off, and the main loop is never resumed.
+    unsafe { LastWords::begin() }.end();
+}
+
 fn stop(kind: &str, cause: &dyn Display) -> ! {
     static ENTRIES: AtomicU8 = AtomicU8::new(0);
     interrupts::disable();

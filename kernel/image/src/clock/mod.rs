@@ -5,6 +5,7 @@ mod reference;
 
 use core::arch::x86_64::CpuidResult;
 use core::fmt;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bareib_platform::Instant;
 
@@ -14,6 +15,31 @@ use crate::firmware::Firmware;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const TSC_LEAF: u32 = 0x15;
+
+/// Until the rate is known, a fast CPU's, so that no wait is too short.
+static TICKS_PER_MILLI: AtomicU64 = AtomicU64::new(5_000_000);
+
+/// A coarse time, for code that has no [`Clock`] at hand. It jumps when the clock is calibrated.
+pub(crate) fn millis() -> u64 {
+    cpu::tsc() / TICKS_PER_MILLI.load(Relaxed)
+}
+
+/// Spins until `is_done`, or for `limit_millis`. Returns whether it is done.
+pub(crate) fn wait_for(limit_millis: u32, is_done: &dyn Fn() -> bool) -> bool {
+    let deadline = millis() + u64::from(limit_millis);
+    loop {
+        // In this order, a CPU that was taken away still gets a look after the deadline.
+        let (is_late, is_done) = (millis() > deadline, is_done());
+        if is_late || is_done {
+            return is_done;
+        }
+    }
+}
+
+/// Spins for so long.
+pub(crate) fn pause(millis: u32) {
+    wait_for(millis, &|| false);
+}
 
 /// Multiplies by a fixed ratio, with no division at the time of use.
 #[derive(Clone, Copy, Debug)]
@@ -52,8 +78,9 @@ impl Clock {
     pub(crate) fn calibrate(origin_ticks: u64, firmware: &Firmware) -> Option<Self> {
         let (tsc_hz, source) = stated_tsc_hz(cpu::leaf(TSC_LEAF))
             .zip(Some("CPUID"))
-            .or_else(|| reference::by_pm_timer(firmware.pm_timer_port()?).zip(Some("the PM timer")))
+            .or_else(|| reference::by_pm_timer(firmware).zip(Some("the PM timer")))
             .or_else(|| reference::by_pit().zip(Some("the PIT")))?;
+        TICKS_PER_MILLI.store(tsc_hz / 1000, Relaxed);
         let ticks_to_nanos = Scale::new(NANOS_PER_SECOND, tsc_hz);
         Some(Self { origin_ticks, ticks_to_nanos, tsc_hz, source })
     }

@@ -4,6 +4,7 @@ use x86_64::instructions::port::Port;
 
 use super::measure::{Counter, measure};
 use crate::cpu;
+use crate::firmware::Firmware;
 
 /// Some have 32 bits, of which the low 24 behave the same.
 pub(super) const PM_TIMER: Counter = Counter { bits: 24, max_hz: 3_579_545 };
@@ -21,10 +22,10 @@ const CHANNEL_2_GATE: u8 = 0x01;
 const NMI_MASKS: u8 = 0x0c;
 
 /// The TSC's rate by ACPI's power management timer.
-pub(super) fn by_pm_timer(port: u16) -> Option<u64> {
-    // SAFETY: the firmware names this port as the timer, and reading that has no effect.
-    let read = || unsafe { Port::new(port).read() };
-    Some(measure(PM_TIMER, cpu::tsc, read)?.tsc_hz(PM_TIMER.max_hz))
+pub(super) fn by_pm_timer(firmware: &Firmware) -> Option<u64> {
+    // SAFETY: the firmware names this register as the timer, and reading that has no effect.
+    let timer = unsafe { firmware.fadt().pm_timer()?.open() }?;
+    Some(measure(PM_TIMER, cpu::tsc, || timer.read())?.tsc_hz(PM_TIMER.max_hz))
 }
 
 /// The TSC's rate by the programmable interval timer.

@@ -1,0 +1,100 @@
+//! Resetting the machine, and switching it off. Interrupts must be off for both.
+
+use core::arch::asm;
+
+use spin::Once;
+use x86_64::VirtAddr;
+use x86_64::instructions::tables::lidt;
+use x86_64::structures::DescriptorTablePointer;
+
+use crate::clock::{pause, wait_for};
+use crate::firmware::Firmware;
+use crate::register::{OpenRegister, Register};
+
+/// How long each way to reset is given before the next is tried.
+const RESET_MILLIS: u32 = 500;
+const HANDOVER_MILLIS: u32 = 3000;
+const POWER_OFF_MILLIS: u32 = 10_000;
+
+// SAFETY: this is the chipset's reset control on a PC that has one, and is used only to reset.
+const RESET_CONTROL: OpenRegister = unsafe { OpenRegister::port(0xcf9) };
+const HARD_RESET: u32 = 0b010;
+/// The reset happens as this bit rises.
+const START_RESET: u32 = 0b100;
+// SAFETY: likewise, for the keyboard controller's command port.
+const KEYBOARD_COMMAND: OpenRegister = unsafe { OpenRegister::port(0x64) };
+const PULSE_RESET_LINE: u32 = 0xfe;
+
+/// PM1's status bits, each cleared by a one. A pending event could switch the machine on again.
+const ALL_EVENTS: u32 = 0xc731;
+const ACPI_MODE: u32 = 1 << 0;
+const SLEEP_TYPE_SHIFT: u32 = 10;
+const SLEEP_ENABLE: u32 = 1 << 13;
+/// The sleep control register has the same two fields, this much lower.
+const REDUCED_SHIFT: u32 = 8;
+
+static ACPI_RESET: Once<(OpenRegister, u8)> = Once::new();
+
+/// Finds the firmware's way to reset now, because a failing image cannot map anything.
+pub(crate) fn prepare(firmware: &Firmware) {
+    if let Some((register, value)) = firmware.fadt().reset()
+        && let Some(register) = open(Some(register))
+    {
+        ACPI_RESET.call_once(|| (register, value));
+    }
+}
+
+fn open(register: Option<Register>) -> Option<OpenRegister> {
+    // SAFETY: the firmware names each of these registers for the use that it is put to here.
+    unsafe { register?.open() }
+}
+
+pub(crate) fn reset() -> ! {
+    if let Some(&(register, value)) = ACPI_RESET.get() {
+        register.write(value.into());
+        pause(RESET_MILLIS);
+    }
+    RESET_CONTROL.write(HARD_RESET);
+    RESET_CONTROL.write(HARD_RESET | START_RESET);
+    pause(RESET_MILLIS);
+    KEYBOARD_COMMAND.write(PULSE_RESET_LINE);
+    pause(RESET_MILLIS);
+    // SAFETY: with no gates the exception becomes a triple fault, after which nothing runs.
+    unsafe {
+        lidt(&DescriptorTablePointer { limit: 0, base: VirtAddr::zero() });
+        asm!("ud2", options(noreturn))
+    }
+}
+
+/// Returns only if the machine stays on, with the reason.
+pub(crate) fn switch_off(firmware: &Firmware) -> &'static str {
+    let Some(types) = firmware.soft_off_types() else { return "ACPI has no _S5 object" };
+    let types = types.map(|sleep_type| u32::from(sleep_type) << SLEEP_TYPE_SHIFT);
+    let fadt = firmware.fadt();
+    if let Some(control) = open(fadt.sleep_control()) {
+        control.write((types[0] | SLEEP_ENABLE) >> REDUCED_SHIFT);
+    } else if let controls @ [Some(first), _] = fadt.pm1_control().map(open) {
+        let is_ours = || first.read() & ACPI_MODE != 0;
+        if let Some((port, command)) = fadt.enable_command().filter(|_| !is_ours()) {
+            open(Some(port)).inspect(|port| port.write(command.into()));
+            // Many chipsets obey even if the firmware does not answer.
+            wait_for(HANDOVER_MILLIS, &is_ours);
+        }
+        for status in fadt.pm1_status() {
+            open(status).inspect(|status| status.write(ALL_EVENTS));
+        }
+        // Some chipsets need the type before the command.
+        for command in [0, SLEEP_ENABLE] {
+            for (control, sleep_type) in controls.iter().zip(types) {
+                control.inspect(|control| {
+                    control
+                        .write(control.read() & !(0xf << SLEEP_TYPE_SHIFT) | sleep_type | command)
+                });
+            }
+        }
+    } else {
+        return "ACPI names no sleep register";
+    }
+    pause(POWER_OFF_MILLIS);
+    "the machine ignores ACPI's request"
+}
