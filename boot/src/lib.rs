@@ -3,6 +3,17 @@
 //!
 //! A binary enables the `entry` feature, links with the script that its build script finds in
 //! `DEP_BAREIB_BOOT_LINKER_SCRIPT`, and names its first function with [`entry!`].
+//!
+//! ```
+//! use bareib_boot::{Layout, Machine};
+//!
+//! /// The memory that a kernel may hand out: none of it holds the image or the loader's data.
+//! fn heap(machine: &Machine, image: &Layout) -> Option<core::ops::Range<u64>> {
+//!     machine.largest_free_range(image.whole())
+//! }
+//! ```
+//!
+//! `kernel/image/probe` is a whole binary that starts this way.
 
 #![cfg_attr(not(test), no_std)]
 

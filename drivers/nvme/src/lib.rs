@@ -3,6 +3,24 @@
 //! [`Nvme`] implements [`BlockDevice`](bareib_platform::BlockDevice) with one I/O queue. It never
 //! blocks: start-up, timeouts and recovery all advance in `poll`. Names in capitals are those of the
 //! NVM Express specification.
+//!
+//! ```
+//! use bareib_nvme::Nvme;
+//! use bareib_platform::{Arena, BlockDevice, DriveState, Instant, OutOfMemory, PciFunction};
+//!
+//! /// Starts a drive, and adds up its namespaces. One that fails to start has none.
+//! fn size_bytes(
+//!     function: impl PciFunction,
+//!     arena: &mut Arena,
+//!     clock: impl Fn() -> Instant,
+//! ) -> Result<u64, OutOfMemory> {
+//!     let mut drive = Nvme::new(function, arena)?;
+//!     while drive.state() == DriveState::Starting {
+//!         drive.poll(clock());
+//!     }
+//!     Ok(drive.disks().iter().map(|disk| disk.bytes()).sum())
+//! }
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]

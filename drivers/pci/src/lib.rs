@@ -1,4 +1,19 @@
 //! The PCI configuration that every bareib driver needs: bus mastering, MSI-X and resets.
+//!
+//! ```
+//! use bareib_pci::Endpoint;
+//! use bareib_platform::PciFunction;
+//!
+//! /// Lets a device reach memory and interrupt, if it has an MSI-X table.
+//! fn enable<P: PciFunction>(function: P) -> Option<Endpoint<P>> {
+//!     let mut endpoint = Endpoint::new(function)?;
+//!     let table = endpoint.map_bar(endpoint.table_bar()?)?;
+//!     endpoint.vector_entry(&table)?;
+//!     endpoint.restore();
+//!     endpoint.connect(&table);
+//!     Some(endpoint)
+//! }
+//! ```
 
 #![no_std]
 #![deny(unsafe_code)]

@@ -3,6 +3,22 @@
 //!
 //! Nothing here touches hardware by itself. The bare-metal image and the host process each supply
 //! these pieces, so the code above them runs unchanged in both.
+//!
+//! ```
+//! use bareib_platform::{Arena, BufferPool};
+//!
+//! // All memory is shared out at start-up, and never given back.
+//! let mut arena = Arena::identity_mapped(vec![0; 1 << 20].leak());
+//! let mut pool = BufferPool::new(&mut arena, 1, 4096)?;
+//!
+//! // A buffer is an owned value, which a driver holds for as long as its device does.
+//! let mut buffer = pool.take().unwrap();
+//! buffer[..5].copy_from_slice(b"hello");
+//! assert!(pool.take().is_none());
+//! pool.put(buffer);
+//! assert_eq!(pool.idle(), 1);
+//! # Ok::<(), bareib_platform::OutOfMemory>(())
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 

@@ -2,6 +2,28 @@
 //!
 //! Everything compiles on the host, where the parts that touch no hardware are tested. The
 //! `runtime` feature adds the symbols that only a bare-metal binary may define.
+//!
+//! ```
+//! use core::fmt::Write;
+//!
+//! use bareib_boot::{BootError, Machine};
+//! use bareib_image::Platform;
+//! use bareib_platform::PciFunction;
+//!
+//! /// For `bareib_boot::entry!`. It lists the PCI functions, and sleeps.
+//! fn start(machine: Result<Machine, BootError>) -> ! {
+//!     let (mut platform, _memory) = Platform::start(machine);
+//!     for function in platform.pci_functions() {
+//!         _ = writeln!(platform.console(), "{:08x}", function.read_config(0));
+//!     }
+//!     loop {
+//!         platform.begin_pass();
+//!         platform.halt_until(None);
+//!     }
+//! }
+//! ```
+//!
+//! `probe` in this package is a whole binary, and `build.rs` has the arguments that link it.
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(not(feature = "runtime"), allow(dead_code, reason = "the runtime is the only caller"))]

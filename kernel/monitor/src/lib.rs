@@ -2,6 +2,24 @@
 //!
 //! A connection carries one request. Its response is written whole into a buffer of its own at one
 //! moment, and sent from there, so it is consistent however slowly the client reads.
+//!
+//! ```
+//! use bareib_monitor::{Monitor, Source};
+//! use bareib_platform::Instant;
+//! use bareib_sockets::Sockets;
+//!
+//! /// One pass, for a monitor from `Monitor::new`. Returns when it is due if no packet comes.
+//! fn pass(
+//!     now: Instant,
+//!     monitor: &mut Monitor,
+//!     sockets: &mut Sockets,
+//!     machine: &impl Source,
+//! ) -> Option<Instant> {
+//!     // `machine` is asked for its addresses, neighbours and counters only when a client asks.
+//!     monitor.poll(now, sockets, machine);
+//!     monitor.poll_at()
+//! }
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]

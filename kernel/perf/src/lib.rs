@@ -3,6 +3,22 @@
 //! Every TCP figure counts bytes that were received or acknowledged, never bytes that were only
 //! buffered. A test has at most 16 streams and lasts at most a day. It is given up if a peer takes
 //! 10 s to connect, or delivers nothing for 30 s.
+//!
+//! ```
+//! use bareib_perf::Servers;
+//! use bareib_platform::{Arena, Instant};
+//! use bareib_sockets::{Config, Sockets};
+//!
+//! let mut arena = Arena::identity_mapped(vec![0; 128 << 20].leak());
+//! let mut sockets = Sockets::new(&mut arena, &Config::default(), 1)?;
+//! let mut servers = Servers::new(&mut sockets)?;
+//!
+//! // In each pass, between `Sockets::receive` and `Sockets::transmit`:
+//! let mut log = String::new();
+//! servers.poll(Instant::ZERO, &mut sockets, &mut log);
+//! assert_eq!(servers.poll_at(), None, "nothing is due until a client comes");
+//! # Ok::<(), Box<dyn core::error::Error>>(())
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]

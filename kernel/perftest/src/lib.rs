@@ -2,6 +2,20 @@
 //!
 //! One perftest and one `rping` run at a time. A peer's key opens a scratch region and nothing
 //! else, and that is zeroed before the next peer gets it.
+//!
+//! ```
+//! use bareib_perf::UsageError;
+//! use bareib_perftest::{Bench, Command};
+//!
+//! /// Starts a client. `Bench::poll` runs it, and `Bench::take_outcome` tells how it ended.
+//! fn measure_writes(bench: &mut Bench, server: &str) -> Result<(), UsageError> {
+//!     bench.start(Command::parse("ib_write_bw", &mut ["-s", "65536", server].into_iter())?);
+//!     Ok(())
+//! }
+//!
+//! assert!(Command::parse("ib_write_bw", &mut ["-s", "65536", "10.0.0.2"].into_iter()).is_ok());
+//! assert!(Command::parse("ib_write_bw", &mut ["-s", "many"].into_iter()).is_err());
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]

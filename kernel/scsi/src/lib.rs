@@ -15,6 +15,25 @@
 //!
 //! A transport whose card moves the data by itself passes the first two kinds to [`Scsi::lend`], and
 //! gives them back with [`Scsi::repay`].
+//!
+//! ```
+//! use bareib_platform::Instant;
+//! use bareib_scsi::{Command, Event, Lun, Nexus, Scsi, Status, Transfer};
+//! use bareib_storage::Storage;
+//!
+//! /// Starts a TEST UNIT READY, if there is room for it.
+//! fn ask(now: Instant, scsi: &mut Scsi, storage: &mut Storage, nexus: &Nexus, tag: u32) -> bool {
+//!     let command = Command::new(tag, Lun(0), [0; 16], Transfer::None);
+//!     scsi.start(now, storage, nexus, &command).is_some()
+//! }
+//!
+//! /// Its answer, once there is one. It moves no data, so there are no other events.
+//! fn reply(now: Instant, scsi: &mut Scsi, storage: &mut Storage, nexus: &Nexus) -> Option<Status> {
+//!     scsi.poll(now, storage);
+//!     let Event::Respond(response) = scsi.next_event(now, storage, nexus)? else { return None };
+//!     Some(response.status)
+//! }
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]

@@ -4,6 +4,34 @@
 //! [`Operation`]s and collects their [`Completion`]s. This layer enforces the access rules, the
 //! bounds and `ro`, and shares buffers and drives fairly. It never sees a transport's protocol, and
 //! a transport never sees a drive.
+//!
+//! ```
+//! use bareib_platform::{BlockDevice, Extent, Instant, Lba};
+//! use bareib_storage::{Client, Operation, Storage};
+//!
+//! /// Whether the client's export starts with a boot sector. `None` if it cannot be read.
+//! fn is_bootable(
+//!     storage: &mut Storage,
+//!     client: &Client,
+//!     drives: &mut [impl BlockDevice],
+//!     clock: impl Fn() -> Instant,
+//! ) -> Option<bool> {
+//!     let buffer = storage.take_buffer(client, 4096)?;
+//!     let first = Extent { start: Lba(0), blocks: 1 };
+//!     storage.submit(clock(), client, 0, Operation::Read(first), Some(buffer));
+//!     let completion = loop {
+//!         storage.dispatch(clock(), drives);
+//!         storage.collect(clock(), drives);
+//!         if let Some(completion) = storage.next_completion(client) {
+//!             break completion;
+//!         }
+//!     };
+//!     let buffer = completion.buffer?;
+//!     let is_signed = buffer[510..512] == [0x55, 0xaa];
+//!     storage.return_buffer(client, buffer);
+//!     completion.result.ok().map(|()| is_signed)
+//! }
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]

@@ -7,6 +7,27 @@
 //! Each connection is a socket set of its own. This layer finds the connection of a packet by
 //! hash, and lets only connections with something to say transmit, so a packet costs the same
 //! however many connections are idle.
+//!
+//! ```
+//! use bareib_platform::{Arena, Instant};
+//! use bareib_sockets::{BufferSize, Config, Link, Listener, Sockets};
+//!
+//! /// One pass of a server that greets each client and hangs up.
+//! fn pass(now: Instant, sockets: &mut Sockets, listener: &Listener, link: &mut impl Link) {
+//!     while let Some(client) = sockets.accept(listener) {
+//!         _ = sockets.send_slice(&client, b"hello\n");
+//!         sockets.close(now, client);
+//!     }
+//!     sockets.transmit(now, link, 64 << 10);
+//! }
+//!
+//! let mut arena = Arena::identity_mapped(vec![0; 128 << 20].leak());
+//! let mut sockets = Sockets::new(&mut arena, &Config::default(), 1)?;
+//! let listener = sockets.listen(17, BufferSize::Small, 4)?;
+//! // Clients appear once the link's packets are given to `Sockets::receive`.
+//! assert!(sockets.accept(&listener).is_none());
+//! # Ok::<(), Box<dyn core::error::Error>>(())
+//! ```
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
