@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Ended, Sandbox, bareib, trials};
+use crate::support::{Ended, Sandbox, bareib, run, trials};
 
 trials! {
     a_bad_scenario_is_named,
@@ -17,10 +17,6 @@ trials! {
     the_doctor_finds_what_is_there,
     the_doctor_names_what_is_missing,
     an_old_qemu_is_refused,
-}
-
-fn run(arguments: &[&str]) -> Ended {
-    Sandbox::new().start(bareib().args(arguments)).finish()
 }
 
 /// The numbers on the table's row for `mode`.

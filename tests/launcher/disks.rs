@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use rustix::process::Signal;
-
 use crate::support::{Sandbox, trials};
 
 trials! {
@@ -24,8 +22,7 @@ fn a_drive_keeps_its_identity_in_another_slot() {
             args = 'ip=10.0.0.1/24 allow=10.0.0.254 export.0=nvme0 export.1=nvme1'
             disks = {disks}"
         );
-        let mut running = sandbox.start(&mut sandbox.scenario(&scenario));
-        running.wait_for("staying up");
+        let mut running = sandbox.keep(&scenario);
         let portal = running.forwarded("s:3260");
         let identities = [0, 1].map(|export| {
             let lun = format!("iscsi://{portal}/iqn.2026-12.local.bareib:s.{export}/0");
@@ -38,8 +35,7 @@ fn a_drive_keeps_its_identity_in_another_slot() {
             })
         });
         assert_eq!(sandbox.path("tmp").read_dir().unwrap().count(), 0, "a scratch disk has a name");
-        running.signal(Signal::INT);
-        running.finish().passed();
+        running.stop();
         identities
     };
     let [a, b] = identities("['a.img', 'b.img', { size = '8T' }]");

@@ -5,9 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::Signal;
-
-use crate::support::{PATIENCE, Running, Sandbox, pattern, trials};
+use crate::support::{PATIENCE, Sandbox, pattern, trials};
 
 trials! {
     the_image_is_reached_and_failures_are_resets,
@@ -22,17 +20,11 @@ fn connect(address: SocketAddr) -> TcpStream {
     stream
 }
 
-fn start(sandbox: &Sandbox, scenario: &str) -> Running {
-    let mut running = sandbox.start(sandbox.scenario(scenario).arg("--keep"));
-    running.wait_for("staying up");
-    running
-}
-
 fn the_image_is_reached_and_failures_are_resets() {
     let scenario = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/24' }
         host = { ip = '10.0.0.254/24', forward = ['0=a:5001', '0=a:8', '0=10.0.0.9:8'] }";
     let sandbox = Sandbox::new();
-    let mut running = start(&sandbox, scenario);
+    let mut running = sandbox.keep(scenario);
 
     // The iperf server ends its side once it has had all of ours.
     let mut iperf = connect(running.forwarded("a:5001"));
@@ -46,8 +38,7 @@ fn the_image_is_reached_and_failures_are_resets() {
         running.wait_for(&format!("a connection to {target} failed: "));
     }
     running.wait_for("a:8 failed: connection refused");
-    running.signal(Signal::INT);
-    running.finish().passed();
+    running.stop();
 }
 
 fn read_all(stream: &mut TcpStream) -> Vec<u8> {
@@ -61,7 +52,7 @@ fn streams_arrive_whole_however_they_are_used() {
     let scenario = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/24 echo=on' }
         host = { ip = '10.0.0.254/24', forward = '127.0.0.1:0=a:7' }";
     let sandbox = Sandbox::new();
-    let mut running = start(&sandbox, scenario);
+    let mut running = sandbox.keep(scenario);
     let echo = running.forwarded("a:7");
 
     // More than all buffers on the way hold: the writer is held up until the reader starts.
@@ -99,8 +90,7 @@ fn streams_arrive_whole_however_they_are_used() {
     for (seed, mut client) in clients.collect::<Vec<_>>() {
         assert!(read_all(&mut client) == pattern(seed, 10_000), "client {seed}");
     }
-    running.signal(Signal::INT);
-    running.finish().passed();
+    running.stop();
 }
 
 fn linux_may_end_first_or_reset() {
@@ -111,7 +101,7 @@ fn linux_may_end_first_or_reset() {
             busybox nc -l -p 2 -e dd bs=1 count=1 status=none &
             until [ $(ss -Hltn | wc -l) = 2 ]; do sleep 0.1; done'''";
     let sandbox = Sandbox::new();
-    let mut running = start(&sandbox, scenario);
+    let mut running = sandbox.keep(scenario);
     let numbers: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
     assert!(read_all(&mut connect(running.forwarded("a:1"))) == numbers.as_bytes());
 
@@ -120,8 +110,7 @@ fn linux_may_end_first_or_reset() {
     client.write_all(b"unread").unwrap();
     assert_eq!(client.read_to_end(&mut Vec::new()).unwrap_err().kind(), ErrorKind::ConnectionReset);
     running.wait_for("a:2 failed: connection reset by peer");
-    running.signal(Signal::INT);
-    running.finish().passed();
+    running.stop();
 }
 
 fn a_port_in_use_is_named() {

@@ -31,8 +31,7 @@ fn keep_stays_up_until_interrupted() {
     let sandbox = Sandbox::new();
     let step = "step = { on = 'a', run = 'ping -c 1 192.168.77.2' }";
     let (running, qemus) = start(&sandbox, step, &["--keep"], "staying up");
-    running.signal(Signal::INT);
-    running.finish().passed().prints(" 0% packet loss");
+    running.stop().prints(" 0% packet loss");
     assert!(all_ended(&qemus));
 }
 

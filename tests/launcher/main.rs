@@ -1,4 +1,5 @@
-//! Runs the `bareib` command as its users do: every file in `tests/scenarios`, and its own tests.
+//! Runs the `bareib` command as its users do: every scenario in `examples` and `tests/scenarios`,
+//! and its own tests.
 
 mod capture;
 mod commands;
@@ -8,6 +9,7 @@ mod disks;
 mod faults;
 mod fetching;
 mod gateway;
+mod help;
 mod image;
 mod lifetime;
 mod monitor;
@@ -30,6 +32,7 @@ fn main() {
         custom::trials(),
         image::trials(),
         commands::trials(),
+        help::trials(),
         steps::trials(),
         faults::trials(),
         gateway::trials(),
@@ -41,19 +44,20 @@ fn main() {
         capture::trials(),
         conformance::trials(),
         monitor::trials(),
-        scenario_files(),
+        scenario_files("example", "examples"),
+        scenario_files("scenario", "tests/scenarios"),
     ];
     libtest_mimic::run(&arguments, groups.into_iter().flatten().collect()).exit();
 }
 
-fn scenario_files() -> Vec<Trial> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/scenarios");
+fn scenario_files(kind: &str, folder: &str) -> Vec<Trial> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder);
     let mut files: Vec<_> = folder.read_dir().unwrap().map(|file| file.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
     files.sort();
     assert!(!files.is_empty(), "there is no scenario in {}", folder.display());
     let trial = |file: std::path::PathBuf| {
-        let name = format!("guests::scenario::{}", file.file_stem().unwrap().display());
+        let name = format!("guests::{kind}::{}", file.file_stem().unwrap().display());
         Trial::test(name, move || {
             Sandbox::new().start(bareib().arg("run").arg(file)).finish().passed().prints("ready\n");
             Ok(())

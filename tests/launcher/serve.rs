@@ -7,8 +7,6 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Barrier;
 use std::thread;
 
-use rustix::process::Signal;
-
 use crate::nbd;
 use crate::support::{Ended, Running, Sandbox, bareib, pattern, trials};
 
@@ -29,8 +27,7 @@ fn serve(sandbox: &Sandbox, arguments: &[&str]) -> Running {
 }
 
 fn stop(running: Running) -> Ended {
-    running.signal(Signal::INT);
-    running.finish().passed().prints("ready\n")
+    running.stop().prints("ready\n")
 }
 
 fn page(server: SocketAddr, path: &str) -> String {

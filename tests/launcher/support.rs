@@ -31,6 +31,11 @@ pub(crate) fn bareib() -> Command {
     Command::new(env!("CARGO_BIN_EXE_bareib"))
 }
 
+/// Runs `bareib` to its end, in an empty folder.
+pub(crate) fn run(arguments: &[&str]) -> Ended {
+    Sandbox::new().start(bareib().args(arguments)).finish()
+}
+
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
@@ -75,6 +80,13 @@ impl Sandbox {
 
     pub(crate) fn run(&self, scenario: &str) -> Ended {
         self.start(&mut self.scenario(scenario)).finish()
+    }
+
+    /// Starts a scenario, and waits until it stays up after its steps.
+    pub(crate) fn keep(&self, scenario: &str) -> Running {
+        let mut running = self.start(self.scenario(scenario).arg("--keep"));
+        running.wait_for("staying up");
+        running
     }
 
     /// Runs a program of a Debian package on the host.
@@ -141,6 +153,13 @@ impl Running {
         let names = Path::new("/proc").read_dir().unwrap().flatten().map(|entry| entry.file_name());
         let processes = names.filter_map(|name| name.to_str()?.parse().ok());
         processes.filter(|process| living_parent_of(*process) == Some(self.child.id())).collect()
+    }
+
+    /// Ends a run that is staying up, as Ctrl-C does.
+    #[track_caller]
+    pub(crate) fn stop(self) -> Ended {
+        self.signal(Signal::INT);
+        self.finish().passed()
     }
 
     pub(crate) fn finish(mut self) -> Ended {

@@ -5,6 +5,7 @@ mod cpio;
 mod error;
 mod gateway;
 mod guest;
+mod help;
 mod host;
 mod interrupt;
 mod junit;
@@ -19,43 +20,49 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// The bare-metal image, as an ELF file.
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bareib.elf"));
 
 /// Boots bareib images and other guests under QEMU, on an emulated InfiniBand fabric.
 #[derive(Parser)]
-#[command(name = "bareib", version, after_help = EXIT_STATUSES)]
+#[command(name = "bareib", version = env!("BAREIB_VERSION"), after_help = help::BAREIB)]
 enum Command {
     /// Boot two images, ping, and run iperf in both IPoIB modes
+    #[command(after_help = help::DEMO)]
     Demo,
-    /// Run a scenario
-    #[command(after_help = EXIT_STATUSES)]
+    /// Boot the nodes of a scenario, and run its steps
+    #[command(after_help = help::RUN)]
     Run(commands::run::Arguments),
     /// Serve disk files over NBD and iSCSI, from an appliance that is reached through loopback
+    #[command(after_help = help::SERVE)]
     Serve(commands::serve::Arguments),
     /// Measure the image beside Linux
+    #[command(after_help = help::BENCH)]
     Bench(commands::bench::Arguments),
     /// Write the bootable image
     Image(commands::image::Arguments),
     /// Say what this host has and lacks
     Doctor,
     /// Run the QEMU that bareib uses
-    #[command(disable_help_flag = true)]
+    #[command(disable_help_flag = true, after_help = help::QEMU)]
     Qemu {
         /// QEMU's own arguments
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<OsString>,
     },
     /// Run a program from Debian's packages on this host, without installing it
+    #[command(after_help = help::TOOL)]
     Tool(commands::tool::Arguments),
+    /// Print a script that completes bareib's commands and options in a shell
+    #[command(after_help = help::COMPLETIONS)]
+    Completions {
+        /// The shell to write it for
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
-
-const EXIT_STATUSES: &str = "Exit status:
-  0  all went well
-  1  a step failed, a guest panicked or the card model saw a violation
-  2  the scenario or the host is at fault";
 
 /// Does what the command line asks for.
 pub fn main() -> ExitCode {
@@ -68,6 +75,10 @@ pub fn main() -> ExitCode {
         Command::Doctor => commands::doctor::doctor(),
         Command::Qemu { arguments } => commands::tool::qemu(&arguments),
         Command::Tool(arguments) => commands::tool::tool(&arguments),
+        Command::Completions { shell } => {
+            commands::completions::completions(shell, Command::command());
+            Ok(())
+        }
     };
     outcome.map_or_else(
         |error| {
@@ -98,5 +109,14 @@ mod tests {
     fn the_image_is_under_1_mib() {
         let bytes = super::IMAGE.len();
         assert!(bytes < 1 << 20, "the image has {bytes} bytes");
+    }
+
+    #[test]
+    fn the_image_names_no_folder_of_its_builder() {
+        let text = String::from_utf8_lossy(super::IMAGE);
+        let workspace = env!("CARGO_MANIFEST_DIR").strip_suffix("qemu/launcher").unwrap();
+        for folder in ["/registry/src/", "/toolchains/", &format!("{workspace}kernel/")] {
+            assert!(!text.contains(folder), "the image names {folder}");
+        }
     }
 }

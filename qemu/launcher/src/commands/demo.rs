@@ -1,13 +1,13 @@
 //! `bareib demo`.
 
-use std::path::Path;
 use std::time::Duration;
 
+use super::built_in;
 use super::measure::{MODES, iperf_mbits, ping_millis};
-use crate::error::{Error, Result};
-use crate::scenario::{Action, Scenario, Step};
+use crate::error::Result;
+use crate::scenario::Scenario;
 use crate::session::{Host, Options, Session};
-use crate::text::{last_lines, print};
+use crate::text::print;
 
 const IPERF_SECONDS: u32 = 2;
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -42,17 +42,14 @@ fn scenario(mode: &str) -> Result<Scenario> {
         "node.server = {{ os = 'bareib', args = 'ip={SERVER_ADDRESS}/24 mode={mode}' }}
         node.client = {{ os = 'bareib', args = 'ip=192.168.77.2/24 mode={mode}' }}"
     );
-    Scenario::parse("the built-in scenario", text.as_bytes(), Path::new(""))
+    built_in::scenario(&text)
 }
 
 /// Has the client run `command` quietly against the server, and reads a figure from its output.
 fn figure<T>(session: &mut Session, command: &str, read: fn(&str) -> Option<T>) -> Result<T> {
     let command = format!("{command} {SERVER_ADDRESS}");
-    let action = Action::Run { node: CLIENT, command: command.clone(), expect: None };
-    let output = session.step(&Step { line: None, action, timeout: STEP_TIMEOUT }, &mut |_| {})?;
-    read(&output).ok_or_else(|| {
-        Error::Failed(format!("`{command}` printed no result{}", last_lines(output.as_bytes(), 10)))
-    })
+    let output = built_in::run(session, CLIENT, &command, STEP_TIMEOUT)?;
+    read(&output).ok_or_else(|| built_in::no_result(format_args!("`{command}`"), &output))
 }
 
 /// The line that must stand with every figure.

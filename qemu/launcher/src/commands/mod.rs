@@ -1,6 +1,8 @@
 //! One module for each subcommand.
 
 pub(crate) mod bench;
+mod built_in;
+pub(crate) mod completions;
 pub(crate) mod demo;
 pub(crate) mod doctor;
 pub(crate) mod image;

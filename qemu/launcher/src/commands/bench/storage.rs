@@ -3,18 +3,17 @@
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::Write as _;
-use std::path::Path;
 use std::time::Duration;
 
 use super::report::{self, Heading, Report, Target};
 use super::{Arguments, Plan, toml_string, turns};
-use crate::commands::measure;
+use crate::commands::{built_in, measure};
 use crate::error::{Cannot, Error, Result};
 use crate::host::process::{memory_file, path_of};
 use crate::progress::Progress;
-use crate::scenario::{Action, Scenario, Step};
+use crate::scenario::Scenario;
 use crate::session::{Host, Options, Session};
-use crate::text::{last_lines, unknown};
+use crate::text::unknown;
 
 const LINUX: usize = 1;
 const CLIENT: usize = 2;
@@ -97,7 +96,7 @@ pub(super) fn measure(
     let scenario = scenario(mode, &plan.settings, &drives)?;
     eprintln!("storage: booting an image, a Linux server and a Linux client");
     let rows = Session::run(host, &scenario, Options::default(), |session| {
-        let release = run(session, LINUX, "uname -r".into(), Duration::ZERO)?;
+        let release = built_in::run(session, LINUX, "uname -r", SPARE_TIME)?;
         report.conditions.linux = Some(release.trim().to_owned());
         measure_rows(session, protocols, plan)
     })?;
@@ -149,7 +148,7 @@ fn scenario(mode: &str, settings: &str, drives: &[File; 2]) -> Result<Scenario> 
         args = 'ip=192.168.77.3/24 mode={mode}'
         packages = ['e2fsprogs', 'fio', 'mdadm', 'nbd-client', 'open-iscsi']"
     );
-    Scenario::parse("the built-in scenario", text.as_bytes(), Path::new(""))
+    built_in::scenario(&text)
 }
 
 fn measure_rows(session: &mut Session, protocols: &[Heading], plan: &Plan) -> Result<Vec<Row>> {
@@ -157,7 +156,7 @@ fn measure_rows(session: &mut Session, protocols: &[Heading], plan: &Plan) -> Re
     for (node, script) in
         [(LINUX, include_str!("linux-targets.sh")), (CLIENT, include_str!("attach.sh"))]
     {
-        run(session, node, format!("protocols='{titles}'\n{script}"), Duration::ZERO)?;
+        built_in::run(session, node, &format!("protocols='{titles}'\n{script}"), SPARE_TIME)?;
     }
     let rows = protocols.iter().flat_map(|&protocol| {
         WORKLOADS.iter().map(move |workload| Row { protocol, workload, rates: Default::default() })
@@ -205,19 +204,13 @@ fn round(
             );
         }
     }
-    let output = run(session, CLIENT, command, length * (rows.len() * SERVERS.len()) as u32)?;
+    let timeout = length * (rows.len() * SERVERS.len()) as u32 + SPARE_TIME;
+    let output = built_in::run(session, CLIENT, &command, timeout)?;
     let rates = rows.iter().enumerate().map(|(index, row)| {
         let [image, linux] = SERVERS.map(|it| kib_per_second(&output, &format!("{it}{index}")));
         Some([image?, linux?].map(|rate| rate / row.workload.unit_kib))
     });
-    rates.collect::<Option<_>>().ok_or_else(|| {
-        Error::Failed(format!("fio printed no result{}", last_lines(output.as_bytes(), 10)))
-    })
-}
-
-fn run(session: &mut Session, node: usize, command: String, length: Duration) -> Result<String> {
-    let action = Action::Run { node, command, expect: None };
-    session.step(&Step { line: None, action, timeout: length + SPARE_TIME }, &mut |_| {})
+    rates.collect::<Option<_>>().ok_or_else(|| built_in::no_result("fio", &output))
 }
 
 /// A job's rate in version 3 of fio's terse output. An error or a rate of zero is no result.

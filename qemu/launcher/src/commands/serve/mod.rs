@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use plan::Plan;
 
+use super::built_in;
 use crate::error::{Cannot, Error, Result};
-use crate::scenario::{Action, ISCSI_PORT, Step};
+use crate::scenario::ISCSI_PORT;
 use crate::session::{Host, Options, Session};
 use crate::text::print;
 use crate::units;
@@ -43,7 +44,7 @@ pub(crate) struct Arguments {
     /// Prove the USER:SECRET in this file to initiators that ask
     #[arg(long, value_name = "FILE", requires = "chap_file")]
     chap_mutual_file: Option<PathBuf>,
-    /// 512 or 4096
+    /// The block size of all disks: 512 or 4096
     #[arg(long, default_value = "512", value_name = "BYTES", value_parser = units::block_bytes)]
     block_size: u32,
     /// The appliance's name, which is part of its iSCSI targets' names
@@ -84,11 +85,9 @@ fn check_ports(plan: &Plan) -> Result<()> {
 
 /// The link may be up before the drives are.
 fn await_exports(session: &mut Session) -> Result<()> {
-    let action = Action::Run { node: 0, command: "status".into(), expect: None };
-    let status = Step { line: None, action, timeout: START_PATIENCE };
     let deadline = Instant::now() + START_PATIENCE;
     loop {
-        let report = session.step(&status, &mut |_| {})?;
+        let report = built_in::run(session, 0, "status", START_PATIENCE)?;
         match report.lines().find(|line| line.contains(" is not served: ")) {
             None => return Ok(()),
             Some(line) if line.contains("is starting") && Instant::now() < deadline => {

@@ -1,16 +1,15 @@
 //! The guests, which boot once and serve every case.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::time::Duration;
 
 use crate::commands::bench::link::Link;
 use crate::commands::bench::{Plan, toml_string};
-use crate::error::{Error, Result};
+use crate::commands::built_in;
+use crate::error::Result;
 use crate::guest::Guest;
-use crate::scenario::{Action, Fault, Scenario, Step};
+use crate::scenario::{Action, Fault, Scenario};
 use crate::session::Session;
-use crate::text::last_lines;
 
 /// What a command may take beyond the time that it is told to run for.
 const SPARE_TIME: Duration = Duration::from_secs(120);
@@ -62,7 +61,7 @@ pub(super) fn scenario(members: &[Member], link: Link, plan: &Plan) -> Result<Sc
         let args = toml_string(&format!("ip={}/24 {words}", member.address()));
         format!("node.{member:?} = {{ os = '{os}', memory = '{MEMORY}', args = {args} }}\n")
     });
-    Scenario::parse("the built-in scenario", nodes.collect::<String>().as_bytes(), Path::new(""))
+    built_in::scenario(&nodes.collect::<String>())
 }
 
 pub(super) struct Rig<'a, 'b> {
@@ -138,8 +137,7 @@ impl<'a, 'b> Rig<'a, 'b> {
         let output = self.run(pair.client, command, seconds)?;
         let [guests, model] = self.cpu_times_since(pair, before)?;
         let value = read(&output).ok_or_else(|| {
-            let output = last_lines(output.as_bytes(), 10);
-            Error::Failed(format!("`{command}` on {:?} printed no result{output}", pair.client))
+            built_in::no_result(format_args!("`{command}` on {:?}", pair.client), &output)
         })?;
         Ok(Sample { value, model_percent: percent(model, guests + model) })
     }
@@ -165,16 +163,13 @@ impl<'a, 'b> Rig<'a, 'b> {
 
     pub(super) fn inject(&mut self, fault: Fault) -> Result<()> {
         let action = Action::Fault { words: format!("{fault:?}"), fault };
-        let step = Step { line: None, action, timeout: SPARE_TIME };
-        self.session.step(&step, &mut |_| {}).map(drop)
+        built_in::step(self.session, action, SPARE_TIME).map(drop)
     }
 
     fn run(&mut self, member: Member, command: &str, seconds: u32) -> Result<String> {
-        let (node, command) = (self.node(member), command.to_owned());
+        let node = self.node(member);
         let timeout = Duration::from_secs(seconds.into()) + SPARE_TIME;
-        let step =
-            Step { line: None, action: Action::Run { node, command, expect: None }, timeout };
-        self.session.step(&step, &mut |_| {})
+        built_in::run(self.session, node, command, timeout)
     }
 
     /// Of the pair's two QEMUs, and of all cards' models with the fabric.
