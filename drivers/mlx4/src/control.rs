@@ -4,10 +4,11 @@ use bareib_infiniband::verbs::{QpId, RegionId};
 use bareib_platform::{Instant, PciFunction};
 
 use crate::command::{Answer, Command};
-use crate::driver::{Mlx4, Reports};
+use crate::driver::Mlx4;
 use crate::error::Fault;
 use crate::ports::Request;
 use crate::queues::Action;
+use crate::ring::Reports;
 
 /// Whom the command in progress is for.
 #[derive(Clone, Copy, Debug)]

@@ -1,10 +1,9 @@
 //! The driver's life: reset, start, run, and after any fault the same again.
 
-use core::fmt;
 use core::task::{Poll, ready};
 use core::time::Duration;
 
-use bareib_platform::{Arena, Instant, PciFunction, Report, counters, earliest};
+use bareib_platform::{Arena, Instant, PciFunction, Report, earliest};
 
 use crate::bring_up::{Setup, Step};
 use crate::check::Checker;
@@ -13,11 +12,12 @@ use crate::control::Job;
 use crate::error::{Fault, ProbeError};
 use crate::events::Outbox;
 use crate::groups::Groups;
-use crate::pci::{Model, Pci};
+use crate::info::Counters;
+use crate::pci::Pci;
 use crate::ports::Ports;
 use crate::queues::Queues;
 use crate::reset::{self, Reset};
-use crate::ring::{CompletionQueue, EventQueue};
+use crate::ring::Reports;
 
 /// Failed firmware raises no interrupt, so its error buffer is read this often.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,63 +26,6 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(32);
 /// After running this long, a card's earlier failures no longer delay its restart.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(60);
-
-counters! {
-    /// What the driver has done and met.
-    pub struct Counters {
-        /// Firmware commands posted.
-        commands: routine,
-        /// Commands that the firmware refused.
-        commands_refused,
-        /// Register writes that announced sends.
-        send_doorbells: routine,
-        /// Register writes that asked for an interrupt.
-        arm_doorbells: routine,
-        /// Completion entries read.
-        completions: routine,
-        /// Sends that ended in an error other than a flush.
-        send_errors,
-        /// Receives that ended in an error other than a flush.
-        receive_errors,
-        /// Event entries read.
-        events: routine,
-        /// Events of an unknown kind, or about an unknown object.
-        unknown_events,
-        /// Notices lost because earlier ones had not been collected.
-        notices_dropped,
-        /// Connections that were reset without the card reporting their last receive.
-        drain_timeouts,
-        /// Faults after which the card was to be reset.
-        failures,
-    }
-}
-
-/// A card's model and firmware version. It displays as `ConnectX-3, firmware 2.42.5000`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CardInfo {
-    model: Model,
-    version: [u16; 3],
-}
-
-impl fmt::Display for CardInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [major, minor, patch] = self.version;
-        write!(f, "{}, firmware {major}.{minor}.{patch}", self.model.name())
-    }
-}
-
-/// The rings that the card writes. Their sizes follow from all the declarations.
-pub(crate) struct Reports {
-    pub(crate) completions: CompletionQueue,
-    pub(crate) events: EventQueue,
-}
-
-impl Reports {
-    #[inline]
-    pub(crate) fn of(reports: &mut Option<Self>) -> &mut Self {
-        reports.as_mut().expect("the rings are cut early in the first start")
-    }
-}
 
 enum Phase {
     /// Queues are being declared.
@@ -178,18 +121,6 @@ impl<P: PciFunction> Mlx4<P> {
         self.pci.endpoint.cut_off();
         self.phase = Phase::Stopped;
         Poll::Ready(outcome.map_err(Report::new))
-    }
-
-    /// What the card is, once its firmware has said so.
-    pub fn info(&self) -> Option<CardInfo> {
-        let firmware = self.setup.firmware?;
-        let version = [firmware.major, firmware.minor, firmware.patch];
-        Some(CardInfo { model: self.pci.model, version })
-    }
-
-    /// What the driver has done and met.
-    pub fn counters(&self) -> &Counters {
-        &self.counters
     }
 
     pub(crate) fn assert_off(&self) {

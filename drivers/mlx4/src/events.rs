@@ -6,10 +6,11 @@ use bareib_infiniband::verbs::Event;
 use bareib_infiniband::{PortNumber, Qpn};
 use bareib_platform::{PciFunction, Report};
 
-use crate::driver::{Counters, Mlx4, Reports};
 use crate::error::Fault;
 use crate::layout::{Eqe, EventKind, Features, Limits};
 use crate::ports::{self, MAX_PORTS};
+use crate::ring::Reports;
+use crate::{Counters, Mlx4};
 
 const MAX_NOTICES: usize = 4;
 

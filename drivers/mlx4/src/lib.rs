@@ -39,6 +39,7 @@ mod driver;
 mod error;
 mod events;
 mod groups;
+mod info;
 mod layout;
 mod pci;
 mod plan;
@@ -50,8 +51,9 @@ mod ring;
 mod verbs;
 
 pub use check::Check;
-pub use driver::{CardInfo, Counters, Mlx4};
+pub use driver::Mlx4;
 pub use error::ProbeError;
+pub use info::{CardInfo, Counters};
 pub use pci::is_supported;
 
 /// The unit in which the card maps memory, and the size of a doorbell page and of a mailbox.

@@ -10,7 +10,8 @@ use bareib_infiniband::wire::mad::MAD_BYTES;
 use bareib_infiniband::{Gid, Lid, PortNumber, Qpn};
 use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory, PciFunction};
 
-use crate::driver::{Mlx4, Reports};
+use crate::Mlx4;
+use crate::ring::Reports;
 
 impl<P: PciFunction> Mlx4<P> {
     pub(crate) fn require_running(&self) -> Result<(), ControlError> {

@@ -1,5 +1,4 @@
-//! Host memory that the driver has given to the card: the firmware's own areas, and ICM, the
-//! virtual address space that holds the context tables.
+//! ICM, the virtual address space that holds the context tables, and the host pages behind it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -156,11 +155,15 @@ impl Icm {
         self.pages.is_empty()
     }
 
-    fn hold(&mut self, physical: u64) -> Checked {
+    pub(crate) fn hold(&mut self, physical: u64) -> Checked {
         let has_room = (self.held.len() as u64) < MAX_PAGES;
         require!(has_room, MapEntry, "the card takes at most {MAX_PAGES} pages");
         require!(self.held.insert(physical), MapEntry, "page {physical:#x} is already mapped");
         Ok(())
+    }
+
+    pub(crate) fn let_go(&mut self, physical: u64) {
+        self.held.remove(&physical);
     }
 
     pub(crate) fn map(&mut self, address: u64, physical: u64) -> Checked {
@@ -260,54 +263,5 @@ impl Icm {
                 page.users = page.users.saturating_add_signed(change);
             }
         }
-    }
-}
-
-/// Pages that only the firmware may touch. They are filled with a pattern, so that writes show.
-pub(crate) struct PrivateArea {
-    pages: Vec<u64>,
-    poison: Box<[u8; PAGE_BYTES as usize]>,
-    next_to_check: usize,
-}
-
-impl PrivateArea {
-    pub(crate) fn new<B: Bus>(host: &mut Host<B>) -> Self {
-        Self { pages: Vec::new(), poison: Box::new(host.junk()), next_to_check: 0 }
-    }
-
-    pub(crate) fn page_count(&self) -> u64 {
-        self.pages.len() as u64
-    }
-
-    pub(crate) fn add<B: Bus>(&mut self, host: &mut Host<B>, icm: &mut Icm, page: u64) -> Checked {
-        host.write(page, &*self.poison)?;
-        icm.hold(page)?;
-        self.pages.push(page);
-        Ok(())
-    }
-
-    pub(crate) fn release(&mut self, icm: &mut Icm) {
-        for page in self.pages.drain(..) {
-            icm.held.remove(&page);
-        }
-    }
-
-    /// Checks up to `count` pages, going on from where the last check ended.
-    pub(crate) fn audit<B: Bus>(&mut self, host: &mut Host<B>, count: u64) -> Checked {
-        let mut found = [0; PAGE_BYTES as usize];
-        for _ in 0..count.min(self.page_count()) {
-            self.next_to_check = (self.next_to_check + 1) % self.pages.len();
-            let page = self.pages[self.next_to_check];
-            host.read(page, &mut found)?;
-            if found != *self.poison {
-                // Restored, so that one stray write is reported once.
-                host.write(page, &*self.poison)?;
-                return Err(violation!(
-                    FirmwareMemory,
-                    "the firmware's page {page:#x} was written"
-                ));
-            }
-        }
-        Ok(())
     }
 }

@@ -24,6 +24,7 @@ mod memory;
 mod multicast;
 mod offload;
 mod port;
+mod private_area;
 mod profile;
 mod queue;
 mod region;

@@ -6,7 +6,7 @@ use bareib_infiniband::verbs::{
 use bareib_platform::{DmaBuffer, Registers};
 
 use super::{Qp, Queues};
-use crate::driver::Counters;
+use crate::Counters;
 use crate::error::Fault;
 use crate::layout::Cqe;
 use crate::pci::Bar;

@@ -5,12 +5,14 @@
 
 mod receive;
 mod reports;
+mod request;
 mod send;
 mod shared;
 
 pub(crate) use receive::{ReceiveRing, SharedRing};
-pub(crate) use reports::{CompletionQueue, EventQueue};
-pub(crate) use send::{SendRing, Wqe};
+pub(crate) use reports::{CompletionQueue, EventQueue, Reports};
+pub(crate) use request::Wqe;
+pub(crate) use send::SendRing;
 pub(crate) use shared::Shared;
 
 use core::ops::Range;

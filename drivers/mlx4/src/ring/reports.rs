@@ -16,6 +16,19 @@ use crate::plan::Numbers;
 const UNREPORTED_ENTRIES: usize = 64;
 const INDEX_MASK: u32 = 0xff_ffff;
 
+/// The rings that the card writes. Their sizes follow from all the declarations.
+pub(crate) struct Reports {
+    pub(crate) completions: CompletionQueue,
+    pub(crate) events: EventQueue,
+}
+
+impl Reports {
+    #[inline]
+    pub(crate) fn of(reports: &mut Option<Self>) -> &mut Self {
+        reports.as_mut().expect("the rings are cut early in the first start")
+    }
+}
+
 /// A ring whose entries are the driver's when their owner bit matches the lap.
 ///
 /// The firmware sets the owner bits when it is given the ring.

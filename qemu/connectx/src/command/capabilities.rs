@@ -4,7 +4,7 @@ use bareib_infiniband::Mtu;
 use bareib_infiniband::verbs::LinkLayer;
 use bareib_infiniband::wire::smp::PKEYS_PER_BLOCK;
 
-use super::firmware::InitHca;
+use super::init_hca::InitHca;
 use crate::Bus;
 use crate::device::Device;
 use crate::flow::FLOW_COUNTERS;

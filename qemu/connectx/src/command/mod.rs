@@ -2,6 +2,7 @@
 
 pub(crate) mod capabilities;
 pub(crate) mod firmware;
+mod init_hca;
 mod objects;
 mod ports;
 mod transition;

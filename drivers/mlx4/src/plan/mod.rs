@@ -1,25 +1,19 @@
 //! Fits the declared queues to the firmware's limits: their numbers, and the tables behind them.
 
-use bareib_infiniband::Qpn;
-use bareib_infiniband::verbs::{IpOffloads, ReadDepths};
-use bareib_infiniband::wire::sa::Rate;
+mod numbers;
+
+pub(crate) use numbers::{Domain, Numbers};
 
 use crate::error::Fault;
-use crate::layout::{Features, HcaSetup, Limits, LocalKey};
-use crate::ring::{EventQueue, Shared, Wqe};
+use crate::layout::{Features, HcaSetup, Limits};
+use crate::ring::{Shared, Wqe};
 use crate::{PAGE_BYTES, groups};
 
 pub(crate) const MTT_ENTRY_BYTES: usize = 8;
-/// QP0 and QP1 of both ports lie in an aligned block of this many numbers.
-const SPECIAL_QPS: u64 = 8;
-/// The doorbell pages below this one are for event queues.
-const FIRST_QUEUE_UAR: u64 = 128;
 /// Each of the four tables of control regions (cMPT) has room for this many, used or not.
 const CMPT_ENTRIES: u64 = 1 << 24;
 /// A context has four bits for the logarithm of a work ring's size.
 const LOG_RING_ENTRIES: u8 = 15;
-/// The most RDMA reads under way on a connection, as Linux has it.
-const LOG_READS: u8 = 4;
 const CACHE_LINE_BYTES: u64 = 64;
 const PAGE: u64 = PAGE_BYTES as u64;
 
@@ -42,70 +36,6 @@ pub(crate) struct Needs {
 impl Needs {
     pub(crate) fn add_ring(&mut self, ring: &Shared) {
         self.ring_pages += ring.size_bytes() / PAGE_BYTES;
-    }
-}
-
-/// One of the driver's protection domains.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Domain(pub(crate) u32);
-
-impl Domain {
-    /// That of every queue but those for RDMA. No region in it has remote access.
-    pub(crate) const SHARED: Self = Self(0);
-}
-
-/// The driver's objects, each numbered just past the range that the firmware keeps for itself.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Numbers {
-    pub(crate) first_special_qpn: Qpn,
-    pub(crate) first_qpn: Qpn,
-    pub(crate) first_srqn: u32,
-    pub(crate) first_mtt: usize,
-    pub(crate) cqn: u32,
-    pub(crate) eqn: u8,
-    pub(crate) pd: u32,
-    pub(crate) uar: u32,
-    pub(crate) mpt: u32,
-    pub(crate) first_region_mpt: u32,
-    pub(crate) reads: ReadDepths,
-    pub(crate) log_message_bytes: u8,
-    pub(crate) ip_offloads: IpOffloads,
-    rates: u16,
-}
-
-impl Numbers {
-    /// The key of the region that covers all memory, for local access only.
-    #[inline]
-    pub(crate) fn key(&self) -> LocalKey {
-        self.key_in(Domain::SHARED)
-    }
-
-    /// The same within `domain`.
-    #[inline]
-    pub(crate) fn key_in(&self, domain: Domain) -> LocalKey {
-        LocalKey(self.mpt_of(domain).rotate_left(8))
-    }
-
-    #[inline]
-    pub(crate) fn mpt_of(&self, domain: Domain) -> u32 {
-        self.mpt + domain.0
-    }
-
-    pub(crate) fn pd_of(&self, domain: Domain) -> u32 {
-        self.pd + domain.0
-    }
-
-    #[inline]
-    pub(crate) fn uar_offset(&self) -> usize {
-        self.uar as usize * PAGE_BYTES
-    }
-
-    /// The card's code for `rate`, or zero for the port's own rate if it cannot pace to that one.
-    #[inline]
-    pub(crate) fn rate_code(&self, rate: Rate) -> u8 {
-        let code = rate.0.saturating_add(5);
-        let supported = self.rates.unbounded_shr(code.into()) & 1 != 0;
-        if rate.0 != 0 && supported { code } else { 0 }
     }
 }
 
@@ -133,7 +63,7 @@ impl Plan {
         check_abilities(limits, needs)?;
         let uar_bytes = power(limits.log_uar_mebibytes + 20);
         fit("bytes of doorbell pages", uar_bytes, bar_bytes as u64)?;
-        let numbers = number(limits, needs)?;
+        let numbers = Numbers::new(limits, needs)?;
 
         let count = |what, first: u32, used: usize, log_limit| {
             let needed = u64::from(first) + used as u64;
@@ -241,40 +171,6 @@ fn check_abilities(limits: &Limits, needs: &Needs) -> Result<(), Fault> {
     .try_for_each(|(what, needed, limit)| fit(what, needed as u64, limit))
 }
 
-fn number(limits: &Limits, needs: &Needs) -> Result<Numbers, Fault> {
-    let special = power(limits.log_reserved_qps).next_multiple_of(SPECIAL_QPS);
-    // Firmware states its event queues in two ways, and also keeps those on its own doorbell pages.
-    let eqn = power(limits.log_reserved_eqs)
-        .max(limits.reserved_eqs.into())
-        .max(u64::from(limits.reserved_uars) * EventQueue::PER_PAGE as u64);
-    fit("event queues", eqn + 1, 1 << u8::BITS)?;
-    // The firmware writes its own entries, so the driver's start on another cache line.
-    let mtt_line = CACHE_LINE_BYTES / MTT_ENTRY_BYTES as u64;
-    // The key of region 1 marks the end of a scatter list.
-    let mpt = power(limits.log_reserved_mpts).max(2) as u32;
-    // Every queue pair has room in context memory for the reads that one may serve.
-    let reads = |log_limit: u8| if needs.domains > 0 { 1 << log_limit.min(LOG_READS) } else { 1 };
-    Ok(Numbers {
-        first_special_qpn: Qpn(special as u32),
-        first_qpn: Qpn((special + SPECIAL_QPS) as u32),
-        first_srqn: power(limits.log_reserved_srqs) as u32,
-        first_mtt: power(limits.log_reserved_mtts).next_multiple_of(mtt_line) as usize,
-        cqn: power(limits.log_reserved_cqs) as u32,
-        eqn: eqn as u8,
-        pd: limits.reserved_pds.into(),
-        uar: FIRST_QUEUE_UAR as u32,
-        mpt,
-        first_region_mpt: mpt + 1 + needs.domains,
-        reads: ReadDepths {
-            issued: reads(limits.log_reads_issued),
-            served: reads(limits.log_reads_served),
-        },
-        log_message_bytes: limits.log_message_bytes,
-        ip_offloads: limits.ip_offloads(),
-        rates: limits.rates,
-    })
-}
-
 /// Places tables from `start`, the largest first, which aligns each to its size without gaps.
 fn pack<const N: usize>(start: u64, tables: [(u64, u16); N]) -> ([u64; N], IcmRange) {
     let sizes = tables.map(table_bytes);
@@ -303,7 +199,11 @@ fn fit(what: &'static str, needed: u64, limit: u64) -> Result<(), Fault> {
 
 #[cfg(test)]
 mod tests {
+    use bareib_infiniband::Qpn;
+    use bareib_infiniband::wire::sa::Rate;
+
     use super::*;
+    use crate::layout::LocalKey;
     use crate::layout::fixtures::{connectx3_limits, dwords};
 
     const BAR_BYTES: usize = 8 << 20;
@@ -386,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_rate_that_the_card_cannot_pace_to_becomes_the_ports_own() {
-        let numbers = number(&connectx3_limits(), &NEEDS).unwrap();
+        let numbers = Numbers::new(&connectx3_limits(), &NEEDS).unwrap();
         assert_eq!([0, 3, 7, 12, 255].map(|code| numbers.rate_code(Rate(code))), [0, 8, 12, 0, 0]);
     }
 }
