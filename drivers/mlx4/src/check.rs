@@ -1,6 +1,5 @@
 //! The driver's part in a self-test: a command that answers in memory, and one that interrupts.
 
-use core::fmt::Display;
 use core::task::Poll;
 
 use bareib_platform::{PciFunction, Report};
@@ -8,9 +7,7 @@ use bareib_platform::{PciFunction, Report};
 use crate::Mlx4;
 use crate::command::{Answer, Command, Mailboxes, Opcode};
 
-/// Where the answer to `QUERY_ADAPTER` has the board's ID.
-const BOARD_ID: usize = 0xf0;
-const BOARD_ID_BYTES: usize = 16;
+const LONGEST_BOARD_ID: usize = 64;
 /// What the stock driver gives a NOP: that it is to end at once.
 const AT_ONCE: u32 = 0x1f;
 
@@ -46,29 +43,26 @@ impl Checker {
         })
     }
 
-    /// Of a command that ends in an event, the register tells only that it has been taken.
     pub(crate) fn finish(&mut self, answer: Answer, mailboxes: &Mailboxes) {
-        if self.posted.take_if(|check| *check == Check::Command).is_some() {
-            let board = board_id(mailboxes.output());
-            let board = answer.required().map(|_| Report::new(format_args!("board ID {board}")));
-            self.outcome = Some(board.map_err(Report::new));
-        }
-    }
-
-    /// Returns whether the event of a command was expected.
-    pub(crate) fn note_event(&mut self) -> bool {
-        let is_expected = self.posted.take_if(|check| *check == Check::Event).is_some();
-        if is_expected {
-            self.outcome = Some(Ok(Report::new("NOP ended in an event")));
-        }
-        is_expected
+        let Some(check) = self.posted.take() else { return };
+        self.outcome = Some(match (answer.required(), check) {
+            (Err(refusal), _) => Err(Report::new(refusal)),
+            (_, Check::Command) => {
+                Ok(Report::new(format_args!("board ID {}", board_id(&mailboxes.output()))))
+            }
+            (_, Check::Event) if answer.has_event => Ok(Report::new("NOP ended in an event")),
+            (_, Check::Event) => Err(Report::new("the card wrote no event for a NOP")),
+        });
     }
 }
 
-/// The firmware writes the text as numbers, so that each four bytes are the wrong way round.
-fn board_id(answer: [u8; BOARD_ID + BOARD_ID_BYTES]) -> heapless::String<BOARD_ID_BYTES> {
-    let bytes = (BOARD_ID..answer.len()).map(|at| answer[at ^ 3]);
-    bytes.take_while(u8::is_ascii_graphic).map(char::from).collect()
+/// Topspin's cards sign their vendor data at both ends, and hold plain text. Other firmware writes
+/// it as numbers, so that each four bytes are the wrong way round.
+fn board_id(answer: &[u8; 0x100]) -> heapless::String<LONGEST_BOARD_ID> {
+    let is_topspin = [0x20, 0xfe].iter().all(|&at| answer[at..][..2] == [0x05, 0xad]);
+    let (place, swap) =
+        if is_topspin { (0x40..0x40 + LONGEST_BOARD_ID, 0) } else { (0xf0..0x100, 3) };
+    place.map(|at| answer[at ^ swap]).take_while(u8::is_ascii_graphic).map(char::from).collect()
 }
 
 impl<P: PciFunction> Mlx4<P> {
@@ -85,16 +79,6 @@ impl<P: PciFunction> Mlx4<P> {
         }
         self.check.outcome.take().map_or(Poll::Pending, Poll::Ready)
     }
-
-    /// How many of the card's interrupts have arrived, wrapping, if the machine counts them.
-    pub fn interrupts(&self) -> Option<u32> {
-        self.pci.endpoint.interrupts()
-    }
-
-    /// The card's PCI IDs, and the speed and width of its PCI Express link.
-    pub fn attachment(&self) -> impl Display + use<P> {
-        self.pci.endpoint.attachment()
-    }
 }
 
 #[cfg(test)]
@@ -105,6 +89,12 @@ mod tests {
     fn the_board_id_is_put_in_order_and_ends_at_its_first_unprintable_byte() {
         let mut answer = [0; _];
         answer[0xf0..].copy_from_slice(b"1_TM10901002\0\0\x1b9");
-        assert_eq!(board_id(answer), "MT_1090120019");
+        assert_eq!(board_id(&answer), "MT_1090120019");
+
+        answer[0x40..][..7].copy_from_slice(b"Cheetah");
+        answer[0x20..][..2].copy_from_slice(&[0x05, 0xad]);
+        assert_eq!(board_id(&answer), "MT_1090120019");
+        answer[0xfe..].copy_from_slice(&[0x05, 0xad]);
+        assert_eq!(board_id(&answer), "Cheetah");
     }
 }

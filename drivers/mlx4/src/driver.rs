@@ -42,7 +42,10 @@ enum Phase {
     },
     /// The last reset.
     Stopping(Reset),
-    Stopped,
+    /// Given up, and to be left alone for a while.
+    Stopped {
+        until: Instant,
+    },
 }
 
 /// A ConnectX-2, ConnectX-3 or ConnectX-3 Pro.
@@ -103,24 +106,27 @@ impl<P: PciFunction> Mlx4<P> {
 
     /// Stops the card for good, by a reset, and gives it up to the next system.
     ///
-    /// Call this in place of `poll` until it is ready, which takes about a second. No buffer comes
+    /// Call this in place of `poll` until it is ready, which takes two seconds. No buffer comes
     /// back. Even after an error, the card has been forbidden to reach memory.
     pub fn poll_stop(&mut self, now: Instant) -> Poll<Result<(), Report>> {
-        if !matches!(self.phase, Phase::Stopping(_) | Phase::Stopped) {
+        if !matches!(self.phase, Phase::Stopping(_) | Phase::Stopped { .. }) {
             self.phase = Phase::Stopping(match core::mem::replace(&mut self.phase, Phase::Off) {
                 // It may be in the second for which the card must be left alone.
                 Phase::Resetting(reset) if reset.has_begun() => reset,
                 _ => Reset::starting_at(now),
             });
         }
-        let Phase::Stopping(reset) = &mut self.phase else { return Poll::Ready(Ok(())) };
-        let outcome = ready!(reset.poll(&self.pci, &mut self.owned, now));
-        if outcome.is_ok() {
-            reset::give_up_ownership(&self.pci);
+        if let Phase::Stopping(reset) = &mut self.phase {
+            let outcome = ready!(reset.poll(&self.pci, &mut self.owned, now));
+            self.pci.endpoint.cut_off();
+            self.phase = Phase::Stopped { until: now };
+            outcome.map_err(Report::new)?;
+            self.phase = Phase::Stopped { until: now + reset::give_up_ownership(&self.pci) };
         }
-        self.pci.endpoint.cut_off();
-        self.phase = Phase::Stopped;
-        Poll::Ready(outcome.map_err(Report::new))
+        match self.phase {
+            Phase::Stopped { until } if now < until => Poll::Pending,
+            _ => Poll::Ready(Ok(())),
+        }
     }
 
     pub(crate) fn assert_off(&self) {
@@ -139,7 +145,7 @@ impl<P: PciFunction> Mlx4<P> {
     #[inline]
     pub(crate) fn advance(&mut self, now: Instant) -> Result<(), Fault> {
         match self.phase {
-            Phase::Off | Phase::Stopping(_) | Phase::Stopped => {}
+            Phase::Off | Phase::Stopping(_) | Phase::Stopped { .. } => {}
             Phase::Resetting(ref mut reset) => {
                 if let Poll::Ready(outcome) = reset.poll(&self.pci, &mut self.owned, now) {
                     self.finish_reset(outcome, now);
@@ -175,7 +181,7 @@ impl<P: PciFunction> Mlx4<P> {
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
         match self.phase {
-            Phase::Off | Phase::Stopped => None,
+            Phase::Off | Phase::Stopped { .. } => None,
             Phase::Resetting(ref reset) | Phase::Stopping(ref reset) => Some(reset.poll_at()),
             Phase::Resting { until } => (!self.queues.is_returning()).then_some(until),
             Phase::Starting(_) => self.hcr.poll_at(),

@@ -115,7 +115,7 @@ impl<P: PciFunction> Mlx4<P> {
             | EventKind::LAST_WQE => {
                 self.queues.entered_error(Qpn(event.subject), event.kind == EventKind::LAST_WQE)
             }
-            EventKind::COMMAND => self.check.note_event(),
+            EventKind::COMMAND => self.hcr.note_event(event.detail as u8),
             EventKind::WARNING => {
                 let cause = if event.subtype == 0 { "it is too hot" } else { "it may fail" };
                 self.outbox.notice(format_args!("the card warns that {cause}"), &mut self.counters);

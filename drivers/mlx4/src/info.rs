@@ -52,6 +52,16 @@ impl fmt::Display for CardInfo {
 }
 
 impl<P: PciFunction> Mlx4<P> {
+    /// How many of the card's interrupts have arrived, wrapping, if the machine counts them.
+    pub fn interrupts(&self) -> Option<u32> {
+        self.pci.endpoint.interrupts()
+    }
+
+    /// The card's PCI IDs, and the speed and width of its PCI Express link.
+    pub fn attachment(&self) -> impl fmt::Display + use<P> {
+        self.pci.endpoint.attachment()
+    }
+
     /// What the card is, once its firmware has said so.
     pub fn info(&self) -> Option<CardInfo> {
         let firmware = self.setup.firmware?;

@@ -58,6 +58,7 @@ pub use pci::is_supported;
 
 /// The unit in which the card maps memory, and the size of a doorbell page and of a mailbox.
 const PAGE_BYTES: usize = 4096;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// Memory for unit tests, full of junk as a machine's may be.
 #[cfg(test)]

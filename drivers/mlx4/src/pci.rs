@@ -36,8 +36,9 @@ impl Model {
 fn identify(function: &impl PciFunction) -> Result<Model, ProbeError> {
     let id = function.read_config(ID);
     match (id as u16, (id >> 16) as u16) {
+        // Cards that have only Ethernet, and IDs that say so, must not hide an InfiniBand card.
         (MELLANOX, 0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c | 0x6746) => Ok(Model::ConnectX2),
-        (MELLANOX, 0x1003) => Ok(Model::ConnectX3),
+        (MELLANOX, 0x1003 | 0x1005 | 0x1006 | 0x1008..=0x1010) => Ok(Model::ConnectX3),
         (MELLANOX, 0x1007) => Ok(Model::ConnectX3Pro),
         (MELLANOX, device) if VIRTUAL_FUNCTIONS.contains(&device) => {
             Err(ProbeError::VirtualFunction)
@@ -64,7 +65,7 @@ impl<P: PciFunction> Mlx4<P> {
 }
 
 /// A BAR, read and written in the card's big-endian order.
-pub(crate) struct Bar<R>(R);
+pub(crate) struct Bar<R>(pub(crate) R);
 
 impl<R: Registers> Bar<R> {
     pub(crate) fn size_bytes(&self) -> usize {

@@ -30,6 +30,12 @@ pub(crate) fn query(
     mad_command(mailboxes, port, &Smp::new(Method::GET, attribute, modifier).to_bytes(), None)
 }
 
+/// What the firmware has answered to a [`query`], unless it has refused.
+pub(crate) fn attribute(answer: Answer, mailboxes: &Mailboxes) -> Option<[u8; 64]> {
+    let smp = answer.result.ok().map(|_| Smp::from_bytes(&mailboxes.output()))?;
+    (smp.status == Status::OK).then_some(smp.data)
+}
+
 fn mad_command(
     mailboxes: &mut Mailboxes,
     port: PortNumber,
@@ -69,6 +75,8 @@ enum Exchange {
 #[derive(Default)]
 struct Port {
     link_layer: Option<LinkLayer>,
+    /// It is taken for InfiniBand with no cable to say so, and against the firmware's suggestion.
+    is_guess: bool,
     limits: PortLimits,
     lanes: Lanes,
     lanes_are_stale: bool,
@@ -113,10 +121,20 @@ impl Ports {
 
     /// Notes the answer to `SENSE_PORT`.
     pub(crate) fn sensed(&mut self, number: PortNumber, answer: u64) {
+        const INFINIBAND: u64 = 1;
         const ETHERNET: u64 = 2;
-        if let (Some(port), ETHERNET) = (self.get_mut(number), answer) {
-            port.link_layer = Some(LinkLayer::Ethernet);
+        let Some(port) = self.get_mut(number) else { return };
+        match answer {
+            INFINIBAND => {}
+            ETHERNET => port.link_layer = Some(LinkLayer::Ethernet),
+            _ => port.is_guess = port.limits.suggests_ethernet,
         }
+    }
+
+    /// Leaves a port to Ethernet if InfiniBand was only a guess. Returns whether it was.
+    pub(crate) fn take_back_guess(&mut self, number: PortNumber) -> bool {
+        let guessed = self.get_mut(number).filter(|port| port.is_guess);
+        guessed.map(|port| port.link_layer = Some(LinkLayer::Ethernet)).is_some()
     }
 
     pub(crate) fn link_layer(&self, number: PortNumber) -> Option<LinkLayer> {
@@ -199,14 +217,15 @@ impl Ports {
     }
 
     pub(crate) fn finish(&mut self, request: Request, answer: Answer, mailboxes: &Mailboxes) {
-        let reply = answer.result.map(|_| mailboxes.output()).map_err(|_| ControlError::Refused);
         match request {
-            Request::Datagram(index) => self.ports[index].exchange = Exchange::Answered(reply),
+            Request::Datagram(index) => {
+                let reply = answer.result.map(|_| mailboxes.output());
+                self.ports[index].exchange =
+                    Exchange::Answered(reply.map_err(|_| ControlError::Refused));
+            }
             Request::Lanes(index) => {
-                if let Ok(smp @ Smp { status: Status::OK, .. }) =
-                    reply.as_ref().map(Smp::from_bytes)
-                {
-                    self.ports[index].lanes = Lanes(leading(&smp.data));
+                if let Some(table) = attribute(answer, mailboxes) {
+                    self.ports[index].lanes = Lanes(leading(&table));
                 }
             }
         }

@@ -42,9 +42,11 @@ pub(crate) struct Reset {
     poll_at: Instant,
 }
 
-/// Spares the next system the wait for the flag. A stock driver would not take it by force.
-pub(crate) fn give_up_ownership(pci: &Pci<impl PciFunction>) {
+/// Gives up the flag, which a stock driver would not take by force. Returns for how long the card
+/// must then be left alone.
+pub(crate) fn give_up_ownership(pci: &Pci<impl PciFunction>) -> Duration {
     pci.registers.write(OWNERSHIP, 0);
+    QUIET
 }
 
 impl Reset {
@@ -89,8 +91,7 @@ impl Reset {
                 Err(_) => (Step::TakeSemaphore, Duration::ZERO),
                 Ok(_) if matches!(self.step, Step::TakeOwnership) => {
                     // Nothing else runs on this machine, so the flag is from before a warm reboot.
-                    registers.write(OWNERSHIP, 0);
-                    (Step::RetakeOwnership, QUIET)
+                    (Step::RetakeOwnership, give_up_ownership(pci))
                 }
                 Ok(_) => return Poll::Ready(Err(Fault::Owned)),
             },

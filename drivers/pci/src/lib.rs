@@ -181,11 +181,18 @@ impl<P: PciFunction> Endpoint<P> {
         !command.contains(CommandRegister::BUS_MASTER_ENABLE)
     }
 
+    /// Lets the device reach memory.
+    pub fn allow_memory(&self) {
+        self.write_command(self.command | CommandRegister::BUS_MASTER_ENABLE);
+    }
+
     /// Lets the device reach memory and wake the machine. `table` is its MSI-X table's BAR.
     pub fn connect(&self, table: &P::Bar) {
-        self.write_command(self.command | CommandRegister::BUS_MASTER_ENABLE);
+        self.allow_memory();
         let (Some(mut msix), Some(entry)) = (self.msix, self.vector_entry(table)) else { return };
         let config = Config(&self.function);
+        // A hypervisor does not see a device reset itself, and programs it only at this bit's rise.
+        msix.set_enabled(false, &config);
         msix.set_function_mask(true, &config);
         msix.set_enabled(true, &config);
         let message = self.function.wake_message();

@@ -48,12 +48,16 @@ pub enum Offloads {
 pub struct Profile {
     /// The PCI device ID.
     pub device_id: u16,
+    /// The silicon's revision, as `NodeInfo` has it. Revision 0xa0 advertises LSO, and refuses it.
+    pub revision: u32,
     /// Major, minor and subminor.
     pub firmware_version: [u16; 3],
     /// What port 1 speaks. An Ethernet port never has a link.
     pub first_port: LinkLayer,
     /// What port 2 speaks, if there is one.
     pub second_port: Option<LinkLayer>,
+    /// Whether the InfiniBand ports can speak Ethernet too, suggest that, and sense their cables.
+    pub has_automatic_ports: bool,
     /// What the firmware keeps for itself.
     pub reserved: Reserved,
     /// The key that reaches all memory without a region, if the card offers one.
@@ -63,7 +67,8 @@ pub struct Profile {
     /// Whether the firmware answers the subnet manager, and tells the driver by events.
     pub firmware_answers_smps: bool,
     /// Whether the firmware offers what a real ConnectX-3's does beyond the least: 64-byte CQEs and
-    /// EQEs, BlueFlame, flow counters, port management events, B0 steering and port sensing.
+    /// EQEs, BlueFlame, flow counters, port management events, B0 steering, port sensing and
+    /// MAD_DEMUX.
     pub has_full_features: bool,
     /// Whether the card offers checksum offload and LSO, and how it reports what it has checked.
     pub offloads: Offloads,
@@ -84,9 +89,11 @@ impl Default for Profile {
     fn default() -> Self {
         Self {
             device_id: 0x1003,
+            revision: 1,
             firmware_version: [2, 42, 5000],
             first_port: LinkLayer::InfiniBand,
             second_port: None,
+            has_automatic_ports: false,
             reserved: Reserved {
                 log_qps: 6,
                 log_srqs: 6,

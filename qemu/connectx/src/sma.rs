@@ -75,7 +75,7 @@ impl<B: Bus> Device<B> {
                     port_guid: port.guids[0],
                     partition_capacity: port.pkeys.len() as u16,
                     device_id: self.profile.device_id,
-                    revision: 1,
+                    revision: self.profile.revision,
                     local_port: port.number,
                     vendor_id: VENDOR_OUI,
                 }

@@ -17,6 +17,7 @@
 
 #![deny(unsafe_code)]
 
+mod device;
 mod drives;
 mod function;
 mod machine;
@@ -24,7 +25,7 @@ mod machine;
 mod ram;
 mod subnet;
 
-pub use drives::{Device, DeviceBar};
+pub use device::{Device, DeviceBar};
 pub use function::{Function, MappedBar, Slot};
 pub use machine::{Machine, MachineBus, MachineConfig, MachineError};
 pub use subnet::Subnet;

@@ -4,7 +4,8 @@ mod memory;
 
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::verbs::LinkLayer;
-use bareib_infiniband::wire::smp::{self, PortInfo, Smp};
+use bareib_infiniband::wire::mad::leading;
+use bareib_infiniband::wire::smp::{self, NodeInfo, PortInfo};
 use bareib_platform::{Arena, OutOfMemory, PciFunction};
 use memory::{Area, Unmapped};
 
@@ -19,6 +20,11 @@ use crate::ports::{self, MAX_PORTS};
 use crate::ring::{CompletionQueue, EventQueue, Reports};
 
 const INTERFACE_REVISION: u16 = 3;
+/// The first silicon, to which Linux trusts no large send.
+const REVISION_A0: u32 = 0xa0;
+/// What `MAD_DEMUX` is about, and its variant that asks what the firmware wants to answer itself.
+const SUBNET_MANAGEMENT_CLASS: u32 = 1;
+const QUERY_RESTRICTIONS: u8 = 2;
 const MOST_LANES: u8 = 8;
 /// The bit of `PortInfo`'s capabilities that announces a communication manager.
 const ACCEPTS_CONNECTIONS: u32 = 1 << 16;
@@ -41,6 +47,8 @@ pub(crate) enum Step {
     MapAuxiliaryArea(Unmapped),
     MapIcm { range: usize, rest: Unmapped },
     InitHca,
+    QueryDemux,
+    SetDemux,
     CreateEq,
     MapEvents,
     CreateRegion,
@@ -48,6 +56,7 @@ pub(crate) enum Step {
     CreateSrq(usize),
     PlaceSpecialQps,
     DescribeNode,
+    ReadNodeInfo(PortNumber),
     ReadPortInfo(PortNumber),
     SetPort(PortNumber, PortSetup),
 }
@@ -72,7 +81,7 @@ pub(crate) struct Setup {
 impl<P: PciFunction> Mlx4<P> {
     /// The first command after a reset.
     pub(crate) fn begin_bring_up(&mut self) -> (Step, Command) {
-        self.pci.connect();
+        self.pci.endpoint.allow_memory();
         (Step::QueryFirmware, Command::new(Opcode::QUERY_FW, 0))
     }
 
@@ -81,12 +90,15 @@ impl<P: PciFunction> Mlx4<P> {
         let output = match (step, answer.result) {
             // Not every firmware has these, and the defaults serve.
             (Step::SetPageSize | Step::SensePort(_) | Step::DescribeNode, Err(_)) => 0,
+            (Step::QueryDemux | Step::SetDemux, Err(_)) => 0,
+            (Step::ReadNodeInfo(_) | Step::ReadPortInfo(_), Err(_)) => 0,
             // The port's buffers cannot hold its MTU for so many lanes.
             (Step::SetPort(port, setup), Err(status))
                 if status.is_shortage() && setup.lanes > 1 =>
             {
                 return Ok(self.set_port(port, PortSetup { lanes: setup.lanes / 2, ..setup }));
             }
+            (Step::SetPort(port, _), Err(_)) if self.ports.take_back_guess(port) => 0,
             _ => answer.required()?,
         };
         let (setup, mailboxes) = (&mut self.setup, &mut self.hcr.mailboxes);
@@ -136,7 +148,17 @@ impl<P: PciFunction> Mlx4<P> {
             }
             Step::MapAuxiliaryArea(rest) => self.map_auxiliary_area(rest)?,
             Step::MapIcm { range, rest } => self.map_icm(range, rest),
-            Step::InitHca => {
+            // A card that is locked against its host must be told to answer the subnet manager.
+            Step::InitHca if setup.limits.has_mad_demux => {
+                let command = Command::new(Opcode::MAD_DEMUX, SUBNET_MANAGEMENT_CLASS);
+                next(Step::QueryDemux, command.with_variant(QUERY_RESTRICTIONS))
+            }
+            Step::QueryDemux if answer.result.is_ok() => {
+                next(Step::SetDemux, mailboxes.echo(Opcode::MAD_DEMUX, SUBNET_MANAGEMENT_CLASS))
+            }
+            Step::InitHca | Step::QueryDemux | Step::SetDemux => {
+                // No earlier, as in Linux: nothing says that MSI-X outlasts the firmware's start.
+                self.pci.connect();
                 setup.next_mtt = numbers.first_mtt;
                 self.queues.translate(numbers, |ring| setup.translate(ring));
                 let events = &mut Reports::of(&mut self.reports).events;
@@ -165,11 +187,20 @@ impl<P: PciFunction> Mlx4<P> {
                 Some(text) => {
                     next(Step::DescribeNode, mailboxes.command(Opcode::SET_NODE, 1, text))
                 }
-                None => self.read_port_info_after(PortNumber(0)),
+                None => self.set_up_port_after(PortNumber(0)),
             },
-            Step::DescribeNode => self.read_port_info_after(PortNumber(0)),
+            Step::DescribeNode => self.set_up_port_after(PortNumber(0)),
+            Step::ReadNodeInfo(port) => {
+                let info = ports::attribute(answer, mailboxes);
+                if info.is_none_or(|it| NodeInfo::from_bytes(&leading(&it)).revision == REVISION_A0)
+                {
+                    self.queues.forbid_large_sends();
+                }
+                let command = ports::query(mailboxes, port, smp::PORT_INFO, port.0.into());
+                next(Step::ReadPortInfo(port), command)
+            }
             Step::ReadPortInfo(port) => {
-                let info = PortInfo::from_bytes(&Smp::from_bytes(&mailboxes.output()).data);
+                let info = ports::attribute(answer, mailboxes).map(|it| PortInfo::from_bytes(&it));
                 let Needs { srqs, domains, .. } = self.queues.needs();
                 let added = if srqs > 0 || domains > 0 { ACCEPTS_CONNECTIONS } else { 0 };
                 let setup = PortSetup {
@@ -177,11 +208,11 @@ impl<P: PciFunction> Mlx4<P> {
                     set_lanes: true,
                     mtu: self.ports.mtu(port),
                     lanes: MOST_LANES,
-                    capabilities: info.capabilities | added,
+                    capabilities: info.map_or(0, |info| info.capabilities) | added,
                 };
                 self.set_port(port, setup)
             }
-            Step::SetPort(port, _) => self.read_port_info_after(port),
+            Step::SetPort(port, _) => self.set_up_port_after(port),
         })
     }
 
@@ -235,12 +266,12 @@ impl<P: PciFunction> Mlx4<P> {
         })
     }
 
-    fn read_port_info_after(&mut self, previous: PortNumber) -> Next {
+    fn set_up_port_after(&mut self, previous: PortNumber) -> Next {
         let port = (previous.0 + 1..=MAX_PORTS as u8)
             .map(PortNumber)
             .find(|&port| self.ports.link_layer(port) == Some(LinkLayer::InfiniBand))?;
-        let command = ports::query(&mut self.hcr.mailboxes, port, smp::PORT_INFO, port.0.into());
-        Some((Step::ReadPortInfo(port), command))
+        let command = ports::query(&mut self.hcr.mailboxes, port, smp::NODE_INFO, 0);
+        Some((Step::ReadNodeInfo(port), command))
     }
 
     fn set_port(&mut self, port: PortNumber, setup: PortSetup) -> Next {

@@ -44,6 +44,7 @@ opcodes! {
     QUERY_PORT = 0x43,
     SENSE_PORT = 0x4d,
     SET_NODE = 0x5a,
+    MAD_DEMUX = 0x203,
     RUN_FW = 0xff6,
     MAP_ICM = 0xffa,
     MAP_ICM_AUX = 0xffc,
@@ -107,6 +108,7 @@ impl fmt::Display for Status {
             0x10 => "wrong queue pair state",
             0x30 => "bad management datagram",
             0x40 => "bad size",
+            0x50 => "another function of the card is its main one",
             _ => "error",
         };
         write!(f, "{meaning} (status {:#04x})", self.0)

@@ -2,6 +2,7 @@
 
 mod codes;
 
+use core::mem;
 use core::sync::atomic::{Ordering, fence};
 use core::time::Duration;
 
@@ -23,6 +24,9 @@ const POLLED_TOKEN: u32 = 0xffff << 16;
 const EVENT_TOKEN: u32 = 0;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// The firmware is not known to take polled commands while one that ends in an event is under way.
+/// So they wait for the event, but no longer than this.
+const EVENT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A command is looked at again after half the time that it has taken so far, within these bounds.
 /// A slow one thus costs few register reads, and a quick one little delay.
 const SHORTEST_WAIT: Duration = Duration::from_micros(50);
@@ -59,6 +63,7 @@ pub(crate) struct Answer {
     opcode: Opcode,
     /// The output of a command that has no mailbox for it, or else zero.
     pub(crate) result: Result<u64, Status>,
+    pub(crate) has_event: bool,
 }
 
 impl Answer {
@@ -89,6 +94,12 @@ impl Mailboxes {
         Command::new(opcode, subject).with_input(self.input.address().0)
     }
 
+    /// A command whose input is the last answer, whole.
+    pub(crate) fn echo(&mut self, opcode: Opcode, subject: u32) -> Command {
+        mem::swap(&mut self.input, &mut self.output);
+        Command::new(opcode, subject).with_input(self.input.address().0)
+    }
+
     /// Adds to the input of the command last made.
     pub(crate) fn append(&mut self, offset: usize, bytes: &[u8]) {
         self.input.write(offset, bytes);
@@ -105,6 +116,8 @@ struct InFlight {
     opcode: Opcode,
     since: Instant,
     poll_at: Instant,
+    /// The status in its event, once that has come.
+    event_status: Option<u8>,
 }
 
 /// The driver's side of the command register.
@@ -141,7 +154,7 @@ impl Hcr {
         debug_assert!(self.in_flight.is_none());
         let Command { opcode, variant, subject, input } = command;
         let mut output = 0;
-        if opcode.answers_in_mailbox() {
+        if opcode.answers_in_mailbox() || opcode == Opcode::MAD_DEMUX && variant != 0 {
             // Older firmware leaves the fields that it does not know as it finds them.
             self.mailboxes.output.clear();
             output = self.mailboxes.output.address().0;
@@ -162,7 +175,14 @@ impl Hcr {
         for (index, word) in words.into_iter().enumerate() {
             registers.write(HCR + 4 * index, word);
         }
-        self.in_flight = Some(InFlight { opcode, since: now, poll_at: now + SHORTEST_WAIT });
+        let poll_at = now + SHORTEST_WAIT;
+        self.in_flight = Some(InFlight { opcode, since: now, poll_at, event_status: None });
+    }
+
+    /// Takes in the event of a command. Returns whether one was expected.
+    pub(crate) fn note_event(&mut self, status: u8) -> bool {
+        let command = self.in_flight.as_mut().filter(|command| command.opcode == Opcode::NOP);
+        command.is_some_and(|command| command.event_status.replace(status).is_none())
     }
 
     /// The answer to the command in progress, once it has one.
@@ -175,20 +195,69 @@ impl Hcr {
         let Some(command) = self.in_flight.as_mut().filter(|command| now >= command.poll_at) else {
             return Ok(None);
         };
-        let (opcode, elapsed) = (command.opcode, now - command.since);
+        let InFlight { opcode, event_status, .. } = *command;
+        let elapsed = now - command.since;
+        let awaits_event = opcode == Opcode::NOP && event_status.is_none();
         let control = registers.read(CONTROL)?;
-        if control & (GO | TOGGLE) != self.toggle {
+        if control & (GO | TOGGLE) != self.toggle || awaits_event && elapsed < EVENT_TIMEOUT {
             command.poll_at = now + (elapsed / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT);
             return if elapsed < TIMEOUT { Ok(None) } else { Err(Fault::Timeout(opcode)) };
         }
         fence(Ordering::Acquire);
         self.in_flight = None;
-        let result = match (control >> 24) as u8 {
+        let result = match event_status.unwrap_or((control >> 24) as u8) {
             0 if opcode.answers_in_register() => Ok(u64::from(registers.read_any(OUTPUT)) << 32
                 | u64::from(registers.read_any(OUTPUT + 4))),
             0 => Ok(0),
             status => Err(Status(status)),
         };
-        Ok(Some(Answer { opcode, result }))
+        Ok(Some(Answer { opcode, result, has_event: event_status.is_some() }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use core::cell::Cell;
+
+    use super::*;
+
+    /// Firmware that frees the register as soon as it has taken a command.
+    #[derive(Default)]
+    struct Prompt(Cell<u32>);
+
+    impl Registers for Prompt {
+        fn size_bytes(&self) -> usize {
+            1 << 20
+        }
+
+        fn read32(&self, _: usize) -> u32 {
+            self.0.get() & !GO.swap_bytes()
+        }
+
+        fn write32(&self, _: usize, value: u32) {
+            self.0.set(value);
+        }
+
+        fn write64(&self, _: usize, _: u64) {
+            unreachable!("the register takes only dwords");
+        }
+    }
+
+    #[test]
+    fn a_command_that_ends_in_an_event_holds_the_register_until_then_or_for_a_second() {
+        let (registers, at) =
+            (Bar(Prompt::default()), |ms| Instant::ZERO + Duration::from_millis(ms));
+        let mut hcr = Hcr::new(&mut crate::test_arena()).unwrap();
+        let outcome = |hcr: &mut Hcr, ms| {
+            hcr.poll(&registers, at(ms)).unwrap().map(|it| (it.result, it.has_event))
+        };
+        hcr.post(&registers, Command::new(Opcode::NOP, 0), at(0));
+        assert_eq!(outcome(&mut hcr, 100), None);
+        assert!(hcr.note_event(3) && !hcr.note_event(3));
+        assert_eq!(outcome(&mut hcr, 200), Some((Err(Status(3)), true)));
+
+        hcr.post(&registers, Command::new(Opcode::NOP, 0), at(200));
+        assert_eq!([1100, 1200].map(|ms| outcome(&mut hcr, ms)), [None, Some((Ok(0), false))]);
+        assert!(!hcr.note_event(0));
     }
 }

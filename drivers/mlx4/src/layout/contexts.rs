@@ -55,7 +55,9 @@ wire_struct! {
         record_address: u64 = (0x28, 0, 64),
     }
 
-    /// The input of `SW2HW_MPT`: a memory region. The bit for atomics stays zero.
+    /// The input of `SW2HW_MPT`: a memory region.
+    ///
+    /// The bits for atomics and invalidation stay zero: only the driver ends a key.
     pub(crate) struct Region[0x40] {
         status: u8 = (0x00, 0, 4),
         memory_io: bool = (0x01, 6, 1),
@@ -151,6 +153,7 @@ impl Region {
             index,
             pd,
             bytes: u64::MAX,
+            log_page_bytes: PAGE_BYTES.ilog2() as u8,
             ..Self::default()
         }
     }
@@ -170,7 +173,6 @@ impl Region {
             start: remote.address.0,
             bytes: bytes as u64,
             mtt,
-            log_page_bytes: PAGE_BYTES.ilog2() as u8,
             ..Self::all_memory(remote.key.0.rotate_right(8), pd)
         }
     }
@@ -180,8 +182,36 @@ impl QpContext {
     /// There is no alternate path.
     pub(crate) const MIGRATED: u8 = 3;
     pub(crate) const NO_COUNTER: u8 = 0xff;
-    /// The optional fields of the responder: what it allows, and its depth.
-    pub(crate) const RESPONDER_FIELDS: u32 = 0b111 << 1 | 1 << 9;
-    /// The optional field of the requester: its depth.
-    pub(crate) const REQUESTER_FIELDS: u32 = 1 << 8;
+}
+
+bitflags::bitflags! {
+    /// The fields that a transition announces in its mask.
+    pub(crate) struct Optional: u32 {
+        const ACCESS = 0b111 << 1;
+        const PKEY_INDEX = 1 << 4;
+        const QKEY = 1 << 5;
+        const RNR_TIMER = 1 << 6;
+        /// With its schedule.
+        const PATH = 1 << 7 | 1 << 16;
+        const READS_ISSUED = 1 << 8;
+        const READS_SERVED = 1 << 9;
+        /// Both counts, and the timeout.
+        const RETRIES = 0b111 << 12;
+    }
+}
+
+impl Optional {
+    /// For the transition to `state`. iPXE announces nothing that a transition requires anyway, but
+    /// firmware is tested with Linux, which does.
+    pub(crate) fn towards(state: CardState, is_connected: bool) -> Self {
+        match (state, is_connected) {
+            (CardState::INIT, false) => Self::PKEY_INDEX | Self::QKEY,
+            (CardState::INIT, true) => Self::PKEY_INDEX | Self::ACCESS,
+            (CardState::READY_TO_RECEIVE, true) => {
+                Self::PATH | Self::RNR_TIMER | Self::READS_SERVED | Self::ACCESS
+            }
+            (CardState::READY_TO_SEND, true) => Self::RETRIES | Self::READS_ISSUED,
+            _ => Self::empty(),
+        }
+    }
 }

@@ -84,9 +84,15 @@ wire_struct! {
         subtype: u8 = (3, 0, 8),
         /// The number of the queue, or of the managed port in its low byte.
         subject: u32 = (5, 0, 24),
-        /// The port whose state changed in its top four bits, or the attributes that changed.
+        /// The port whose state changed in its top four bits, the attributes that changed, or a
+        /// command's status in its low byte.
         detail: u32 = (12, 0, 32),
     }
+}
+
+impl DataSegment {
+    /// Ends a list of receive buffers.
+    pub(crate) const END: Self = Self { bytes: 0, key: LocalKey(0x100), address: 0 };
 }
 
 impl Cqe {
@@ -117,8 +123,8 @@ impl Cqe {
 
     #[inline]
     pub(crate) fn has_good_checksums(&self) -> bool {
-        self.is_transport_right
-            || (self.is_ip_header_right && self.transport != 0 && self.sum_or_syndrome == u16::MAX)
+        let sum_is_right = self.transport != 0 && self.sum_or_syndrome == u16::MAX;
+        self.is_ip_header_right && (self.is_transport_right || sum_is_right)
     }
 }
 

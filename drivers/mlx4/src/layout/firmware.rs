@@ -50,7 +50,7 @@ wire_struct! {
     }
 
     /// The answer to `QUERY_DEV_CAP`.
-    pub(crate) struct Limits[0xa8] {
+    pub(crate) struct Limits[0xb4] {
         log_srq_entries: u8 = (0x10, 0, 8),
         log_qp_entries: u8 = (0x11, 0, 8),
         log_reserved_qps: u8 = (0x12, 4, 4),
@@ -93,6 +93,7 @@ wire_struct! {
         mtt_bytes: u16 = (0x90, 0, 16),
         dmpt_bytes: u16 = (0x92, 0, 16),
         icm_bytes: u64 = (0xa0, 0, 64),
+        has_mad_demux: bool = (0xb3, 7, 1),
     }
 
     /// The answer to `QUERY_PORT`.
@@ -108,6 +109,8 @@ wire_struct! {
     /// The input of `INIT_HCA`: where each table lies in context memory (ICM).
     ///
     /// A field named for a table alone holds its address plus the logarithm of its entry count.
+    /// Like iPXE, and unlike Linux, the driver turns on no flow counters, memory windows or 64-byte
+    /// entries, and does not share out the event queues among virtual functions.
     pub(crate) struct HcaSetup[0x12c] {
         version: u8 = (0x00, 0, 8),
         log_cache_line_16_bytes: u8 = (0x0e, 0, 3),

@@ -39,6 +39,7 @@ pub(crate) fn connectx3_limits() -> Limits {
         (0x8c, 0x0080_0040),
         (0x90, 0x0008_0040),
         (0xa0, 0x0000_0100),
+        (0xb0, 1),
     ]))
 }
 
@@ -81,7 +82,7 @@ fn card_limits() {
     assert_eq!((it.send_wqe_bytes, it.log_message_bytes, it.icm_bytes), (1008, 30, 1 << 40));
     assert_eq!([it.log_reads_issued, it.log_reads_served, it.log_pds], [7, 7, 23]);
     assert!(it.has(Features::STEERING_B0 | Features::PORT_MANAGEMENT_EVENTS | Features::MULTICAST));
-    assert!(!it.has(Features::PORT_SENSING));
+    assert!(it.has_mad_demux && !it.has(Features::PORT_SENSING));
 }
 
 #[test]
@@ -124,7 +125,7 @@ fn queue_contexts() {
 
 #[test]
 fn the_region_of_all_memory_allows_no_remote_access() {
-    let expected = [(0, 0xf002_0f00), (8, 256), (0xc, 4), (0x18, !0), (0x1c, !0)];
+    let expected = [(0, 0xf002_0f00), (8, 256), (0xc, 4), (0x18, !0), (0x1c, !0), (0x38, 12)];
     assert_eq!(Region::all_memory(256, 4).to_bytes(), dwords(&expected));
 }
 
@@ -210,6 +211,14 @@ fn queue_pair_context() {
 }
 
 #[test]
+fn optional_masks() {
+    let states =
+        [CardState::INIT, CardState::READY_TO_RECEIVE, CardState::READY_TO_SEND, CardState::ERROR];
+    let masks = |is_connected| states.map(|state| Optional::towards(state, is_connected).bits());
+    assert_eq!([masks(false), masks(true)], [[0x30, 0, 0, 0], [0x1e, 0x1_02ce, 0x7100, 0]]);
+}
+
+#[test]
 fn multicast_entry() {
     let header = GroupHeader { next: 129, members: 2, group: GROUP };
     let expected = [(0, 129 << 6), (4, 2), (16, 0xff12_401b), (20, 0xffff_0000), (28, 0x0102_0304)];
@@ -264,9 +273,9 @@ fn completions() {
         (cqe.bytes, cqe.wqe_index, cqe.is_send, cqe.result()),
         (2088, 0xfffe, false, Ok(()))
     );
-    let verdicts = [(0x1440_0000, 0xffff), (0x1840_0000, 0xffff), (4, 0)]
+    let verdicts = [(0x1440_0000, 0xffff), (0x1840_0000, 0xffff), (0x1000_0004, 0)]
         .into_iter()
-        .chain([(0x1440_0000, 0xfffe), (0x0440_0000, 0xffff), (0x1040_0000, 0xffff), (0, 0)])
+        .chain([(0x1440_0000, 0xfffe), (0x0440_0000, 0xffff), (0x1040_0000, 0xffff), (4, 0)])
         .map(|(status, sum)| {
             Cqe::from_bytes(&dwords(&[(16, status), (24, sum)])).has_good_checksums()
         });

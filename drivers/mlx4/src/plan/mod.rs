@@ -7,14 +7,13 @@ pub(crate) use numbers::{Domain, Numbers};
 use crate::error::Fault;
 use crate::layout::{Features, HcaSetup, Limits};
 use crate::ring::{Shared, Wqe};
-use crate::{PAGE_BYTES, groups};
+use crate::{CACHE_LINE_BYTES, PAGE_BYTES, groups};
 
 pub(crate) const MTT_ENTRY_BYTES: usize = 8;
 /// Each of the four tables of control regions (cMPT) has room for this many, used or not.
 const CMPT_ENTRIES: u64 = 1 << 24;
 /// A context has four bits for the logarithm of a work ring's size.
 const LOG_RING_ENTRIES: u8 = 15;
-const CACHE_LINE_BYTES: u64 = 64;
 const PAGE: u64 = PAGE_BYTES as u64;
 
 /// What the declared queues add up to.
@@ -109,7 +108,7 @@ impl Plan {
         let log = |count: u64| count.ilog2() as u8;
         let setup = HcaSetup {
             version: 2,
-            log_cache_line_16_bytes: log(CACHE_LINE_BYTES / 16),
+            log_cache_line_16_bytes: log(CACHE_LINE_BYTES as u64 / 16),
             cache_line_is_given: true,
             ipoib_checksums: numbers.ip_offloads.checksums,
             check_datagram_port: true,

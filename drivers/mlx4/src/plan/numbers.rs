@@ -54,7 +54,7 @@ impl Numbers {
             .max(u64::from(limits.reserved_uars) * EventQueue::PER_PAGE as u64);
         fit("event queues", eqn + 1, 1 << u8::BITS)?;
         // The firmware writes its own entries, so the driver's start on another cache line.
-        let mtt_line = CACHE_LINE_BYTES / MTT_ENTRY_BYTES as u64;
+        let mtt_line = CACHE_LINE_BYTES as u64 / MTT_ENTRY_BYTES as u64;
         // The key of region 1 marks the end of a scatter list.
         let mpt = power(limits.log_reserved_mpts).max(2) as u32;
         // Every queue pair has room in context memory for the reads that one may serve.
@@ -108,6 +108,8 @@ impl Numbers {
     }
 
     /// The card's code for `rate`, or zero for the port's own rate if it cannot pace to that one.
+    ///
+    /// Linux takes the next lower code. The codes are not in order, so that can be far too slow.
     #[inline]
     pub(crate) fn rate_code(&self, rate: Rate) -> u8 {
         let code = rate.0.saturating_add(5);

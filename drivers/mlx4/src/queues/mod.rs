@@ -128,6 +128,11 @@ impl Queues {
         &self.numbers
     }
 
+    /// Holds until the card's next start.
+    pub(crate) fn forbid_large_sends(&mut self) {
+        self.numbers.ip_offloads.large_send_bytes = None;
+    }
+
     /// Numbers the queue pairs, and has `enter` put their rings and the regions in the translation table.
     pub(crate) fn translate(
         &mut self,

@@ -9,13 +9,16 @@ use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
 
 use super::lifecycle::Progress;
 use super::loans::Loans;
-use crate::layout::{CardState, DataSegment, DatagramSegment, MttOffset, QpContext, Service};
+use crate::layout::{
+    CardState, DataSegment, DatagramSegment, MttOffset, Optional, QpContext, Service,
+};
 use crate::plan::{Domain, Numbers};
 use crate::ports::Ports;
 use crate::ring::{ReceiveRing, SendRing, Shared, Wqe, log2};
 
 const LOG_RAW_MESSAGE_BYTES: u8 = 11;
-const LOG_DATAGRAM_BYTES: u8 = 12;
+/// Twice the largest MTU, because a ConnectX-3 counts a datagram's headers too.
+const LOG_DATAGRAM_BYTES: u8 = 13;
 const LOG_PACKETS_PER_ACK: u8 = 8;
 /// The card's send schedules, to which the port and the service level are added.
 const SCHEDULE_QP0: u8 = 0x3f;
@@ -118,6 +121,7 @@ impl Qp {
         let QpParameters { port, pkey_index, qkey, peer, .. } = self.parameters;
         let schedule = if self.is_qp0() { SCHEDULE_QP0 } else { SCHEDULE_DEFAULT };
         let mut context = QpContext {
+            optional: Optional::towards(state, self.is_connected()).bits(),
             state,
             service: Service::RAW,
             migration: QpContext::MIGRATED,
@@ -169,11 +173,6 @@ impl Qp {
                 ..context
             },
             (QpKind::Rdma, Some(peer)) => QpContext {
-                optional: match state {
-                    CardState::READY_TO_RECEIVE => QpContext::RESPONDER_FIELDS,
-                    CardState::READY_TO_SEND => QpContext::REQUESTER_FIELDS,
-                    _ => 0,
-                },
                 // Depths are powers of two: never more than the peer serves, or fewer than it issues.
                 log_reads_issued: log2(peer.reads.issued.clamp(1, numbers.reads.issued).into()),
                 log_reads_served: log2(

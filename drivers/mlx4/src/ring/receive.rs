@@ -41,6 +41,13 @@ impl PostCount {
     }
 }
 
+/// Leaves no key for the card to follow in a request that it fetches before that is posted.
+fn end_every_list(memory: &mut Shared, stride: usize) {
+    for end in (stride..=memory.size_bytes()).step_by(stride) {
+        memory.write(end - DataSegment::BYTES, &DataSegment::END.to_bytes());
+    }
+}
+
 /// A queue pair's own ring, whose buffers complete in order.
 pub(crate) struct ReceiveRing {
     memory: Shared,
@@ -71,6 +78,7 @@ impl ReceiveRing {
 
     pub(crate) fn restart(&mut self) {
         self.count.restart();
+        end_every_list(&mut self.memory, Self::STRIDE);
     }
 
     /// Fewer requests than the ring's depth must be outstanding.
@@ -138,6 +146,7 @@ impl SharedRing {
     pub(crate) fn restart(&mut self) {
         self.count.restart();
         self.memory.clear();
+        end_every_list(&mut self.memory, Self::STRIDE);
         (self.first_free, self.last_free) = (0, 0);
         (1..self.entries()).for_each(|index| self.free(index as u16));
     }
@@ -186,5 +195,22 @@ impl SharedRing {
         self.slots[last].next = index;
         self.memory.store(last * Self::STRIDE, index.into());
         self.last_free = index;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::fixtures::dwords;
+
+    #[test]
+    fn a_request_that_is_not_posted_has_the_key_that_ends_a_list() {
+        let mut arena = crate::test_arena();
+        let mut own = ReceiveRing::new(&mut arena, 2).unwrap();
+        own.restart();
+        assert_eq!(own.memory.read::<32>(0), dwords(&[(4, 0x100), (20, 0x100)]));
+        let mut shared = SharedRing::new(&mut arena, 1).unwrap();
+        shared.restart();
+        assert_eq!(shared.memory.read::<64>(0), dwords(&[(0, 1), (20, 0x100), (52, 0x100)]));
     }
 }

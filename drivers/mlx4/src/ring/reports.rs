@@ -218,7 +218,8 @@ impl EventQueue {
         let eqn = usize::from(numbers.eqn);
         self.ring.restart();
         self.doorbell = eqn / Self::PER_PAGE * PAGE_BYTES + 0x800 + eqn % Self::PER_PAGE * 8;
-        self.armed = true;
+        // The context says armed too, but Linux never relies on that.
+        self.armed = false;
         EqContext {
             state: EqContext::ARMED,
             log_entries: log2(self.entries()),

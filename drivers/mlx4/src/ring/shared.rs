@@ -19,8 +19,7 @@ impl Shared {
 
     /// A doorbell record, in a cache line of its own.
     pub(crate) fn record(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        const CACHE_LINE_BYTES: usize = 64;
-        arena.dma(CACHE_LINE_BYTES, CACHE_LINE_BYTES).map(Self)
+        arena.dma(crate::CACHE_LINE_BYTES, crate::CACHE_LINE_BYTES).map(Self)
     }
 
     pub(crate) fn address(&self) -> BusAddress {

@@ -29,6 +29,7 @@ pub(crate) const MAX_LOG_MESSAGE_BYTES: u8 = 30;
 const FLAGS: u64 = 1 | 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 18 | 1 << 20 | 1 << 21;
 /// IPoIB checksums, and LSO headers that pass 64 bytes.
 const OFFLOAD_FLAGS: u64 = 1 << 7 | 1 << 15;
+const FLAG_MIXED_PORT_TYPES: u64 = 1 << 12;
 const FLAG_PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
 /// Mixed port types, both halves of B0 steering, flow counters, sensing, 64-byte EQEs and CQEs.
 const FULL_FLAGS: u64 = 1 << 12 | 1 << 41 | 1 << 42 | 1 << 48 | 1 << 55 | 1 << 61 | 1 << 62;
@@ -123,7 +124,8 @@ impl<B: Bus> Device<B> {
             if self.profile.raises_management_events() { FLAG_PORT_MANAGEMENT_EVENTS } else { 0 };
         let full = if self.profile.has_full_features { FULL_FLAGS } else { 0 };
         let offloads = if self.profile.has_offloads() { OFFLOAD_FLAGS } else { 0 };
-        output.put(0x40, (FLAGS | events | full | offloads).to_be_bytes());
+        let mixed = if self.profile.has_automatic_ports { FLAG_MIXED_PORT_TYPES } else { 0 };
+        output.put(0x40, (FLAGS | events | full | offloads | mixed).to_be_bytes());
         if self.profile.has_offloads() {
             output.put(0x2d, [LOG_MAX_LARGE_SEND_BYTES]);
         }
@@ -133,6 +135,7 @@ impl<B: Bus> Device<B> {
                 (0x4d, 9),    // log bytes in one of its registers
                 (0x4e, 3),    // log registers on a page
                 (0x4f, LOG_DOORBELL_PAGES),
+                (0xb3, 1), // MAD_DEMUX
             ]);
             output.put(0x68, FLOW_COUNTERS.to_be_bytes());
         }
@@ -173,7 +176,11 @@ impl<B: Bus> Device<B> {
     pub(super) fn query_port(&mut self, command: &Command) -> Checked {
         let port = &self.ports[self.named_port(command.modifier)?];
         // The supported protocol, and whether Ethernet is the one suggested.
-        let protocols = if port.link_layer == LinkLayer::InfiniBand { 0x01 } else { 0x0a };
+        let protocols = match port.link_layer {
+            LinkLayer::InfiniBand if self.profile.has_automatic_ports => 0x1b,
+            LinkLayer::InfiniBand => 0x01,
+            _ => 0x0a,
+        };
         // Both protocols, and sensing by default.
         let sensing = if self.profile.has_full_features { 0x13 } else { 0 };
         let mut output = Output::new();

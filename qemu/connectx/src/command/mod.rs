@@ -93,6 +93,7 @@ commands! {
     SENSE_PORT = 0x4d, STARTED, 20;
     QUERY_IF_STAT = 0x54, OPEN, 2;
     SET_NODE = 0x5a, OPEN, 2;
+    MAD_DEMUX = 0x203, OPEN, 2;
     RUN_FW = 0xff6, BOOT, 1;
     UNMAP_ICM = 0xff9, STARTED, 3;
     MAP_ICM = 0xffa, STARTED, 3;
@@ -262,6 +263,7 @@ impl<B: Bus> Card<B> {
             }
             Opcode::SET_NODE => device.firmware.node_description = device.read_input(command)?,
             Opcode::MAD_IFC => device.process_mad(command)?,
+            Opcode::MAD_DEMUX => device.restrict_mads(command)?,
             Opcode::SW2HW_MPT => device.create_region(command)?,
             Opcode::HW2SW_MPT => device.destroy_region(command)?,
             Opcode::WRITE_MTT => device.write_mtt(command)?,

@@ -40,7 +40,8 @@ impl<B: Bus> Device<B> {
 
     /// What the cable speaks: 0 for nothing, 1 for InfiniBand, 2 for Ethernet.
     pub(super) fn sense_port(&self, number: u32) -> Checked<u64> {
-        require!(self.profile.has_full_features, CommandOpcode, "sensing is not offered");
+        let can_sense = self.profile.has_full_features || self.profile.has_automatic_ports;
+        require!(can_sense, CommandOpcode, "sensing is not offered");
         let port = &self.ports[self.named_port(number)?];
         Ok(if port.link_layer == LinkLayer::Ethernet { 2 } else { port.is_cabled.into() })
     }
@@ -72,6 +73,23 @@ impl<B: Bus> Device<B> {
         if wanted.clears_qkey_violations {
             info.qkey_violations = 0;
         }
+        Ok(())
+    }
+
+    /// Variant 2 lists the subnet management that the firmware keeps from its host, and variant 0
+    /// takes that list back. The model is not locked against its host, so the list is empty.
+    pub(super) fn restrict_mads(&mut self, command: &Command) -> Checked {
+        const NO_RESTRICTIONS: [u8; 0x100] = [0; _];
+        require!(self.profile.has_full_features, CommandOpcode, "MAD_DEMUX is not offered");
+        require!(command.modifier == 1, CommandParameter, "class {} has no list", command.modifier);
+        if command.variant == 2 {
+            return self.write_output(command, &NO_RESTRICTIONS);
+        }
+        require!(
+            command.variant == 0 && self.read_input(command)? == NO_RESTRICTIONS,
+            CommandParameter,
+            "only the firmware's own list can be set"
+        );
         Ok(())
     }
 

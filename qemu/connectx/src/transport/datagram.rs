@@ -94,6 +94,7 @@ impl Qp {
         let (header_bytes, mtu) = (self.request.repeated_headers().len(), self.context.mtu_bytes());
         let bytes = header_bytes + self.request.message_bytes as usize;
         if let Some(mss) = self.request.large_send.as_ref().map(|large_send| large_send.mss) {
+            require!(device.profile.revision != 0xa0, LargeSend, "revision A0 cannot cut it up");
             require!(
                 header_bytes + mss <= mtu,
                 LargeSend,
@@ -110,6 +111,12 @@ impl Qp {
                 bytes <= mtu,
                 WorkRequest,
                 "a datagram of {bytes} bytes, where the MTU is {mtu}"
+            );
+            let limit = 1_u64 << self.context.log_message_bytes;
+            require!(
+                (Lrh::BYTES + Bth::BYTES + Deth::BYTES + bytes) as u64 <= limit,
+                WorkRequest,
+                "{bytes} bytes and their headers, where the context allows {limit} in all"
             );
         }
         require!(

@@ -48,6 +48,18 @@ fn rule_12_a_malformed_request_is_refused() {
 }
 
 #[test]
+fn rule_12_the_message_size_of_a_datagram_includes_its_headers() {
+    let mut host = Host::active();
+    let qp = host.plan(QP, UD).with(0x08, &[3 << 5 | 10]);
+    let mut qp = host.bring_up(qp);
+    for (bytes, packets) in [(1024 - 28, 1), (1024 - 27, 0)] {
+        let data = host.data(&pattern(bytes));
+        assert_eq!(host.send(&mut qp, &unreliable(PEER, PEER_QP, &data)).len(), packets);
+    }
+    host.expect(Rule::WorkRequest);
+}
+
+#[test]
 fn rule_12_mlx_sends_need_right_headers() {
     const VL15: u32 = 1 << 17;
     let mut host = Host::active();

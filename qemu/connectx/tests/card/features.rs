@@ -75,6 +75,17 @@ fn a_flow_counter_counts_the_queue_pairs_that_name_it() {
 }
 
 #[test]
+fn mad_demux_takes_back_only_the_list_that_it_gave() {
+    let mut host = Host::started(profile(FULL));
+    host.store(OUTBOX, &[0xff; 0x100]);
+    assert_eq!(host.command(0x203, 2, 0, 1), 0);
+    let list = host.output();
+    host.succeed(0x203, 1, &list);
+    host.refuse(0x203, 1, &list.dword(0x10, 1), Rule::CommandParameter);
+    Host::started(profile("connectx3")).refuse(0x203, 1, &bytes(), Rule::CommandOpcode);
+}
+
+#[test]
 fn sensing_and_counters_are_refused_where_they_are_not_advertised() {
     let mut host = Host::started(profile("connectx3"));
     host.refuse(0x4d, 1, &bytes(), Rule::CommandOpcode);

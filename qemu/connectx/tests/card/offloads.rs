@@ -1,6 +1,6 @@
 //! Rule 18: checksum offload and large sends.
 
-use bareib_connectx::Rule;
+use bareib_connectx::{Profile, Rule};
 
 use crate::host::*;
 
@@ -13,7 +13,11 @@ const TCP: u8 = 6;
 const UDP: u8 = 17;
 
 fn offloading(name: &str) -> Host {
-    let mut host = Host::powered(profile(name));
+    offloading_card(profile(name))
+}
+
+fn offloading_card(profile: Profile) -> Host {
+    let mut host = Host::powered(profile);
     host.run_firmware();
     host.map_icm(None);
     host.succeed(0x07, 0, &init_hca().dword(0x14, 1 << 3));
@@ -286,6 +290,16 @@ fn rule_18_a_malformed_large_send_is_refused() {
         host.expect(Rule::LargeSend);
         assert_eq!(host.outcomes(), [('s', 0, 0x02)]);
     }
+}
+
+#[test]
+fn rule_18_revision_a0_refuses_large_sends() {
+    let mut card = profile("connectx2");
+    card.revision = 0xa0;
+    let mut host = offloading_card(card);
+    let body = large(900, &ipv4(0, 0, TCP, tcp(1, 0x10, 0, &[])), &host.data(&pattern(3000)));
+    assert_eq!(payloads(&mut host, QP, UD, LSO, &body), []);
+    host.expect(Rule::LargeSend);
 }
 
 #[test]

@@ -1,0 +1,121 @@
+//! One type for a machine's card and its drives, since a node takes a list of one type.
+
+use std::cell::RefMut;
+
+use bareib_drive::Drive;
+use bareib_platform::{Instant, MsiMessage, PciFunction, Registers};
+
+use crate::{Function, Machine, MappedBar};
+
+impl Machine {
+    /// Its card and then its drives, as a node takes them.
+    pub fn devices(&self) -> Vec<Device> {
+        let drives = (0..self.drives().len()).map(Some);
+        [None]
+            .into_iter()
+            .chain(drives)
+            .map(|drive| Device { card: self.function(), drive })
+            .collect()
+    }
+}
+
+/// A machine's card, or one of its drives, as a PCI function.
+pub struct Device {
+    card: Function,
+    drive: Option<usize>,
+}
+
+impl PciFunction for Device {
+    type Bar = DeviceBar;
+
+    fn read_config(&self, offset: u16) -> u32 {
+        let machine = &self.card.0;
+        match self.drive {
+            Some(drive) => machine.drive(drive).read_config(machine.subnet().now(), offset),
+            None => self.card.read_config(offset),
+        }
+    }
+
+    fn write_config(&self, offset: u16, value: u32) {
+        let machine = &self.card.0;
+        match self.drive {
+            Some(drive) => machine.drive(drive).write_config(machine.subnet().now(), offset, value),
+            None => self.card.write_config(offset, value),
+        }
+    }
+
+    fn map_bar(&mut self, index: u8) -> Option<DeviceBar> {
+        let machine = self.card.0.clone();
+        Some(DeviceBar(match self.drive {
+            Some(drive) => {
+                let bytes = machine.drive(drive).bar_bytes(index)?;
+                Box::new(DriveBar { machine, drive, index, bytes })
+            }
+            None => Box::<MappedBar>::new(self.card.map_bar(index)?),
+        }))
+    }
+
+    fn wake_message(&self) -> MsiMessage {
+        self.card.wake_message()
+    }
+
+    fn interrupts(&self) -> Option<u32> {
+        self.card.interrupts()
+    }
+}
+
+/// One of a [`Device`]'s BARs.
+pub struct DeviceBar(Box<dyn Registers>);
+
+impl Registers for DeviceBar {
+    fn size_bytes(&self) -> usize {
+        self.0.size_bytes()
+    }
+
+    fn read32(&self, offset: usize) -> u32 {
+        self.0.read32(offset)
+    }
+
+    fn write32(&self, offset: usize, value: u32) {
+        self.0.write32(offset, value);
+    }
+
+    fn write64(&self, offset: usize, value: u64) {
+        self.0.write64(offset, value);
+    }
+}
+
+struct DriveBar {
+    machine: Machine,
+    drive: usize,
+    index: u8,
+    bytes: usize,
+}
+
+impl DriveBar {
+    fn checked(&self, offset: usize) -> (RefMut<'_, Drive>, Instant) {
+        assert!(offset.is_multiple_of(4) && offset < self.bytes, "no register is at {offset:#x}");
+        (self.machine.drive(self.drive), self.machine.subnet().now())
+    }
+}
+
+impl Registers for DriveBar {
+    fn size_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn read32(&self, offset: usize) -> u32 {
+        let (mut drive, now) = self.checked(offset);
+        drive.read_register(now, self.index, offset)
+    }
+
+    fn write32(&self, offset: usize, value: u32) {
+        let (mut drive, now) = self.checked(offset);
+        drive.write_register(now, self.index, offset, value);
+    }
+
+    fn write64(&self, offset: usize, value: u64) {
+        self.write32(offset, value as u32);
+        self.write32(offset + 4, (value >> 32) as u32);
+    }
+}
