@@ -49,7 +49,7 @@ fn ask(world: &mut World, id: HostId, request: Mad, copies: usize) -> Vec<Mad> {
     responses.try_iter().collect()
 }
 
-fn ask_agent(world: &mut World, id: HostId, request: Smp) -> Option<[u8; 64]> {
+pub(crate) fn ask_agent(world: &mut World, id: HostId, request: Smp) -> Option<[u8; 64]> {
     let response = ask(world, id, Mad::from_bytes(&request.to_bytes()), 1).pop()?;
     Some(Smp::from_bytes(&response.to_bytes()).data)
 }
@@ -99,6 +99,16 @@ fn a_request_without_the_m_key_changes_nothing_and_gets_no_answer() {
         let info = ask_agent(&mut world, id, Smp { mkey: MKey(7), ..get }).unwrap();
         let info = PortInfo::from_bytes(&info);
         assert_eq!((info.lid, info.mkey_violations), (guarded.lid, 2));
+    }
+}
+
+#[test]
+fn a_question_for_a_subnet_manager_is_refused_on_either_firmware() {
+    for profile in FIRMWARES {
+        let (mut world, id) = named_node(profile, None);
+        let request = Mad::from_bytes(&Smp::new(Method::GET, smp::SM_INFO, 0).to_bytes());
+        let refusal = request.response(Status::UNSUPPORTED_ATTRIBUTE);
+        assert_eq!(ask(&mut world, id, request, 1), [refusal]);
     }
 }
 

@@ -3,13 +3,16 @@
 use std::net::Ipv6Addr;
 
 use bareib_infiniband::wire::mad::Method;
+use bareib_infiniband::wire::packet::Packet;
 use bareib_ipoib::wire::discovery::{
     ALL_NODES, ALL_ROUTERS, Discovery, Message, Prefix, solicited_node,
 };
-use bareib_ipoib::wire::{HardwareAddress, multicast_group};
+use bareib_ipoib::wire::{HardwareAddress, Header, multicast_group};
 use bareib_tests::{
-    HostId, Peer, World, discovery_frame, discovery_packet, ipv6_packet, membership_packet,
+    HostId, Peer, Treatment, World, discovery_frame, discovery_packet, ipv6_packet,
+    membership_packet,
 };
+use smoltcp::wire::{IPV6_HEADER_LEN, Icmpv6Packet};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 
@@ -33,7 +36,13 @@ fn formed(world: &World, host: HostId, prefix: &str) -> Ipv6Addr {
     ip(prefix) | world[host].link_local() & ip("::ffff:ffff:ffff:ffff")
 }
 
-fn advertise(world: &mut World, router: HostId, to: HostId, seconds: u16, prefixes: &[Prefix]) {
+pub(crate) fn advertise(
+    world: &mut World,
+    router: HostId,
+    to: HostId,
+    seconds: u16,
+    prefixes: &[Prefix],
+) {
     let prefixes = prefixes.iter().copied().collect();
     let advertisement = Discovery {
         source: world[router].link_local(),
@@ -45,11 +54,33 @@ fn advertise(world: &mut World, router: HostId, to: HostId, seconds: u16, prefix
     world.run_for(MOMENT);
 }
 
+/// Sets the router flag in a neighbour advertisement, which no node of ours does.
+fn as_from_router(packet: &Packet<'_>) -> Treatment {
+    let Some(Discovery {
+        source,
+        destination,
+        message: Message::NeighbourAdvertisement { .. },
+        ..
+    }) = discovery_packet(packet)
+    else {
+        return Treatment::Pass;
+    };
+    let mut frame = packet.payload.to_vec();
+    let body = &mut frame[Header::BYTES + IPV6_HEADER_LEN..];
+    body[4] |= 0x80;
+    Icmpv6Packet::new_unchecked(body).fill_checksum(&source, &destination);
+    Treatment::Replace(frame)
+}
+
 /// Which of `hosts` a packet from `from` to `address` is handed to.
 fn next_hop(world: &mut World, from: HostId, address: &str, hosts: &[HostId]) -> Option<HostId> {
     let address = ip(address);
-    let seen = world.watch(move |packet| {
-        (ipv6_packet(packet)?.dst_addr() == address).then_some(packet.lrh.destination)
+    let own = world[from].link_info().lid;
+    let seen = world.tap(move |packet, note| {
+        if ipv6_packet(packet).is_some_and(|it| it.dst_addr() == address) {
+            note(packet.lrh.destination);
+        }
+        if packet.lrh.destination == own { as_from_router(packet) } else { Treatment::Pass }
     });
     world.reaches(from, address);
     let lid = seen.try_recv().ok()?;
@@ -65,7 +96,7 @@ fn both_kinds_of_address_work_in_every_pairing_of_modes() {
         ]);
         world.run_for(2 * SECOND);
         for address in [world[b].link_local(), ip("fd00::2")] {
-            assert_eq!(world[b].mentions(&format!("address {address} is in use")), 1);
+            assert_eq!(world[b].mentions(&format!("address {address} is ready")), 1);
             assert!(world.reaches(a, address));
             let (near, far) = world.connect_to(a, b, address.into());
             world.transfer(&near, &far, 1 << 20, 100 * MOMENT);
@@ -131,7 +162,7 @@ fn an_address_that_another_has_is_not_used_until_it_is_free() {
     let late = world.add("ip6=fd00::1/64");
     world.run_for(100 * SECOND);
     let warning = format!("the port with LID {} has fd00::1", world[owner].link_info().lid);
-    assert_eq!([&warning, "fd00::1 is in use"].map(|it| world[late].mentions(it)), [1, 0]);
+    assert_eq!([&warning, "fd00::1 is ready"].map(|it| world[late].mentions(it)), [1, 0]);
     assert_eq!(next_hop(&mut world, asker, "fd00::1", &[owner, late]), Some(owner));
 
     world.reboot(owner, "");
@@ -176,7 +207,7 @@ fn an_advertised_prefix_gives_an_address_for_as_long_as_it_is_valid() {
     assert!(world.reaches(router, address));
     world.run_for(3 * SECOND);
     assert!(!world.reaches(router, address));
-    assert_eq!(world[a].mentions(&format!("address {address} is no longer in use")), 1);
+    assert_eq!(world[a].mentions(&format!("address {address} is no longer ours")), 1);
     assert_eq!(world[a].mentions("router"), 0);
 }
 
@@ -196,11 +227,11 @@ fn unfit_and_surplus_prefixes_give_no_address() {
     ];
     advertise(&mut world, router, a, 0, &unfit);
     world.run_for(2 * SECOND);
-    assert_eq!(world[a].mentions("is in use"), 1);
+    assert_eq!(world[a].mentions("is ready"), 1);
     let many = ["fd01::", "fd02::", "fd03::", "fd04::", "fd05::"].map(|it| prefix(it, u32::MAX));
     advertise(&mut world, router, a, 0, &many);
     world.run_for(2 * SECOND);
-    assert_eq!((world[a].mentions("is in use"), world[a].count("router_offers_ignored")), (4, 2));
+    assert_eq!((world[a].mentions("is ready"), world[a].count("router_offers_ignored")), (4, 2));
 }
 
 #[test]

@@ -62,14 +62,21 @@ fn two_hosts_with_one_address_each_warn_once_and_then_fall_silent() {
 }
 
 #[test]
-fn a_probe_for_our_address_is_contradicted() {
+fn a_probe_for_our_address_gets_a_reply() {
     let (mut world, [a, b]) = World::of([CONNECTED; 2]);
     world.settle();
     let said = world.watch(arp_packet);
     let probe = announcement(Ipv4Addr::UNSPECIFIED, world[b].link_info().hardware);
     world.forge_arp(b, a, Arp { target: world[a].address, ..probe });
     world.run_for(MOMENT);
-    assert_eq!(said.try_recv().map(|arp| arp.sender), Ok(world[a].address));
+    let reply = Arp {
+        is_request: false,
+        sender_hardware: world[a].link_info().hardware,
+        sender: world[a].address,
+        target_hardware: probe.sender_hardware,
+        target: Ipv4Addr::UNSPECIFIED,
+    };
+    assert_eq!(said.try_iter().collect::<Vec<_>>(), [reply]);
     assert_eq!(world[a].count("address_conflicts"), 0);
 }
 

@@ -58,7 +58,8 @@ fn n5_datagrams_stand_in_while_a_peer_refuses_or_ignores_connections() {
         let (near, far) = world.connect(a, b);
         world.transfer(&near, &far, 1 << 20, 100 * MOMENT);
         assert_eq!(["datagram_fallbacks", "tx_connected"].map(|name| world[a].count(name)), [1, 0]);
-        assert_eq!(world[b].count("cm_refused"), u64::from(!is_silent));
+        // Once for each name of the service.
+        assert_eq!(world[b].count("cm_refused"), if is_silent { 0 } else { 2 });
 
         world.subnet.fabric().clear_filter();
         world.run_for(15 * SECOND);

@@ -1,6 +1,6 @@
 //! Making and reading IPoIB frames, for traffic that no node would send.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, Opcode, Packet};
 use bareib_infiniband::{QKey, Qpn};
@@ -8,6 +8,7 @@ use bareib_ipoib::wire::{EtherType, Header};
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
     Icmpv4Packet, Icmpv4Repr, IpProtocol, Ipv4Packet, Ipv4Repr, Ipv6Packet, TcpPacket, TcpRepr,
+    UdpPacket, UdpRepr,
 };
 
 use crate::{HostId, World};
@@ -57,6 +58,17 @@ pub fn tcp_frame(from: Ipv4Addr, to: Ipv4Addr, segment: &TcpRepr<'_>) -> Vec<u8>
     frame(from, to, IpProtocol::Tcp, segment.buffer_len(), |payload| {
         let (packet, sums) = (&mut TcpPacket::new_unchecked(payload), Default::default());
         segment.emit(packet, &from.into(), &to.into(), &sums);
+    })
+}
+
+/// A frame that holds a UDP datagram.
+pub fn udp_frame(from: SocketAddrV4, to: SocketAddrV4, data: &[u8]) -> Vec<u8> {
+    let header = UdpRepr { src_port: from.port(), dst_port: to.port() };
+    let (from, to) = (*from.ip(), *to.ip());
+    frame(from, to, IpProtocol::Udp, header.header_len() + data.len(), |payload| {
+        let (packet, sums) = (&mut UdpPacket::new_unchecked(payload), Default::default());
+        let write = |room: &mut [u8]| room.copy_from_slice(data);
+        header.emit(packet, &from.into(), &to.into(), data.len(), write, &sums);
     })
 }
 

@@ -20,7 +20,7 @@ mod world;
 
 pub use control::{arp_packet, discovery_frame, discovery_packet, membership_packet};
 pub use flow::{End, Flow};
-pub use forge::{echo_frame, ip_packet, ipv6_packet, tcp_frame, tcp_segment};
+pub use forge::{echo_frame, ip_packet, ipv6_packet, tcp_frame, tcp_segment, udp_frame};
 pub use host::Host;
 pub use peer::Peer;
 pub use tap::{Treatment, management_datagram};

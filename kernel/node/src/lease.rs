@@ -43,13 +43,18 @@ impl LeaseKeeper {
         sockets: &mut Sockets,
         ipoib: &mut Ipoib,
     ) {
+        if ipoib.take_ipv4_refusal() {
+            self.client.decline(screen.now, sockets);
+        }
         while let Some(event) = self.client.poll(screen.now, sockets) {
             screen.log(format_args!("dhcp: {event}"));
-            let lease = self.client.lease();
-            let gateway = lease.and_then(|lease| {
-                self.gateway.filter(|&it| lease.address.contains(it)).or(lease.gateway)
-            });
-            ipoib.set_ipv4(lease.map(|lease| lease.address), gateway);
+            match self.client.lease() {
+                Some(lease) => {
+                    let gateway = self.gateway.filter(|&it| lease.address.contains(it));
+                    ipoib.propose_ipv4(lease.address, gateway.or(lease.gateway));
+                }
+                None => ipoib.set_ipv4(None, None),
+            }
         }
     }
 }

@@ -1,15 +1,14 @@
 //! The client's state machine (RFC 2131, 4.4).
 
-use core::fmt;
 use core::net::Ipv4Addr;
 use core::time::Duration;
 
-use bareib_platform::{Instant, counters, earliest};
+use bareib_platform::{Instant, earliest};
 use bareib_sockets::{OpenError, Sockets, UdpSocket};
 
 use crate::identity::{self, HostName};
 use crate::wire::{MAX_REPLY_BYTES, Query, Reply, kind};
-use crate::{ClientId, Event, Lease};
+use crate::{ClientId, Counters, Event, Lease, State};
 
 const SERVER_PORT: u16 = 67;
 const CLIENT_PORT: u16 = 68;
@@ -19,63 +18,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(64);
 /// The shortest wait between attempts to extend a lease. The RFC's minute would leave a short
 /// lease a single attempt.
 const SHORTEST_RENEWAL_WAIT: Duration = Duration::from_secs(10);
+/// The pause after declining an address, which a server may well offer again (RFC 2131, 3.1).
+const DECLINE_PAUSE: Duration = Duration::from_secs(10);
+/// A host that claims every address must not drain the server's pool (RFC 5227, 2.1.1).
+const MANY_DECLINES: u64 = 10;
+const LONG_DECLINE_PAUSE: Duration = Duration::from_secs(60);
 /// How often an address is asked for before the search starts again.
 const REQUEST_ATTEMPTS: u32 = 4;
 const CONFIRM_ATTEMPTS: u32 = 2;
 /// After this many unanswered searches, the log is told.
 const QUIET_SEARCHES: u32 = 3;
-
-counters! {
-    /// What the DHCP client has done and dropped.
-    pub struct Counters {
-        /// DHCP leases granted or extended.
-        dhcp_leases: routine,
-        /// DHCP replies to other clients, or to an exchange that is over.
-        dhcp_replies_ignored: routine,
-        /// DHCP replies that were malformed, or held no usable lease.
-        dhcp_replies_unusable,
-        /// DHCP requests that a server refused.
-        dhcp_refusals,
-        /// DHCP leases that ran out.
-        dhcp_expiries,
-        /// DHCP messages that could not be queued for sending.
-        dhcp_unsent,
-    }
-}
-
-/// What the client is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum State {
-    /// Waiting for the link. A lease is kept until it runs out.
-    LinkDown,
-    /// Looking for a server.
-    Selecting,
-    /// Asking for the address that was offered.
-    Requesting,
-    /// Asking whether the lease still holds, as the link may now lead elsewhere.
-    Confirming,
-    /// Holding a lease.
-    Bound,
-    /// Asking the lease's server for more time.
-    Renewing,
-    /// Asking any server for more time.
-    Rebinding,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::LinkDown => "waiting for the link",
-            Self::Selecting => "looking for a server",
-            Self::Requesting => "requesting",
-            Self::Confirming => "confirming",
-            Self::Bound => "bound",
-            Self::Renewing => "renewing",
-            Self::Rebinding => "rebinding",
-        })
-    }
-}
 
 /// A DHCP client. Its owner applies the [`lease`](Self::lease) after each [`Event`].
 pub struct Dhcp {
@@ -89,6 +41,8 @@ pub struct Dhcp {
     wanted: Option<Lease>,
     transaction: u32,
     began_at: Instant,
+    /// The age that the last message gave its exchange.
+    seconds: u16,
     /// When the first message of this state left, and how many have.
     asked_at: Instant,
     attempts: u32,
@@ -111,6 +65,7 @@ impl Dhcp {
             wanted: None,
             transaction: 0,
             began_at: Instant::ZERO,
+            seconds: 0,
             asked_at: Instant::ZERO,
             attempts: 0,
             send_at: None,
@@ -138,6 +93,31 @@ impl Dhcp {
     /// Falls silent until the next [`link_up`](Self::link_up).
     pub fn link_down(&mut self) {
         (self.state, self.send_at) = (State::LinkDown, None);
+    }
+
+    /// Gives up the lease because another host has its address, tells the server, and searches anew.
+    #[cold]
+    pub fn decline(&mut self, now: Instant, sockets: &mut Sockets) {
+        let Some((lease, id)) = self.lease.take().zip(self.id) else { return };
+        let query = Query {
+            kind: kind::DECLINE,
+            transaction: self.transaction,
+            seconds: 0,
+            own_address: None,
+            requested_address: Some(lease.address.address()),
+            server: Some(lease.server),
+            client_id: id.as_bytes(),
+            host_name: &[],
+        };
+        let sent = sockets.broadcast_unaddressed(now, &self.socket, SERVER_PORT, &query.to_bytes());
+        self.counters.dhcp_unsent += u64::from(sent.is_err());
+        self.counters.dhcp_declines += 1;
+        self.wanted = None;
+        if self.state != State::LinkDown {
+            let is_frequent = self.counters.dhcp_declines >= MANY_DECLINES;
+            let pause = if is_frequent { LONG_DECLINE_PAUSE } else { DECLINE_PAUSE };
+            self.begin(State::Selecting, now + pause);
+        }
     }
 
     /// Takes replies and sends what is due. Call it before each [`Sockets::transmit`].
@@ -280,10 +260,14 @@ impl Dhcp {
         let (id, state) = (self.id?, self.state);
         let held = self.lease.filter(|_| matches!(state, State::Renewing | State::Rebinding));
         let wanted = self.wanted.filter(|_| held.is_none());
+        // A request must repeat the search's figure, so that relays pass it to the same servers.
+        if state != State::Requesting {
+            self.seconds = (now - self.began_at).as_secs().try_into().unwrap_or(u16::MAX);
+        }
         let query = Query {
             kind: if state == State::Selecting { kind::DISCOVER } else { kind::REQUEST },
             transaction: self.transaction,
-            seconds: (now - self.began_at).as_secs().try_into().unwrap_or(u16::MAX),
+            seconds: self.seconds,
             own_address: held.map(|lease| lease.address.address()),
             requested_address: wanted.map(|lease| lease.address.address()),
             server: wanted.filter(|_| state == State::Requesting).map(|offer| offer.server),

@@ -28,8 +28,10 @@
 mod client;
 mod identity;
 mod lease;
+mod status;
 mod wire;
 
-pub use client::{Counters, Dhcp, State};
+pub use client::Dhcp;
 pub use identity::{ClientId, ClientIdError};
 pub use lease::{Event, Lease};
+pub use status::{Counters, State};

@@ -53,6 +53,7 @@ pub(crate) mod kind {
     pub(crate) const DISCOVER: u8 = 1;
     pub(crate) const OFFER: u8 = 2;
     pub(crate) const REQUEST: u8 = 3;
+    pub(crate) const DECLINE: u8 = 4;
     pub(crate) const ACK: u8 = 5;
     pub(crate) const NAK: u8 = 6;
 }
@@ -78,9 +79,11 @@ impl Query<'_> {
         bytes[field::HARDWARE_TYPE] = HARDWARE_INFINIBAND;
         bytes[field::TRANSACTION].copy_from_slice(&self.transaction.to_be_bytes());
         bytes[field::SECONDS].copy_from_slice(&self.seconds.to_be_bytes());
+        let wants_reply = self.kind != kind::DECLINE;
         match self.own_address {
             Some(own) => bytes[field::CLIENT_ADDRESS].copy_from_slice(&own.octets()),
-            None => bytes[field::FLAGS] = BROADCAST_FLAG,
+            None if wants_reply => bytes[field::FLAGS] = BROADCAST_FLAG,
+            None => {}
         }
         bytes[field::COOKIE].copy_from_slice(&MAGIC_COOKIE);
         let [requested, server] =
@@ -94,7 +97,10 @@ impl Query<'_> {
             (option::MAX_SIZE, &(MAX_REPLY_BYTES as u16).to_be_bytes()),
             (option::WANTED, &[MASK, ROUTERS, LEASE_TIME, RENEW_TIME, REBIND_TIME]),
         ];
-        for (code, value) in options.into_iter().filter(|(_, value)| !value.is_empty()) {
+        let is_due = |&(code, value): &(u8, &[u8])| {
+            !value.is_empty() && (wants_reply || !matches!(code, option::MAX_SIZE | option::WANTED))
+        };
+        for (code, value) in options.into_iter().filter(is_due) {
             bytes.extend([code, value.len() as u8].iter().chain(value).copied());
         }
         bytes.extend([option::END]);

@@ -15,6 +15,7 @@ const ID: &[u8] = &[0xff, 0, 0, 0, 0, 0, 2, 0, 0, 2, 0xc9, 0, 0, 2, 0xc9, 3, 0, 
 const DISCOVER: u8 = 1;
 const OFFER: u8 = 2;
 const REQUEST: u8 = 3;
+const DECLINE: u8 = 4;
 const ACK: u8 = 5;
 const NAK: u8 = 6;
 /// Server, a lease of 1000 s, mask, and two routers of which the first is off the subnet.
@@ -243,6 +244,43 @@ fn a_refusal_ends_the_lease_and_repeated_ones_slow_the_client() {
         rig.answer(NAK, &TERMS[..6]).at_seconds
     });
     assert!(times[0] == 500.0 && times[4] >= 530.0, "{times:?}");
+}
+
+#[test]
+fn a_declined_lease_is_reported_in_few_words_and_the_search_pauses() {
+    let mut rig = Rig::bound(TERMS);
+    rig.dhcp.decline(rig.now, &mut rig.sockets);
+    let decline = rig.next().unwrap();
+    assert_eq!((decline.kind(), &decline.bytes[8..16]), (DECLINE, &[0; 8][..]));
+    assert_eq!(decline.ends, [Ipv4Addr::UNSPECIFIED, Ipv4Addr::BROADCAST]);
+    let named = [50, 54, 61].map(|code| decline.option(code).unwrap());
+    assert_eq!(named, [&OWN.octets(), &SERVER.octets(), ID]);
+    assert_eq!([12, 55, 57].map(|code| decline.option(code)), [None; 3]);
+    let search = rig.next().unwrap();
+    assert_eq!((search.kind(), search.at_seconds, search.option(50)), (DISCOVER, 10.0, None));
+    assert_eq!((rig.dhcp.lease(), rig.dhcp.counters().dhcp_declines), (None, 1));
+}
+
+#[test]
+fn after_ten_declines_the_search_pauses_for_a_minute() {
+    let mut rig = Rig::bound(TERMS);
+    let pauses = [(); 11].map(|()| {
+        rig.dhcp.decline(rig.now, &mut rig.sockets);
+        let declined_at = rig.next().unwrap().at_seconds;
+        let pause = rig.answer(OFFER, TERMS).at_seconds - declined_at;
+        rig.answer(ACK, TERMS);
+        pause.round() as u8
+    });
+    assert_eq!(pauses, [10, 10, 10, 10, 10, 10, 10, 10, 10, 60, 60]);
+}
+
+#[test]
+fn a_request_has_the_age_of_the_search_that_it_follows() {
+    let mut rig = Rig::new();
+    rig.next();
+    let search = rig.answer(OFFER, TERMS);
+    let requests = [(); 3].map(|()| rig.next().unwrap().bytes[9]);
+    assert_eq!((search.bytes[9], requests), (2, [2; 3]));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 use core::task::Poll;
 
-use crate::management::{NoAnswer, Port, Transaction};
+use crate::management::{NoAnswer, Port, PortAttributes, Transaction};
 use crate::wire::mad::{Mad, Method, Status, leading};
 use crate::wire::sa::{
     self, JoinState, MemberComponents, MemberRecord, PathComponents, PathRecord, SaData, Selector,
@@ -46,11 +46,11 @@ impl<R> Query<R> {
         port.engine.cancel(&mut self.open);
     }
 
-    /// Replaces the question by the one that `ask` builds from our GID.
-    fn begin(&mut self, port: &mut Port, subject: Gid, ask: impl FnOnce(Gid) -> Mad) {
+    /// Replaces the question by the one that `ask` builds from the port's attributes.
+    fn begin(&mut self, port: &mut Port, subject: Gid, ask: impl FnOnce(&PortAttributes) -> Mad) {
         self.cancel(port);
         let Some(attributes) = port.attributes() else { return };
-        let (request, administrator) = (ask(attributes.gid()), attributes.administrator());
+        let (request, administrator) = (ask(attributes), attributes.administrator());
         let request = Mad { transaction: port.engine.new_id(), ..request };
         (self.subject, self.open) = (subject, port.engine.request(request, administrator));
     }
@@ -77,14 +77,17 @@ impl Query<PathRecord> {
     /// The question stays closed if the port has too many open.
     pub fn find_path(&mut self, port: &mut Port, peer: Gid, pkey: PKey) {
         self.begin(port, peer, |own| {
-            let components = PathComponents::DESTINATION_GID
+            let mut components = PathComponents::DESTINATION_GID
                 | PathComponents::SOURCE_GID
                 | PathComponents::REVERSIBLE
                 | PathComponents::PATH_COUNT
                 | PathComponents::PKEY;
+            // Of a port's several LIDs we send from the first, and each has paths of its own.
+            components.set(PathComponents::SOURCE_LID, own.port.lid_mask_bits > 0);
             let record = PathRecord {
                 destination_gid: peer,
-                source_gid: own,
+                source_gid: own.gid(),
+                source_lid: own.port.lid,
                 reversible: true,
                 path_count: 1,
                 pkey,
@@ -164,7 +167,7 @@ impl Query<MemberRecord> {
         let components =
             terms | MemberComponents::GROUP | MemberComponents::PORT | MemberComponents::JOIN_STATE;
         self.begin(port, record.group, |own| {
-            let record = MemberRecord { port: own, ..record };
+            let record = MemberRecord { port: own.gid(), ..record };
             sa::request(method, sa::MEMBER_RECORD, components.bits(), record.to_bytes())
         });
     }

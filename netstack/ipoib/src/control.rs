@@ -60,6 +60,16 @@ impl<V: Verbs> Control<'_, V> {
         self.send_discovery(None, Ipv6Addr::UNSPECIFIED, solicited_node(target), message);
     }
 
+    /// The same for an IPv4 address (RFC 5227, section 2.1.1).
+    pub(crate) fn probe4(&mut self, target: Ipv4Addr) {
+        self.send_arp(None, Ipv4Addr::UNSPECIFIED, target, None);
+    }
+
+    /// Tells `prober` that we have `own`: by broadcast, as it has no address to be a neighbour by.
+    pub(crate) fn answer_probe(&mut self, own: Ipv4Addr, prober: HardwareAddress) {
+        self.send_arp(None, own, Ipv4Addr::UNSPECIFIED, Some(prober));
+    }
+
     pub(crate) fn ask_for_routers(&mut self, own: Ipv6Addr) {
         self.groups.doubt(ALL_ROUTERS.into(), &self.means.uplink.info);
         self.send_discovery(None, own, ALL_ROUTERS, Message::RouterSolicitation);

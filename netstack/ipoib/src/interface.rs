@@ -1,13 +1,11 @@
 //! The interface: its parts, and what it shows of them.
 
-use core::net::Ipv4Addr;
-
 use bareib_infiniband::cm::{self, ConnectionManager};
 use bareib_infiniband::management::Management;
 use bareib_infiniband::verbs::{Event, QpConfig, QpKind, ReceiveQueue, SrqId, Verbs};
 use bareib_infiniband::wire::packet::Grh;
 use bareib_platform::{Arena, BufferPool, Instant, OutOfMemory, counters, earliest};
-use bareib_sockets::{Addresses, InterfaceAddress};
+use bareib_sockets::Addresses;
 
 use crate::bringup::Bringup;
 use crate::groups::Groups;
@@ -209,18 +207,6 @@ impl Ipoib {
         addresses.v6.extend(self.own.usable6());
         addresses.groups.extend(self.config.groups.iter());
         addresses
-    }
-
-    /// Replaces the IPv4 address and gateway, as when a lease begins or ends.
-    pub fn set_ipv4(&mut self, address: Option<InterfaceAddress>, gateway: Option<Ipv4Addr>) {
-        let [old, new] = [self.config.address, address].map(|it| Some(it?.address().into()));
-        (self.config.address, self.config.gateway) = (address, gateway);
-        if old != new {
-            self.own.claim4.renew();
-            let changes = [old.map(Notice::AddressLost), new.map(Notice::AddressGained)];
-            changes.into_iter().flatten().for_each(|it| self.notices.push(it, &mut self.counters));
-        }
-        self.review_soon();
     }
 
     /// The oldest notice that has not been read. Ask whenever [`poll`](Self::poll) returns true.

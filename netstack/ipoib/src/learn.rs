@@ -19,19 +19,23 @@ impl<V: Verbs> Attached<'_, V> {
             return self.ipoib.counters.rx_malformed += 1;
         };
         let hardware = Some(arp.sender_hardware);
-        let Some(own) = self.ipoib.config.address.filter(|_| !self.is_echo(hardware, lid)) else {
+        if self.is_echo(hardware, lid) {
             return;
-        };
+        }
+        if let Some(address) = self.ipoib.own.concede4(&arp) {
+            return self.conflict(true, Notice::AddressTaken { address: address.into(), lid });
+        }
+        let Some(own) = self.ipoib.config.address else { return };
         let asked_for = (arp.is_request && arp.target == own.address()).then(|| arp.target.into());
         if arp.sender == own.address() {
             let is_news = self.ipoib.own.claim4.defend(self.now);
             self.conflict(is_news, Notice::AddressConflict { address: arp.sender.into(), lid });
         } else if own.is_host(arp.sender) {
-            let report = Report { hardware, lid, asked_for, overrides: true };
+            let report = Report { hardware, lid, asked_for, overrides: true, confirms: true };
             self.report(arp.sender.into(), asked_for.is_some(), report);
         } else if arp.sender.is_unspecified() && asked_for.is_some() {
             // It means to take the address (RFC 5227).
-            self.ipoib.own.claim4.repeat();
+            self.ipoib.own.prober4 = hardware;
             self.ipoib.review_awake_soon();
         }
     }
@@ -47,7 +51,7 @@ impl<V: Verbs> Attached<'_, V> {
         if self.is_echo(hardware, lid) {
             return;
         }
-        let report = Report { hardware, lid, asked_for: None, overrides: true };
+        let report = Report { hardware, lid, asked_for: None, overrides: true, confirms: false };
         match message {
             Message::RouterSolicitation => {}
             Message::RouterAdvertisement { lifetime_seconds, prefixes } => {
@@ -59,10 +63,15 @@ impl<V: Verbs> Attached<'_, V> {
                 self.ipoib.review_awake_soon();
             }
             Message::NeighbourSolicitation { target } => self.solicited(source, target, report),
-            Message::NeighbourAdvertisement { target, overrides, .. } => {
-                match self.ipoib.own.find6(target) {
-                    Some(_) => self.contested(target, lid),
-                    None => self.report(target.into(), false, Report { overrides, ..report }),
+            Message::NeighbourAdvertisement { target, .. }
+                if self.ipoib.own.find6(target).is_some() =>
+            {
+                self.contested(target, lid);
+            }
+            Message::NeighbourAdvertisement { target, is_solicited, overrides } => {
+                let report = Report { overrides, confirms: is_solicited, ..report };
+                if self.report(target.into(), false, report) && !Discovery::is_from_router(packet) {
+                    self.ipoib.own.routers.dismiss(self.now, target);
                 }
             }
         }
@@ -95,7 +104,7 @@ impl<V: Verbs> Attached<'_, V> {
                 let notice = Notice::AddressConflict { address: address.into(), lid };
                 (own.claim.defend(self.now), notice)
             }
-            false => (own.concede(self.now), Notice::AddressTaken { address, lid }),
+            false => (own.concede(self.now), Notice::AddressTaken { address: address.into(), lid }),
         };
         self.conflict(is_news, notice);
     }
@@ -108,14 +117,16 @@ impl<V: Verbs> Attached<'_, V> {
         self.ipoib.review_awake_soon();
     }
 
-    fn report(&mut self, address: IpAddr, may_add: bool, report: Report) {
-        let Ok(port) = self.ipoib.bringup.link.map(|uplink| uplink.info.port) else { return };
-        if may_add || self.ipoib.neighbours.contains(address) {
-            let index = self.neighbour(address, port);
-            let Ipoib { neighbours, connections, .. } = self.ipoib;
-            neighbours[index].learn(self.now, report, self.management.port_mut(port), connections);
-            self.ipoib.review_awake_soon();
+    /// Returns whether a neighbour's entry has taken it in.
+    fn report(&mut self, address: IpAddr, may_add: bool, report: Report) -> bool {
+        let Ok(port) = self.ipoib.bringup.link.map(|uplink| uplink.info.port) else { return false };
+        if !(may_add || self.ipoib.neighbours.contains(address)) {
+            return false;
         }
+        let index = self.neighbour(address, port);
+        self.ipoib.review_awake_soon();
+        let Ipoib { neighbours, connections, .. } = self.ipoib;
+        neighbours[index].learn(self.now, report, self.management.port_mut(port), connections)
     }
 
     /// Whether a packet is one of our own, come back: perhaps from the port that we have since left.

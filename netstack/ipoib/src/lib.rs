@@ -55,6 +55,7 @@ mod control;
 mod groups;
 mod heard;
 mod interface;
+mod ipv4;
 mod learn;
 mod locate;
 mod neighbour;

@@ -23,10 +23,10 @@ pub enum Notice {
         /// The other interface's port, if the claim came in a datagram.
         lid: Option<Lid>,
     },
-    /// Another interface has an address that we were about to take. We try again later.
+    /// Another interface has an address that we were about to take. One of IPv6 is tried again later.
     AddressTaken {
         /// The address.
-        address: Ipv6Addr,
+        address: IpAddr,
         /// The other interface's port, if the claim came in a datagram.
         lid: Option<Lid>,
     },
@@ -46,8 +46,8 @@ pub enum Notice {
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::AddressGained(address) => write!(f, "address {address} is in use"),
-            Self::AddressLost(address) => write!(f, "address {address} is no longer in use"),
+            Self::AddressGained(address) => write!(f, "address {address} is ready"),
+            Self::AddressLost(address) => write!(f, "address {address} is no longer ours"),
             Self::AddressConflict { address, lid } => {
                 write!(f, "address conflict: {} also uses {address}", Rival(lid))
             }

@@ -8,6 +8,7 @@ use crate::Ipoib;
 use crate::control::Control;
 use crate::groups::Means;
 use crate::neighbour::Context;
+use crate::wire::PrivateData;
 
 impl Ipoib {
     #[cold]
@@ -33,6 +34,12 @@ impl Ipoib {
         let link = self.bringup.link.ok().map(|uplink| uplink.info);
         let lifetimes_at =
             self.own.update(now, link, &self.config, &mut self.notices, &mut self.counters);
+        if let Some(link) = link {
+            self.connections.set_signature(PrivateData::offer(link.hardware).to_bytes());
+            if let Some(free) = self.own.candidate4.take_if(|it| it.is_free(now)) {
+                self.set_ipv4(Some(free.address), free.gateway);
+            }
+        }
         // Once so that neighbours see how their connections stand, and once to act on their wishes.
         self.connections.poll(verbs, management);
         let link_at = self.review_link(now, verbs, management);

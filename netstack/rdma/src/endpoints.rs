@@ -8,7 +8,7 @@ use bareib_infiniband::cm::{self, RdmaTerms};
 use bareib_infiniband::management::{Datagram, Management};
 use bareib_infiniband::verbs::{Event, Finished, Operation, QpId, RdmaVerbs, Verbs, WorkError};
 use bareib_infiniband::wire::cm::{REQUEST, RejectReason, Request};
-use bareib_ipoib::{Ipoib, LinkState};
+use bareib_ipoib::{Attached, Ipoib, LinkState, Location};
 use bareib_platform::{Instant, counters, earliest};
 
 use crate::claim::Claim;
@@ -150,9 +150,12 @@ impl Endpoints {
             cm::refuse(management, datagram, RejectReason::INVALID_SERVICE_ID);
             return true;
         };
-        // No port may crowd out the others. A request that is dropped will be repeated.
         let its_own =
             self.claims.iter().filter(|it| it.request.reply_to.lid == datagram.reply_to.lid);
+        if its_own.clone().any(|it| it.request.mad.data == datagram.mad.data) {
+            return true;
+        }
+        // No port may crowd out the others. A request that is dropped will be repeated.
         let claim = Claim { request: *datagram, source, pool, deadline: now + LOCATE_TIMEOUT };
         if its_own.count() >= MAX_CLAIMS / 2 || self.claims.push(claim).is_err() {
             self.counters.rdma_requests_dropped += 1;
@@ -194,28 +197,26 @@ impl Endpoints {
             pool.manager.set_rdma_terms(RdmaTerms { access: pool.config.access, reads });
         }
         let mut until = None;
-        let mut locate =
-            |verbs: &mut _, management: &mut _, address: SocketAddr, deadline| match link
-                .attach(now, verbs, management)
-                .locate(address.ip())
-            {
-                Poll::Pending if now >= deadline => Poll::Ready(None),
-                Poll::Pending => {
-                    until = earliest([until, Some(deadline)]);
-                    Poll::Pending
-                }
-                found => found,
-            };
         claims.retain(|claim| {
-            locate(verbs, management, claim.source, claim.deadline)
-                .map(|found| claim.settle(now, found, &mut pools[claim.pool], management, counters))
-                .is_pending()
+            locate(
+                link.attach(now, verbs, management),
+                now,
+                (claim.source, claim.deadline),
+                &mut until,
+            )
+            .map(|found| claim.settle(now, found, &mut pools[claim.pool], management, counters))
+            .is_pending()
         });
         for pool in pools.iter_mut() {
             for index in 0..pool.slots.len() {
                 let slot = &mut pool.slots[index];
                 if let Some((errand, deadline)) = slot.errand
-                    && let Poll::Ready(found) = locate(verbs, management, slot.peer, deadline)
+                    && let Poll::Ready(found) = locate(
+                        link.attach(now, verbs, management),
+                        now,
+                        (slot.peer, deadline),
+                        &mut until,
+                    )
                 {
                     slot.errand = None;
                     pool.run_errand(index, errand, found, verbs, management);
@@ -230,6 +231,23 @@ impl Endpoints {
             pool.review(verbs, counters);
         }
         (self.must_review, self.locating_until) = (false, until);
+    }
+}
+
+/// Looks for `peer` until `deadline`. While that is pending, `wake_at` is kept no later.
+fn locate(
+    mut link: Attached<'_, impl Verbs>,
+    now: Instant,
+    (peer, deadline): (SocketAddr, Instant),
+    wake_at: &mut Option<Instant>,
+) -> Poll<Option<Location>> {
+    match link.locate(peer.ip()) {
+        Poll::Pending if now >= deadline => Poll::Ready(None),
+        Poll::Pending => {
+            *wake_at = earliest([*wake_at, Some(deadline)]);
+            Poll::Pending
+        }
+        found => found,
     }
 }
 

@@ -8,9 +8,9 @@ use smoltcp::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 use crate::addresses::Audience;
 use crate::icmp::Dialect;
 use crate::ip::{Flaw, Header, Packet};
+use crate::opening::EPHEMERAL_PORTS;
 use crate::outgoing::Draft;
 use crate::shelf::{Queue, Shelf};
-use crate::stream::EPHEMERAL_PORTS;
 use crate::{Link, OpenError, Sockets, checksum};
 
 const MAX_SOCKETS: usize = 12;

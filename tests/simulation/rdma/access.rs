@@ -2,6 +2,7 @@
 
 use bareib_infiniband::wire::cm::{self, RejectReason, Request};
 use bareib_infiniband::wire::mad::Mad;
+use bareib_infiniband::wire::sa::PATH_RECORD;
 use bareib_rdma::{RemoteAddress, RemoteKey};
 use bareib_tests::{Peer, Treatment, management_datagram};
 
@@ -123,4 +124,23 @@ fn a_request_counts_only_if_its_source_address_leads_back_to_its_sender() {
     assert!(world[b.host].count("rdma_false_claims") >= claims.len() as u64);
     world.watch(|_| None::<()>);
     let _ends = trusted.connect(&mut world, &b);
+}
+
+#[test]
+fn repeats_of_a_request_whose_address_is_being_looked_up_take_no_further_place() {
+    let (mut world, [a, b]) = sides([DATAGRAM; 2]);
+    let server = b.address(&world);
+    let asker = world[b.host].link_info().lid;
+    let requests = world.tap(move |packet, note| match management_datagram(packet) {
+        Some(mad) if mad.attribute == PATH_RECORD && packet.lrh.source == asker => Treatment::Drop,
+        Some(mad) if mad.attribute == cm::REQUEST => {
+            note(());
+            Treatment::Repeat
+        }
+        _ => Treatment::Pass,
+    });
+    let _near = a.ask(&mut world, server);
+    world.run_for(2 * crate::SECOND);
+    assert!(requests.try_iter().count() > 2);
+    assert_eq!(world[b.host].count("rdma_requests_dropped"), 0);
 }

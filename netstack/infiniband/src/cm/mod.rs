@@ -2,6 +2,8 @@
 
 mod connection;
 mod held;
+mod messages;
+mod progress;
 mod terms;
 
 use core::time::Duration;
@@ -10,12 +12,13 @@ use bareib_platform::{Arena, Fifo, Instant, OutOfMemory, counters};
 
 use self::connection::{Connection, Phase};
 pub use self::held::{Endpoint, Held};
+pub use self::messages::{Signature, refuse};
+pub use self::progress::{Closure, Progress};
 pub use self::terms::RdmaTerms;
 use crate::Psn;
 use crate::management::{Datagram, Management};
 use crate::verbs::{QpId, Verbs};
-use crate::wire::cm::{self, CommunicationId, Exchange, Reject, RejectReason, Request, Subject};
-use crate::wire::mad::{AttributeId, Class, Mad, Method, leading};
+use crate::wire::cm::{self, CommunicationId, Exchange, RejectReason, Request, Subject};
 
 /// How long a connection must have been silent before it gives way to another. Without this, more
 /// peers than places would only ever displace each other.
@@ -44,61 +47,17 @@ counters! {
     }
 }
 
-/// How far a connection has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Progress<'a> {
-    /// A peer asks for it, and has not been answered.
-    Offered {
-        /// What the peer said in its request.
-        private_data: &'a [u8; PRIVATE_DATA_BYTES],
-    },
-    /// The handshake is under way.
-    Connecting,
-    /// It carries data.
-    Established {
-        /// Where to post sends.
-        qp: QpId,
-        /// What the peer said in its reply.
-        private_data: &'a [u8; PRIVATE_DATA_BYTES],
-    },
-    /// It is over.
-    Closed(Closure),
-}
-
-/// Why a connection is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Closure {
-    /// The peer refused it.
-    #[error("the peer refused the connection (reason {})", .0.0)]
-    Rejected(RejectReason),
-    /// The peer never answered.
-    #[error("the peer does not answer")]
-    NoAnswer,
-    /// One side ended it.
-    #[error("the connection was closed")]
-    Disconnected,
-    /// Its queue pair failed.
-    #[error("the connection broke")]
-    Broken,
-    /// No path to the peer was found.
-    #[error("the peer is not on this link")]
-    Unreachable,
-    /// The peer named a port that is not its own.
-    #[error("the peer's LID does not belong to its IP address")]
-    WrongPort,
-}
-
 /// A fixed number of reliable connections.
 ///
-/// Unless they are [`Held`], those that peers open look after themselves: they end when the peer ends them, when they
-/// break, or when they have been silent the longest and another needs their place.
+/// Unless they are [`Held`], those that peers open look after themselves: they end when the peer
+/// ends them, when they break, or when they have been silent the longest and another needs their
+/// place.
 pub struct ConnectionManager {
     connections: &'static mut [Connection],
     /// Reused oldest first: a peer refuses a queue pair that it still remembers as connected.
     free: Fifo<usize>,
     rdma: Option<RdmaTerms>,
+    signature: Signature,
     random: fastrand::Rng,
     counters: Counters,
 }
@@ -120,6 +79,7 @@ impl ConnectionManager {
             connections: arena.table(count, |arena, _| declare(arena).map(Connection::new))?,
             free,
             rdma: None,
+            signature: Signature::default(),
             random,
             counters: Counters::default(),
         })
@@ -128,6 +88,11 @@ impl ConnectionManager {
     /// Makes later connections ones for RDMA. Otherwise they receive into a shared queue.
     pub fn set_rdma_terms(&mut self, terms: RdmaTerms) {
         self.rdma = Some(terms);
+    }
+
+    /// Sets the private data of later refusals and confirmations. Otherwise it is zeros.
+    pub fn set_signature(&mut self, signature: Signature) {
+        self.signature = signature;
     }
 
     /// What has happened so far.
@@ -179,19 +144,20 @@ impl ConnectionManager {
             }
             return;
         }
-        if self.receive_known(now, verbs, management, datagram) {
-            return;
+        let theirs = messages::ids(datagram);
+        if let Some(connection) = self.named(datagram, theirs) {
+            return connection.receive(now, verbs, management, datagram);
         }
-        let theirs = Exchange::from_bytes(&leading(&mad.data));
         self.counters.cm_unmatched += 1;
         // The peer would otherwise keep asking about a connection that we have forgotten.
         let ids = Exchange { local_id: theirs.remote_id, remote_id: theirs.local_id };
+        let reason = RejectReason::INVALID_COMMUNICATION_ID;
         let response = match mad.attribute {
-            cm::DISCONNECT_REQUEST => message(cm::DISCONNECT_REPLY, ids.to_bytes()),
-            cm::REPLY => rejection(ids, Subject::REPLY, RejectReason::INVALID_COMMUNICATION_ID),
+            cm::DISCONNECT_REQUEST => messages::new(cm::DISCONNECT_REPLY, ids.to_bytes()),
+            cm::REPLY => messages::rejection(ids, Subject::REPLY, reason, self.signature),
             _ => return,
         };
-        answer(management, datagram, response);
+        messages::answer(management, datagram, response);
     }
 
     /// Takes in a message other than a request, if it is about one of these connections.
@@ -202,8 +168,7 @@ impl ConnectionManager {
         management: &mut Management,
         datagram: &Datagram,
     ) -> bool {
-        let theirs = Exchange::from_bytes(&leading(&datagram.mad.data));
-        let named = self.connections.iter_mut().find(|it| it.is_named(datagram, theirs));
+        let named = self.named(datagram, messages::ids(datagram));
         named.map(|it| it.receive(now, verbs, management, datagram)).is_some()
     }
 
@@ -218,6 +183,10 @@ impl ConnectionManager {
                 }
             }
         }
+    }
+
+    fn named(&mut self, datagram: &Datagram, theirs: Exchange) -> Option<&mut Connection> {
+        self.connections.iter_mut().find(|it| it.is_named(datagram, theirs))
     }
 
     /// Gives a new request a place, with what `decide` has made of it, or else refuses it.
@@ -246,7 +215,7 @@ impl ConnectionManager {
         admitted
             .inspect_err(|&reason| {
                 self.counters.cm_refused += 1;
-                refuse(management, datagram, reason);
+                messages::refuse_as(self.signature, management, datagram, reason);
             })
             .ok()
     }
@@ -266,28 +235,7 @@ impl ConnectionManager {
         let connection = &mut self.connections[index];
         let id =
             CommunicationId(u32::from(self.random.u16(1..)) << 16 | u32::from(connection.qp.0));
-        connection.reserve(id, Psn(0).advanced(self.random.u32(..)), self.rdma);
+        connection.reserve(id, Psn(0).advanced(self.random.u32(..)), self.rdma, self.signature);
         Some(index)
     }
-}
-
-/// Turns down the request in `datagram`.
-pub fn refuse(management: &mut Management, datagram: &Datagram, reason: RejectReason) {
-    let theirs = Exchange::from_bytes(&leading(&datagram.mad.data));
-    let ids = Exchange { remote_id: theirs.local_id, ..Exchange::default() };
-    answer(management, datagram, rejection(ids, Subject::REQUEST, reason));
-}
-
-fn message<const N: usize>(attribute: AttributeId, body: [u8; N]) -> Mad {
-    Mad::new(Class::COMMUNICATION, Method::SEND, attribute, body)
-}
-
-fn rejection(ids: Exchange, subject: Subject, reason: RejectReason) -> Mad {
-    let Exchange { local_id, remote_id } = ids;
-    message(cm::REJECT, Reject { local_id, remote_id, subject, reason }.to_bytes())
-}
-
-fn answer(management: &mut Management, datagram: &Datagram, response: Mad) {
-    let response = Mad { transaction: datagram.mad.transaction, ..response };
-    management.port_mut(datagram.port).engine.send(response, datagram.reply_to);
 }

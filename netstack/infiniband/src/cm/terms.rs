@@ -15,6 +15,11 @@ const MAX_MESSAGE_RETRIES: u8 = 15;
 /// 67 to 268 ms. Subnet managers commonly claim that a packet may live for a second, which would
 /// take a quarter of a minute to show that a peer is gone.
 const ACK_TIMEOUTS: RangeInclusive<u8> = 14..=16;
+/// 134 ms, the longest that a ConnectX card says it takes to acknowledge. A requester adds this to
+/// the path's delay, and on a fast subnet would otherwise give up too early.
+const ACK_DELAY: u8 = 15;
+/// An alternate path in a request is never loaded.
+const FAILOVER_UNSUPPORTED: u8 = 1;
 const RETRY_COUNT: u8 = 7;
 /// The most that is not for ever. A peer with no receive buffer is waited for, but not without end.
 const RNR_RETRY_COUNT: u8 = 6;
@@ -68,7 +73,8 @@ pub(super) fn request(rdma: Option<RdmaTerms>, own: &PortAttributes, path: &Path
         flow_label: path.flow_label,
         rate: path.rate,
         traffic_class: path.traffic_class,
-        hop_limit: path.hop_limit,
+        // Whatever the path says: it would have the peer expect global route headers of us.
+        hop_limit: 0,
         service_level: path.service_level,
         subnet_local: true,
         ack_timeout: ack_timeout(path.lifetime + 1),
@@ -81,6 +87,8 @@ pub(super) fn reply(is_rdma: bool, requester: &Peer) -> Reply {
     Reply {
         responder_resources: requester.reads.served,
         initiator_depth: requester.reads.issued,
+        target_ack_delay: ACK_DELAY,
+        failover: FAILOVER_UNSUPPORTED,
         rnr_retry_count: RNR_RETRY_COUNT,
         shared_receive_queue: !is_rdma,
         ..Reply::default()
@@ -99,6 +107,10 @@ pub(super) fn check(
     }
     if request.mtu.bytes().is_none() || request.mtu > own.port.mtu_capacity {
         return Err(RejectReason::INVALID_MTU);
+    }
+    // We send from the base LID only, and the peer's card would drop packets from another than this.
+    if !request.remote_lid.0.is_multiple_of(1 << own.port.lid_mask_bits) {
+        return Err(RejectReason::INVALID_LID);
     }
     // The path must lead from the sender to us, in the partition that the request came through.
     let is_its_own_path = request.remote_gid == own.gid()
@@ -128,6 +140,7 @@ pub(super) fn granter(rdma: Option<RdmaTerms>, request: &Request, reply: &Reply)
         qpn: reply.qpn,
         send_psn: reply.starting_psn,
         receive_psn: request.starting_psn,
+        ack_timeout: ack_timeout(request.ack_timeout.max(reply.target_ack_delay)),
         ..path(request)
     };
     let theirs = ReadDepths { issued: reply.initiator_depth, served: reply.responder_resources };
@@ -169,5 +182,19 @@ fn path(request: &Request) -> Peer {
         rnr_retry_count: RNR_RETRY_COUNT,
         rnr_timer: RNR_TIMER,
         ..Peer::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_requester_waits_as_long_as_the_other_card_may_take_within_our_limits() {
+        let request = Request { ack_timeout: 14, ..Request::default() };
+        let waits = [0, 15, 31].map(|target_ack_delay| {
+            granter(None, &request, &Reply { target_ack_delay, ..Reply::default() }).ack_timeout
+        });
+        assert_eq!(waits, [14, 15, 16]);
     }
 }

@@ -276,7 +276,9 @@ impl MadEngine {
 
 fn is_served(request: &Mad) -> bool {
     match request.class {
-        Class::COMMUNICATION => request.method == Method::SEND,
+        Class::COMMUNICATION => {
+            request.method == Method::SEND && request.class_version == request.class.version()
+        }
         Class::PERFORMANCE => matches!(request.method, Method::GET | Method::SET),
         _ => is_ping(request),
     }

@@ -19,6 +19,9 @@ pub const DISCONNECT_REQUEST: AttributeId = AttributeId(0x15);
 /// Answers a [`DisconnectRequest`]. It holds an [`Exchange`].
 pub const DISCONNECT_REPLY: AttributeId = AttributeId(0x16);
 
+/// Where the private data of a [`Reject`] begins, after its additional information.
+pub(crate) const REJECT_PRIVATE_DATA_OFFSET: usize = 84;
+
 wire_code! {
     /// One side's name for a connection.
     pub struct CommunicationId(u32) {}
@@ -46,8 +49,6 @@ wire_code! {
     pub struct RejectReason(u16) {
         /// There is no queue pair to spare.
         NO_QUEUE_PAIR = 1,
-        /// The peer took too long.
-        TIMEOUT = 4,
         /// The message names a connection that does not exist.
         INVALID_COMMUNICATION_ID = 6,
         /// Nothing listens for that service.
@@ -58,6 +59,8 @@ wire_code! {
         STALE_CONNECTION = 10,
         /// The path is not one to this port.
         INVALID_GID = 12,
+        /// The path ends at a LID that this port makes no connections from.
+        INVALID_LID = 13,
         /// The path's MTU cannot be used.
         INVALID_MTU = 26,
         /// The service itself said no.

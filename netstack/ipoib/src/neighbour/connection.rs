@@ -44,6 +44,8 @@ pub(super) struct Connection {
     open: Option<Held>,
     opened_at: Instant,
     setbacks: u8,
+    /// Whether the next request names the service as the RFC does, rather than as Linux does.
+    is_service_standard: bool,
     /// While set, datagrams stand in. The next attempt is made at this time, behind their back.
     fallback_until: Option<Instant>,
 }
@@ -87,6 +89,11 @@ impl Connection {
             Some(Progress::Closed(Closure::Rejected(RejectReason::STALE_CONNECTION))) => {
                 Some(false)
             }
+            // It has refused only once it has heard both names.
+            Some(Progress::Closed(Closure::Rejected(RejectReason::INVALID_SERVICE_ID))) => {
+                self.is_service_standard = !self.is_service_standard;
+                Some(!self.is_service_standard)
+            }
             Some(Progress::Closed(Closure::Disconnected | Closure::Broken)) => Some(false),
             Some(_) => Some(true),
         };
@@ -118,15 +125,11 @@ impl Connection {
         path: &PathRecord,
     ) {
         let offer = padded(PrivateData::offer(cx.uplink().info.hardware).to_bytes());
+        let service =
+            if self.is_service_standard { peer.standard_service() } else { peer.service() };
         self.open = cx.connections.reserve(cx.now());
         if let Some(open) = &self.open {
-            cx.connections.request(
-                open,
-                cx.control.means.verbs,
-                (cx.port, path),
-                peer.service(),
-                offer,
-            );
+            cx.connections.request(open, cx.control.means.verbs, (cx.port, path), service, offer);
         }
         self.opened_at = cx.now();
         if self.open.is_none() {

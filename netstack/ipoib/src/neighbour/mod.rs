@@ -1,15 +1,15 @@
 //! One neighbour: its link address, the path to it, the connection over that path.
 
 mod connection;
+mod context;
 mod info;
+mod resolution;
 mod silence;
 mod waiting;
 
 use core::net::IpAddr;
-use core::task::Poll;
 use core::time::Duration;
 
-use bareib_infiniband::Lid;
 use bareib_infiniband::administration::Query;
 use bareib_infiniband::cm::ConnectionManager;
 use bareib_infiniband::management::Port;
@@ -18,68 +18,22 @@ use bareib_infiniband::wire::sa::PathRecord;
 use bareib_platform::{Instant, earliest};
 
 use self::connection::{Carriage, Connection};
+pub(crate) use self::context::Context;
 pub use self::info::{NeighbourInfo, NeighbourState};
+pub(crate) use self::resolution::Report;
 use self::silence::Silence;
 pub(crate) use self::waiting::Waiting;
 use crate::bringup::Uplink;
-use crate::control::Control;
-use crate::heard::Heard;
 use crate::outbox::Way;
-use crate::own::Own;
 use crate::wire::{HardwareAddress, Header};
-use crate::{Config, Counters};
 
 /// How long after a packet for it a neighbour's address, path and connection are kept in repair.
 const ACTIVITY_LEASE: Duration = Duration::from_secs(5);
-/// How long a link address is believed before it is checked.
-const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
-/// The wait after each request for it. The first is short: the peer may only just have joined.
-const PROBE_WAITS_MS: [u64; 4] = [250, 750, 1000, 1000];
-/// How long a neighbour counts as unreachable after a failure, before it is tried again.
-const HOLD_DOWN: Duration = Duration::from_secs(1);
 /// How long a neighbour that is neither used nor heard from keeps its entry and its connection.
 const IDLE_LIFETIME: Duration = Duration::from_secs(600);
 /// Every host takes packets of these sizes (RFC 791, RFC 8200), so a smaller offer is of no use.
 const SMALLEST_IPV4_MTU: usize = 576;
 const SMALLEST_IPV6_MTU: usize = 1280;
-
-/// What neighbours use of the interface, while its link is up.
-pub(crate) struct Context<'a, 'c, V> {
-    pub(crate) control: &'a mut Control<'c, V>,
-    pub(crate) port: &'a mut Port,
-    pub(crate) connections: &'a mut ConnectionManager,
-    pub(crate) config: &'a Config,
-    pub(crate) own: &'a Own,
-    pub(crate) heard: &'a Heard,
-    /// Set by a neighbour that found every connection taken.
-    pub(crate) lacks_connections: bool,
-}
-
-impl<'c, V> Context<'_, 'c, V> {
-    fn now(&self) -> Instant {
-        self.control.means.now
-    }
-
-    fn uplink(&self) -> &'c Uplink {
-        self.control.means.uplink
-    }
-
-    fn counters(&mut self) -> &mut Counters {
-        self.control.means.counters
-    }
-}
-
-/// What an ARP or neighbour discovery packet says about a neighbour.
-#[derive(Clone, Copy)]
-pub(crate) struct Report {
-    pub(crate) hardware: Option<HardwareAddress>,
-    /// Where it came from, if it was a datagram.
-    pub(crate) lid: Option<Lid>,
-    /// The address of ours that it wants an answer about.
-    pub(crate) asked_for: Option<IpAddr>,
-    /// Whether `hardware` replaces one that is known already.
-    pub(crate) overrides: bool,
-}
 
 pub(crate) struct Neighbour {
     pub(crate) address: IpAddr,
@@ -95,6 +49,8 @@ pub(crate) struct Neighbour {
     /// When `hardware` is next checked, or the next request is due.
     probe_at: Instant,
     probes: usize,
+    /// No request leaves before this, whatever calls for one.
+    probe_after: Instant,
     /// The address of ours that it has asked for, and not yet been told.
     owes_reply: Option<IpAddr>,
 
@@ -122,6 +78,7 @@ impl Neighbour {
             hardware: None,
             probe_at: Instant::ZERO,
             probes: 0,
+            probe_after: Instant::ZERO,
             owes_reply: None,
             path: None,
             path_registration: None,
@@ -164,42 +121,6 @@ impl Neighbour {
     /// When the entry is dropped, unless it is used or heard from before.
     pub(crate) fn expires_at(&self) -> Instant {
         self.active_until.max(self.learned_at) + IDLE_LIFETIME
-    }
-
-    /// Takes in what a packet says about this neighbour. `advance` must follow.
-    pub(crate) fn learn(
-        &mut self,
-        now: Instant,
-        report: Report,
-        port: &mut Port,
-        connections: &mut ConnectionManager,
-    ) {
-        match (self.hardware, report.hardware) {
-            // It must be found before it can be answered.
-            (None, None) => {
-                if report.asked_for.is_some() {
-                    self.touch(now);
-                    self.owes_reply = report.asked_for;
-                }
-                return;
-            }
-            (known, Some(told)) if known != Some(told) => {
-                if known.is_some() && !report.overrides {
-                    return self.probe_at = self.probe_at.min(now + HOLD_DOWN);
-                }
-                let owes_reply = self.owes_reply.filter(|_| known.is_none());
-                self.forget(port, connections);
-                (self.hardware, self.owes_reply) = (Some(told), owes_reply);
-            }
-            _ => {}
-        }
-        if self.path.zip(report.lid).is_some_and(|(path, lid)| path.destination_lid != lid) {
-            // It has restarted, or been given another LID. An answer over the old path is lost.
-            (self.path_registration, self.has_moved) = (None, true);
-        }
-        (self.probe_at, self.probes, self.learned_at) = (now + ADDRESS_LIFETIME, 0, now);
-        self.unreachable_until = Instant::ZERO;
-        self.owes_reply = report.asked_for.or(self.owes_reply);
     }
 
     /// Drops all that was learned, and gives back what that held.
@@ -255,85 +176,5 @@ impl Neighbour {
             Destination::new(path.destination_lid, qpn, uplink.group.qkey, path.service_level);
         destination.rate = path.rate;
         Some(uplink.datagram_way(destination, path.mtu.bytes()? - Header::BYTES))
-    }
-
-    /// Whether datagrams have gone unanswered for too long. A connection notices that by itself.
-    fn is_too_silent(&mut self, now: Instant, heard: &Heard) -> bool {
-        self.way.and_then(|way| way.destination).is_some_and(|Destination { lid, qpn, .. }| {
-            self.silence.is_too_long(now, heard.last(lid, qpn).max(self.learned_at))
-        })
-    }
-
-    fn keep_address(
-        &mut self,
-        cx: &mut Context<'_, '_, impl Verbs>,
-        is_active: bool,
-    ) -> Option<Instant> {
-        if !is_active && self.probes == 0 {
-            return None;
-        }
-        if cx.now() >= self.probe_at {
-            if let Some(&wait) = PROBE_WAITS_MS.get(self.probes) {
-                // Everyone else is bothered only if it does not answer where it was.
-                let way = self.datagram_way(cx.uplink()).filter(|_| self.probes == 0);
-                if let Some(own) = cx.own.source_for(self.address, cx.config) {
-                    cx.control.ask(own, self.address, way.as_ref());
-                }
-                (self.probes, self.probe_at) =
-                    (self.probes + 1, cx.now() + Duration::from_millis(wait));
-            } else {
-                cx.counters().arp_timeouts += 1;
-                self.forget(cx.port, cx.connections);
-                self.give_up(cx);
-                self.probe_at = self.unreachable_until;
-            }
-        }
-        Some(self.probe_at)
-    }
-
-    /// Looks up the path if there is none, or if it may be out of date. Packets go on over the old
-    /// one meanwhile, and afterwards too if the subnet administrator has nothing better.
-    fn keep_path(
-        &mut self,
-        cx: &mut Context<'_, '_, impl Verbs>,
-        is_active: bool,
-    ) -> Option<Instant> {
-        let hardware = self.hardware?;
-        let answer = self.query.answer(cx.port);
-        self.has_moved &= answer.is_pending();
-        match answer {
-            Poll::Pending => {}
-            Poll::Ready(Ok(path)) => {
-                let ends = |path: &PathRecord| (path.source_lid, path.destination_lid);
-                if self.path.replace(path).is_some_and(|old| ends(&old) != ends(&path)) {
-                    self.disconnect(cx.connections);
-                }
-            }
-            Poll::Ready(Err(_)) => {
-                cx.counters().path_failures += 1;
-                (self.path_registration, self.query_after) = (None, cx.now() + HOLD_DOWN);
-                if self.path.is_none() {
-                    self.give_up(cx);
-                }
-            }
-        }
-        let registration = Some(cx.uplink().registration);
-        if self.path_registration == registration || !(is_active || self.owes_reply.is_some()) {
-            return None;
-        }
-        if cx.now() >= self.query_after {
-            self.query.find_path(cx.port, hardware.gid, cx.uplink().info.pkey.full());
-            if self.query.is_open() {
-                self.path_registration = registration;
-            }
-        }
-        // If the port had too many questions open, the end of one of them brings us back here.
-        Some(self.query_after).filter(|&at| at > cx.now())
-    }
-
-    fn give_up(&mut self, cx: &mut Context<'_, '_, impl Verbs>) {
-        (self.unreachable_until, self.owes_reply) = (cx.now() + HOLD_DOWN, None);
-        let means = &mut cx.control.means;
-        self.waiting.discard(means.outbox, &mut means.counters.tx_unreachable);
     }
 }

@@ -37,12 +37,26 @@ impl Waiting {
         outbox: &mut Outbox,
         counters: &mut Counters,
     ) -> bool {
+        if way.is_none() {
+            self.make_room(outbox, counters);
+        }
         let way = way.filter(|way| self.is_empty() && verbs.send_room(way.qp) > 0);
         match way {
             Some(way) => outbox.post(verbs, way, frame, counters),
             None => self.push(now, frame, outbox, counters),
         }
         way.is_none()
+    }
+
+    /// The latest frames will be of most use when a way is found (RFC 4861, section 7.2.2).
+    #[cold]
+    fn make_room(&mut self, outbox: &mut Outbox, counters: &mut Counters) {
+        if self.frames.is_full()
+            && let Some(oldest) = self.frames.pop_front()
+        {
+            outbox.end_wait(&oldest);
+            outbox.discard(oldest, &mut counters.tx_queue_full);
+        }
     }
 
     fn push(&mut self, now: Instant, frame: Frame, outbox: &mut Outbox, counters: &mut Counters) {

@@ -1,6 +1,7 @@
 //! The interface's own addresses, and what routers have said.
 
 mod address6;
+mod candidate4;
 mod claim;
 mod routers;
 
@@ -11,11 +12,13 @@ use bareib_infiniband::verbs::Verbs;
 use bareib_platform::{Instant, earliest};
 
 use self::address6::Address6;
+pub(crate) use self::candidate4::Candidate4;
 use self::claim::Claim;
 use self::routers::Routers;
 use crate::control::Control;
 use crate::notice::Notices;
 use crate::wire::discovery::{ALL_NODES, Prefix, solicited_node};
+use crate::wire::{Arp, HardwareAddress};
 use crate::{Config, Counters, InterfaceAddress6, LinkInfo, Notice};
 
 const MAX_ADDRESSES6: usize = 4;
@@ -55,6 +58,11 @@ impl Lifetime {
 pub(crate) struct Own {
     /// The claim to the IPv4 address, which is itself part of the configuration.
     pub(crate) claim4: Claim,
+    /// Who has probed for that address, and not yet been told.
+    pub(crate) prober4: Option<HardwareAddress>,
+    pub(crate) candidate4: Option<Candidate4>,
+    /// Whether a candidate has been given up, and whoever proposed it has yet to hear.
+    pub(crate) has_conceded4: bool,
     pub(crate) routers: Routers,
     /// The link-local address comes first. Empty until the link has been up.
     addresses6: heapless::Vec<Address6, MAX_ADDRESSES6>,
@@ -73,6 +81,13 @@ impl Own {
 
     pub(crate) fn find6(&mut self, address: Ipv6Addr) -> Option<&mut Address6> {
         self.addresses6.iter_mut().find(|it| it.address == address)
+    }
+
+    /// Gives up the IPv4 candidate if `arp` contests it, and then returns its address.
+    pub(crate) fn concede4(&mut self, arp: &Arp) -> Option<Ipv4Addr> {
+        let candidate = self.candidate4.take_if(|it| it.is_contested_by(arp))?;
+        self.has_conceded4 = true;
+        Some(candidate.address.address())
     }
 
     /// The address from which to ask for `neighbour`: the one that it is likeliest to answer to.
@@ -142,6 +157,7 @@ impl Own {
                 self.addresses6.extend([link_local].into_iter().chain(fixed).map(Address6::new));
             }
             self.claim4.renew();
+            self.candidate4.iter_mut().for_each(Candidate4::renew);
             self.addresses6.iter_mut().for_each(Address6::renew);
             self.routers.renew();
         }
@@ -164,7 +180,13 @@ impl Own {
         config: &Config,
         control: &mut Control<'_, impl Verbs>,
     ) -> Option<Instant> {
-        let v4 = config.address.and_then(|own| self.claim4.advance(own.address().into(), control));
+        if let Some((own, prober)) = config.address.zip(self.prober4.take()) {
+            control.answer_probe(own.address(), prober);
+        }
+        let v4 = match config.address {
+            Some(own) => self.claim4.advance(own.address().into(), control),
+            None => self.candidate4.as_mut().map(|it| it.advance(control)),
+        };
         let v6 = earliest(self.addresses6.iter_mut().map(|it| it.advance(control)));
         let link_local = self.addresses6.first().filter(|it| it.is_usable());
         earliest([v4, v6, link_local.and_then(|it| self.routers.solicit(it.address, control))])

@@ -43,6 +43,13 @@ impl Routers {
         }
     }
 
+    /// Ends the time of `host` as a router, if it is one (RFC 4861, section 7.2.5).
+    pub(crate) fn dismiss(&mut self, now: Instant, host: Ipv6Addr) {
+        if let Some((_, lifetime)) = self.routers.iter_mut().find(|(router, _)| *router == host) {
+            *lifetime = Lifetime(now);
+        }
+    }
+
     /// Takes a router's word for how long it is there. Returns whether it is a new one.
     pub(super) fn learn_router(
         &mut self,
@@ -52,7 +59,9 @@ impl Routers {
         counters: &mut Counters,
     ) -> bool {
         if seconds > 0 {
-            self.solicitations_left = 0;
+            // A router may say more when it is asked, so one solicitation is sent in any case.
+            let has_asked = self.solicit_at != Instant::ZERO;
+            self.solicitations_left = u8::from(!has_asked);
         }
         let lifetime = Lifetime::from_seconds(now, seconds.into());
         update(&mut self.routers, now, router, lifetime, counters)

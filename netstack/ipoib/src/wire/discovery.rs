@@ -66,6 +66,7 @@ wire_struct! {
 
     struct NeighbourFields[24] {
         kind: u8 = (0, 0, 8),
+        is_router: bool = (4, 0, 1),
         is_solicited: bool = (4, 1, 1),
         overrides: bool = (4, 2, 1),
         target: [u8; 16] = (8, 0, 128),
@@ -127,6 +128,14 @@ impl Discovery {
     /// Whether a packet that is [claimed](Self::claims) is a redirect, which is never followed.
     pub(crate) fn is_redirect(packet: &[u8]) -> bool {
         packet.get(IPV6_HEADER_LEN) == Some(&REDIRECT)
+    }
+
+    /// Whether a packet that holds a neighbour advertisement has its router flag set.
+    pub(crate) fn is_from_router(packet: &[u8]) -> bool {
+        packet
+            .get(IPV6_HEADER_LEN..)
+            .and_then(NeighbourFields::parse)
+            .is_some_and(|it| it.is_router)
     }
 
     /// Reads an IPv6 packet, unless it fails a check of RFC 4861, sections 6.1 and 7.1.
@@ -225,7 +234,8 @@ impl Message {
 
     fn emit(&self, bytes: &mut impl Extend<u8>) {
         let about = |kind, target: Ipv6Addr, is_solicited, overrides| {
-            NeighbourFields { kind, is_solicited, overrides, target: target.octets() }.to_bytes()
+            let target = target.octets();
+            NeighbourFields { kind, is_router: false, is_solicited, overrides, target }.to_bytes()
         };
         match *self {
             Self::RouterSolicitation => bytes.extend([ROUTER_SOLICITATION, 0, 0, 0, 0, 0, 0, 0]),

@@ -46,7 +46,7 @@ wire_struct! {
         gid: Gid = (4, 0, 128),
     }
 
-    /// What each side of a connection says in its request or reply (RFC 4755, section 5.1).
+    /// What each side of a connection says in each message that sets it up (RFC 4755, section 6).
     pub struct PrivateData[8] {
         /// Its datagram queue pair.
         qpn: Qpn = (1, 0, 24),
@@ -73,9 +73,14 @@ impl HardwareAddress {
         ServiceId(0x10 << 56 | u64::from(self.qpn.0))
     }
 
-    /// Whether `service` names the interface, in Linux's form or in that of RFC 4755.
+    /// The same service in the form of RFC 4755, section 3.5.
+    pub(crate) fn standard_service(self) -> ServiceId {
+        ServiceId(0x01 << 56 | u64::from(self.qpn.0))
+    }
+
+    /// Whether `service` names the interface, in either form.
     pub fn offers(self, service: ServiceId) -> bool {
-        service == self.service() || service == ServiceId(0x01 << 56 | u64::from(self.qpn.0))
+        service == self.service() || service == self.standard_service()
     }
 }
 

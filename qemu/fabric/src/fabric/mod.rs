@@ -1,5 +1,6 @@
-//! Cables adapters to the switches, and gives each its turn.
+//! Holds the adapters and the switches, and gives each its turn.
 
+mod cabling;
 mod controls;
 mod forwarding;
 
@@ -10,6 +11,7 @@ use std::time::SystemTime;
 use bareib_infiniband::PortNumber;
 use bareib_platform::{Instant, earliest};
 
+pub use self::cabling::SwitchFull;
 use self::forwarding::Origin;
 use crate::capture::Capture;
 use crate::impairment::{Impairments, Leg};
@@ -23,13 +25,6 @@ use crate::{Adapter, AdapterId, Counters, Sender, Verdict};
 const DEFAULT_SWITCH_PORTS: u8 = 36;
 /// Enough to spread the cost of a turn, and few enough that no adapter waits long.
 const PACKETS_PER_TURN: usize = 64;
-
-/// There is no switch port for another cable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the switch has {ports} ports, and cannot take another cable")]
-pub struct SwitchFull {
-    ports: usize,
-}
 
 /// Once laid, a cable keeps its switch port, even while it is pulled.
 struct Cable {
@@ -141,35 +136,6 @@ impl<A: Adapter> Fabric<A> {
         self.slots.iter().enumerate().map(|(index, slot)| (AdapterId(index), &slot.adapter))
     }
 
-    /// Plugs a cable into a port. Only a port that never had one needs a free switch port.
-    pub fn plug(
-        &mut self,
-        now: Instant,
-        id: AdapterId,
-        port: PortNumber,
-    ) -> Result<(), SwitchFull> {
-        if self.slots[id.0].switch_port(port).is_none() {
-            self.check_room(1)?;
-            let switch_port = self.topology.port_of_cable(self.cables.len());
-            self.cables.push(Cable {
-                switch_port,
-                adapter: id,
-                adapter_port: port,
-                plugged: false,
-                live: false,
-            });
-            self.slots[id.0].cabled.push((port, switch_port));
-            self.instruct(now, |policy| policy.add_cable(switch_port));
-        }
-        self.set_plugged(now, id, port, true);
-        Ok(())
-    }
-
-    /// Pulls the cable from a port, if it has one.
-    pub fn pull(&mut self, now: Instant, id: AdapterId, port: PortNumber) {
-        self.set_plugged(now, id, port, false);
-    }
-
     /// Starts the built-in subnet manager and administrator, or restarts them if they are running.
     ///
     /// A new manager knows no group but the broadcast groups, and asks every port to join again.
@@ -243,49 +209,13 @@ impl<A: Adapter> Fabric<A> {
 
     /// When [`poll`](Self::poll) next has work to do, which may be in the past. `None` if idle.
     pub fn poll_at(&self) -> Option<Instant> {
-        let has_changed =
-            |ends: [SwitchPort; 2]| self.is_trunk_live(ends) != self.port(ends[0]).is_up();
-        if self.cables.iter().any(|cable| self.link_has_changed(cable))
-            || self.topology.trunks().any(has_changed)
-        {
+        if self.has_link_news() {
             return Some(Instant::ZERO);
         }
         let manager = self.manager.as_ref().and_then(Manager::poll_at);
         let own =
             self.switches.iter().map(Switch::poll_at).chain([manager, self.impairments.poll_at()]);
         earliest(self.slots.iter().map(|slot| slot.adapter.poll_at()).chain(own))
-    }
-
-    fn check_room(&self, cables: usize) -> Result<(), SwitchFull> {
-        let ports = self.topology.cable_capacity();
-        if self.cables.len() + cables <= ports { Ok(()) } else { Err(SwitchFull { ports }) }
-    }
-
-    fn set_plugged(&mut self, now: Instant, id: AdapterId, port: PortNumber, plugged: bool) {
-        if let Some(switch_port) = self.slots[id.0].switch_port(port) {
-            self.cables[switch_port.cable_index()].plugged = plugged;
-            self.update_links(now, id);
-        }
-    }
-
-    fn link_has_changed(&self, cable: &Cable) -> bool {
-        let port = self.port(cable.switch_port);
-        let up = cable.live && self.adapter(cable.adapter).is_link_up(cable.adapter_port);
-        cable.live != (cable.plugged && port.is_transmitting()) || up != port.is_up()
-    }
-
-    /// Lets each end of an adapter's cables see what the other has done.
-    fn update_links(&mut self, now: Instant, id: AdapterId) {
-        let Slot { adapter, cabled } = &mut self.slots[id.0];
-        for &(adapter_port, switch_port) in &*cabled {
-            let cable = &mut self.cables[switch_port.cable_index()];
-            let switch = &mut self.switches[switch_port.switch.index()];
-            let live = cable.plugged && switch.port(switch_port.port).is_transmitting();
-            if mem::replace(&mut cable.live, live) != live {
-                adapter.set_cable(now, adapter_port, live);
-            }
-            switch.set_link(now, switch_port.port, live && adapter.is_link_up(adapter_port));
-        }
     }
 
     fn adapter_turn(&mut self, now: Instant, id: AdapterId, packet: &mut Vec<u8>) {
@@ -316,19 +246,5 @@ impl<A: Adapter> Fabric<A> {
     #[inline]
     fn port(&self, end: SwitchPort) -> &Port {
         self.switches[end.switch.index()].port(end.port)
-    }
-
-    /// Whether a trunk's link should be up. A manager can disable or retrain either end.
-    fn is_trunk_live(&self, ends: [SwitchPort; 2]) -> bool {
-        ends.into_iter().all(|end| self.port(end).is_transmitting())
-    }
-
-    fn update_trunks(&mut self, now: Instant) {
-        for ends in self.topology.trunks() {
-            let is_live = self.is_trunk_live(ends);
-            for end in ends {
-                self.switches[end.switch.index()].set_link(now, end.port, is_live);
-            }
-        }
     }
 }

@@ -1,35 +1,20 @@
 //! The subnet management agent: relays between QP0 and the firmware, and reads the port's state.
 //! Requests for performance counters arrive on QP1, and take their turn at the firmware here.
-//!
-//! Some firmware answers the subnet manager without showing us its requests. So the port's
-//! attributes are always read from the card, and never inferred from what passes through.
+
+mod reading;
 
 use core::task::Poll;
-use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
 
-use super::attributes::MAX_PKEYS;
+use self::reading::Read;
 use super::description::Description;
 use super::queue::MadQueue;
 use super::{Counters, Datagram, MadEngine, PortAttributes};
 use crate::verbs::{Arrival, Completion, Destination, Event, QpId, QpKind, Verbs};
-use crate::wire::mad::{Class, Mad, Method, Status, leading};
-use crate::wire::smp::{self, MKey, NodeInfo, PortInfo, Smp};
+use crate::wire::mad::{Class, Mad, Method, Status};
+use crate::wire::smp::{self, PortInfo, Smp};
 use crate::{Lid, PortNumber, QKey, Qpn, ServiceLevel};
-
-/// How often an idle port is read, in case its link event never comes.
-const INACTIVE_READ_INTERVAL: Duration = Duration::from_secs(1);
-/// How often an active port is read, in case the firmware changed it without a word.
-const ACTIVE_READ_INTERVAL: Duration = Duration::from_secs(5);
-
-/// The steps of reading a port's attributes.
-#[derive(Clone, Copy)]
-enum Read {
-    Node,
-    Port,
-    PKeys { block: u32 },
-}
 
 /// What the firmware is working on.
 enum Job {
@@ -157,6 +142,10 @@ impl Agent {
             let sender = Some(arrival.source_lid);
             if request.method == Method::TRAP {
                 self.pass_on_trap(verbs, counters);
+            } else if request.attribute == smp::SM_INFO {
+                // It belongs to a subnet manager, and there is none here.
+                let refusal = Smp { status: Status::UNSUPPORTED_ATTRIBUTE, ..*request };
+                self.answer(verbs, Some(refusal), counters);
             } else if verbs.submit_local_mad(port, &request.to_bytes(), sender).is_ok() {
                 self.job = Some(Job::Relay);
             } else {
@@ -165,18 +154,11 @@ impl Agent {
             }
             return;
         }
-        if self.next_read.is_none() && now >= self.read_at {
-            self.read_at = now + INACTIVE_READ_INTERVAL;
-            self.next_read = self.queue.is_usable(verbs).then_some(Read::Node);
-        }
-        let Some(read) = self.next_read.take() else { return self.start_counters(verbs, counters) };
-        let request = match read {
-            Read::Node => Smp::new(Method::GET, smp::NODE_INFO, 0),
-            Read::Port => Smp::new(Method::GET, smp::PORT_INFO, port.0.into()),
-            Read::PKeys { block } => Smp::new(Method::GET, smp::PKEY_TABLE, block),
+        let Some(read) = self.due_read(now, verbs) else {
+            return self.start_counters(verbs, counters);
         };
         // A refusal abandons this round; the next is already scheduled.
-        let submitted = verbs.submit_local_mad(port, &request.to_bytes(), None);
+        let submitted = verbs.submit_local_mad(port, &read.request(port).to_bytes(), None);
         self.job = submitted.ok().map(|()| Job::Read(read));
     }
 
@@ -260,51 +242,16 @@ impl Agent {
         let destination = Destination::new(lid, Qpn::SUBNET_MANAGEMENT, QKey(0), ServiceLevel(0));
         counters.mad_no_room += u64::from(!self.queue.send(verbs, &smp.to_bytes(), &destination));
     }
-
-    /// Stores what one read returned, and names the next.
-    fn absorb(&mut self, read: Read, data: &[u8; 64]) -> Option<Read> {
-        match read {
-            Read::Node => {
-                self.draft.node = NodeInfo::from_bytes(&leading(data));
-                Some(Read::Port)
-            }
-            Read::Port => {
-                // The key stays with the firmware, so that no report can show it.
-                self.draft.port = PortInfo { mkey: MKey(0), ..PortInfo::from_bytes(data) };
-                self.draft.pkeys.clear();
-                Some(Read::PKeys { block: 0 })
-            }
-            Read::PKeys { block } => {
-                let pkeys = &mut self.draft.pkeys;
-                let wanted = usize::from(self.draft.node.partition_capacity).min(MAX_PKEYS);
-                pkeys.extend(smp::pkey_block(data).into_iter().take(wanted - pkeys.len()));
-                (pkeys.len() < wanted).then_some(Read::PKeys { block: block + 1 })
-            }
-        }
-    }
-
-    fn publish(&mut self, now: Instant) -> bool {
-        // If another round is already wanted, this one may predate the change that asked for it.
-        let is_current = self.read_at != Instant::ZERO;
-        let was_asked = is_current && core::mem::take(&mut self.must_reregister);
-        if was_asked || self.attributes.as_ref().is_none_or(|old| self.draft.outdates(old)) {
-            self.registration = self.registration.wrapping_add(1);
-        }
-        if is_current && self.draft.is_active() {
-            self.read_at = now + ACTIVE_READ_INTERVAL;
-        }
-        self.draft.registration = self.registration;
-        self.attributes.replace(self.draft.clone()).as_ref() != Some(&self.draft)
-    }
 }
 
 /// Whether an end port is to act on `request`. If it came by directed route, records its last hop.
 fn arrive(request: &mut Smp, port: PortNumber) -> bool {
     let is_served = request.base_version == Mad::BASE_VERSION
         && request.class.is_subnet_management()
-        && matches!(request.method, Method::GET | Method::SET | Method::TRAP | Method::TRAP_REPRESS)
-        // This one belongs to a subnet manager, and there is none here.
-        && request.attribute != smp::SM_INFO;
+        && matches!(
+            request.method,
+            Method::GET | Method::SET | Method::TRAP | Method::TRAP_REPRESS
+        );
     if !is_served || request.class == Class::SUBNET_LID_ROUTED {
         return is_served;
     }

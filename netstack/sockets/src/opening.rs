@@ -1,0 +1,125 @@
+//! Listening, accepting and connecting.
+
+use core::net::{IpAddr, SocketAddr};
+use core::ops::RangeInclusive;
+use core::task::Poll;
+use core::time::Duration;
+
+use bareib_platform::Instant;
+
+use crate::connection::{Key, Owner, Slot};
+use crate::{BufferSize, Connection, OpenError, Sockets, StreamError};
+
+/// How long a handshake may take.
+pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
+/// The dynamic range of RFC 6335.
+pub(crate) const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
+
+/// A port that a service listens on.
+#[derive(Debug)]
+pub struct Listener(pub(crate) usize);
+
+pub(crate) struct Listening {
+    pub(crate) port: u16,
+    pub(crate) size: BufferSize,
+    pub(crate) backlog: usize,
+}
+
+impl Sockets {
+    /// Listens on `port`, on all our addresses. While `backlog` connections wait to be accepted, no
+    /// new handshake starts; those under way may still finish.
+    pub fn listen(
+        &mut self,
+        port: u16,
+        size: BufferSize,
+        backlog: usize,
+    ) -> Result<Listener, OpenError> {
+        if port == 0 || self.listeners.iter().any(|listening| listening.port == port) {
+            return Err(OpenError::PortInUse);
+        }
+        let listening = Listening { port, size, backlog };
+        self.listeners.push(listening).map_err(|_| OpenError::Exhausted)?;
+        Ok(Listener(self.listeners.len() - 1))
+    }
+
+    /// Listens on `port` instead. Connections that have arrived, or are on their way, stay.
+    pub fn move_listener(&mut self, listener: &Listener, port: u16) -> Result<(), OpenError> {
+        let holder = self.listeners.iter().position(|listening| listening.port == port);
+        if port == 0 || holder.is_some_and(|holder| holder != listener.0) {
+            return Err(OpenError::PortInUse);
+        }
+        self.listeners[listener.0].port = port;
+        Ok(())
+    }
+
+    /// A connection that has finished its handshake, the longest silent first.
+    #[inline]
+    pub fn accept(&mut self, listener: &Listener) -> Option<Connection> {
+        let (arrivals, slots) = (&mut self.table.arrivals[listener.0], &mut *self.table.slots);
+        if arrivals.is_empty() {
+            return None;
+        }
+        let index = arrivals.iter().min_by_key(|&index| slots[index].heard_at)?;
+        arrivals.remove(index);
+        slots[index].owner = Owner::Service;
+        Some(Connection(index))
+    }
+
+    /// Starts to connect to `peer`; see [`handshake`](Self::handshake).
+    pub fn connect(
+        &mut self,
+        now: Instant,
+        peer: SocketAddr,
+        size: BufferSize,
+    ) -> Result<Connection, OpenError> {
+        let own = self.source_towards_host(peer.ip())?;
+        // Packets carry no scope, so the key must not.
+        let peer = SocketAddr::new(peer.ip(), peer.port());
+        if peer.port() == 0 {
+            return Err(OpenError::BadDestination);
+        }
+        // There are far more ports than connections, so this ends almost at once.
+        let key = loop {
+            let key = Key { peer, local: (own, self.random.u16(EPHEMERAL_PORTS)).into() };
+            if self.table.find(&key).is_none() {
+                break key;
+            }
+        };
+        let index = self.open_slot(now, size, key, Owner::Service).ok_or(OpenError::Exhausted)?;
+        let context = self.interfaces.widest().context();
+        (self.table.slots[index].socket_mut())
+            .connect(context, peer, key.local)
+            .expect("the socket is closed and both endpoints are checked");
+        self.touch(index);
+        Ok(Connection(index))
+    }
+
+    /// Whether the connection has been established, or why it never will be.
+    pub fn handshake(&self, connection: &Connection) -> Poll<Result<(), StreamError>> {
+        match self.slot(connection) {
+            Slot { established: true, .. } => Poll::Ready(Ok(())),
+            Slot { failure: Some(cause), .. } => Poll::Ready(Err(*cause)),
+            _ => Poll::Pending,
+        }
+    }
+
+    pub(crate) fn open_slot(
+        &mut self,
+        now: Instant,
+        size: BufferSize,
+        key: Key,
+        owner: Owner,
+    ) -> Option<usize> {
+        let index = self.table.claim(size, key, &mut self.counters.tcp_evictions)?;
+        let slot = &mut self.table.slots[index];
+        slot.renew(now, key, owner, self.nodelay);
+        slot.deadline = Some(now + HANDSHAKE_LIMIT);
+        Some(index)
+    }
+
+    /// The address from which we talk to `peer`, if that is a host that we can talk to.
+    pub fn source_towards_host(&self, peer: IpAddr) -> Result<IpAddr, OpenError> {
+        let source = self.addresses.source_for(peer).ok_or(OpenError::NoAddress)?;
+        self.addresses.is_other_host(peer).then_some(source).ok_or(OpenError::BadDestination)
+    }
+}
