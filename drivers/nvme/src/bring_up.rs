@@ -104,7 +104,7 @@ impl BringUp {
             return Err(Fault::Impossible("completion"));
         }
         self.admin.release(controller);
-        let next = self.digest(completion.result(), controller.capabilities.version, log)?;
+        let next = self.digest(completion.result(), controller, log)?;
         next.into_iter().for_each(|step| self.post(now, step, controller, io));
         Ok(next.is_none())
     }
@@ -146,12 +146,13 @@ impl BringUp {
     fn digest(
         &mut self,
         result: Result<(), Status>,
-        version: (u16, u8),
+        controller: &Controller<impl PciFunction>,
         log: &mut Log,
     ) -> Result<Option<Step>, Fault> {
+        let version = controller.capabilities.version;
         Ok(match (self.step, result) {
             (Step::Controller, Ok(())) => {
-                self.identity = Identity::parse(&self.answer.copy_page())?;
+                self.identity = Identity::parse(&self.answer.copy_page(), controller.quirks)?;
                 let has_limits = version >= FIRST_VERSION_WITH_LIMITS;
                 Some(if has_limits { Step::Limits } else { Step::NumberOfQueues })
             }

@@ -161,6 +161,8 @@ impl Status {
     const DO_NOT_RETRY: u16 = 1 << 14;
     const MEDIA_ERRORS: u8 = 2;
     const CAPACITY_EXCEEDED: (u8, u8) = (0, 0x81);
+    /// What a self-encrypting drive says while it is locked. Its blocks are sound.
+    const ACCESS_DENIED: (u8, u8) = (Self::MEDIA_ERRORS, 0x86);
 
     /// The type, and the code within it.
     fn code(self) -> (u8, u8) {
@@ -178,6 +180,7 @@ impl Status {
 
     pub(crate) fn error(self) -> BlockError {
         match self.code() {
+            Self::ACCESS_DENIED => BlockError::Device,
             (Self::MEDIA_ERRORS, _) => BlockError::Medium,
             Self::CAPACITY_EXCEEDED => BlockError::NoSpace,
             _ => BlockError::Device,

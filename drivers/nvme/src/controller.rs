@@ -3,11 +3,13 @@
 use core::time::Duration;
 
 use bareib_pci::Endpoint;
-use bareib_platform::{PciFunction, Registers};
+use bareib_platform::{Instant, PciFunction, Registers};
 
 use crate::error::{Fault, ProbeError};
 use crate::queue::{IO_QUEUE, QueuePair};
+use crate::quirks::Quirks;
 
+const ID: u16 = 0x00;
 const CLASS: u16 = 0x08;
 /// Mass storage, non-volatile memory, NVM Express I/O controller.
 const NVME_CLASS: u32 = 0x01_08_02;
@@ -19,8 +21,11 @@ const CSTS: usize = 0x1c;
 const AQA: usize = 0x24;
 const ASQ: usize = 0x28;
 const ACQ: usize = 0x30;
+const CRTO: usize = 0x68;
 const DOORBELLS: usize = 0x1000;
 
+/// CAP.CRMS.CRWMS, in the upper dword.
+const CAP_HAS_READY_TIMEOUTS: u32 = 1 << 27;
 const CC_ENABLE: u32 = 1 << 0;
 /// Entries of 64 and 16 bytes. The zeroes choose the NVM command set, 4 KiB pages and round robin.
 const CC_SETTINGS: u32 = 6 << 16 | 4 << 20;
@@ -63,6 +68,7 @@ pub(crate) struct Condition {
 pub(crate) struct Controller<P: PciFunction> {
     pub(crate) pci: Endpoint<P>,
     pub(crate) capabilities: Capabilities,
+    pub(crate) quirks: Quirks,
     registers: P::Bar,
     /// The MSI-X table's BAR, unless it is that of the registers.
     table: Option<P::Bar>,
@@ -70,6 +76,8 @@ pub(crate) struct Controller<P: PciFunction> {
 
 impl<P: PciFunction> Controller<P> {
     pub(crate) fn new(function: P) -> Result<Self, ProbeError> {
+        let id = function.read_config(ID);
+        let quirks = Quirks::of(id as u16, (id >> 16) as u16);
         let mut pci = Endpoint::new(function).ok_or(ProbeError::Bridge)?;
         let registers =
             pci.map_bar(0).filter(|bar| bar.size_bytes() > DOORBELLS).ok_or(ProbeError::Bar)?;
@@ -78,16 +86,25 @@ impl<P: PciFunction> Controller<P> {
             index => Some(pci.map_bar(index).ok_or(ProbeError::NoMsiX)?),
         };
         pci.vector_entry(table.as_ref().unwrap_or(&registers)).ok_or(ProbeError::NoMsiX)?;
-        Ok(Self { pci, capabilities: Capabilities::default(), registers, table })
+        Ok(Self { pci, capabilities: Capabilities::default(), quirks, registers, table })
     }
 
     /// Each start reads them anew, since new firmware takes over at a reset.
     pub(crate) fn read_capabilities(&mut self) -> Result<(), Fault> {
         let (low, high, version) = (self.read(CAP)?, self.read(CAP + 4)?, self.read(VS)?);
+        // From NVMe 2.0 on, a drive may need longer than CAP.TO can say.
+        let ready_units = match high & CAP_HAS_READY_TIMEOUTS {
+            0 => 0,
+            _ => self.registers.read32(CRTO) & 0xffff,
+        };
         let found = Capabilities {
             version: ((version >> 16) as u16, (version >> 8) as u8),
-            max_queue_entries: usize::from(low as u16) + 1,
-            timeout: (TIMEOUT_UNIT * (low >> 24)).max(SHORTEST_TIMEOUT),
+            max_queue_entries: match low as u16 {
+                _ if self.quirks.is_serial => 2,
+                0 => self.quirks.hidden_queue_entries,
+                last => usize::from(last) + 1,
+            },
+            timeout: (TIMEOUT_UNIT * ready_units.max(low >> 24)).max(SHORTEST_TIMEOUT),
             doorbell_stride_bytes: 4 << (high & 0xf),
         };
         let (has_nvm_commands, smallest_page_shift) = (high >> 5 & 1 != 0, high >> 16 & 0xf);
@@ -124,8 +141,10 @@ impl<P: PciFunction> Controller<P> {
     }
 
     /// Begins a controller reset, which also withdraws a shutdown that the last system asked for.
-    pub(crate) fn disable(&self) {
+    /// Returns when the registers may next be read.
+    pub(crate) fn disable(&self, now: Instant) -> Instant {
         self.registers.write32(CC, CC_SETTINGS);
+        now + self.quirks.reset_pause
     }
 
     pub(crate) fn enable(&self, admin: &QueuePair) {

@@ -3,13 +3,14 @@
 use core::time::Duration;
 
 use bareib_pci::FUNCTION_RESET_TIME;
-use bareib_platform::{Arena, Counter, DriveState, Instant, OutOfMemory, PciFunction};
+use bareib_platform::{Arena, DriveState, Instant, OutOfMemory, PciFunction};
 
 use crate::bring_up::BringUp;
 use crate::controller::Controller;
+use crate::counters::Counters;
 use crate::error::Fault;
 use crate::identify::Disks;
-use crate::log::{Counters, Log};
+use crate::log::Log;
 use crate::requests::Requests;
 use crate::shutdown::Shutdown;
 
@@ -65,6 +66,8 @@ pub struct Nvme<P: PciFunction> {
     since: Instant,
     /// When the registers are next looked at.
     pub(crate) check_at: Instant,
+    /// The drive is not read before this, after a reset of either kind.
+    quiet_until: Instant,
     /// When a drive that is starting comes to count as failed. Unset until the first poll.
     pub(crate) patience_ends: Option<Instant>,
     /// The time of the last poll.
@@ -75,21 +78,6 @@ pub struct Nvme<P: PciFunction> {
     last_fault: Option<Fault>,
     may_have_lost_power: bool,
     needs_function_reset: bool,
-}
-
-/// Each counter, summed over `drives`. There are none if there is no drive.
-pub fn total_counters<P: PciFunction>(
-    drives: &[Nvme<P>],
-) -> impl Iterator<Item = Counter> + use<P> {
-    let mut totals = [0; size_of::<Counters>() / size_of::<u64>()];
-    for drive in drives {
-        totals.iter_mut().zip(drive.counters().named()).for_each(|(sum, (_, count))| *sum += count);
-    }
-    let count = if drives.is_empty() { 0 } else { totals.len() };
-    Counters::default().described().zip(totals).take(count).map(|(mut counter, total)| {
-        counter.value = total;
-        counter
-    })
 }
 
 impl<P: PciFunction> Nvme<P> {
@@ -114,6 +102,7 @@ impl<P: PciFunction> Nvme<P> {
             phase: Phase::Resting,
             since: Instant::ZERO,
             check_at: Instant::ZERO,
+            quiet_until: Instant::ZERO,
             patience_ends: None,
             now: Instant::ZERO,
             faults_in_a_row: 0,
@@ -154,13 +143,28 @@ impl<P: PciFunction> Nvme<P> {
             return Ok(());
         }
         self.check_at = now + STATUS_INTERVAL;
-        let is_late = now - self.since >= controller.capabilities.timeout;
+        let is_quiet = now < self.quiet_until;
+        let is_late = now >= self.since.max(self.quiet_until) + controller.capabilities.timeout;
         match self.phase {
+            Phase::Aborting => {
+                let is_stopped = !is_quiet && !controller.condition().is_ok_and(|it| it.is_ready);
+                self.check_at = self.check_at.min(self.since + STOP_GRACE);
+                if is_stopped || now - self.since >= STOP_GRACE {
+                    // What neither stops nor can be cut off keeps its buffers.
+                    match controller.cut_off()
+                        || (!is_quiet && controller.condition().is_ok_and(|it| !it.is_ready))
+                    {
+                        true => self.rest(),
+                        false => self.check_at = now + HEALTH_INTERVAL,
+                    }
+                }
+            }
+            _ if is_quiet => self.check_at = self.quiet_until,
             Phase::Resting if !controller.pci.is_present() => return Err(Fault::Unreachable),
             Phase::Resting if self.needs_function_reset => {
                 self.needs_function_reset = false;
                 if controller.pci.begin_function_reset() {
-                    self.check_at = now + FUNCTION_RESET_TIME;
+                    self.quiet_until = now + FUNCTION_RESET_TIME;
                     self.may_have_lost_power = true;
                 }
             }
@@ -178,21 +182,8 @@ impl<P: PciFunction> Nvme<P> {
                     || is_late
                     || !controller.is_enabled()?
                 {
-                    controller.disable();
+                    self.quiet_until = controller.disable(now);
                     self.enter(Phase::Disabling);
-                }
-            }
-            Phase::Aborting => {
-                let is_stopped = !controller.condition().is_ok_and(|condition| condition.is_ready);
-                self.check_at = self.check_at.min(self.since + STOP_GRACE);
-                if is_stopped || now - self.since >= STOP_GRACE {
-                    // What neither stops nor can be cut off keeps its buffers.
-                    match controller.cut_off()
-                        || controller.condition().is_ok_and(|it| !it.is_ready)
-                    {
-                        true => self.rest(),
-                        false => self.check_at = now + HEALTH_INTERVAL,
-                    }
                 }
             }
             Phase::Disabling if !controller.condition()?.is_ready => {
@@ -247,26 +238,10 @@ impl<P: PciFunction> Nvme<P> {
         self.requests.resume(self.now, is_unchanged, &mut self.log);
         match self.starts > 0 && is_unchanged {
             true => self.log.say("the drive has started again"),
-            false => self.describe(),
+            false => self.log.describe(&self.bring_up.identity, self.disks, self.requests.depth()),
         }
         (self.state, self.starts, self.last_fault) = (DriveState::Ready, self.starts + 1, None);
         self.enter(Phase::Running);
-    }
-
-    fn describe(&mut self) {
-        let identity = &self.bring_up.identity;
-        let (model, serial, firmware) = (&identity.model, &identity.serial, &identity.firmware);
-        let cache = if identity.has_volatile_cache { "a" } else { "no" };
-        self.log.say(format_args!(
-            "{model}, serial {serial}, firmware {firmware}, {cache} volatile write cache, queue depth {}",
-            self.requests.depth()
-        ));
-        for disk in &self.disks.infos {
-            let (id, blocks, bytes) = (disk.namespace, disk.blocks, disk.block_bytes);
-            let protection = if disk.is_write_protected { ", write-protected" } else { "" };
-            self.log
-                .say(format_args!("namespace {id}: {blocks} blocks of {bytes} bytes{protection}"));
-        }
     }
 
     pub(crate) fn fail(&mut self, fault: Fault) {
@@ -274,7 +249,7 @@ impl<P: PciFunction> Nvme<P> {
         let was_running = self.phase == Phase::Running;
         // To disable a drive that is not ready yet is undefined, and one that is absent is pointless.
         if was_running || self.phase == Phase::Configuring {
-            controller.disable();
+            self.quiet_until = controller.disable(self.now);
         }
         self.log.counters.nvme_failures += 1;
         if self.last_fault.replace(fault) != Some(fault) {

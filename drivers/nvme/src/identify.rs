@@ -3,6 +3,7 @@
 use bareib_platform::{DiskInfo, NamespaceId};
 
 use crate::error::Fault;
+use crate::quirks::Quirks;
 use crate::{MAX_DISKS, MAX_TRANSFER_BYTES, PAGE_BYTES};
 
 type Page = [u8; PAGE_BYTES];
@@ -70,12 +71,13 @@ pub(crate) struct Identity {
 
 impl Identity {
     /// From Identify Controller.
-    pub(crate) fn parse(page: &Page) -> Result<Self, Fault> {
+    pub(crate) fn parse(page: &Page, quirks: Quirks) -> Result<Self, Fault> {
         let (mdts, sqes, cqes, oncs, vwc) = (page[77], page[512], page[513], page[520], page[525]);
         if sqes & 0xf > 6 || cqes & 0xf > 4 {
             return Err(Fault::Lacks("queue entries of the standard sizes"));
         }
         let max_transfer_bytes = size_limit(mdts).unwrap_or(u64::MAX);
+        let oncs = if quirks.has_bad_write_zeroes { oncs & !ONCS_WRITE_ZEROES } else { oncs };
         let offered = |command, limit| if oncs & command != 0 { limit } else { 0 };
         Ok(Self {
             serial: text(&page[4..24]),

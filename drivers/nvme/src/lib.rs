@@ -27,21 +27,24 @@
 
 mod bring_up;
 mod command;
+mod composer;
 mod controller;
+mod counters;
 mod device;
 mod driver;
 mod error;
 mod identify;
 mod log;
 mod queue;
+mod quirks;
 mod requests;
 #[expect(unsafe_code, reason = "memory that the drive uses at the same time")]
 mod shared;
 mod shutdown;
 
 pub use controller::{cut_off, is_supported};
-pub use driver::{LONGEST_STALL, Nvme, total_counters};
-pub use log::Counters;
+pub use counters::{Counters, total_counters};
+pub use driver::{LONGEST_STALL, Nvme};
 
 /// The memory page size that the drive is set to.
 const PAGE_BYTES: usize = 4096;

@@ -2,38 +2,13 @@
 
 use core::fmt::Display;
 
-use bareib_platform::{Arena, Fifo, OutOfMemory, Report, counters};
+use bareib_platform::{Arena, Fifo, OutOfMemory, Report};
+
+use crate::Counters;
+use crate::identify::{Disks, Identity};
 
 /// Enough for what one call can say: the drive, and a line for each of its namespaces.
 const NOTICES: usize = crate::MAX_DISKS + 4;
-
-counters! {
-    /// What the driver has done and met.
-    pub struct Counters {
-        /// I/O commands given to NVMe drives.
-        nvme_commands: routine,
-        /// Register writes that announced I/O commands.
-        nvme_tail_doorbells: routine,
-        /// Register writes that freed completion entries.
-        nvme_head_doorbells: routine,
-        /// I/O commands that a drive ended with an error.
-        nvme_command_errors,
-        /// I/O commands that were given to a drive a second time.
-        nvme_retries,
-        /// Times that an I/O command was not finished in time.
-        nvme_timeouts,
-        /// Completion entries that matched no outstanding command.
-        nvme_impossible_completions,
-        /// Requests that failed because their drive did not recover.
-        nvme_requests_abandoned,
-        /// Flushes that failed because a drive may have lost its cache.
-        nvme_flushes_in_doubt,
-        /// Faults after which a drive was to be reset.
-        nvme_failures,
-        /// Notices about drives, lost because earlier ones had not been collected.
-        nvme_notices_dropped,
-    }
-}
 
 pub(crate) struct Log {
     pub(crate) counters: Counters,
@@ -43,6 +18,19 @@ pub(crate) struct Log {
 impl Log {
     pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
         Ok(Self { counters: Counters::default(), notices: Fifo::new(arena, NOTICES)? })
+    }
+
+    pub(crate) fn describe(&mut self, identity: &Identity, disks: &Disks, depth: usize) {
+        let (model, serial, firmware) = (&identity.model, &identity.serial, &identity.firmware);
+        let cache = if identity.has_volatile_cache { "a" } else { "no" };
+        self.say(format_args!(
+            "{model}, serial {serial}, firmware {firmware}, {cache} volatile write cache, queue depth {depth}"
+        ));
+        for disk in &disks.infos {
+            let (id, blocks, bytes) = (disk.namespace, disk.blocks, disk.block_bytes);
+            let protection = if disk.is_write_protected { ", write-protected" } else { "" };
+            self.say(format_args!("namespace {id}: {blocks} blocks of {bytes} bytes{protection}"));
+        }
     }
 
     pub(crate) fn say(&mut self, message: impl Display) {

@@ -3,17 +3,15 @@
 use core::time::Duration;
 
 use bareib_platform::{
-    Arena, BlockCompletion, BlockError, BlockOperation, BlockRequest, DiskInfo, Extent, Fifo,
-    Instant, OutOfMemory,
+    Arena, BlockCompletion, BlockError, BlockOperation, BlockRequest, Fifo, Instant, OutOfMemory,
 };
 
 use crate::command::{Command, Completion};
+use crate::composer::Composer;
 use crate::error::Fault;
 use crate::identify::Disks;
 use crate::log::Log;
 use crate::queue::{IO_QUEUE, QueuePair};
-use crate::shared::Shared;
-use crate::{MAX_TRANSFER_BYTES, PAGE_BYTES};
 
 /// The most requests at a time. A command's identifier has the place in its low byte.
 const PLACES: usize = 256;
@@ -21,9 +19,6 @@ const PLACES: usize = 256;
 const MAX_ENTRIES: usize = 2 * PLACES;
 /// The high byte counts a place's commands. It stops short of FFh, since FFFFh means "no command".
 const GENERATIONS: u8 = 0xff;
-/// A place's PRP list, for every page but the first. Its size keeps it within one page.
-const LIST_WORDS: usize = MAX_TRANSFER_BYTES / PAGE_BYTES;
-const _: () = assert!(PAGE_BYTES.is_multiple_of(LIST_WORDS * size_of::<u64>()));
 const MAX_ATTEMPTS: u8 = 2;
 /// The shortest time between two notices of failed commands.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(10);
@@ -57,7 +52,7 @@ struct Place {
 pub(crate) struct Requests {
     pub(crate) queue: QueuePair,
     places: &'static mut [Place],
-    lists: Shared,
+    composer: Composer,
     free: Fifo<u8>,
     over: Fifo<u8>,
     with_drive: usize,
@@ -76,7 +71,7 @@ impl Requests {
         (0..PLACES).for_each(|index| free.push(index as u8).expect("each place has room"));
         Ok(Self {
             queue: QueuePair::new(arena, IO_QUEUE, MAX_ENTRIES)?,
-            lists: Shared::new(arena, PLACES * LIST_WORDS * size_of::<u64>())?,
+            composer: Composer::new(arena, PLACES)?,
             places: arena.defaults(PLACES)?,
             free,
             over: Fifo::new(arena, PLACES)?,
@@ -129,7 +124,8 @@ impl Requests {
         let found = disks.find(request.namespace);
         let disk = found.map_or(0, |(position, _)| 1 << position);
         let can_deallocate = disks.zeroes_can_deallocate & disk != 0;
-        let command = found.and_then(|(_, info)| self.build(index, &request, info, can_deallocate));
+        let command = found
+            .and_then(|(_, info)| self.composer.compose(index, &request, info, can_deallocate));
         let is_flush = request.operation == BlockOperation::Flush;
         let flushes = if is_flush { self.unflushed & disk } else { 0 };
         self.unflushed &= !flushes;
@@ -279,66 +275,6 @@ impl Requests {
             _ => 0,
         };
         self.over.push(index).expect("each place has room");
-    }
-
-    /// Gives `None` for a request beyond the disk's limits, which a command's fields would cut short
-    /// and so turn into another.
-    #[inline]
-    fn build(
-        &mut self,
-        index: u8,
-        request: &BlockRequest,
-        disk: &DiskInfo,
-        can_deallocate: bool,
-    ) -> Option<Command> {
-        let fits =
-            |extent: Extent, limit| (1..=limit).contains(&extent.blocks) && disk.holds(extent);
-        let (namespace, list) = (disk.namespace, usize::from(index) * LIST_WORDS);
-        let bytes = |extent: Extent| extent.blocks as usize * disk.block_bytes;
-        Some(match request.operation {
-            BlockOperation::Read(extent) if fits(extent, disk.max_transfer_blocks) => {
-                Command::read(namespace, extent, self.describe(list, request, bytes(extent)))
-            }
-            BlockOperation::Write { extent, forced } if fits(extent, disk.max_transfer_blocks) => {
-                let pages = self.describe(list, request, bytes(extent));
-                Command::write(namespace, extent, pages).forced(forced)
-            }
-            BlockOperation::Flush => Command::flush(namespace),
-            BlockOperation::Deallocate(extent) if fits(extent, disk.max_deallocate_blocks) => {
-                for (offset, word) in Command::range(extent).into_iter().enumerate() {
-                    self.lists.write(list + offset, word);
-                }
-                Command::deallocate(namespace, self.lists.address_of(list))
-            }
-            BlockOperation::WriteZeroes { extent, forced, may_deallocate }
-                if fits(extent, disk.max_zero_blocks) =>
-            {
-                Command::write_zeroes(namespace, extent, may_deallocate && can_deallocate)
-                    .forced(forced)
-            }
-            _ => return None,
-        })
-    }
-
-    /// PRP1 and PRP2 for the request's data, with a list at `list` if it spans more than two pages.
-    #[inline]
-    fn describe(&mut self, list: usize, request: &BlockRequest, bytes: usize) -> [u64; 2] {
-        const PAGE: u64 = PAGE_BYTES as u64;
-        let buffer = request.buffer.as_ref().expect("a read or a write has a buffer");
-        assert!(request.buffer_offset + bytes <= buffer.capacity(), "the buffer is too short");
-        let start = buffer.address().offset(request.buffer_offset).0;
-        let further_pages = ((start % PAGE + bytes as u64 - 1) / PAGE) as usize;
-        let second = (start / PAGE + 1) * PAGE;
-        match further_pages {
-            0 => [start, 0],
-            1 => [start, second],
-            _ => {
-                for page in 0..further_pages {
-                    self.lists.write(list + page, second + page as u64 * PAGE);
-                }
-                [start, self.lists.address_of(list).0]
-            }
-        }
     }
 }
 

@@ -9,12 +9,15 @@ use bareib_platform::{
 
 use crate::Nvme;
 use crate::command::Command;
+use crate::driver::Phase;
 use crate::queue::IO_QUEUE;
 
 /// No caller has this many requests.
 const FLUSH_TAG: u32 = u32::MAX;
 const DELETIONS: [fn(u16) -> Command; 2] =
     [Command::delete_submission_queue, Command::delete_completion_queue];
+/// For a drive that is not running. It may have writes in its cache, or count an unsafe shutdown.
+const START_PATIENCE: Duration = Duration::from_secs(10);
 /// For a drive that does not delete a queue. It is shut down all the same.
 const DELETE_PATIENCE: Duration = Duration::from_secs(2);
 /// The stock driver never waits longer, whatever a drive says that it needs.
@@ -26,7 +29,7 @@ pub(crate) struct Shutdown {
     stage: Stage,
     /// How many flushes or deletions the stage has submitted.
     submitted: usize,
-    /// For the deletion or the shutdown that is under way.
+    /// For the start, the deletion or the shutdown that is under way.
     deadline: Instant,
     trouble: Option<&'static str>,
 }
@@ -35,6 +38,10 @@ pub(crate) struct Shutdown {
 enum Stage {
     #[default]
     Flushing,
+    /// The drive gets one more attempt. It had failed so often before that.
+    Starting {
+        failures: u64,
+    },
     DeletingQueues,
     Announced,
     Over,
@@ -49,8 +56,9 @@ impl<P: PciFunction> Nvme<P> {
     pub fn poll_shutdown(&mut self, now: Instant) -> Poll<Result<(), Report>> {
         match self.shutdown.stage {
             // Nothing has been written to a drive that has never started.
-            Stage::Flushing if self.starts == 0 => self.shutdown.stage = Stage::Over,
+            Stage::Flushing if self.starts == 0 => self.begin_last_start(now),
             Stage::Flushing => self.flush_next(now),
+            Stage::Starting { failures } => self.await_start(now, failures),
             Stage::DeletingQueues => self.delete_next(now),
             Stage::Announced => self.await_shutdown(now),
             Stage::Over => {
@@ -71,7 +79,8 @@ impl<P: PciFunction> Nvme<P> {
         }
         match self.disks.infos.get(self.shutdown.submitted) {
             _ if self.state == DriveState::Failed => {
-                (self.shutdown.stage, self.shutdown.trouble) = (Stage::Over, Some(NOT_FLUSHED));
+                self.shutdown.trouble = Some(NOT_FLUSHED);
+                self.begin_last_start(now);
             }
             _ if !self.has_room() || self.requests.with_drive() > 0 => {}
             None => (self.shutdown.stage, self.shutdown.submitted) = (Stage::DeletingQueues, 0),
@@ -86,6 +95,27 @@ impl<P: PciFunction> Nvme<P> {
             }
         }
         self.ring();
+    }
+
+    fn begin_last_start(&mut self, now: Instant) {
+        self.shutdown.stage = Stage::Starting { failures: self.counters().nvme_failures };
+        (self.shutdown.submitted, self.shutdown.deadline) = (0, now + START_PATIENCE);
+    }
+
+    fn await_start(&mut self, now: Instant, failures: u64) {
+        if self.phase == Phase::Resting {
+            self.check_at = now;
+        }
+        self.poll(now);
+        if self.phase == Phase::Running {
+            self.shutdown.stage = Stage::DeletingQueues;
+        } else if self.controller.is_none()
+            || self.counters().nvme_failures > failures
+            || now >= self.shutdown.deadline
+        {
+            self.shutdown.trouble.get_or_insert("the drive did not start, and was not shut down");
+            self.shutdown.stage = Stage::Over;
+        }
     }
 
     fn delete_next(&mut self, now: Instant) {

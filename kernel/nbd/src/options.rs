@@ -203,10 +203,13 @@ fn find(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> {
     found.map(Export::id).ok_or(Denial::Unknown)
 }
 
+/// It refuses what [`attach`] would, since `INFO` promises the same answer to a `GO` that follows.
 fn inspect(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> {
     let export = context.storage.export(find(context, name)?);
     export.admits(Transports::NBD, context.peer)?;
-    export.obstacle().map_or(Ok(export.id()), |obstacle| Err(Denial::Unserved(obstacle)))
+    export.obstacle().map_or(Ok(()), |obstacle| Err(Denial::Unserved(obstacle)))?;
+    context.storage.check_place(context.peer)?;
+    Ok(export.id())
 }
 
 fn attach(context: &mut Context<'_>, name: &[u8]) -> Result<Client, Denial> {

@@ -1,10 +1,6 @@
 //! What passes between a transport and the target.
 
-use core::ops::Range;
-
-use bareib_platform::DmaBuffer;
-
-use crate::Sense;
+use crate::{Chunk, Sense};
 
 /// The most tasks that a nexus can have.
 pub const QUEUE_DEPTH: usize = 128;
@@ -97,66 +93,6 @@ impl Command {
     }
 }
 
-/// A part of a task's data, and the buffer for it. It is never empty.
-#[derive(Debug)]
-#[must_use = "its buffer must be given back"]
-pub struct Chunk {
-    pub(crate) task: TaskId,
-    /// Which of the task's pieces it is.
-    pub(crate) slot: u8,
-    pub(crate) buffer: DmaBuffer,
-    /// Where the buffer's first byte lies in the task's data.
-    pub(crate) base: u32,
-    pub(crate) start: u32,
-    pub(crate) end: u32,
-    pub(crate) is_to_fill: bool,
-}
-
-impl Chunk {
-    /// Whose data it is.
-    #[inline]
-    pub fn task(&self) -> TaskId {
-        self.task
-    }
-
-    /// Where its first byte lies in the task's data.
-    #[inline]
-    pub fn offset(&self) -> u32 {
-        self.base + self.start
-    }
-
-    /// Where it lies in its [`buffer`](Self::buffer).
-    #[inline]
-    pub fn range(&self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-
-    /// The bytes to send.
-    #[inline]
-    pub fn data(&self) -> &[u8] {
-        &self.buffer[self.range()]
-    }
-
-    /// The bytes to fill.
-    #[inline]
-    pub fn data_mut(&mut self) -> &mut [u8] {
-        let range = self.range();
-        &mut self.buffer[range]
-    }
-
-    /// Whether its data is to come from the initiator.
-    #[inline]
-    pub fn is_to_fill(&self) -> bool {
-        self.is_to_fill
-    }
-
-    /// For a card to reach. Outside [`range`](Self::range) it may hold another client's data.
-    #[inline]
-    pub fn buffer(&self) -> &DmaBuffer {
-        &self.buffer
-    }
-}
-
 /// What to do with a task's unsolicited data.
 #[derive(Debug)]
 #[must_use]
@@ -174,7 +110,7 @@ pub enum Unsolicited {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeliveryFailure {
-    /// A digest was wrong.
+    /// A digest was wrong, or a part is missing as if it had been.
     Checksum,
     /// It came unasked, although that was not agreed.
     UnexpectedData,
@@ -262,7 +198,7 @@ pub enum FunctionResponse {
     NoSuchTask,
     /// There is no such logical unit.
     NoSuchUnit,
-    /// The nexus has [`MAX_FUNCTIONS`] unanswered already.
+    /// The nexus has [`MAX_FUNCTIONS`] unanswered already, or the tag to abort is that of one.
     Rejected,
 }
 
@@ -296,25 +232,4 @@ pub enum Event {
         /// The answer.
         response: FunctionResponse,
     },
-}
-
-bareib_platform::counters! {
-    /// What the SCSI target has done and refused.
-    pub struct Counters {
-        /// SCSI commands received.
-        scsi_commands: routine,
-        /// SCSI commands refused as unsupported or invalid, as some are whenever an initiator
-        /// probes a disk.
-        scsi_illegal_requests: routine,
-        /// SCSI commands that another initiator's reservation forbade.
-        scsi_reservation_conflicts,
-        /// SCSI commands answered with TASK SET FULL, for want of a buffer.
-        scsi_task_set_full,
-        /// SCSI commands whose data did not arrive intact.
-        scsi_delivery_failures,
-        /// SCSI commands aborted by task management, by preemption or by the end of their session.
-        scsi_tasks_aborted,
-        /// Resets of a SCSI logical unit or target.
-        scsi_resets,
-    }
 }

@@ -39,21 +39,23 @@
 #![forbid(unsafe_code)]
 
 mod bytes;
+mod chunk;
 mod commands;
+mod counters;
 mod engine;
 mod interface;
-mod loan;
 mod port;
 mod reservations;
 mod sense;
 mod target;
 
+pub use chunk::{Chunk, Loan};
+pub use counters::Counters;
 pub use interface::{
-    Attribute, Chunk, Command, Counters, DeliveryFailure, Event, Function, FunctionResponse, Lun,
-    MAX_FUNCTIONS, MAX_TRANSFER_BYTES, QUEUE_DEPTH, Residual, Response, Status, TASK_WINDOW,
-    TaskId, Transfer, Unsolicited,
+    Attribute, Command, DeliveryFailure, Event, Function, FunctionResponse, Lun, MAX_FUNCTIONS,
+    MAX_TRANSFER_BYTES, QUEUE_DEPTH, Residual, Response, Status, TASK_WINDOW, TaskId, Transfer,
+    Unsolicited,
 };
-pub use loan::Loan;
 pub use port::InitiatorPort;
 pub use sense::{MAX_SENSE_BYTES, Sense};
 pub use target::{Nexus, Scsi};

@@ -12,7 +12,6 @@ const ISCSI_PORT: u8 = 0x45;
 /// What tells one initiator port from all others. Registrations belong to it, and outlive sessions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InitiatorPort {
-    format: u8,
     name: heapless::String<MAX_NAME_BYTES>,
 }
 
@@ -24,7 +23,7 @@ impl InitiatorPort {
         write!(name, "{initiator_name},i,0x").ok()?;
         isid.iter().try_for_each(|byte| write!(name, "{byte:02x}")).ok()?;
         name.make_ascii_lowercase();
-        Some(Self { format: ISCSI_PORT, name })
+        Some(Self { name })
     }
 
     /// Reads a TransportID that fills `bytes` and names one port.
@@ -43,7 +42,7 @@ impl InitiatorPort {
     }
 
     pub(crate) fn write_transport_id(&self, reply: &mut Reply<'_>) {
-        reply.bytes(&[self.format, 0]).counted(2, |reply| {
+        reply.bytes(&[ISCSI_PORT, 0]).counted(2, |reply| {
             let end = reply.length() + (self.name.len() + 1).next_multiple_of(4).max(20);
             reply.bytes(self.name.as_bytes()).pad_to(end);
         });

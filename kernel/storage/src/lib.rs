@@ -39,6 +39,7 @@
 mod access;
 mod binding;
 mod buffers;
+mod client;
 mod config;
 mod drives;
 mod export;
@@ -46,19 +47,19 @@ mod identity;
 mod job;
 mod log_limit;
 mod ram;
+mod source;
 mod statistics;
 mod storage;
 
 pub use access::{AllowList, Credentials, Refusal, Transports};
 pub use binding::Unavailable;
 pub use buffers::BUFFER_BYTES;
-pub use config::{
-    Access, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS, Source,
-    parse_size,
-};
+pub use client::{CLIENT_DEPTH, Client, Usage};
+pub use config::{Access, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS};
 pub use export::{Export, ExportId};
 pub use identity::Identity;
 pub use job::{Completion, IoError, Operation};
 pub use log_limit::LogLimit;
+pub use source::{Source, parse_size};
 pub use statistics::{Counters, OperationStatistics, Statistics};
-pub use storage::{CLIENT_DEPTH, Client, Storage, Usage};
+pub use storage::Storage;

@@ -5,57 +5,12 @@ use core::net::IpAddr;
 use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
 
 use crate::buffers::{Buffers, Held};
+use crate::client::Place;
 use crate::job::Job;
 use crate::{
-    BUFFER_BYTES, Capacities, Completion, Config, Counters, Export, ExportId, IoError, Operation,
-    Refusal, Transports,
+    BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
+    IoError, Operation, Refusal, Transports, Usage,
 };
-
-/// How many operations one client can have submitted and not yet collected.
-pub const CLIENT_DEPTH: usize = 128;
-
-/// One session's use of one export.
-#[derive(Debug, PartialEq, Eq)]
-#[must_use = "a client keeps its place until it is detached"]
-pub struct Client {
-    place: usize,
-    export: ExportId,
-}
-
-impl Client {
-    /// What it is attached to.
-    pub fn export(&self) -> ExportId {
-        self.export
-    }
-}
-
-pub(crate) struct Place {
-    /// `None` while the place is free.
-    pub(crate) export: Option<ExportId>,
-    /// The client's address. Once it has gone this is `None`, and the place waits for the drive.
-    peer: Option<IpAddr>,
-    held: Held,
-    jobs: usize,
-    finished: Fifo<u32>,
-}
-
-impl Place {
-    pub(crate) fn is_detached(&self) -> bool {
-        self.peer.is_none()
-    }
-}
-
-/// How much of each resource is in use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Clients, with those that have gone but still have requests on a drive.
-    pub clients: usize,
-    /// Buffers that are with a transport or a drive.
-    pub buffers: usize,
-    /// Operations that have been submitted and not collected.
-    pub operations: usize,
-}
 
 /// All exports of one machine.
 ///
@@ -159,6 +114,11 @@ impl Storage {
         is_welcome
     }
 
+    /// Whether there is a place for another client from `peer`.
+    pub fn check_place(&self, peer: IpAddr) -> Result<(), Refusal> {
+        self.free_place(peer).map(drop)
+    }
+
     /// Lets `peer` use an export, if its rules say so. CHAP must have been passed before.
     pub fn attach(
         &mut self,
@@ -166,18 +126,14 @@ impl Storage {
         transport: Transports,
         peer: IpAddr,
     ) -> Result<Client, Refusal> {
-        let taken = self.places.iter().filter(|place| place.peer == Some(peer)).count();
-        let has_share = taken < self.max_clients_per_address();
+        let place = self.free_place(peer);
         let (export, counters) = (&mut self.exports[id.0], &mut self.counters);
         export.admits(transport, peer).inspect_err(|_| counters.storage_clients_denied += 1)?;
         if export.obstacle.is_some() {
             counters.storage_clients_unserved += 1;
             return Err(Refusal::Unavailable);
         }
-        let place = (self.places.iter().position(|place| place.export.is_none()))
-            .ok_or(Refusal::TooManyClients)
-            .and_then(|place| has_share.then_some(place).ok_or(Refusal::ShareUsed))
-            .inspect_err(|_| counters.storage_clients_no_room += 1)?;
+        let place = place.inspect_err(|_| counters.storage_clients_no_room += 1)?;
         (self.places[place].export, self.places[place].peer) = (Some(id), Some(peer));
         export.clients += 1;
         Ok(Client { place, export: id })
@@ -307,6 +263,13 @@ impl Storage {
         if self.places[place].is_detached() {
             self.discard_finished(place);
         }
+    }
+
+    fn free_place(&self, peer: IpAddr) -> Result<usize, Refusal> {
+        let free = self.places.iter().position(|place| place.export.is_none());
+        let free = free.ok_or(Refusal::TooManyClients)?;
+        let taken = self.places.iter().filter(|place| place.peer == Some(peer)).count();
+        (taken < self.max_clients_per_address()).then_some(free).ok_or(Refusal::ShareUsed)
     }
 
     fn take_finished(&mut self, place: usize) -> Option<Completion> {

@@ -25,7 +25,8 @@ impl Config {
     /// As it is after a reset.
     pub(crate) fn new(profile: &Profile) -> Self {
         let (mut values, mut writable) = ([0; DWORDS], [0; DWORDS]);
-        values[..3].copy_from_slice(&[0x0010_1b36, 0x0010_0000, 0x0108_0200]);
+        let id = u32::from(profile.pci_id.1) << 16 | u32::from(profile.pci_id.0);
+        values[..3].copy_from_slice(&[id, 0x0010_0000, 0x0108_0200]);
         writable[COMMAND] = 0x0546;
         for bar in [Some(0), profile.table_bar].into_iter().flatten().map(usize::from) {
             // 64 bits wide, and not prefetchable.

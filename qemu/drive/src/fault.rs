@@ -18,6 +18,8 @@ impl Status {
     pub const NOT_READY: Self = Self(0x082);
     /// Write Fault.
     pub const WRITE_FAULT: Self = Self(Self::DO_NOT_RETRY | 0x280);
+    /// Access Denied.
+    pub const ACCESS_DENIED: Self = Self(Self::DO_NOT_RETRY | 0x286);
     /// Unrecovered Read Error.
     pub const READ_ERROR: Self = Self(Self::DO_NOT_RETRY | 0x281);
 }

@@ -18,6 +18,7 @@ mod queue;
 mod registers;
 mod transfer;
 mod violation;
+mod work;
 
 pub use drive::{Counters, Drive};
 pub use fault::{Fault, Opcode, Status};

@@ -40,6 +40,8 @@ pub struct Limits {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
+    /// Its PCI vendor and device.
+    pub pci_id: (u16, u16),
     /// Its serial number, of up to 20 bytes.
     pub serial: String,
     /// Major and minor.
@@ -52,6 +54,8 @@ pub struct Profile {
     pub refuses_inactive: bool,
     /// CAP.MQES plus one.
     pub max_queue_entries: u32,
+    /// Whether CAP.MQES reads as zero all the same.
+    pub hides_queue_entries: bool,
     /// CAP.DSTRD.
     pub doorbell_shift: u8,
     /// CAP.MPSMIN. The model serves only a host that chooses 4 KiB pages.
@@ -73,9 +77,12 @@ pub struct Profile {
     /// Whether a queue that has raised an interrupt raises no other until its head is written.
     pub awaits_head: bool,
     /// How long it takes to become ready. CAP.TO is the longer of this and the next, rounded up.
+    /// From NVMe 2.0 on, so is CRTO, which can say more.
     pub start_time: Duration,
     /// How long a controller reset takes. Commands go on meanwhile.
     pub stop_time: Duration,
+    /// How long no register may be read after CC.EN has been cleared.
+    pub reset_pause: Duration,
     /// How long a command takes. Each draws its own time, so they overtake each other.
     pub latency: RangeInclusive<Duration>,
 }
@@ -83,12 +90,14 @@ pub struct Profile {
 impl Default for Profile {
     fn default() -> Self {
         Self {
+            pci_id: (0x1b36, 0x0010),
             serial: "MODEL0001".into(),
             version: (1, 4),
             namespaces: vec![Namespace::new(1, 1 << 30, 512)],
             namespace_numbers: 0,
             refuses_inactive: false,
             max_queue_entries: 1024,
+            hides_queue_entries: false,
             doorbell_shift: 0,
             smallest_page_shift: 0,
             transfer_shift: 5,
@@ -101,6 +110,7 @@ impl Default for Profile {
             awaits_head: false,
             start_time: Duration::from_millis(200),
             stop_time: Duration::from_millis(30),
+            reset_pause: Duration::ZERO,
             latency: Duration::from_micros(10)..=Duration::from_micros(200),
         }
     }
@@ -138,9 +148,15 @@ impl Profile {
         self.namespaces.last().map_or(0, |last| last.id).max(self.namespace_numbers)
     }
 
-    /// CAP.TO, in units of 500 ms.
-    pub(crate) fn timeout_units(&self) -> u8 {
-        (self.start_time.max(self.stop_time).as_millis() / 500 + 1).min(255) as u8
+    /// Whether it has CRTO.
+    pub(crate) fn has_ready_timeouts(&self) -> bool {
+        self.version >= (2, 0)
+    }
+
+    /// The time that it asks for, in units of 500 ms.
+    pub(crate) fn timeout_units(&self) -> u32 {
+        let most = if self.has_ready_timeouts() { 0xffff } else { 0xff };
+        (self.start_time.max(self.stop_time).as_millis() / 500 + 1).min(most) as u32
     }
 
     pub(crate) fn version_register(&self) -> u32 {

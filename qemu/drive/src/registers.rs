@@ -41,18 +41,25 @@ impl Drive {
         if !self.answers(now) || !self.config.decodes(bar) {
             return u32::MAX;
         }
+        if now < self.unreadable_until {
+            self.violations.push(Violation::ReadTooSoon);
+        }
         let (profile, controller) = (&self.profile, &self.controller);
         match (bar, offset) {
             // Queues must be contiguous.
             (0, 0x00) => {
-                u32::from(profile.timeout_units()) << 24 | 1 << 16 | (profile.max_queue_entries - 1)
+                let last =
+                    if profile.hides_queue_entries { 0 } else { profile.max_queue_entries - 1 };
+                profile.timeout_units().min(0xff) << 24 | 1 << 16 | last
             }
             (0, 0x04) => {
                 let pages = 0x11 * u32::from(profile.smallest_page_shift);
-                pages << 16 | 1 << 5 | u32::from(profile.doorbell_shift)
+                let ready_modes = u32::from(profile.has_ready_timeouts());
+                ready_modes << 27 | pages << 16 | 1 << 5 | u32::from(profile.doorbell_shift)
             }
             (0, 0x08) => profile.version_register(),
             (0, 0x14) => controller.configuration,
+            (0, 0x68) if profile.has_ready_timeouts() => profile.timeout_units(),
             (0, 0x1c) => {
                 let is_ready = matches!(controller.stage, Stage::Ready | Stage::Stopping { .. });
                 let is_stuck = self.faults.is_hung || self.faults.is_wedged;
@@ -103,6 +110,9 @@ impl Drive {
     fn configure(&mut self, now: Instant, value: u32) -> Result<(), Violation> {
         let controller = &mut self.controller;
         let old = std::mem::replace(&mut controller.configuration, value);
+        if old & !value & 1 != 0 {
+            self.unreadable_until = now + self.profile.reset_pause;
+        }
         match (old & 1 != 0, value & 1 != 0, controller.stage) {
             (false, false, _) => Ok(()),
             (true, true, _) if old == value => Ok(()),
@@ -119,7 +129,7 @@ impl Drive {
             }
             (false, true, _) => Err(Violation::EnabledTooSoon),
             (true, false, Stage::Starting { since }) => {
-                let timeout = Duration::from_millis(500) * self.profile.timeout_units().into();
+                let timeout = Duration::from_millis(500) * self.profile.timeout_units();
                 let may_give_up = controller.is_fatal || now - since >= timeout;
                 *controller = Controller { configuration: value, ..Controller::default() };
                 if may_give_up { Ok(()) } else { Err(Violation::DisabledTooSoon) }

@@ -9,6 +9,8 @@ pub enum Violation {
     Register(usize),
     #[error("the function was accessed within 100 ms of its reset")]
     AccessDuringReset,
+    #[error("a register was read too soon after CC.EN was cleared")]
+    ReadTooSoon,
     #[error("CC.EN was set before CSTS.RDY had cleared")]
     EnabledTooSoon,
     #[error("CC.EN was cleared while the controller was becoming ready")]

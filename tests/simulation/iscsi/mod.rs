@@ -3,6 +3,7 @@
 mod access;
 mod load;
 
+pub(crate) use bareib_test_drive::noise;
 use bareib_tests::iscsi::{Error, Initiator, Login};
 use bareib_tests::{HostId, World};
 
@@ -23,12 +24,6 @@ fn log_in(
 #[track_caller]
 fn open(world: &mut World, hosts: [HostId; 2], isid: usize) -> Client {
     log_in(world, hosts, Login { isid: isid as u16, ..Login::to("data") }).unwrap()
-}
-
-pub(crate) fn noise(seed: u64, bytes: usize) -> Vec<u8> {
-    let mut data = vec![0; bytes];
-    fastrand::Rng::with_seed(seed).fill(&mut data);
-    data
 }
 
 fn gauges(world: &World, store: HostId) -> [u64; 4] {

@@ -56,7 +56,7 @@ fn a_malformed_message_ends_its_own_session() {
     let cases = [
         (Vec::new(), "a message shorter than its headers"),
         (ping[..75].to_vec(), "a message shorter than its headers"),
-        ([&[0x20], &ping[1..]].concat(), "an iSER message that carries no PDU"),
+        ([&[0x20], &ping[1..28]].concat(), "an iSER message that carries no PDU"),
         (ping[..80].to_vec(), "a message whose length is not that of its PDU"),
         (message(&write(1), None), "a command without the key to its data"),
         (message(&Pdu::ping(&[0; 513]), None), "dropped: message too long"),

@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod opening;
 mod serving;
 
 use bareib_drive::{Namespace, Profile};

@@ -51,8 +51,10 @@ fn a_login_agrees_to_no_unsolicited_data_and_no_digest() {
     let mut site = Site::new("");
     let cases = [
         (
-            "RDMAExtensions=Yes ImmediateData=Yes InitialR2T=No HeaderDigest=CRC32C,None",
-            "RDMAExtensions=Yes ImmediateData=No InitialR2T=Yes HeaderDigest=None",
+            "RDMAExtensions=Yes ImmediateData=Yes InitialR2T=No HeaderDigest=CRC32C,None \
+             TargetRecvDataSegmentLength=512 MaxOutstandingUnexpectedPDUs=2",
+            "RDMAExtensions=Yes ImmediateData=No InitialR2T=Yes HeaderDigest=None \
+             TargetRecvDataSegmentLength=512 MaxOutstandingUnexpectedPDUs=8",
         ),
         (
             "RDMAExtensions=Yes TargetRecvDataSegmentLength=8192 iSERHelloRequired=No \
@@ -67,9 +69,11 @@ fn a_login_agrees_to_no_unsolicited_data_and_no_digest() {
         assert_eq!(reply.keys(), format!("TargetPortalGroupTag=1 {answer}"));
         client.log_out(&mut site.world);
     }
-    for (keys, status) in
-        [("", 0x0207), ("RDMAExtensions=No", 0x0207), ("iSERHelloRequired=Yes", 0x0200)]
-    {
+    for (keys, status) in [
+        ("", 0x0207),
+        ("RDMAExtensions=No", 0x0207),
+        ("RDMAExtensions=Yes TargetRecvDataSegmentLength=1", 0x0200),
+    ] {
         let outcome = site.log_in(0, Login { keys, ..login("data") });
         assert_eq!(outcome.err(), Some(iscsi::Error::Refused(status)));
         site.assert_holds(0);

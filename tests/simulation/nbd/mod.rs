@@ -5,6 +5,7 @@ mod load;
 mod reports;
 mod serving;
 
+use bareib_test_drive::noise;
 use bareib_tests::nbd::{Client, Replies};
 use bareib_tests::{HostId, World};
 
@@ -20,12 +21,6 @@ fn open(world: &mut World, host: HostId, store: HostId) -> Client {
 /// The two kinds of replies in turn.
 fn either(index: usize) -> Replies {
     [Replies::Simple, Replies::Structured][index % 2]
-}
-
-fn noise(seed: u64, bytes: usize) -> Vec<u8> {
-    let mut data = vec![0; bytes];
-    fastrand::Rng::with_seed(seed).fill(&mut data);
-    data
 }
 
 fn gauges(world: &World, store: HostId) -> [u64; 4] {

@@ -80,7 +80,8 @@ pub(super) struct Limits {
 struct Task {
     out: Vec<u8>,
     read: Vec<u8>,
-    next_number: u32,
+    next_data: u32,
+    next_r2t: u32,
     sequence_bytes: usize,
 }
 
@@ -305,7 +306,8 @@ impl<N: Net> Initiator<N> {
             other => other != 0x31,
         };
         let status = self.next_status.get_or_insert(pdu.word(24));
-        assert!(pdu.word(24) == *status || (pdu.header[0] == 0x25 && !is_status), "wrong StatSN");
+        let is_reserved = pdu.header[0] == 0x25 && !is_status;
+        assert_eq!(pdu.word(24), if is_reserved { 0 } else { *status }, "wrong StatSN");
         *status = status.wrapping_add(is_status.into());
         if pdu.header[0] != 0x23 {
             assert!(pdu.word(32).wrapping_sub(self.last_command) as i32 >= 0, "MaxCmdSN went back");
@@ -319,8 +321,9 @@ impl<N: Net> Initiator<N> {
             return self.send_as(NO_TAG, Pdu::ping(&[]).with_word(20, pdu.word(20)));
         }
         let Some(task) = self.tasks.get_mut(&tag) else { return self.inbox.push_back(pdu) };
-        assert_eq!(pdu.word(36), task.next_number, "wrong DataSN, R2TSN or ExpDataSN");
-        task.next_number += 1;
+        let number = if opcode == 0x31 { &mut task.next_r2t } else { &mut task.next_data };
+        assert_eq!(pdu.word(36), *number, "wrong DataSN, R2TSN or ExpDataSN");
+        *number += 1;
         let (offset, count) = (pdu.word(40) as usize, pdu.word(44) as usize);
         match opcode {
             0x31 => {
@@ -330,6 +333,7 @@ impl<N: Net> Initiator<N> {
             }
             0x25 => {
                 assert_eq!(offset, task.read.len());
+                assert!(flags & 0x80 != 0 || pdu.data.len().is_multiple_of(4), "needless padding");
                 task.read.extend(&pdu.data);
                 task.sequence_bytes += pdu.data.len();
                 assert!(task.sequence_bytes <= self.limits.burst_bytes, "a sequence is too long");

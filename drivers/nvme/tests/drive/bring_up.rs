@@ -148,6 +148,10 @@ fn a_drive_gets_all_the_time_that_it_asks_for() {
     let mut lab = Lab::new(profile(|it| it.start_time = 120 * SECOND), 0);
     lab.run_until(|lab| lab.driver.state() != DriveState::Starting);
     assert_eq!((lab.driver.state(), lab.driver.counters().nvme_failures), (DriveState::Ready, 0));
+
+    let mut lab = Lab::new(profile(|it| (it.version, it.start_time) = ((2, 0), 200 * SECOND)), 0);
+    lab.await_state(DriveState::Ready);
+    assert_eq!(lab.driver.counters().nvme_failures, 0);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod bring_up;
 mod lab;
+mod quirks;
 mod recovery;
 mod rules;
+mod shutdown;
 mod transfers;

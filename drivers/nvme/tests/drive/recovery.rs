@@ -32,6 +32,7 @@ fn an_error_reaches_its_own_request_and_is_logged_once_in_a_while() {
     let mut lab = Lab::started(Profile::default());
     for (opcode, operation, status, error) in [
         (Opcode::READ, read(0, 1), Status::READ_ERROR, BlockError::Medium),
+        (Opcode::READ, read(0, 1), Status::ACCESS_DENIED, BlockError::Device),
         (Opcode::WRITE, write(0, 1), Status::WRITE_FAULT, BlockError::Medium),
         (Opcode::WRITE, write(0, 1), Status::CAPACITY_EXCEEDED, BlockError::NoSpace),
         (Opcode::FLUSH, Flush, Status::INTERNAL_ERROR, BlockError::Device),
@@ -44,7 +45,7 @@ fn an_error_reaches_its_own_request_and_is_logged_once_in_a_while() {
     let counters = lab.driver.counters();
     assert_eq!(
         (counters.nvme_command_errors, counters.nvme_retries, counters.nvme_failures),
-        (5, 0, 0)
+        (6, 0, 0)
     );
 }
 

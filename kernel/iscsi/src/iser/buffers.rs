@@ -1,14 +1,13 @@
 //! The buffers for one connection's messages. SCSI data never passes through them.
 
 use bareib_platform::{Arena, BufferPool, DmaBuffer, OutOfMemory};
-use bareib_scsi::{MAX_FUNCTIONS, MAX_SENSE_BYTES, QUEUE_DEPTH};
+use bareib_scsi::{MAX_SENSE_BYTES, QUEUE_DEPTH};
 
 use super::message::HEADERS_BYTES;
-use crate::login::rdma::SEGMENT_BYTES;
+use crate::login::rdma::{SEGMENT_BYTES, UNEXPECTED_PDUS};
 use crate::text::TEXT_BYTES;
 
-/// One for every task and management function, and four for pings and a logout.
-pub(super) const RECEIVES: usize = QUEUE_DEPTH + MAX_FUNCTIONS + 4;
+pub(super) const RECEIVES: usize = QUEUE_DEPTH + UNEXPECTED_PDUS;
 /// How many messages can be on their way to the initiator.
 pub(super) const SENDS: usize = 64;
 

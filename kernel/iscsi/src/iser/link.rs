@@ -7,6 +7,7 @@ use bareib_rdma::{Connection, Finished, Operation, Rdma, State, Work, WorkError}
 use bareib_scsi::{DeliveryFailure, Loan};
 
 use super::buffers::{Buffers, RECEIVES, SENDS};
+use super::hello::Reply;
 use super::message::{self, Message};
 use crate::session::{Context, Direct, End, Others, Session, renew};
 
@@ -24,6 +25,12 @@ pub(super) struct Link {
     loans: Fifo<Loan>,
     /// Whether a response closes the initiator's memory, which spares it a step of its own.
     invalidates: bool,
+    /// Whether a message has come since the login to an export.
+    is_opened: bool,
+    /// How many RDMA reads are under way, and how many a Hello has allowed. The card keeps to the
+    /// connection's own depth besides.
+    reads: u16,
+    max_reads: u16,
     /// What has gone wrong.
     failure: Option<WorkError>,
     /// Whether anything but a receive has come back since the last turn.
@@ -41,6 +48,9 @@ impl Link {
             inbox: Fifo::new(arena, RECEIVES)?,
             loans: Fifo::new(arena, SEND_DEPTH)?,
             invalidates: false,
+            is_opened: false,
+            reads: 0,
+            max_reads: 0,
             failure: None,
             has_advanced: false,
             send_due: None,
@@ -58,6 +68,7 @@ impl Link {
             rdma.accept(connection, &reply);
         }
         (self.failure, self.send_due, self.paused_until) = (None, None, None);
+        (self.is_opened, self.max_reads) = (false, SEND_DEPTH as u16);
         self.post_receives(rdma, connection, false);
     }
 
@@ -89,7 +100,10 @@ impl Link {
             while session.is_listening()
                 && let Some((buffer, bytes)) = self.inbox.pop()
             {
-                deliver(context, session, others, &buffer[..bytes]);
+                let message = &buffer[..bytes];
+                if self.is_opened || !self.open(context, (rdma, connection), session, message) {
+                    deliver(context, session, others, message);
+                }
                 self.receives.put(buffer);
                 self.paused_until = session.is_discovery().then(|| context.now + DISCOVERY_PAUSE);
             }
@@ -128,6 +142,41 @@ impl Link {
         self.sends.short.lent() == 0 && self.sends.long.is_some()
     }
 
+    /// Looks at a message that may be the first after the login. Returns whether it has dealt with it.
+    #[cold]
+    fn open(
+        &mut self,
+        context: &mut Context<'_>,
+        (rdma, connection): (&mut Rdma<'_>, &Connection),
+        session: &mut Session,
+        message: &[u8],
+    ) -> bool {
+        if !session.has_export() {
+            return false;
+        }
+        self.is_opened = true;
+        match Reply::to(message, session.parameters().needs_hello, self.max_reads) {
+            Ok(None) => return false,
+            Ok(Some(reply)) => {
+                self.max_reads = reply.reads;
+                if let Some(mut buffer) = self.sends.short.take() {
+                    let bytes = reply.write(&mut buffer);
+                    self.send(
+                        context,
+                        rdma,
+                        connection,
+                        Work::new(Operation::Send, buffer, 0..bytes),
+                    );
+                }
+                if !reply.is_accepted {
+                    session.end(context, End::Version);
+                }
+            }
+            Err(what) => session.end(context, End::Violation(what)),
+        }
+        true
+    }
+
     /// The card fills receives in order, so the short ones wait until no login can come.
     fn post_receives(&mut self, rdma: &mut Rdma<'_>, connection: &Connection, has_export: bool) {
         let Buffers { short, long } = &mut self.receives;
@@ -150,13 +199,23 @@ impl Link {
     ) -> bool {
         let has_room = rdma.send_room(connection) >= 2
             && self.sends.short.idle() > 0
-            && (self.sends.long.is_some() || !session.has_reply());
+            && (self.sends.long.is_some() || !session.has_reply())
+            && self.reads < self.max_reads.max(1)
+            // The reply to a Hello goes before anything else.
+            && (self.is_opened || session.parameters().needs_hello != Some(true));
         if !has_room || self.failure.is_some() || !session.has_output(context) {
             return false;
         }
         let (header, Direct { transfer, spent_key }) = session.next_direct(context);
         let has_any = header.is_some() || transfer.is_some();
         if let Some((loan, work)) = transfer {
+            let is_read = matches!(work.operation, Operation::Read(_));
+            self.reads += u16::from(is_read);
+            if is_read && self.max_reads == 0 {
+                self.take_back(context, unposted(work), Some(loan));
+                session.end(context, End::Violation("a write, and its Hello allows no RDMA read"));
+                return false;
+            }
             match rdma.post(connection, work) {
                 Ok(()) => assert!(self.loans.push(loan).is_ok(), "the send queue had room"),
                 Err(work) => self.take_back(context, unposted(work), Some(loan)),
@@ -169,16 +228,28 @@ impl Link {
             let bytes = message::write(&mut buffer, &header, data);
             let key = spent_key.filter(|_| self.invalidates);
             let operation = key.map_or(Operation::Send, Operation::SendAndInvalidate);
-            if let Err(work) = rdma.post(connection, Work::new(operation, buffer, 0..bytes)) {
-                self.take_back(context, unposted(work), None);
-            }
+            self.send(context, rdma, connection, Work::new(operation, buffer, 0..bytes));
             session.pdu_sent(context);
         }
         has_any
     }
 
+    #[inline]
+    fn send(
+        &mut self,
+        context: &mut Context<'_>,
+        rdma: &mut Rdma<'_>,
+        connection: &Connection,
+        work: Work,
+    ) {
+        if let Err(work) = rdma.post(connection, work) {
+            self.take_back(context, unposted(work), None);
+        }
+    }
+
     fn take_back(&mut self, context: &mut Context<'_>, finished: Finished, loan: Option<Loan>) {
         let Finished { work, result } = finished;
+        self.reads -= u16::from(matches!(work.operation, Operation::Read(_)));
         let (is_receive, buffer) = (work.operation == Operation::Receive, buffer_of(work));
         // The flush of one queue can overtake the error of the other.
         if result.is_err() && matches!(self.failure, None | Some(WorkError::Flushed)) {

@@ -4,11 +4,11 @@ use bareib_rdma::{PRIVATE_DATA_BYTES, PrivateData, RemoteAddress, RemoteKey, Rem
 
 use crate::pdu::{Field, HEADER_BYTES, Header, flag, opcode};
 
-const PREFIX_BYTES: usize = 28;
+pub(super) const PREFIX_BYTES: usize = 28;
 /// What a message has beside its PDU's additional headers and data.
 pub(super) const HEADERS_BYTES: usize = PREFIX_BYTES + HEADER_BYTES;
 
-const KIND_MASK: u8 = 0xf0;
+pub(super) const KIND_MASK: u8 = 0xf0;
 const CONTROL: u8 = 0x10;
 /// The flag that says that the initiator has named its memory, and where in the prefix it has.
 const TO_WRITE: (u8, usize) = (0x08, 4);

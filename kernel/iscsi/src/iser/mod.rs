@@ -4,6 +4,7 @@
 //! buffers that the drive uses. No memory of ours is ever opened to an initiator.
 
 mod buffers;
+mod hello;
 mod link;
 mod message;
 

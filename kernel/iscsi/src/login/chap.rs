@@ -75,7 +75,7 @@ impl Challenge {
         exports: impl Iterator<Item = &'a Export>,
         reply: &mut Text,
     ) -> Result<(), Failure> {
-        let value = |key| pairs.get(key).ok_or(Failure::Unproven);
+        let value = |key| pairs.get(key).ok_or(Failure::Missing(key));
         let (user, mut room) = (value("CHAP_N")?, [0; MAX_CHALLENGE_BYTES]);
         let response = text::binary(value("CHAP_R")?, &mut room).ok_or(Failure::WrongSecret)?;
         let proven = exports.filter(|export| {

@@ -28,8 +28,8 @@ pub(crate) enum Failure {
     Renamed,
     #[error("its SessionType is neither Normal nor Discovery")]
     SessionType,
-    #[error("it requires an iSER Hello, which is not supported")]
-    Hello,
+    #[error("it gave {0} out of turn")]
+    OutOfTurn(&'static str),
     #[error("there is no such target")]
     NoTarget,
     #[error(transparent)]
@@ -55,7 +55,7 @@ impl Failure {
     pub(crate) fn status(self) -> u16 {
         match self {
             Self::Stages | Self::Malformed | Self::Repeated(_) | Self::BadValue(_) => 0x0200,
-            Self::TooLong | Self::Renamed | Self::Hello => 0x0200,
+            Self::TooLong | Self::Renamed | Self::OutOfTurn(_) => 0x0200,
             Self::Unproven | Self::NoMethod | Self::NoAlgorithm => AUTHENTICATION_FAILED,
             Self::WrongSecret | Self::Reflected | Self::NoMutualSecret => AUTHENTICATION_FAILED,
             // A peer does not learn of an export that is not for it.

@@ -2,11 +2,11 @@
 
 use core::ops::RangeInclusive;
 
-use super::{Failure, rdma};
-use crate::text::{self, Pairs, TEXT_BYTES, Text};
+use super::{IDENTITY_KEYS, SECURITY_KEYS, rdma};
+use crate::text::{self, TEXT_BYTES};
 
 /// The longest data segment that we take, once we have said so.
-pub(crate) const MAX_SEGMENT_BYTES: u32 = 256 << 10;
+pub(super) const MAX_SEGMENT_BYTES: u32 = 256 << 10;
 const MAX_BURST_BYTES: u32 = 1 << 20;
 /// Unsolicited data goes into one buffer.
 const MAX_FIRST_BURST_BYTES: u32 = bareib_storage::BUFFER_BYTES as u32;
@@ -32,6 +32,8 @@ pub(crate) struct Parameters {
     pub(crate) first_burst_bytes: u32,
     pub(crate) outstanding_r2t: u32,
     pub(super) rdma_extensions: bool,
+    /// Whether iSER's Hello must come or must not, if the initiator has said.
+    pub(crate) needs_hello: Option<bool>,
 }
 
 impl Parameters {
@@ -47,6 +49,7 @@ impl Parameters {
         first_burst_bytes: 64 << 10,
         outstanding_r2t: 1,
         rdma_extensions: false,
+        needs_hello: None,
     };
 }
 
@@ -58,10 +61,10 @@ pub(super) enum Answer {
 }
 
 pub(crate) struct Key {
-    pub(crate) name: &'static str,
-    matters_to_discovery: bool,
+    pub(super) name: &'static str,
+    pub(super) matters_to_discovery: bool,
     /// Takes the initiator's value. `None` rejects it.
-    settle: Settle,
+    pub(super) settle: Settle,
 }
 
 type Settle = fn(&mut Parameters, &str) -> Option<Answer>;
@@ -75,9 +78,9 @@ pub(super) const fn for_disks(name: &'static str, settle: Settle) -> Key {
 }
 
 pub(crate) const SEGMENT_KEY: &str = "MaxRecvDataSegmentLength";
-const BURST_KEY: &str = "MaxBurstLength";
+pub(super) const BURST_KEY: &str = "MaxBurstLength";
 
-pub(crate) const KEYS: &[Key] = &[
+const KEYS: &[Key] = &[
     always("HeaderDigest", |all, value| digest(&mut all.header_digest, value)),
     always("DataDigest", |all, value| digest(&mut all.data_digest, value)),
     always(SEGMENT_KEY, |all, value| {
@@ -87,7 +90,7 @@ pub(crate) const KEYS: &[Key] = &[
     for_disks("MaxConnections", |_, value| least(&mut 0, value, COUNTS, 1)),
     for_disks("InitialR2T", |all, value| as_offered(&mut all.initial_r2t, value)),
     for_disks("ImmediateData", |all, value| as_offered(&mut all.immediate_data, value)),
-    for_disks(BURST_KEY, |all, value| least(&mut all.burst_bytes, value, LENGTHS, MAX_BURST_BYTES)),
+    for_disks(BURST_KEY, settle_burst),
     for_disks("FirstBurstLength", |all, value| {
         let ours = MAX_FIRST_BURST_BYTES.min(all.burst_bytes);
         least(&mut all.first_burst_bytes, value, LENGTHS, ours)
@@ -103,7 +106,7 @@ pub(crate) const KEYS: &[Key] = &[
     always("DefaultTime2Wait", |_, value| least(&mut 0, value, SECONDS, u32::MAX)),
     always("DefaultTime2Retain", |_, value| least(&mut 0, value, SECONDS, 0)),
     always("ErrorRecoveryLevel", |_, value| least(&mut 0, value, 0..=2, 0)),
-    always("RDMAExtensions", decline),
+    for_disks("RDMAExtensions", decline),
     // Markers are obsolete, but must not be answered with NotUnderstood.
     always("IFMarker", decline),
     always("OFMarker", decline),
@@ -118,85 +121,17 @@ pub(crate) const KEYS: &[Key] = &[
     always("TargetPortalGroupTag", |_, _| None),
 ];
 
-pub(super) struct Negotiation {
-    pub(super) parameters: Parameters,
-    is_rdma: bool,
-    /// A bit for each of the keys that it can [`find`](Self::find).
-    offered: u64,
-}
+const _: () = assert!(
+    rdma::KEYS.len() + KEYS.len() + IDENTITY_KEYS.len() + SECURITY_KEYS.len() <= u64::BITS as usize
+);
 
-const _: () = assert!(rdma::KEYS.len() + KEYS.len() <= u64::BITS as usize);
-
-impl Negotiation {
-    pub(super) const fn new(is_rdma: bool) -> Self {
-        Self { parameters: Parameters::DEFAULT, is_rdma, offered: 0 }
-    }
-
-    /// Answers every key but those that `is_taken` claims.
-    pub(super) fn answer(
-        &mut self,
-        pairs: Pairs<'_>,
-        is_taken: impl Fn(&str) -> bool,
-        is_discovery: bool,
-        reply: &mut Text,
-    ) -> Result<(), Failure> {
-        if self.is_rdma && pairs.get(rdma::HELLO_KEY) == Some("Yes") {
-            return Err(Failure::Hello);
-        }
-        // The first burst is limited by this, which may come after it.
-        if let Some(value) = pairs.get(BURST_KEY) {
-            least(&mut self.parameters.burst_bytes, value, LENGTHS, MAX_BURST_BYTES);
-        }
-        for (name, value) in pairs.iter().filter(|(name, _)| !is_taken(name)) {
-            let Some((index, key)) = self.find(name) else {
-                reply.add(name, "NotUnderstood");
-                continue;
-            };
-            if self.offered & 1 << index != 0 {
-                return Err(Failure::Repeated(key.name));
-            }
-            self.offered |= 1 << index;
-            if is_discovery && !key.matters_to_discovery {
-                reply.add(name, "Irrelevant");
-                continue;
-            }
-            match (key.settle)(&mut self.parameters, value) {
-                Some(Answer::Word(word)) => reply.add(name, word),
-                Some(Answer::Number(number)) => reply.add(name, number),
-                Some(Answer::Silence) => {}
-                // Our own declaration has the same key, so a Reject would be mistaken for it.
-                None if name == SEGMENT_KEY => return Err(Failure::BadValue(SEGMENT_KEY)),
-                None => reply.add(name, "Reject"),
-            }
-        }
-        Ok(())
-    }
-
-    /// Says, once, how long a data segment may be.
-    pub(super) fn declare(&mut self, reply: &mut Text) {
-        if !self.is_rdma && self.parameters.receive_segment_bytes != MAX_SEGMENT_BYTES {
-            self.parameters.receive_segment_bytes = MAX_SEGMENT_BYTES;
-            reply.add(SEGMENT_KEY, MAX_SEGMENT_BYTES);
-        }
-    }
-
-    /// Settles what an iSER session with an export cannot leave to the defaults.
-    pub(super) fn conclude(&mut self, reply: &mut Text) -> Result<(), Failure> {
-        if !self.is_rdma {
-            return Ok(());
-        }
-        // This offer decides the result, so it needs no answer (RFC 7143, 6.2.2).
-        if self.find(rdma::IMMEDIATE_KEY).is_some_and(|(index, _)| self.offered & 1 << index == 0) {
-            reply.add(rdma::IMMEDIATE_KEY, "No");
-        }
-        self.parameters.immediate_data = false;
-        self.parameters.rdma_extensions.then_some(()).ok_or(Failure::Missing("RDMAExtensions=Yes"))
-    }
-
-    fn find(&self, name: &str) -> Option<(usize, &'static Key)> {
-        let own = if self.is_rdma { rdma::KEYS } else { &[] };
-        own.iter().chain(KEYS).enumerate().find(|(_, key)| key.name == name)
-    }
+/// A bit that stands for a standard key, and how that is settled unless the login itself reads it.
+pub(crate) fn find(name: &str, is_rdma: bool) -> Option<(u64, Option<&'static Key>)> {
+    let own = if is_rdma { rdma::KEYS } else { &[] };
+    let operational = own.iter().chain(KEYS).map(|key| (key.name, Some(key)));
+    let others = IDENTITY_KEYS.iter().chain(&SECURITY_KEYS).map(|&name| (name, None));
+    let (index, (_, key)) = operational.chain(others).enumerate().find(|(_, it)| it.0 == name)?;
+    Some((1 << index, key))
 }
 
 pub(crate) fn segment_bytes(value: &str) -> Option<u32> {
@@ -206,6 +141,10 @@ pub(crate) fn segment_bytes(value: &str) -> Option<u32> {
 /// The initiator's first choice among `ours`.
 pub(super) fn first_of(offer: &str, ours: &[&'static str]) -> Option<&'static str> {
     offer.split(',').find_map(|choice| ours.iter().copied().find(|&it| it == choice))
+}
+
+pub(super) fn settle_burst(all: &mut Parameters, value: &str) -> Option<Answer> {
+    least(&mut all.burst_bytes, value, LENGTHS, MAX_BURST_BYTES)
 }
 
 fn digest(setting: &mut bool, offer: &str) -> Option<Answer> {

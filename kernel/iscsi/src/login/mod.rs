@@ -3,6 +3,7 @@
 mod chap;
 mod failure;
 pub(crate) mod keys;
+mod negotiation;
 pub(crate) mod rdma;
 
 use core::fmt;
@@ -12,8 +13,8 @@ use bareib_storage::{Export, ExportId, Storage, Transports};
 
 use self::chap::Challenge;
 pub(crate) use self::failure::Failure;
-use self::keys::Negotiation;
 pub(crate) use self::keys::Parameters;
+use self::negotiation::Negotiation;
 use crate::name::{MAX_NAME_BYTES, is_spelling_of};
 use crate::pdu::{Header, flag};
 use crate::text::{Pairs, Text};
@@ -27,6 +28,7 @@ const OPERATIONAL: u8 = 1;
 const FULL_FEATURE: u8 = 3;
 
 const IDENTITY_KEYS: [&str; 3] = ["InitiatorName", "SessionType", "TargetName"];
+/// In the order of the steps that have them.
 const SECURITY_KEYS: [&str; 6] = ["AuthMethod", "CHAP_A", "CHAP_N", "CHAP_R", "CHAP_I", "CHAP_C"];
 
 /// What tells one session from another.
@@ -40,7 +42,7 @@ pub(crate) struct Identity {
 }
 
 /// Where a connection comes from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) peer: IpAddr,
     pub(crate) transport: Transports,
@@ -59,7 +61,7 @@ impl Origin {
     }
 
     /// The exports that the peer may learn of.
-    pub(crate) fn exports(self, storage: &Storage) -> impl Iterator<Item = &Export> {
+    pub(crate) fn exports(self, storage: &Storage) -> impl Iterator<Item = &Export> + Clone {
         storage.exports().iter().filter(move |it| it.admits(self.visible(), self.peer).is_ok())
     }
 }
@@ -119,6 +121,7 @@ impl Login {
             return Ok(stage << 2);
         }
         let pairs = Pairs::parse(text.bytes()).ok_or(Failure::Malformed)?;
+        self.check_turn(pairs, stage)?;
         let export = self.identify(request, pairs, origin, storage, reply)?;
         let needs_proof = export.is_some_and(|id| storage.export(id).chap().is_some());
         if stage == SECURITY {
@@ -134,16 +137,13 @@ impl Login {
             Proof::AwaitingAlgorithm | Proof::Challenged(_) => false,
         };
 
-        let is_taken = |key: &str| {
-            IDENTITY_KEYS.contains(&key) || (stage == SECURITY && SECURITY_KEYS.contains(&key))
-        };
-        self.negotiation.answer(pairs, is_taken, export.is_none(), reply)?;
+        self.negotiation.answer(pairs, export.is_none(), reply)?;
         if stage == OPERATIONAL {
             self.negotiation.declare(reply);
         }
-        let granted = next.filter(|_| is_cleared);
-        if granted == Some(FULL_FEATURE) && export.is_some() {
-            self.negotiation.conclude(reply)?;
+        let mut granted = next.filter(|_| is_cleared);
+        if granted == Some(FULL_FEATURE) && export.is_some() && !self.negotiation.conclude(reply)? {
+            granted = None;
         }
         if reply.has_overflowed() {
             return Err(Failure::TooLong);
@@ -171,6 +171,25 @@ impl Login {
             return Err(Failure::Stages);
         }
         Ok((stage, next))
+    }
+
+    /// No name comes twice in one request, and no security key outside its step (RFC 7143, 9.2).
+    fn check_turn(&self, pairs: Pairs<'_>, stage: u8) -> Result<(), Failure> {
+        let due = match (stage, &self.proof) {
+            (SECURITY, Proof::NotBegun) => &SECURITY_KEYS[..1],
+            (SECURITY, Proof::AwaitingAlgorithm) => &SECURITY_KEYS[1..2],
+            (SECURITY, Proof::Challenged(_)) => &SECURITY_KEYS[2..],
+            _ => &[],
+        };
+        for key in IDENTITY_KEYS.iter().chain(&SECURITY_KEYS) {
+            match pairs.iter().filter(|(name, _)| name == key).count() {
+                0 => {}
+                1 if IDENTITY_KEYS.contains(key) || due.contains(key) => {}
+                1 => return Err(Failure::OutOfTurn(key)),
+                _ => return Err(Failure::Repeated(key)),
+            }
+        }
+        Ok(())
     }
 
     /// Returns the export that is wanted. Later requests may repeat the names, but not change them.
@@ -211,10 +230,10 @@ impl Login {
                 let export = export.ok_or(Failure::NoTarget)?;
                 identity.export = Some(export.id());
                 export.admits(origin.transport, origin.peer)?;
-                reply.add("TargetPortalGroupTag", PORTAL_GROUP);
             }
             Some(_) => return Err(Failure::SessionType),
         }
+        reply.add("TargetPortalGroupTag", PORTAL_GROUP);
         Ok(identity.export)
     }
 
@@ -223,15 +242,18 @@ impl Login {
         &mut self,
         pairs: Pairs<'_>,
         needs_proof: bool,
-        mut exports: impl Iterator<Item = &'a Export>,
+        mut exports: impl Iterator<Item = &'a Export> + Clone,
         entropy: Entropy,
         reply: &mut Text,
     ) -> Result<(), Failure> {
         self.proof = match (&self.proof, pairs.get("AuthMethod")) {
-            (Proof::NotBegun | Proof::Done, None) => return Ok(()),
+            (Proof::NotBegun, None) | (Proof::Done, _) => return Ok(()),
             (Proof::NotBegun, Some(offer)) => {
                 let offers = |method| keys::first_of(offer, &[method]).is_some();
-                if !needs_proof && offers("None") {
+                // An initiator that wants our proof may still offer None, and then gives up.
+                let may_want_ours = keys::first_of(offer, &["CHAP", "None"]) == Some("CHAP")
+                    && exports.clone().any(|export| export.chap_mutual().is_some());
+                if !needs_proof && !may_want_ours && offers("None") {
                     reply.add("AuthMethod", "None");
                     Proof::Done
                 } else if offers("CHAP") && exports.any(|export| export.chap().is_some()) {
@@ -241,12 +263,11 @@ impl Login {
                     return Err(if needs_proof { Failure::Unproven } else { Failure::NoMethod });
                 }
             }
-            (_, Some(_)) => return Err(Failure::Repeated("AuthMethod")),
-            (Proof::AwaitingAlgorithm, None) => {
-                let offer = pairs.get("CHAP_A").ok_or(Failure::Unproven)?;
+            (Proof::AwaitingAlgorithm, _) => {
+                let offer = pairs.get("CHAP_A").ok_or(Failure::Missing("CHAP_A"))?;
                 Proof::Challenged(Challenge::issue(offer, entropy, reply)?)
             }
-            (Proof::Challenged(challenge), None) => {
+            (Proof::Challenged(challenge), _) => {
                 challenge.verify(pairs, exports, reply)?;
                 Proof::Done
             }

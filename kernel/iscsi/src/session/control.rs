@@ -35,7 +35,7 @@ impl Session {
     }
 
     /// RFC 7143, 11.14 and 11.15.
-    pub(super) fn answer_logout(&mut self, context: &mut Context<'_>) {
+    pub(super) fn answer_logout(&mut self, context: &mut Context<'_>) -> Result<(), Reason> {
         const CLOSE_SESSION: u8 = 0;
         const CLOSE_CONNECTION: u8 = 1;
         const RECOVER_CONNECTION: u8 = 2;
@@ -45,16 +45,18 @@ impl Session {
 
         let code = match self.request.function() {
             CLOSE_SESSION => CLOSED,
+            _ if !self.has_export() => return Err(Reason::ProtocolError),
             CLOSE_CONNECTION if self.request.connection_id() == self.connection_id => CLOSED,
             CLOSE_CONNECTION => NO_SUCH_CONNECTION,
             RECOVER_CONNECTION => NO_RECOVERY,
-            _ => return self.reject(context, Reason::InvalidField),
+            _ => return Err(Reason::InvalidField),
         };
         let header = Header::new(opcode::LOGOUT_RESPONSE, flag::FINAL, self.request.task_tag());
         self.reply = Some((header.with_code(code), Payload::None));
         if code == CLOSED {
             self.leave(context, End::Logout);
         }
+        Ok(())
     }
 
     fn advance_login(
@@ -63,7 +65,9 @@ impl Session {
         others: &mut Others<'_>,
     ) -> Result<u8, Failure> {
         self.numbers.begin(&self.request);
-        self.connection_id = self.request.connection_id();
+        if !self.login.has_begun() {
+            self.connection_id = self.request.connection_id();
+        }
         self.reply_text.clear();
         let machine = (self.origin, &*context.storage, context.entropy);
         let flags =
@@ -87,12 +91,15 @@ impl Session {
         others: &mut Others<'_>,
     ) -> Result<(), Failure> {
         let identity = self.login.identity.as_ref().ok_or(Failure::Missing("InitiatorName"))?;
+        // Discovery needs no proof, so it replaces only one between the same addresses.
+        let is_twin = |it: &&mut Session| {
+            let is_same_path = it.origin == self.origin && it.local == self.local;
+            it.login.identity == self.login.identity && (it.has_export() || is_same_path)
+        };
+        others.logged_in().filter(is_twin).for_each(|it| it.end(context, End::Reinstated));
         let Some(export) = identity.export else { return Ok(()) };
         let port = InitiatorPort::iscsi(&identity.initiator, identity.isid);
         let port = port.ok_or(Failure::BadValue("InitiatorName"))?;
-        for earlier in others.with_exports().filter(|it| it.login.identity == self.login.identity) {
-            earlier.end(context, End::Reinstated);
-        }
         let client = context.storage.attach(export, self.origin.transport, self.origin.peer)?;
         self.nexus = Some(context.scsi.open(client, port, TASK_WINDOW));
         Ok(())

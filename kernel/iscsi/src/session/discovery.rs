@@ -4,7 +4,7 @@ use super::input::Reason;
 use super::output::Payload;
 use super::{Context, Session};
 use crate::login::PORTAL_GROUP;
-use crate::login::keys::{self, KEYS, SEGMENT_KEY};
+use crate::login::keys::{self, SEGMENT_KEY};
 use crate::name::is_spelling_of;
 use crate::pdu::{Field, Header, NO_TAG, flag, opcode};
 use crate::target_name;
@@ -19,14 +19,15 @@ pub(super) struct Exchange {
     task_tag: Option<u32>,
     /// How much of the reply has been sent, unless that is all of it.
     sent_bytes: Option<usize>,
+    /// What the initiator has declared. It holds only once the exchange has ended well.
+    segment_bytes: Option<u32>,
+    /// A bit for each standard key that it has sent.
+    keys: u64,
 }
 
 impl Session {
-    pub(super) fn answer_text(&mut self, context: &mut Context<'_>) {
-        if let Err(reason) = self.advance_exchange(context) {
-            self.exchange = Exchange::default();
-            self.reject(context, reason);
-        }
+    pub(super) fn answer_text(&mut self, context: &Context<'_>) -> Result<(), Reason> {
+        self.advance_exchange(context).inspect_err(|_| self.exchange = Exchange::default())
     }
 
     fn advance_exchange(&mut self, context: &Context<'_>) -> Result<(), Reason> {
@@ -54,10 +55,11 @@ impl Session {
             (false, false) => (0, EXCHANGE_TAG),
             (false, true) => (flag::FINAL, NO_TAG),
         };
-        self.exchange = Exchange {
-            task_tag: (tag != NO_TAG).then(|| request.task_tag()),
-            sent_bytes: (end < whole).then_some(end),
-        };
+        self.exchange.task_tag = (tag != NO_TAG).then(|| request.task_tag());
+        self.exchange.sent_bytes = (end < whole).then_some(end);
+        if let (NO_TAG, Some(bytes)) = (tag, self.exchange.segment_bytes) {
+            self.parameters.send_segment_bytes = bytes;
+        }
         let header = Header::new(opcode::TEXT_RESPONSE, flags, request.task_tag());
         self.reply = Some((header.with(Field::TRANSFER_TAG, tag), Payload::Text { start, end }));
         Ok(())
@@ -69,9 +71,17 @@ impl Session {
         }
         let pairs = Pairs::parse(self.request_text.bytes()).ok_or(Reason::ProtocolError)?;
         let own_export = self.nexus.as_ref().map(|nexus| nexus.export());
-        let is_known = |key| KEYS.iter().any(|known| known.name == key);
+        let is_discovering = self.exchange.keys != 0 || pairs.get("SendTargets").is_some();
+        if own_export.is_none() && !is_discovering {
+            return Err(Reason::InvalidField);
+        }
         let reply = &mut self.reply_text;
         for (key, value) in pairs.iter() {
+            let bit = keys::find(key, self.origin.is_rdma()).map_or(0, |(bit, _)| bit);
+            if self.exchange.keys & bit != 0 {
+                return Err(Reason::ProtocolError);
+            }
+            self.exchange.keys |= bit;
             match (key, keys::segment_bytes(value)) {
                 ("SendTargets", _) if is_selection(value, own_export.is_some()) => {
                     let address = context.portal.for_peer(self.origin.peer, self.local);
@@ -88,14 +98,15 @@ impl Session {
                         }
                     }
                 }
-                (SEGMENT_KEY, Some(bytes)) => self.parameters.send_segment_bytes = bytes,
+                (SEGMENT_KEY, _) if self.origin.is_rdma() => {}
+                (SEGMENT_KEY, bytes @ Some(_)) => self.exchange.segment_bytes = bytes,
                 ("InitiatorAlias", _) => {}
                 // RFC 7143, 6.2 has these answered like any others. But a lone one is a discovery
                 // gone wrong, and libiscsi hangs unless that is rejected.
-                _ if (key == "SendTargets" || !is_known(key)) && pairs.iter().count() == 1 => {
+                _ if (key == "SendTargets" || bit == 0) && pairs.iter().count() == 1 => {
                     return Err(Reason::InvalidField);
                 }
-                _ if is_known(key) => reply.add(key, "Reject"),
+                _ if bit != 0 => reply.add(key, "Reject"),
                 _ => reply.add(key, "NotUnderstood"),
             }
             if reply.has_overflowed() {

@@ -26,6 +26,8 @@ pub(crate) enum End {
     TooSlow(&'static str),
     #[error("dropped: it sent {0}")]
     Violation(&'static str),
+    #[error("dropped: its Hello offers no version of iSER that we know")]
+    Version,
     #[error("dropped: wrong {0} digest")]
     Digest(&'static str),
     #[error("dropped: {0}")]
@@ -43,7 +45,7 @@ impl End {
             Self::Evicted => counters.iscsi_evictions += 1,
             Self::TooSlow(_) => counters.iscsi_timeouts += 1,
             Self::Rdma(_) => counters.iser_failures += 1,
-            Self::Violation(_) => counters.iscsi_protocol_errors += 1,
+            Self::Violation(_) | Self::Version => counters.iscsi_protocol_errors += 1,
         }
     }
 }

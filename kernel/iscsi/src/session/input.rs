@@ -106,16 +106,32 @@ impl Session {
                 self.tasks.end_pdu(context, nexus, task, self.request.has(flag::FINAL), failure);
             }
             (Intake::Ignored | Intake::Data(_), _) => {}
-            (Intake::Rejected(reason), _) => self.reject(context, reason),
             (Intake::Login, _) => self.answer_login(context, others),
-            (Intake::Text, _) => self.answer_text(context),
-            (Intake::Ping, _) => self.answer_ping(),
-            (Intake::Management, _) => self.manage(context, others),
-            (Intake::Logout, _) => self.answer_logout(context),
+            // A request that is rejected does not use up its number (RFC 7143, 7.3).
+            _ => match self.answer_request(context, others) {
+                Ok(()) => self.numbers.accept(&self.request),
+                Err(reason) => self.reject(context, reason),
+            },
         }
     }
 
-    pub(super) fn reject(&mut self, context: &mut Context<'_>, reason: Reason) {
+    fn answer_request(
+        &mut self,
+        context: &mut Context<'_>,
+        others: &mut Others<'_>,
+    ) -> Result<(), Reason> {
+        match self.intake {
+            Intake::Rejected(reason) => return Err(reason),
+            Intake::Text => return self.answer_text(context),
+            Intake::Logout => return self.answer_logout(context),
+            Intake::Ping => self.answer_ping(),
+            Intake::Management => self.manage(context, others),
+            Intake::Ignored | Intake::Login | Intake::Data(_) => {}
+        }
+        Ok(())
+    }
+
+    fn reject(&mut self, context: &mut Context<'_>, reason: Reason) {
         context.counters.iscsi_rejects += 1;
         self.echo.clear();
         self.echo.extend(&self.request.0);
@@ -137,6 +153,7 @@ impl Session {
                 return Ok(task.map_or(Intake::Ignored, Intake::Data));
             }
             (opcode::LOGIN, _) => return Err("a login within its session"),
+            (opcode::SNACK, _) if self.origin.is_rdma() => Intake::Rejected(Reason::ProtocolError),
             (opcode::SNACK, _) => Intake::Rejected(Reason::Snack),
             // The answer to our ping, or news of ExpStatSN.
             (opcode::NOP_OUT, _) if !has_tag => return Ok(Intake::Ignored),
@@ -149,7 +166,8 @@ impl Session {
                 Intake::Rejected(Reason::TooManyImmediate)
             }
             (opcode::COMMAND, Some(nexus)) => {
-                if self.numbers.admit(request) {
+                if self.numbers.is_due(request) {
+                    self.numbers.accept(request);
                     let task = self.tasks.start(
                         context,
                         nexus,
@@ -162,16 +180,14 @@ impl Session {
                 return Ok(Intake::Ignored);
             }
             (opcode::MANAGEMENT, Some(_)) => Intake::Management,
-            (opcode::NOP_OUT, _) => Intake::Ping,
+            (opcode::NOP_OUT, Some(_)) => Intake::Ping,
             (opcode::TEXT, _) => Intake::Text,
             (opcode::LOGOUT, _) => Intake::Logout,
-            (opcode::COMMAND | opcode::MANAGEMENT | opcode::DATA_OUT, None) => {
-                Intake::Rejected(Reason::ProtocolError)
-            }
+            // A discovery session takes only text and its logout (RFC 7143, 4.3).
+            (opcode::NOP_OUT..=opcode::DATA_OUT, None) => Intake::Rejected(Reason::ProtocolError),
             _ => Intake::Rejected(Reason::NotSupported),
         };
-        // A request that is rejected does not use up its number.
-        if !matches!(intake, Intake::Rejected(_)) && !self.numbers.admit(request) {
+        if !matches!(intake, Intake::Rejected(_)) && !self.numbers.is_due(request) {
             context.counters.iscsi_out_of_sequence += 1;
             return Ok(Intake::Ignored);
         }

@@ -104,7 +104,7 @@ impl Session {
         let response = context.scsi.manage(context.storage, nexus, tag, lun, function);
         if request.function() == COLD_RESET && response != Some(FunctionResponse::Rejected) {
             self.management.cold_reset_tag = Some(tag);
-            for other in others.with_exports() {
+            for other in others.logged_in() {
                 if other.nexus.as_ref().is_some_and(|it| it.export() == nexus.export()) {
                     other.end(context, End::ColdReset);
                 }
@@ -114,7 +114,7 @@ impl Session {
         let aborted = request.get(Field::REF_CMD_SN);
         let is_earlier = (request.get(Field::CMD_SN).wrapping_sub(aborted) as i32) > 0;
         match response? {
-            FunctionResponse::NoSuchTask if is_earlier && self.numbers.consume(aborted) => {
+            FunctionResponse::NoSuchTask if is_earlier && self.numbers.waive(aborted) => {
                 Some(Answer::Complete)
             }
             response => Some(response.into()),

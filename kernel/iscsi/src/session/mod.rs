@@ -170,7 +170,7 @@ impl Session {
         if matches!(self.phase, Phase::Login | Phase::FullFeature) {
             self.record(context, cause);
         }
-        self.finish(context, matches!(cause, End::Left | End::Lost));
+        self.finish(context, matches!(cause, End::Left | End::Lost | End::Version));
     }
 
     /// The initiator has closed or reset its connection.

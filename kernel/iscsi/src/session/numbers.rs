@@ -1,6 +1,6 @@
 //! Command and status numbering (RFC 7143, 4.2.2).
 
-use crate::pdu::{Field, Header};
+use crate::pdu::{Field, Header, opcode};
 
 #[derive(Default)]
 pub(super) struct Numbers {
@@ -8,6 +8,8 @@ pub(super) struct Numbers {
     next_command: u32,
     /// How many commands from `next_command` on we have promised to take.
     window: usize,
+    /// A bit for each number after `next_command` that has been [waived](Self::waive).
+    waived: u128,
 }
 
 impl Numbers {
@@ -21,18 +23,34 @@ impl Numbers {
     }
 
     /// Whether a request is to be carried out. One connection keeps its order, so a number that is
-    /// not the next is a duplicate, or follows a gap that nothing will fill.
-    pub(super) fn admit(&mut self, request: &Header) -> bool {
-        request.is_immediate() || self.consume(request.get(Field::CMD_SN))
+    /// not the next is a duplicate, or follows one that was rejected or never sent.
+    pub(super) fn is_due(&self, request: &Header) -> bool {
+        request.is_immediate()
+            || (request.get(Field::CMD_SN) == self.next_command && self.window > 0)
     }
 
-    /// Counts a command as received, if it is the next.
-    pub(super) fn consume(&mut self, number: u32) -> bool {
-        let is_next = number == self.next_command && self.window > 0;
-        if is_next {
-            (self.next_command, self.window) = (number.wrapping_add(1), self.window - 1);
+    /// Counts a request that [is due](Self::is_due) as received.
+    pub(super) fn accept(&mut self, request: &Header) {
+        if !request.is_immediate() {
+            self.advance();
         }
-        is_next
+    }
+
+    /// Counts a number as received without its command. Returns whether it is within the window.
+    pub(super) fn waive(&mut self, number: u32) -> bool {
+        let distance = number.wrapping_sub(self.next_command) as usize;
+        match distance {
+            _ if distance >= self.window => return false,
+            0 => self.advance(),
+            _ => self.waived |= 1 << (distance - 1),
+        }
+        true
+    }
+
+    fn advance(&mut self) {
+        let count = 1 + self.waived.trailing_ones();
+        self.next_command = self.next_command.wrapping_add(count);
+        (self.window, self.waived) = (self.window - count as usize, self.waived >> count);
     }
 
     /// Fills in the numbers. The window grows to `room`, and never shrinks.
@@ -41,8 +59,9 @@ impl Numbers {
         let last_command = self.next_command.wrapping_add(self.window as u32).wrapping_sub(1);
         let status = self.next_status;
         self.next_status = status.wrapping_add(is_status.into());
+        let is_reserved = !is_status && header.opcode() == opcode::DATA_IN;
         header
-            .with(Field::STAT_SN, status)
+            .with(Field::STAT_SN, if is_reserved { 0 } else { status })
             .with(Field::EXP_CMD_SN, self.next_command)
             .with(Field::MAX_CMD_SN, last_command)
     }

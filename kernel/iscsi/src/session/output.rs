@@ -64,7 +64,8 @@ impl DataIn {
     fn next_pdu(&mut self, parameters: &Parameters) -> (Header, Payload) {
         let (start, whole) = (self.sent_bytes, self.chunk.range().len());
         let burst_end = (start + 1).next_multiple_of(parameters.burst_bytes as usize).min(whole);
-        let end = burst_end.min(start + parameters.send_segment_bytes as usize);
+        // Only the last PDU of a sequence should need padding (RFC 7143, 11.7.7).
+        let end = burst_end.min(start + (parameters.send_segment_bytes & !3) as usize);
         let flags = if end == burst_end { flag::FINAL } else { 0 };
         let mut header = Header::new(opcode::DATA_IN, flags, self.tag)
             .with(Field::TRANSFER_TAG, NO_TAG)
@@ -135,7 +136,7 @@ impl Session {
             && let Some(data_in) = self.outgoing.data_in.take_if(is_sent)
         {
             if data_in.response.is_none() {
-                self.tasks.get(data_in.chunk.task()).next_sn = data_in.next_sn;
+                self.tasks.get(data_in.chunk.task()).next_data_sn = data_in.next_sn;
             }
             context.scsi.sent(context.storage, nexus, data_in.chunk);
         }
@@ -187,7 +188,7 @@ impl Session {
                 }
                 Event::Send { chunk, response } => {
                     let task = self.tasks.get(chunk.task());
-                    let (tag, next_sn) = (task.tag, task.next_sn);
+                    let (tag, next_sn) = (task.tag, task.next_data_sn);
                     self.outgoing.data_in =
                         Some(DataIn { chunk, response, tag, next_sn, sent_bytes: 0 });
                     return None;
@@ -208,7 +209,7 @@ impl Session {
         let task = self.tasks.get(response.task);
         self.outgoing.direct.spent_key = task.remote.map(|remote| remote.key);
         let header = Header::new(opcode::RESPONSE, flag::FINAL, response.tag)
-            .with(Field::DATA_SN, task.next_sn);
+            .with(Field::DATA_SN, task.next_data_sn);
         let header = with_outcome(header, response);
         let Status::CheckCondition(sense) = response.status else { return (header, Payload::None) };
         let sense = sense.to_bytes();

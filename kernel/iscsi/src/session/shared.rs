@@ -7,7 +7,7 @@ use bareib_platform::{IndexSet, Instant};
 use bareib_scsi::Scsi;
 use bareib_storage::{LogLimit, Storage};
 
-use super::Session;
+use super::{Phase, Session};
 use crate::{Counters, Entropy, Portal};
 
 /// How long an initiator may take over a PDU that it owes us, or over one that we send.
@@ -46,8 +46,9 @@ impl<'a> Others<'a> {
         (session, Self([before, after]))
     }
 
-    pub(super) fn with_exports(&mut self) -> impl Iterator<Item = &mut Session> {
-        self.0.iter_mut().flat_map(|half| half.iter_mut()).filter(|it| it.has_export())
+    pub(super) fn logged_in(&mut self) -> impl Iterator<Item = &mut Session> {
+        let sessions = self.0.iter_mut().flat_map(|half| half.iter_mut());
+        sessions.filter(|it| it.has_export() || it.phase == Phase::FullFeature)
     }
 }
 

@@ -22,8 +22,8 @@ pub(super) struct Task {
     id: Option<TaskId>,
     pub(super) tag: u32,
     lun: [u8; 8],
-    /// Numbers its Data-In PDUs or its R2Ts.
-    pub(super) next_sn: u32,
+    pub(super) next_data_sn: u32,
+    next_r2t_sn: u32,
     write: Write,
     /// Over RDMA, where its data lies.
     pub(super) remote: Option<RemoteMemory>,
@@ -77,8 +77,8 @@ impl Tasks {
         let id = context.scsi.start(context.now, context.storage, nexus, &command);
         let id = id.ok_or("more commands than its window holds")?;
         let task = &mut self.table[id.index()];
-        (task.id, task.tag, task.lun, task.next_sn) = (Some(id), command.tag, request.lun(), 0);
-        task.remote = remote;
+        (task.id, task.tag, task.lun) = (Some(id), command.tag, request.lun());
+        (task.next_data_sn, task.next_r2t_sn, task.remote) = (0, 0, remote);
         task.write.begin(command.unsolicited_bytes, failure);
         self.note_debt(context.now, id.index());
         Ok((command.unsolicited_bytes > 0).then_some(id))
@@ -95,8 +95,13 @@ impl Tasks {
             let task = &self.table[index];
             task.tag == header.task_tag() && task.write.expects(transfer_tag)
         })?;
-        self.table[index].write.begin_data_out(header, transfer_tag);
-        self.table[index].id
+        let task = &mut self.table[index];
+        task.write.begin_data_out(header, transfer_tag);
+        // Unsolicited data names no unit.
+        if transfer_tag.is_some() && header.lun() != task.lun {
+            task.write.fail(DeliveryFailure::Other);
+        }
+        task.id
     }
 
     #[inline]
@@ -145,10 +150,10 @@ impl Tasks {
             let header = Header::new(opcode::READY_TO_TRANSFER, flag::FINAL, task.tag)
                 .with_lun(task.lun)
                 .with(Field::TRANSFER_TAG, transfer_tag)
-                .with(Field::DATA_SN, task.next_sn)
+                .with(Field::DATA_SN, task.next_r2t_sn)
                 .with(Field::BUFFER_OFFSET, offset)
                 .with(Field::DESIRED_LENGTH, bytes);
-            task.next_sn += 1;
+            task.next_r2t_sn += 1;
             self.tag_serial = (self.tag_serial + TAG_STEP) & TAG_MASK;
             self.note_debt(now, index);
             return Some(header);

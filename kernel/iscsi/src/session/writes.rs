@@ -56,9 +56,11 @@ impl Write {
     pub(super) fn begin_data_out(&mut self, header: &Header, transfer_tag: Option<u32>) {
         let Some(sequence) = self.sequences.front() else { return };
         let is_next = sequence.transfer_tag == transfer_tag
-            && header.get(Field::DATA_SN) == self.next_data_sn
             && header.get(Field::BUFFER_OFFSET) == self.received;
-        if !is_next {
+        if header.get(Field::DATA_SN) != self.next_data_sn {
+            // That counts as a PDU lost to a wrong digest (RFC 7143, 7.9).
+            self.fail(DeliveryFailure::Checksum);
+        } else if !is_next {
             self.fail(DeliveryFailure::Other);
         } else if header.data_bytes() > sequence.end.saturating_sub(self.received) as usize {
             self.fail(DeliveryFailure::WrongAmount);

@@ -1,9 +1,10 @@
 //! Data in both directions, the window, and task management.
 
 use bareib_sockets::StreamError;
+use bareib_test_drive::noise;
 
 use crate::iscsi::{Login, Pdu, cdb};
-use crate::rig::{Client, Rig, noise};
+use crate::rig::{Client, Rig};
 
 const NO_TAG: u32 = u32::MAX;
 const DIGESTS: &str = "HeaderDigest=CRC32C DataDigest=CRC32C";
@@ -68,22 +69,26 @@ fn one_r2t_asks_for_several_buffers() {
 fn data_out_of_order_or_of_the_wrong_length_writes_nothing() {
     let mut rig = Rig::new();
     let mut client = rig.open("");
-    let cases: [&[(u32, usize, usize)]; 6] = [
-        &[(0, 0, 512), (0, 512, 512)],
-        &[(1, 0, 512), (0, 512, 512)],
-        &[(0, 512, 512), (1, 0, 512)],
-        &[(0, 0, 512)],
-        &[(0, 0, 1028)],
-        &[(0, u32::MAX as usize, 1024)],
+    let (lost, misplaced, wrong_amount) = ([0x47, 5], [0x4b, 0], [0x0c, 0x0d]);
+    let cases = [
+        (&[(0, 0, 512), (0, 512, 512)][..], lost),
+        (&[(1, 0, 512), (0, 512, 512)], lost),
+        (&[(0, 512, 512), (1, 0, 512)], misplaced),
+        (&[(0, 0, 512)], wrong_amount),
+        (&[(0, 0, 1028)], wrong_amount),
+        (&[(0, u32::MAX as usize, 1024)], misplaced),
     ];
-    for pdus in cases {
+    for (pdus, code) in cases {
         let r2t = client.ask(&mut rig, write(0x80, 1024));
         for (index, &(number, offset, bytes)) in pdus.iter().enumerate() {
             let flags = u8::from(index + 1 == pdus.len()) << 7;
             client.send_raw(&Pdu::data_out(flags, tags(&r2t), number, offset, &vec![1; bytes]));
         }
-        assert_aborted(&mut rig, &mut client);
+        assert_eq!(assert_aborted(&mut rig, &mut client), code, "{pdus:?}");
     }
+    let r2t = client.ask(&mut rig, write(0x80, 512));
+    client.send_raw(&Pdu::data_out(0x80, tags(&r2t), 0, 0, &[1; 512]).with(9, &[1]));
+    assert_eq!(assert_aborted(&mut rig, &mut client), misplaced, "it names another unit");
 }
 
 #[test]
@@ -137,7 +142,7 @@ fn the_window_closes_and_opens_again_even_if_its_tasks_are_aborted() {
     let mut rig = Rig::new();
     let mut client = rig.open("");
     let mut other = rig.log_in(Login { isid: 1, ..Login::to("disk") }).unwrap();
-    rig.drive.is_stopped = true;
+    rig.drive.is_paused = true;
     let read = Pdu::command(0xc0, &cdb(0x88, 0, 1), 512);
     while client.window() > 0 {
         client.send(read.clone());
@@ -150,7 +155,7 @@ fn the_window_closes_and_opens_again_even_if_its_tasks_are_aborted() {
     other.send(Pdu::management(5, NO_TAG));
     rig.settle(&mut other);
     assert!(other.inbox.is_empty(), "the drive still has the tasks");
-    rig.drive.is_stopped = false;
+    rig.drive.is_paused = false;
     assert_eq!(other.receive(&mut rig).unwrap().kind(), [0x22, 0x80, 0]);
     assert_eq!(client.receive(&mut rig).unwrap().kind(), [0x20, 0x80, 0]);
     assert!(client.window() > 0);
@@ -192,15 +197,38 @@ fn each_function_gets_its_answer() {
     }
     assert_eq!(client.ask(&mut rig, Pdu::management(5, NO_TAG).with(9, &[1])).kind()[2], 2);
 
-    let never_sent = client.next_command;
-    client.next_command = never_sent.wrapping_add(1);
-    let abort = Pdu::management(1, 999).with_word(32, never_sent);
-    assert_eq!(client.ask(&mut rig, abort).word(28), client.next_command);
-
     let mut same = rig.log_in(Login { isid: 1, ..Login::to("disk") }).unwrap();
     let mut elsewhere = rig.log_in(Login::to("my-ram")).unwrap();
     assert_eq!(client.ask(&mut rig, Pdu::management(7, NO_TAG)).kind(), [0x22, 0x80, 0]);
     assert_eq!(client.receive(&mut rig), Err(StreamError::Finished));
     assert_eq!(same.receive(&mut rig), Err(StreamError::Reset));
     elsewhere.read(&mut rig, 0, 512).good();
+}
+
+#[test]
+fn commands_that_were_never_sent_can_be_aborted_in_any_order() {
+    let mut rig = Rig::new();
+    let mut client = rig.open("");
+    let first = client.next_command;
+    client.next_command = first.wrapping_add(4);
+    for (aborted, answer, acknowledged) in [(3, 0, 0), (1, 0, 0), (0, 0, 2), (1, 1, 2), (2, 0, 4)] {
+        let abort = Pdu::management(1, 999).with_word(32, first.wrapping_add(aborted));
+        let reply = client.ask(&mut rig, abort);
+        assert_eq!((reply.kind()[2], reply.word(28).wrapping_sub(first)), (answer, acknowledged));
+    }
+    client.read(&mut rig, 0, 512).good();
+}
+
+#[test]
+fn a_function_cannot_be_aborted() {
+    let mut rig = Rig::new();
+    let mut client = rig.open("");
+    rig.drive.is_paused = true;
+    client.send(Pdu::command(0xc0, &cdb(0x88, 0, 1), 512));
+    rig.settle(&mut client);
+    let reset = client.send(Pdu::management(5, NO_TAG));
+    assert_eq!(client.ask(&mut rig, Pdu::management(1, reset)).kind(), [0x22, 0x80, 255]);
+    rig.drive.is_paused = false;
+    let answer = client.receive(&mut rig).unwrap();
+    assert_eq!((answer.kind(), answer.word(16)), ([0x22, 0x80, 0], reset));
 }

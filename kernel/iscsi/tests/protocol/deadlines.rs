@@ -82,13 +82,13 @@ fn an_idle_session_stays_for_as_long_as_it_answers_pings() {
 fn a_slow_drive_is_not_held_against_the_initiator() {
     let mut rig = Rig::with(256 << 10, 0);
     let mut client = rig.open("");
-    rig.drive.is_stopped = true;
+    rig.drive.is_paused = true;
     for lba in 0..8 {
         client.submit(&cdb(0x8a, lba * 128, 128), &[1; 64 << 10], 0);
     }
     let end = rig.now + Duration::from_secs(200);
     rig.run_until(end - rig.now, |rig| client.pump(rig).is_err() || rig.now == end);
-    rig.drive.is_stopped = false;
+    rig.drive.is_paused = false;
     client.wait(&mut rig, |client| client.in_flight() == 0).unwrap();
     assert!(client.outcomes.iter().all(|outcome| outcome.status == 0));
 }

@@ -67,7 +67,8 @@ fn every_standard_key_gets_its_answer() {
 
     let request = format!("{} MaxBurstLength=512 HeaderDigest=None", DISCOVERY.names());
     let reply = rig.dial().ask(&mut rig, Pdu::login(0x87, &request));
-    let right = "MaxBurstLength=Irrelevant HeaderDigest=None MaxRecvDataSegmentLength=262144";
+    let right = "TargetPortalGroupTag=1 MaxBurstLength=Irrelevant HeaderDigest=None \
+        MaxRecvDataSegmentLength=262144";
     assert_eq!(reply.keys(), right);
 }
 
@@ -113,6 +114,10 @@ fn each_bad_login_gets_its_status() {
         (with(0x87, "InitialR2T=No InitialR2T=Yes"), 0x0200),
         (with(0x87, "MaxRecvDataSegmentLength=511"), 0x0200),
         (with(0x87, "bare"), 0x0200),
+        (with(0x87, "InitiatorName=iqn.a"), 0x0200),
+        (with(0x87, "AuthMethod=None"), 0x0200),
+        (with(0x81, "AuthMethod=None AuthMethod=CHAP"), 0x0200),
+        (with(0x81, "AuthMethod=None CHAP_A=5"), 0x0200),
         (with(0x87, &"a=b ".repeat(1000)), 0x0200),
         (with(0x87, &format!("InitiatorAlias={}", "a".repeat(8192))), 0x0200),
     ];
@@ -153,13 +158,16 @@ fn nothing_but_the_right_proof_passes_a_challenge() {
     fn proof(keys: String) -> Pdu {
         Pdu::login(0x83, &format!("CHAP_N=other CHAP_R={keys}"))
     }
-    let cases: [(Answer, u16); 9] = [
+    let cases: [(Answer, u16); 12] = [
         (|_, challenge| proof(chap_response(challenge, MUTUAL_SECRET)), 0x0201),
         (|right, _| proof(right[..right.len() - 2].into()), 0x0201),
         (|right, _| Pdu::login(0x83, &format!("CHAP_N=user CHAP_R={right}")), 0x0201),
         (|right, it| proof(format!("{right} {}", it.keys().split_once(' ').unwrap().1)), 0x0201),
         (|right, _| proof(format!("{right} CHAP_I=1")), 0x0200),
-        (|_, _| Pdu::login(0x83, ""), 0x0201),
+        (|right, _| proof(format!("{right} CHAP_R={right}")), 0x0200),
+        (|right, _| proof(format!("{right} CHAP_A=5")), 0x0200),
+        (|_, _| Pdu::login(0x83, "CHAP_N=other CHAP_I=1 CHAP_C=0x12"), 0x0207),
+        (|_, _| Pdu::login(0x83, ""), 0x0207),
         (|_, _| Pdu::login(0x83, "AuthMethod=None"), 0x0200),
         (|_, _| Pdu::login(0x87, ""), 0x0200),
         (|_, _| Pdu::command(0x80, &[0], 0), 0x020b),
@@ -203,11 +211,26 @@ fn without_a_random_source_chap_is_refused() {
 #[test]
 fn discovery_needs_no_secret_but_takes_one() {
     let mut rig = Rig::new();
-    rig.log_in(Login { chap: Some(("any", "thing")), ..DISCOVERY }).unwrap().log_out(&mut rig);
+    // One export can prove itself, and an initiator that puts CHAP first may want that.
+    for (offer, choice) in [("None", "None"), ("None,CHAP", "None"), ("CHAP,None", "CHAP")] {
+        let (mut client, keys) = (rig.dial(), format!("{} AuthMethod={offer}", DISCOVERY.names()));
+        let reply = client.ask(&mut rig, Pdu::login(0x81, &keys));
+        assert_eq!(reply.value("AuthMethod").unwrap(), choice);
+        client.abort(&mut rig);
+    }
     let (mut client, challenge) = challenged(&mut rig, &DISCOVERY.names(), "5");
     let keys = format!("CHAP_N=user CHAP_R={}", chap_response(&challenge, CHAP.1));
     assert_eq!(client.ask(&mut rig, Pdu::login(0x83, &keys)).header[1], 0x83);
     assert_eq!(client.ask(&mut rig, Pdu::command(0xc0, &[0x12], 36)).kind(), [0x3f, 0x80, 4]);
+}
+
+#[test]
+fn an_open_export_asks_for_no_secret_and_takes_a_repeated_alias() {
+    let mut rig = Rig::new();
+    let (mut client, keys) = (rig.dial(), format!("{} InitiatorAlias=one", names("disk")));
+    let reply = client.ask(&mut rig, Pdu::login(0x81, &format!("{keys} AuthMethod=CHAP,None")));
+    assert_eq!(reply.value("AuthMethod").unwrap(), "None");
+    assert_eq!(client.ask(&mut rig, Pdu::login(0x87, &keys)).kind(), [0x23, 0x87, 0]);
 }
 
 #[test]
@@ -236,4 +259,25 @@ fn silent_connections_make_way_for_a_login() {
     rig.log_in(Login::to("my-ram")).unwrap().read(&mut rig, 0, 512).good();
     session.read(&mut rig, 0, 512).good();
     assert_eq!(rig.counters().iscsi_evictions, 1);
+}
+
+#[test]
+fn a_discovery_replaces_only_one_of_the_same_port() {
+    let mut rig = Rig::new();
+    let mut session = rig.open("");
+    let [mut first, other, second] =
+        [0, 1, 0].map(|isid| rig.log_in(Login { isid, ..DISCOVERY }).unwrap());
+    assert_eq!(first.receive(&mut rig), Err(StreamError::Reset));
+    other.log_out(&mut rig);
+    second.log_out(&mut rig);
+    session.read(&mut rig, 0, 512).good();
+}
+
+#[test]
+fn the_first_request_names_the_connection() {
+    let mut rig = Rig::new();
+    let mut client = rig.dial();
+    client.ask(&mut rig, Pdu::login(0x81, &names("disk")).with(21, &[5]));
+    client.ask(&mut rig, Pdu::login(0x87, "").with(21, &[6]));
+    assert_eq!(client.ask(&mut rig, Pdu::new(0x46, 0x81).with(21, &[5])).kind(), [0x26, 0x80, 0]);
 }

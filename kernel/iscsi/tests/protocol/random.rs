@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use bareib_test_drive::noise;
 use fastrand::Rng;
 
 use crate::iscsi::{Login, Pdu, cdb};
-use crate::rig::{Client, Rig, noise};
+use crate::rig::{Client, Rig};
 
 const TASK_SET_FULL: u8 = 0x28;
 
@@ -89,7 +90,7 @@ fn a_session_that_is_aborted_damaged_or_cut_anywhere_leaves_nothing_behind() {
                 true => client.submit(&cdb(0x8a, 0, blocks), &vec![1; blocks * 512], 0),
                 false => client.submit(&cdb(0x88, 0, blocks), &[], blocks * 512),
             };
-            rig.drive.is_stopped = random.u8(..4) == 0;
+            rig.drive.is_paused = random.u8(..4) == 0;
             match random.u8(..8) {
                 0 | 1 => _ = client.send(Pdu::management(random.u8(1..8), tag)),
                 2 | 3 => rig.settle(&mut client),

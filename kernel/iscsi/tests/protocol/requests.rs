@@ -1,9 +1,10 @@
 //! Text, pings, rejects, sequence numbers and logouts.
 
 use bareib_sockets::StreamError;
+use bareib_test_drive::noise;
 
 use crate::iscsi::{Login, Pdu};
-use crate::rig::{Rig, noise};
+use crate::rig::Rig;
 
 fn listing(exports: &[&str]) -> String {
     let entry = |export| {
@@ -21,14 +22,15 @@ fn discovery_lists_what_the_peer_may_have_in_as_many_pdus_as_it_takes() {
     let mut reply = client.ask(&mut rig, Pdu::text(0x40, "").with_data(b"SendTarg"));
     assert_eq!((reply.kind(), reply.data.len()), ([0x24, 0, 0], 0));
 
-    let (mut text, mut rest) = (Vec::new(), "ets=All SendTargets=All");
+    let (mut text, rest) = (Vec::new(), format!("ets=All{}", " a=b".repeat(30)));
+    let mut rest = &*rest;
     while reply.header[1] != 0x80 {
         client.send_as(reply.word(16), Pdu::text(0x80, rest).with_word(20, reply.word(20)));
         (reply, rest) = (client.receive(&mut rig).unwrap(), "");
         assert_eq!(reply.word(20) == u32::MAX, reply.header[1] == 0x80);
         text.extend(&reply.data);
     }
-    assert_eq!(reply.with_data(&text).keys(), format!("{all} {all}"));
+    assert_eq!(reply.with_data(&text).keys(), all + &" a=NotUnderstood".repeat(30));
 
     let mut ask = |keys: &str| client.ask(&mut rig, Pdu::text(0x80, keys)).keys();
     assert_eq!(ask("SendTargets=iqn.2026-12.local.bareib:store.locked"), listing(&["locked"]));
@@ -46,6 +48,8 @@ fn a_session_learns_only_of_its_own_target() {
     let reply =
         client.ask(&mut rig, Pdu::text(0x80, "MaxRecvDataSegmentLength=512 DataDigest=None"));
     assert_eq!(reply.keys(), "DataDigest=Reject");
+    let reply = client.ask(&mut rig, Pdu::text(0x80, "InitiatorName=iqn.a CHAP_A=5"));
+    assert_eq!(reply.keys(), "InitiatorName=Reject CHAP_A=Reject");
     assert_eq!(client.ask(&mut rig, Pdu::ping(&[7; 600])).data, [7; 512]);
 }
 
@@ -123,4 +127,44 @@ fn a_logout_must_name_its_own_connection() {
     assert_eq!(client.receive(&mut rig), Err(StreamError::Finished));
     assert_eq!((&*rig.log, rig.counters().iscsi_sessions_lost), ("", 0));
     rig.assert_empty();
+}
+
+#[test]
+fn a_rejected_request_does_not_use_up_its_number() {
+    let mut rig = Rig::new();
+    let mut client = rig.open("");
+    for request in [Pdu::text(0x80, "bare"), Pdu::text(0xc0, ""), Pdu::new(0x06, 0x83)] {
+        let number = client.next_command;
+        let reply = client.ask(&mut rig, request);
+        assert_eq!((reply.kind()[0], reply.word(28)), (0x3f, number));
+        client.next_command = number;
+        client.read(&mut rig, 0, 512).good();
+    }
+}
+
+#[test]
+fn a_declaration_holds_only_once_its_exchange_has_ended_well() {
+    let mut rig = Rig::new();
+    let mut client = rig.open("");
+    let declaration = "MaxRecvDataSegmentLength=512";
+    for (last, answer, echoed) in [(declaration, [0x3f, 0x80, 4], 600), ("", [0x24, 0x80, 0], 512)]
+    {
+        let reply = client.ask(&mut rig, Pdu::text(0, declaration).with(0, &[0x44]));
+        assert_eq!(client.ask(&mut rig, Pdu::ping(&[7; 600])).data.len(), 600);
+        let last = Pdu::text(0x80, last).with(0, &[0x44]).with_word(20, reply.word(20));
+        client.send_as(reply.word(16), last);
+        assert_eq!(client.receive(&mut rig).unwrap().kind(), answer);
+        assert_eq!(client.ask(&mut rig, Pdu::ping(&[7; 600])).data.len(), echoed);
+    }
+}
+
+#[test]
+fn a_discovery_takes_only_send_targets_and_its_logout() {
+    let mut rig = Rig::new();
+    let mut client = rig.log_in(Login { export: None, ..Login::to("") }).unwrap();
+    let declaration = Pdu::text(0x80, "MaxRecvDataSegmentLength=512").with(0, &[0x44]);
+    for request in [Pdu::ping(&[]), Pdu::management(5, 0), Pdu::new(0x46, 0x81), declaration] {
+        assert_eq!(client.ask(&mut rig, request).kind()[0], 0x3f);
+    }
+    client.log_out(&mut rig);
 }

@@ -1,68 +1,27 @@
 //! A target and its peer, joined by a perfect wire. The target runs only when a node would.
 
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use bareib_iscsi::{Counters, Entropy, Machine, Portal, Server};
-use bareib_platform::{
-    Arena, BlockCompletion, BlockDevice, BlockOperation, BlockRequest, DiskInfo, DriveState,
-    Instant, NamespaceId, Report, earliest,
-};
+use bareib_platform::{Arena, BlockDevice, Instant, earliest};
 use bareib_scsi::Scsi;
 use bareib_sockets::{InterfaceAddress, Link, Pool, Route, Sockets};
 use bareib_storage::{
     AllowList, Capacities, Config, Credentials, ExportName, Source, Storage, Transports, Usage,
 };
+use bareib_test_drive::Drive;
 
 use crate::iscsi::{Error, Initiator, Login, Net};
 
 pub(crate) const CLIENTS: usize = 3;
-pub(crate) const DISK_BYTES: usize = 8 << 20;
+const DISK_BLOCKS: u64 = 16384;
 pub(crate) const CHAP: (&str, &str) = ("user", "open-sesame-1");
 pub(crate) const MUTUAL_SECRET: &str = "open-sesame-2";
 const TARGET: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 
 pub(crate) type Client = Initiator<Rig>;
-
-pub(crate) struct Drive {
-    disk: [DiskInfo; 1],
-    pub(crate) data: Vec<u8>,
-    /// While set, it finishes nothing.
-    pub(crate) is_stopped: bool,
-    held: VecDeque<BlockRequest>,
-}
-
-#[rustfmt::skip]
-impl BlockDevice for Drive {
-    fn poll(&mut self, _: Instant) {}
-    fn poll_at(&self) -> Option<Instant> {
-        (!self.is_stopped && !self.held.is_empty()).then_some(Instant::ZERO)
-    }
-    fn next_notice(&mut self) -> Option<Report> { None }
-    fn state(&self) -> DriveState { DriveState::Ready }
-    fn starts(&self) -> u64 { 1 }
-    fn disks(&self) -> &[DiskInfo] { &self.disk }
-    fn has_room(&self) -> bool { true }
-    fn submit(&mut self, _: Instant, request: BlockRequest) { self.held.push_back(request) }
-    fn ring(&mut self) {}
-    fn arm(&mut self) -> bool { false }
-
-    /// The newest first, so that nothing can rely on order.
-    fn next_completion(&mut self) -> Option<BlockCompletion> {
-        let mut request = self.held.pop_back_if(|_| !self.is_stopped)?;
-        if let BlockOperation::Read(extent) | BlockOperation::Write { extent, .. } = request.operation {
-            let disk = &mut self.data[extent.start.0 as usize * 512..][..extent.blocks as usize * 512];
-            let buffer = &mut request.buffer.as_mut()?[request.buffer_offset..][..disk.len()];
-            match request.operation {
-                BlockOperation::Read(_) => buffer.copy_from_slice(disk),
-                _ => disk.copy_from_slice(buffer),
-            }
-        }
-        Some(BlockCompletion { tag: request.tag, buffer: request.buffer, result: Ok(()) })
-    }
-}
 
 #[derive(Default)]
 struct Wire(Vec<Vec<u8>>);
@@ -132,12 +91,11 @@ impl Rig {
         let capacities = Capacities::new(CLIENTS, shared_buffers, shared_buffers);
         let mut storage = Storage::new(arena, &config, capacities).unwrap();
         storage.set_node_name("store");
-        let disk = [DiskInfo::new(NamespaceId(1), DISK_BYTES as u64 / 512, 512)];
         let server: Result<_, Box<dyn std::error::Error>> =
             Server::new(&mut ends[0].0, &storage, Portal::default(), arena);
         Self {
             now: Instant::ZERO,
-            drive: Drive { disk, data: vec![0; DISK_BYTES], is_stopped: false, held: [].into() },
+            drive: Drive::new(DISK_BLOCKS, 512),
             entropy: || Some(RandomState::new().hash_one(0)),
             log: String::new(),
             server: server.unwrap(),
@@ -185,7 +143,7 @@ impl Rig {
     /// Insists that nothing is in use once every client has gone.
     #[track_caller]
     pub(crate) fn assert_empty(&mut self) {
-        self.drive.is_stopped = false;
+        self.drive.is_paused = false;
         self.run_for(Duration::from_millis(1));
         assert_eq!((self.connections(), self.storage.usage()), (0, Usage::default()));
     }
@@ -235,10 +193,4 @@ impl Net for Rig {
         }
         panic!("something spins:\n{}", self.log);
     }
-}
-
-pub(crate) fn noise(seed: u64, bytes: usize) -> Vec<u8> {
-    let mut data = vec![0; bytes];
-    fastrand::Rng::with_seed(seed).fill(&mut data);
-    data
 }

@@ -202,8 +202,10 @@ fn a_client_without_a_place_is_told_so_and_can_try_again() {
     let mut rig = Rig::new();
     let mut others: Vec<_> = (0..CLIENTS).map(|_| rig.open("ram", false)).collect();
     let mut link = greeted(&mut rig);
-    let heard = option_replies(&rig.say(&mut link, &go("ram")));
-    assert_eq!(heard, [(POLICY, "too many clients".into())]);
+    for code in [6, 7] {
+        let heard = option_replies(&rig.say(&mut link, &option(code, &named("ram"))));
+        assert_eq!(heard, [(POLICY, "too many clients".into())]);
+    }
     rig.say(&mut others[0], &request(DISC, 0, 0, 0, 0));
     assert_eq!(option_replies(&rig.say(&mut link, &go("ram")))[2].0, ACK);
 }

@@ -1,10 +1,11 @@
 //! Seeded mixtures of requests, at random paces of the client and the drive.
 
 use bareib_nbd::Ending;
+use bareib_test_drive::{DEALLOCATED, noise};
 use fastrand::Rng;
 
 use crate::messages::*;
-use crate::rig::{BLOCK, DATA_BYTES, PIECE, Rig, noise};
+use crate::rig::{BLOCK, DATA_BYTES, PIECE, Rig};
 
 /// Requests that do not overlap, so that their order does not matter.
 struct Batch {
@@ -29,8 +30,8 @@ fn batch(random: &mut Rng, rig: &Rig) -> Batch {
             0 => (request(FLUSH, 0, cookie, 0, 0), 0, Ok(vec![])),
             1 => (write(0, cookie, offset + 1, blocks), 0, Err(EINVAL)),
             2 => {
-                blocks.fill(0);
-                let command = random.choice([TRIM, ZEROES]).unwrap();
+                let (command, byte) = random.choice([(TRIM, DEALLOCATED), (ZEROES, 0)]).unwrap();
+                blocks.fill(byte);
                 (request(command, flags, cookie, offset, bytes), 0, Ok(vec![]))
             }
             3..6 => {

@@ -3,9 +3,10 @@
 use bareib_nbd::Ending;
 use bareib_platform::{BlockError, BlockOperation, Extent, Lba};
 use bareib_sockets::StreamError;
+use bareib_test_drive::noise;
 
 use crate::messages::*;
-use crate::rig::{BLOCK, DATA_BYTES, DISK_BYTES, PIECE, Rig, noise};
+use crate::rig::{BLOCK, DATA_BYTES, DISK_BYTES, PIECE, Rig};
 
 const MAX_BYTES: usize = 32 << 20;
 
@@ -142,7 +143,7 @@ fn d5_a_failure_in_any_piece_is_an_error_and_the_connection_goes_on() {
 fn d5_failed_flushes_and_a_full_drive_are_reported() {
     let mut rig = Rig::new();
     let mut link = rig.open("disk", false);
-    rig.drive.broken = 0..1;
+    (rig.drive.broken, rig.drive.fails_flushes) = (0..1, true);
     for said in [request(FLUSH, 0, 1, 0, 0), request(TRIM, FUA, 1, BLOCK as u64, BLOCK)] {
         assert_eq!(verdicts(&rig.say(&mut link, &said)), [(1, EIO)]);
     }

@@ -1,20 +1,16 @@
-//! A drive and a stream in memory, and a machine around them.
+//! A stream in memory, and a machine around it.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
-use std::ops::Range;
 use std::time::Duration;
 
 use bareib_nbd::{Ending, Journal, Session, Stream};
-use bareib_platform::{
-    Arena, BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DiskInfo,
-    DriveState, Extent, Instant, NamespaceId, Report,
-};
+use bareib_platform::{Arena, Instant};
 use bareib_sockets::StreamError;
 use bareib_storage::{
     AllowList, Capacities, Config, Credentials, ExportName, Source, Storage, Usage,
 };
-use fastrand::Rng;
+use bareib_test_drive::{Drive, noise};
 
 use crate::messages::{FLAGS, STRUCTURED, go};
 
@@ -28,79 +24,6 @@ pub(crate) const CLIENTS: usize = 3;
 pub(crate) const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
 /// It may see only `private`.
 pub(crate) const OTHER_PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 1, 2));
-
-pub(crate) struct Drive {
-    disk: [DiskInfo; 1],
-    pub(crate) data: Vec<u8>,
-    /// Requests that touch these bytes fail, as do flushes if that includes byte 0.
-    pub(crate) broken: Range<u64>,
-    pub(crate) error: BlockError,
-    /// How many more requests it will finish.
-    pub(crate) allowance: usize,
-    pub(crate) seen: Vec<BlockOperation>,
-    held: Vec<BlockRequest>,
-    random: Rng,
-}
-
-impl BlockDevice for Drive {
-    fn poll(&mut self, _: Instant) {}
-    fn poll_at(&self) -> Option<Instant> {
-        None
-    }
-    fn next_notice(&mut self) -> Option<Report> {
-        None
-    }
-    fn state(&self) -> DriveState {
-        DriveState::Ready
-    }
-    fn starts(&self) -> u64 {
-        1
-    }
-    fn disks(&self) -> &[DiskInfo] {
-        &self.disk
-    }
-    fn has_room(&self) -> bool {
-        true
-    }
-    fn submit(&mut self, _: Instant, request: BlockRequest) {
-        self.seen.push(request.operation);
-        self.held.push(request);
-    }
-    fn ring(&mut self) {}
-    fn arm(&mut self) -> bool {
-        false
-    }
-
-    fn next_completion(&mut self) -> Option<BlockCompletion> {
-        self.allowance = self.allowance.checked_sub(usize::from(!self.held.is_empty()))?;
-        let place = self.random.choice(0..self.held.len())?;
-        let BlockRequest { tag, operation, mut buffer, .. } = self.held.swap_remove(place);
-        let bytes = match operation {
-            BlockOperation::Read(extent)
-            | BlockOperation::Deallocate(extent)
-            | BlockOperation::Write { extent, .. }
-            | BlockOperation::WriteZeroes { extent, .. } => bytes_of(extent),
-            _ => 0..1,
-        };
-        if bytes.start < self.broken.end && self.broken.start < bytes.end {
-            return Some(BlockCompletion { tag, buffer, result: Err(self.error) });
-        }
-        for (index, at) in bytes.step_by(BLOCK).enumerate().take(DATA_BYTES / BLOCK) {
-            let block = &mut self.data[at as usize % DATA_BYTES..][..BLOCK];
-            match (operation, buffer.as_mut().map(|it| &mut it[index * BLOCK..][..BLOCK])) {
-                (BlockOperation::Read(_), Some(data)) => data.copy_from_slice(block),
-                (BlockOperation::Write { .. }, Some(data)) => block.copy_from_slice(data),
-                (BlockOperation::Flush, _) => {}
-                _ => block.fill(0),
-            }
-        }
-        Some(BlockCompletion { tag, buffer, result: Ok(()) })
-    }
-}
-
-fn bytes_of(Extent { start, blocks }: Extent) -> Range<u64> {
-    start.0 * BLOCK as u64..(start.0 + blocks) * BLOCK as u64
-}
 
 /// The client's end of a connection.
 pub(crate) struct Pipe {
@@ -167,18 +90,8 @@ impl Rig {
         let capacities = Capacities::new(CLIENTS, large, small);
         let mut storage = Storage::new(&mut arena, &config, capacities).unwrap();
         storage.set_node_name("store");
-        let mut disk = DiskInfo::new(NamespaceId(1), DISK_BYTES / BLOCK as u64, BLOCK);
-        (disk.max_deallocate_blocks, disk.max_zero_blocks) = (u64::MAX, u64::MAX);
-        let drive = Drive {
-            disk: [disk],
-            data: noise(0, DATA_BYTES),
-            broken: 0..0,
-            error: BlockError::Medium,
-            allowance: usize::MAX,
-            seen: Vec::new(),
-            held: Vec::new(),
-            random: Rng::with_seed(1),
-        };
+        let data = noise(0, DATA_BYTES);
+        let drive = Drive { data, ..Drive::new(DISK_BYTES / BLOCK as u64, BLOCK) };
         Self { now: Instant::ZERO, storage, drive, journal: Journal::default() }
     }
 
@@ -223,7 +136,7 @@ impl Rig {
             link.session.poll(self.now, &mut link.pipe, &mut self.storage, &mut self.journal);
         link.ending = outcome.err();
         let has_more = self.storage.dispatch(self.now, drives) || outcome == Ok(true);
-        has_more || (self.drive.allowance > 0 && !self.drive.held.is_empty())
+        has_more || self.drive.is_busy()
     }
 
     pub(crate) fn log(&mut self) -> Vec<String> {
@@ -239,10 +152,4 @@ impl Rig {
         assert!(link.ending.is_some());
         assert_eq!(self.storage.usage(), Usage::default());
     }
-}
-
-pub(crate) fn noise(seed: u64, bytes: usize) -> Vec<u8> {
-    let mut data = vec![0; bytes];
-    Rng::with_seed(seed).fill(&mut data);
-    data
 }

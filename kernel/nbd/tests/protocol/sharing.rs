@@ -1,9 +1,10 @@
 //! Buffers, budgets and deadlines.
 
 use bareib_nbd::Ending;
+use bareib_test_drive::noise;
 
 use crate::messages::*;
-use crate::rig::{BLOCK, DATA_BYTES, PIECE, Rig, noise};
+use crate::rig::{BLOCK, DATA_BYTES, PIECE, Rig};
 
 #[test]
 fn writes_go_on_while_the_client_takes_no_reply() {

@@ -33,7 +33,8 @@ impl Engine<'_> {
         if lun != Lun(0) && function != Function::TargetReset {
             return Some(FunctionResponse::NoSuchUnit);
         }
-        if self.session.functions.is_full() {
+        let functions = &self.session.functions;
+        if functions.is_full() || functions.iter().any(|it| function == Function::AbortTask(it.0)) {
             return Some(FunctionResponse::Rejected);
         }
         let epoch = self.unit.next_epoch();

@@ -3,8 +3,8 @@
 use bareib_platform::BlockError;
 use bareib_platform::BlockOperation::{Deallocate, Flush, Read, Write, WriteZeroes};
 use bareib_scsi::{DeliveryFailure, Residual, TASK_WINDOW, Transfer};
+use bareib_test_drive::{DEALLOCATED, Drive, STALE};
 
-use crate::drive::{DEALLOCATED, Drive, STALE};
 use crate::rig::Rig;
 use crate::support::*;
 
@@ -161,7 +161,8 @@ fn a_drive_error_gives_its_sense_and_no_stale_data() {
         (BlockError::Unavailable, 0x04_3e01, 0x04_3e01),
     ] {
         let mut rig = Rig::usual();
-        rig.drive.fault = Some((2000, error));
+        rig.drive.broken = 2000 * BLOCK as u64..2001 * BLOCK as u64;
+        (rig.drive.fails_flushes, rig.drive.error) = (true, error);
         let outcome = rig.run(0, read(0, 4096), &[]);
         let missing = (4096 * BLOCK - outcome.data.len()) as u32;
         assert_eq!((outcome.result(), outcome.residual()), (of_read, Residual::Underflow(missing)));

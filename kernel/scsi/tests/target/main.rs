@@ -1,7 +1,6 @@
 //! The target as a transport sees it, byte for byte, over a drive in memory.
 
 mod blocks;
-mod drive;
 mod initiator;
 mod reports;
 mod reservations;

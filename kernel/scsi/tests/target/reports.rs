@@ -2,8 +2,8 @@
 
 use bareib_platform::BlockOperation;
 use bareib_scsi::{Function, Lun, Residual, Transfer};
+use bareib_test_drive::Drive;
 
-use crate::drive::Drive;
 use crate::rig::Rig;
 use crate::support::*;
 
@@ -33,7 +33,7 @@ fn inquiry_names_the_disk_and_admits_that_ram_is_volatile() {
 #[test]
 fn limits_and_capacity_follow_the_drive() {
     let mut drive = Drive::new(1 << 34, BLOCK);
-    drive.disk.physical_block_bytes = 4096;
+    drive.disks[0].physical_block_bytes = 4096;
     let mut rig = Rig::with("nvme0", drive, 0);
     assert_eq!(rig.get("25"), hex("ffffffff 00000200"));
     assert_eq!(
@@ -45,7 +45,7 @@ fn limits_and_capacity_follow_the_drive() {
     assert_eq!(rig.get("12 01 b2 00ff"), hex("00b2 0004 00 e0 02 00"));
 
     let mut drive = Drive::new(100, 4096);
-    drive.disk.max_deallocate_blocks = 0;
+    drive.disks[0].max_deallocate_blocks = 0;
     let mut rig = Rig::with("nvme0", drive, 0);
     assert_eq!(rig.get("25"), hex("00000063 00001000"));
     assert_eq!(rig.get("9e10 0000000000000000 00000020")[12..], [0; 20]);

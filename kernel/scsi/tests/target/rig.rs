@@ -7,8 +7,8 @@ use bareib_scsi::{Command, Function, FunctionResponse, InitiatorPort, Lun, Scsi,
 use bareib_storage::{
     AllowList, Capacities, Config, ExportName, Source, Storage, Transports, Usage,
 };
+use bareib_test_drive::Drive;
 
-use super::drive::Drive;
 use super::initiator::Initiator;
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
@@ -90,7 +90,7 @@ impl Rig {
             has_moved |= initiator.pass(&mut self.scsi, &mut self.storage);
         }
         has_moved |= self.storage.dispatch(NOW, drives);
-        has_moved || !(self.drive.is_paused || self.drive.held.is_empty())
+        has_moved || self.drive.is_busy()
     }
 
     pub(crate) fn settle(&mut self) {

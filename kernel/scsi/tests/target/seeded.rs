@@ -1,9 +1,9 @@
 //! Random mixes of commands, paces and aborts, with few buffers and with many.
 
 use bareib_scsi::{Attribute, Function, Lun};
+use bareib_test_drive::Drive;
 use fastrand::Rng;
 
-use crate::drive::Drive;
 use crate::rig::Rig;
 use crate::support::*;
 

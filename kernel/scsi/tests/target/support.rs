@@ -2,8 +2,8 @@
 
 use bareib_platform::{Arena, Extent, Lba};
 use bareib_scsi::{Command, Lun, Residual, Status, Transfer};
+use bareib_test_drive::Drive;
 
-use crate::drive::Drive;
 use crate::initiator::Outcome;
 use crate::rig::Rig;
 

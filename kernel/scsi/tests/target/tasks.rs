@@ -1,8 +1,8 @@
 //! Ordering, scarce buffers, task management and the loss of a nexus.
 
 use bareib_scsi::{Attribute, Command, Function, FunctionResponse, Lun, QUEUE_DEPTH};
+use bareib_test_drive::Drive;
 
-use crate::drive::Drive;
 use crate::rig::Rig;
 use crate::support::*;
 

@@ -2,8 +2,9 @@
 
 use bareib_platform::DriveState;
 use bareib_storage::{Refusal, Source, Unavailable};
+use bareib_test_drive::Drive;
 
-use crate::rig::{Drive, Rig, config, write};
+use crate::rig::{Rig, config, drive, write};
 
 fn obstacles(rig: &Rig) -> Vec<Option<Unavailable>> {
     rig.storage.exports().iter().map(|export| export.obstacle()).collect()
@@ -43,7 +44,7 @@ fn sources_read_as_people_type_them() {
 #[test]
 fn a_disk_keeps_its_identity_in_any_slot() {
     for drives in [["S1", "S2"], ["S2", "S1"]] {
-        let rig = Rig::new(&config(&["serial:s2/3", "ram:4K"]), drives.map(Drive::new));
+        let rig = Rig::new(&config(&["serial:s2/3", "ram:4K"]), drives.map(drive));
         let identities = rig.storage.exports().iter().map(|export| export.identity().unwrap());
         let identities: Vec<_> = identities.map(|it| (it.serial(), it.naa())).collect();
         assert_eq!(
@@ -67,7 +68,7 @@ fn nothing_is_served_without_a_list_of_clients() {
 #[test]
 fn a_name_that_fits_no_disk_or_several_is_not_served() {
     let sources = ["nvme3", "nvme0n2", "serial:none", "serial:twin", "nvme0n3"];
-    let rig = Rig::new(&config(&sources), ["S", "twin", "twin"].map(Drive::new));
+    let rig = Rig::new(&config(&sources), ["S", "twin", "twin"].map(drive));
     let causes = [
         Unavailable::NoDrive,
         Unavailable::NoNamespace,
@@ -81,7 +82,7 @@ fn a_name_that_fits_no_disk_or_several_is_not_served() {
 fn two_writers_are_refused_however_they_are_spelled() {
     let message = config(&["nvme0", "nvme0,ro", "NVME0"]).check().unwrap_err().to_string();
     assert!(message.contains("`a` and `c` could both write"), "{message}");
-    let mut rig = Rig::new(&config(&["nvme0", "serial:S/1", "nvme0n1,ro"]), [Drive::new("S")]);
+    let mut rig = Rig::new(&config(&["nvme0", "serial:S/1", "nvme0n1,ro"]), [drive("S")]);
     assert_eq!(
         obstacles(&rig),
         [Some(Unavailable::TwoWriters), Some(Unavailable::TwoWriters), None]
@@ -91,18 +92,17 @@ fn two_writers_are_refused_however_they_are_spelled() {
 
 #[test]
 fn a_drive_that_comes_back_as_another_is_not_written_to() {
-    let mut rig = Rig::new(&config(&["nvme0"]), [Drive::new("S")]);
+    let mut rig = Rig::new(&config(&["nvme0"]), [drive("S")]);
     let client = rig.attach(0).unwrap();
-    rig.drives[0] = Drive { starts: 2, ..Drive::new("other") };
+    rig.drives[0] = Drive { starts: 2, ..drive("other") };
     assert!(rig.run(&client, write(0, 1), &[]).is_err());
     assert_eq!((obstacles(&rig), rig.drives[0].seen.len()), (vec![Some(Unavailable::Changed)], 0));
 }
 
 #[test]
 fn a_serial_number_waits_for_every_drive() {
-    let late =
-        Drive { state: DriveState::Starting, starts: 0, disks: Vec::new(), ..Drive::new("") };
-    let mut rig = Rig::new(&config(&["serial:S/3", "nvme0"]), [Drive::new("S"), late]);
+    let late = Drive { state: DriveState::Starting, starts: 0, disks: Vec::new(), ..drive("") };
+    let mut rig = Rig::new(&config(&["serial:S/3", "nvme0"]), [drive("S"), late]);
     assert_eq!(obstacles(&rig), [Some(Unavailable::Starting), None]);
     rig.drives[1].state = DriveState::Failed;
     rig.settle();

@@ -3,13 +3,13 @@
 use bareib_platform::{BlockError, BlockOperation, DriveState};
 use bareib_storage::{IoError, Operation, Usage};
 
-use crate::rig::{BLOCK, BLOCKS, Drive, Rig, config, extent, write};
+use crate::rig::{BLOCK, BLOCKS, Rig, config, drive, extent, write};
 
 #[test]
 fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
     for seed in 0..24 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut drive = Drive::new("S");
+        let mut drive = drive("S");
         drive.disks[0].max_transfer_blocks = [1, 7, 4096][seed as usize % 3];
         drive.disks[0].max_zero_blocks = [0, 100][seed as usize % 2];
         let mut rig = Rig::new(&config(&[if seed < 20 { "nvme0" } else { "ram:1M" }]), [drive]);
@@ -49,7 +49,7 @@ fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
 
 #[test]
 fn every_piece_of_a_forced_operation_is_forced() {
-    let mut drive = Drive::new("S");
+    let mut drive = drive("S");
     drive.disks[0].max_transfer_blocks = 2;
     let mut rig = Rig::new(&config(&["nvme0"]), [drive]);
     let client = rig.attach(0).unwrap();
@@ -69,7 +69,7 @@ fn every_piece_of_a_forced_operation_is_forced() {
 
 #[test]
 fn of_two_clients_that_compare_and_write_one_wins() {
-    let mut rig = Rig::new(&config(&["nvme0"]), [Drive::new("S")]);
+    let mut rig = Rig::new(&config(&["nvme0"]), [drive("S")]);
     let clients = [rig.attach(0).unwrap(), rig.attach(0).unwrap()];
     let swap = Operation::CompareAndWrite { extent: extent(5, 1), forced: false };
     for (client, mark) in clients.iter().zip([1, 2]) {
@@ -84,7 +84,7 @@ fn of_two_clients_that_compare_and_write_one_wins() {
 
 #[test]
 fn a_comparison_in_pieces_names_the_first_difference_and_needs_no_right_to_write() {
-    let mut drive = Drive::new("S");
+    let mut drive = drive("S");
     drive.disks[0].max_transfer_blocks = 2;
     (drive.data[4 * BLOCK + 7], drive.data[5 * BLOCK]) = (1, 1);
     let mut rig = Rig::new(&config(&["nvme0,ro"]), [drive]);
@@ -97,7 +97,7 @@ fn a_comparison_in_pieces_names_the_first_difference_and_needs_no_right_to_write
 
 #[test]
 fn no_write_comes_between_a_comparison_and_its_write() {
-    let mut rig = Rig::new(&config(&["nvme0"]), [Drive::new("S")]);
+    let mut rig = Rig::new(&config(&["nvme0"]), [drive("S")]);
     let client = rig.attach(0).unwrap();
     rig.submit(&client, write(1, 1), &[]);
     rig.submit(
@@ -120,7 +120,7 @@ fn no_write_comes_between_a_comparison_and_its_write() {
 
 #[test]
 fn what_is_refused_never_reaches_the_drive() {
-    let mut rig = Rig::new(&config(&["nvme0", "nvme0,ro"]), [Drive::new("S")]);
+    let mut rig = Rig::new(&config(&["nvme0", "nvme0,ro"]), [drive("S")]);
     let (writer, reader) = (rig.attach(0).unwrap(), rig.attach(1).unwrap());
     for (start, blocks) in [(BLOCKS, 1), (BLOCKS + 1, 0), (1, BLOCKS), (u64::MAX, 2), (2, u64::MAX)]
     {
@@ -144,9 +144,9 @@ fn what_is_refused_never_reaches_the_drive() {
 
 #[test]
 fn a_failed_drive_gives_errors_and_leaves_other_exports_alone() {
-    let mut rig = Rig::new(&config(&["nvme0", "nvme1"]), [Drive::new("S"), Drive::new("T")]);
+    let mut rig = Rig::new(&config(&["nvme0", "nvme1"]), [drive("S"), drive("T")]);
     let (first, second) = (rig.attach(0).unwrap(), rig.attach(1).unwrap());
-    rig.drives[0].error = Some(BlockError::Medium);
+    rig.drives[0].broken = 0..1;
     assert_eq!(rig.run(&first, write(0, 1), &[]), Err(BlockError::Medium.into()));
 
     // Requests wait for a reset, and fail with it.
@@ -157,7 +157,8 @@ fn a_failed_drive_gives_errors_and_leaves_other_exports_alone() {
     rig.drives[0].state = DriveState::Failed;
     assert_eq!(rig.finish(&first), Err(BlockError::Unavailable.into()));
 
-    (rig.drives[0].state, rig.drives[0].starts, rig.drives[0].error) = (DriveState::Ready, 2, None);
+    (rig.drives[0].state, rig.drives[0].starts, rig.drives[0].broken) =
+        (DriveState::Ready, 2, 0..0);
     assert!(rig.run(&first, write(0, 2), &[]).is_ok());
     let (_, writes) =
         rig.storage.exports()[0].statistics().kinds().find(|it| it.0 == "write").unwrap();

@@ -1,16 +1,13 @@
-//! A drive in memory, and a machine around it.
+//! A machine around drives in memory.
 
-use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
 
-use bareib_platform::{
-    Arena, BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DiskInfo,
-    DriveState, Extent, Instant, Lba, NamespaceId, Report,
-};
+use bareib_platform::{Arena, Extent, Instant, Lba};
 use bareib_storage::{
     AllowList, BUFFER_BYTES, Capacities, Client, Config, ExportName, IoError, Operation, Refusal,
     Source, Storage, Transports,
 };
+use bareib_test_drive::Drive;
 
 pub(crate) const BLOCK: usize = 512;
 pub(crate) const BLOCKS: u64 = 2048;
@@ -18,99 +15,14 @@ pub(crate) const CLIENTS: usize = 8;
 pub(crate) const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
 const DEPTH: usize = 16;
 
-pub(crate) struct Drive {
-    pub(crate) state: DriveState,
-    pub(crate) starts: u64,
-    pub(crate) disks: Vec<DiskInfo>,
-    pub(crate) data: Vec<u8>,
-    /// While set, requests stay in `held`.
-    pub(crate) is_paused: bool,
-    pub(crate) error: Option<BlockError>,
-    pub(crate) held: VecDeque<BlockRequest>,
-    pub(crate) seen: Vec<BlockOperation>,
-}
-
-impl Drive {
-    pub(crate) fn new(serial: &str) -> Self {
-        let disk = |namespace| {
-            let mut disk = DiskInfo::new(NamespaceId(namespace), BLOCKS, BLOCK);
-            (disk.model, disk.serial) =
-                ("Test drive".try_into().unwrap(), serial.try_into().unwrap());
-            disk
-        };
-        Self {
-            state: DriveState::Ready,
-            starts: 1,
-            disks: vec![disk(1), disk(3)],
-            data: vec![0; BLOCKS as usize * BLOCK],
-            is_paused: false,
-            error: None,
-            held: VecDeque::new(),
-            seen: Vec::new(),
-        }
-    }
-}
-
-impl BlockDevice for Drive {
-    fn poll(&mut self, _: Instant) {}
-    fn poll_at(&self) -> Option<Instant> {
-        None
-    }
-    fn next_notice(&mut self) -> Option<Report> {
-        None
-    }
-    fn state(&self) -> DriveState {
-        self.state
-    }
-    fn starts(&self) -> u64 {
-        self.starts
-    }
-    fn disks(&self) -> &[DiskInfo] {
-        &self.disks
-    }
-    fn has_room(&self) -> bool {
-        self.state == DriveState::Ready && self.held.len() < DEPTH
-    }
-    fn submit(&mut self, _: Instant, request: BlockRequest) {
-        assert!(self.has_room());
-        self.seen.push(request.operation);
-        self.held.push_back(request);
-    }
-    fn ring(&mut self) {}
-    fn arm(&mut self) -> bool {
-        false
-    }
-
-    /// The newest first, since nothing may rely on the order.
-    fn next_completion(&mut self) -> Option<BlockCompletion> {
-        let request = if self.is_paused { None } else { self.held.pop_back() }?;
-        let BlockRequest { tag, operation, mut buffer, buffer_offset, .. } = request;
-        let data = buffer.as_mut().map_or(&mut [][..], |buffer| &mut buffer[buffer_offset..]);
-        let disk = &self.disks[0];
-        let range = |extent: Extent, limit| {
-            assert!((1..=limit).contains(&extent.blocks), "{operation:?}");
-            extent.start.0 as usize * BLOCK..(extent.start.0 + extent.blocks) as usize * BLOCK
-        };
-        match operation {
-            _ if self.error.is_some() => {}
-            BlockOperation::Read(extent) => {
-                let range = range(extent, disk.max_transfer_blocks);
-                data[..range.len()].copy_from_slice(&self.data[range]);
-            }
-            BlockOperation::Write { extent, .. } => {
-                let range = range(extent, disk.max_transfer_blocks);
-                self.data[range.clone()].copy_from_slice(&data[..range.len()]);
-            }
-            BlockOperation::WriteZeroes { extent, .. } => {
-                self.data[range(extent, disk.max_zero_blocks)].fill(0)
-            }
-            BlockOperation::Deallocate(extent) => {
-                self.data[range(extent, disk.max_deallocate_blocks)].fill(0xdd)
-            }
-            _ => {}
-        }
-        Some(BlockCompletion { tag, buffer, result: self.error.map_or(Ok(()), Err) })
-    }
+/// A drive with the namespaces 1 and 3, which can neither deallocate nor write zeroes.
+pub(crate) fn drive(serial: &str) -> Drive {
+    let mut drive = Drive { depth: DEPTH, ..Drive::new(BLOCKS, BLOCK) };
+    let disk = &mut drive.disks[0];
+    (disk.max_deallocate_blocks, disk.max_zero_blocks) = (0, 0);
+    disk.serial = serial.try_into().unwrap();
+    drive.add_disk(3);
+    drive
 }
 
 /// Exports called `a`, `b` and so on, open to [`PEER`].
@@ -153,9 +65,7 @@ impl Rig {
         loop {
             self.storage.collect(Instant::ZERO, &mut self.drives);
             let has_moved = self.storage.dispatch(Instant::ZERO, &mut self.drives);
-            if !has_moved
-                && self.drives.iter().all(|drive| drive.is_paused || drive.held.is_empty())
-            {
+            if !has_moved && !self.drives.iter().any(Drive::is_busy) {
                 return;
             }
         }

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use bareib_iscsi::{Machine, PORT, Portal, Server};
-use bareib_platform::{
-    BlockCompletion, BlockDevice, BlockRequest, DiskInfo, DriveState, Instant, Report, earliest,
-};
+use bareib_platform::{Instant, earliest};
 use bareib_scsi::Scsi;
 use bareib_sockets::{BufferSize, Connection};
 use bareib_storage::{
     AllowList, Capacities, Config, Credentials, ExportName, Source, Storage, Usage,
 };
+use bareib_test_drive::Drive;
 use bareib_tests::iscsi::{Digests, Login, Pdu, cdb, chap_response};
 
 use crate::Target;
@@ -39,24 +38,6 @@ const SAY: u8 = 4;
 const TOGGLE_READING: u8 = 5;
 const ABORT: u8 = 6;
 const WAIT: u8 = 7;
-
-/// The exports are in RAM.
-enum NoDrive {}
-
-#[rustfmt::skip]
-impl BlockDevice for NoDrive {
-    fn poll(&mut self, _: Instant) { match *self {} }
-    fn poll_at(&self) -> Option<Instant> { match *self {} }
-    fn next_notice(&mut self) -> Option<Report> { match *self {} }
-    fn state(&self) -> DriveState { match *self {} }
-    fn starts(&self) -> u64 { match *self {} }
-    fn disks(&self) -> &[DiskInfo] { match *self {} }
-    fn has_room(&self) -> bool { match *self {} }
-    fn submit(&mut self, _: Instant, _: BlockRequest) { match *self {} }
-    fn ring(&mut self) { match *self {} }
-    fn next_completion(&mut self) -> Option<BlockCompletion> { match *self {} }
-    fn arm(&mut self) -> bool { match *self {} }
-}
 
 #[derive(Default)]
 struct Caller {
@@ -118,12 +99,12 @@ impl Rig {
         for _ in 0..MAX_PASSES_IN_A_WAIT {
             let Self { now, own, peer, storage, scsi, server, log, .. } = self;
             peer.wire.0.drain(..).for_each(|packet| own.receive(*now, &packet));
-            storage.collect(*now, &mut [] as &mut [NoDrive]);
+            storage.collect(*now, &mut [] as &mut [Drive]);
             scsi.poll(*now, storage);
             let (sockets, entropy) = (&mut own.sockets, || Some(4));
             let mut is_busy =
                 server.poll(*now, Machine { sockets, rdma: None, storage, scsi, entropy, log });
-            is_busy |= storage.dispatch(*now, &mut [] as &mut [NoDrive]);
+            is_busy |= storage.dispatch(*now, &mut [] as &mut [Drive]);
             let clients = |index: usize| storage.exports()[index].clients();
             assert!(clients(2) == 0 && (clients(1) == 0 || self.has_proved), "a stranger is in");
             own.transmit(*now);

@@ -158,6 +158,11 @@ fn seeds() -> Vec<Vec<u8>> {
             [vec![HANG_UP], say(GREET, 0, greeting(login("b")))].concat(),
             say(GREET, 10, greeting(login("a"))),
         ],
+        vec![
+            say(GREET, 0, greeting(login("a"))),
+            piece(&[GREET, 0, 1], &[&[0x20, 0xaa, 0, 1][..], &[0; 24]].concat()),
+            say(GREET, 0, Pdu::ping(&[]).with_word(16, 1)),
+        ],
     ];
     dialogues.map(|steps| steps.concat()).into()
 }

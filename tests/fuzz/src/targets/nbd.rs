@@ -5,12 +5,10 @@ use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr};
 
 use bareib_nbd::{Journal, Session, Stream};
-use bareib_platform::{
-    BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DiskInfo, DriveState,
-    Instant, NamespaceId, Report,
-};
+use bareib_platform::{BlockOperation, Instant};
 use bareib_sockets::StreamError;
 use bareib_storage::{AllowList, Capacities, Config, ExportName, Source, Storage, Usage};
+use bareib_test_drive::{Drive, STALE};
 
 use crate::Target;
 use crate::input::{Input, piece};
@@ -24,9 +22,6 @@ const EXPORTS: [&str; 3] = ["a", "b", "c"];
 const BLOCKS: u64 = 1280;
 const MAX_STEPS: usize = 200;
 const MAX_PASSES: usize = 100_000;
-/// What the drive's blocks hold, and what it leaves in a buffer when a read fails.
-const CONTENTS: u8 = 0x11;
-const STALE: u8 = 0xee;
 
 const SAY: u8 = 0;
 /// Says a piece after the header of an option.
@@ -37,70 +32,6 @@ const PACE_CLIENT: u8 = 3;
 const PACE_DRIVE: u8 = 4;
 const WAIT: u8 = 5;
 const END: u8 = 6;
-
-struct Drive {
-    disks: [DiskInfo; 3],
-    held: Vec<BlockRequest>,
-    /// How many more requests it will finish.
-    allowance: usize,
-    /// A bit for each of the next requests: whether it fails, and whether the newest goes first.
-    failures: u8,
-    order: u8,
-}
-
-impl BlockDevice for Drive {
-    fn poll(&mut self, _: Instant) {}
-    fn poll_at(&self) -> Option<Instant> {
-        None
-    }
-    fn next_notice(&mut self) -> Option<Report> {
-        None
-    }
-    fn state(&self) -> DriveState {
-        DriveState::Ready
-    }
-    fn starts(&self) -> u64 {
-        1
-    }
-    fn disks(&self) -> &[DiskInfo] {
-        &self.disks
-    }
-    fn has_room(&self) -> bool {
-        true
-    }
-    fn ring(&mut self) {}
-    fn arm(&mut self) -> bool {
-        false
-    }
-
-    fn submit(&mut self, _: Instant, request: BlockRequest) {
-        let is_harmless =
-            matches!(request.operation, BlockOperation::Read(_) | BlockOperation::Flush);
-        assert!(request.namespace.0 <= 1 + u32::from(is_harmless), "{request:?} is forbidden");
-        if let BlockOperation::Read(extent)
-        | BlockOperation::Deallocate(extent)
-        | BlockOperation::Write { extent, .. } = request.operation
-        {
-            assert!(self.disks[0].holds(extent), "{request:?} is out of range");
-        }
-        self.held.push(request);
-    }
-
-    fn next_completion(&mut self) -> Option<BlockCompletion> {
-        let newest = self.held.len().checked_sub(1)?;
-        self.allowance = self.allowance.checked_sub(1)?;
-        let (fails, place) = (self.failures & 1 == 1, newest * usize::from(self.order & 1));
-        (self.failures, self.order) = (self.failures >> 1, self.order.rotate_right(1));
-        let BlockRequest { tag, mut buffer, operation, .. } = self.held.remove(place);
-        // Only the start of a buffer is marked, which keeps each input quick.
-        if let Some(buffer) = &mut buffer {
-            let is_read = matches!(operation, BlockOperation::Read(_)) && !fails;
-            buffer[..512].fill(if is_read { CONTENTS } else { STALE });
-        }
-        let result = if fails { Err(BlockError::Medium) } else { Ok(()) };
-        Some(BlockCompletion { tag, buffer, result })
-    }
-}
 
 struct Pipe {
     said: VecDeque<u8>,
@@ -144,7 +75,12 @@ impl Machine {
                 assert!(!line.to_string().contains(char::is_control), "{line:?}");
             }
             let has_more = storage.dispatch(*now, drives) || outcome == Ok(true);
-            if !has_more && (drives[0].held.is_empty() || drives[0].allowance == 0) {
+            for request in &drives[0].held {
+                let is_harmless =
+                    matches!(request.operation, BlockOperation::Read(_) | BlockOperation::Flush);
+                assert!(request.namespace.0 <= 1 + u32::from(is_harmless), "{request:?}");
+            }
+            if !has_more && !drives[0].is_busy() {
                 assert!(session.poll_at().is_none_or(|at| at > *now), "a deadline has passed");
                 return outcome.is_ok();
             }
@@ -155,7 +91,8 @@ impl Machine {
     fn step(&mut self, step: u8, input: &mut Input) {
         let (said, drive) = (&mut self.pipe.said, &mut self.drives[0]);
         match step {
-            SAY => said.extend(input.piece()),
+            // No write may put on the disk what stands for stale data.
+            SAY => said.extend(input.piece().iter().map(|&byte| byte - u8::from(byte == STALE))),
             OPTION => {
                 let (code, data) = (input.u32(..16), input.piece());
                 let [code, length] = [code, data.len() as u32].map(u32::to_be_bytes);
@@ -174,7 +111,10 @@ impl Machine {
             PACE_CLIENT => self.pipe.room = (1 << input.u8(..32)) - 1,
             PACE_DRIVE => {
                 drive.allowance = (1 << input.u8(..16)) - 1;
-                (drive.failures, drive.order) = (input.u8(..), input.u8(..));
+                // The upper half of these lies beyond the disk.
+                let (byte, seed) = (u64::from(input.u8(..)) * BLOCKS * 4, input.u8(..));
+                (drive.broken, drive.fails_flushes) = (byte..byte + 1, byte == 0);
+                drive.random.seed(seed.into());
             }
             WAIT => self.now += input.pause(),
             _ => self.pipe.end = Some(input.pick(&[StreamError::Finished, StreamError::Reset])),
@@ -187,16 +127,13 @@ fn run(bytes: &[u8]) -> bool {
     // SAFETY: the machine, which has all that is cut from the arena, is dropped before the memory.
     let (_memory, mut arena) = unsafe { Memory::new() };
     let capacities = Capacities::new(1, input.usize(..8), input.pick(&[0, 4, 300]));
-    let disks = [1, 2, 3].map(|namespace| {
-        let mut disk = DiskInfo::new(NamespaceId(namespace), BLOCKS, 512);
-        (disk.max_deallocate_blocks, disk.max_zero_blocks) = (BLOCKS / 2, BLOCKS);
-        disk.serial.push('S').unwrap();
-        disk
-    });
+    let mut drive = Drive::new(BLOCKS, 512);
+    drive.disks[0].max_deallocate_blocks = BLOCKS / 2;
+    (2..=3).for_each(|namespace| drive.add_disk(namespace));
     let mut machine = Machine {
         now: Instant::ZERO,
         storage: Storage::new(&mut arena, &config(), capacities).unwrap(),
-        drives: [Drive { disks, held: Vec::new(), allowance: usize::MAX, failures: 0, order: 0 }],
+        drives: [drive],
         journal: Journal::default(),
         session: Session::new(Instant::ZERO, PEER),
         pipe: Pipe { said: VecDeque::new(), room: usize::MAX, end: None },
@@ -217,7 +154,7 @@ fn config() -> Config {
     let mut config = Config::default();
     for (namespace, name) in (1..).zip(EXPORTS) {
         let export = config.export(ExportName::parse(name).unwrap()).unwrap();
-        export.source = Source::parse(&format!("serial:S/{namespace}"));
+        export.source = Source::parse(&format!("serial:S1/{namespace}"));
         export.is_read_only = namespace == 2;
         export.access.allow = AllowList::parse(if namespace == 3 { "::/0" } else { "10.0.0.2" });
     }
@@ -234,7 +171,7 @@ fn seeds() -> Vec<Vec<u8>> {
     let openings = [info(7, b'a'), [structured, info(7, b'a')].concat(), piece(&[OPTION, 1], b"b")];
     let sequels = [
         [1, 0, 3, 4, 6, 2].map(|command| requests(1, command, u16::from(command != 3), 2)).concat(),
-        [vec![PACE_DRIVE, 15, 4, 0x55], requests(0, 0, 900, 2), requests(0, 1, 600, 1)].concat(),
+        [vec![PACE_DRIVE, 15, 60, 0x55], requests(0, 0, 900, 2), requests(0, 1, 600, 1)].concat(),
         [vec![PACE_CLIENT, 9], requests(0, 0, 2, 200), vec![WAIT, 16, PACE_CLIENT, 30]].concat(),
         [piece(&[SAY], raw_write), piece(&[SAY], &[1; 300]), vec![END, 1]].concat(),
     ];

@@ -1,20 +1,17 @@
 //! The SCSI target, facing initiators that send any CDB with any data, at any pace.
 
 #[allow(dead_code)]
-#[path = "../../../../kernel/scsi/tests/target/drive.rs"]
-mod drive;
-#[allow(dead_code)]
 #[path = "../../../../kernel/scsi/tests/target/initiator.rs"]
 mod initiator;
 #[allow(dead_code)]
 #[path = "../../../../kernel/scsi/tests/target/rig.rs"]
 mod rig;
 
-use bareib_platform::{BlockError, BlockOperation};
+use bareib_platform::BlockOperation;
 use bareib_scsi::{Attribute, Command, DeliveryFailure, Function, Lun, Status, Transfer};
 use bareib_storage::BUFFER_BYTES;
+use bareib_test_drive::{Drive, STALE};
 
-use self::drive::{Drive, STALE};
 use self::rig::Rig;
 use crate::Target;
 use crate::input::{Input, piece};
@@ -68,7 +65,10 @@ fn run(bytes: &[u8]) -> bool {
             PACE => {
                 (rig.drive.is_paused, rig.initiators[who].is_silent) = (input.bool(), input.bool())
             }
-            BREAK_DRIVE => rig.drive.fault = Some((input.u64(..2000), BlockError::Medium)),
+            BREAK_DRIVE => {
+                let byte = input.u64(..2000) * block_bytes as u64;
+                (rig.drive.broken, rig.drive.fails_flushes) = (byte..byte + 1, true);
+            }
             DAMAGE_DATA => rig.initiators[who].failure = Some(DeliveryFailure::Checksum),
             _ => drop(rig.open(who)),
         }

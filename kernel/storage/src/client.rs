@@ -1,0 +1,54 @@
+//! One session's use of an export, and what it holds.
+
+use core::net::IpAddr;
+
+use bareib_platform::Fifo;
+
+use crate::ExportId;
+use crate::buffers::Held;
+
+/// How many operations one client can have submitted and not yet collected.
+pub const CLIENT_DEPTH: usize = 128;
+
+/// One session's use of one export.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use = "a client keeps its place until it is detached"]
+pub struct Client {
+    pub(crate) place: usize,
+    pub(crate) export: ExportId,
+}
+
+impl Client {
+    /// What it is attached to.
+    pub fn export(&self) -> ExportId {
+        self.export
+    }
+}
+
+pub(crate) struct Place {
+    /// `None` while the place is free.
+    pub(crate) export: Option<ExportId>,
+    /// The client's address. Once it has gone this is `None`, and the place waits for the drive.
+    pub(crate) peer: Option<IpAddr>,
+    pub(crate) held: Held,
+    pub(crate) jobs: usize,
+    pub(crate) finished: Fifo<u32>,
+}
+
+impl Place {
+    pub(crate) fn is_detached(&self) -> bool {
+        self.peer.is_none()
+    }
+}
+
+/// How much of each resource is in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Clients, with those that have gone but still have requests on a drive.
+    pub clients: usize,
+    /// Buffers that are with a transport or a drive.
+    pub buffers: usize,
+    /// Operations that have been submitted and not collected.
+    pub operations: usize,
+}
