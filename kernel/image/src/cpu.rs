@@ -64,6 +64,16 @@ pub(crate) fn leaf(number: u32) -> CpuidResult {
     }
 }
 
+/// The CPU's name for itself, with its padding.
+pub(crate) fn brand() -> [u8; 48] {
+    let mut brand = [0; _];
+    for (index, word) in brand.as_chunks_mut().0.iter_mut().enumerate() {
+        let part = leaf(EXTENDED_LEAVES + 2 + index as u32 / 4);
+        *word = [part.eax, part.ebx, part.ecx, part.edx][index % 4].to_le_bytes();
+    }
+    brand
+}
+
 /// The time-stamp counter.
 #[inline]
 pub(crate) fn tsc() -> u64 {

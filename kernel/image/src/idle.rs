@@ -1,4 +1,4 @@
-//! Halting until an interrupt or a deadline, with no periodic tick.
+//! Halting until an interrupt or a deadline, with no periodic tick but the watchdog's.
 
 use bareib_platform::Instant;
 
@@ -12,13 +12,15 @@ use crate::interrupts::{self, LocalApic};
 #[derive(Debug)]
 pub(crate) struct Alarm {
     nanos_to_ticks: Scale,
+    /// The watchdog needs the timer to expire this often.
+    pub(crate) max_ticks: u32,
     /// The timer is running, and expires no later than this.
     set_for: Option<Instant>,
 }
 
 impl Alarm {
     pub(crate) fn new(timer_hz: u64) -> Self {
-        Self { nanos_to_ticks: Scale::nanos_to_ticks(timer_hz), set_for: None }
+        Self { nanos_to_ticks: Scale::nanos_to_ticks(timer_hz), max_ticks: u32::MAX, set_for: None }
     }
 
     /// Returns after an interrupt, by `deadline`, or earlier.
@@ -43,7 +45,7 @@ impl Alarm {
         self.set_for = Some(deadline);
         // Rounded up, also because a count of zero would stop the timer.
         let ticks = self.nanos_to_ticks.apply(deadline.as_nanos() - now.as_nanos()) + 1;
-        Some(u32::try_from(ticks).unwrap_or(u32::MAX))
+        Some(ticks.min(self.max_ticks.into()) as u32)
     }
 }
 
@@ -70,5 +72,11 @@ mod tests {
         let alarm = &mut Alarm::new(62_500_000);
         assert_eq!(plan(alarm, 0, u64::MAX, false), Some(u32::MAX));
         assert_eq!(plan(alarm, 0, 1, false), Some(1));
+    }
+
+    #[test]
+    fn a_far_deadline_does_not_put_off_the_watchdog() {
+        let alarm = &mut Alarm { max_ticks: 1000, ..Alarm::new(62_500_000) };
+        assert_eq!(plan(alarm, 0, 1 << 40, false), Some(1000));
     }
 }

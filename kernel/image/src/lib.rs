@@ -29,12 +29,14 @@
 #![cfg_attr(not(feature = "runtime"), allow(dead_code, reason = "the runtime is the only caller"))]
 
 mod bytes;
+mod chipset;
 mod clock;
 mod console;
 mod cpu;
 mod firmware;
 mod idle;
 mod interrupts;
+mod iommu;
 mod mmio;
 mod paging;
 mod pci;
@@ -44,10 +46,11 @@ mod register;
 mod report;
 #[cfg(feature = "runtime")]
 mod runtime;
+mod watchdog;
 
 pub use console::Console;
 pub use cpu::hardware_random;
 pub use mmio::Mmio;
 pub use pci::Function;
-pub use platform::Platform;
+pub use platform::{Options, Platform};
 pub use report::fatal;

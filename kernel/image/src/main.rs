@@ -4,14 +4,24 @@
 #![no_main]
 
 use bareib_boot::{BootError, Machine};
-use bareib_image::{Console, Platform, fatal};
+use bareib_image::{Console, Options, Platform, fatal};
 use bareib_node::{Activity, Node, Settings, Terminal};
+
+/// Long enough to read a report, or to take a picture of it.
+const REBOOT_SECONDS: u32 = 10;
 
 bareib_boot::entry!(main);
 
 fn main(machine: Result<Machine, BootError>) -> ! {
     let (mut platform, arena) = Platform::start(machine);
     let settings = read_settings(platform.machine());
+    let machine = settings.machine();
+    platform.configure(&Options {
+        uses_console: &|name| machine.uses_console(name),
+        baud: machine.baud,
+        watchdog_seconds: machine.watchdog_seconds,
+        reboot_seconds: if machine.reboots_on_fault { REBOOT_SECONDS } else { 0 },
+    });
     let mut started =
         Node::start(&settings, platform.pci_functions(), arena, platform.random_seed());
     // Borrowed where it is, because a node is large.
@@ -19,7 +29,7 @@ fn main(machine: Result<Machine, BootError>) -> ! {
     node.set_entropy(bareib_image::hardware_random);
     loop {
         let now = platform.begin_pass();
-        match node.poll(now, &mut Serial(platform.console())) {
+        match node.poll(now, &mut NodeTerminal(platform.console())) {
             Activity::Idle { until } => platform.halt_until(until),
             Activity::Reboot => platform.reboot(),
             Activity::PowerOff => platform.power_off(),
@@ -40,9 +50,9 @@ fn read_settings(machine: &Machine) -> Settings {
     settings
 }
 
-struct Serial<'a>(&'a mut Console);
+struct NodeTerminal<'a>(&'a mut Console);
 
-impl Terminal for Serial<'_> {
+impl Terminal for NodeTerminal<'_> {
     #[inline]
     fn read(&mut self) -> Option<u8> {
         self.0.read()

@@ -28,6 +28,10 @@ impl Mmio {
         Ok(Self { start: address as usize, size_bytes })
     }
 
+    pub(crate) fn address(&self) -> u64 {
+        self.start as u64
+    }
+
     #[inline]
     fn register<T>(&self, offset: usize) -> VolatilePtr<'_, T> {
         let fits = self.size_bytes.saturating_sub(offset) >= size_of::<T>();

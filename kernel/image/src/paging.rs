@@ -6,6 +6,7 @@ use core::slice;
 use bareib_boot::Layout;
 use spin::Mutex;
 use x86_64::registers::control::{Cr3, Cr3Flags, Efer, EferFlags};
+use x86_64::registers::model_specific::Msr;
 use x86_64::structures::paging::mapper::TranslateResult;
 use x86_64::structures::paging::{
     FrameAllocator, Mapper, OffsetPageTable, Page, PageSize, PageTable, PageTableFlags as Flags,
@@ -19,6 +20,10 @@ const TABLE_COUNT: usize = 96;
 /// Above the null page, and within the lower half of a 48-bit address space.
 const MAPPABLE: Range<u64> = Size4KiB::SIZE..1 << 47;
 
+const PAGE_ATTRIBUTES_MSR: u32 = 0x277;
+/// The CPU's own defaults, except that the write-through flag alone selects write combining.
+const PAGE_ATTRIBUTES: u64 = 0x0007_0406_0007_0106;
+
 static SPACE: Mutex<Option<AddressSpace>> = Mutex::new(None);
 
 /// What a range is mapped for.
@@ -29,6 +34,8 @@ pub(crate) enum Access {
     ReadWrite,
     /// Uncached.
     Device,
+    /// Uncached, with writes combined.
+    Video,
 }
 
 /// Why a range cannot be mapped.
@@ -56,11 +63,12 @@ pub(crate) unsafe fn start(image: &Layout, features: Features) -> Result<(), Map
     space.map(image.constants.clone(), Access::Read)?;
     space.map(image.data.clone(), Access::ReadWrite)?;
     space.map(image.stack.clone(), Access::ReadWrite)?;
-    // SAFETY: the CPU has the feature that is turned on, and the running image keeps its addresses.
+    // SAFETY: the CPU has the features that are used, and the running image keeps its addresses.
     unsafe {
         if features.contains(Features::NO_EXECUTE) {
             Efer::update(|flags| flags.insert(EferFlags::NO_EXECUTE_ENABLE));
         }
+        Msr::new(PAGE_ATTRIBUTES_MSR).write(PAGE_ATTRIBUTES);
         Cr3::write(frame_of(space.tables.level_4_table_mut()), Cr3Flags::empty());
     }
     *SPACE.lock() = Some(space);
@@ -112,6 +120,7 @@ impl AddressSpace {
             Access::Execute => return Flags::PRESENT,
             Access::Read => Flags::PRESENT,
             Access::ReadWrite => Flags::PRESENT | Flags::WRITABLE,
+            Access::Video => Flags::PRESENT | Flags::WRITABLE | Flags::WRITE_THROUGH,
             Access::Device => {
                 Flags::PRESENT | Flags::WRITABLE | Flags::NO_CACHE | Flags::WRITE_THROUGH
             }

@@ -1,12 +1,13 @@
 //! Bringing the machine up, and what a main loop needs from it afterwards.
 
-use core::fmt::Write;
+use core::fmt::{self, Write};
 use core::ptr::{self, NonNull};
 
 use bareib_boot::{BootError, Layout, Machine};
 use bareib_platform::{Arena, BusAddress, Instant, earliest};
 
 use crate::bytes::Tuning;
+use crate::chipset::Chipset;
 use crate::clock::Clock;
 use crate::cpu::{self, Features};
 use crate::firmware::Firmware;
@@ -14,7 +15,22 @@ use crate::idle::Alarm;
 use crate::interrupts::{self, LocalApic};
 use crate::paging::{self, Access};
 use crate::report::{self, OrFatal, fatal};
-use crate::{Console, Function, console, pci, power};
+use crate::{Console, Function, console, iommu, pci, power, watchdog};
+
+/// Start-up may have to fill all of the memory, and gets a second more for each 64 MiB.
+const GRACE_SHIFT: u32 = 26;
+
+/// What the settings say about the machine.
+pub struct Options<'a> {
+    /// Whether to use the console with this name: `COM1`, `COM2`, `SPCR` or `screen`.
+    pub uses_console: &'a dyn Fn(&str) -> bool,
+    /// The rate of every serial port, in place of the firmware's or the usual one.
+    pub baud: Option<u32>,
+    /// How long the machine may hang, or zero for no watchdog.
+    pub watchdog_seconds: u32,
+    /// How long a `panic:` report stays before the machine is reset, or zero to halt.
+    pub reboot_seconds: u32,
+}
 
 /// The running machine.
 #[derive(Debug)]
@@ -24,10 +40,13 @@ pub struct Platform {
     console: Console,
     clock: Clock,
     alarm: Alarm,
+    timer_hz: u64,
+    grace_seconds: u32,
 }
 
 impl Platform {
     /// Takes over the machine that the entry stub described, and returns it with its free memory.
+    /// [`configure`](Self::configure) must follow.
     ///
     /// A machine that cannot run the image gets a `fatal:` report.
     pub fn start(machine: Result<Machine, BootError>) -> (Self, Arena) {
@@ -37,40 +56,73 @@ impl Platform {
         cpu::enable_avx(features);
 
         // First comes all that is needed to report a failure of the rest.
-        let mut console = Console::open();
+        console::open_customary_ports();
         // SAFETY: this is reached once: there is one `Machine`, and a call without it never returns.
         // The entry stub left interrupts off, and boot data is mapped again below before it is read.
         unsafe {
             interrupts::install();
             paging::start(&image, features).or_fatal("cannot map the image");
         }
-        report::find_listener(pci::functions());
+        let mut chipset = Chipset::find();
+        report::signal_to(chipset.pvpanic.take());
+        let screen = machine.as_ref().ok().and_then(Machine::screen);
+        if let Some(screen) = screen.or(chipset.has_vga.then_some(console::VGA_TEXT)) {
+            // SAFETY: the loader has described it. Otherwise its memory is VGA's, or nothing.
+            unsafe { console::open_screen(screen) };
+        }
 
         let machine = machine.or_fatal("cannot boot");
         for range in machine.boot_data() {
             paging::map(range, Access::Read).or_fatal("cannot read the boot data");
         }
-        let arena = claim_memory(&machine, &image, features);
+        let (arena, arena_address) = claim_memory(&machine, &image, features);
 
         // SAFETY: the address is the boot loader's.
         let firmware = unsafe { Firmware::new(machine.rsdp_address()) };
+        firmware.serial_port().into_iter().for_each(console::add_firmware_port);
+        let has_watchdog_fired = watchdog::take_over(&firmware, chipset);
         power::prepare(&firmware);
+        pci::open_ecam(&firmware);
+
         let clock = Clock::calibrate(origin_ticks, &firmware).unwrap_or_else(|| {
-            fatal("no clock: CPUID gives no TSC rate, and neither an ACPI PM timer nor a PIT runs")
+            fatal("no clock: CPUID gives no TSC rate, and no ACPI PM timer, PIT or HPET runs")
         });
         let timer_hz = LocalApic::get().calibrate_timer(clock.tsc_hz());
         let timer_hz = timer_hz.unwrap_or_else(|| fatal("the local APIC's timer does not run"));
 
-        interrupts::route(firmware.madt().isa_route(console::COM1_IRQ), interrupts::SERIAL_VECTOR)
+        let mut console = Console::default();
+        let mut log = |text: fmt::Arguments<'_>| log(&mut console, &clock, text);
+        let (brand, signature, loader) = (cpu::brand(), cpu::leaf(1).eax, machine.loader());
+        let (brand, maker) = (words(&brand), firmware.maker().map_or("none", words));
+        log(format_args!("{brand} ({signature:#x}), {loader}, ACPI: {maker}"));
+        log(format_args!("{} MiB free at {arena_address:#x}, {clock}", arena.free_bytes() >> 20));
+        let (iommu, pci) = (iommu::turn_off(&firmware), fmt::from_fn(pci::describe));
+        log(format_args!("{}, {pci}, {iommu}", LocalApic::get()));
+        if has_watchdog_fired {
+            log(format_args!("the hardware watchdog caused the last reset"));
+        }
+
+        let (alarm, grace_seconds) =
+            (Alarm::new(timer_hz), (arena.free_bytes() >> GRACE_SHIFT) as u32);
+        (Self { machine, firmware, console, clock, alarm, timer_hz, grace_seconds }, arena)
+    }
+
+    /// Chooses the consoles, starts the watchdog, and turns interrupts on. Call it once.
+    pub fn configure(&mut self, options: &Options<'_>) {
+        let irqs = self.console.choose(options);
+        interrupts::route(&irqs, self.firmware.madt(), interrupts::CONSOLE_VECTOR)
             .or_fatal("cannot reach the I/O APIC");
+        report::reboot_after(options.reboot_seconds);
+        self.alarm.max_ticks =
+            watchdog::start(options.watchdog_seconds, self.grace_seconds, self.timer_hz);
+        for describe in [console::describe, watchdog::describe] {
+            log(&mut self.console, &self.clock, format_args!("{}", fmt::from_fn(describe)));
+        }
+        // The rest of start-up may take long, or never end.
+        console::flush();
         // A byte that came before the route existed has raised the line, and would hold it there.
         console::receive();
         x86_64::instructions::interrupts::enable();
-
-        let (now, free_mib) = (clock.now(), arena.free_bytes() >> 20);
-        write!(console, "[{now}] machine: {free_mib} MiB free, {clock}\r\n")
-            .expect("the console takes any text");
-        (Self { machine, firmware, console, clock, alarm: Alarm::new(timer_hz) }, arena)
     }
 
     /// What the boot loader passed.
@@ -88,7 +140,7 @@ impl Platform {
         cpu::random_seed()
     }
 
-    /// The serial port.
+    /// The serial ports, the screen and the keyboard.
     pub fn console(&mut self) -> &mut Console {
         &mut self.console
     }
@@ -96,6 +148,7 @@ impl Platform {
     /// Starts a pass of the main loop: moves console output along, and returns the time.
     #[inline]
     pub fn begin_pass(&mut self) -> Instant {
+        watchdog::note_pass();
         let now = self.clock.now();
         self.console.transmit(now);
         now
@@ -111,19 +164,35 @@ impl Platform {
 
     /// Sends what the console holds, and resets the machine.
     pub fn reboot(&mut self) -> ! {
-        report::fall_silent();
+        leave();
         power::reset()
     }
 
     /// Sends what the console holds, and switches the machine off, or says why it cannot.
     pub fn power_off(&mut self) -> ! {
-        report::fall_silent();
+        leave();
         fatal(format_args!("cannot power off: {}", power::switch_off(&self.firmware)))
     }
 }
 
-/// Maps the largest free range without touching it.
-fn claim_memory(machine: &Machine, image: &Layout, features: Features) -> Arena {
+fn leave() {
+    report::leave_main_loop();
+    watchdog::stop_device();
+}
+
+#[inline(never)]
+fn log(console: &mut Console, clock: &Clock, text: fmt::Arguments<'_>) {
+    write!(console, "[{}] machine: {text}\r\n", clock.now()).expect("the console takes any text");
+}
+
+/// A padded name, up to its first byte that cannot be printed.
+fn words(name: &[u8]) -> &str {
+    let text = name.split(|byte| !(b' '..=b'~').contains(byte)).next().unwrap_or_default();
+    str::from_utf8(text.trim_ascii()).unwrap_or_default()
+}
+
+/// Maps the largest free range without touching it. Returns it, and where it is.
+fn claim_memory(machine: &Machine, image: &Layout, features: Features) -> (Arena, u64) {
     let Some(free) = machine.largest_free_range(image.whole()) else {
         fatal("out of memory: no RAM is left beside the image")
     };
@@ -131,7 +200,8 @@ fn claim_memory(machine: &Machine, image: &Layout, features: Features) -> Arena 
     paging::map(start..start + bytes, Access::ReadWrite).or_fatal("cannot map the memory");
     let first = NonNull::new(ptr::with_exposed_provenance_mut(start as usize));
     let first = first.expect("the null page cannot be mapped");
+    let memory = NonNull::slice_from_raw_parts(first, bytes as usize);
     // SAFETY: this is RAM that holds neither the image nor boot data, mapped for ever at the address
     // that devices use. Whatever it holds, it reads the same until it is written.
-    unsafe { Arena::new(NonNull::slice_from_raw_parts(first, bytes as usize), BusAddress(start)) }
+    (unsafe { Arena::new(memory, BusAddress(start)) }, start)
 }

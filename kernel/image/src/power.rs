@@ -78,7 +78,7 @@ pub(crate) fn switch_off(firmware: &Firmware) -> &'static str {
         if let Some((port, command)) = fadt.enable_command().filter(|_| !is_ours()) {
             open(Some(port)).inspect(|port| port.write(command.into()));
             // Many chipsets obey even if the firmware does not answer.
-            wait_for(HANDOVER_MILLIS, &is_ours);
+            wait_for(HANDOVER_MILLIS, &mut &is_ours);
         }
         for status in fadt.pm1_status() {
             open(status).inspect(|status| status.write(ALL_EVENTS));

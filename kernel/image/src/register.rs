@@ -19,6 +19,16 @@ pub(crate) enum Space {
     Config,
 }
 
+/// Whether the machine has the ports of [`Space::Config`].
+pub(crate) fn has_config_ports() -> bool {
+    let mut address = Port::new(CONFIG_ADDRESS_PORT);
+    // SAFETY: this is the host bridge's address register, which has no effect by itself, or nothing.
+    unsafe {
+        address.write(CONFIG_ENABLE);
+        address.read() == CONFIG_ENABLE
+    }
+}
+
 /// A register of one, two or four bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Register {
@@ -37,6 +47,10 @@ impl Register {
             Space::Config => is_aligned && address < 1 << 24,
         };
         exists.then_some(Self { space, address, bytes })
+    }
+
+    pub(crate) fn space(self) -> Space {
+        self.space
     }
 
     pub(crate) fn with_bytes(self, bytes: u8) -> Option<Self> {
@@ -69,6 +83,12 @@ impl OpenRegister {
     /// As for [`Register::open`], but the port may also be nothing's.
     pub(crate) const unsafe fn port(number: u16) -> Self {
         Self(Register { space: Space::Port, address: number as u64, bytes: 1 })
+    }
+
+    /// A stand-in, for as long as `word` lives.
+    #[cfg(test)]
+    pub(crate) fn in_ram(word: *mut u32) -> Self {
+        Self(Register { space: Space::Memory, address: word.expose_provenance() as u64, bytes: 4 })
     }
 
     pub(crate) fn read(self) -> u32 {

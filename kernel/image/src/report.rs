@@ -1,35 +1,44 @@
-//! The image's last words.
+//! The image's last words, and what follows them.
 
 use core::fmt::{self, Display, Write};
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use bareib_platform::PciFunction;
 use spin::Once;
 use x86_64::instructions::{hlt, interrupts};
 
-use crate::console::LastWords;
-use crate::{Function, Mmio};
+use crate::{Function, Mmio, clock, console, pci, power, watchdog};
 
-/// Device and vendor, as the first word of configuration space has them.
-const PVPANIC_ID: u32 = 0x0011_1b36;
 const PVPANIC_PANICKED: u8 = 1;
+/// A hypervisor that has been told of the failure ends the machine within this, with its devices
+/// as they were.
+const SIGNAL_SECONDS: u32 = 1;
 
 static PVPANIC: Once<Mmio> = Once::new();
+/// How long a `panic:` report stays before the reset. Zero halts, as the image does until it has
+/// read its settings: they could not end that loop.
+static REBOOT_SECONDS: AtomicU32 = AtomicU32::new(0);
 
-/// Looks for a `pvpanic-pci` device, through which a hypervisor learns that its guest has failed.
-pub(crate) fn find_listener(mut functions: impl Iterator<Item = Function>) {
-    let device = functions.find(|function| function.read_config(0) == PVPANIC_ID);
-    if let Some(registers) = device.and_then(|mut device| device.map_bar(0)) {
+/// Has failures signalled to a `pvpanic-pci` device.
+pub(crate) fn signal_to(pvpanic: Option<Function>) {
+    if let Some(registers) = pvpanic.and_then(|mut device| device.map_bar(0)) {
         PVPANIC.call_once(|| registers);
     }
 }
 
-/// Reports that the image cannot run with this machine or these settings, and stops.
+/// Has a `panic:` report followed by a reset after so long, unless that is zero.
+pub(crate) fn reboot_after(seconds: u32) {
+    REBOOT_SECONDS.store(seconds, Relaxed);
+}
+
+/// Reports that the image cannot run with this machine or these settings, and halts. After a reset
+/// they would be the same.
 pub fn fatal(cause: impl Display) -> ! {
+    reboot_after(0);
     stop("fatal", &cause)
 }
 
-/// Reports a bug or a hardware failure, and stops.
+/// Reports a bug or a hardware failure, and resets the machine or halts.
 pub(crate) fn panic(cause: impl Display) -> ! {
     stop("panic", &cause)
 }
@@ -45,40 +54,63 @@ impl<T, E: Display> OrFatal<T> for Result<T, E> {
     }
 }
 
-/// Sends the queued output of an image that stops on request. The caller must never return.
-pub(crate) fn fall_silent() {
+/// Turns interrupts off and sends the queued output. The caller must never return.
+pub(crate) fn leave_main_loop() {
     interrupts::disable();
-    // SAFETY: interrupts are off, and the main loop is never resumed.
-    unsafe { LastWords::begin() }.end();
+    // SAFETY: interrupts are off, and whatever was running is never resumed.
+    unsafe { console::seize() };
+    console::flush();
 }
 
 fn stop(kind: &str, cause: &dyn Display) -> ! {
     static ENTRIES: AtomicU8 = AtomicU8::new(0);
     interrupts::disable();
-    // Making a report can fail in turn. That gets one report of its own, and then only the signal.
-    let earlier_entries = ENTRIES.fetch_add(1, Ordering::Relaxed);
+    let reboot_seconds = REBOOT_SECONDS.load(Relaxed);
+    // Making a report can fail in turn. That gets one report of its own, then only the signal and
+    // the wait, and then only the end.
+    let earlier_entries = ENTRIES.load(Relaxed);
+    ENTRIES.store(earlier_entries.saturating_add(1), Relaxed);
     if earlier_entries < 2 {
-        // SAFETY: interrupts are off, and whatever was running is never resumed.
-        let mut port = unsafe { LastWords::begin() };
-        // An error can come only from `cause`, and what it wrote until then is still worth having.
-        let _ = write!(OneLine(|bytes: &[u8]| port.write(bytes)), "{kind}: {cause}");
-        port.end();
+        leave_main_loop();
+        write_line(format_args!("{kind}: {cause}"));
+        if reboot_seconds != 0 {
+            write_line(format_args!("the machine restarts in {reboot_seconds} s"));
+        }
+        console::queue(b"\r\n");
+        console::flush();
     }
-    if let (Some(pvpanic), 0..=2) = (PVPANIC.get(), earlier_entries) {
-        pvpanic.write(0, PVPANIC_PANICKED);
+    if earlier_entries < 3 {
+        PVPANIC.get().inspect(|pvpanic| pvpanic.write(0, PVPANIC_PANICKED));
+        clock::wait_for(1000 * reboot_seconds.max(SIGNAL_SECONDS), &mut || {
+            watchdog::feed();
+            false
+        });
+        pci::stop_bus_masters();
+    }
+    // One that outlasts a reset would fire while the firmware starts.
+    let is_watchdog_stopped = watchdog::stop_device();
+    if reboot_seconds != 0 {
+        power::reset();
     }
     loop {
-        hlt();
+        if is_watchdog_stopped { hlt() } else { watchdog::feed() }
     }
 }
 
-/// Keeps a report on the line that starts with its prefix, which is the line that a controller reads.
-struct OneLine<F>(F);
+/// Starts a new line with `text`.
+fn write_line(text: fmt::Arguments<'_>) {
+    console::queue(b"\r\n");
+    // An error can come only from a cause, and what that wrote until then is still worth having.
+    let _ = OneLine.write_fmt(text);
+}
 
-impl<F: FnMut(&[u8])> Write for OneLine<F> {
+/// Keeps a report on the line that starts with its prefix, which is the line that a controller reads.
+struct OneLine;
+
+impl Write for OneLine {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for byte in text.bytes() {
-            self.0(&[if byte.is_ascii_control() { b' ' } else { byte }]);
+            console::queue(&[if byte.is_ascii_control() { b' ' } else { byte }]);
         }
         Ok(())
     }

@@ -49,4 +49,4 @@ mod spin;
 pub use bareib_iscsi::Entropy;
 pub use console::Terminal;
 pub use node::{Activity, Node, StartError};
-pub use settings::{Settings, SettingsError};
+pub use settings::{MachineSettings, Settings, SettingsError};

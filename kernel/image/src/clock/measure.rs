@@ -66,6 +66,12 @@ pub(crate) fn measure(
     tsc: impl Fn() -> u64,
     read: impl Fn() -> u32,
 ) -> Option<Span> {
+    // One copy serves every counter.
+    follow(counter, &tsc, &read)
+}
+
+#[inline(never)]
+fn follow(counter: Counter, tsc: &dyn Fn() -> u64, read: &dyn Fn() -> u32) -> Option<Span> {
     let take = || Reading { tsc_before: tsc(), value: read(), tsc_after: tsc() };
     let take_start = || (0..START_CANDIDATES).map(|_| take()).min_by_key(|start| start.width());
     let mask = u32::MAX >> (u32::BITS - counter.bits);

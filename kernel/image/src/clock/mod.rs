@@ -25,7 +25,7 @@ pub(crate) fn millis() -> u64 {
 }
 
 /// Spins until `is_done`, or for `limit_millis`. Returns whether it is done.
-pub(crate) fn wait_for(limit_millis: u32, is_done: &dyn Fn() -> bool) -> bool {
+pub(crate) fn wait_for(limit_millis: u32, is_done: &mut dyn FnMut() -> bool) -> bool {
     let deadline = millis() + u64::from(limit_millis);
     loop {
         // In this order, a CPU that was taken away still gets a look after the deadline.
@@ -38,7 +38,7 @@ pub(crate) fn wait_for(limit_millis: u32, is_done: &dyn Fn() -> bool) -> bool {
 
 /// Spins for so long.
 pub(crate) fn pause(millis: u32) {
-    wait_for(millis, &|| false);
+    wait_for(millis, &mut || false);
 }
 
 /// Multiplies by a fixed ratio, with no division at the time of use.
@@ -79,7 +79,8 @@ impl Clock {
         let (tsc_hz, source) = stated_tsc_hz(cpu::leaf(TSC_LEAF))
             .zip(Some("CPUID"))
             .or_else(|| reference::by_pm_timer(firmware).zip(Some("the PM timer")))
-            .or_else(|| reference::by_pit().zip(Some("the PIT")))?;
+            .or_else(|| reference::by_pit().zip(Some("the PIT")))
+            .or_else(|| reference::by_hpet(firmware).zip(Some("the HPET")))?;
         TICKS_PER_MILLI.store(tsc_hz / 1000, Relaxed);
         let ticks_to_nanos = Scale::new(NANOS_PER_SECOND, tsc_hz);
         Some(Self { origin_ticks, ticks_to_nanos, tsc_hz, source })

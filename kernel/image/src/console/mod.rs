@@ -1,90 +1,100 @@
-//! The serial console: COM1 at 115200 baud, 8N1.
+//! The console: every serial port, and the screen with its keyboard.
 //!
-//! Port I/O is slow, so the UART is touched only when it has interrupted or there is output to
-//! send. The interrupt handler empties the receive FIFO, which would overflow within a long pass
-//! of the main loop. Without a UART, output is discarded and no input comes.
+//! Output goes to each at its own pace, and input comes from any. Their registers are slow, so they
+//! are touched only after an interrupt or when there is output.
 
+mod input;
+mod keyboard;
 mod output;
+mod screen;
+mod serial;
 
 use core::fmt;
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::time::Duration;
 
-use bareib_platform::Instant;
-use heapless::Deque;
-use spin::{Mutex, MutexGuard};
-use uart_16550::backend::PioBackend;
-use uart_16550::spec::registers::{FifoTriggerLevel, IER, LSR};
-use uart_16550::{BaudRate, Config, Uart16550};
+use bareib_platform::{Instant, earliest};
+use heapless::Vec;
 use x86_64::instructions::interrupts::without_interrupts;
 
-use self::output::{Output, Pacer};
+pub(crate) use self::input::receive;
+use self::output::Pacer;
+pub(crate) use self::screen::{VGA_TEXT, open as open_screen};
+pub(crate) use self::serial::{add_firmware_port, open_customary_ports};
+use crate::Options;
 
-const COM1_PORT: u16 = 0x3f8;
-pub(crate) const COM1_IRQ: u8 = 4;
-const INPUT_BYTES: usize = 4096;
-/// A read of a port takes about a microsecond, and a last report may have no clock to go by.
-const MAX_POLLS_WITHOUT_PROGRESS: u32 = 2_000_000;
+/// For a port that has no interrupt. Its FIFO holds more than anyone types in this time.
+const POLL_PERIOD: Duration = Duration::from_millis(20);
 
-type Uart = Uart16550<PioBackend>;
-
-/// Shared with the interrupt handler, so locked only with interrupts off.
-static UART: Mutex<Option<Uart>> = Mutex::new(None);
-/// Locked as [`UART`] is.
-static INPUT: Mutex<Deque<u8, INPUT_BYTES>> = Mutex::new(Deque::new());
-/// Spares the main loop the locking while nobody types.
-static HAS_INPUT: AtomicBool = AtomicBool::new(false);
-/// Static so that a last report can send what was written before it.
-static OUTPUT: Mutex<Output> = Mutex::new(Output::new());
-
-/// The main loop's end of the serial port. Nothing here blocks.
-#[derive(Debug)]
+/// The main loop's end of the console. Nothing here blocks.
+#[derive(Debug, Default)]
 pub struct Console {
-    pacer: Pacer,
+    /// When `serve` next has something to do.
+    due: Option<Instant>,
+    pacers: [Pacer; serial::PORTS],
+    must_poll: bool,
 }
 
 impl Console {
-    /// Sets up the UART, if there is one. Interrupts must still be off.
-    pub(crate) fn open() -> Self {
-        let config = Config {
-            baud_rate: BaudRate::Baud115200,
-            interrupts: IER::DATA_READY,
-            fifo_trigger_level: Some(FifoTriggerLevel::Eight),
-            ..Config::DEFAULT
-        };
-        // SAFETY: these ports are COM1's or nothing's, and only this module uses them.
-        let uart = unsafe { Uart::new_port(COM1_PORT) }.ok();
-        *UART.lock() = uart.and_then(|mut uart| uart.init(config).is_ok().then_some(uart));
-        Self { pacer: Pacer::default() }
-    }
-
     /// The next byte typed.
     #[inline]
     pub fn read(&mut self) -> Option<u8> {
-        HAS_INPUT.load(SeqCst).then(|| without_interrupts(take_input))?
+        input::take()
     }
 
     /// Queues output. What does not fit is dropped, and a later line says how much that was.
     pub fn write(&mut self, bytes: &[u8]) {
-        OUTPUT.lock().push(bytes);
-        self.pacer.wake();
+        queue(bytes);
+        self.pacers.iter_mut().for_each(Pacer::wake);
+        self.due = Some(Instant::ZERO);
     }
 
-    /// Sends one FIFO's worth of output, if any is due.
+    /// Keeps the consoles that `options` choose, or all if the machine has none of those. Returns
+    /// the ISA interrupts by which input comes. Interrupts must be off.
+    pub(crate) fn choose(&mut self, options: &Options<'_>) -> Vec<u8, { serial::PORTS + 1 }> {
+        let wants_screen = (options.uses_console)("screen");
+        let can_obey = serial::has_any(options.uses_console) || wants_screen && screen::is_open();
+        serial::keep(if can_obey { options.uses_console } else { &|_| true }, options.baud);
+        if can_obey && !wants_screen {
+            screen::close();
+        }
+        let mut irqs = Vec::new();
+        serial::each_irq(&mut |irq| match irq {
+            Some(irq) => irqs.extend([irq]),
+            None => self.must_poll = true,
+        });
+        if screen::is_open() && keyboard::open() {
+            irqs.extend([keyboard::IRQ]);
+        }
+        irqs
+    }
+
+    /// Moves a little output along, if any is due: a FIFO's worth, and a few cells of the screen.
     #[inline]
     pub(crate) fn transmit(&mut self, now: Instant) {
-        if self.pacer.due().is_some_and(|due| due <= now) {
-            let mut output = OUTPUT.lock();
-            let sent = without_interrupts(|| match &mut *UART.lock() {
-                Some(uart) => output.send(now, |bytes| uart.send_bytes(bytes)),
-                None => output.send(now, <[u8]>::len),
-            });
-            self.pacer.record(now, sent, output.is_empty());
+        if self.due.is_some_and(|due| due <= now) {
+            self.serve(now);
+        }
+    }
+
+    #[inline(never)]
+    fn serve(&mut self, now: Instant) {
+        self.due = screen::draw_some().then_some(now);
+        for (port, pacer) in self.pacers.iter_mut().enumerate() {
+            if pacer.due().is_some_and(|due| due <= now) {
+                let (sent_bytes, is_finished) = serial::send_some(port, now);
+                pacer.record(now, sent_bytes, is_finished);
+            }
+            self.due = earliest([self.due, pacer.due()]);
+        }
+        if self.must_poll {
+            without_interrupts(receive);
+            self.due = earliest([self.due, Some(now + POLL_PERIOD)]);
         }
     }
 
     /// When `transmit` next has something to do.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.pacer.due()
+        self.due
     }
 }
 
@@ -95,63 +105,34 @@ impl fmt::Write for Console {
     }
 }
 
-/// Moves received bytes from the UART to the input queue. Interrupts must be off.
-pub(crate) fn receive() {
-    let (Some(uart), input) = (&mut *UART.lock(), &mut *INPUT.lock()) else { return };
-    while !input.is_full() {
-        let Ok(byte) = uart.try_receive_byte() else { return };
-        input.push_back(byte).expect("the queue has room");
-        HAS_INPUT.store(true, SeqCst);
-    }
-    // The rest waits in the UART, which holds back a sender that can be held back.
-    uart.disable_interrupts(IER::DATA_READY);
+/// Lists the consoles in use. Interrupts must be off.
+pub(crate) fn describe(f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    serial::describe(f)?;
+    screen::describe(f)?;
+    f.write_str(if keyboard::is_open() { "PS/2 keyboard" } else { "no keyboard" })
 }
 
-fn take_input() -> Option<u8> {
-    let mut input = INPUT.lock();
-    if let (true, Some(uart)) = (input.is_full(), &mut *UART.lock()) {
-        uart.enable_interrupts(IER::DATA_READY);
-    }
-    let byte = input.pop_front();
-    HAS_INPUT.store(!input.is_empty(), SeqCst);
-    byte
+/// Adds to what waits for each console.
+pub(crate) fn queue(bytes: &[u8]) {
+    serial::queue(bytes);
+    screen::queue(bytes);
 }
 
-/// The UART, written to directly and waited for, by an image that is about to stop.
-pub(crate) struct LastWords(MutexGuard<'static, Option<Uart>>);
+/// Waits until all that is queued has been shown and sent. Interrupts must be off.
+pub(crate) fn flush() {
+    while screen::draw_some() {}
+    serial::flush();
+}
 
-impl LastWords {
-    /// Sends the queued output, and starts a new line.
-    ///
-    /// # Safety
-    ///
-    /// Interrupts must be off, and no code that was using the console may ever run again.
-    pub(crate) unsafe fn begin() -> Self {
-        // SAFETY: whoever holds the locks has been abandoned.
-        unsafe {
-            UART.force_unlock();
-            OUTPUT.force_unlock();
-        }
-        let mut port = Self(UART.lock());
-        OUTPUT.lock().drain(|bytes| port.write(bytes));
-        port.write(b"\r\n");
-        port
-    }
-
-    pub(crate) fn write(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.wait_for(|uart| uart.try_send_byte(byte).is_ok());
-        }
-    }
-
-    /// Ends the line, and waits until it has left the UART.
-    pub(crate) fn end(mut self) {
-        self.write(b"\r\n");
-        self.wait_for(|uart| uart.lsr().contains(LSR::TRANSMITTER_EMPTY));
-    }
-
-    /// Gives the UART up for good if it is stuck, so that the failure is still signalled.
-    fn wait_for(&mut self, mut is_done: impl FnMut(&mut Uart) -> bool) {
-        self.0.take_if(|uart| !(0..MAX_POLLS_WITHOUT_PROGRESS).any(|_| is_done(uart)));
+/// Takes the console from whatever was using it, for an image that is about to stop.
+///
+/// # Safety
+///
+/// Interrupts must be off, and no code that was using the console may ever run again.
+pub(crate) unsafe fn seize() {
+    // SAFETY: whoever holds the locks has been abandoned.
+    unsafe {
+        serial::unlock();
+        screen::unlock();
     }
 }

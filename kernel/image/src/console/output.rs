@@ -52,11 +52,12 @@ impl Output {
         sent
     }
 
-    /// Gives everything queued to `port`.
+    /// Gives everything queued to `port`, and ends a gap.
     pub(super) fn drain(&mut self, mut port: impl FnMut(&[u8])) {
         while let Some(byte) = self.queue.pop_front() {
             port(&[byte]);
         }
+        self.dropped_bytes = 0;
     }
 }
 

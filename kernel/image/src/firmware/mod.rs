@@ -4,12 +4,16 @@ mod aml;
 mod fadt;
 mod fields;
 mod madt;
+mod spcr;
+#[cfg(test)]
+mod tests;
 
 use core::{ptr, slice};
 
 pub(crate) use self::fadt::Fadt;
 pub(crate) use self::fields::Fields;
 pub(crate) use self::madt::{IsaRoute, Madt};
+pub(crate) use self::spcr::SerialPort;
 use crate::paging::{self, Access};
 
 const HEADER_BYTES: usize = 36;
@@ -86,6 +90,15 @@ impl Firmware {
 
     pub(crate) fn madt(&self) -> Madt<'static> {
         Madt(self.table(b"APIC"))
+    }
+
+    pub(crate) fn serial_port(&self) -> Option<SerialPort> {
+        SerialPort::named_by(self.table(b"SPCR"))
+    }
+
+    /// The names of the firmware's maker and of the board, if there are tables.
+    pub(crate) fn maker(&self) -> Option<&'static [u8]> {
+        self.root.0.get(10..24)
     }
 
     /// The sleep types that switch the machine off: PM1a's and PM1b's.

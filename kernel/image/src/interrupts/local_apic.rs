@@ -1,5 +1,7 @@
 //! The CPU's own interrupt controller and its timer.
 
+use core::fmt;
+
 use bareib_platform::{MsiMessage, Registers};
 use spin::Once;
 use x86_64::instructions::port::Port;
@@ -7,7 +9,7 @@ use x86_64::registers::model_specific::Msr;
 
 use super::{SPURIOUS_VECTOR, TIMER_VECTOR};
 use crate::clock::{self, Counter};
-use crate::report::OrFatal;
+use crate::report::{OrFatal, fatal};
 use crate::{Mmio, cpu};
 
 const PIC_MASK_PORTS: [u16; 2] = [0x21, 0xa1];
@@ -111,7 +113,13 @@ impl LocalApic {
     pub(super) fn id(&self) -> u8 {
         let id = self.read(Register::Id);
         let id = if matches!(self, Self::X2Apic) { id } else { id >> 24 };
-        u8::try_from(id).or_fatal("the boot CPU's APIC ID is above 255")
+        // The last of those means every CPU.
+        u8::try_from(id).ok().filter(|&id| id != u8::MAX).unwrap_or_else(|| {
+            fatal(format_args!(
+                "devices cannot interrupt the boot CPU, whose APIC ID is {id}, without interrupt \
+                 remapping; turn off x2APIC or some cores in the firmware"
+            ))
+        })
     }
 
     pub(super) fn acknowledge(&self) {
@@ -137,5 +145,12 @@ impl LocalApic {
     /// Interrupts once after `ticks`, in place of any earlier request. Zero stops the timer.
     pub(crate) fn start_timer(&self, ticks: u32) {
         self.write(Register::InitialCount, ticks);
+    }
+}
+
+impl fmt::Display for LocalApic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mode = if matches!(self, Self::X2Apic) { "x2APIC" } else { "xAPIC" };
+        write!(f, "{mode} {}", self.id())
     }
 }

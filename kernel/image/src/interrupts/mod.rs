@@ -1,7 +1,7 @@
 //! Interrupts and CPU exceptions.
 //!
-//! Interrupts stay enabled while the node runs. Their handlers only note that something happened
-//! and empty the serial port's FIFO; the work is done by the main loop.
+//! Interrupts stay enabled while the node runs. Their handlers only note that something happened,
+//! collect what was typed and serve the watchdog; the work is done by the main loop.
 
 mod exception;
 mod io_apic;
@@ -15,12 +15,12 @@ use x86_64::instructions::interrupts;
 pub(crate) use self::io_apic::route;
 pub(crate) use self::local_apic::LocalApic;
 pub(crate) use self::tables::install;
-use crate::console;
+use crate::{console, report, watchdog};
 
 /// Vectors below this are the CPU's exceptions.
 const FIRST_INTERRUPT_VECTOR: u8 = 32;
 const TIMER_VECTOR: u8 = 0x30;
-pub(crate) const SERIAL_VECTOR: u8 = 0x31;
+pub(crate) const CONSOLE_VECTOR: u8 = 0x31;
 /// PCI functions take turns at these, so that one's interrupts can be told from another's.
 const FIRST_DEVICE_VECTOR: u8 = 0x40;
 const DEVICE_VECTORS: usize = 0xa0;
@@ -47,8 +47,16 @@ extern "C" fn handle(frame: &Frame) {
         ..FIRST_INTERRUPT_VECTOR => exception::report(frame),
         // The APIC expects no acknowledgement of this one.
         SPURIOUS_VECTOR => return,
-        TIMER_VECTOR => TIMER_EXPIRED.store(true, SeqCst),
-        SERIAL_VECTOR => console::receive(),
+        TIMER_VECTOR => {
+            TIMER_EXPIRED.store(true, SeqCst);
+            if let Some(seconds) = watchdog::beat() {
+                let Frame { rip, rsp, .. } = frame;
+                report::panic(format_args!(
+                    "hang: stuck for {seconds} s, RIP {rip:#x}, RSP {rsp:#x}"
+                ));
+            }
+        }
+        CONSOLE_VECTOR => console::receive(),
         // A device's message, or a source that firmware left enabled.
         vector => _ = ARRIVALS[usize::from(vector)].fetch_add(1, SeqCst),
     }

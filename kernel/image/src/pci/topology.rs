@@ -1,12 +1,13 @@
 //! Finding functions and their BARs, by any means of reaching configuration space.
 
+use core::ops::Range;
+
 use pci_types::{
     CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
     PciPciBridgeHeader,
 };
 
-const DEVICES_PER_BUS: u8 = 32;
-const FUNCTIONS_PER_DEVICE: u8 = 8;
+const FUNCTIONS_PER_DEVICE: u32 = 8;
 
 const FIRST_BAR_OFFSET: u16 = 0x10;
 const BAR_KIND: u32 = 0b0111;
@@ -14,28 +15,42 @@ const BAR_MEMORY_32: u32 = 0b0000;
 const BAR_MEMORY_64: u32 = 0b0100;
 const BAR_FLAGS: u32 = 0b1111;
 
-/// The functions on `buses`.
+/// The functions on some buses of a segment.
 ///
 /// Every bus number is tried, because following bridges from bus 0 would miss the root buses of a
 /// server's other sockets.
-pub(super) fn scan(
-    config: impl ConfigRegionAccess + Copy,
-    buses: impl Iterator<Item = u8>,
-) -> impl Iterator<Item = PciAddress> {
-    let exists = move |address: &PciAddress| {
-        let (vendor, _) = PciHeader::new(*address).id(config);
-        !matches!(vendor, 0 | u16::MAX)
-    };
-    buses
-        .flat_map(|bus| (0..DEVICES_PER_BUS).map(move |device| PciAddress::new(0, bus, device, 0)))
-        .filter(exists)
-        .flat_map(move |first| {
+pub(super) struct Scan<C> {
+    config: C,
+    segment: u16,
+    /// Each is a bus, a device and a function, in 8, 5 and 3 bits.
+    places: Range<u32>,
+}
+
+impl<C> Scan<C> {
+    pub(super) fn new(config: C, segment: u16, buses: Range<u32>) -> Self {
+        Self { config, segment, places: buses.start << 8..buses.end << 8 }
+    }
+}
+
+impl<C: ConfigRegionAccess + Copy> Iterator for Scan<C> {
+    type Item = PciAddress;
+
+    #[inline(never)]
+    fn next(&mut self) -> Option<PciAddress> {
+        loop {
+            let [slot, bus, ..] = self.places.next()?.to_le_bytes();
+            let address = PciAddress::new(self.segment, bus, slot >> 3, slot & 7);
+            let header = PciHeader::new(address);
+            let exists = !matches!(header.id(self.config), (0 | u16::MAX, _));
             // A device with one function may answer at all eight numbers.
-            let has_more = PciHeader::new(first).has_multiple_functions(config);
-            let numbers = 0..if has_more { FUNCTIONS_PER_DEVICE } else { 1 };
-            numbers.map(move |function| PciAddress::new(0, first.bus(), first.device(), function))
-        })
-        .filter(exists)
+            if address.function() == 0 && !(exists && header.has_multiple_functions(self.config)) {
+                self.places.start += FUNCTIONS_PER_DEVICE - 1;
+            }
+            if exists {
+                return Some(address);
+            }
+        }
+    }
 }
 
 /// The address and size of an assigned memory BAR, which is then made to answer.
@@ -52,7 +67,7 @@ pub(super) fn claim_bar(
     endpoint.update_command(config, |command| command - CommandRegister::MEMORY_ENABLE);
     let bar = measure_bar(config, address, index);
     endpoint.update_command(config, |command| command | CommandRegister::MEMORY_ENABLE);
-    open_bridges_to(config, address.bus());
+    open_bridges_to(config, address);
     bar
 }
 
@@ -102,8 +117,9 @@ fn is_assigned_memory_bar(config: impl ConfigRegionAccess, address: PciAddress, 
 }
 
 /// Firmware need not let a bridge pass on DMA, or interrupts, from a device that it did not use.
-fn open_bridges_to(config: impl ConfigRegionAccess + Copy, bus: u8) {
-    let headers = scan(config, 0..bus).map(PciHeader::new);
+fn open_bridges_to(config: impl ConfigRegionAccess + Copy, address: PciAddress) {
+    let bus = address.bus();
+    let headers = Scan::new(config, address.segment(), 0..bus.into()).map(PciHeader::new);
     for mut bridge in headers.filter_map(|header| PciPciBridgeHeader::from_header(header, config)) {
         let behind = bridge.secondary_bus_number(config)..=bridge.subordinate_bus_number(config);
         if behind.contains(&bus) {
@@ -176,7 +192,8 @@ mod tests {
             buses.add((255, 3, 0), ENDPOINT, &[]),
         ];
         buses.add((0, 0, 1), ENDPOINT, &[]);
-        assert_eq!(scan(&buses, 0..=255).collect::<Vec<_>>(), expected);
+        assert_eq!(Scan::new(&buses, 0, 0..256).collect::<Vec<_>>(), expected);
+        assert_eq!(Scan::new(&buses, 1, 0..256).count(), 0);
     }
 
     #[test]

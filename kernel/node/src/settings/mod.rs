@@ -2,6 +2,7 @@
 
 mod exports;
 mod keys;
+mod machine;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -15,7 +16,9 @@ use bareib_sockets::InterfaceAddress;
 use bareib_storage::{ConfigError, ExportName};
 
 use self::exports::ACCESS_KEYS;
-use self::keys::KEYS;
+use self::keys::{KEYS, Key};
+use self::machine::MACHINE_KEYS;
+pub use self::machine::MachineSettings;
 pub(crate) use self::tuning::Budget;
 use self::tuning::{DEFAULT_SPIN, TUNING_KEYS, Tuning};
 use self::words::Words;
@@ -27,6 +30,7 @@ const MAX_NAME_BYTES: usize = 64;
 /// Each export has its source, `via` and the access rules.
 const MAX_KEYS: usize = KEYS.len()
     + TUNING_KEYS.len()
+    + MACHINE_KEYS.len()
     + ACCESS_KEYS.len()
     + bareib_storage::MAX_EXPORTS * (2 + ACCESS_KEYS.len());
 
@@ -47,6 +51,7 @@ pub struct Settings {
     pub(crate) nodelay: bool,
     pub(crate) idle: Idle,
     pub(crate) tuning: Tuning,
+    machine: MachineSettings,
     pub(crate) http: bool,
     pub(crate) echo: bool,
     pub(crate) discard: bool,
@@ -66,6 +71,7 @@ impl Default for Settings {
             nodelay: true,
             idle: Idle::Halt,
             tuning: Tuning::default(),
+            machine: MachineSettings::default(),
             http: true,
             echo: false,
             discard: true,
@@ -175,6 +181,11 @@ impl Settings {
         self.link.address.map(|own| own.address())
     }
 
+    /// What concerns the machine below the node.
+    pub fn machine(&self) -> &MachineSettings {
+        &self.machine
+    }
+
     /// The exports and their rules.
     pub fn storage(&self) -> &bareib_storage::Config {
         &self.storage
@@ -206,18 +217,14 @@ impl Settings {
     }
 
     fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
-        if let Some(known) = KEYS.iter().chain(&TUNING_KEYS).find(|known| known.is_called(key)) {
+        if let Some(known) = plain_keys().find(|known| known.is_called(key)) {
             return known.apply(self, key, value);
         }
         if let Some(known) = ACCESS_KEYS.iter().find(|known| known.is_called(key)) {
             return known.apply(&mut self.storage.access, key, value);
         }
         exports::apply(&mut self.storage, key, value).unwrap_or_else(|| {
-            let names = KEYS
-                .iter()
-                .chain(&TUNING_KEYS)
-                .map(|it| it.name)
-                .chain(ACCESS_KEYS.map(|it| it.name));
+            let names = plain_keys().map(|it| it.name).chain(ACCESS_KEYS.map(|it| it.name));
             let stem = key.split('.').next().unwrap_or(key);
             Err(match stem.eq_ignore_ascii_case("export") {
                 true => Problem::NoValue(key.into(), "a name, as in export.data=nvme0"),
@@ -238,6 +245,11 @@ impl Settings {
             own.contains(gateway) && own.is_host(gateway) && gateway != own.address();
         if is_neighbour { Ok(()) } else { Err(Problem::ForeignGateway(gateway, own)) }
     }
+}
+
+fn plain_keys() -> impl Iterator<Item = &'static Key<Settings>> + Clone {
+    const GROUPS: &[&[Key<Settings>]] = &[&KEYS, &TUNING_KEYS, &MACHINE_KEYS];
+    GROUPS.iter().copied().flatten()
 }
 
 fn decode(text: &[u8]) -> Result<&str, Problem> {

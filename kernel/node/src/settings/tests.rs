@@ -40,6 +40,25 @@ fn so_do_those_of_addresses_and_services() {
 }
 
 #[test]
+fn so_do_those_of_the_machine() {
+    let machine = |text| parse(text).unwrap().machine;
+    let consoles =
+        |text| ["COM1", "COM2", "SPCR", "screen"].map(|it| machine(text).uses_console(it));
+    assert_eq!([consoles(""), consoles("console=ALL")], [[true; 4]; 2]);
+    assert_eq!(consoles("console='Com2, screen'"), [false, true, false, true]);
+    let values = |text| {
+        let MachineSettings { baud, watchdog_seconds, reboots_on_fault, .. } = machine(text);
+        (baud, watchdog_seconds, reboots_on_fault)
+    };
+    assert_eq!(values(""), (None, 30, true));
+    assert_eq!(values("baud=57600 watchdog=5s on-fault=halt"), (Some(57_600), 5, false));
+    assert_eq!(values("watchdog=off"), (None, 0, true));
+    for bad in ["console=ttyS0", "console=com1,", "baud=300", "watchdog=4s", "watchdog=30"] {
+        assert!(parse(bad).unwrap_err().contains("expected"), "{bad}");
+    }
+}
+
+#[test]
 fn exports_take_their_sources_and_rules() {
     let text = "allow=10.0.0.0/24 chap=all:one EXPORT.Data='serial:S 1/2 , RO' export.data.via=iSCSI,nbd \
         export.scratch.chap='me:a: b' export.scratch=ram:64M export.scratch.chap-mutual=it:two";
