@@ -126,10 +126,13 @@ fn without_sections(mut elf: Vec<u8>) -> Vec<u8> {
         p_offset + p_filesz
     });
     let end = ends.max().expect("the image has segments");
+    let (table, e_shentsize) = (end.next_multiple_of(8), field(0x3a, 2));
     elf.truncate(end);
+    // GRUB refuses a file without a table of sections, so it gets one with only the null entry.
+    elf.resize(table + e_shentsize, 0);
     let (e_shoff, e_shnum_and_shstrndx) = (0x28..0x30, 0x3c..0x40);
-    elf[e_shoff].fill(0);
-    elf[e_shnum_and_shstrndx].fill(0);
+    elf[e_shoff].copy_from_slice(&table.to_le_bytes());
+    elf[e_shnum_and_shstrndx].copy_from_slice(&[1, 0, 0, 0]);
     elf
 }
 

@@ -103,7 +103,7 @@ fn the_bench_compares_storage_servers() {
 
 fn the_written_image_boots() {
     let sandbox = Sandbox::new();
-    sandbox.start(bareib().args(["image", "--out", "new/folder"])).finish().passed();
+    sandbox.start(bareib().args(["image", "--no-iso", "--out", "new/folder"])).finish().passed();
     let node =
         "node.a = { os = 'custom', kernel = 'new/folder/bareib.elf', args = 'ip=10.0.0.1/8' }";
     sandbox.run(&format!("{node}\n[[step]]\nexpect = 'link up'")).passed();

@@ -11,6 +11,7 @@ mod fetching;
 mod gateway;
 mod help;
 mod image;
+mod iso;
 mod lifetime;
 mod monitor;
 mod nbd;
@@ -31,6 +32,7 @@ fn main() {
     let groups = [
         custom::trials(),
         image::trials(),
+        iso::trials(),
         commands::trials(),
         help::trials(),
         steps::trials(),

@@ -8,6 +8,7 @@ mod guest;
 mod help;
 mod host;
 mod interrupt;
+mod iso9660;
 mod junit;
 mod progress;
 mod scenario;

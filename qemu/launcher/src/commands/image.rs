@@ -1,31 +1,110 @@
 //! `bareib image`.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::fs::{self, File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
-use crate::error::{Cannot, Result};
+use bareib_node::Settings;
+use regex_lite::Regex;
+use tempfile::NamedTempFile;
+
+use crate::error::{Cannot, Error, Result};
+use crate::host::cache::Cache;
+use crate::host::grub::Grub;
+use crate::iso9660::MAX_READ_BYTES;
 use crate::text::print;
+use crate::{IMAGE, interrupt};
+
+/// File modes, before the umask.
+const PUBLIC: u32 = 0o666;
+const PRIVATE: u32 = 0o600;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// The folder to write bareib.elf in
+    /// The folder to write bareib.elf and bareib.iso in
     #[arg(long, value_name = "DIR", default_value = ".")]
     out: PathBuf,
+    /// A file of key=value settings to put in the ISO
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
+    /// Write bareib.elf alone, which needs no download
+    #[arg(long, conflicts_with = "settings")]
+    no_iso: bool,
 }
 
 pub(crate) fn image(arguments: &Arguments) -> Result<()> {
-    let path = arguments.out.join("bareib.elf");
-    let write = || {
-        std::fs::create_dir_all(&arguments.out)?;
-        // A full disk must not cost the image that was there.
-        let readable = std::fs::Permissions::from_mode(0o666);
-        let mut file =
-            tempfile::Builder::new().permissions(readable).tempfile_in(&arguments.out)?;
-        file.write_all(crate::IMAGE)?;
-        file.persist(&path).map_err(std::io::Error::from)
-    };
-    write().cannot(format_args!("write {}", path.display()))?;
-    print(format!("{} ({} KiB)\n", path.display(), crate::IMAGE.len().div_ceil(1024)));
+    let Arguments { out, settings, no_iso } = arguments;
+    let [elf, iso] = ["bareib.elf", "bareib.iso"].map(|name| out.join(name));
+    let settings = settings.as_ref().map(|path| read_settings(path, &[&elf, &iso])).transpose()?;
+    let settings = settings.unwrap_or_default();
+    let grub = (!no_iso).then(|| Grub::obtain(&Cache::locate()?)).transpose().map_err(|cause| {
+        Error::Setup(format!("{cause}\n--no-iso writes bareib.elf alone, and fetches nothing"))
+    })?;
+
+    // From here on there are temporary files to remove, so signals are caught.
+    interrupt::check()?;
+    let disc = grub.map(|grub| grub.iso(IMAGE, &settings)).transpose();
+    interrupt::check()?;
+    let disc = disc?;
+    let mode = if has_secret(&settings) { PRIVATE } else { PUBLIC };
+    let outputs = [Some((&elf, IMAGE, PUBLIC)), disc.as_deref().map(|disc| (&iso, disc, mode))];
+
+    // A full disk must not cost the files that were there, nor leave one old and one new.
+    let mut drafts = Vec::new();
+    for (path, content, mode) in outputs.into_iter().flatten() {
+        let file = draft(out, content, mode).cannot(format_args!("write {}", path.display()))?;
+        let note = if mode == PRIVATE { ", for its owner only: it holds a secret" } else { "" };
+        let line = format!("{} ({} KiB{note})\n", path.display(), content.len().div_ceil(1024));
+        drafts.push((path, file, line));
+    }
+    for (path, file, line) in drafts {
+        file.persist(path)
+            .map_err(|it| it.error)
+            .cannot(format_args!("write {}", path.display()))?;
+        print(line);
+    }
     Ok(())
+}
+
+/// The file's bytes, checked by the code that will read them.
+fn read_settings(path: &Path, outputs: &[&Path]) -> Result<Vec<u8>> {
+    let (name, mut text) = (path.display(), Vec::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut text))
+        .cannot(format_args!("read {name}"))?;
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    if let Some(output) = outputs.iter().find(|output| identity(output) == identity(path)) {
+        return Err("that is the settings file").cannot(format_args!("write {}", output.display()));
+    }
+    let outcome = Settings::for_bare_metal().apply(&text);
+    outcome.map(|()| text).map_err(|cause| Error::Setup(format!("{name}: {cause}")))
+}
+
+/// The file goes in as it is, so a secret in a comment counts too.
+fn has_secret(settings: &[u8]) -> bool {
+    let key = Regex::new(r"(?i)chap(.?mutual)?\W*=").expect("the pattern is valid");
+    key.is_match(&String::from_utf8_lossy(settings))
+}
+
+fn draft(folder: &Path, content: &[u8], mode: u32) -> std::io::Result<NamedTempFile> {
+    fs::create_dir_all(folder)?;
+    let permissions = Permissions::from_mode(mode);
+    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_secret_is_seen() {
+        for text in ["chap=a:b", "export.x.CHAP-Mutual = a:b", "#chap=a:b"] {
+            assert!(has_secret(text.as_bytes()), "{text}");
+        }
+        assert!(!has_secret(b"name=chapel export.x=nvme0 # no CHAP\nip=dhcp"));
+    }
 }

@@ -5,7 +5,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::error::{Cannot, Error, Result};
-use crate::host::apt::Order;
 use crate::host::cache::Cache;
 use crate::host::qemu::Qemu;
 use crate::host::tree::{DEFAULT_SUITE, Tree, entry_name, is_package_name};
@@ -31,10 +30,8 @@ pub(crate) fn tool(arguments: &Arguments) -> Result<()> {
         return Err(Error::Setup(format!("{name:?} is not a package's name: give --package")));
     }
     let title = &packages.join(", ");
-    let order = Order { title, suites: &[DEFAULT_SUITE], packages: &packages, present: "" };
     let name = entry_name(&format!("tool-{DEFAULT_SUITE}"), &packages);
-    let fetch = |root: &_, scratch: &_| Tree::fetch(&order, root, scratch).map(drop);
-    let tree = Tree(Cache::locate()?.get_or_fill(&name, fetch)?);
+    let tree = Tree::obtain(&Cache::locate()?, &name, title, &packages)?;
     if tree.find_program(program).is_none() {
         return Err(Error::Setup(format!("there is no program `{program}` in {title}")));
     }

@@ -30,11 +30,13 @@ pub(super) const DRIVE_SLOTS: [u8; MAX_DRIVES] =
 pub(super) struct Machine {
     command: Command,
     lent: Vec<OwnedFd>,
+    /// The bus and the slot for the card.
+    card_place: (&'static str, &'static str),
 }
 
 impl Machine {
     pub(super) fn new(command: Command, node: &Node) -> Self {
-        let mut machine = Self { command, lent: Vec::new() };
+        let mut machine = Self { command, lent: Vec::new(), card_place: ("pcie.0", CARD_SLOT) };
         let mib = node.memory_mib;
         machine.option("-name", &node.name);
         // The card model maps the guest's memory.
@@ -43,6 +45,10 @@ impl Machine {
         machine.option("-m", format!("{mib}M"));
         machine.option("-device", "pvpanic-pci");
         machine.option("-action", "panic=exit-failure");
+        if node.has_root_port {
+            machine.option("-device", format!("pcie-root-port,id=root,chassis=1,addr={CARD_SLOT}"));
+            machine.card_place = ("root", "0.0");
+        }
         machine
     }
 
@@ -53,6 +59,11 @@ impl Machine {
     /// Gives `option` a name for `file` that has no space or comma, which end a Multiboot module's.
     pub(super) fn file_option(&mut self, option: &str, file: File) {
         self.option(option, path_of(&file));
+        self.lend(file);
+    }
+
+    /// Lets QEMU open `file` by its [`path_of`].
+    pub(super) fn lend(&mut self, file: File) {
         self.lent.push(file.into());
     }
 
@@ -60,9 +71,10 @@ impl Machine {
     pub(super) fn card(&mut self, socket: OwnedFd) {
         let address = format!(r#"{{"type":"unix","path":"{}"}}"#, path_of(&socket));
         let properties = format!(r#""socket":{address},"x-msg-timeout":{CARD_TIMEOUT_MILLIS}"#);
+        let (bus, slot) = self.card_place;
         self.option(
             "-device",
-            format!(r#"{{"driver":"vfio-user-pci","addr":"{CARD_SLOT}",{properties}}}"#),
+            format!(r#"{{"driver":"vfio-user-pci","bus":"{bus}","addr":"{slot}",{properties}}}"#),
         );
         self.lent.push(socket);
     }
@@ -85,7 +97,7 @@ impl Machine {
                 let blocks =
                     format!("logical_block_size={block_bytes},physical_block_size={block_bytes}");
                 self.option("-device", format!("{place},{blocks}"));
-                self.lent.push(file.into());
+                self.lend(file);
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod console;
 mod drives;
+mod iso;
 mod linux;
 mod machine;
 mod reply;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use bareib_node::Settings;
 pub(crate) use console::{Console, Dialect, Farewell, Link};
 pub(crate) use drives::Media;
+use iso::EscapeFilter;
 pub(crate) use linux::Duties;
 use machine::Machine;
 use reply::Reply;
@@ -71,6 +73,8 @@ pub(crate) struct Equipment<'a> {
     pub(crate) default_setting: Option<String>,
     /// What a linux node boots.
     pub(crate) system: Option<&'a System>,
+    /// The firmware, unless it is QEMU's own.
+    pub(crate) firmware: Option<&'a Path>,
     pub(crate) duties: Duties,
     /// Where its console is kept.
     pub(crate) log: Option<File>,
@@ -83,6 +87,8 @@ pub(crate) struct Guest {
     process: Process,
     serial: UnixStream,
     commands: UnixStream,
+    /// Only where firmware has a say on the serial port.
+    escapes: Option<EscapeFilter>,
     reply: Option<Reply>,
     qemu_output: Transcript,
     open_streams: usize,
@@ -105,7 +111,12 @@ impl Guest {
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
         let serial = copy(&commands)?;
         let mut ports = vec![(Stream::Serial, copy(&commands)?)];
+        if let Some(iso) = &node.iso {
+            machine.iso(iso, equipment.firmware)?;
+        }
         match &node.os {
+            Os::Bareib { .. } if node.iso.is_some() => machine.firmware_files(&node.files),
+            Os::Custom { kernel: None, .. } => machine.firmware_files(&node.files),
             Os::Bareib { settings } => {
                 let is_valid = |text: &String| Settings::default().apply(text.as_bytes()).is_ok();
                 let longer = equipment.default_setting.map(|word| format!("{settings}\n{word}\n"));
@@ -121,7 +132,7 @@ impl Guest {
                 ports.push((Stream::AgentReplies, copy(&commands)?));
                 ports.push((Stream::AgentLog, machine.virtio_port("log")?));
             }
-            Os::Custom { kernel, initrd, command_line } => {
+            Os::Custom { kernel: Some(kernel), initrd, command_line } => {
                 let open =
                     |path: &Path| File::open(path).cannot(format_args!("read {}", path.display()));
                 machine.file_option("-kernel", open(kernel)?);
@@ -148,6 +159,7 @@ impl Guest {
             process,
             serial,
             commands,
+            escapes: node.iso.as_ref().map(|_| EscapeFilter::default()),
             reply: None,
             qemu_output: Transcript::new(QEMU_OUTPUT_BYTES),
             open_streams,
@@ -160,6 +172,9 @@ impl Guest {
         self.open_streams -= usize::from(bytes.is_empty());
         if matches!(stream, Stream::Serial) {
             bytes.retain(|byte| *byte != b'\r');
+            if let Some(escapes) = &mut self.escapes {
+                bytes.retain(|byte| escapes.passes(*byte));
+            }
         }
         if let (Stream::AgentReplies, _) | (Stream::Serial, Dialect::Bareib) =
             (stream, self.dialect)

@@ -2,7 +2,9 @@
 
 pub(crate) mod apt;
 pub(crate) mod cache;
+pub(crate) mod grub;
 pub(crate) mod linux;
+pub(crate) mod ovmf;
 pub(crate) mod process;
 pub(crate) mod qemu;
 pub(crate) mod tree;

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::apt::{self, Order};
+use super::cache::Cache;
 use super::process::{Job, text_output};
 use crate::error::{Cannot, Error, Result};
 use crate::progress::Progress;
@@ -16,7 +17,7 @@ use crate::text::stable_hash;
 /// The suite that guests and tools come from unless another is asked for.
 pub(crate) const DEFAULT_SUITE: &str = "trixie";
 
-const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+pub(super) const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 const LEFT_OUT: [&str; 4] =
     ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man"];
@@ -27,6 +28,19 @@ const STATUS_FILE: &str = "var/lib/dpkg/status";
 pub(crate) struct Tree(pub(crate) PathBuf);
 
 impl Tree {
+    /// The cache's entry `name`, which holds `packages` of the default suite and all they need.
+    pub(crate) fn obtain(
+        cache: &Cache,
+        name: &str,
+        title: &str,
+        packages: &[&str],
+    ) -> Result<Self> {
+        let order = Order { title, suites: &[DEFAULT_SUITE], packages, present: "" };
+        cache
+            .get_or_fill(name, |root, scratch| Self::fetch(&order, root, scratch).map(drop))
+            .map(Self)
+    }
+
     /// Downloads what is ordered, and unpacks it into `root`. No maintainer script runs.
     pub(crate) fn fetch(order: &Order, root: &Path, scratch: &Path) -> Result<Self> {
         let fetch = || {

@@ -7,6 +7,7 @@ mod document;
 mod fault;
 mod files;
 mod gateway;
+mod iso;
 mod linux;
 mod node;
 mod step;
@@ -22,6 +23,7 @@ use document::{Field, Mistake, Parsed, line_at};
 pub(crate) use fault::{Cables, Fault};
 pub(crate) use files::GuestFile;
 pub(crate) use gateway::{Forward, Gateway, ISCSI_PORT};
+pub(crate) use iso::{Firmware, Iso, Medium};
 pub(crate) use linux::Linux;
 pub(crate) use node::{APPLIANCE_MIB, Node, Os, check_name, find as find_node};
 pub(crate) use step::{Action, Step};
@@ -167,6 +169,7 @@ impl fmt::Display for Scenario {
                 None => "no card".to_owned(),
             };
             writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
+            node.iso.iter().try_for_each(|iso| writeln!(f, "  boots {iso}"))?;
             for (index, Drive { serial, namespaces }) in node.drives.iter().enumerate() {
                 for (namespace, id) in namespaces.iter().zip(1..) {
                     writeln!(f, "  nvme{index}n{id} (serial:{serial}/{id}): {namespace}")?;

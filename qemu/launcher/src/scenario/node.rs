@@ -10,6 +10,7 @@ use bareib_node::Settings;
 use super::disks::{self, Drive};
 use super::document::{Field, Parsed};
 use super::files::{self, GuestFile};
+use super::iso::Iso;
 use super::linux::Linux;
 use crate::text::unknown;
 use crate::units;
@@ -28,6 +29,10 @@ pub(crate) struct Node {
     pub(crate) os: Os,
     pub(crate) memory_mib: u32,
     pub(crate) card: Option<Profile>,
+    /// Whether a PCIe root port stands between the root bus and the card.
+    pub(crate) has_root_port: bool,
+    /// What its firmware boots, in place of a kernel that QEMU loads.
+    pub(crate) iso: Option<Iso>,
     pub(crate) files: Vec<GuestFile>,
     pub(crate) drives: Vec<Drive>,
     pub(crate) wait: bool,
@@ -37,7 +42,7 @@ pub(crate) struct Node {
 pub(crate) enum Os {
     Bareib { settings: String },
     Linux(Linux),
-    Custom { kernel: PathBuf, initrd: Option<PathBuf>, command_line: String },
+    Custom { kernel: Option<PathBuf>, initrd: Option<PathBuf>, command_line: String },
 }
 
 impl Os {
@@ -67,11 +72,39 @@ impl Node {
     pub(super) fn parse(table: &Field, folder: &Path, earlier: &[Self]) -> Parsed<Self> {
         let name = table.key.clone();
         check_name(&name).map_err(|cause| table.mistake(cause))?;
-        let [os, args, memory, card, files, wait, suite, packages, kernel, initrd, disks] =
-            table.fields([
-                "os", "args", "memory", "card", "files", "wait", "suite", "packages", "kernel",
-                "initrd", "disks",
-            ])?;
+        let [
+            os,
+            args,
+            memory,
+            card,
+            files,
+            wait,
+            suite,
+            packages,
+            kernel,
+            initrd,
+            disks,
+            iso,
+            firmware,
+            medium,
+            root_port,
+        ] = table.fields([
+            "os",
+            "args",
+            "memory",
+            "card",
+            "files",
+            "wait",
+            "suite",
+            "packages",
+            "kernel",
+            "initrd",
+            "disks",
+            "iso",
+            "firmware",
+            "medium",
+            "root-port",
+        ])?;
 
         let no_os = || table.mistake(format!("node {name} needs `os`: bareib, linux or custom"));
         let kind = os.ok_or_else(no_os)?.choice(&KINDS)?;
@@ -86,29 +119,40 @@ impl Node {
             }
         }
 
+        if let Some(field) = iso.as_ref().filter(|_| kind == Kind::Linux) {
+            return Err(field.mistake("`iso` is for nodes with os = \"bareib\" or \"custom\""));
+        }
+        let source = iso.as_ref().or(args.as_ref()).unwrap_or(table);
+        let iso = Iso::parse([&iso, &firmware, &medium], [&args, &kernel, &initrd], folder)?;
+
         let words = args.as_ref().map_or(Ok(""), Field::text)?;
-        let bad_args =
-            |cause| args.as_ref().unwrap_or(table).mistake(format!("node {name}: {cause}"));
+        let bad_args = |cause| source.mistake(format!("node {name}: {cause}"));
         let os = match kind {
-            Kind::Bareib => Os::Bareib { settings: settings(&name, words).map_err(bad_args)? },
+            Kind::Bareib => {
+                let settings = iso.as_ref().map_or_else(|| settings(&name, words), Iso::settings);
+                Os::Bareib { settings: settings.map_err(bad_args)? }
+            }
             Kind::Linux => {
                 let mut linux = Linux::from_args(&name, words).map_err(bad_args)?;
                 linux.choose_software(suite, packages)?;
                 Os::Linux(linux)
             }
-            Kind::Custom => {
-                let no_kernel = || table.mistake(format!("node {name} needs `kernel`"));
-                Os::Custom {
-                    kernel: files::existing(&kernel.ok_or_else(no_kernel)?, folder)?,
-                    initrd: initrd.map(|initrd| files::existing(&initrd, folder)).transpose()?,
-                    command_line: command_line(&name, words).map_err(bad_args)?,
-                }
+            Kind::Custom if kernel.is_none() && iso.is_none() => {
+                return Err(table.mistake(format!("node {name} needs `kernel` or `iso`")));
             }
+            Kind::Custom => Os::Custom {
+                kernel: kernel.map(|kernel| files::existing(&kernel, folder)).transpose()?,
+                initrd: initrd.map(|initrd| files::existing(&initrd, folder)).transpose()?,
+                command_line: command_line(&name, words).map_err(bad_args)?,
+            },
         };
 
         let memory_mib = match memory {
             Some(size) => size.read(units::memory_mib)?,
-            None => os.default_memory_mib().map_err(bad_args)?,
+            None => {
+                os.default_memory_mib().map_err(bad_args)?
+                    + iso.as_ref().map_or(0, Iso::firmware_mib)
+            }
         };
         let others: Vec<_> = earlier.iter().flat_map(|node| &node.drives).collect();
         let drives = disks.map(|list| disks::parse(&list, &name, folder, &others)).transpose()?;
@@ -117,15 +161,21 @@ impl Node {
             Some(list) => files::for_firmware(&list, folder)?,
             None => Vec::new(),
         };
-        Ok(Self {
+        let node = Self {
             name,
             os,
             memory_mib,
             card: card.as_ref().map_or(Ok(Some(Profile::default())), profile)?,
+            has_root_port: root_port.as_ref().map_or(Ok(false), Field::flag)?,
+            iso,
             files,
             drives: drives.unwrap_or_default(),
             wait: wait.map_or(Ok(true), |wait| wait.flag())?,
-        })
+        };
+        match root_port.filter(|_| node.has_root_port && node.card.is_none()) {
+            Some(field) => Err(field.mistake("`root-port` needs a card")),
+            None => Ok(node),
+        }
     }
 
     /// The first InfiniBand port, which Linux calls `ib0`; port 1 if there is none.

@@ -7,7 +7,7 @@ mod steps;
 
 use std::fs::File;
 use std::net::{SocketAddr, SocketAddrV4};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,8 @@ use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
 use crate::host::cache::Cache;
 use crate::host::linux::System;
 use crate::host::qemu::{Accelerator, Qemu};
-use crate::host::text_variable;
-use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
+use crate::host::{ovmf, text_variable};
+use crate::scenario::{self, Firmware, ISCSI_PORT, Manager, Node, Os, Scenario};
 use crate::subnet::{Boot, Service, Subnet};
 use crate::text::{print, show_lines};
 use crate::{interrupt, units};
@@ -61,6 +61,11 @@ impl Host {
         let packages: Vec<_> = linux.packages.iter().map(String::as_str).collect();
         System::obtain(&self.cache, &linux.suite, &packages).map(Some)
     }
+
+    fn firmware_of(&self, node: &Node) -> Result<Option<PathBuf>> {
+        let uefi = node.iso.as_ref().filter(|iso| iso.firmware == Firmware::Uefi);
+        uefi.map(|_| ovmf::obtain(&self.cache)).transpose()
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,6 +81,7 @@ pub(crate) struct Options<'a> {
 /// What stays of a node from one boot to the next.
 struct Chassis {
     system: Option<System>,
+    firmware: Option<PathBuf>,
     media: Media,
     card: Option<AdapterId>,
     /// The serving of the card to the node's QEMU.
@@ -130,7 +136,8 @@ impl<'a> Session<'a> {
         for node in &scenario.nodes {
             let media = Media::open(&node.drives)?;
             let (log, system) = (log(&node.name)?, host.system_of(node)?);
-            chassis.push(Chassis { system, media, card: None, server: None, log });
+            let firmware = host.firmware_of(node)?;
+            chassis.push(Chassis { system, firmware, media, card: None, server: None, log });
         }
         interrupt::check()?;
 
@@ -183,6 +190,7 @@ impl<'a> Session<'a> {
             media: &chassis.media,
             default_setting: portal,
             system: chassis.system.as_ref(),
+            firmware: chassis.firmware.as_deref(),
             duties: Duties {
                 runs_opensm: self.manager_runs && self.scenario.manager == Manager::OpenSm(index),
                 link_is_awaited: self.scenario.awaits_link(node),

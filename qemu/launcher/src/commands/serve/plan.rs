@@ -60,6 +60,8 @@ impl Plan {
             os: Os::Bareib { settings: settings(arguments, &exports)? },
             memory_mib: APPLIANCE_MIB,
             card: Some(Profile::default()),
+            has_root_port: false,
+            iso: None,
             files: Vec::new(),
             wait: true,
         };

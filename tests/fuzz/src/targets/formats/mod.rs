@@ -1,5 +1,6 @@
 //! The parsers that keep no state. The first byte picks one.
 
+mod boot;
 mod pci;
 
 use std::path::Path;
@@ -16,8 +17,8 @@ use crate::{Target, datagrams};
 
 pub(super) const TARGET: Target = Target { name: "formats", run, seeds, quick_cases: 10_000 };
 
-const PARSERS: [fn(&[u8]) -> bool; 7] =
-    [packet, arp, discovery, boot, settings, scenario, pci::run];
+const PARSERS: [fn(&[u8]) -> bool; 8] =
+    [packet, arp, discovery, boot::pvh, settings, scenario, pci::run, boot::multiboot2];
 
 fn run(bytes: &[u8]) -> bool {
     let Some((&choice, rest)) = bytes.split_first() else { return false };
@@ -46,21 +47,6 @@ fn discovery(bytes: &[u8]) -> bool {
     mend_checksums(&mut mended);
     let Some(read) = Discovery::parse(bytes).or(Discovery::parse(&mended)) else { return false };
     assert_eq!(Discovery::parse(&read.to_bytes()), Some(read));
-    true
-}
-
-/// The bytes are the memory that a PVH loader leaves, with the start information at address 0.
-fn boot(bytes: &[u8]) -> bool {
-    const IMAGE: std::ops::Range<u64> = 0x10_0000..0x60_0000;
-    // SAFETY: only `machine` keeps any of the bytes, and it does not leave this function.
-    let memory: &'static [u8] = unsafe { &*std::ptr::from_ref(bytes) };
-    let read = |address, length| memory.get(address as usize..)?.get(..length as usize);
-    let Ok(machine) = bareib_boot::describe_pvh(0, read) else { return false };
-    if let Some(free) = machine.largest_free_range(IMAGE) {
-        assert!(!free.is_empty() && free.start % 4096 == 0 && free.end % 4096 == 0);
-        let mut taken = machine.boot_data().chain([IMAGE]);
-        assert!(taken.all(|range| range.end <= free.start || free.end <= range.start));
-    }
     true
 }
 
@@ -125,7 +111,8 @@ const SCENARIOS: [&str; 3] = [
      [[step]]\non = 'l'\nrun = '''\ntrue\n'''\nexpect = '^ok (1|2)$'\ntimeout = '1.5s'\n\
      [[step]]\non = 'a'\nlink = 'up'\n",
     "node.a = { os = 'custom', kernel = 'lib.rs', initrd = 'lib.rs', files = ['lib.rs=/a'] }\n\
-     node.b = { os = 'linux', memory = '1G', files = ['targets=/b/'] }\n",
+     node.b = { os = 'linux', memory = '1G', files = ['targets=/b/'] }\n\
+     node.c = { os = 'custom', iso = 'lib.rs', firmware = 'uefi', medium = 'usb', root-port = true }\n",
     "node.a = { os = 'bareib', args = 'ip=10.0.0.1/24', card = 'connectx2' }\n\
      [host]\nip = '10.0.0.9/24'\nforward = ['127.0.0.1:5201=a:5201', '0=a:80']\n",
 ];
@@ -139,37 +126,17 @@ const FAULTS: [&str; 5] = [
 
 fn seeds() -> Vec<Vec<u8>> {
     let smp = datagrams::requests(Method::GET)[0][0].clone();
-    // The start information, a map of two regions, one module, and the command line.
-    let words: [u64; 17] = [
-        0x1_336e_c578,
-        1 << 32,
-        104,
-        136,
-        0xf_5a00,
-        56,
-        2,
-        0,
-        1 << 27,
-        1,
-        1 << 26,
-        4096,
-        2,
-        136,
-        4,
-        0,
-        0,
-    ];
-    let loaded = [words.map(u64::to_le_bytes).as_flattened(), b"port=2\0"].concat();
     let faults = FAULTS.map(|fault| format!("{PAIR}[[step]]\nfault = '{fault}'\n").into_bytes());
     let utf16 = format!("\u{feff}{PAIR}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let inputs: [Vec<Vec<u8>>; PARSERS.len()] = [
         vec![datagrams::management(Lid(2), Lid(3), smp)],
         vec![datagrams::arp_request()],
         datagrams::discoveries().into(),
-        vec![loaded],
+        vec![boot::pvh_seed()],
         SETTINGS.map(Vec::from).into(),
         SCENARIOS.map(Vec::from).into_iter().chain(faults).chain([utf16]).collect(),
         vec![pci::seed()],
+        boot::multiboot2_seeds(),
     ];
     let tagged = |(choice, inputs): (u8, Vec<Vec<u8>>)| {
         inputs.into_iter().map(move |input| [vec![choice], input].concat())
