@@ -15,6 +15,7 @@ mod iso;
 mod lifetime;
 mod monitor;
 mod nbd;
+mod passthrough;
 mod reports;
 mod serve;
 mod steps;
@@ -35,6 +36,7 @@ fn main() {
         iso::trials(),
         commands::trials(),
         help::trials(),
+        passthrough::trials(),
         steps::trials(),
         faults::trials(),
         gateway::trials(),

@@ -54,7 +54,7 @@ pub use check::Check;
 pub use driver::Mlx4;
 pub use error::ProbeError;
 pub use info::{CardInfo, Counters};
-pub use pci::is_supported;
+pub use pci::{MELLANOX, is_supported, model_name};
 
 /// The unit in which the card maps memory, and the size of a doorbell page and of a mailbox.
 const PAGE_BYTES: usize = 4096;

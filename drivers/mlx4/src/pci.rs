@@ -6,7 +6,8 @@ use bareib_platform::{PciFunction, Registers};
 use crate::Mlx4;
 use crate::error::{Fault, ProbeError};
 
-const MELLANOX: u16 = 0x15b3;
+/// The PCI vendor ID of these cards.
+pub const MELLANOX: u16 = 0x15b3;
 const VIRTUAL_FUNCTIONS: [u16; 2] = [0x1002, 0x1004];
 const REGISTER_BAR: u8 = 0;
 const DOORBELL_BAR: u8 = 2;
@@ -35,7 +36,16 @@ impl Model {
 
 fn identify(function: &impl PciFunction) -> Result<Model, ProbeError> {
     let id = function.read_config(ID);
-    match (id as u16, (id >> 16) as u16) {
+    model_of(id as u16, (id >> 16) as u16)
+}
+
+/// The name of the card with these PCI IDs, such as `ConnectX-3`, or why the driver refuses it.
+pub fn model_name(vendor: u16, device: u16) -> Result<&'static str, ProbeError> {
+    model_of(vendor, device).map(Model::name)
+}
+
+fn model_of(vendor: u16, device: u16) -> Result<Model, ProbeError> {
+    match (vendor, device) {
         // Cards that have only Ethernet, and IDs that say so, must not hide an InfiniBand card.
         (MELLANOX, 0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c | 0x6746) => Ok(Model::ConnectX2),
         (MELLANOX, 0x1003 | 0x1005 | 0x1006 | 0x1008..=0x1010) => Ok(Model::ConnectX3),

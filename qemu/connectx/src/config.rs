@@ -1,14 +1,10 @@
 //! PCI configuration space and the MSI-X table.
 
-use std::ops::Range;
-
 /// The size of the configuration space.
 pub const CONFIG_BYTES: u64 = 4096;
 /// The number of MSI-X vectors.
 pub const MSIX_VECTORS: u16 = 128;
 
-/// On a real card these two dwords are a window into the firmware's address space.
-pub(crate) const GATEWAY: Range<u64> = 0x58..0x60;
 pub(crate) const MSIX_TABLE: u64 = 0x7_c000;
 pub(crate) const MSIX_TABLE_END: u64 = MSIX_TABLE + 16 * MSIX_VECTORS as u64;
 pub(crate) const MSIX_PENDING: u64 = 0x7_d000;

@@ -17,6 +17,7 @@ mod counters;
 mod device;
 mod fault;
 mod flow;
+mod gateway;
 mod hcr;
 mod host;
 mod icm;

@@ -6,8 +6,9 @@ use bareib_infiniband::Qpn;
 use bareib_platform::Instant;
 
 use crate::command::capabilities::LOG_DOORBELL_PAGES;
-use crate::config::{GATEWAY, MSIX_PENDING, MSIX_PENDING_END, MSIX_TABLE, MSIX_TABLE_END};
+use crate::config::{MSIX_PENDING, MSIX_PENDING_END, MSIX_TABLE, MSIX_TABLE_END};
 use crate::device::Failure;
+use crate::gateway::Gateway;
 use crate::hcr::{HCR, HCR_END, Hcr};
 use crate::icm::PAGE_BYTES;
 use crate::violation::{Checked, require, violation};
@@ -44,6 +45,7 @@ const ERROR_REPORT: u32 = 0x0bad_f00d;
 
 pub(crate) struct Registers {
     pub(crate) hcr: Hcr,
+    gateway: Gateway,
     is_owned: bool,
     is_semaphore_taken: bool,
     reset_at: Option<Instant>,
@@ -55,6 +57,7 @@ impl Registers {
     pub(crate) fn new(is_owned: bool) -> Self {
         Self {
             hcr: Hcr::default(),
+            gateway: Gateway::default(),
             is_owned,
             is_semaphore_taken: false,
             reset_at: None,
@@ -66,7 +69,9 @@ impl Registers {
 impl<B: Bus> Card<B> {
     /// Reads configuration space, in the bus's byte order.
     pub fn read_config(&mut self, now: Instant, offset: u64, into: &mut [u8]) {
-        if self.admits_config(now, offset, into.len()) {
+        let outcome = self.registers.gateway.read(offset, into.len() as u64);
+        self.device.memory.host.note(outcome);
+        if self.responds(now) {
             self.device.memory.host.config.read(offset, into);
         } else {
             into.fill(0xff);
@@ -75,7 +80,9 @@ impl<B: Bus> Card<B> {
 
     /// Writes configuration space.
     pub fn write_config(&mut self, now: Instant, offset: u64, bytes: &[u8]) {
-        if self.admits_config(now, offset, bytes.len()) {
+        let outcome = self.registers.gateway.write(offset, bytes.len() as u64);
+        self.device.memory.host.note(outcome);
+        if self.responds(now) {
             self.device.memory.host.config.write(offset, bytes);
             self.device.memory.host.raise_unmasked();
         }
@@ -126,17 +133,9 @@ impl<B: Bus> Card<B> {
         elapsed >= RESET_TIME
     }
 
-    fn admits_config(&mut self, now: Instant, offset: u64, bytes: usize) -> bool {
-        // No CPU makes a wider access: that is a hypervisor taking a copy of the whole space.
-        if bytes <= 4 && offset < GATEWAY.end && offset + bytes as u64 > GATEWAY.start {
-            let violation =
-                violation!(ConfigGateway, "configuration offset {offset:#x} was touched");
-            self.device.memory.host.report(violation);
-        }
-        self.responds(now)
-    }
-
     fn admits_bar(&mut self, now: Instant, bar: Bar, offset: u64, bytes: usize) -> bool {
+        let outcome = self.registers.gateway.end_run();
+        self.device.memory.host.note(outcome);
         self.responds(now) && {
             let outcome = self.check_access(bar, offset, bytes as u64);
             self.device.memory.host.note(outcome).is_some()

@@ -10,6 +10,7 @@ mod host;
 mod interrupt;
 mod iso9660;
 mod junit;
+mod passthrough;
 mod progress;
 mod scenario;
 mod session;

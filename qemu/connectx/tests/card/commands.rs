@@ -50,6 +50,28 @@ fn rule_01_the_gateway_dwords_are_off_limits() {
 }
 
 #[test]
+fn rule_01_only_a_copy_of_the_whole_space_may_cross_the_gateway() {
+    let mut host = Host::powered(Profile::default());
+    let read = |host: &mut Host, end: u64| {
+        (0..end).step_by(4).for_each(|offset| host.card.read_config(host.now, offset, &mut [0; 4]))
+    };
+    read(&mut host, 4096);
+    host.config(0);
+    host.expect_clean();
+    // A driver that saves its 64 dwords is caught at whatever it does next.
+    let sequels: [fn(&mut Host); 3] = [
+        |host| _ = host.config(0),
+        |host| host.set_config(0x0c, 0),
+        |host| host.card.read_bar(host.now, bareib_connectx::Bar::Registers, 0xf_03fc, &mut [0; 4]),
+    ];
+    for sequel in sequels {
+        read(&mut host, 256);
+        sequel(&mut host);
+        host.expect(Rule::ConfigGateway);
+    }
+}
+
+#[test]
 fn rule_01_there_is_no_dma_without_bus_mastering() {
     let mut host = Host::active();
     let mut qp = host.qp(QP, UD);

@@ -5,9 +5,12 @@ use rustix::fs::{Access, access};
 use crate::error::{Cannot, Error, Result};
 use crate::host::apt;
 use crate::host::cache::Cache;
+use crate::host::facts::Facts;
+use crate::host::finding::Verdict;
 use crate::host::linux::System;
-use crate::host::qemu::Qemu;
+use crate::host::qemu::{Purpose, Qemu};
 use crate::host::tree::DEFAULT_SUITE;
+use crate::passthrough;
 use crate::text::print;
 
 pub(crate) fn doctor() -> Result<()> {
@@ -24,10 +27,15 @@ pub(crate) fn doctor() -> Result<()> {
         true => Err(Error::Setup("not fetched, and cannot be without the above".into())),
     };
 
-    if let Some(Err(reason)) = Qemu::on_path().map(|qemu| qemu.check()) {
-        print(format!("note   {:<13}{reason}\n", "host's QEMU"));
+    if let Some(qemu) = Qemu::on_path()
+        && let Err(mut reason) = qemu.check(Purpose::Any)
+    {
+        if qemu.check(Purpose::Passthrough).is_ok() {
+            reason += " for emulated cards; it will do for real ones";
+        }
+        print(format!("{}\n", Verdict::Note.on("host's QEMU", reason)));
     }
-    let can_boot = match Qemu::at_hand(&cache) {
+    let can_boot = match Qemu::at_hand(&cache, Purpose::Any) {
         Ok(Some(qemu)) => {
             show("QEMU", qemu.version().map(|version| format!("{version} ({qemu})")))
                 & show("accelerator", accelerator(&qemu))
@@ -39,7 +47,13 @@ pub(crate) fn doctor() -> Result<()> {
     let linux = linux.map(|entry| format!("Debian {DEFAULT_SUITE} ({})", entry.display()));
     show("linux nodes", linux.map_or_else(to_fetch, Ok));
 
-    if can_boot {
+    let (cards, has_ready_card) = passthrough::survey(&Facts::of_this_host());
+    cards.iter().for_each(|finding| print(format!("{finding}\n")));
+    let can_pass_through = || {
+        let qemu = Qemu::at_hand(&cache, Purpose::Passthrough).ok().flatten();
+        qemu.is_some_and(|qemu| accelerator(&qemu).is_ok())
+    };
+    if can_boot || (has_ready_card && can_pass_through()) {
         return Ok(());
     }
     Err(Error::Setup(
@@ -48,12 +62,13 @@ pub(crate) fn doctor() -> Result<()> {
 }
 
 /// Prints a finding, and returns whether it is good.
-fn show(topic: &str, finding: Result<String>) -> bool {
-    match &finding {
-        Ok(detail) => print(format!("ok     {topic:<13}{detail}\n")),
-        Err(lack) => print(format!("lacks  {topic:<13}{lack}\n")),
-    }
-    finding.is_ok()
+fn show(topic: &'static str, outcome: Result<String>) -> bool {
+    let finding = match outcome {
+        Ok(detail) => Verdict::Ok.on(topic, detail),
+        Err(lack) => Verdict::Lacks.on(topic, lack),
+    };
+    print(format!("{finding}\n"));
+    !finding.is_lack()
 }
 
 fn writable(cache: &Cache) -> Result<String> {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use crate::error::{Cannot, Error, Result};
 use crate::guest::Transcript;
 use crate::junit::{self, Case};
-use crate::scenario::{Scenario, find_node};
+use crate::scenario::{Scenario, find_node, require_fabric};
 use crate::session::{Host, Options, Session};
 use crate::text::print;
 
@@ -98,12 +98,15 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
     parts.plan(&scenario);
     let console = arguments.console.as_ref().map(|name| find_node(&scenario.nodes, name));
     let console = console.transpose().cannot("open the console")?;
+    if arguments.capture.is_some() {
+        require_fabric(&scenario.nodes, "--capture").map_err(Error::Setup)?;
+    }
     let options = Options {
         capture: arguments.capture.as_deref(),
         logs: arguments.logs.as_deref(),
         verbose: arguments.verbose,
     };
-    Session::run(&Host::prepare()?, &scenario, options, |session| {
+    Session::run(&Host::prepare_for(&scenario)?, &scenario, options, |session| {
         print("ready\n");
         parts.end_current(None);
         for step in &scenario.steps {

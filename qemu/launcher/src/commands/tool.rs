@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::error::{Cannot, Error, Result};
 use crate::host::cache::Cache;
-use crate::host::qemu::Qemu;
+use crate::host::qemu::{Purpose, Qemu};
 use crate::host::tree::{DEFAULT_SUITE, Tree, entry_name, is_package_name};
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub(crate) fn tool(arguments: &Arguments) -> Result<()> {
 }
 
 pub(crate) fn qemu(words: &[OsString]) -> Result<()> {
-    become_program(Qemu::obtain(&Cache::locate()?)?.program(), words)
+    become_program(Qemu::obtain(&Cache::locate()?, Purpose::Any)?.program(), words)
 }
 
 fn become_program(mut command: Command, words: &[OsString]) -> Result<()> {

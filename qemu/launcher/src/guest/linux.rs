@@ -20,7 +20,8 @@ const KERNEL_WORDS: &[&str] = &[
 
 pub(super) fn command_line(linux: &Linux) -> String {
     let theirs = linux.kernel_words.iter().map(String::as_str);
-    KERNEL_WORDS.iter().copied().chain(theirs).collect::<Vec<_>>().join(" ")
+    let iommu = linux.has_iommu.then_some("intel_iommu=on");
+    KERNEL_WORDS.iter().copied().chain(iommu).chain(theirs).collect::<Vec<_>>().join(" ")
 }
 
 /// The tag under which the guest mounts a layer of its root.
@@ -63,7 +64,7 @@ fn settings(system: &System, node: &Node, linux: &Linux, duties: Duties) -> Stri
     let variables = [
         ("name", Some(linux.host_name.clone())),
         ("layers", Some(layers.join(" "))),
-        ("modules", node.card.as_ref().map(|_| INFINIBAND_MODULES.join(" "))),
+        ("modules", node.has_card().then(|| INFINIBAND_MODULES.join(" "))),
         ("drives", Some(drives.collect::<Vec<_>>().join(" "))),
         ("port_number", Some(node.first_port().0.to_string())),
         ("ip", linux.ip.map(|(address, prefix)| format!("{address}/{prefix}"))),

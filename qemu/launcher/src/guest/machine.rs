@@ -15,7 +15,8 @@ use super::linux::{self, Duties};
 use crate::error::{Cannot, Result};
 use crate::host::linux::System;
 use crate::host::process::{Process, memory_file, path_of};
-use crate::scenario::{Drive, GuestFile, Linux, MAX_DRIVES, Node};
+use crate::passthrough::PciAddress;
+use crate::scenario::{Drive, GuestFile, Linux, MAX_DRIVES, Node, Os};
 
 /// How long QEMU waits for the card model, which a busy host may hold up. Its own default is 5 s.
 const CARD_TIMEOUT_MILLIS: u32 = 60_000;
@@ -39,10 +40,18 @@ impl Machine {
         let mut machine = Self { command, lent: Vec::new(), card_place: ("pcie.0", CARD_SLOT) };
         let mib = node.memory_mib;
         machine.option("-name", &node.name);
-        // The card model maps the guest's memory.
-        machine.option("-object", format!("memory-backend-memfd,id=ram,size={mib}M,share=on"));
-        machine.option("-machine", "memory-backend=ram");
+        if node.card.is_some() {
+            // The card model maps the guest's memory.
+            machine.option("-object", format!("memory-backend-memfd,id=ram,size={mib}M,share=on"));
+            machine.option("-machine", "memory-backend=ram");
+        }
         machine.option("-m", format!("{mib}M"));
+        if matches!(&node.os, Os::Linux(linux) if linux.has_iommu) {
+            // It must precede the devices behind it. In caching mode the guest reports each mapping
+            // that it makes, which QEMU passes on to the card. KVM's own I/O APIC cannot remap.
+            machine.option("-device", "intel-iommu,intremap=on,caching-mode=on");
+            machine.option("-machine", "kernel-irqchip=split");
+        }
         machine.option("-device", "pvpanic-pci");
         machine.option("-action", "panic=exit-failure");
         if node.has_root_port {
@@ -77,6 +86,14 @@ impl Machine {
             format!(r#"{{"driver":"vfio-user-pci","bus":"{bus}","addr":"{slot}",{properties}}}"#),
         );
         self.lent.push(socket);
+    }
+
+    /// Plugs in one of the host's cards. Its ROM is left out, or the firmware would try a network
+    /// boot with it.
+    pub(super) fn real_card(&mut self, address: PciAddress) {
+        let folder = address.folder();
+        let (bus, slot) = self.card_place;
+        self.option("-device", format!("vfio-pci,sysfsdev={folder},rombar=0,bus={bus},addr={slot}"));
     }
 
     pub(super) fn drives(&mut self, drives: &[Drive], media: &Media) -> Result<()> {

@@ -106,6 +106,9 @@ impl Guest {
         if let Some(socket) = equipment.card {
             machine.card(socket);
         }
+        if let Some(address) = node.passthrough {
+            machine.real_card(address);
+        }
         machine.drives(&node.drives, equipment.media)?;
         let mut commands = machine.serial_port()?;
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");

@@ -1,4 +1,4 @@
-//! Finds or fetches a QEMU that has vfio-user, and chooses its accelerator.
+//! Finds or fetches a QEMU that will do, and chooses its accelerator.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::apt::Order;
 use super::cache::Cache;
+use super::facts::Facts;
 use super::process::{Process, find_program, text_output};
 use super::tree::Tree;
 use super::{text_variable, variable};
@@ -15,10 +16,34 @@ use crate::text::unknown;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 const CACHE_ENTRY: &str = "qemu";
-const OLDEST_VERSION: (u32, u32) = (10, 1);
 
 /// The firmware needs a fraction of a second where KVM works.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a QEMU is wanted for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// Any scenario. Emulated cards need vfio-user.
+    Any,
+    /// Nodes with real cards alone.
+    Passthrough,
+}
+
+impl Purpose {
+    fn oldest_version(self) -> (u32, u32) {
+        match self {
+            Self::Any => (10, 1),
+            Self::Passthrough => (7, 2),
+        }
+    }
+
+    fn devices(self) -> [&'static str; 2] {
+        match self {
+            Self::Any => ["vfio-user-pci", "virtio-9p-pci"],
+            Self::Passthrough => ["vfio-pci", "virtio-9p-pci"],
+        }
+    }
+}
 
 pub(crate) enum Qemu {
     Installed(PathBuf),
@@ -27,8 +52,8 @@ pub(crate) enum Qemu {
 
 impl Qemu {
     /// The QEMU to use, which is fetched if there is none.
-    pub(crate) fn obtain(cache: &Cache) -> Result<Self> {
-        if let Some(qemu) = Self::at_hand(cache)? {
+    pub(crate) fn obtain(cache: &Cache, purpose: Purpose) -> Result<Self> {
+        if let Some(qemu) = Self::at_hand(cache, purpose)? {
             return Ok(qemu);
         }
         let order = Order {
@@ -38,25 +63,30 @@ impl Qemu {
             present: "",
         };
         let entry = cache.get_or_fill(CACHE_ENTRY, |root, scratch| {
-            Self::Fetched(Tree::fetch(&order, root, scratch)?).check().map_err(Error::Setup)
+            Self::Fetched(Tree::fetch(&order, root, scratch)?)
+                .check(Purpose::Any)
+                .map_err(Error::Setup)
         });
-        let advice =
-            "or install QEMU 10.1 or later (BAREIB_QEMU names one that is not on the PATH)";
+        let (major, minor) = purpose.oldest_version();
+        let advice = format!(
+            "or install QEMU {major}.{minor} or later (BAREIB_QEMU names one that is not on the PATH)"
+        );
         let entry = entry.map_err(|cause| Error::Setup(format!("{cause}\n{advice}")))?;
         Ok(Self::Fetched(Tree(entry)))
     }
 
     /// The QEMU to use, if none has to be fetched.
-    pub(crate) fn at_hand(cache: &Cache) -> Result<Option<Self>> {
+    pub(crate) fn at_hand(cache: &Cache, purpose: Purpose) -> Result<Option<Self>> {
         let fetched = || cache.get(CACHE_ENTRY).map(|entry| Self::Fetched(Tree(entry)));
         match variable("BAREIB_QEMU") {
             Some(word) if word == "fetch" => Ok(fetched()),
             Some(path) => {
                 let qemu = Self::Installed(path.into());
-                qemu.check().map_err(|cause| Error::Setup(format!("BAREIB_QEMU: {cause}")))?;
+                qemu.check(purpose)
+                    .map_err(|cause| Error::Setup(format!("BAREIB_QEMU: {cause}")))?;
                 Ok(Some(qemu))
             }
-            None => Ok(Self::on_path().filter(|qemu| qemu.check().is_ok()).or_else(fetched)),
+            None => Ok(Self::on_path().filter(|qemu| qemu.check(purpose).is_ok()).or_else(fetched)),
         }
     }
 
@@ -65,13 +95,16 @@ impl Qemu {
     }
 
     /// Says why this QEMU will not do.
-    pub(crate) fn check(&self) -> std::result::Result<(), String> {
+    pub(crate) fn check(&self, purpose: Purpose) -> std::result::Result<(), String> {
         let version = self.version().map_err(|cause| cause.to_string())?;
-        if major_and_minor(&version).is_none_or(|found| found < OLDEST_VERSION) {
-            return Err(format!("{self} is version {version}, and 10.1 or later is needed"));
+        let (major, minor) = purpose.oldest_version();
+        if major_and_minor(&version).is_none_or(|found| found < (major, minor)) {
+            return Err(format!(
+                "{self} is version {version}, and {major}.{minor} or later is needed"
+            ));
         }
         let devices = self.ask(&["-device", "help"]).map_err(|cause| cause.to_string())?;
-        match ["vfio-user-pci", "virtio-9p-pci"].iter().find(|name| !devices.contains(**name)) {
+        match purpose.devices().iter().find(|name| !devices.contains(**name)) {
             Some(device) => Err(format!("{self} was built without {device}")),
             None => Ok(()),
         }
@@ -174,12 +207,11 @@ impl fmt::Display for Accelerator {
 
 /// Some sandboxes offer a `/dev/kvm` whose guests hang. Their CPUs show no virtualisation flag.
 fn kvm_obstacle() -> Option<&'static str> {
-    let cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    if !cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
+    let host = Facts::of_this_host();
+    if host.kvm_module().is_none() {
         return Some("the CPU shows neither vmx nor svm");
     }
-    let device = std::fs::File::options().read(true).write(true).open("/dev/kvm");
-    device.err().map(|_| "/dev/kvm cannot be opened")
+    host.obstacle_to("/dev/kvm").map(|_| "/dev/kvm cannot be opened")
 }
 
 fn major_and_minor(version: &str) -> Option<(u32, u32)> {
@@ -193,9 +225,10 @@ mod tests {
 
     #[test]
     fn versions_compare_as_numbers() {
-        assert!(major_and_minor("9.2.4").unwrap() < OLDEST_VERSION);
-        assert!(major_and_minor("10.0.11").unwrap() < OLDEST_VERSION);
-        assert!(major_and_minor("10.1.0").unwrap() >= OLDEST_VERSION);
+        let oldest = Purpose::Any.oldest_version();
+        assert!(major_and_minor("9.2.4").unwrap() < oldest);
+        assert!(major_and_minor("10.0.11").unwrap() < oldest);
+        assert!(major_and_minor("10.1.0").unwrap() >= oldest);
         assert_eq!(major_and_minor("unknown"), None);
     }
 }

@@ -8,6 +8,7 @@ use bareib_infiniband::{Lid, PortNumber};
 
 use super::Manager;
 use super::node::{self, Node, Os};
+use super::passthrough::{require_fabric, require_model};
 use crate::subnet::Boot;
 use crate::text::unknown;
 use crate::units;
@@ -86,7 +87,7 @@ impl Fault {
             text = text.replace(loose, tight);
         }
         let words: Vec<_> = text.split(' ').collect();
-        Ok(match words[..] {
+        let fault = match words[..] {
             [name @ ("link-down" | "link-up"), target] => {
                 Self::Cable { cables: Cables::parse(target, nodes)?, plugged: name == "link-up" }
             }
@@ -128,7 +129,13 @@ impl Fault {
                     choose("fault", words[0], &FORMS)?
                 ));
             }
-        })
+        };
+        match fault {
+            Self::Restart { .. } => {}
+            Self::Manager { .. } if matches!(manager, Manager::OpenSm(_)) => {}
+            _ => require_fabric(nodes, "this fault")?,
+        }
+        Ok(fault)
     }
 
     fn card(target: &str, nodes: &[Node], fault: CardFault) -> Result<Self, String> {
@@ -161,6 +168,7 @@ fn owner(target: &str, nodes: &[Node]) -> Result<usize, String> {
 }
 
 fn ports_of(node: &Node) -> Result<Vec<PortNumber>, String> {
+    require_model(node, "this fault")?;
     let card = node.card.as_ref().ok_or_else(|| format!("node {} has no card", node.name))?;
     Ok(card.infiniband_ports().collect())
 }

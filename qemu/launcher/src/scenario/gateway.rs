@@ -7,6 +7,7 @@ use bareib_sockets::InterfaceAddress;
 use super::document::{Field, Parsed};
 use super::linux::address_and_prefix;
 use super::node::{self, Node};
+use super::passthrough::{require_fabric, require_model};
 
 pub(crate) const ISCSI_PORT: u16 = 3260;
 
@@ -36,6 +37,7 @@ impl Gateway {
         if nodes.iter().any(|node| node.name.eq_ignore_ascii_case(Self::NAME)) {
             return Err(table.mistake("with [host], no node can be called `host`"));
         }
+        require_fabric(nodes, "[host]").map_err(|cause| table.mistake(cause))?;
         let ip = ip.ok_or_else(|| table.mistake("[host] needs `ip`: its address on the fabric"))?;
         let address = ip.read(|text| own_address(text, nodes))?;
 
@@ -80,7 +82,9 @@ impl Forward {
         let port = port.parse().ok().filter(|port| *port != 0);
         let port = port.ok_or_else(|| format!("{label:?} has no port from 1 to 65535"))?;
         let ip = name.parse::<Ipv4Addr>().or_else(|_| {
-            nodes[node::find(nodes, name)?].ip().ok_or_else(|| {
+            let node = &nodes[node::find(nodes, name)?];
+            require_model(node, "a forward")?;
+            node.ip().ok_or_else(|| {
                 format!(
                     "node {name} has no fixed `ip=`: give its IPv4 address in place of its name"
                 )
@@ -88,6 +92,10 @@ impl Forward {
         })?;
         if !own.contains(ip) || !own.is_host(ip) || ip == own.address() {
             return Err(format!("{ip} is not another host on the subnet of [host]'s `ip`"));
+        }
+        let owners = || nodes.iter().filter(|node| node.ip() == Some(ip));
+        if owners().all(|node| node.card.is_none()) {
+            owners().try_for_each(|node| require_model(node, "a forward"))?;
         }
         let target = SocketAddrV4::new(ip, port);
         Ok(Self { listen: listen_address(listen)?, target, label: label.to_owned() })

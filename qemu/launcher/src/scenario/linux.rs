@@ -21,6 +21,7 @@ pub(crate) struct Linux {
     pub(crate) mode: Option<&'static str>,
     /// What followed `--`, for the kernel's command line.
     pub(crate) kernel_words: Vec<String>,
+    pub(crate) has_iommu: bool,
 }
 
 impl Linux {

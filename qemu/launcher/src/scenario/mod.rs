@@ -10,6 +10,9 @@ mod gateway;
 mod iso;
 mod linux;
 mod node;
+mod passthrough;
+#[cfg(test)]
+mod passthrough_tests;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -25,7 +28,8 @@ pub(crate) use files::GuestFile;
 pub(crate) use gateway::{Forward, Gateway, ISCSI_PORT};
 pub(crate) use iso::{Firmware, Iso, Medium};
 pub(crate) use linux::Linux;
-pub(crate) use node::{APPLIANCE_MIB, Node, Os, check_name, find as find_node};
+pub(crate) use node::{APPLIANCE_MIB, DEFAULT_MIB, Node, Os, check_name, find as find_node};
+pub(crate) use passthrough::require_fabric;
 pub(crate) use step::{Action, Step};
 
 use crate::error::{Cannot, Error, Result};
@@ -138,16 +142,20 @@ impl Scenario {
 }
 
 fn manager(field: &Field, nodes: &[Node]) -> Parsed<Manager> {
-    let first_linux = nodes.iter().position(|node| matches!(node.os, Os::Linux(_)));
-    let opensm = first_linux.filter(|index| nodes[*index].card.is_some()).map(Manager::OpenSm);
     let choices =
-        [("builtin", Some(Manager::Builtin)), ("opensm", opensm), ("none", Some(Manager::None))];
-    field.choice(&choices)?.ok_or_else(|| {
-        field.mistake(match first_linux {
-            Some(_) => "OpenSM runs on the first linux node, which has no card",
-            None => "OpenSM runs on the first linux node, and there is none",
-        })
-    })
+        [("builtin", Some(Manager::Builtin)), ("opensm", None), ("none", Some(Manager::None))];
+    if let Some(manager) = field.choice(&choices)? {
+        return Ok(manager);
+    }
+    let refuse = |why| Err(field.mistake(format!("OpenSM runs on the first linux node, {why}")));
+    match nodes.iter().enumerate().find(|(_, node)| matches!(node.os, Os::Linux(_))) {
+        None => refuse("and there is none"),
+        Some((_, host)) if !host.has_card() => refuse("which has no card"),
+        Some((_, host)) if host.card.is_none() && nodes.iter().any(|it| it.card.is_some()) => {
+            refuse("whose card is real, so the emulated cards would have no manager")
+        }
+        Some((index, _)) => Ok(Manager::OpenSm(index)),
+    }
 }
 
 /// One line for the subnet manager, each node, each namespace and each step.
@@ -161,12 +169,14 @@ impl fmt::Display for Scenario {
         for node in &self.nodes {
             let os = match &node.os {
                 Os::Bareib { .. } => "bareib".to_owned(),
+                Os::Linux(linux) if linux.has_iommu => format!("linux ({}), IOMMU", linux.suite),
                 Os::Linux(linux) => format!("linux ({})", linux.suite),
                 Os::Custom { .. } => "custom".to_owned(),
             };
-            let card = match node.card {
-                Some(_) => format!("GUID {:#018x}", guid_of(&node.name).0),
-                None => "no card".to_owned(),
+            let card = match (&node.card, node.passthrough) {
+                (Some(_), _) => format!("GUID {:#018x}", guid_of(&node.name).0),
+                (None, Some(address)) => format!("the host's card {address}"),
+                (None, None) => "no card".to_owned(),
             };
             writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
             node.iso.iter().try_for_each(|iso| writeln!(f, "  boots {iso}"))?;

@@ -12,10 +12,14 @@ use super::document::{Field, Parsed};
 use super::files::{self, GuestFile};
 use super::iso::Iso;
 use super::linux::Linux;
+use crate::passthrough::PciAddress;
 use crate::text::unknown;
 use crate::units;
 
 const MAX_NAME_BYTES: usize = 32;
+
+/// The default memory of a node that is not an image.
+pub(crate) const DEFAULT_MIB: u32 = 512;
 
 /// The default memory of an image that has exports, beside its RAM disks.
 pub(crate) const APPLIANCE_MIB: u32 = 256;
@@ -28,11 +32,14 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) os: Os,
     pub(crate) memory_mib: u32,
+    /// Its emulated card.
     pub(crate) card: Option<Profile>,
     /// Whether a PCIe root port stands between the root bus and the card.
     pub(crate) has_root_port: bool,
     /// What its firmware boots, in place of a kernel that QEMU loads.
     pub(crate) iso: Option<Iso>,
+    /// The host's card that it has in place of an emulated one.
+    pub(crate) passthrough: Option<PciAddress>,
     pub(crate) files: Vec<GuestFile>,
     pub(crate) drives: Vec<Drive>,
     pub(crate) wait: bool,
@@ -47,7 +54,7 @@ pub(crate) enum Os {
 
 impl Os {
     fn default_memory_mib(&self) -> Result<u32, String> {
-        let Self::Bareib { settings: text } = self else { return Ok(512) };
+        let Self::Bareib { settings: text } = self else { return Ok(DEFAULT_MIB) };
         let mut settings = Settings::default();
         settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
         if settings.storage().exports().is_empty() {
@@ -88,6 +95,8 @@ impl Node {
             firmware,
             medium,
             root_port,
+            passthrough,
+            iommu,
         ] = table.fields([
             "os",
             "args",
@@ -104,15 +113,17 @@ impl Node {
             "firmware",
             "medium",
             "root-port",
+            "passthrough",
+            "iommu",
         ])?;
 
         let no_os = || table.mistake(format!("node {name} needs `os`: bareib, linux or custom"));
         let kind = os.ok_or_else(no_os)?.choice(&KINDS)?;
         for (owner, os, fields) in [
-            (Kind::Linux, "linux", [&suite, &packages]),
-            (Kind::Custom, "custom", [&kernel, &initrd]),
+            (Kind::Linux, "linux", &[&suite, &packages, &iommu][..]),
+            (Kind::Custom, "custom", &[&kernel, &initrd]),
         ] {
-            if let Some(field) = fields.into_iter().flatten().next().filter(|_| kind != owner) {
+            if let Some(field) = fields.iter().copied().flatten().next().filter(|_| kind != owner) {
                 return Err(
                     field.mistake(format!("`{}` is for nodes with os = \"{os}\"", field.key))
                 );
@@ -135,6 +146,7 @@ impl Node {
             Kind::Linux => {
                 let mut linux = Linux::from_args(&name, words).map_err(bad_args)?;
                 linux.choose_software(suite, packages)?;
+                linux.has_iommu = iommu.map_or(Ok(false), |iommu| iommu.flag())?;
                 Os::Linux(linux)
             }
             Kind::Custom if kernel.is_none() && iso.is_none() => {
@@ -161,21 +173,30 @@ impl Node {
             Some(list) => files::for_firmware(&list, folder)?,
             None => Vec::new(),
         };
+        let passthrough =
+            passthrough.map(|it| super::passthrough::parse(&it, card.as_ref(), earlier));
+        let default_card = passthrough.is_none().then(Profile::default);
         let node = Self {
             name,
             os,
             memory_mib,
-            card: card.as_ref().map_or(Ok(Some(Profile::default())), profile)?,
+            card: card.as_ref().map_or(Ok(default_card), profile)?,
+            passthrough: passthrough.transpose()?,
             has_root_port: root_port.as_ref().map_or(Ok(false), Field::flag)?,
             iso,
             files,
             drives: drives.unwrap_or_default(),
             wait: wait.map_or(Ok(true), |wait| wait.flag())?,
         };
-        match root_port.filter(|_| node.has_root_port && node.card.is_none()) {
+        match root_port.filter(|_| node.has_root_port && !node.has_card()) {
             Some(field) => Err(field.mistake("`root-port` needs a card")),
             None => Ok(node),
         }
+    }
+
+    /// Whether it has a card, emulated or real.
+    pub(crate) fn has_card(&self) -> bool {
+        self.card.is_some() || self.passthrough.is_some()
     }
 
     /// The first InfiniBand port, which Linux calls `ib0`; port 1 if there is none.

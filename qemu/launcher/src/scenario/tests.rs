@@ -34,12 +34,12 @@ on = "store"
 expect = "link up"
 "#;
 
-fn parse(text: impl AsRef<[u8]>) -> Result<Scenario> {
+pub(super) fn parse(text: impl AsRef<[u8]>) -> Result<Scenario> {
     Scenario::parse("s.toml", text.as_ref(), Path::new(env!("CARGO_MANIFEST_DIR")))
 }
 
 #[track_caller]
-fn assert_refused(text: &str, line: usize, cause: &str) {
+pub(super) fn assert_refused(text: &str, line: usize, cause: &str) {
     let error = parse(text).unwrap_err();
     let message = error.to_string();
     assert!(

@@ -19,13 +19,14 @@ use crate::error::{Cannot, Error, Result};
 use crate::gateway::Gateway;
 use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
 use crate::host::cache::Cache;
+use crate::host::facts::Facts;
 use crate::host::linux::System;
-use crate::host::qemu::{Accelerator, Qemu};
+use crate::host::qemu::{Accelerator, Purpose, Qemu};
 use crate::host::{ovmf, text_variable};
 use crate::scenario::{self, Firmware, ISCSI_PORT, Manager, Node, Os, Scenario};
 use crate::subnet::{Boot, Service, Subnet};
 use crate::text::{print, show_lines};
-use crate::{interrupt, units};
+use crate::{interrupt, passthrough, units};
 
 const GATEWAY: &str = scenario::Gateway::NAME;
 
@@ -49,9 +50,21 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// A host for any scenario with emulated cards.
     pub(crate) fn prepare() -> Result<Self> {
+        Self::with_qemu_for(Purpose::Any)
+    }
+
+    /// A host for one scenario, whose real cards are checked before anything is fetched.
+    pub(crate) fn prepare_for(Scenario { nodes, .. }: &Scenario) -> Result<Self> {
+        passthrough::check(&Facts::of_this_host(), nodes)?;
+        let has_model = nodes.iter().any(|node| node.card.is_some());
+        Self::with_qemu_for(if has_model { Purpose::Any } else { Purpose::Passthrough })
+    }
+
+    fn with_qemu_for(purpose: Purpose) -> Result<Self> {
         let cache = Cache::locate()?;
-        let qemu = Qemu::obtain(&cache)?;
+        let qemu = Qemu::obtain(&cache, purpose)?;
         let (accelerator, _) = qemu.accelerator()?;
         Ok(Self { cache, qemu, accelerator })
     }

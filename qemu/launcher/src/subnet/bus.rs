@@ -1,7 +1,10 @@
 //! A guest's memory and interrupts, as its card reaches them.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use bareib_connectx::{Bus, DmaError, MSIX_VECTORS};
@@ -11,24 +14,32 @@ use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
 const _: () = assert!(MSIX_VECTORS as u32 <= u128::BITS);
 
-struct Mapping {
+/// The bus addresses from `start` up to `end`, at which a part of a file appears.
+#[derive(Clone)]
+struct Window {
     start: u64,
-    memory: MmapRegion,
+    end: u64,
+    memory: Arc<MmapRegion>,
+    /// Where in `memory` the first address leads.
+    offset: u64,
     writable: bool,
 }
 
-impl Mapping {
+impl Window {
     fn contains(&self, address: u64) -> bool {
-        address.wrapping_sub(self.start) < self.memory.size() as u64
+        (self.start..self.end).contains(&address)
     }
 }
 
 #[derive(Default)]
 pub(crate) struct GuestBus {
-    /// In the order of their addresses, and without overlaps.
-    mappings: Vec<Mapping>,
-    /// The mapping that was used last. Nearly all accesses go to one: the guest's main memory.
-    recent: usize,
+    /// Each file is mapped once and whole, by its device, its inode and whether it is writable. An
+    /// IOMMU opens a window for every page, and a process can have only some 65000 mappings.
+    files: HashMap<(u64, u64, bool), Arc<MmapRegion>>,
+    /// By their first addresses, and without overlaps.
+    windows: BTreeMap<u64, Window>,
+    /// The window that was used last. Without an IOMMU, nearly all accesses go to one.
+    recent: Option<Window>,
     /// The eventfd of each MSI-X vector.
     vectors: Vec<Option<File>>,
     /// A bit for each vector that waits for [`Self::raise_interrupts`].
@@ -36,7 +47,7 @@ pub(crate) struct GuestBus {
 }
 
 impl GuestBus {
-    /// Makes `bytes` of `file`, from `offset`, appear at the bus address `start`.
+    /// Makes `bytes` of `file`, from its offset, appear at the bus address `start`.
     pub(super) fn map(
         &mut self,
         start: u64,
@@ -44,25 +55,51 @@ impl GuestBus {
         file: FileOffset,
         writable: bool,
     ) -> io::Result<()> {
-        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
-        let sharing = MapFlags::SHARED | MapFlags::NORESERVE;
-        let memory = MmapRegion::build(
-            Some(file),
-            bytes as usize,
-            access.bits() as i32,
-            sharing.bits() as i32,
-        )
-        .map_err(io::Error::other)?;
+        let (offset, memory) = (file.start(), self.memory_of(&file, writable)?);
+        let fits = offset.checked_add(bytes).is_some_and(|end| end <= memory.size() as u64);
+        let end = start.checked_add(bytes).filter(|end| fits && *end > start);
+        let end = end.ok_or(io::ErrorKind::InvalidInput)?;
         self.unmap(start, bytes);
-        let position = self.mappings.partition_point(|mapping| mapping.start < start);
-        self.mappings.insert(position, Mapping { start, memory, writable });
+        self.windows.insert(start, Window { start, end, memory, offset, writable });
         Ok(())
     }
 
-    /// Removes every mapping that the range touches.
+    fn memory_of(&mut self, file: &FileOffset, writable: bool) -> io::Result<Arc<MmapRegion>> {
+        let metadata = file.file().metadata()?;
+        let key = (metadata.dev(), metadata.ino(), writable);
+        if let Some(memory) = self.files.get(&key) {
+            return Ok(memory.clone());
+        }
+        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        let sharing = MapFlags::SHARED | MapFlags::NORESERVE;
+        let memory = MmapRegion::build(
+            Some(FileOffset::from_arc(file.arc().clone(), 0)),
+            metadata.len() as usize,
+            access.bits() as i32,
+            sharing.bits() as i32,
+        );
+        let memory = Arc::new(memory.map_err(io::Error::other)?);
+        self.files.insert(key, memory.clone());
+        Ok(memory)
+    }
+
+    /// Takes the range off the bus. What windows have on either side of it stays.
     pub(super) fn unmap(&mut self, start: u64, bytes: u64) {
-        let range = start..start.saturating_add(bytes);
-        self.mappings.retain(|mapping| !mapping.contains(start) && !range.contains(&mapping.start));
+        let end = start.saturating_add(bytes);
+        self.recent = None;
+        self.split_at(start);
+        self.split_at(end);
+        self.windows.extract_if(start..end, |_, _| true).for_each(drop);
+    }
+
+    /// Makes two windows of the one that reaches across `address`.
+    fn split_at(&mut self, address: u64) {
+        let below = self.windows.range_mut(..address).next_back();
+        let Some((_, lower)) = below.filter(|(_, window)| window.contains(address)) else { return };
+        let offset = lower.offset + (address - lower.start);
+        let upper = Window { start: address, offset, ..lower.clone() };
+        lower.end = address;
+        self.windows.insert(address, upper);
     }
 
     pub(super) fn set_vector(&mut self, vector: usize, eventfd: Option<File>) {
@@ -87,19 +124,18 @@ impl GuestBus {
         }
     }
 
-    /// As much of the `bytes` at `address` as one mapping holds.
+    /// As much of the `bytes` at `address` as one window holds.
     #[inline]
     fn piece(&mut self, address: u64, bytes: usize, writing: bool) -> Option<VolatileSlice<'_>> {
-        if !self.mappings.get(self.recent).is_some_and(|mapping| mapping.contains(address)) {
-            let above = self.mappings.partition_point(|mapping| mapping.start <= address);
-            self.recent = above.checked_sub(1)?;
+        if !self.recent.as_ref().is_some_and(|window| window.contains(address)) {
+            self.recent = self.windows.range(..=address).next_back().map(|(_, it)| it.clone());
         }
-        let mapping = &self.mappings[self.recent];
-        if !mapping.contains(address) || (writing && !mapping.writable) {
+        let window = self.recent.as_ref()?;
+        if !window.contains(address) || (writing && !window.writable) {
             return None;
         }
-        let offset = (address - mapping.start) as usize;
-        mapping.memory.get_slice(offset, bytes.min(mapping.memory.size() - offset)).ok()
+        let offset = window.offset + (address - window.start);
+        window.memory.get_slice(offset as usize, bytes.min((window.end - address) as usize)).ok()
     }
 }
 
@@ -170,6 +206,20 @@ mod tests {
     }
 
     #[test]
+    fn a_window_for_every_page_takes_one_mapping() {
+        let (mut bus, file) = (GuestBus::default(), memory_file(&[9; PAGE as usize]).unwrap());
+        let at = |offset| FileOffset::new(file.try_clone().unwrap(), offset);
+        (0..70_000).for_each(|page| bus.map(2 * page * PAGE, PAGE, at(0), true).unwrap());
+        assert_eq!((bus.windows.len(), bus.files.len()), (70_000, 1));
+        for (start, bytes, offset) in [(0, PAGE, 1), (0, 0, 0), (u64::MAX, 2, 0), (0, 2, u64::MAX)]
+        {
+            assert!(bus.map(start, bytes, at(offset), true).is_err());
+        }
+        bus.unmap(0, u64::MAX);
+        assert!(bus.windows.is_empty());
+    }
+
+    #[test]
     fn a_vector_is_signalled_once_at_the_end_of_a_turn() {
         let (mut bus, signals) = (bus(), memory_file(&[]).unwrap());
         for vector in [0, 127] {
@@ -186,6 +236,27 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_address_shows_what_was_last_mapped_there(
+            changes in prop::collection::vec((0..32_u8, 1..16_u8, prop::option::of(0..16_u8)), 1..12),
+        ) {
+            let file = memory_file(&Vec::from_iter(0..32)).unwrap();
+            let (mut bus, mut expected) = (GuestBus::default(), [None; 48]);
+            for (start, bytes, offset) in changes {
+                match offset.map(|at| FileOffset::new(file.try_clone().unwrap(), at.into())) {
+                    Some(file) => bus.map(start.into(), bytes.into(), file, true).unwrap(),
+                    None => bus.unmap(start.into(), bytes.into()),
+                }
+                (0..bytes).for_each(|at| expected[usize::from(start + at)] = offset.map(|it| it + at));
+                // It ends in the changed range, whose window the next change may have to forget.
+                for address in (0..48).chain([start]) {
+                    let mut byte = [0];
+                    let read = bus.read(BusAddress(address.into()), &mut byte).ok().map(|()| byte[0]);
+                    prop_assert_eq!(read, expected[usize::from(address)]);
+                }
+            }
+        }
 
         #[test]
         fn only_mapped_memory_is_reached(start in 0..6 * PAGE, bytes in 1..2 * PAGE) {

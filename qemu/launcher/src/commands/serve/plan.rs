@@ -62,6 +62,7 @@ impl Plan {
             card: Some(Profile::default()),
             has_root_port: false,
             iso: None,
+            passthrough: None,
             files: Vec::new(),
             wait: true,
         };
