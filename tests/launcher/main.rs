@@ -6,6 +6,7 @@ mod commands;
 mod conformance;
 mod custom;
 mod disks;
+mod endings;
 mod faults;
 mod fetching;
 mod gateway;
@@ -39,6 +40,7 @@ fn main() {
         passthrough::trials(),
         steps::trials(),
         faults::trials(),
+        endings::trials(),
         gateway::trials(),
         disks::trials(),
         serve::trials(),

@@ -36,6 +36,7 @@ mod capacities;
 mod commands;
 mod console;
 mod ending;
+mod error;
 mod lease;
 mod loopback;
 mod network;
@@ -48,5 +49,6 @@ mod spin;
 
 pub use bareib_iscsi::Entropy;
 pub use console::Terminal;
-pub use node::{Activity, Node, StartError};
+pub use error::StartError;
+pub use node::{Activity, Node};
 pub use settings::{MachineSettings, Settings, SettingsError};

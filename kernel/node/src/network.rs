@@ -45,6 +45,15 @@ pub(crate) struct Network<P: PciFunction> {
     logged_state: Option<LinkState>,
 }
 
+/// A function would borrow the sockets too.
+macro_rules! report {
+    ($network:ident, $now:ident, $settings:ident, $appliance:ident) => {{
+        let Network { card, management, ipoib, endpoints, dhcp, spinner, .. } = $network;
+        let dhcp = dhcp.as_ref();
+        Report { spinner, $now, $settings, card, management, ipoib, endpoints, dhcp, $appliance }
+    }};
+}
+
 impl<P: PciFunction> Network<P> {
     pub(crate) fn start(
         settings: &Settings,
@@ -160,18 +169,7 @@ impl<P: PciFunction> Network<P> {
         settings: &'a Settings,
         appliance: &'a Appliance<P>,
     ) -> Report<'a, P> {
-        let Self { card, management, ipoib, endpoints, dhcp, spinner, .. } = self;
-        Report {
-            spinner,
-            now,
-            settings,
-            card,
-            management,
-            ipoib,
-            endpoints,
-            dhcp: dhcp.as_ref(),
-            appliance,
-        }
+        report!(self, now, settings, appliance)
     }
 
     /// For a service that sends the report.
@@ -182,21 +180,7 @@ impl<P: PciFunction> Network<P> {
         settings: &'a Settings,
         appliance: &'a Appliance<P>,
     ) -> (Report<'a, P>, &'a mut Sockets) {
-        let Self { card, management, ipoib, sockets, endpoints, dhcp, spinner, .. } = self;
-        (
-            Report {
-                spinner,
-                now,
-                settings,
-                card,
-                management,
-                ipoib,
-                endpoints,
-                dhcp: dhcp.as_ref(),
-                appliance,
-            },
-            sockets,
-        )
+        (report!(self, now, settings, appliance), &mut self.sockets)
     }
 
     fn take_events(&mut self, screen: &mut Screen<'_>) -> bool {

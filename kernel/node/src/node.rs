@@ -3,68 +3,19 @@
 use bareib_infiniband::verbs::{Arming, Verbs};
 use bareib_ipoib::LinkState;
 use bareib_iscsi::Entropy;
-use bareib_mlx4::ProbeError;
 use bareib_perftest::Bench;
-use bareib_platform::{Arena, Instant, OutOfMemory, PciFunction, earliest};
+use bareib_platform::{Arena, Instant, PciFunction, earliest};
 use bareib_rdma::{Declarations, DeclareError, Rdma};
-use bareib_sockets::{OpenError, Sockets};
+use bareib_sockets::Sockets;
 
 use crate::appliance::Appliance;
 use crate::capacities::Capacities;
 use crate::commands::{Context, Shell};
 use crate::console::{Console, Input, Screen, Terminal};
+use crate::error::StartError;
 use crate::network::{Batch, Network};
 use crate::services::Services;
 use crate::settings::{Idle, Settings};
-
-/// Why a node cannot run on this machine.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// No PCI function is a card that the driver knows.
-    #[error("no ConnectX-2 or ConnectX-3 card was found on the PCI bus")]
-    NoCard,
-    /// The card cannot be used.
-    #[error("the card cannot be used: {0}")]
-    Card(ProbeError),
-    /// The machine is too small.
-    #[error("{0}; the machine needs 128 MiB beside its RAM disks")]
-    Memory(#[from] OutOfMemory),
-    /// The machine is too small for the rings and buffers that the settings ask for.
-    #[error(
-        "out of memory: with these settings the rings take {rings_mib} MiB and the socket buffers \
-         {sockets_mib} MiB, so the machine needs {needed_mib} MiB beside its RAM disks; it has \
-         {free_mib} MiB free"
-    )]
-    SettingsTooLarge {
-        /// What the card's rings and their buffers take.
-        rings_mib: usize,
-        /// What the buffers of bulk connections take.
-        sockets_mib: usize,
-        /// A size of machine that is enough.
-        needed_mib: usize,
-        /// What there was to share out.
-        free_mib: usize,
-    },
-    /// A service cannot have its port.
-    #[error("a service cannot listen: {0}")]
-    Service(#[from] OpenError),
-    /// The HTTP service cannot start.
-    #[error(transparent)]
-    Monitor(bareib_monitor::StartError),
-    /// A service cannot have its RDMA connections.
-    #[error(transparent)]
-    Rdma(DeclareError),
-}
-
-impl From<DeclareError> for StartError {
-    fn from(error: DeclareError) -> Self {
-        match error {
-            DeclareError::Memory(error) => Self::Memory(error),
-            error => Self::Rdma(error),
-        }
-    }
-}
 
 /// Reserves what a service of the caller's own needs.
 type Declare<'a> = &'a mut dyn FnMut(&mut Declarations<'_>, &mut Arena) -> Result<(), DeclareError>;
