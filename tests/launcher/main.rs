@@ -11,12 +11,12 @@ mod faults;
 mod fetching;
 mod gateway;
 mod help;
-mod image;
 mod iso;
 mod lifetime;
 mod monitor;
 mod nbd;
 mod passthrough;
+mod platform;
 mod reports;
 mod serve;
 mod steps;
@@ -33,7 +33,9 @@ fn main() {
     arguments.test_threads.get_or_insert(1);
     let groups = [
         custom::trials(),
-        image::trials(),
+        platform::machines::trials(),
+        platform::consoles::trials(),
+        platform::faults::trials(),
         iso::trials(),
         commands::trials(),
         help::trials(),

@@ -17,7 +17,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(600);
 macro_rules! trials {
     ($($test:ident),+ $(,)?) => {
         pub(crate) fn trials() -> Vec<libtest_mimic::Trial> {
-            let module = module_path!().rsplit("::").next().unwrap();
+            let module = module_path!().split_once("::").unwrap().1;
             vec![$(libtest_mimic::Trial::test(format!("guests::{module}::{}", stringify!($test)), || {
                 $test();
                 Ok(())

@@ -1,12 +1,13 @@
 //! A test binary that runs the image's platform code with no node on top.
 //!
-//! Its command line names one exercise. Each ends in a `panic:` or `fatal:` report, which
-//! `tests/launcher/image.rs` reads.
+//! Its command line is any number of conditions, and then one exercise. Most end in a `panic:` or
+//! `fatal:` report, which the tests in `tests/launcher/platform` read.
 
 #![no_std]
 #![no_main]
 
 mod bytes;
+mod devices;
 
 use core::arch::asm;
 use core::fmt::{self, Write};
@@ -14,17 +15,28 @@ use core::hint::black_box;
 use core::time::Duration;
 
 use bareib_boot::{BootError, Layout, Machine};
-use bareib_image::{Function, Platform, fatal};
-use bareib_platform::{Arena, PciFunction, Registers};
+use bareib_image::{Options, Platform, fatal};
+use bareib_platform::Arena;
+use x86_64::instructions::interrupts;
 use x86_64::registers::model_specific::Msr;
 
 bareib_boot::entry!(main);
 
 fn main(machine: Result<Machine, BootError>) -> ! {
-    let exercise = machine.as_ref().map_or(&[][..], Machine::command_line);
-    let exercise =
-        exercise.strip_prefix(b"x2apic ").inspect(|_| enter_x2apic()).unwrap_or(exercise);
+    let line = machine.as_ref().map_or(&[][..], Machine::command_line);
+    let mut words = line.split(|&byte| byte == b' ');
+    let (exercise, mut options) = (words.next_back().unwrap_or_default(), Options::default());
+    for condition in words {
+        match condition {
+            b"x2apic" => enter_x2apic(),
+            b"iommu" => block_dma(),
+            b"watched" => options.watchdog_seconds = 3,
+            b"restarting" => options.reboot_seconds = 1,
+            _ => {}
+        }
+    }
     let (mut platform, arena) = Platform::start(machine);
+    platform.configure(&options);
     match exercise {
         b"panic" => {
             platform.console().write(b"an unfinished line");
@@ -38,10 +50,17 @@ fn main(machine: Result<Machine, BootError>) -> ! {
         b"invalid-opcode" => unsafe { asm!("ud2", options(noreturn)) },
         b"overflow" => fatal(recurse(0)),
         b"memory" => memory(&platform, arena),
-        b"sleep" => sleep(platform),
+        b"sleep" => sleep(platform, 1000),
+        b"sleep-long" => sleep(platform, 7000),
+        b"hang" => hang(),
+        b"hang-deaf" => interrupts::without_interrupts(|| hang()),
+        b"reboot" => platform.reboot(),
+        b"power-off" => platform.power_off(),
         b"echo" => echo(platform),
-        b"interrupt" => interrupt(platform),
-        b"high-bar" => high_bar(&platform),
+        b"interrupt" => devices::interrupt(platform),
+        b"high-bar" => devices::high_bar(&platform),
+        b"dma" => devices::dma(&platform, arena),
+        b"extended-config" => devices::extended_config(&platform),
         b"bytes" => bytes::check(arena),
         b"interrupt-avx" => bytes::interrupt_avx(platform),
         b"time-bytes" => bytes::time(platform, arena),
@@ -54,6 +73,31 @@ fn enter_x2apic() {
     let mut base = Msr::new(0x1b);
     // SAFETY: nothing uses the APIC yet.
     unsafe { base.write(base.read() | 0b11 << 10) };
+}
+
+/// Leaves QEMU's Intel IOMMU as firmware with DMA protection does: on, and with nothing mapped.
+fn block_dma() {
+    #[repr(align(4096))]
+    struct Table([u8; 4096]);
+    static EMPTY: Table = Table([0; _]);
+    const COMMAND: usize = 0xfed9_0018;
+    const ROOT_TABLE: usize = 0xfed9_0020;
+    const TAKE_ROOT_TABLE: u32 = 1 << 30;
+    const TRANSLATE: u32 = 1 << 31;
+
+    let table = EMPTY.0.as_ptr().addr() as u32;
+    for (register, value) in [(ROOT_TABLE, table), (COMMAND, TAKE_ROOT_TABLE), (COMMAND, TRANSLATE)]
+    {
+        // SAFETY: the entry stub's tables map the first 4 GiB, and no device is at work.
+        unsafe { core::ptr::with_exposed_provenance_mut::<u32>(register).write_volatile(value) };
+    }
+}
+
+/// It halts, and does not spin, so that many can run at once.
+fn hang() -> ! {
+    loop {
+        x86_64::instructions::hlt();
+    }
 }
 
 fn write_to(address: u64) -> ! {
@@ -82,19 +126,14 @@ fn memory(platform: &Platform, mut arena: Arena) -> ! {
     fatal(format_args!("{} MiB at {address:#x}, module {module}, seed {seed}", all.len() >> 20))
 }
 
-/// Sleeps for a second, and counts the passes that took.
-fn sleep(mut platform: Platform) -> ! {
-    // Lets the start-up line out first, since sending that takes passes too.
-    let mut sleep_for = |millis| {
-        let (deadline, mut passes) = (platform.begin_pass() + Duration::from_millis(millis), 0);
-        while platform.begin_pass() < deadline {
-            platform.halt_until(Some(deadline));
-            passes += 1;
-        }
-        passes
-    };
-    sleep_for(50);
-    fatal(format_args!("woke after {} passes", sleep_for(1000)))
+/// Sleeps, and counts the passes that took.
+fn sleep(mut platform: Platform, millis: u64) -> ! {
+    let (deadline, mut passes) = (platform.begin_pass() + Duration::from_millis(millis), 0);
+    while platform.begin_pass() < deadline {
+        platform.halt_until(Some(deadline));
+        passes += 1;
+    }
+    fatal(format_args!("woke after {passes} passes"))
 }
 
 /// Echoes input up to a full stop, with no timer to wake it. It starts late, so input piles up.
@@ -112,38 +151,4 @@ fn echo(mut platform: Platform) -> ! {
             None => platform.halt_until(None),
         }
     }
-}
-
-fn find(platform: &Platform, id: u32) -> Function {
-    platform.pci_functions().find(|function| function.read_config(0) == id).unwrap()
-}
-
-/// Has QEMU's `edu` device interrupt just before each halt. A lost interrupt halts for ever.
-fn interrupt(mut platform: Platform) -> ! {
-    const EDU_ID: u32 = 0x11e8_1234;
-    const MSI_CAPABILITY: u16 = 0x40;
-    const RAISE_OFFSET: usize = 0x60;
-    const ROUNDS: u32 = 1000;
-
-    let mut edu = find(&platform, EDU_ID);
-    let (registers, message) = (edu.map_bar(0).unwrap(), edu.wake_message());
-    edu.write_config(4, edu.read_config(4) | 0b100);
-    edu.write_config(MSI_CAPABILITY + 4, message.address as u32);
-    edu.write_config(MSI_CAPABILITY + 12, message.data);
-    edu.write_config(MSI_CAPABILITY, 1 << 16);
-    for _ in 0..ROUNDS {
-        platform.begin_pass();
-        registers.write32(RAISE_OFFSET, 1);
-        platform.halt_until(None);
-    }
-    fatal(format_args!("woken {ROUNDS} times"))
-}
-
-/// Uses the last word of an `ivshmem` device's memory, a BAR too large to fit below 4 GiB.
-fn high_bar(platform: &Platform) -> ! {
-    const IVSHMEM_ID: u32 = 0x1110_1af4;
-    let bar = find(platform, IVSHMEM_ID).map_bar(2).unwrap();
-    let size = bar.size_bytes();
-    bar.write64(size - 8, 0x0123_4567_89ab_cdef);
-    fatal(format_args!("a BAR of {} MiB ends in {:#x}", size >> 20, bar.read32(size - 4)))
 }

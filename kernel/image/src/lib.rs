@@ -7,12 +7,13 @@
 //! use core::fmt::Write;
 //!
 //! use bareib_boot::{BootError, Machine};
-//! use bareib_image::Platform;
+//! use bareib_image::{Options, Platform};
 //! use bareib_platform::PciFunction;
 //!
 //! /// For `bareib_boot::entry!`. It lists the PCI functions, and sleeps.
 //! fn start(machine: Result<Machine, BootError>) -> ! {
 //!     let (mut platform, _memory) = Platform::start(machine);
+//!     platform.configure(&Options::default());
 //!     for function in platform.pci_functions() {
 //!         _ = writeln!(platform.console(), "{:08x}", function.read_config(0));
 //!     }

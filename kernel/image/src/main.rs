@@ -5,7 +5,7 @@
 
 use bareib_boot::{BootError, Machine};
 use bareib_image::{Console, Options, Platform, fatal};
-use bareib_node::{Activity, Node, Settings, Terminal};
+use bareib_node::{Activity, MachineSettings, Node, Settings, Terminal};
 
 /// Long enough to read a report, or to take a picture of it.
 const REBOOT_SECONDS: u32 = 10;
@@ -15,13 +15,7 @@ bareib_boot::entry!(main);
 fn main(machine: Result<Machine, BootError>) -> ! {
     let (mut platform, arena) = Platform::start(machine);
     let settings = read_settings(platform.machine());
-    let machine = settings.machine();
-    platform.configure(&Options {
-        uses_console: &|name| machine.uses_console(name),
-        baud: machine.baud,
-        watchdog_seconds: machine.watchdog_seconds,
-        reboot_seconds: if machine.reboots_on_fault { REBOOT_SECONDS } else { 0 },
-    });
+    configure(&mut platform, settings.machine());
     let mut started =
         Node::start(&settings, platform.pci_functions(), arena, platform.random_seed());
     // Borrowed where it is, because a node is large.
@@ -48,6 +42,16 @@ fn read_settings(machine: &Machine) -> Settings {
         }
     }
     settings
+}
+
+fn configure(platform: &mut Platform, settings: &MachineSettings) {
+    let uses_console = |name: &str| settings.uses_console(name);
+    let mut options = Options::default();
+    options.uses_console = &uses_console;
+    options.baud = settings.baud;
+    options.watchdog_seconds = settings.watchdog_seconds;
+    options.reboot_seconds = if settings.reboots_on_fault { REBOOT_SECONDS } else { 0 };
+    platform.configure(&options);
 }
 
 struct NodeTerminal<'a>(&'a mut Console);

@@ -20,7 +20,8 @@ use crate::{Console, Function, console, iommu, pci, power, watchdog};
 /// Start-up may have to fill all of the memory, and gets a second more for each 64 MiB.
 const GRACE_SHIFT: u32 = 26;
 
-/// What the settings say about the machine.
+/// What the settings say about the machine. The default is every console, no watchdog and no reset.
+#[non_exhaustive]
 pub struct Options<'a> {
     /// Whether to use the console with this name: `COM1`, `COM2`, `SPCR` or `screen`.
     pub uses_console: &'a dyn Fn(&str) -> bool,
@@ -30,6 +31,12 @@ pub struct Options<'a> {
     pub watchdog_seconds: u32,
     /// How long a `panic:` report stays before the machine is reset, or zero to halt.
     pub reboot_seconds: u32,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { uses_console: &|_| true, baud: None, watchdog_seconds: 0, reboot_seconds: 0 }
+    }
 }
 
 /// The running machine.
@@ -115,8 +122,12 @@ impl Platform {
         report::reboot_after(options.reboot_seconds);
         self.alarm.max_ticks =
             watchdog::start(options.watchdog_seconds, self.grace_seconds, self.timer_hz);
-        for describe in [console::describe, watchdog::describe] {
-            log(&mut self.console, &self.clock, format_args!("{}", fmt::from_fn(describe)));
+        let mut log = |text: fmt::Arguments<'_>| log(&mut self.console, &self.clock, text);
+        log(format_args!("{}", fmt::from_fn(console::describe)));
+        let watchdog = fmt::from_fn(watchdog::describe);
+        match options.reboot_seconds {
+            0 => log(format_args!("halt after a fault, {watchdog}")),
+            seconds => log(format_args!("reset {seconds} s after a fault, {watchdog}")),
         }
         // The rest of start-up may take long, or never end.
         console::flush();

@@ -87,6 +87,15 @@ Examples:
   bareib bench --native                # cycles for each byte, on this CPU
   bareib bench storage --only nbd      # beside nbdkit";
 
+pub(crate) const IMAGE: &str = "\
+bareib.iso boots from a CD or a USB stick, under BIOS or UEFI, without Secure Boot. The first run
+fetches GRUB for it. bareib.elf is for QEMU's -kernel, or for a Multiboot2 loader of your own.
+docs/settings.md lists the settings, and docs/hardware.md has every step.
+
+Examples:
+  bareib image --out boot --settings store.conf
+  bareib image --no-iso";
+
 pub(crate) const QEMU: &str = "\
 That is BAREIB_QEMU, or the host's if it is 10.1 or later, or else one from Debian, which is fetched.
 Every argument goes to QEMU, --help too.
@@ -119,7 +128,7 @@ mod tests {
     #[test]
     fn every_example_is_a_valid_command_line() {
         Command::command().debug_assert();
-        for text in [BAREIB, DEMO, RUN, SERVE, BENCH, QEMU, TOOL, COMPLETIONS] {
+        for text in [BAREIB, DEMO, RUN, SERVE, BENCH, IMAGE, QEMU, TOOL, COMPLETIONS] {
             let (_, examples) = text.split_once("Examples:\n").expect(text);
             for line in examples.lines().take_while(|line| !line.is_empty()) {
                 let words = line.split(['#', '>']).next().unwrap().split_whitespace();

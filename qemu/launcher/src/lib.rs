@@ -43,7 +43,8 @@ enum Command {
     /// Measure the image beside Linux
     #[command(after_help = help::BENCH)]
     Bench(commands::bench::Arguments),
-    /// Write the bootable image
+    /// Write the bootable files: bareib.elf, and bareib.iso for a CD or a USB stick
+    #[command(after_help = help::IMAGE)]
     Image(commands::image::Arguments),
     /// Say what this host has and lacks
     Doctor,

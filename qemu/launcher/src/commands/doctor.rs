@@ -3,13 +3,13 @@
 use rustix::fs::{Access, access};
 
 use crate::error::{Cannot, Error, Result};
-use crate::host::apt;
 use crate::host::cache::Cache;
 use crate::host::facts::Facts;
 use crate::host::finding::Verdict;
 use crate::host::linux::System;
 use crate::host::qemu::{Purpose, Qemu};
 use crate::host::tree::DEFAULT_SUITE;
+use crate::host::{apt, ovmf};
 use crate::passthrough;
 use crate::text::print;
 
@@ -46,6 +46,8 @@ pub(crate) fn doctor() -> Result<()> {
     let linux = cache.get(&System::entry_name(DEFAULT_SUITE));
     let linux = linux.map(|entry| format!("Debian {DEFAULT_SUITE} ({})", entry.display()));
     show("linux nodes", linux.map_or_else(to_fetch, Ok));
+    let firmware = ovmf::at_hand(&cache).map(|file| file.display().to_string());
+    show("OVMF", firmware.map_or_else(to_fetch, Ok));
 
     let (cards, has_ready_card) = passthrough::survey(&Facts::of_this_host());
     cards.iter().for_each(|finding| print(format!("{finding}\n")));

@@ -93,7 +93,10 @@ impl Machine {
     pub(super) fn real_card(&mut self, address: PciAddress) {
         let folder = address.folder();
         let (bus, slot) = self.card_place;
-        self.option("-device", format!("vfio-pci,sysfsdev={folder},rombar=0,bus={bus},addr={slot}"));
+        self.option(
+            "-device",
+            format!("vfio-pci,sysfsdev={folder},rombar=0,bus={bus},addr={slot}"),
+        );
     }
 
     pub(super) fn drives(&mut self, drives: &[Drive], media: &Media) -> Result<()> {

@@ -2,9 +2,9 @@
 
 pub(crate) mod apt;
 pub(crate) mod cache;
-pub(crate) mod grub;
 pub(crate) mod facts;
 pub(crate) mod finding;
+pub(crate) mod grub;
 pub(crate) mod linux;
 pub(crate) mod ovmf;
 pub(crate) mod process;

@@ -36,7 +36,7 @@ pub(super) fn run(bytes: &[u8]) -> bool {
     words.resize(usize::from(BUSES) * 4 * WORDS, 0);
     let headers = Headers(RefCell::new(words));
     let mut has_claimed = false;
-    for function in topology::scan(&headers, 0..BUSES) {
+    for function in topology::Scan::new(&headers, 0, 0..BUSES.into()) {
         for index in 0..=MAX_BARS as u8 {
             if let Some((_, size)) = topology::claim_bar(&headers, function, index) {
                 assert!(size.is_power_of_two(), "a BAR has {size} bytes");
