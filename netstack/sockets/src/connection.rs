@@ -8,7 +8,8 @@ use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::{TcpControl, TcpRepr};
 
-use crate::device::{Sizes, from_smoltcp, smoltcp_duration, to_smoltcp};
+use crate::clock::{from_smoltcp, smoltcp_duration, to_smoltcp};
+use crate::device::Sizes;
 use crate::guard::Numbers;
 use crate::pacing::Pacer;
 use crate::thinning::Thinning;

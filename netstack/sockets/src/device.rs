@@ -1,9 +1,8 @@
-//! The smoltcp device and interfaces, and the clock that they run on.
+//! The smoltcp device and interfaces.
 
 use core::net::IpAddr;
 use core::num::{NonZeroU16, NonZeroUsize};
 
-use bareib_platform::Instant;
 use smoltcp::iface::{self, Interface};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
 use smoltcp::wire::{HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
@@ -14,23 +13,6 @@ use crate::{Link, Offload, checksum};
 
 /// The largest packet that IPv4 can describe.
 pub(crate) const MAX_PACKET_BYTES: usize = u16::MAX as usize;
-
-/// How much faster than ours smoltcp's clock runs. Its shortest retransmission timeout is a fixed
-/// second, which this turns into the 200 ms that Linux has.
-const CLOCK_RATE: u64 = 5;
-const NANOS_PER_TICK: u64 = 1000 / CLOCK_RATE;
-
-pub(crate) fn to_smoltcp(now: Instant) -> smoltcp::time::Instant {
-    smoltcp::time::Instant::from_micros((now.as_nanos() / NANOS_PER_TICK) as i64)
-}
-
-pub(crate) fn from_smoltcp(at: smoltcp::time::Instant) -> Instant {
-    Instant::from_nanos((at.total_micros().max(0) as u64).saturating_mul(NANOS_PER_TICK))
-}
-
-pub(crate) fn smoltcp_duration(duration: core::time::Duration) -> smoltcp::time::Duration {
-    (duration * CLOCK_RATE as u32).into()
-}
 
 /// Joins smoltcp to the link for one exchange with one peer.
 pub(crate) struct Exchange<'a, L> {

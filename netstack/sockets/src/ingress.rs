@@ -9,9 +9,10 @@ use smoltcp::socket::tcp::State;
 use smoltcp::wire::{IpProtocol, TcpControl, TcpPacket, TcpRepr};
 
 use crate::addresses::Audience;
+use crate::clock::to_smoltcp;
 use crate::coalesce::{Offer, Piece, RunId};
 use crate::connection::{Key, Owner};
-use crate::device::{Exchange, to_smoltcp};
+use crate::device::Exchange;
 use crate::icmp::Dialect;
 use crate::ip::{Flaw, Header, Packet};
 use crate::{Checksums, Link, Sockets, StreamError, checksum, guard};

@@ -16,7 +16,7 @@ pub(crate) const FRAGMENT_UNIT_BYTES: usize = 8;
 /// The largest payload of either family.
 pub(crate) const MAX_PAYLOAD_BYTES: usize = u16::MAX as usize;
 
-/// Why a packet is dropped before its payload is looked at.
+/// Why an arriving packet is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
     Malformed,
