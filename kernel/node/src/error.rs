@@ -24,6 +24,7 @@ pub enum StartError {
          {sockets_mib} MiB, so the machine needs {needed_mib} MiB beside its RAM disks; it has \
          {free_mib} MiB free"
     )]
+    #[non_exhaustive]
     SettingsTooLarge {
         /// What the card's rings and their buffers take.
         rings_mib: usize,

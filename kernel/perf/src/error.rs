@@ -41,7 +41,7 @@ pub enum Error {
     /// The client asked for a kind of test that is not offered.
     #[error("{0} is not supported")]
     Unsupported(&'static str),
-    /// The client asked for more than [`MAX_STREAMS`].
+    /// The client asked for more than 16 streams.
     #[error("at most {MAX_STREAMS} streams are supported, in both directions together")]
     TooManyStreams,
     /// The client asked for a test of more than a day.

@@ -46,7 +46,7 @@ pub use client::Client;
 pub use error::Error;
 
 /// The most streams of one test, and the most that the iperf2 server receives at once.
-pub const MAX_STREAMS: usize = 16;
+const MAX_STREAMS: usize = 16;
 /// How long a test may last, which is iperf3's own limit.
 pub const MAX_SECONDS: u32 = 86_400;
 /// How long a peer may take to connect, or to introduce itself.

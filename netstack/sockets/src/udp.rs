@@ -31,6 +31,7 @@ impl UdpSocket {
 
 /// Datagrams of one size between two ends, which are zeros but for their first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Burst {
     /// Our end: an address of ours, and a port that is bound.
     pub source: SocketAddr,
@@ -40,6 +41,14 @@ pub struct Burst {
     pub bytes: usize,
     /// How many to send, if there is room.
     pub count: usize,
+}
+
+impl Burst {
+    /// `count` datagrams from `source` to `peer`, each with `bytes` of data.
+    #[inline]
+    pub fn new(source: SocketAddr, peer: SocketAddr, bytes: usize, count: usize) -> Self {
+        Self { source, peer, bytes, count }
+    }
 }
 
 /// What is known of a datagram that has arrived.

@@ -81,7 +81,7 @@ impl Pdu {
     }
 
     /// The same, with `key=value` words as its data.
-    pub fn with_keys(self, keys: &str) -> Self {
+    fn with_keys(self, keys: &str) -> Self {
         self.with_data(
             String::from_iter(keys.split_whitespace().flat_map(|it| [it, "\0"])).as_ref(),
         )

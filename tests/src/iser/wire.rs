@@ -73,7 +73,7 @@ impl Wire {
 
     /// Fills the start of its memory with `contents`, and begins to open that to the target.
     /// `None` if the memory has yet to close.
-    pub fn expose(
+    pub(super) fn expose(
         &self,
         world: &mut World,
         contents: &[u8],
@@ -87,7 +87,7 @@ impl Wire {
     }
 
     /// Whether the target can reach its memory.
-    pub fn is_exposed(&self, world: &mut World) -> bool {
+    pub(super) fn is_exposed(&self, world: &mut World) -> bool {
         world[self.host].kit_and_rdma().1.region_state(self.region) == RegionState::Open
     }
 
@@ -98,7 +98,7 @@ impl Wire {
     }
 
     /// The first `bytes` of its memory, while that is closed.
-    pub fn contents(&self, world: &mut World, bytes: usize) -> Option<Vec<u8>> {
+    pub(super) fn contents(&self, world: &mut World, bytes: usize) -> Option<Vec<u8>> {
         Some(world[self.host].kit_and_rdma().1.region_mut(self.region)?[..bytes].to_vec())
     }
 

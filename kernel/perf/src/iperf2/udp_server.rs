@@ -178,8 +178,7 @@ impl Test {
             && let Some(rest) = credit_bytes.checked_sub(udp_report::BYTES as u64)
         {
             *credit_bytes = rest;
-            let burst =
-                Burst { source: self.local, peer: self.peer, bytes: udp_report::BYTES, count: 1 };
+            let burst = Burst::new(self.local, self.peer, udp_report::BYTES, 1);
             // A flow to a group has no address to answer from, and any other client asks again.
             _ = sockets.send_burst(now, burst, |_| udp_report::write(self.meter.transfer(*time)));
         }

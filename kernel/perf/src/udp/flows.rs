@@ -89,7 +89,7 @@ impl Flows {
         message: [u8; N],
     ) -> Result<(), Error> {
         let Flow { local: source, peer, .. } = self.flows[stream];
-        let burst = Burst { source, peer, bytes: N, count: 1 };
+        let burst = Burst::new(source, peer, N, 1);
         sockets.send_burst(now, burst, |_| message).map(drop).map_err(Error::Send)
     }
 
@@ -181,7 +181,7 @@ impl Flows {
     ) -> Result<u64, Error> {
         let Flow { local: source, peer, sent, .. } = &mut self.flows[stream];
         let (bytes, count) = (self.plan.message_bytes, count.try_into().unwrap_or(usize::MAX));
-        let burst = Burst { source: *source, peer: *peer, bytes, count };
+        let burst = Burst::new(*source, *peer, bytes, count);
         let first = Stamp::new(*sent as i64 + 1, now);
         let stamp = |index| Stamp { number: first.number + index as i64, ..first };
         let queued = match self.layout {

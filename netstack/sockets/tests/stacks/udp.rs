@@ -159,7 +159,7 @@ fn a_burst_arrives_padded_and_with_right_checksums_at_every_size() {
     let socket = pair.far.sockets.bind_udp(9).unwrap();
     for ([near, far], largest) in FAMILIES.into_iter().zip([65507, 65527]) {
         for bytes in [3, 4, 64, 1471, 9000, largest] {
-            let burst = Burst { source: (near, 5).into(), peer: (far, 9).into(), bytes, count: 2 };
+            let burst = Burst::new((near, 5).into(), (far, 9).into(), bytes, 2);
             let start = |index| [0xff, index as u8, 7];
             assert_eq!(pair.near.sockets.send_burst(pair.now, burst, start), Ok(2));
             assert!(pair.near.sockets.has_unsent_datagrams(far));
@@ -186,7 +186,7 @@ fn a_burst_stops_at_what_one_pass_can_send() {
         ("10.0.0.7:5", "10.0.0.2:9", 64, Err(OpenError::NoAddress)),
     ] {
         let [source, peer] = [source, peer].map(|it| it.parse().unwrap());
-        let burst = Burst { source, peer, bytes, count: usize::MAX };
+        let burst = Burst::new(source, peer, bytes, usize::MAX);
         assert_eq!(Machine::new(NEAR, 1).sockets.send_burst(NOW, burst, |_| [1; 4]), outcome);
     }
 }
