@@ -32,6 +32,7 @@ mod iperf2;
 mod iperf3;
 mod options;
 mod plan;
+mod progress;
 mod report;
 mod streams;
 mod udp;

@@ -8,7 +8,8 @@ use bareib_sockets::Sockets;
 
 use crate::figures::Transfer;
 use crate::options::Options;
-use crate::report::{HEADING, Label, Progress};
+use crate::progress::Progress;
+use crate::report::{HEADING, Label};
 use crate::streams::{Stage, Streams};
 use crate::{CONNECT_LIMIT, Error};
 

@@ -12,7 +12,8 @@ use super::data::Data;
 use super::greeting::Greeter;
 use super::messages;
 use crate::options::Options;
-use crate::report::{self, HEADING, Progress};
+use crate::progress::Progress;
+use crate::report::{self, HEADING};
 use crate::streams::Stage;
 use crate::{CONNECT_LIMIT, Error, PATIENCE, framing};
 

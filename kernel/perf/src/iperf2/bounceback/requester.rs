@@ -10,7 +10,8 @@ use bareib_sockets::{BufferSize, Connection, Sockets};
 use super::latencies::Latencies;
 use super::message::{Header, Incoming, Outgoing};
 use crate::options::Options;
-use crate::report::{Label, Progress, per_second};
+use crate::progress::Progress;
+use crate::report::{Label, per_second};
 use crate::{CONNECT_LIMIT, Error, PATIENCE};
 
 pub(crate) struct Requester {
