@@ -144,7 +144,7 @@ pub(super) const KEYS: [Key<Settings>; 17] = [
         expected: "1 to 64 bytes of text without control characters",
         set: |settings, value| {
             settings.name = value.try_into().ok()?;
-            (!value.is_empty() && !value.contains(char::is_control)).then_some(())
+            (!value.contains(char::is_control)).then_some(())
         },
     },
     Key {
