@@ -1,16 +1,16 @@
 //! One simulated machine that runs a node.
 
-use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
 
 use bareib_connectx::Fault;
 use bareib_hosted::{Device, Machine};
 use bareib_ipoib::{LinkInfo, LinkState};
-use bareib_node::{Activity, Node, Terminal};
+use bareib_node::{Activity, Node};
 use bareib_platform::Instant;
 use bareib_rdma::Rdma;
 use bareib_sockets::{Sockets, UdpSocket};
 
+use crate::Console;
 use crate::iser::Kit;
 
 const UDP_PORT: u16 = 9000;
@@ -36,22 +36,6 @@ pub struct Host {
     /// Bound when it is first used.
     pub(crate) udp: Option<UdpSocket>,
     pub(crate) iser: Option<Kit>,
-}
-
-#[derive(Default)]
-pub(crate) struct Console {
-    typed: VecDeque<u8>,
-    shown: Vec<u8>,
-}
-
-impl Terminal for Console {
-    fn read(&mut self) -> Option<u8> {
-        self.typed.pop_front()
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        self.shown.extend(bytes);
-    }
 }
 
 impl Host {

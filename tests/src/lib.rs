@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod console;
 mod control;
 mod flow;
 mod forge;
@@ -18,6 +19,7 @@ mod tap;
 pub mod turmoil;
 mod world;
 
+pub use console::Console;
 pub use control::{arp_packet, discovery_frame, discovery_packet, membership_packet};
 pub use flow::{End, Flow};
 pub use forge::{echo_frame, ip_packet, ipv6_packet, tcp_frame, tcp_segment, udp_frame};

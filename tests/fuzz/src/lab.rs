@@ -1,7 +1,6 @@
 //! Two whole nodes on a fabric, whose cards can be made to lie.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,9 +9,10 @@ use bareib_fabric::{AdapterId, Fabric};
 use bareib_hosted::{Function, Slot};
 use bareib_infiniband::{Guid, PortNumber};
 use bareib_ipoib::LinkState;
-use bareib_node::{Activity, Node, Settings, Terminal};
+use bareib_node::{Activity, Node, Settings};
 use bareib_platform::{Arena, BusAddress, Instant, earliest};
 use bareib_sockets::Sockets;
+use bareib_tests::Console;
 
 use crate::interceptor::Interceptor;
 use crate::memory::Memory;
@@ -137,22 +137,6 @@ impl Slot for Plug {
             }
             card.write_bar(now, bar, offset as u64, bytes);
         });
-    }
-}
-
-#[derive(Default)]
-struct Console {
-    typed: VecDeque<u8>,
-    shown: Vec<u8>,
-}
-
-impl Terminal for Console {
-    fn read(&mut self) -> Option<u8> {
-        self.typed.pop_front()
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        self.shown.extend(bytes);
     }
 }
 
