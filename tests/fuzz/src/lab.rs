@@ -15,6 +15,7 @@ use bareib_sockets::Sockets;
 use bareib_tests::Console;
 
 use crate::interceptor::Interceptor;
+use crate::lies::{Lie, distort};
 use crate::memory::Memory;
 use crate::packets::{v4, v6};
 
@@ -36,57 +37,26 @@ pub(crate) enum Channel {
     Entry,
 }
 
-/// Damage to something that a card is yet to say.
-pub(crate) struct Lie {
-    pub(crate) channel: Channel,
-    pub(crate) skipped: u8,
-    /// How many times in a row it is told.
-    pub(crate) times: u8,
-    pub(crate) offset: usize,
-    pub(crate) bytes: Vec<u8>,
-}
-
 pub(crate) struct LyingBus {
     memory: Memory,
     has_interrupted: bool,
     /// Where the last command wants its reply, as the command register has it.
     mailbox: [u8; 8],
-    pub(crate) lies: Vec<Lie>,
-}
-
-impl LyingBus {
-    fn distort(&mut self, channel: Channel, said: &mut [u8]) {
-        for lie in self.lies.iter_mut().filter(|lie| lie.channel == channel) {
-            if lie.skipped > 0 {
-                lie.skipped -= 1;
-                continue;
-            }
-            lie.times -= 1;
-            let start = lie.offset % said.len();
-            said[start..].iter_mut().zip(&lie.bytes).for_each(|(byte, lie)| *byte = *lie);
-        }
-        self.lies.retain(|lie| lie.times > 0);
-    }
+    pub(crate) lies: Vec<Lie<Channel>>,
 }
 
 impl Bus for LyingBus {
     fn read(&mut self, address: BusAddress, into: &mut [u8]) -> Result<(), DmaError> {
-        let source = self.memory.locate(address, into.len()).ok_or(DmaError)?;
-        // SAFETY: `locate` vouches for the range, and the machine's code runs on this thread.
-        unsafe { source.copy_to(into.as_mut_ptr(), into.len()) };
-        Ok(())
+        self.memory.read(address, into)
     }
 
     fn write(&mut self, address: BusAddress, bytes: &[u8]) -> Result<(), DmaError> {
-        let target = self.memory.locate(address, bytes.len()).ok_or(DmaError)?;
-        // SAFETY: as in `read`. A driver holds no reference to memory that it has lent to its card.
-        let target = unsafe { std::slice::from_raw_parts_mut(target, bytes.len()) };
-        target.copy_from_slice(bytes);
+        let written = self.memory.write(address, bytes)?;
         if address.0 == u64::from_be_bytes(self.mailbox) {
-            self.distort(Channel::Mailbox, target);
+            distort(&mut self.lies, Channel::Mailbox, written);
         } else if (1..=ENTRY_BYTES).contains(&bytes.len()) {
             // A short payload may be hit too, which does no harm.
-            self.distort(Channel::Entry, target);
+            distort(&mut self.lies, Channel::Entry, written);
         }
         Ok(())
     }
@@ -115,7 +85,7 @@ impl Slot for Plug {
     fn read_config(&self, offset: u64, into: &mut [u8]) {
         self.with(|card, now| {
             card.read_config(now, offset, into);
-            card.bus_mut().distort(Channel::Config, into);
+            distort(&mut card.bus_mut().lies, Channel::Config, into);
         });
     }
 
@@ -126,7 +96,7 @@ impl Slot for Plug {
     fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
         self.with(|card, now| {
             card.read_bar(now, bar, offset as u64, into);
-            card.bus_mut().distort(Channel::Register, into);
+            distort(&mut card.bus_mut().lies, Channel::Register, into);
         });
     }
 

@@ -7,6 +7,7 @@ mod datagrams;
 mod input;
 mod interceptor;
 mod lab;
+mod lies;
 mod memory;
 mod packets;
 mod stack;

@@ -7,7 +7,8 @@ use bareib_connectx::{Fault, Profile};
 
 use crate::Target;
 use crate::input::Input;
-use crate::lab::{Channel, Lab, Lie};
+use crate::lab::{Channel, Lab};
+use crate::lies::Lie;
 
 pub(super) const TARGET: Target = Target { name: "driver", run, seeds, quick_cases: 30 };
 

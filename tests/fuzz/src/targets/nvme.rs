@@ -16,6 +16,7 @@ use bareib_platform::{
 
 use crate::Target;
 use crate::input::Input;
+use crate::lies::{Lie, distort};
 use crate::memory::Memory;
 
 pub(super) const TARGET: Target = Target { name: "nvme", run, seeds, quick_cases: 1000 };
@@ -49,59 +50,27 @@ enum Channel {
     Completion,
 }
 
-/// Bytes that replace some of what the drive says, after it has spoken `skipped` times.
-struct Lie {
-    channel: Channel,
-    skipped: u8,
-    offset: usize,
-    bytes: Vec<u8>,
-}
-
 struct Wires {
     memory: Memory,
-    lies: Vec<Lie>,
+    lies: Vec<Lie<Channel>>,
 }
 
 impl Wires {
-    fn distort(&mut self, channel: Channel, bytes: &mut [u8]) {
-        self.lies.retain_mut(|lie| {
-            if lie.channel != channel {
-                return true;
-            }
-            if lie.skipped > 0 {
-                lie.skipped -= 1;
-                return true;
-            }
-            let start = lie.offset % bytes.len();
-            bytes[start..].iter_mut().zip(&lie.bytes).for_each(|(byte, &value)| *byte = value);
-            false
-        });
-    }
-
     fn distorted(&mut self, channel: Channel, value: u32) -> u32 {
         let mut bytes = value.to_le_bytes();
-        self.distort(channel, &mut bytes);
+        distort(&mut self.lies, channel, &mut bytes);
         u32::from_le_bytes(bytes)
     }
 }
 
 impl Bus for Wires {
     fn read(&mut self, address: BusAddress, into: &mut [u8]) -> Result<(), DmaError> {
-        let source = self.memory.locate(address, into.len()).ok_or(DmaError)?;
-        // SAFETY: `locate` vouches for the range, and the driver is not running.
-        unsafe { source.copy_to(into.as_mut_ptr(), into.len()) };
-        Ok(())
+        self.memory.read(address, into)
     }
 
     fn write(&mut self, address: BusAddress, bytes: &[u8]) -> Result<(), DmaError> {
-        let target = self.memory.locate(address, bytes.len()).ok_or(DmaError)?;
-        let mut bytes = bytes.to_vec();
-        self.distort(
-            if bytes.len() == 16 { Channel::Completion } else { Channel::Page },
-            &mut bytes,
-        );
-        // SAFETY: as in `read`.
-        unsafe { target.copy_from(bytes.as_ptr(), bytes.len()) };
+        let channel = if bytes.len() == 16 { Channel::Completion } else { Channel::Page };
+        distort(&mut self.lies, channel, self.memory.write(address, bytes)?);
         Ok(())
     }
 
@@ -239,7 +208,7 @@ fn check(disk: &DiskInfo) {
     }
 }
 
-fn lie(input: &mut Input) -> Lie {
+fn lie(input: &mut Input) -> Lie<Channel> {
     Lie {
         channel: input.pick(&[
             Channel::Config,
@@ -248,6 +217,7 @@ fn lie(input: &mut Input) -> Lie {
             Channel::Completion,
         ]),
         skipped: input.u8(..64),
+        times: 1,
         offset: input.usize(..1024),
         bytes: (0..input.u8(1..=8)).map(|_| input.u8(..)).collect(),
     }

@@ -1,9 +1,9 @@
 //! The SCSI target, facing initiators that send any CDB with any data, at any pace.
 
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the target's tests use more of it")]
 #[path = "../../../../kernel/scsi/tests/target/initiator.rs"]
 mod initiator;
-#[allow(dead_code)]
+#[allow(dead_code, reason = "the target's tests use more of it")]
 #[path = "../../../../kernel/scsi/tests/target/rig.rs"]
 mod rig;
 
