@@ -1,7 +1,5 @@
 //! Scenario files: nodes, and the steps to run on them. All is checked before anything boots.
 
-#[cfg(test)]
-mod disk_tests;
 mod disks;
 mod document;
 mod fault;
@@ -11,8 +9,6 @@ mod iso;
 mod linux;
 mod node;
 mod passthrough;
-#[cfg(test)]
-mod passthrough_tests;
 mod step;
 #[cfg(test)]
 mod tests;

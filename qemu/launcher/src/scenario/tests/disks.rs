@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::Scenario;
+use crate::scenario::Scenario;
 
 /// The listing of a scenario beside the files `a.img`, its link `link.img`, and a few others.
 fn list(text: &str) -> Result<String, String> {

@@ -1,3 +1,7 @@
+mod disks;
+mod iso;
+mod passthrough;
+
 use std::time::Duration;
 
 use bareib_connectx::Fault as CardFault;
@@ -34,12 +38,12 @@ on = "store"
 expect = "link up"
 "#;
 
-pub(super) fn parse(text: impl AsRef<[u8]>) -> Result<Scenario> {
+fn parse(text: impl AsRef<[u8]>) -> Result<Scenario> {
     Scenario::parse("s.toml", text.as_ref(), Path::new(env!("CARGO_MANIFEST_DIR")))
 }
 
 #[track_caller]
-pub(super) fn assert_refused(text: &str, line: usize, cause: &str) {
+fn assert_refused(text: &str, line: usize, cause: &str) {
     let error = parse(text).unwrap_err();
     let message = error.to_string();
     assert!(

@@ -1,5 +1,5 @@
-use super::tests::{assert_refused, parse};
-use super::*;
+use super::{assert_refused, parse};
+use crate::scenario::Manager;
 
 const REAL: &str = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/8', passthrough = '0A:00.0' }\n";
 const EMULATED: &str = "node.b = { os = 'bareib', args = 'ip=10.0.0.2/8' }\n";

@@ -1,0 +1,51 @@
+use crate::iso9660::tests::disc;
+
+fn list(text: &str) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in [
+        ("a.iso", disc("SETTINGS.TXT;1", "ip=10.0.0.1/8 allow=10.0.0.0/8 export.a=ram:64M")),
+        ("bad.iso", disc("SETTINGS.TXT;1", "colour=red")),
+        ("text", b"hello".into()),
+    ] {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    crate::list_scenario(text.as_bytes(), folder.path())
+}
+
+#[test]
+fn memory_and_forwards_follow_from_the_settings_inside() {
+    let listing = list(
+        "node.a = { os = 'bareib', iso = 'a.iso' }
+         node.b = { os = 'custom', ISO = 'a.iso', firmware = ' UEFI', medium = 'usb' }
+         host = { ip = '10.0.0.9/8', forward = '0=a:80' }",
+    );
+    let listing = listing.unwrap();
+    for part in [
+        "node a: bareib, 320 MiB",
+        "a.iso as a CD, under BIOS",
+        "node b: custom, 640 MiB",
+        "a.iso as a USB disk, under UEFI",
+        "to a:80",
+    ] {
+        assert!(listing.contains(part), "{part} is not in {listing}");
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (keys, cause) in [
+        ("os = 'bareib', firmware = 'uefi'", "`firmware` is for nodes with `iso`"),
+        ("os = 'bareib', medium = 'usb'", "`medium` is for nodes with `iso`"),
+        ("os = 'bareib', iso = 'a.iso', args = 'port=2'", "`args` cannot go with `iso`"),
+        ("os = 'custom', iso = 'a.iso', kernel = 'text'", "`kernel` cannot go with `iso`"),
+        ("os = 'linux', iso = 'a.iso'", "`iso` is for nodes with os = \"bareib\" or"),
+        ("os = 'bareib', iso = 'a.iso', firmware = 'efi'", "did you mean `uefi`?"),
+        ("os = 'bareib', iso = 'absent.iso'", "absent.iso: No such file"),
+        ("os = 'bareib', iso = 'text'", "it is not an ISO 9660 image"),
+        ("os = 'bareib', iso = 'bad.iso'", "bad.iso: unknown"),
+        ("os = 'bareib', card = 'none', root-port = true", "`root-port` needs a card"),
+    ] {
+        let message = list(&format!("node.a = {{ {keys} }}")).unwrap_err();
+        assert!(message.contains(cause), "{message}");
+    }
+}
