@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bareib_node::Settings;
 
-use super::document::{Field, Parsed};
+use super::document::Parsed;
 use super::files;
+use super::keys::Keys;
 use crate::iso9660;
 
 #[derive(Debug)]
@@ -35,19 +36,15 @@ const MEDIA: [(&str, Medium); 2] = [("cd", Medium::Cd), ("usb", Medium::Usb)];
 const UEFI_MIB: u32 = 128;
 
 impl Iso {
-    /// Reads a node's keys. `rivals` are those that only a direct boot can honour.
-    pub(super) fn parse(
-        [iso, firmware, medium]: [&Option<Field>; 3],
-        rivals: [&Option<Field>; 3],
-        folder: &Path,
-    ) -> Parsed<Option<Self>> {
+    pub(super) fn parse(keys: &Keys, folder: &Path) -> Parsed<Option<Self>> {
+        let Keys { iso, firmware, medium, args, kernel, initrd, .. } = keys;
         let Some(iso) = iso else {
             let stray = firmware.as_ref().or(medium.as_ref());
             return stray.map_or(Ok(None), |field| {
                 Err(field.mistake(format!("`{}` is for nodes with `iso`", field.key)))
             });
         };
-        if let Some(field) = rivals.into_iter().flatten().next() {
+        if let Some(field) = [args, kernel, initrd].into_iter().flatten().next() {
             return Err(field.mistake(format!(
                 "`{}` cannot go with `iso`: the ISO holds what boots and its settings \
                  (bareib image --settings FILE)",

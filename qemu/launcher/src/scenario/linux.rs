@@ -1,13 +1,14 @@
-//! What only a linux node has: its software, and the `args` that set up `ib0`.
+//! What only a linux node has: its software, its IOMMU, and the `args` that set up `ib0`.
 
 use std::net::Ipv4Addr;
 
 use super::document::{Field, Parsed};
+use super::keys::Keys;
 use super::node::{MAX_COMMAND_LINE_BYTES, check_name, refuse_secrets};
 use crate::host::tree::{DEFAULT_SUITE, is_package_name};
 use crate::text::unknown;
 
-const KEYS: [&str; 4] = ["ip", "mode", "gateway", "name"];
+const SETTINGS: [&str; 4] = ["ip", "mode", "gateway", "name"];
 const MODES: [&str; 2] = ["connected", "datagram"];
 
 #[derive(Debug, Default)]
@@ -69,29 +70,27 @@ impl Linux {
                 self.host_name = value.to_owned();
             }
             _ => {
-                let unknown = unknown("setting", key, &KEYS);
+                let unknown = unknown("setting", key, &SETTINGS);
                 return Err(format!("{unknown}; words for the kernel go after `--`"));
             }
         }
         Ok(())
     }
 
-    pub(super) fn choose_software(
-        &mut self,
-        suite: Option<Field>,
-        packages: Option<Field>,
-    ) -> Parsed<()> {
+    /// Reads `suite`, `packages` and `iommu`.
+    pub(super) fn read_keys(&mut self, keys: &Keys) -> Parsed<()> {
         // A suite's name is spelt like a package's.
         let name = |word: &str| match is_package_name(word) {
             true => Ok(word.to_owned()),
             false => Err(format!("{word:?} is not a name that Debian uses")),
         };
-        if let Some(suite) = suite {
+        if let Some(suite) = &keys.suite {
             self.suite = suite.read(name)?;
         }
-        for package in packages.iter().flat_map(Field::items) {
+        for package in keys.packages.iter().flat_map(Field::items) {
             self.packages.push(package.read(name)?);
         }
+        self.has_iommu = keys.iommu.as_ref().map_or(Ok(false), Field::flag)?;
         Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod fault;
 mod files;
 mod gateway;
 mod iso;
+mod keys;
 mod linux;
 mod node;
 mod passthrough;

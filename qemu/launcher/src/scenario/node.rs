@@ -11,7 +11,9 @@ use super::disks::{self, Drive};
 use super::document::{Field, Parsed};
 use super::files::{self, GuestFile};
 use super::iso::Iso;
+use super::keys::{Keys, Kind};
 use super::linux::Linux;
+use super::passthrough;
 use crate::passthrough::PciAddress;
 use crate::text::unknown;
 use crate::units;
@@ -20,6 +22,9 @@ const MAX_NAME_BYTES: usize = 32;
 
 /// The default memory of a node that is not an image.
 pub(crate) const DEFAULT_MIB: u32 = 512;
+
+/// The default memory of an image that has no exports.
+const IMAGE_MIB: u32 = 128;
 
 /// The default memory of an image that has exports, beside its RAM disks.
 pub(crate) const APPLIANCE_MIB: u32 = 256;
@@ -53,142 +58,83 @@ pub(crate) enum Os {
 }
 
 impl Os {
+    fn parse(keys: &Keys, kind: Kind, iso: Option<&Iso>, folder: &Path) -> Parsed<Self> {
+        let name = &keys.table.key;
+        let args = keys.args.as_ref().map_or(Ok(""), Field::text)?;
+        let bad_settings = |cause| keys.bad_settings(cause);
+        let file = |key: &Option<Field>| key.as_ref().map(|it| files::existing(it, folder));
+        Ok(match kind {
+            Kind::Bareib => {
+                let settings = iso.map_or_else(|| settings(name, args), Iso::settings);
+                Self::Bareib { settings: settings.map_err(bad_settings)? }
+            }
+            Kind::Linux => {
+                let mut linux = Linux::from_args(name, args).map_err(bad_settings)?;
+                linux.read_keys(keys)?;
+                Self::Linux(linux)
+            }
+            Kind::Custom if keys.kernel.is_none() && iso.is_none() => {
+                return Err(keys.table.mistake(format!("node {name} needs `kernel` or `iso`")));
+            }
+            Kind::Custom => Self::Custom {
+                kernel: file(&keys.kernel).transpose()?,
+                initrd: file(&keys.initrd).transpose()?,
+                command_line: command_line(name, args).map_err(bad_settings)?,
+            },
+        })
+    }
+
     fn default_memory_mib(&self) -> Result<u32, String> {
         let Self::Bareib { settings: text } = self else { return Ok(DEFAULT_MIB) };
         let mut settings = Settings::default();
         settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
         if settings.storage().exports().is_empty() {
-            return Ok(128);
+            return Ok(IMAGE_MIB);
         }
         let mib = u64::from(APPLIANCE_MIB) + settings.storage().ram_bytes().div_ceil(1 << 20);
         units::memory_mib(&mib.to_string()).map_err(|_| "its RAM disks are too large".into())
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Bareib,
-    Linux,
-    Custom,
-}
-
-const KINDS: [(&str, Kind); 3] =
-    [("bareib", Kind::Bareib), ("linux", Kind::Linux), ("custom", Kind::Custom)];
-
 impl Node {
     pub(super) fn parse(table: &Field, folder: &Path, earlier: &[Self]) -> Parsed<Self> {
-        let name = table.key.clone();
-        check_name(&name).map_err(|cause| table.mistake(cause))?;
-        let [
-            os,
-            args,
-            memory,
-            card,
-            files,
-            wait,
-            suite,
-            packages,
-            kernel,
-            initrd,
-            disks,
-            iso,
-            firmware,
-            medium,
-            root_port,
-            passthrough,
-            iommu,
-        ] = table.fields([
-            "os",
-            "args",
-            "memory",
-            "card",
-            "files",
-            "wait",
-            "suite",
-            "packages",
-            "kernel",
-            "initrd",
-            "disks",
-            "iso",
-            "firmware",
-            "medium",
-            "root-port",
-            "passthrough",
-            "iommu",
-        ])?;
-
-        let no_os = || table.mistake(format!("node {name} needs `os`: bareib, linux or custom"));
-        let kind = os.ok_or_else(no_os)?.choice(&KINDS)?;
-        for (owner, os, fields) in [
-            (Kind::Linux, "linux", &[&suite, &packages, &iommu][..]),
-            (Kind::Custom, "custom", &[&kernel, &initrd]),
-        ] {
-            if let Some(field) = fields.iter().copied().flatten().next().filter(|_| kind != owner) {
-                return Err(
-                    field.mistake(format!("`{}` is for nodes with os = \"{os}\"", field.key))
-                );
-            }
-        }
-
-        if let Some(field) = iso.as_ref().filter(|_| kind == Kind::Linux) {
-            return Err(field.mistake("`iso` is for nodes with os = \"bareib\" or \"custom\""));
-        }
-        let source = iso.as_ref().or(args.as_ref()).unwrap_or(table);
-        let iso = Iso::parse([&iso, &firmware, &medium], [&args, &kernel, &initrd], folder)?;
-
-        let words = args.as_ref().map_or(Ok(""), Field::text)?;
-        let bad_args = |cause| source.mistake(format!("node {name}: {cause}"));
-        let os = match kind {
-            Kind::Bareib => {
-                let settings = iso.as_ref().map_or_else(|| settings(&name, words), Iso::settings);
-                Os::Bareib { settings: settings.map_err(bad_args)? }
-            }
-            Kind::Linux => {
-                let mut linux = Linux::from_args(&name, words).map_err(bad_args)?;
-                linux.choose_software(suite, packages)?;
-                linux.has_iommu = iommu.map_or(Ok(false), |iommu| iommu.flag())?;
-                Os::Linux(linux)
-            }
-            Kind::Custom if kernel.is_none() && iso.is_none() => {
-                return Err(table.mistake(format!("node {name} needs `kernel` or `iso`")));
-            }
-            Kind::Custom => Os::Custom {
-                kernel: kernel.map(|kernel| files::existing(&kernel, folder)).transpose()?,
-                initrd: initrd.map(|initrd| files::existing(&initrd, folder)).transpose()?,
-                command_line: command_line(&name, words).map_err(bad_args)?,
-            },
-        };
-
-        let memory_mib = match memory {
+        let name = &table.key;
+        check_name(name).map_err(|cause| table.mistake(cause))?;
+        let keys = Keys::of(table)?;
+        let kind = keys.kind()?;
+        let iso = Iso::parse(&keys, folder)?;
+        let os = Os::parse(&keys, kind, iso.as_ref(), folder)?;
+        let memory_mib = match &keys.memory {
             Some(size) => size.read(units::memory_mib)?,
             None => {
-                os.default_memory_mib().map_err(bad_args)?
+                os.default_memory_mib().map_err(|cause| keys.bad_settings(cause))?
                     + iso.as_ref().map_or(0, Iso::firmware_mib)
             }
         };
         let others: Vec<_> = earlier.iter().flat_map(|node| &node.drives).collect();
-        let drives = disks.map(|list| disks::parse(&list, &name, folder, &others)).transpose()?;
-        let files = match files {
-            Some(list) if kind == Kind::Linux => files::for_file_system(&list, folder, memory_mib)?,
-            Some(list) => files::for_firmware(&list, folder)?,
+        let drives = match &keys.disks {
+            Some(list) => disks::parse(list, name, folder, &others)?,
             None => Vec::new(),
         };
-        let passthrough =
-            passthrough.map(|it| super::passthrough::parse(&it, card.as_ref(), earlier));
-        let default_card = passthrough.is_none().then(Profile::default);
+        let files = match &keys.files {
+            Some(list) if kind == Kind::Linux => files::for_file_system(list, folder, memory_mib)?,
+            Some(list) => files::for_firmware(list, folder)?,
+            None => Vec::new(),
+        };
+        let default_card = keys.passthrough.is_none().then(Profile::default);
         let node = Self {
-            name,
+            name: name.clone(),
             os,
             memory_mib,
-            card: card.as_ref().map_or(Ok(default_card), profile)?,
-            passthrough: passthrough.transpose()?,
-            has_root_port: root_port.as_ref().map_or(Ok(false), Field::flag)?,
+            card: keys.card.as_ref().map_or(Ok(default_card), profile)?,
+            passthrough: passthrough::parse(&keys, earlier)?,
+            has_root_port: keys.root_port.as_ref().map_or(Ok(false), Field::flag)?,
             iso,
             files,
-            drives: drives.unwrap_or_default(),
-            wait: wait.map_or(Ok(true), |wait| wait.flag())?,
+            drives,
+            wait: keys.wait.as_ref().map_or(Ok(true), Field::flag)?,
         };
-        match root_port.filter(|_| node.has_root_port && !node.has_card()) {
+        match keys.root_port.filter(|_| node.has_root_port && !node.has_card()) {
             Some(field) => Err(field.mistake("`root-port` needs a card")),
             None => Ok(node),
         }

@@ -1,18 +1,20 @@
 //! The `passthrough` key, and what it rules out: a real card is not on the emulated fabric.
 
-use super::document::{Field, Parsed};
+use super::document::Parsed;
+use super::keys::Keys;
 use super::node::Node;
 use crate::passthrough::PciAddress;
 
-/// Reads a node's `passthrough`. `card` is its other way to have one.
-pub(super) fn parse(field: &Field, card: Option<&Field>, earlier: &[Node]) -> Parsed<PciAddress> {
-    if card.is_some() {
+/// Reads a node's `passthrough`. No two nodes may name one card.
+pub(super) fn parse(keys: &Keys, earlier: &[Node]) -> Parsed<Option<PciAddress>> {
+    let Some(field) = &keys.passthrough else { return Ok(None) };
+    if keys.card.is_some() {
         return Err(field.mistake("`passthrough` takes the place of `card`: give only one of them"));
     }
     let address = field.read(str::parse)?;
     match earlier.iter().find(|node| node.passthrough == Some(address)) {
         Some(owner) => Err(field.mistake(format!("node {} already has {address}", owner.name))),
-        None => Ok(address),
+        None => Ok(Some(address)),
     }
 }
 
