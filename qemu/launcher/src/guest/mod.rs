@@ -2,35 +2,33 @@
 
 mod console;
 mod drives;
+mod equipment;
 mod iso;
 mod linux;
 mod machine;
+mod output;
 mod reply;
 mod transcript;
 
-use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::process::Command;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
-use bareib_node::Settings;
 pub(crate) use console::{Console, Dialect, Farewell, Link};
 pub(crate) use drives::Media;
+pub(crate) use equipment::Equipment;
 use iso::EscapeFilter;
 pub(crate) use linux::Duties;
-use machine::Machine;
+pub(crate) use output::Output;
+use output::{Stream, forward};
 use reply::Reply;
 pub(crate) use transcript::Transcript;
 
 use crate::error::{Cannot, Error, Result};
-use crate::host::linux::System;
-use crate::host::process::{Process, memory_file};
-use crate::scenario::{Node, Os};
+use crate::host::process::Process;
+use crate::scenario::Node;
 use crate::text::last_lines;
 
 /// A command fits in the socket's buffer, so this passes only if QEMU has stopped reading.
@@ -40,45 +38,6 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 const QEMU_OUTPUT_BYTES: usize = 4096;
-
-/// Something that a guest sent. No bytes means that the stream has closed.
-pub(crate) struct Output {
-    pub(crate) guest: usize,
-    stream: Stream,
-    bytes: Vec<u8>,
-}
-
-impl Output {
-    /// The bytes, if they are from the serial port.
-    pub(crate) fn serial_bytes(&self) -> Option<&[u8]> {
-        matches!(self.stream, Stream::Serial).then_some(&self.bytes)
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Stream {
-    Serial,
-    AgentLog,
-    AgentReplies,
-    Qemu,
-}
-
-/// What a node needs from outside its table in order to boot.
-pub(crate) struct Equipment<'a> {
-    pub(crate) qemu: Command,
-    /// Where its card's model listens.
-    pub(crate) card: Option<OwnedFd>,
-    pub(crate) media: &'a Media,
-    /// A `key=value` for a bareib node, unless its `args` have that key.
-    pub(crate) default_setting: Option<String>,
-    /// What a linux node boots.
-    pub(crate) system: Option<&'a System>,
-    /// The firmware, unless it is QEMU's own.
-    pub(crate) firmware: Option<&'a Path>,
-    pub(crate) duties: Duties,
-    /// Where its console is kept.
-    pub(crate) log: Option<File>,
-}
 
 pub(crate) struct Guest {
     pub(crate) name: String,
@@ -98,54 +57,24 @@ impl Guest {
     /// Boots `node`. All that it prints goes to `outputs` under `index`, to be fed back to it.
     pub(crate) fn start(
         node: &Node,
-        equipment: Equipment,
+        mut equipment: Equipment,
         index: usize,
         outputs: &SyncSender<Output>,
     ) -> Result<Self> {
-        let mut machine = Machine::new(equipment.qemu, node);
-        if let Some(socket) = equipment.card {
-            machine.card(socket);
-        }
-        if let Some(address) = node.passthrough {
-            machine.real_card(address);
-        }
-        machine.drives(&node.drives, equipment.media)?;
-        let mut commands = machine.serial_port()?;
+        let log = equipment.log.take();
+        let mut machine = equipment.assemble(node)?;
+        let serial = machine.serial_port()?;
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
-        let serial = copy(&commands)?;
-        let mut ports = vec![(Stream::Serial, copy(&commands)?)];
-        if let Some(iso) = &node.iso {
-            machine.iso(iso, equipment.firmware)?;
-        }
-        match &node.os {
-            Os::Bareib { .. } if node.iso.is_some() => machine.firmware_files(&node.files),
-            Os::Custom { kernel: None, .. } => machine.firmware_files(&node.files),
-            Os::Bareib { settings } => {
-                let is_valid = |text: &String| Settings::default().apply(text.as_bytes()).is_ok();
-                let longer = equipment.default_setting.map(|word| format!("{settings}\n{word}\n"));
-                let settings = longer.as_ref().filter(|it| is_valid(it)).unwrap_or(settings);
-                machine.file_option("-kernel", memory_file(crate::IMAGE)?);
-                machine.file_option("-initrd", memory_file(settings.as_bytes())?);
-                machine.firmware_files(&node.files);
-            }
-            Os::Linux(linux) => {
-                let system = equipment.system.expect("a linux node is given a system");
-                machine.linux(system, node, linux, equipment.duties)?;
-                commands = machine.virtio_port("commands")?;
-                ports.push((Stream::AgentReplies, copy(&commands)?));
-                ports.push((Stream::AgentLog, machine.virtio_port("log")?));
-            }
-            Os::Custom { kernel: Some(kernel), initrd, command_line } => {
-                let open =
-                    |path: &Path| File::open(path).cannot(format_args!("read {}", path.display()));
-                machine.file_option("-kernel", open(kernel)?);
-                machine.option("-append", command_line);
-                if let Some(initrd) = initrd {
-                    machine.file_option("-initrd", open(initrd)?);
-                }
-                machine.firmware_files(&node.files);
-            }
-        }
+        let mut ports = vec![(Stream::Serial, copy(&serial)?)];
+        let dialect = Dialect::from(&node.os);
+        let commands = if dialect == Dialect::Linux {
+            let commands = machine.virtio_port("commands")?;
+            ports.push((Stream::AgentReplies, copy(&commands)?));
+            ports.push((Stream::AgentLog, machine.virtio_port("log")?));
+            commands
+        } else {
+            copy(&serial)?
+        };
         commands.set_write_timeout(Some(WRITE_PATIENCE)).cannot("set up a socket")?;
 
         let (process, qemu_output) = machine.start()?;
@@ -154,10 +83,9 @@ impl Guest {
         for (stream, port) in ports {
             forward(port, index, stream, outputs.clone());
         }
-        let dialect = Dialect::from(&node.os);
         Ok(Self {
             name: node.name.clone(),
-            console: Console::new(dialect, equipment.log),
+            console: Console::new(dialect, log),
             dialect,
             process,
             serial,
@@ -279,26 +207,4 @@ impl Guest {
         let errors: Vec<_> = text.lines().filter(|line| !line.contains("warning: ")).collect();
         last_lines(errors.join("\n").as_bytes(), 8)
     }
-}
-
-/// Sends all that comes from `source` to `outputs`, until either closes.
-fn forward(
-    mut source: impl Read + Send + 'static,
-    guest: usize,
-    stream: Stream,
-    outputs: SyncSender<Output>,
-) {
-    std::thread::spawn(move || {
-        let mut buffer = [0; 16 << 10];
-        loop {
-            let length = match source.read(&mut buffer) {
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
-                result => result.unwrap_or(0),
-            };
-            let output = Output { guest, stream, bytes: buffer[..length].to_vec() };
-            if outputs.send(output).is_err() || length == 0 {
-                return;
-            }
-        }
-    });
 }

@@ -1,0 +1,78 @@
+//! Puts a node's machine together: its card, its drives and what it boots.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Command;
+
+use bareib_node::Settings;
+
+use super::machine::Machine;
+use super::{Duties, Media};
+use crate::error::{Cannot, Result};
+use crate::host::linux::System;
+use crate::host::process::memory_file;
+use crate::scenario::{Node, Os};
+
+/// What a node needs from outside its table in order to boot.
+pub(crate) struct Equipment<'a> {
+    pub(crate) qemu: Command,
+    /// Where its card's model listens.
+    pub(crate) card: Option<OwnedFd>,
+    pub(crate) media: &'a Media,
+    /// A `key=value` for a bareib node, unless its `args` have that key or it boots an ISO.
+    pub(crate) default_setting: Option<String>,
+    /// What a linux node boots.
+    pub(crate) system: Option<&'a System>,
+    /// The firmware, unless it is QEMU's own.
+    pub(crate) firmware: Option<&'a Path>,
+    pub(crate) duties: Duties,
+    /// Where its console is kept.
+    pub(crate) log: Option<File>,
+}
+
+impl Equipment<'_> {
+    /// The machine of `node`, but for the ports through which the launcher talks to it.
+    pub(super) fn assemble(self, node: &Node) -> Result<Machine> {
+        let mut machine = Machine::new(self.qemu, node);
+        if let Some(socket) = self.card {
+            machine.card(socket);
+        }
+        if let Some(address) = node.passthrough {
+            machine.real_card(address);
+        }
+        machine.drives(&node.drives, self.media)?;
+        match (&node.iso, &node.os) {
+            (Some(iso), _) => machine.iso(iso, self.firmware)?,
+            (None, Os::Bareib { settings }) => {
+                let settings = with_default(settings, self.default_setting.as_deref());
+                machine.file_option("-kernel", memory_file(crate::IMAGE)?);
+                machine.file_option("-initrd", memory_file(settings.as_bytes())?);
+            }
+            (None, Os::Linux(linux)) => {
+                let system = self.system.expect("a linux node is given a system");
+                machine.linux(system, node, linux, self.duties)?;
+            }
+            (None, Os::Custom { kernel, initrd, command_line }) => {
+                for (option, path) in [("-kernel", kernel), ("-initrd", initrd)] {
+                    let Some(path) = path else { continue };
+                    let file = File::open(path).cannot(format_args!("read {}", path.display()))?;
+                    machine.file_option(option, file);
+                }
+                machine.option("-append", command_line);
+            }
+        }
+        // A linux node has its files in its initramfs.
+        if !matches!(node.os, Os::Linux(_)) {
+            machine.firmware_files(&node.files);
+        }
+        Ok(machine)
+    }
+}
+
+/// Adds `word` unless the image would refuse it, as it does a key that is given twice.
+fn with_default(settings: &str, word: Option<&str>) -> String {
+    let longer = word.map(|word| format!("{settings}\n{word}\n"));
+    let longer = longer.filter(|text| Settings::default().apply(text.as_bytes()).is_ok());
+    longer.unwrap_or_else(|| settings.to_owned())
+}
