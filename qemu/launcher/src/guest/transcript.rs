@@ -30,7 +30,7 @@ impl Transcript {
 
     /// Takes out all up to the end of the first match, and returns the lines that the match is on.
     /// An unfinished last line is searched only `with_unfinished`.
-    pub(crate) fn take_match(&mut self, pattern: &Regex, with_unfinished: bool) -> Option<String> {
+    pub(super) fn take_match(&mut self, pattern: &Regex, with_unfinished: bool) -> Option<String> {
         let text = String::from_utf8_lossy(&self.bytes).into_owned();
         let end = if with_unfinished { text.len() } else { text.rfind('\n')? + 1 };
         let found = pattern.find(&text[..end])?;

@@ -15,7 +15,7 @@ pub(crate) enum Verdict {
 
 #[derive(Debug)]
 pub(crate) struct Finding {
-    pub(crate) verdict: Verdict,
+    verdict: Verdict,
     topic: &'static str,
     text: String,
     cure: Vec<String>,

@@ -54,7 +54,7 @@ impl Drive {
         format!("BAREIB{:014X}", stable_hash(origin) >> 8)
     }
 
-    pub(crate) fn files(&self) -> impl Iterator<Item = &DiskFile> {
+    pub(super) fn files(&self) -> impl Iterator<Item = &DiskFile> {
         self.namespaces.iter().filter_map(|namespace| namespace.file.as_ref())
     }
 

@@ -1,6 +1,7 @@
 //! A scenario whose nodes are running.
 
 mod faults;
+mod host;
 mod interactive;
 mod measuring;
 mod steps;
@@ -13,20 +14,18 @@ use std::time::{Duration, Instant};
 
 use bareib_connectx::Profile;
 use bareib_fabric::AdapterId;
+pub(crate) use host::Host;
 use interactive::Attachment;
 
 use crate::error::{Cannot, Error, Result};
 use crate::gateway::Gateway;
 use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
-use crate::host::cache::Cache;
-use crate::host::facts::Facts;
 use crate::host::linux::System;
-use crate::host::qemu::{Accelerator, Purpose, Qemu};
-use crate::host::{ovmf, text_variable};
-use crate::scenario::{self, Firmware, ISCSI_PORT, Manager, Node, Os, Scenario};
+use crate::host::text_variable;
+use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
 use crate::subnet::{Boot, Service, Subnet};
 use crate::text::{print, show_lines};
-use crate::{interrupt, passthrough, units};
+use crate::{interrupt, units};
 
 const GATEWAY: &str = scenario::Gateway::NAME;
 
@@ -41,45 +40,6 @@ const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(2);
 
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const READY_TIMEOUT_PER_LINUX_NODE: Duration = Duration::from_secs(30);
-
-/// What the nodes run on.
-pub(crate) struct Host {
-    cache: Cache,
-    pub(crate) qemu: Qemu,
-    pub(crate) accelerator: Accelerator,
-}
-
-impl Host {
-    /// A host for any scenario with emulated cards.
-    pub(crate) fn prepare() -> Result<Self> {
-        Self::with_qemu_for(Purpose::Any)
-    }
-
-    /// A host for one scenario, whose real cards are checked before anything is fetched.
-    pub(crate) fn prepare_for(Scenario { nodes, .. }: &Scenario) -> Result<Self> {
-        passthrough::check(&Facts::of_this_host(), nodes)?;
-        let has_model = nodes.iter().any(|node| node.card.is_some());
-        Self::with_qemu_for(if has_model { Purpose::Any } else { Purpose::Passthrough })
-    }
-
-    fn with_qemu_for(purpose: Purpose) -> Result<Self> {
-        let cache = Cache::locate()?;
-        let qemu = Qemu::obtain(&cache, purpose)?;
-        let (accelerator, _) = qemu.accelerator()?;
-        Ok(Self { cache, qemu, accelerator })
-    }
-
-    fn system_of(&self, node: &Node) -> Result<Option<System>> {
-        let Os::Linux(linux) = &node.os else { return Ok(None) };
-        let packages: Vec<_> = linux.packages.iter().map(String::as_str).collect();
-        System::obtain(&self.cache, &linux.suite, &packages).map(Some)
-    }
-
-    fn firmware_of(&self, node: &Node) -> Result<Option<PathBuf>> {
-        let uefi = node.iso.as_ref().filter(|iso| iso.firmware == Firmware::Uefi);
-        uefi.map(|_| ovmf::obtain(&self.cache)).transpose()
-    }
-}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Options<'a> {
@@ -104,7 +64,7 @@ struct Chassis {
 
 pub(crate) struct Session<'a> {
     host: &'a Host,
-    pub(crate) scenario: &'a Scenario,
+    scenario: &'a Scenario,
     // Dropped before the subnet, because QEMU aborts if its card goes away.
     guests: Vec<Guest>,
     chassis: Vec<Chassis>,
