@@ -7,6 +7,7 @@ use crate::support::{Sandbox, trials};
 trials! {
     a_drive_keeps_its_identity_in_another_slot,
     no_output_overwrites_a_disk,
+    the_report_of_a_bad_scenario_replaces_only_a_report,
     no_report_shows_a_secret,
 }
 
@@ -52,6 +53,18 @@ fn no_output_overwrites_a_disk() {
         sandbox.start(command.arg(option)).finish().exited(2).blames("a.log: that is a disk");
         assert_eq!(fs::read(sandbox.path("a.log")).unwrap(), [1; 512]);
     }
+}
+
+fn the_report_of_a_bad_scenario_replaces_only_a_report() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.img", [1; 512]);
+    for (key, report) in [("first", "r.xml"), ("second", "r.xml"), ("third", "a.img")] {
+        let text = format!("node.a = {{ os = 'bareib', disks = 'a.img', {key} = 1 }}");
+        let ended = sandbox.start(sandbox.scenario(&text).args(["--junit", report])).finish();
+        ended.exited(2).blames(&format!("unknown key `{key}`"));
+    }
+    assert!(fs::read_to_string(sandbox.path("r.xml")).unwrap().contains("`second`"));
+    assert_eq!(fs::read(sandbox.path("a.img")).unwrap(), [1; 512]);
 }
 
 fn no_report_shows_a_secret() {

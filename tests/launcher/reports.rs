@@ -66,6 +66,7 @@ fn bad_options_are_refused_before_any_boot() {
     for (option, value, cause) in [
         ("--junit", "absent/r.xml", "cannot write the report absent/r.xml"),
         ("--junit", "./s.toml", "that is the scenario"),
+        ("--capture", "./s.toml", "that is the scenario"),
         ("--logs", "s.toml", "cannot write the log s.toml/a.log"),
         ("--console", "aa", "unknown node `aa`; did you mean `a`?"),
     ] {

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::error::Error;
 
+/// How every report starts.
+pub(crate) const PROLOGUE: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n";
+
 /// One part of a run. A part that was never reached has no outcome.
 pub(crate) struct Case {
     name: String,
@@ -46,7 +49,7 @@ pub(crate) fn document(suite: &str, cases: &[Case]) -> String {
         cases.len() - outcomes().count(),
         outcomes().map(|it| it.time).sum::<Duration>().as_secs_f64(),
     );
-    let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
+    let mut xml = String::from(PROLOGUE);
     let _ = writeln!(xml, "<testsuites>\n<testsuite {totals}>");
     for Case { name, outcome } in cases {
         let (name, time) = (escape(name), outcome.as_ref().map_or(0.0, |it| it.time.as_secs_f64()));

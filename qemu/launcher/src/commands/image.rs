@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bareib_node::Settings;
@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use crate::error::{Cannot, Error, Result};
 use crate::host::cache::Cache;
 use crate::host::grub::Grub;
+use crate::host::is_same_file;
 use crate::iso9660::MAX_READ_BYTES;
 use crate::text::print;
 use crate::{IMAGE, interrupt};
@@ -73,8 +74,7 @@ fn read_settings(path: &Path, outputs: &[&Path]) -> Result<Vec<u8>> {
     File::open(path)
         .and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut text))
         .cannot(format_args!("read {name}"))?;
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    if let Some(output) = outputs.iter().find(|output| identity(output) == identity(path)) {
+    if let Some(output) = outputs.iter().find(|output| is_same_file(output, path)) {
         return Err("that is the settings file").cannot(format_args!("write {}", output.display()));
     }
     let outcome = Settings::for_bare_metal().apply(&text);

@@ -1,8 +1,8 @@
 //! `bareib run`.
 
 use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::error::{Cannot, Error, Result};
@@ -77,17 +77,28 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 
     // Made first, so that a bad path costs no run, and no earlier run's report is taken for ours.
     let action = format!("write the report {}", path.display());
-    let is_scenario = |path| arguments.file.canonicalize().is_ok_and(|file| file == path);
-    if path.canonicalize().is_ok_and(is_scenario) {
-        return Err("that is the scenario").cannot(action);
+    match &scenario {
+        Ok(scenario) => scenario.check_output(path)?,
+        // Which files it names is not known, so `path` may be one of its disks.
+        Err(_) if holds_other_data(path) => return scenario.map(drop),
+        Err(_) => {}
     }
-    scenario.iter().try_for_each(|scenario| scenario.check_output(path))?;
     let mut file = File::create(path).cannot(&action)?;
     let outcome = scenario.and_then(|scenario| run_parts(arguments, scenario, &mut parts));
     parts.end_current(outcome.as_ref().err());
     let suite = arguments.file.file_stem().unwrap_or_default().to_string_lossy();
     let written = file.write_all(junit::document(&suite, &parts.cases).as_bytes());
     outcome.and(written.cannot(&action))
+}
+
+/// Whether there is a file at `path` that is neither empty nor a report.
+fn holds_other_data(path: &Path) -> bool {
+    let is_report = || {
+        let mut start = [0; junit::PROLOGUE.len()];
+        let read = File::open(path).and_then(|mut file| file.read_exact(&mut start));
+        read.is_ok() && start == junit::PROLOGUE.as_bytes()
+    };
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) && !is_report()
 }
 
 fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Result<()> {

@@ -12,6 +12,8 @@ pub(crate) mod qemu;
 pub(crate) mod tree;
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 /// An environment variable, unless it is unset or empty.
 pub(crate) fn variable(name: &str) -> Option<OsString> {
@@ -21,4 +23,10 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 /// An environment variable as text, without the spaces around it.
 pub(crate) fn text_variable(name: &str) -> Option<String> {
     variable(name).map(|value| value.to_string_lossy().trim().to_owned())
+}
+
+/// Whether two paths lead to one file that exists, through whatever links.
+pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|file| identity(other) == Some(file))
 }

@@ -42,12 +42,6 @@ pub(crate) struct DiskFile {
     identity: (u64, u64),
 }
 
-impl DiskFile {
-    pub(crate) fn is_at(&self, path: &Path) -> bool {
-        fs::metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == self.identity)
-    }
-}
-
 impl Drive {
     /// A serial number that depends on `origin` alone.
     pub(crate) fn serial_for(origin: &str) -> String {

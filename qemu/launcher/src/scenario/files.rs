@@ -23,6 +23,8 @@ pub(crate) struct GuestFile {
     /// Its path in the guest, without the leading slash.
     pub(crate) target: String,
     bytes: u64,
+    /// Whether the scenario names this file itself, and not a folder that holds it.
+    pub(super) is_named: bool,
 }
 
 /// A path, relative to the scenario's `folder`, at which there is a file.
@@ -112,7 +114,7 @@ fn walk(
     } else if files.iter().any(|file| file.target == target) {
         return Err(format!("two files would be /{target} in the guest"));
     } else {
-        files.push(GuestFile { source, target, bytes: metadata.len() });
+        files.push(GuestFile { source, target, bytes: metadata.len(), is_named: depth == 0 });
     }
     Ok(())
 }

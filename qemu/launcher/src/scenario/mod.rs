@@ -16,7 +16,7 @@ mod tests;
 
 use std::fmt;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use disks::{Drive, MAX_DRIVES, Namespace};
 use document::{Field, Mistake, Parsed, line_at};
@@ -30,6 +30,7 @@ pub(crate) use passthrough::require_fabric;
 pub(crate) use step::{Action, Step};
 
 use crate::error::{Cannot, Error, Result};
+use crate::host::is_same_file;
 use crate::subnet::guid_of;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
@@ -37,6 +38,8 @@ const MAX_NODES: usize = 32;
 
 #[derive(Debug)]
 pub(crate) struct Scenario {
+    /// Where it was read from, unless a command made it.
+    pub(crate) file: Option<PathBuf>,
     pub(crate) manager: Manager,
     pub(crate) gateway: Option<Gateway>,
     pub(crate) nodes: Vec<Node>,
@@ -59,7 +62,8 @@ impl Scenario {
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .cannot(format_args!("read {name}"))?;
-        Self::parse(&name, &bytes, path.parent().unwrap_or(Path::new("")))
+        let scenario = Self::parse(&name, &bytes, path.parent().unwrap_or(Path::new("")))?;
+        Ok(Self { file: Some(path.to_owned()), ..scenario })
     }
 
     /// Reads a scenario that messages call `name`, and whose paths are relative to `folder`.
@@ -101,16 +105,16 @@ impl Scenario {
         };
         let tables = steps.map(|steps| steps.items()).unwrap_or_default();
         let steps = tables.iter().map(step).collect::<Parsed<_>>()?;
-        Ok(Self { manager, gateway, nodes, steps })
+        Ok(Self { file: None, manager, gateway, nodes, steps })
     }
 
-    /// Fails if a run that wrote its own output to `path` would overwrite a disk.
+    /// Fails if a run that wrote its own output to `path` would overwrite what it reads.
     pub(crate) fn check_output(&self, path: &Path) -> Result<()> {
-        let mut files = self.nodes.iter().flat_map(|node| &node.drives).flat_map(Drive::files);
-        match files.any(|file| file.is_at(path)) {
-            true => Err("that is a disk").cannot(format_args!("write {}", path.display())),
-            false => Ok(()),
-        }
+        let own = self.file.as_deref().map(|file| (file, "the scenario"));
+        let mut inputs = own.into_iter().chain(self.nodes.iter().flat_map(Node::inputs));
+        inputs.find(|(input, _)| is_same_file(path, input)).map_or(Ok(()), |(_, what)| {
+            Err(format!("that is {what}")).cannot(format_args!("write {}", path.display()))
+        })
     }
 
     /// A step in full.

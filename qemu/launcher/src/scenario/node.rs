@@ -140,6 +140,21 @@ impl Node {
         }
     }
 
+    /// The host's files that its table names, each with what it is. A folder in `files` may well
+    /// hold the reports of earlier runs, so what is in it does not count.
+    pub(super) fn inputs(&self) -> Vec<(&Path, &'static str)> {
+        let disks = self.drives.iter().flat_map(Drive::files);
+        let mut inputs: Vec<_> = disks.map(|file| (file.path.as_path(), "a disk")).collect();
+        inputs.extend(self.iso.iter().map(|iso| (iso.path.as_path(), "an ISO")));
+        if let Os::Custom { kernel, initrd, .. } = &self.os {
+            inputs.extend(kernel.as_deref().map(|path| (path, "a kernel")));
+            inputs.extend(initrd.as_deref().map(|path| (path, "an initrd")));
+        }
+        let files = self.files.iter().filter(|file| file.is_named);
+        inputs.extend(files.map(|file| (file.source.as_path(), "in a node's `files`")));
+        inputs
+    }
+
     /// Whether it has a card, emulated or real.
     pub(crate) fn has_card(&self) -> bool {
         self.card.is_some() || self.passthrough.is_some()

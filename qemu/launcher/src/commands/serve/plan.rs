@@ -86,7 +86,7 @@ impl Plan {
             forwards: services.iter().map(forward).collect(),
         };
         let (gateway, nodes) = (Some(gateway), vec![node]);
-        let scenario = Scenario { manager: Manager::Builtin, gateway, nodes, steps: Vec::new() };
+        let scenario = Scenario { file: None, manager: Manager::Builtin, gateway, nodes, steps: Vec::new() };
         Ok(Self { scenario, exports, services })
     }
 }

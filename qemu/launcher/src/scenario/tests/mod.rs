@@ -177,6 +177,34 @@ fn files_land_where_they_are_sent() {
 }
 
 #[test]
+fn an_output_may_not_be_a_file_that_the_scenario_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let text = "node.a = { os = 'custom', iso = 'a.iso', files = ['notes', 'app'] }
+        node.b = { os = 'custom', kernel = 'kernel', initrd = 'initrd' }";
+    std::fs::create_dir(path("app")).unwrap();
+    for name in ["s.toml", "a.iso", "notes", "kernel", "initrd", "app/report.xml"] {
+        std::fs::write(path(name), text).unwrap();
+    }
+    std::fs::hard_link(path("a.iso"), path("link")).unwrap();
+    let scenario = Scenario::load(&path("s.toml")).unwrap();
+    for (name, cause) in [
+        ("app/../s.toml", "that is the scenario"),
+        ("a.iso", "that is an ISO"),
+        ("link", "that is an ISO"),
+        ("kernel", "that is a kernel"),
+        ("initrd", "that is an initrd"),
+        ("notes", "that is in a node's `files`"),
+    ] {
+        let message = scenario.check_output(&path(name)).unwrap_err().to_string();
+        assert!(message.ends_with(cause), "{message}");
+    }
+    for name in ["new.pcap", "app/report.xml"] {
+        scenario.check_output(&path(name)).unwrap();
+    }
+}
+
+#[test]
 fn a_custom_node_is_told_its_name_unless_it_has_one() {
     for (args, expected) in [("", "name=a"), ("x -- y", "name=a x -- y"), ("name=b", "name=b")] {
         let text = format!("node.a = {{ os = 'custom', kernel = 'Cargo.toml', args = '{args}' }}");
