@@ -8,6 +8,8 @@ use bareib_node::Settings;
 use super::document::Parsed;
 use super::files;
 use super::keys::Keys;
+use super::node::Node;
+use crate::host::is_same_file;
 use crate::iso9660;
 
 #[derive(Debug)]
@@ -65,6 +67,17 @@ impl Iso {
         let text = text.map_err(|cause| format!("cannot read {name}: {cause}"))?;
         Settings::default().apply(&text).map_err(|cause| format!("in {name}: {cause}"))?;
         Ok(String::from_utf8_lossy(&text).into_owned())
+    }
+
+    /// Fails if one of `nodes` could write to it, as a disk.
+    pub(super) fn check_unwritten(&self, nodes: &[Node]) -> Result<(), String> {
+        let drives = nodes.iter().flat_map(|node| &node.drives);
+        let writable = drives.flat_map(|drive| &drive.namespaces).filter(|it| !it.is_read_only);
+        let mut files = writable.filter_map(|namespace| namespace.file.as_ref());
+        match files.any(|file| is_same_file(&self.path, &file.path)) {
+            true => Err(format!("the ISO {} is also a writable disk", self.path.display())),
+            false => Ok(()),
+        }
     }
 
     /// What to add to a node's default memory.

@@ -92,6 +92,11 @@ impl Scenario {
         for table in &tables {
             nodes.push(Node::parse(table, folder, &nodes)?);
         }
+        for (table, node) in tables.iter().zip(&nodes) {
+            if let Some(iso) = &node.iso {
+                iso.check_unwritten(&nodes).map_err(|cause| table.mistake(cause))?;
+            }
+        }
         let manager = sm.map_or(Ok(Manager::Builtin), |sm| manager(&sm, &nodes))?;
         let gateway = host.map(|host| Gateway::parse(&host, &nodes)).transpose()?;
 

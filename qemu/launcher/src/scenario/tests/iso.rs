@@ -6,6 +6,7 @@ fn list(text: &str) -> Result<String, String> {
         ("a.iso", disc("SETTINGS.TXT;1", "ip=10.0.0.1/8 allow=10.0.0.0/8 export.a=ram:64M")),
         ("bad.iso", disc("SETTINGS.TXT;1", "colour=red")),
         ("text", b"hello".into()),
+        ("blank.iso", vec![0; 2048]),
     ] {
         std::fs::write(folder.path().join(name), content).unwrap();
     }
@@ -48,4 +49,14 @@ fn mistakes_are_named() {
         let message = list(&format!("node.a = {{ {keys} }}")).unwrap_err();
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn no_node_may_write_to_an_iso() {
+    let boots = "node.a = { os = 'custom', iso = 'blank.iso' }";
+    let with_disk = |disk| list(&format!("{boots}\nnode.b = {{ os = 'linux', disks = {disk} }}"));
+    let message = with_disk("'./blank.iso'").unwrap_err();
+    assert!(message.starts_with("scenario:1: "), "{message}");
+    assert!(message.ends_with("blank.iso is also a writable disk"), "{message}");
+    with_disk("{ file = 'blank.iso', read-only = true }").unwrap();
 }
