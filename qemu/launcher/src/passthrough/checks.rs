@@ -13,10 +13,15 @@ const UNSAFE_INTERRUPTS: &str = "/sys/module/vfio_iommu_type1/parameters/allow_u
 /// VFIO locks all that a guest can address, which beside its memory is its firmware and ROMs.
 const FIRMWARE_MIB: u64 = 16;
 
+/// It locks the memory of a display adapter too. This is the default of QEMU's `VGA`.
+const DISPLAY_MIB: u64 = 16;
+
 pub(super) struct Examination<'a> {
     pub(super) card: Device<'a>,
     /// The memory of the node that is to have the card.
     pub(super) memory_mib: u32,
+    /// A node that boots an ISO has one.
+    pub(super) has_display: bool,
 }
 
 impl Examination<'_> {
@@ -162,7 +167,9 @@ impl Examination<'_> {
         let Some(limit_mib) = self.card.host.lockable_bytes().map(|bytes| bytes >> 20) else {
             return Verdict::Ok.on("memlock", "any amount of memory may be locked");
         };
-        let (node_mib, needed_mib) = (self.memory_mib, u64::from(self.memory_mib) + FIRMWARE_MIB);
+        let (node_mib, display_mib) =
+            (self.memory_mib, if self.has_display { DISPLAY_MIB } else { 0 });
+        let needed_mib = u64::from(node_mib) + FIRMWARE_MIB + display_mib;
         let text = format!(
             "{limit_mib} MiB may be locked, and a node of {node_mib} MiB needs {needed_mib}"
         );

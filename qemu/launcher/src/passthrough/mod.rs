@@ -23,7 +23,9 @@ pub(crate) fn survey(host: &Facts) -> (Vec<Finding>, bool) {
     for device in Device::all_in(host, DEVICES).filter(Device::is_mellanox_adapter) {
         match device.model() {
             Ok(model) => {
-                let checks = Examination { card: device, memory_mib: DEFAULT_MIB }.findings();
+                let checks =
+                    Examination { card: device, memory_mib: DEFAULT_MIB, has_display: false }
+                        .findings();
                 has_ready_card |= !checks.iter().any(Finding::is_lack);
                 findings.push(Verdict::Ok.on("card", format!("{}: {model}", device.address)));
                 findings.extend(checks);
@@ -45,7 +47,8 @@ pub(crate) fn check(host: &Facts, nodes: &[Node]) -> Result<()> {
         let refuse = |why| Error::Setup(format!("node {} cannot have its card: {why}", node.name));
         let card = Device { host, address };
         card.model().map_err(refuse)?;
-        let findings = Examination { card, memory_mib: node.memory_mib }.findings();
+        let (memory_mib, has_display) = (node.memory_mib, node.iso.is_some());
+        let findings = Examination { card, memory_mib, has_display }.findings();
         let lacks = findings.iter().filter(|finding| finding.is_lack());
         let lacks: String = lacks.map(|lack| format!("\n{lack}")).collect();
         if !lacks.is_empty() {

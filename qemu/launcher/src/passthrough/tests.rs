@@ -225,6 +225,17 @@ fn locked_memory_is_measured_against_the_node() {
 }
 
 #[test]
+fn the_display_of_a_node_that_boots_an_iso_is_locked_too() {
+    let host = MadeUp::ready();
+    host.write("a.iso", "");
+    let text = format!("node.a = {{ os = 'custom', iso = 'a.iso', passthrough = '{CARD}' }}");
+    let nodes = Scenario::parse("s", text.as_bytes(), host.0.path()).unwrap().nodes;
+    let refusal = check(&host.may_lock(543 << 20).facts(), &nodes).unwrap_err().to_string();
+    assert!(refusal.contains("a node of 512 MiB needs 544"), "{refusal}");
+    check(&host.may_lock(544 << 20).facts(), &nodes).unwrap();
+}
+
+#[test]
 fn a_node_runs_without_kvm_and_without_a_reset() {
     let host = MadeUp::ready();
     host.remove("CARD/reset").says("the host cannot reset this card", true);
