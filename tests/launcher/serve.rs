@@ -176,6 +176,7 @@ fn what_cannot_be_served_is_named() {
     refusal(&["a.img", "./a.img"], "used as a disk twice");
     refusal(&["a.img"; 17], "16 disks at most");
     refusal(&["a.img", "--name=a b"], "will not do as a name");
+    refusal(&["a.img", "--name=Host"], "`host` is the gateway's name");
     refusal(&["a.img", "--chap-file=chap"], "USER:SECRET");
     refusal(&["a.img", "--chap-file=user:sesame"], "--chap-file: No such file");
     refusal(&["a.img", "--chap-file=same", "--chap-mutual-file=same"], "they must differ");

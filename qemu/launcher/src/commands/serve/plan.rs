@@ -53,6 +53,10 @@ impl Plan {
             return Err(Error::Setup(format!("an appliance serves {MAX_EXPORTS} disks at most")));
         }
         check_name(&arguments.name).map_err(Error::Setup)?;
+        // A card's GUID follows from its node's name.
+        if arguments.name.eq_ignore_ascii_case(Gateway::NAME) {
+            return Err(Error::Setup("`host` is the gateway's name: give another --name".into()));
+        }
         let exports = export_names(arguments.disks.iter().map(AsRef::as_ref));
         let node = Node {
             name: arguments.name.clone(),
@@ -86,7 +90,8 @@ impl Plan {
             forwards: services.iter().map(forward).collect(),
         };
         let (gateway, nodes) = (Some(gateway), vec![node]);
-        let scenario = Scenario { file: None, manager: Manager::Builtin, gateway, nodes, steps: Vec::new() };
+        let scenario =
+            Scenario { file: None, manager: Manager::Builtin, gateway, nodes, steps: Vec::new() };
         Ok(Self { scenario, exports, services })
     }
 }
