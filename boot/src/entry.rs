@@ -6,10 +6,23 @@ use core::{ptr, slice};
 
 use crate::{BootError, Machine, multiboot2, pvh};
 
-global_asm!(include_str!("entry.s"), pvh_main = sym pvh_main, multiboot2_main = sym multiboot2_main, options(att_syntax));
+global_asm!(
+    include_str!("entry.s"),
+    pvh_main = sym pvh_main,
+    multiboot2_main = sym multiboot2_main,
+    low_memory_bytes = const LOW_MEMORY_BYTES,
+    options(att_syntax),
+);
 
-/// What the stub maps, less the null pointer. QEMU keeps the memory map in the first page.
-const REACHABLE: Range<u64> = 1..1 << 32;
+/// What the stub maps, less the null page, which the image does not keep mapped.
+const REACHABLE: Range<u64> = 4096..1 << 32;
+/// Under UEFI, GRUB may put a module at address 0. This holds the longest settings file.
+const LOW_MEMORY_BYTES: usize = 128 << 10;
+
+unsafe extern "C" {
+    /// The start of memory as the loader left it. Only the stub writes it, before any Rust runs.
+    safe static low_memory_copy: [u8; LOW_MEMORY_BYTES];
+}
 
 unsafe extern "Rust" {
     /// Defined by the `entry!` macro, which gives it this signature.
@@ -25,7 +38,10 @@ extern "C" fn multiboot2_main(information_address: u32, magic: u32) -> ! {
 }
 
 fn boot_memory(address: u64, bytes: u64) -> Option<&'static [u8]> {
-    let reachable = address >= REACHABLE.start && address.checked_add(bytes)? <= REACHABLE.end;
+    if address < REACHABLE.start {
+        return low_memory_copy[address as usize..].get(..bytes as usize);
+    }
+    let reachable = address.checked_add(bytes)? <= REACHABLE.end;
     let start = ptr::with_exposed_provenance(address as usize);
     // SAFETY: the range is mapped and not null. The loader put it apart from the image, and
     // `Machine::largest_free_range` keeps the pieces that outlive parsing from being reused.

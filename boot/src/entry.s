@@ -96,11 +96,16 @@ pvh_entry:
     movl %eax, %gs
     movl %eax, %ss
     movl $image_end, %esp
+    movl %esi, %edx
+    xorl %esi, %esi
+    movl $low_memory_copy, %edi
+    movl ${low_memory_bytes} / 8, %ecx
+    rep movsq
     fninit
     ldmxcsr .Lmxcsr(%rip)
     # The upper halves of the registers are undefined after the change of mode.
     movl %ebx, %edi
-    movl %esi, %esi
+    movl %edx, %esi
     movl %ebp, %ebp
     callq *%rbp
     ud2
@@ -127,4 +132,7 @@ pvh_entry:
     .skip PAGE_BYTES
 .Ldirectories:
     .skip DIRECTORIES * PAGE_BYTES
+.global low_memory_copy
+low_memory_copy:
+    .skip {low_memory_bytes}
 .popsection

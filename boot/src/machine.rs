@@ -73,7 +73,8 @@ pub(crate) struct Region {
 
 /// The machine at boot. Only the entry stub makes one, and only once.
 ///
-/// The command line and the modules stay where the loader put them, at their physical addresses.
+/// The command line and the modules stay where the loader put them, at their physical addresses,
+/// unless that is in the first page.
 #[derive(Debug)]
 pub struct Machine {
     pub(crate) memory_map: Vec<Region, MAX_REGIONS>,
