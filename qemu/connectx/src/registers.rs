@@ -119,6 +119,11 @@ impl<B: Bus> Card<B> {
         }
     }
 
+    /// Until when the card must be left alone, if its driver has reset it.
+    pub fn resetting_until(&self) -> Option<Instant> {
+        self.registers.reset_at.map(|reset_at| reset_at + self.device.profile.reset_wait)
+    }
+
     /// Whether the card is on the bus.
     fn responds(&mut self, now: Instant) -> bool {
         self.advance(now);

@@ -120,8 +120,12 @@ impl Subnet {
         boot: Boot,
     ) -> Result<(OwnedFd, Service)> {
         if boot == Boot::Warm {
-            // A command that is under way needs its memory for this long.
-            sleep(self.hub.inspect(card, |card, _| card.profile().command_time));
+            // A command that is under way needs its memory for so long. And no real machine
+            // restarts faster than a reset ends.
+            sleep(self.hub.inspect(card, |card, now| {
+                let reset_end = card.resetting_until().map_or(now, |end| end.max(now));
+                card.profile().command_time.max(reset_end - now)
+            }));
             self.hub.change(card, |_, _| {});
         }
         self.hub.change(card, |card, now| {
