@@ -11,7 +11,7 @@ use std::time::Duration;
 use bareib_rdma::{Access, RemoteMemory};
 use bareib_sockets::StreamError;
 
-use super::{MEMORY_BYTES, Wire, message, read_message};
+use super::{MEMORY_BYTES, Wire, is_hello_reply, message, read_message};
 use crate::iscsi::{Error, Login, Outcome, Pdu, cdb};
 use crate::{HostId, World};
 
@@ -193,6 +193,7 @@ impl Initiator {
         loop {
             let outcome = self.wire.pump(world, &mut received);
             let unsent = self.wire.unsent.len();
+            received.retain(|bytes| !is_hello_reply(bytes));
             received.drain(..).for_each(|bytes| self.take(read_message(&bytes)));
             outcome?;
             while self.advance(world).is_some() {}

@@ -33,6 +33,11 @@ pub fn message(pdu: &Pdu, memory: Option<RemoteMemory>) -> Vec<u8> {
     bytes
 }
 
+/// It carries no PDU, and accepts or rejects version 10.
+fn is_hello_reply(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x30 | 0x31, 0xaa, _, _, rest @ ..] if rest == [0; 24])
+}
+
 /// The PDU in a message from the target, which must be well formed.
 fn read_message(bytes: &[u8]) -> Pdu {
     let (prefix, rest) = bytes.split_at(28);

@@ -82,11 +82,13 @@ impl Rig {
             is_alive = caller.pump(world).is_ok();
             !is_alive || world.now() >= end
         });
-        // A login that has got this key may have the export that it named.
+        // A login that has got this key may have the export that it named, unless it is a discovery.
         let is_admitted =
             |pdu: &Pdu| pdu.kind()[0] == 0x23 && pdu.value("TargetPortalGroupTag").is_some();
-        let has_named_own = self.said.windows(8).any(|it| it.eq_ignore_ascii_case(b"store.a\0"));
-        assert!(has_named_own || !caller.inbox.iter().any(is_admitted), "a stranger is in");
+        let has_said =
+            |text: &[u8]| self.said.windows(text.len()).any(|it| it.eq_ignore_ascii_case(text));
+        let is_stranger = !has_said(b"store.a\0") && !has_said(b"SessionType=Discovery\0");
+        assert!(!is_stranger || !caller.inbox.iter().any(is_admitted), "a stranger is in");
         let is_last = |pdu: &Pdu| pdu.kind()[0] == 0x23 && pdu.login_status() != 0;
         is_alive &= !caller.inbox.iter().any(is_last);
         self.is_deep |= caller.inbox.drain(..).any(|pdu| matches!(pdu.kind()[0], 0x21 | 0x24));
