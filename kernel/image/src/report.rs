@@ -81,11 +81,9 @@ fn stop(kind: &str, cause: &dyn Display) -> ! {
     }
     if earlier_entries < 3 {
         PVPANIC.get().inspect(|pvpanic| pvpanic.write(0, PVPANIC_PANICKED));
-        clock::wait_for(1000 * reboot_seconds.max(SIGNAL_SECONDS), &mut || {
-            watchdog::feed();
-            false
-        });
+        linger(SIGNAL_SECONDS);
         pci::stop_bus_masters();
+        linger(reboot_seconds.saturating_sub(SIGNAL_SECONDS));
     }
     // One that outlasts a reset would fire while the firmware starts.
     let is_watchdog_stopped = watchdog::stop_device();
@@ -95,6 +93,13 @@ fn stop(kind: &str, cause: &dyn Display) -> ! {
     loop {
         if is_watchdog_stopped { hlt() } else { watchdog::feed() }
     }
+}
+
+fn linger(seconds: u32) {
+    clock::wait_for(1000 * seconds, &mut || {
+        watchdog::feed();
+        false
+    });
 }
 
 /// Starts a new line with `text`.

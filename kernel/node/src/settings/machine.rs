@@ -67,9 +67,11 @@ pub(super) const MACHINE_KEYS: [Key<Settings>; 4] = [
         set: |settings, value| {
             let seconds = match switch(value) {
                 Some(false) => Some(0),
-                _ => {
-                    value.strip_suffix('s')?.parse().ok().filter(|it| WATCHDOG_SECONDS.contains(it))
-                }
+                _ => value
+                    .strip_suffix(['s', 'S'])?
+                    .parse()
+                    .ok()
+                    .filter(|it| WATCHDOG_SECONDS.contains(it)),
             };
             seconds.map(|it| settings.machine.watchdog_seconds = it)
         },

@@ -51,7 +51,7 @@ fn so_do_those_of_the_machine() {
         (baud, watchdog_seconds, reboots_on_fault)
     };
     assert_eq!(values(""), (None, 30, true));
-    assert_eq!(values("baud=57600 watchdog=5s on-fault=halt"), (Some(57_600), 5, false));
+    assert_eq!(values("baud=57600 watchdog=5S on-fault=halt"), (Some(57_600), 5, false));
     assert_eq!(values("watchdog=off"), (None, 0, true));
     for bad in ["console=ttyS0", "console=com1,", "baud=300", "watchdog=4s", "watchdog=30"] {
         assert!(parse(bad).unwrap_err().contains("expected"), "{bad}");
