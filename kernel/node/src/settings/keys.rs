@@ -29,7 +29,9 @@ impl<T> Key<T> {
     ) -> Result<(), Problem> {
         let value = value.filter(|it| !it.is_empty());
         let value = value.ok_or_else(|| Problem::NoValue(typed.into(), self.expected))?;
-        (self.set)(target, value).ok_or_else(|| match exports::is_secret(typed) {
+        // A comma in place of a space runs the next setting into this value.
+        let may_be_secret = exports::is_secret(typed) || value.contains('=');
+        (self.set)(target, value).ok_or_else(|| match may_be_secret {
             true => Problem::BadSecret(typed.into(), self.expected),
             false => Problem::BadValue(typed.into(), value.into(), self.expected),
         })

@@ -111,6 +111,8 @@ fn no_message_shows_a_secret() {
         "chap user:hunter2",
         "chap='user:hunter2",
         "chpa=user:hunter2",
+        "export.a=nvme0,chap=user:hunter2",
+        "allow=10.0.0.1;chap=user:hunter2",
     ] {
         let message = parse(text).unwrap_err();
         assert!(!message.contains("hunter2"), "{text}: {message}");
