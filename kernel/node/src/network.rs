@@ -49,8 +49,19 @@ pub(crate) struct Network<P: PciFunction> {
 macro_rules! report {
     ($network:ident, $now:ident, $settings:ident, $appliance:ident) => {{
         let Network { card, management, ipoib, endpoints, dhcp, spinner, .. } = $network;
-        let dhcp = dhcp.as_ref();
-        Report { spinner, $now, $settings, card, management, ipoib, endpoints, dhcp, $appliance }
+        let (dhcp, rdma_bench) = (dhcp.as_ref(), None);
+        Report {
+            rdma_bench,
+            spinner,
+            $now,
+            $settings,
+            card,
+            management,
+            ipoib,
+            endpoints,
+            dhcp,
+            $appliance,
+        }
     }};
 }
 

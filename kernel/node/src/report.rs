@@ -7,6 +7,7 @@ use bareib_infiniband::management::Management;
 use bareib_ipoib::{Ipoib, LinkState};
 use bareib_mlx4::Mlx4;
 use bareib_monitor::{Gauge, LinkUp, Neighbour, Source};
+use bareib_perftest::Bench;
 use bareib_platform::{Counter, Instant, PciFunction};
 use bareib_rdma::Endpoints;
 use bareib_sockets::Sockets;
@@ -31,6 +32,8 @@ pub(crate) struct Report<'a, P: PciFunction> {
     pub(crate) dhcp: Option<&'a LeaseKeeper>,
     pub(crate) spinner: &'a Spinner,
     pub(crate) appliance: &'a Appliance<P>,
+    /// Only the monitor is told of it this way.
+    pub(crate) rdma_bench: Option<&'a Bench>,
 }
 
 impl<P: PciFunction> Report<'_, P> {
@@ -127,6 +130,7 @@ impl<P: PciFunction> Source for Report<'_, P> {
     }
 
     fn counters(&self, sockets: &Sockets) -> impl Iterator<Item = Counter> {
-        self.all_counters(sockets)
+        let bench = self.rdma_bench.map(|bench| bench.counters().described());
+        self.all_counters(sockets).chain(bench.into_iter().flatten())
     }
 }

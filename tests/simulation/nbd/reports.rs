@@ -68,3 +68,13 @@ fn counts_errors_and_latency_are_reported_and_secrets_are_not() {
         assert!(!report.contains("hunter2") && !report.contains("swordfish"), "{report}");
     }
 }
+
+#[test]
+fn the_metrics_have_the_counters_of_the_rdma_benchmarks() {
+    let (mut world, [store, host]) =
+        World::of(["rdma-bench=on allow=10.0.0.0/8 export.data=ram:1M", ""]);
+    let metrics = get(&mut world, host, store, "/metrics");
+    for name in ["rx_bytes", "rdma_bench_refusals"] {
+        assert!(metrics.contains(&format!("\nbareib_{name}_total ")), "{name}");
+    }
+}

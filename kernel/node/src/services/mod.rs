@@ -63,7 +63,8 @@ impl Services {
         appliance: &Appliance<P>,
     ) {
         let now = screen.now;
-        let (report, sockets) = network.report_and_sockets(now, settings, appliance);
+        let (mut report, sockets) = network.report_and_sockets(now, settings, appliance);
+        report.rdma_bench = self.rdma_bench.as_ref();
         self.iperf.poll(now, sockets, &mut screen.log_writer());
         self.monitor.iter_mut().for_each(|monitor| monitor.poll(now, sockets, &report));
         self.discard.iter_mut().for_each(|discard| discard.poll(now, sockets));

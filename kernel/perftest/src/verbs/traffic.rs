@@ -194,7 +194,8 @@ impl Traffic {
     /// Whether the peer's next write has come.
     #[inline]
     pub(crate) fn is_written_to(&self, rdma: &Rdma<'_>, session: &Session) -> bool {
-        let last_byte = || rdma.peek_region(session.region, self.bytes as usize - 1);
+        // A peer's empty message has no last byte, and no region has one at that offset.
+        let last_byte = || rdma.peek_region(session.region, (self.bytes as usize).wrapping_sub(1));
         self.watches() && last_byte() == Some((self.heard + 1) as u8)
     }
 
