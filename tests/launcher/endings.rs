@@ -18,7 +18,7 @@ fn a_node_tests_itself_reboots_and_powers_off() {
             { on = 'a', link = 'up' },
             { on = 'a', run = 'ping -c 3 -W 10 10.0.0.2' },
             { on = 'a', run = 'poweroff', expect = '(?s)nvme0: shut down.*powering off' },
-            { on = 'b', run = 'selftest' },
+            { on = 'b', run = 'selftest', expect = '^pci: 15b3:1003$' },
             { fault = 'power-cut a' },
             { on = 'a', run = 'poweroff' },
             { on = 'a', run = 'status' },

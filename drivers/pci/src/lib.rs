@@ -76,7 +76,8 @@ pub struct Attachment {
 impl fmt::Display for Attachment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:04x}:{:04x}", self.id & 0xffff, self.id >> 16)?;
-        let Some((present, best)) = self.link else { return Ok(()) };
+        // A hypervisor hides the link of a function that it puts on the root bus.
+        let Some((present, best @ 1..)) = self.link else { return Ok(()) };
         let link = |it: u32| {
             fmt::from_fn(move |f| write!(f, "generation {} x{}", it & 0xf, it >> 4 & 0x3f))
         };
