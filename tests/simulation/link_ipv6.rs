@@ -212,6 +212,26 @@ fn an_advertised_prefix_gives_an_address_for_as_long_as_it_is_valid() {
 }
 
 #[test]
+fn a_deprecated_address_answers_but_starts_nothing() {
+    let (mut world, [a, router]) = World::of([DATAGRAM, "ip6=fd07::1/64"]);
+    world.settle();
+    let [old, new] = ["fd07::", "fd08::"].map(|it| formed(&world, a, it));
+    let ending = Prefix { preferred_seconds: 10, ..prefix("fd07::", 600) };
+    advertise(&mut world, router, a, 0, &[ending, prefix("fd08::", 600)]);
+    let sources = world.watch(|packet| {
+        let sent = bareib_tests::ipv6_packet(packet)?;
+        (sent.next_header() == smoltcp::wire::IpProtocol::Udp).then(|| sent.src_addr())
+    });
+    for expected in [old, new] {
+        world.run_for(6 * SECOND);
+        world[a].send_udp(ip("fd07::1").into());
+        world.run_for(SECOND);
+        assert_eq!(Vec::from_iter(sources.try_iter()), [expected]);
+    }
+    assert!(world.reaches(router, old));
+}
+
+#[test]
 fn unfit_and_surplus_prefixes_give_no_address() {
     let (mut world, [a, router]) = World::of([CONNECTED; 2]);
     world.settle();

@@ -205,6 +205,7 @@ impl Ipoib {
         let mut addresses = Addresses::default();
         addresses.v4 = self.config.address;
         addresses.v6.extend(self.own.usable6());
+        addresses.deprecated6.extend(self.own.deprecated6());
         addresses.groups.extend(self.config.groups.iter());
         addresses
     }

@@ -13,6 +13,8 @@ pub struct Addresses {
     pub v4: Option<InterfaceAddress>,
     /// Our usable IPv6 addresses, the link-local one first.
     pub v6: heapless::Vec<Ipv6Addr, 4>,
+    /// Those of them that start nothing new while another will do (RFC 4862, 5.5.4).
+    pub deprecated6: heapless::Vec<Ipv6Addr, 4>,
     /// The multicast groups that were joined on request.
     pub groups: heapless::Vec<IpAddr, 8>,
 }
@@ -76,8 +78,8 @@ impl Addresses {
         is_host && !self.owns(address)
     }
 
-    /// The address from which we talk to `peer`: of the same scope, then with the longest common
-    /// prefix (RFC 6724). A link-local address is never used beyond its scope.
+    /// The address from which we talk to `peer`: of the same scope, then not deprecated, then with
+    /// the longest common prefix (RFC 6724). A link-local address is never used beyond its scope.
     pub(crate) fn source_for(&self, peer: IpAddr) -> Option<IpAddr> {
         const LINK_SCOPE: u8 = 2;
         let IpAddr::V6(peer) = peer else { return self.v4.map(|own| own.address().into()) };
@@ -85,7 +87,8 @@ impl Addresses {
             || (peer.is_multicast() && peer.octets()[1] & 0xf <= LINK_SCOPE);
         let usable = self.v6.iter().filter(|own| is_local || !own.is_unicast_link_local());
         let best = usable.min_by_key(|own| {
-            (own.is_unicast_link_local() != is_local, own.to_bits() ^ peer.to_bits())
+            let is_out_of_scope = own.is_unicast_link_local() != is_local;
+            (is_out_of_scope, self.deprecated6.contains(own), own.to_bits() ^ peer.to_bits())
         });
         best.map(|&own| own.into())
     }

@@ -8,7 +8,7 @@ use crate::session::{Context, End, Others, Session};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
     Header,
-    /// Only bidirectional commands and long CDBs have any, and SCSI refuses those.
+    /// Skipped: no supported command has a long CDB or moves data both ways.
     AdditionalHeaders,
     HeaderDigest,
     Data,

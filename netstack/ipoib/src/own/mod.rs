@@ -71,12 +71,13 @@ pub(crate) struct Own {
 }
 
 impl Own {
-    /// The IPv6 addresses that can be used: link-local first, and deprecated ones last.
+    /// The IPv6 addresses that can be used, the link-local one first.
     pub(crate) fn usable6(&self) -> impl Iterator<Item = Ipv6Addr> + '_ {
-        [false, true].into_iter().flat_map(|is_deprecated| {
-            let usable = self.addresses6.iter().filter(|it| it.is_usable());
-            usable.filter(move |it| it.is_deprecated == is_deprecated).map(|it| it.address)
-        })
+        self.addresses6.iter().filter(|it| it.is_usable()).map(|it| it.address)
+    }
+
+    pub(crate) fn deprecated6(&self) -> impl Iterator<Item = Ipv6Addr> + '_ {
+        self.addresses6.iter().filter(|it| it.is_usable() && it.is_deprecated).map(|it| it.address)
     }
 
     pub(crate) fn find6(&mut self, address: Ipv6Addr) -> Option<&mut Address6> {
