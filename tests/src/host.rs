@@ -52,9 +52,9 @@ impl Host {
     /// The link, which must be up.
     #[track_caller]
     pub fn link_info(&self) -> LinkInfo {
-        match self.link() {
-            LinkState::Up(info) => info,
-            LinkState::Down(reason) => panic!("the link of {} is down: {reason}", self.address),
+        match self.link().info() {
+            Ok(info) => info,
+            Err(reason) => panic!("the link of {} is down: {reason}", self.address),
         }
     }
 

@@ -257,11 +257,11 @@ impl<P: PciFunction> Network<P> {
             return;
         }
         self.endpoints.review_soon();
-        match state {
-            LinkState::Up(info) => {
+        match state.info() {
+            Ok(info) => {
                 screen.log(format_args!("link up: {info}, {} mode", self.ipoib.config().mode));
             }
-            LinkState::Down(reason) => screen.log(format_args!("link down: {reason}")),
+            Err(reason) => screen.log(format_args!("link down: {reason}")),
         }
         self.dhcp.iter_mut().for_each(|dhcp| dhcp.link_changed(screen, state));
     }

@@ -4,7 +4,7 @@ use core::fmt::Display;
 use core::net::IpAddr;
 
 use bareib_infiniband::management::Management;
-use bareib_ipoib::{Ipoib, LinkState};
+use bareib_ipoib::Ipoib;
 use bareib_mlx4::Mlx4;
 use bareib_monitor::{Gauge, LinkUp, Neighbour, Source};
 use bareib_perftest::Bench;
@@ -94,12 +94,10 @@ impl<P: PciFunction> Source for Report<'_, P> {
     }
 
     fn link(&self) -> Result<LinkUp, impl Display> {
-        match self.ipoib.state() {
-            LinkState::Up(it) => {
-                Ok(LinkUp::new(it.port, it.lid, it.pkey, it.hardware.to_bytes(), it.datagram_mtu))
-            }
-            LinkState::Down(reason) => Err(reason),
-        }
+        let link = self.ipoib.state().info();
+        link.map(|it| {
+            LinkUp::new(it.port, it.lid, it.pkey, it.hardware.to_bytes(), it.datagram_mtu)
+        })
     }
 
     fn addresses(&self) -> impl Iterator<Item = (IpAddr, u8)> {

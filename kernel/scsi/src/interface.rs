@@ -44,6 +44,7 @@ pub enum Attribute {
 
 /// The data that the initiator expects to move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Transfer {
     /// No data.
     #[default]
@@ -96,6 +97,7 @@ impl Command {
 /// What to do with a task's unsolicited data.
 #[derive(Debug)]
 #[must_use]
+#[non_exhaustive]
 pub enum Unsolicited {
     /// Put it here. The chunk starts at offset zero, and has [`Command::unsolicited_bytes`].
     Fill(Chunk),
@@ -149,6 +151,7 @@ impl Status {
 
 /// How a command's data differed from its [`Transfer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Residual {
     /// Not at all.
     None,
@@ -205,6 +208,7 @@ pub enum FunctionResponse {
 /// What a transport is to do next. Each task ends in one [`Response`] or one [`Event::Aborted`].
 #[derive(Debug)]
 #[must_use]
+#[non_exhaustive]
 pub enum Event {
     /// Send this data, and give the chunk to [`Scsi::sent`](crate::Scsi::sent). A task's chunks come
     /// in order, without gaps.

@@ -9,11 +9,22 @@ use crate::wire::HardwareAddress;
 
 /// Whether IP packets can flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LinkState {
     /// They can.
     Up(LinkInfo),
     /// They cannot.
     Down(DownReason),
+}
+
+impl LinkState {
+    /// The link if it is up, or else why it is not.
+    pub fn info(self) -> Result<LinkInfo, DownReason> {
+        match self {
+            Self::Up(info) => Ok(info),
+            Self::Down(reason) => Err(reason),
+        }
+    }
 }
 
 /// A link that is up.

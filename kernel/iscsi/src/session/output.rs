@@ -200,6 +200,7 @@ impl Session {
                 Event::Managed { tag, response } => {
                     return Some((self.late_answer(context, tag, response), Payload::None));
                 }
+                _ => {}
             }
         }
     }
@@ -237,9 +238,9 @@ fn nop_in(transfer_tag: u32) -> Header {
 
 fn with_outcome(header: Header, response: &Response) -> Header {
     let (flags, bytes) = match response.residual {
-        Residual::None => (0, 0),
         Residual::Underflow(bytes) => (flag::UNDERFLOW, bytes),
         Residual::Overflow(bytes) => (flag::OVERFLOW, bytes),
+        _ => (0, 0),
     };
     header.with_flags(flags).with_scsi_status(response.status.code()).with(Field::RESIDUAL, bytes)
 }

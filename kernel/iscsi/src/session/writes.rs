@@ -88,7 +88,7 @@ impl Write {
             match context.scsi.claim_unsolicited(context.storage, nexus, task) {
                 Unsolicited::Fill(chunk) => self.add(chunk),
                 Unsolicited::Wait => return false,
-                Unsolicited::Discard => self.is_discarding = true,
+                _ => self.is_discarding = true,
             }
         }
         for chunk in &mut self.chunks {

@@ -3,7 +3,6 @@
 use core::fmt::{self, Display};
 use core::net::IpAddr;
 
-use bareib_ipoib::LinkState;
 use bareib_monitor::Source;
 use bareib_platform::{BlockDevice, DiskInfo, PciFunction};
 
@@ -22,7 +21,7 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
     field("uptime", &format_args!("{} s", report.now));
     report.card().iter().for_each(|info| field("card", info));
     field("link", &link(&report));
-    if let LinkState::Up(info) = report.ipoib.state() {
+    if let Ok(info) = report.ipoib.state().info() {
         field("link address", &info.hardware);
     }
     field("mode", &report.mode());
@@ -77,9 +76,9 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
 }
 
 pub(super) fn link<P: PciFunction>(report: &Report<'_, P>) -> impl Display {
-    fmt::from_fn(|f| match report.ipoib.state() {
-        LinkState::Up(info) => write!(f, "up ({info})"),
-        LinkState::Down(reason) => write!(f, "down ({reason})"),
+    fmt::from_fn(|f| match report.ipoib.state().info() {
+        Ok(info) => write!(f, "up ({info})"),
+        Err(reason) => write!(f, "down ({reason})"),
     })
 }
 

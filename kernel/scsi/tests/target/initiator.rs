@@ -118,6 +118,7 @@ impl Initiator {
                         self.stream.push_front(item);
                         return false;
                     }
+                    other => panic!("an unknown answer: {other:?}"),
                 }
             }
             Item::End(tag) => {
@@ -161,6 +162,7 @@ impl Initiator {
             Event::Recall(id) => self.give_back(scsi, storage, id),
             Event::Aborted(id) => self.end(id, None),
             Event::Managed { response, .. } => self.answers.push(response),
+            other => panic!("an unknown event: {other:?}"),
         }
     }
 
