@@ -97,7 +97,7 @@ fn the_iso_s_menu_adds_a_setting_under_bios_and_uefi() {
     const TO_THE_COMMAND_LINE: &str = "\x0e\x0e\x0e\x05";
     const BOOT: &str = "\x18";
     for firmware in ["", "-bios ovmf"] {
-        // A busy host can miss the second that GRUB waits. The machine then starts again.
+        // A busy host can miss the moment for which GRUB waits. The machine then starts again.
         let mut image = std::iter::repeat_with(|| boot_iso(&format!("-serial stdio {firmware}")))
             .take(5)
             .find_map(|mut image| {
