@@ -73,6 +73,7 @@ fn counts_errors_and_latency_are_reported_and_secrets_are_not() {
 fn the_metrics_have_the_counters_of_the_rdma_benchmarks() {
     let (mut world, [store, host]) =
         World::of(["rdma-bench=on allow=10.0.0.0/8 export.data=ram:1M", ""]);
+    world.ping(host, store, 56);
     let metrics = get(&mut world, host, store, "/metrics");
     for name in ["rx_bytes", "rdma_bench_refusals"] {
         assert!(metrics.contains(&format!("\nbareib_{name}_total ")), "{name}");

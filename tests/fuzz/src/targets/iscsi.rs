@@ -255,7 +255,7 @@ fn seeds() -> Vec<Vec<u8>> {
         ],
         vec![
             send(Pdu::login(0x40, &names(None))),
-            send(Pdu::login(0x83, "AuthMethod=CHAP,None")),
+            send(Pdu::login(0x83, "AuthMethod=None,CHAP")),
             send(Pdu::text(0x40, "InitiatorAlias=a")),
             step(ANSWER, 0, Pdu::text(0x80, "SendTargets=All")),
         ],

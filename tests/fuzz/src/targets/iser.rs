@@ -163,7 +163,7 @@ fn seeds() -> Vec<Vec<u8>> {
         vec![
             say(GREET, 0, greeting(login("a"))),
             piece(&[GREET, 0, 1], &[&[0x20, 0xaa, 0, 1][..], &[0; 24]].concat()),
-            say(GREET, 0, Pdu::ping(&[]).with_word(16, 1)),
+            say(GREET, 0, Pdu::text(0x80, "SendTargets=")),
         ],
     ];
     dialogues.map(|steps| steps.concat()).into()
