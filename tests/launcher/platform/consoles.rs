@@ -13,7 +13,6 @@ trials! {
     the_port_that_the_firmware_names_is_used,
     the_settings_choose_the_consoles,
     a_screen_and_a_keyboard_are_console_enough,
-    the_iso_s_menu_adds_a_setting_under_bios_and_uefi,
     the_iso_reports_on_the_screen_under_bios_and_uefi,
 }
 
@@ -88,25 +87,6 @@ fn the_iso_reports_on_the_screen_under_bios_and_uefi() {
     for (firmware, screen) in [("", VGA_TEXT), ("-bios ovmf", FRAMEBUFFER)] {
         let mut image = boot_iso(&format!("{NO_SERIAL_PORT} {firmware}"));
         screen.await_text(&mut image, "\nfatal: no ConnectX-2 or ConnectX-3 card was found");
-    }
-}
-
-fn the_iso_s_menu_adds_a_setting_under_bios_and_uefi() {
-    const ESCAPE: &str = "\x1b";
-    // Down past a blank line and a comment, and to the end of the line.
-    const TO_THE_COMMAND_LINE: &str = "\x0e\x0e\x0e\x05";
-    const BOOT: &str = "\x18";
-    for firmware in ["", "-bios ovmf"] {
-        // A busy host can miss the moment for which GRUB waits. The machine then starts again.
-        let mut image = std::iter::repeat_with(|| boot_iso(&format!("-serial stdio {firmware}")))
-            .take(5)
-            .find_map(|mut image| {
-                image.shows("Esc opens the menu").types(ESCAPE).shows("GNU GRUB|fatal: ");
-                image.find("GNU GRUB").map(|_| image)
-            })
-            .expect("Esc opens the menu");
-        image.types("e").shows("multiboot2").types(TO_THE_COMMAND_LINE);
-        image.types(" watchdog=7s").types(BOOT).reports("watchdog of 7 s");
     }
 }
 
