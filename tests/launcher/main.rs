@@ -27,6 +27,13 @@ use std::path::Path;
 use libtest_mimic::{Arguments, Trial};
 use support::{Sandbox, bareib};
 
+/// These run only with `--ignored`, which keeps CI under 25 minutes on two slow cores.
+const SLOW: [&str; 3] = [
+    "guests::commands::the_bench_compares_the_image_with_linux",
+    "guests::commands::the_bench_compares_storage_servers",
+    "guests::scenario::image-linux-builtin",
+];
+
 fn main() {
     let mut arguments = Arguments::from_args();
     // One at a time unless asked: guests that compete for the host's cores may miss deadlines.
@@ -55,7 +62,11 @@ fn main() {
         scenario_files("example", "examples"),
         scenario_files("scenario", "tests/scenarios"),
     ];
-    libtest_mimic::run(&arguments, groups.into_iter().flatten().collect()).exit();
+    let trials = groups.into_iter().flatten().map(|trial| {
+        let is_slow = SLOW.contains(&trial.name());
+        trial.with_ignored_flag(is_slow)
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit();
 }
 
 fn scenario_files(kind: &str, folder: &str) -> Vec<Trial> {
