@@ -28,10 +28,13 @@ use libtest_mimic::{Arguments, Trial};
 use support::{Sandbox, bareib};
 
 /// These run only with `--ignored`, which keeps CI under 25 minutes on two slow cores.
-const SLOW: [&str; 3] = [
+const SLOW: [&str; 6] = [
     "guests::commands::the_bench_compares_the_image_with_linux",
     "guests::commands::the_bench_compares_storage_servers",
+    "guests::iso::a_node_boots_its_iso_again",
     "guests::scenario::image-linux-builtin",
+    "guests::scenario::profile-linux-cards",
+    "guests::scenario::profile-linux-firmware",
 ];
 
 fn main() {
