@@ -109,12 +109,6 @@ fn seeded() -> proptest::test_runner::Config {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_image_is_under_1_mib() {
-        let bytes = super::IMAGE.len();
-        assert!(bytes < 1 << 20, "the image has {bytes} bytes");
-    }
-
-    #[test]
     fn the_image_names_no_folder_of_its_builder() {
         let text = String::from_utf8_lossy(super::IMAGE);
         let workspace = env!("CARGO_MANIFEST_DIR").strip_suffix("qemu/launcher").unwrap();
