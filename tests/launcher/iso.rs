@@ -11,6 +11,7 @@ trials!(
     a_node_boots_its_iso_again,
     the_same_inputs_give_the_same_bytes,
     a_secret_makes_the_iso_private,
+    a_writable_export_without_a_serial_is_pointed_out,
     bad_settings_cost_no_file,
     the_elf_alone_needs_no_fetch,
 );
@@ -65,6 +66,14 @@ fn a_secret_makes_the_iso_private() {
     image(&sandbox, &["--settings", "settings"]).passed().prints("it holds a secret");
     let mode = fs::metadata(sandbox.path("bareib.iso")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
+}
+
+fn a_writable_export_without_a_serial_is_pointed_out() {
+    let sandbox = Sandbox::new();
+    sandbox.write("settings", "allow=10.0.0.2 export.a=nvme0 export.b=nvme1,ro export.c=serial:C");
+    let said = image(&sandbox, &["--settings", "settings"]).passed().stderr;
+    assert!(said.contains("`a` will not be served"), "{said}");
+    assert_eq!(said.matches("will not be served").count(), 1, "{said}");
 }
 
 fn bad_settings_cost_no_file() {

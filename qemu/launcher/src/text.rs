@@ -1,5 +1,9 @@
 //! Helpers for messages.
 
+use std::fmt::Display;
+
+use bareib_node::Settings;
+
 /// Says that `word` is not one of `known`, and which of them it may have been meant for.
 pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     let typed = word.to_lowercase();
@@ -15,6 +19,14 @@ pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {
         });
     let hint = nearest.map(|(_, name)| format!("; did you mean `{name}`?")).unwrap_or_default();
     format!("unknown {what} `{}`{hint} (known: {})", word.escape_debug(), known.join(", "))
+}
+
+/// A mistake in the setting `key`, with its line in `settings` as the image would give it.
+pub(crate) fn at_setting(settings: &str, key: &str, cause: impl Display) -> String {
+    match Settings::line_of(settings, key).filter(|_| settings.trim_end().contains(['\n', '\r'])) {
+        Some(line) => format!("line {line}: {cause}"),
+        None => cause.to_string(),
+    }
 }
 
 /// The last `count` lines of `text` that hold something, indented, each after a line break.

@@ -2,6 +2,7 @@
 
 mod exports;
 mod keys;
+mod lines;
 mod machine;
 #[cfg(test)]
 mod tests;

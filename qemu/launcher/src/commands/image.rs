@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bareib_node::Settings;
+use bareib_storage::Source;
 use regex_lite::Regex;
 use tempfile::NamedTempFile;
 
@@ -77,8 +78,19 @@ fn read_settings(path: &Path, outputs: &[&Path]) -> Result<Vec<u8>> {
     if let Some(output) = outputs.iter().find(|output| is_same_file(output, path)) {
         return Err("that is the settings file").cannot(format_args!("write {}", output.display()));
     }
-    let outcome = Settings::for_bare_metal().apply(&text);
-    outcome.map(|()| text).map_err(|cause| Error::Setup(format!("{name}: {cause}")))
+    let mut settings = Settings::for_bare_metal();
+    settings.apply(&text).map_err(|cause| Error::Setup(format!("{name}: {cause}")))?;
+    // The serial number is not known before the first boot, so this is no error.
+    for export in settings.storage().exports().iter().filter(|export| !export.is_read_only) {
+        if let Some(source @ Source::Position { .. }) = &export.source {
+            eprintln!(
+                "{name}: the export `{}` will not be served: {source} can become another disk, so \
+                 a writable export needs `serial:`. The console will print the line to use.",
+                export.name
+            );
+        }
+    }
+    Ok(text)
 }
 
 /// The file goes in as it is, so a secret in a comment counts too.

@@ -44,10 +44,11 @@ impl Equipment<'_> {
         machine.drives(&node.drives, self.media)?;
         match (&node.iso, &node.os) {
             (Some(iso), _) => machine.iso(iso, self.firmware)?,
-            (None, Os::Bareib { settings }) => {
+            (None, Os::Bareib { settings, overrides }) => {
                 let settings = with_default(settings, self.default_setting.as_deref());
                 machine.file_option("-kernel", memory_file(crate::IMAGE)?);
                 machine.file_option("-initrd", memory_file(settings.as_bytes())?);
+                machine.option("-append", overrides);
             }
             (None, Os::Linux(linux)) => {
                 let system = self.system.expect("a linux node is given a system");

@@ -9,6 +9,7 @@ use bareib_node::Settings;
 
 use super::disks::{self, Drive};
 use super::document::{Field, Parsed};
+use super::exports;
 use super::files::{self, GuestFile};
 use super::iso::Iso;
 use super::keys::{Keys, Kind};
@@ -52,22 +53,43 @@ pub(crate) struct Node {
 
 #[derive(Debug)]
 pub(crate) enum Os {
-    Bareib { settings: String },
+    Bareib {
+        settings: String,
+        /// Words for its command line, which override `settings`.
+        overrides: String,
+    },
     Linux(Linux),
-    Custom { kernel: Option<PathBuf>, initrd: Option<PathBuf>, command_line: String },
+    Custom {
+        kernel: Option<PathBuf>,
+        initrd: Option<PathBuf>,
+        command_line: String,
+    },
 }
 
 impl Os {
-    fn parse(keys: &Keys, kind: Kind, iso: Option<&Iso>, folder: &Path) -> Parsed<Self> {
+    fn parse(
+        keys: &Keys,
+        kind: Kind,
+        iso: Option<&Iso>,
+        drives: &[Drive],
+        folder: &Path,
+    ) -> Parsed<Self> {
         let name = &keys.table.key;
         let args = keys.args.as_ref().map_or(Ok(""), Field::text)?;
         let bad_settings = |cause| keys.bad_settings(cause);
         let file = |key: &Option<Field>| key.as_ref().map(|it| files::existing(it, folder));
         Ok(match kind {
-            Kind::Bareib => {
-                let settings = iso.map_or_else(|| settings(name, args), Iso::settings);
-                Self::Bareib { settings: settings.map_err(bad_settings)? }
-            }
+            Kind::Bareib => match iso {
+                Some(iso) => Self::Bareib {
+                    settings: iso.settings().map_err(bad_settings)?,
+                    overrides: String::new(),
+                },
+                None => Self::Bareib {
+                    settings: settings(name, args).map_err(bad_settings)?,
+                    overrides: exports::by_serial(args, drives)
+                        .map_err(|cause| bad_settings(format!("`args`: {cause}")))?,
+                },
+            },
             Kind::Linux => {
                 let mut linux = Linux::from_args(name, args).map_err(bad_settings)?;
                 linux.read_keys(keys)?;
@@ -85,7 +107,7 @@ impl Os {
     }
 
     fn default_memory_mib(&self) -> Result<u32, String> {
-        let Self::Bareib { settings: text } = self else { return Ok(DEFAULT_MIB) };
+        let Self::Bareib { settings: text, .. } = self else { return Ok(DEFAULT_MIB) };
         let mut settings = Settings::default();
         settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
         if settings.storage().exports().is_empty() {
@@ -103,18 +125,18 @@ impl Node {
         let keys = Keys::of(table)?;
         let kind = keys.kind()?;
         let iso = Iso::parse(&keys, folder)?;
-        let os = Os::parse(&keys, kind, iso.as_ref(), folder)?;
+        let others: Vec<_> = earlier.iter().flat_map(|node| &node.drives).collect();
+        let drives = match &keys.disks {
+            Some(list) => disks::parse(list, name, folder, &others)?,
+            None => Vec::new(),
+        };
+        let os = Os::parse(&keys, kind, iso.as_ref(), &drives, folder)?;
         let memory_mib = match &keys.memory {
             Some(size) => size.read(units::memory_mib)?,
             None => {
                 os.default_memory_mib().map_err(|cause| keys.bad_settings(cause))?
                     + iso.as_ref().map_or(0, Iso::firmware_mib)
             }
-        };
-        let others: Vec<_> = earlier.iter().flat_map(|node| &node.drives).collect();
-        let drives = match &keys.disks {
-            Some(list) => disks::parse(list, name, folder, &others)?,
-            None => Vec::new(),
         };
         let files = match &keys.files {
             Some(list) if kind == Kind::Linux => files::for_file_system(list, folder, memory_mib)?,
@@ -168,7 +190,7 @@ impl Node {
     /// The IPv4 address that the node's `args` give it.
     pub(crate) fn ip(&self) -> Option<Ipv4Addr> {
         match &self.os {
-            Os::Bareib { settings: text } | Os::Custom { command_line: text, .. } => {
+            Os::Bareib { settings: text, .. } | Os::Custom { command_line: text, .. } => {
                 let mut settings = Settings::default();
                 settings.apply(text.as_bytes()).ok().and_then(|()| settings.ip())
             }

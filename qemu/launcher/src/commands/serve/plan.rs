@@ -16,7 +16,7 @@ use super::Arguments;
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::{
     APPLIANCE_MIB, Drive, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, Namespace, Node, Os,
-    Scenario, check_name,
+    Scenario, check_name, quoted,
 };
 
 pub(super) const NBD_PORT: u16 = 10809;
@@ -58,10 +58,12 @@ impl Plan {
             return Err(Error::Setup("`host` is the gateway's name: give another --name".into()));
         }
         let exports = export_names(arguments.disks.iter().map(AsRef::as_ref));
+        let drives = drives(arguments).map_err(Error::Setup)?;
+        let settings = settings(arguments, &exports, &drives)?;
         let node = Node {
             name: arguments.name.clone(),
-            drives: drives(arguments).map_err(Error::Setup)?,
-            os: Os::Bareib { settings: settings(arguments, &exports)? },
+            drives,
+            os: Os::Bareib { settings, overrides: String::new() },
             memory_mib: APPLIANCE_MIB,
             card: Some(Profile::default()),
             has_root_port: false,
@@ -112,12 +114,12 @@ fn drives(arguments: &Arguments) -> std::result::Result<Vec<Drive>, String> {
     Ok(drives)
 }
 
-fn settings(arguments: &Arguments, exports: &[String]) -> Result<String> {
+fn settings(arguments: &Arguments, exports: &[String], drives: &[Drive]) -> Result<String> {
     let name = &arguments.name;
     let mut text = format!("name={name} ip={NODE_IP}/{PREFIX_BITS} allow={GATEWAY_IP}");
     let access = if arguments.read_only { ",ro" } else { "" };
-    for (index, export) in exports.iter().enumerate() {
-        let _ = write!(text, " export.{export}=nvme{index}{access}");
+    for (export, Drive { serial, .. }) in exports.iter().zip(drives) {
+        let _ = write!(text, " export.{export}=serial:{serial}/1{access}");
     }
     let files = [("chap", &arguments.chap_file), ("chap-mutual", &arguments.chap_mutual_file)];
     for (key, path) in files {
@@ -139,9 +141,7 @@ fn credentials(path: &Path) -> std::result::Result<String, String> {
         .map_err(|cause| cause.to_string())?;
     let text = text.trim_start_matches('\u{feff}').trim();
     Credentials::parse(text).ok_or("it must hold one line, USER:SECRET, each of 1 to 128 bytes")?;
-    let quote = ['"', '\''].into_iter().find(|quote| !text.contains(*quote));
-    let quote = quote.ok_or("the line cannot have both kinds of quotation mark")?;
-    Ok(format!("{quote}{text}{quote}"))
+    Ok(quoted(text).ok_or("the line cannot have both kinds of quotation mark")?)
 }
 
 /// Each file's name without its extension, made fit for an export and unlike the others.

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use crate::scenario::Scenario;
+use crate::scenario::{Os, Scenario};
 
 /// The listing of a scenario beside the files `a.img`, its link `link.img`, and a few others.
 fn list(text: &str) -> Result<String, String> {
@@ -77,7 +77,59 @@ fn an_appliance_gets_more_memory() {
     for (args, mib) in
         [("", 128), ("export.a=nvme0", 256), ("export.a=ram:1G export.b=ram:4K", 1281)]
     {
-        let listing = list(&format!("node.n = {{ os = 'bareib', args = '{args}' }}")).unwrap();
+        let listing =
+            list(&format!("node.n = {{ os = 'bareib', args = '{args}', disks = 'a.img' }}"))
+                .unwrap();
         assert!(listing.contains(&format!(" {mib} MiB")), "{listing}");
     }
+}
+
+/// The command line of a node with `args`, and with the drives `ONE`, `T "2"` and `A,B`.
+fn overrides(args: &str) -> Result<String, String> {
+    let text = format!(
+        "[node.n]
+        os = 'bareib'
+        args = '''{args}'''
+        disks = [
+            {{ serial = 'ONE', size = '1M' }},
+            {{ serial = 'T \"2\"', namespaces = [{{ size = '1M' }}, {{ size = '1M' }}] }},
+            {{ serial = 'A,B', size = '1M' }},
+        ]"
+    );
+    let scenario = Scenario::parse("s", text.as_bytes(), Path::new(""));
+    match scenario.map_err(|error| error.to_string())?.nodes.remove(0).os {
+        Os::Bareib { overrides, .. } => Ok(overrides),
+        os => panic!("{os:?}"),
+    }
+}
+
+#[test]
+fn writable_exports_are_named_by_serial() {
+    for (args, words) in [
+        ("export.a=nvme0 # export.b=nvme1", r#"export.a="serial:ONE/1""#),
+        ("EXPORT.a = 'NVMe1n2,rw'", r#"export.a='serial:T "2"/2'"#),
+        (r#"export.a='serial:t "2"' export.b=ram:1M"#, r#"export.a='serial:T "2"/1'"#),
+        ("export.a=nvme2,ro export.b=serial:DEAD", ""),
+    ] {
+        assert_eq!(overrides(args).as_deref(), Ok(words));
+    }
+}
+
+#[test]
+fn an_export_needs_its_drive() {
+    for (args, cause) in [
+        (
+            "ip=dhcp\nexport.a=nvme3,ro\n",
+            "line 2: the export `a` is on nvme3, but the node's drives",
+        ),
+        ("export.a=nvme0n2", "that drive's last namespace is 1"),
+        ("export.a=serial:ONE/2", "that drive's last namespace is 1"),
+        ("export.a=nvme2", "give it one without a comma"),
+        ("export.a=nvme0 export.b=serial:one/1", "could both write"),
+    ] {
+        let message = overrides(args).unwrap_err();
+        assert!(message.starts_with("s:3: node n: ") && message.contains(cause), "{message}");
+    }
+    let message = list("node.n = { os = 'bareib', args = 'export.a=nvme0' }").unwrap_err();
+    assert!(message.contains("the node has no `disks`"), "{message}");
 }

@@ -224,7 +224,7 @@ fn an_image_is_told_its_name_unless_it_has_one() {
             .nodes
             .remove(0)
             .os;
-        let Os::Bareib { settings: text } = os else { panic!("{os:?}") };
+        let Os::Bareib { settings: text, .. } = os else { panic!("{os:?}") };
         let mut settings = bareib_node::Settings::default();
         settings.apply(text.as_bytes()).unwrap();
         assert_eq!(settings.name(), Some(expected));
