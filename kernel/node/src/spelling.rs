@@ -22,10 +22,18 @@ impl fmt::Display for Excerpt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('`')?;
         for character in self.text.chars() {
-            f.write_char(if character.is_control() { '?' } else { character })?;
+            f.write_char(if is_invisible(character) { '?' } else { character })?;
         }
         f.write_str(if self.is_cut { "...`" } else { "`" })
     }
+}
+
+/// Whether it shows as nothing: a control character, or a hint for line breaks or for direction
+/// that came along with text pasted from a web page.
+pub(crate) fn is_invisible(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+        || matches!(character, '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
 
 /// The known word that a typed one was probably meant to be, if there is one.

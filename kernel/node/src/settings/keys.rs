@@ -30,7 +30,8 @@ impl<T> Key<T> {
         let value = value.filter(|it| !it.is_empty());
         let value = value.ok_or_else(|| Problem::NoValue(typed.into(), self.expected))?;
         // A comma in place of a space runs the next setting into this value.
-        let may_be_secret = exports::is_secret(typed) || value.contains('=');
+        let names_chap = value.as_bytes().windows(4).any(|it| it.eq_ignore_ascii_case(b"chap"));
+        let may_be_secret = exports::is_secret(typed) || value.contains('=') || names_chap;
         (self.set)(target, value).ok_or_else(|| match may_be_secret {
             true => Problem::BadSecret(typed.into(), self.expected),
             false => Problem::BadValue(typed.into(), value.into(), self.expected),

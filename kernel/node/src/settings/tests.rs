@@ -3,6 +3,8 @@ use bareib_ipoib::Mode;
 
 use super::*;
 
+mod typing;
+
 const CLEAN: &str = "ip=10.1.0.2/16 gateway=10.1.0.1 mode=datagram pkey=0x8a01 port=2 name=store nodelay=off idle=poll";
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Settings, String> {
@@ -163,7 +165,7 @@ fn errors_name_their_cause() {
             "the gateway 10.0.1.1 is not another host on the subnet of ip=10.0.0.2/24",
         ),
         (b"\xff\xfei\0p\0", "the settings are in UTF-16; save them as UTF-8"),
-        (b"name=\xe9", "the settings are not UTF-8 text"),
+        (b"name=\xe9", "a character outside a comment is not UTF-8; save the settings as UTF-8"),
         (&[b' '; MAX_TEXT_BYTES + 1], "the settings are longer than 64 KiB"),
     ];
     for (text, message) in cases {

@@ -180,8 +180,9 @@ fn time(value: &str) -> Option<Duration> {
         return Some(Duration::ZERO);
     }
     let (digits, unit) = value.split_at(value.find(|it: char| !it.is_ascii_digit())?);
-    let units = [("us", Duration::from_micros(1)), ("ms", Duration::from_millis(1))];
-    Some(choose(unit, &units)? * digits.parse().ok()?)
+    // The micro sign and the Greek letter look alike.
+    let micros = [("us", 1), ("\u{b5}s", 1), ("\u{3bc}s", 1), ("ms", 1000)];
+    Some(Duration::from_micros(choose(unit.trim_start(), &micros)?) * digits.parse().ok()?)
 }
 
 fn size(value: &str, range: RangeInclusive<usize>) -> Option<usize> {

@@ -1,55 +1,130 @@
-//! Splits settings text into keys and values.
+//! Splits settings text into lines, and those into keys and values.
 
 use super::Problem;
+use super::mistakes::{check_secret, is_free_text, is_typographic_quote};
 
-/// The `key=value` pairs of a text, each with its line.
+/// The lines of `text`, whichever way they end.
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let unix = text.split(|&byte| byte == b'\n');
+    unix.flat_map(|line| line.strip_suffix(b"\r").unwrap_or(line).split(|&byte| byte == b'\r'))
+}
+
+/// The `key=value` pairs of one line.
+#[derive(Clone)]
 pub(super) struct Words<'a> {
     rest: &'a str,
-    pub(super) line: u32,
 }
 
 impl<'a> Words<'a> {
-    pub(super) fn new(text: &'a str) -> Self {
-        Self { rest: text, line: 1 }
+    /// Only a comment may hold bytes that are not UTF-8, or the character that a decoder has put in
+    /// their place.
+    pub(super) fn new(line: &'a [u8]) -> Result<Self, Problem> {
+        let valid = line.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let words = Self { rest: valid.split(char::REPLACEMENT_CHARACTER).next().unwrap_or("") };
+        match words.rest.len() == line.len() || words.clone().ends_in_comment() {
+            true => Ok(words),
+            false => Err(Problem::NotText),
+        }
     }
 
-    /// The next key, and its value if an `=` follows it.
-    pub(super) fn next_pair(&mut self) -> Result<Option<(&'a str, Option<&'a str>)>, Problem> {
-        loop {
-            self.skip_blanks();
-            match self.rest.chars().next() {
-                None => return Ok(None),
-                Some('#') => _ = self.take_until(is_line_end),
-                Some(end) if is_line_end(end) => {
-                    self.line += u32::from(!self.rest.starts_with("\r\n"));
-                    self.rest = &self.rest[1..];
-                }
-                Some(_) => break,
-            }
+    pub(super) fn next_key(&mut self) -> Option<&'a str> {
+        self.skip_blanks();
+        (!self.is_at_end()).then(|| self.take_key())
+    }
+
+    /// The value of the key just taken, if an `=` follows that.
+    pub(super) fn value(&mut self, key: &str) -> Result<Option<&'a str>, Problem> {
+        let Some(rest) = self.rest.strip_prefix('=') else { return Ok(None) };
+        self.rest = rest;
+        let is_spaced = !self.skip_blanks().is_empty();
+        // In `name= ip=...`, the second word is the next setting and not the first one's value. No
+        // key has a colon, so `chap = user:c2VjcmV0==` is one setting.
+        let word = self.clone().take_until(is_space);
+        let is_setting = word.split_once('=').is_some_and(|(start, _)| !start.contains(':'));
+        match self.rest.chars().next() {
+            Some(quote @ ('"' | '\'')) => self.quoted(key, quote).map(Some),
+            _ if is_spaced && (is_setting || self.is_at_end()) => Ok(Some("")),
+            _ => self.unquoted(key).map(Some),
         }
+    }
+
+    /// Whether nothing but a comment is left.
+    pub(super) fn is_at_end(&self) -> bool {
+        self.rest.is_empty() || self.rest.starts_with('#')
+    }
+
+    fn ends_in_comment(mut self) -> bool {
+        while let Some(key) = self.next_key() {
+            // A mistake here is reported when the line is read.
+            _ = self.value(key);
+        }
+        self.rest.starts_with('#')
+    }
+
+    fn quoted(&mut self, key: &str, quote: char) -> Result<&'a str, Problem> {
+        self.rest = &self.rest[1..];
+        let value = self.take_until(|it| it == quote);
+        match self.rest.strip_prefix(quote) {
+            Some(rest) => self.rest = rest,
+            None if value.contains(is_typographic_quote) => {
+                return Err(Problem::TypographicQuote(key.into()));
+            }
+            None => return Err(Problem::OpenQuote(key.into())),
+        }
+        check_secret(key, value, true).map(|()| value)
+    }
+
+    fn unquoted(&mut self, key: &str) -> Result<&'a str, Problem> {
+        let value = if is_free_text(key) { self.take_until(is_space) } else { self.phrase() };
+        if value.starts_with(is_typographic_quote) {
+            Err(Problem::TypographicQuote(key.into()))
+        } else if value.ends_with(',') && !is_free_text(key) {
+            Err(Problem::TrailingComma(key.into()))
+        } else {
+            check_secret(key, value, false).map(|()| value)
+        }
+    }
+
+    /// A word, with those after it that belong to it, as in `nvme0, ro` and `ram: 64 MiB`.
+    fn phrase(&mut self) -> &'a str {
+        let start = self.rest;
+        loop {
+            self.take_until(is_space);
+            let phrase = &start[..start.len() - self.rest.len()];
+            let mut ahead = self.clone();
+            ahead.skip_blanks();
+            if !ahead.continues(phrase) {
+                return phrase;
+            }
+            *self = ahead;
+        }
+    }
+
+    /// Whether the next word is a part of the value that starts with `phrase`.
+    fn continues(&self, phrase: &str) -> bool {
+        let mut ahead = self.clone();
+        let word = ahead.take_key();
+        if self.is_at_end() || ahead.rest.starts_with('=') {
+            return false;
+        }
+        let (kind, number) = phrase.split_once(':').unwrap_or(("ram", phrase));
+        let is_kind = |name: &str| kind.eq_ignore_ascii_case(name);
+        let is_number = number.trim_start().chars().all(|it| it.is_ascii_digit() || it == '.');
+        let is_unit = word.chars().take_while(|&it| it != ',').all(char::is_alphabetic);
+        phrase.ends_with(',')
+            || word.starts_with(',')
+            || (number.is_empty() && (is_kind("ram") || is_kind("serial")))
+            || (is_kind("ram") && is_number && is_unit)
+    }
+
+    fn take_key(&mut self) -> &'a str {
         let key = self.take_until(|it| is_space(it) || it == '=');
         self.skip_blanks();
-        let Some(rest) = self.rest.strip_prefix('=') else { return Ok(Some((key, None))) };
-        self.rest = rest;
-        Ok(Some((key, Some(self.value(key)?))))
-    }
-
-    fn value(&mut self, key: &str) -> Result<&'a str, Problem> {
-        let is_spaced = !self.skip_blanks().is_empty();
-        if let Some(quote) = self.rest.chars().next().filter(|it| matches!(it, '"' | '\'')) {
-            self.rest = &self.rest[1..];
-            let value = self.take_until(|it| it == quote || is_line_end(it));
-            self.rest =
-                self.rest.strip_prefix(quote).ok_or_else(|| Problem::OpenQuote(key.into()))?;
-            return Ok(value);
-        }
-        let value = self.take_until(is_space);
-        // In `name= ip=...`, the second word is the next setting and not the first one's value.
-        Ok(if is_spaced && (value.contains('=') || value.starts_with('#')) { "" } else { value })
+        key
     }
 
     fn skip_blanks(&mut self) -> &'a str {
-        self.take_until(|it| !is_space(it) || is_line_end(it))
+        self.take_until(|it| !is_space(it))
     }
 
     fn take_until(&mut self, is_end: impl Fn(char) -> bool) -> &'a str {
@@ -57,10 +132,6 @@ impl<'a> Words<'a> {
         self.rest = rest;
         taken
     }
-}
-
-fn is_line_end(character: char) -> bool {
-    matches!(character, '\n' | '\r')
 }
 
 /// A byte order mark counts, wherever joining two files has left it, and so does a boot loader's
