@@ -1,12 +1,15 @@
 //! What the fabric's tools ask of a node: its name, its counters and a ping, with and without keys.
 
-use bareib_connectx::{Fault, Profile};
+use std::sync::mpsc;
+
+use bareib_connectx::{Bar, Bus, Fault, Profile};
 use bareib_fabric::Adapter;
 use bareib_hosted::MachineConfig;
 use bareib_infiniband::wire::mad::{AttributeId, Class, Mad, Method, Status};
 use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, Packet};
 use bareib_infiniband::wire::smp::{self, MKey, PhysicalState, PortInfo, PortState, Smp};
 use bareib_infiniband::{Lid, PKey, PortNumber, QKey, Qpn};
+use bareib_platform::BusAddress;
 use bareib_tests::{HostId, World};
 
 use crate::SECOND;
@@ -133,4 +136,31 @@ fn port_counters_count_the_requests_and_a_flood_is_cut_short() {
     assert_eq!(responses[0].data[76..80], 100_u32.to_be_bytes());
     assert_eq!(responses.len() as u64 + world[id].count("mad_no_room"), 100);
     assert!(responses.len() >= 8 && world[id].is_up());
+}
+
+#[test]
+fn the_firmware_gets_a_directed_request_with_its_hop_pointer_past_the_last_hop() {
+    const COMMAND_REGISTER: usize = 0x8_0680;
+    let mut world = World::default();
+    let id = world.add("");
+    let (machine, (seen, requests)) = (world[id].machine.clone(), mpsc::channel());
+    // The register's last dword starts a command, and its first two are the input's address.
+    world[id].machine.before_register_write(move |subnet, bar, offset| {
+        if (bar, offset) == (Bar::Registers, COMMAND_REGISTER + 0x18) {
+            let (now, mut address, mut input) = (subnet.now(), [0; 8], [0; 256]);
+            let mut card = machine.card();
+            for (dword, at) in address.chunks_mut(4).zip((COMMAND_REGISTER as u64..).step_by(4)) {
+                card.read_bar(now, bar, at, dword);
+            }
+            if card.bus_mut().read(BusAddress(u64::from_be_bytes(address)), &mut input).is_ok() {
+                seen.send(Smp::from_bytes(&input)).unwrap();
+            }
+        }
+    });
+    // The manager finds the port only if the responses have the pointer moved back.
+    world.await_links();
+    world[id].machine.before_register_write(|_, _, _| {});
+    let directed = requests.iter().filter(|it| it.class == Class::SUBNET_DIRECTED);
+    let hops: Vec<_> = directed.map(|it| (it.hop_pointer, it.hop_count)).collect();
+    assert!(!hops.is_empty() && hops.iter().all(|&(at, count)| at == count + 1), "{hops:?}");
 }

@@ -146,7 +146,10 @@ impl Agent {
                 // It belongs to a subnet manager, and there is none here.
                 let refusal = Smp { status: Status::UNSUPPORTED_ATTRIBUTE, ..*request };
                 self.answer(verbs, Some(refusal), counters);
-            } else if verbs.submit_local_mad(port, &request.to_bytes(), sender).is_ok() {
+            } else if verbs
+                .submit_local_mad(port, &past_last_hop(request).to_bytes(), sender)
+                .is_ok()
+            {
                 self.job = Some(Job::Relay);
             } else {
                 self.requests.pop_front();
@@ -255,11 +258,18 @@ fn arrive(request: &mut Smp, port: PortNumber) -> bool {
     if !is_served || request.class == Class::SUBNET_LID_ROUTED {
         return is_served;
     }
-    // An end port forwards nothing, so the route must end here (IBA 14.2.2.2). The hop pointer
-    // would go up by one now and down by one for the response, so it stays as it is.
+    // An end port forwards nothing, so the route must end here (IBA 14.2.2.2).
     let ends_here = !request.returning
         && request.hop_pointer == request.hop_count
         && request.route_destination == Lid::PERMISSIVE;
     let last_hop = request.return_path.get_mut(usize::from(request.hop_count));
     last_hop.filter(|_| ends_here).map(|hop| *hop = port.0).is_some()
+}
+
+/// A request that has arrived, as the firmware gets it. The hop pointer of a directed route moves
+/// past its end for the agent (IBA 14.2.2.2), as it does under Linux. It moves back for the
+/// response, which is therefore made from the request as it came.
+fn past_last_hop(request: &Smp) -> Smp {
+    let is_directed = request.class == Class::SUBNET_DIRECTED;
+    Smp { hop_pointer: request.hop_pointer + u8::from(is_directed), ..*request }
 }
