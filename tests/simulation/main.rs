@@ -10,6 +10,7 @@ mod drives;
 mod fabric_tools;
 mod frame_sizes;
 mod idleness;
+mod interrupts;
 mod iscsi;
 mod iser;
 mod latency;

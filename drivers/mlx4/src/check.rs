@@ -8,8 +8,6 @@ use crate::Mlx4;
 use crate::command::{Answer, Command, Mailboxes, Opcode};
 
 const LONGEST_BOARD_ID: usize = 64;
-/// What the stock driver gives a NOP: that it is to end at once.
-const AT_ONCE: u32 = 0x1f;
 
 /// Something that [`Mlx4::begin_check`] can try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +37,7 @@ impl Checker {
         self.posted = Some(self.wanted.take()?);
         Some(match self.posted? {
             Check::Command => Command::new(Opcode::QUERY_ADAPTER, 0),
-            Check::Event => Command::new(Opcode::NOP, AT_ONCE),
+            Check::Event => Command::nop(),
         })
     }
 

@@ -13,6 +13,7 @@ use crate::error::{Fault, ProbeError};
 use crate::events::Outbox;
 use crate::groups::Groups;
 use crate::info::Counters;
+use crate::interrupt::InterruptTest;
 use crate::pci::Pci;
 use crate::ports::Ports;
 use crate::queues::Queues;
@@ -35,7 +36,10 @@ enum Phase {
     Resting {
         until: Instant,
     },
-    Starting(Step),
+    Starting {
+        step: Step,
+        check_at: Instant,
+    },
     Running {
         since: Instant,
         check_at: Instant,
@@ -61,6 +65,7 @@ pub struct Mlx4<P: PciFunction> {
     pub(crate) ports: Ports,
     pub(crate) groups: Groups,
     pub(crate) check: Checker,
+    pub(crate) interrupt_test: Option<InterruptTest>,
     pub(crate) job: Option<Job>,
     pub(crate) outbox: Outbox,
     pub(crate) counters: Counters,
@@ -82,6 +87,7 @@ impl<P: PciFunction> Mlx4<P> {
             ports: Ports::default(),
             groups: Groups::new(arena)?,
             check: Checker::default(),
+            interrupt_test: None,
             job: None,
             outbox: Outbox::default(),
             counters: Counters::default(),
@@ -157,19 +163,15 @@ impl<P: PciFunction> Mlx4<P> {
                     self.start_step(step, command, now);
                 }
             }
-            Phase::Starting(step) => {
-                let Some(answer) = self.poll_command(now)? else { return Ok(()) };
-                if let Some((step, command)) = self.continue_bring_up(step, answer)? {
-                    self.start_step(step, command, now);
-                } else {
-                    self.phase = Phase::Running { since: now, check_at: now + HEALTH_INTERVAL };
-                    self.outbox.started();
-                }
-            }
+            Phase::Starting { step, check_at } => self.advance_start(step, check_at, now)?,
             Phase::Running { since, check_at } => {
                 if now >= check_at {
                     self.phase = Phase::Running { since, check_at: now + HEALTH_INTERVAL };
-                    self.check_health(now - since)?;
+                    self.check_error_buffer()?;
+                    if now - since >= FORGIVEN_AFTER {
+                        self.failures_in_a_row = 0;
+                    }
+                    self.judge_interrupt_test();
                     self.counters.drain_timeouts += self.queues.end_overdue_drains(now);
                 }
                 self.read_events()?;
@@ -184,7 +186,7 @@ impl<P: PciFunction> Mlx4<P> {
             Phase::Off | Phase::Stopped { .. } => None,
             Phase::Resetting(ref reset) | Phase::Stopping(ref reset) => Some(reset.poll_at()),
             Phase::Resting { until } => (!self.queues.is_returning()).then_some(until),
-            Phase::Starting(_) => self.hcr.poll_at(),
+            Phase::Starting { .. } => self.hcr.poll_at(),
             Phase::Running { check_at, .. } => {
                 let at_once = || self.has_control_work().then_some(Instant::ZERO);
                 earliest([Some(check_at), self.hcr.poll_at().or_else(at_once)])
@@ -218,8 +220,31 @@ impl<P: PciFunction> Mlx4<P> {
         Ok(answer)
     }
 
+    #[cold]
+    fn advance_start(&mut self, step: Step, check_at: Instant, now: Instant) -> Result<(), Fault> {
+        if matches!(step, Step::TestInterrupt) {
+            self.read_events()?;
+        }
+        let Some(answer) = self.poll_command(now)? else {
+            if now >= check_at {
+                self.phase = Phase::Starting { step, check_at: now + HEALTH_INTERVAL };
+                self.check_error_buffer()?;
+            }
+            return Ok(());
+        };
+        if let Some((step, command)) = self.continue_bring_up(step, answer)? {
+            self.start_step(step, command, now);
+        } else {
+            self.phase = Phase::Running { since: now, check_at: now + HEALTH_INTERVAL };
+            self.outbox.started();
+        }
+        Ok(())
+    }
+
     fn start_step(&mut self, step: Step, command: Command, now: Instant) {
-        self.phase = Phase::Starting(step);
+        // Nothing promises an empty error buffer before the firmware runs. So each start that fails
+        // gives the next one's commands longer, until even the slowest ends before the first look.
+        self.phase = Phase::Starting { step, check_at: now + self.backoff().max(HEALTH_INTERVAL) };
         self.post_command(command, now);
     }
 
@@ -243,7 +268,7 @@ impl<P: PciFunction> Mlx4<P> {
         })
     }
 
-    fn check_health(&mut self, running_for: Duration) -> Result<(), Fault> {
+    fn check_error_buffer(&self) -> Result<(), Fault> {
         if let Some(firmware) = self.setup.firmware.filter(|firmware| firmware.error_dwords > 0) {
             let offset = firmware.error_offset;
             let bar = self.pci.bar_holding(2 * firmware.error_bar_pair, offset, size_of::<u32>());
@@ -251,9 +276,6 @@ impl<P: PciFunction> Mlx4<P> {
                 0 => {}
                 code => return Err(Fault::Fatal(code)),
             }
-        }
-        if running_for >= FORGIVEN_AFTER {
-            self.failures_in_a_row = 0;
         }
         Ok(())
     }

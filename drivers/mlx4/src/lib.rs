@@ -40,6 +40,7 @@ mod error;
 mod events;
 mod groups;
 mod info;
+mod interrupt;
 mod layout;
 mod pci;
 mod plan;

@@ -75,7 +75,7 @@ enum Exchange {
 #[derive(Default)]
 struct Port {
     link_layer: Option<LinkLayer>,
-    /// It is taken for InfiniBand with no cable to say so, and against the firmware's suggestion.
+    /// It is taken for InfiniBand against what its cable says, or else what the firmware suggests.
     is_guess: bool,
     limits: PortLimits,
     lanes: Lanes,
@@ -99,6 +99,9 @@ pub(crate) struct Ports {
 
 impl Ports {
     /// Notes what the firmware says of a port. Returns whether its cable has yet to be sensed.
+    ///
+    /// A port that can speak InfiniBand is taken for it. The firmware's suggestion binds no driver,
+    /// and a ConnectX-2 has no setting that changes it.
     pub(crate) fn learn(
         &mut self,
         number: PortNumber,
@@ -108,13 +111,12 @@ impl Ports {
         let sense = limits.infiniband && limits.ethernet && limits.senses_by_default && can_sense;
         let link_layer = match (limits.infiniband, limits.ethernet) {
             (false, false) => None,
-            (true, true) if limits.suggests_ethernet && !sense => Some(LinkLayer::Ethernet),
-            // A port that senses nothing yet may still get an InfiniBand cable.
             (true, _) => Some(LinkLayer::InfiniBand),
             (false, true) => Some(LinkLayer::Ethernet),
         };
         if let Some(port) = self.get_mut(number) {
-            *port = Port { link_layer, limits, ..Port::default() };
+            let is_guess = limits.ethernet && limits.suggests_ethernet;
+            *port = Port { link_layer, is_guess, limits, ..Port::default() };
         }
         sense
     }
@@ -124,10 +126,8 @@ impl Ports {
         const INFINIBAND: u64 = 1;
         const ETHERNET: u64 = 2;
         let Some(port) = self.get_mut(number) else { return };
-        match answer {
-            INFINIBAND => {}
-            ETHERNET => port.link_layer = Some(LinkLayer::Ethernet),
-            _ => port.is_guess = port.limits.suggests_ethernet,
+        if let INFINIBAND | ETHERNET = answer {
+            port.is_guess = answer == ETHERNET;
         }
     }
 
@@ -264,23 +264,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_port_that_can_speak_both_follows_its_setting_or_its_cable() {
+    fn a_port_that_can_speak_both_is_infiniband_and_only_a_guess_is_taken_back() {
         let port = PortNumber(2);
         let both = PortLimits { infiniband: true, ethernet: true, ..PortLimits::default() };
         let set_to_ethernet = PortLimits { suggests_ethernet: true, ..both };
         let automatic = PortLimits { senses_by_default: true, ..set_to_ethernet };
-        for (limits, can_sense, sensed, expected) in [
-            (both, true, None, LinkLayer::InfiniBand),
-            (set_to_ethernet, true, None, LinkLayer::Ethernet),
-            (automatic, false, None, LinkLayer::Ethernet),
-            (automatic, true, Some(0), LinkLayer::InfiniBand),
-            (automatic, true, Some(1), LinkLayer::InfiniBand),
-            (automatic, true, Some(2), LinkLayer::Ethernet),
+        for (limits, can_sense, sensed, is_guess) in [
+            (both, true, None, false),
+            (set_to_ethernet, true, None, true),
+            (automatic, false, None, true),
+            (automatic, true, Some(0), true),
+            (automatic, true, Some(1), false),
+            (automatic, true, Some(2), true),
         ] {
             let mut ports = Ports::default();
             assert_eq!(ports.learn(port, limits, can_sense), sensed.is_some());
             sensed.into_iter().for_each(|answer| ports.sensed(port, answer));
-            assert_eq!(ports.link_layer(port), Some(expected));
+            assert_eq!(ports.link_layer(port), Some(LinkLayer::InfiniBand));
+            assert_eq!(ports.take_back_guess(port), is_guess);
         }
     }
 

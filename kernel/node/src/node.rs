@@ -194,8 +194,8 @@ impl<P: PciFunction> Node<P> {
         if now < self.rally_until {
             return Activity::Busy;
         }
-        let goes_on =
-            self.settings.idle == Idle::Poll || self.network.spinner.goes_on(now, had_work);
+        let never_sleeps = self.settings.idle == Idle::Poll || self.network.card.must_be_polled();
+        let goes_on = never_sleeps || self.network.spinner.goes_on(now, had_work);
         // A drive's completions are found only by a whole pass.
         if goes_on && !had_work && self.appliance.drives.is_empty() {
             let until = earliest([self.poll_at(), self.network.spinner.until()]);

@@ -51,6 +51,7 @@ pub(crate) enum Step {
     SetDemux,
     CreateEq,
     MapEvents,
+    TestInterrupt,
     CreateRegion,
     CreateCq,
     CreateSrq(usize),
@@ -90,7 +91,7 @@ impl<P: PciFunction> Mlx4<P> {
         let output = match (step, answer.result) {
             // Not every firmware has these, and the defaults serve.
             (Step::SetPageSize | Step::SensePort(_) | Step::DescribeNode, Err(_)) => 0,
-            (Step::QueryDemux | Step::SetDemux, Err(_)) => 0,
+            (Step::QueryDemux | Step::SetDemux | Step::TestInterrupt, Err(_)) => 0,
             (Step::ReadNodeInfo(_) | Step::ReadPortInfo(_), Err(_)) => 0,
             // The port's buffers cannot hold its MTU for so many lanes.
             (Step::SetPort(port, setup), Err(status))
@@ -98,7 +99,12 @@ impl<P: PciFunction> Mlx4<P> {
             {
                 return Ok(self.set_port(port, PortSetup { lanes: setup.lanes / 2, ..setup }));
             }
-            (Step::SetPort(port, _), Err(_)) if self.ports.take_back_guess(port) => 0,
+            (Step::SetPort(port, _), Err(status)) if self.ports.take_back_guess(port) => {
+                let refusal =
+                    format_args!("the firmware refused InfiniBand on port {port}: {status}");
+                self.outbox.notice(refusal, &mut self.counters);
+                0
+            }
             _ => answer.required()?,
         };
         let (setup, mailboxes) = (&mut self.setup, &mut self.hcr.mailboxes);
@@ -172,7 +178,8 @@ impl<P: PciFunction> Mlx4<P> {
                 let command = Command::new(Opcode::MAP_EQ, numbers.eqn.into());
                 next(Step::MapEvents, command.with_input(event_mask(&setup.limits)))
             }
-            Step::MapEvents => {
+            Step::MapEvents => next(Step::TestInterrupt, self.begin_interrupt_test()),
+            Step::TestInterrupt => {
                 let region = Region::all_memory(numbers.mpt, numbers.pd).to_bytes();
                 next(Step::CreateRegion, mailboxes.command(Opcode::SW2HW_MPT, numbers.mpt, &region))
             }
@@ -244,7 +251,7 @@ impl<P: PciFunction> Mlx4<P> {
         })
     }
 
-    /// Returns whether it is left to the cable what the port speaks.
+    /// Returns whether the firmware wants to be asked what the port's cable speaks.
     fn learn_port(&mut self, port: PortNumber, limits: PortLimits) -> bool {
         let card = &self.setup.limits;
         // The older cards can sense without saying so.

@@ -47,6 +47,13 @@ impl Command {
         Self { opcode, variant: 0, subject, input: 0 }
     }
 
+    /// A command that does nothing but end in an event.
+    pub(crate) fn nop() -> Self {
+        /// What the stock driver gives a NOP: that it is to end at once.
+        const AT_ONCE: u32 = 0x1f;
+        Self::new(Opcode::NOP, AT_ONCE)
+    }
+
     pub(crate) fn with_input(self, input: u64) -> Self {
         Self { input, ..self }
     }

@@ -10,7 +10,7 @@ use bareib_hosted::Subnet;
 use bareib_infiniband::verbs::*;
 use bareib_infiniband::{Mtu, PortNumber, Qpn};
 use bareib_mlx4::{Check, Mlx4, ProbeError, is_supported};
-use bareib_platform::{PciFunction, Registers};
+use bareib_platform::{PciFunction, Registers, Report};
 
 use crate::host::{QKEY, QP0, QP1, RC, UD};
 use crate::lab::{LONG, Lab, machine, message};
@@ -122,6 +122,21 @@ fn an_automatic_port_without_a_cable_is_infiniband_unless_the_firmware_refuses()
 }
 
 #[test]
+fn a_port_that_can_speak_infiniband_does_although_the_firmware_suggests_ethernet() {
+    // This card cannot sense its cable, so the suggestion is all that the driver has.
+    let mut config = machine("connectx3");
+    config.profile.has_automatic_ports = true;
+    Lab::powered_on(config.clone(), 2).in_service().assert_exchange(UD[0]);
+
+    let mut lab = Lab::powered_on(config, 2);
+    lab.inject(Fault::FailCommand { opcode: 0x0c, status: 3 });
+    lab.run_until(LONG, |lab| lab.a.count(&Event::Started) == 1);
+    assert_eq!(lab.a.driver.link_layer(PortNumber(1)), Some(LinkLayer::Ethernet));
+    let refusal = "the firmware refused InfiniBand on port 1: bad parameter (status 0x03)";
+    assert_eq!(lab.a.count(&Event::Notice(Report::new(refusal))), 1);
+}
+
+#[test]
 fn a_refused_command_is_named_and_the_start_is_repeated() {
     let lab = Lab::powered_on(machine("connectx3"), 2);
     lab.inject(Fault::FailCommand { opcode: 0x07, status: 3 });
@@ -222,8 +237,8 @@ fn msix_is_set_up_after_init_hca_and_the_event_queue_is_armed_before_any_event()
     lab.inject(Fault::HangCommand { opcode: 0x07 });
     lab.run_for(Duration::from_secs(30));
     assert!(!writes.borrow().contains(&VECTOR));
-    lab.run_until(LONG, |lab| lab.a.count(&Event::Started) == 1);
-    assert!(writes.borrow().contains(&VECTOR) && writes.borrow().contains(&EQ_8));
+    lab.run_until(LONG, |_| writes.borrow().contains(&EQ_8));
+    assert!(writes.borrow().contains(&VECTOR));
     assert_eq!(lab.a.driver.counters().events, 0);
 }
 

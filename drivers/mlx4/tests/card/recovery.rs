@@ -60,6 +60,21 @@ fn q1_q9_a_fatal_firmware_error() {
 }
 
 #[test]
+fn a_second_fatal_error_at_any_moment_of_the_restart_is_noticed_within_seconds() {
+    for millis in [500, 1012, 1050, 1115, 1120] {
+        let mut lab = Lab::new();
+        lab.inject(Fault::FirmwareError);
+        lab.run_until(LONG, |lab| lab.a.failures().len() == 1);
+        lab.run_for(Duration::from_millis(millis));
+        lab.inject(Fault::FirmwareError);
+        lab.run_until(Duration::from_secs(2), |lab| lab.a.failures().len() == 2);
+        assert!(lab.a.failures()[1].contains("fatal error"), "{:?}", lab.a.failures());
+        lab.await_service();
+        lab.assert_exchange(UD[0]);
+    }
+}
+
+#[test]
 fn q9_registers_that_read_as_all_ones() {
     recovers_from("all ones", |lab| lab.inject(Fault::RegistersAllOnes));
 }
