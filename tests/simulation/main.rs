@@ -3,6 +3,7 @@
 
 mod bring_up;
 mod capacity;
+mod card_choice;
 mod card_faults;
 mod console;
 mod dhcp;
@@ -26,6 +27,7 @@ mod neighbours;
 mod offloads;
 mod partitions;
 mod perftest;
+mod power_button;
 mod queues;
 mod rdma;
 mod restarts;

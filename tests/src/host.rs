@@ -85,6 +85,12 @@ impl Host {
         self.wake();
     }
 
+    /// Does what the image does when its power button is pressed.
+    pub fn press_power_button(&mut self) {
+        self.node.power_off(self.machine.subnet().now(), &mut self.console);
+        self.wake();
+    }
+
     /// The node's TCP. Call [`wake`](Self::wake) after changing anything in it.
     pub fn sockets(&mut self) -> &mut Sockets {
         self.node.sockets()
@@ -147,7 +153,8 @@ impl Host {
     }
 
     pub(crate) fn assert_rules_kept(&self) {
-        let violations = self.machine.card().take_violations();
+        let violations = self.machine.cards().flat_map(|it| it.card().take_violations());
+        let violations: Vec<_> = violations.collect();
         assert!(violations.is_empty(), "{} broke the card's rules: {violations:?}", self.address);
         for drive in self.machine.drives().iter_mut() {
             assert_eq!(drive.take_violations(), [], "{} broke a drive's rules", self.address);

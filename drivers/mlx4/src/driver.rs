@@ -7,6 +7,7 @@ use bareib_platform::{Arena, Instant, PciFunction, Report, earliest};
 
 use crate::bring_up::{Setup, Step};
 use crate::check::Checker;
+use crate::choice::Choice;
 use crate::command::{Answer, Command, Hcr};
 use crate::control::Job;
 use crate::error::{Fault, ProbeError};
@@ -58,6 +59,7 @@ enum Phase {
 /// card and starts it again, for as long as it is polled.
 pub struct Mlx4<P: PciFunction> {
     pub(crate) pci: Pci<P>,
+    pub(crate) choice: Choice<P>,
     pub(crate) hcr: Hcr,
     pub(crate) setup: Setup,
     pub(crate) reports: Option<Reports>,
@@ -80,6 +82,7 @@ impl<P: PciFunction> Mlx4<P> {
     pub fn new(function: P, arena: &mut Arena) -> Result<Self, ProbeError> {
         Ok(Self {
             pci: Pci::new(function)?,
+            choice: Choice::default(),
             hcr: Hcr::new(arena)?,
             setup: Setup::default(),
             reports: None,
@@ -200,6 +203,10 @@ impl<P: PciFunction> Mlx4<P> {
         self.counters.failures += 1;
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         self.outbox.failed(fault);
+        self.begin_reset();
+    }
+
+    fn begin_reset(&mut self) {
         self.job = None;
         self.hcr.abandon();
         self.ports.abandon();
@@ -232,9 +239,14 @@ impl<P: PciFunction> Mlx4<P> {
             }
             return Ok(());
         };
-        if let Some((step, command)) = self.continue_bring_up(step, answer)? {
+        let next = self.continue_bring_up(step, answer)?;
+        // The ports have just been described, or the firmware has had its last say on them.
+        if matches!(next, Some((Step::SetIcmSize, _)) | None) && self.reject_unless_infiniband() {
+            self.begin_reset();
+        } else if let Some((step, command)) = next {
             self.start_step(step, command, now);
         } else {
+            self.choice.is_made = true;
             self.phase = Phase::Running { since: now, check_at: now + HEALTH_INTERVAL };
             self.outbox.started();
         }
@@ -259,6 +271,10 @@ impl<P: PciFunction> Mlx4<P> {
         // A card that neither resets nor answers may still write, so it keeps its buffers.
         if outcome.is_ok() || self.pci.endpoint.is_cut_off() {
             self.queues.return_everything();
+            if self.try_next_card(self.failures_in_a_row, self.owned) {
+                (self.owned, self.failures_in_a_row) = (false, 0);
+                self.phase = Phase::Resetting(Reset::starting_at(now));
+            }
         }
     }
 

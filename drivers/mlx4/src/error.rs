@@ -23,6 +23,9 @@ pub enum ProbeError {
     /// Relaxed ordering was asked for, and the bit does not stay set.
     #[error("it does not offer relaxed ordering")]
     NoRelaxedOrdering,
+    /// The driver has no room for another alternative.
+    #[error("the machine has too many cards")]
+    TooMany,
     /// The driver's own tables do not fit.
     #[error(transparent)]
     OutOfMemory(#[from] OutOfMemory),

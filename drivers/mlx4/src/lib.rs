@@ -33,6 +33,7 @@
 
 mod bring_up;
 mod check;
+mod choice;
 mod command;
 mod control;
 mod driver;
@@ -55,7 +56,7 @@ pub use check::Check;
 pub use driver::Mlx4;
 pub use error::ProbeError;
 pub use info::{CardInfo, Counters};
-pub use pci::{MELLANOX, is_supported, model_name};
+pub use pci::{MELLANOX, cut_off, is_supported, model_name};
 
 /// The unit in which the card maps memory, and the size of a doorbell page and of a mailbox.
 const PAGE_BYTES: usize = 4096;

@@ -65,12 +65,22 @@ pub fn is_supported(function: &impl PciFunction) -> bool {
     identify(function) != Err(ProbeError::Unsupported)
 }
 
+/// Stops a card that will not be used from reaching memory, as a warm reboot may have left it doing.
+pub fn cut_off(function: impl PciFunction) {
+    Endpoint::new(function);
+}
+
 impl<P: PciFunction> Mlx4<P> {
     /// Sets or clears the PCI Express bit for relaxed ordering, which starts out clear. It outlasts
-    /// resets of the card. With it, nothing promises that data arrives before its completion.
+    /// resets of the card. With it, nothing promises that data arrives before its completion. It
+    /// applies to the alternatives that have been added, too.
     pub fn set_relaxed_ordering(&mut self, is_allowed: bool) -> Result<(), ProbeError> {
-        let has_bit = self.pci.endpoint.set_relaxed_ordering(is_allowed);
-        if is_allowed && !has_bit { Err(ProbeError::NoRelaxedOrdering) } else { Ok(()) }
+        for card in self.choice.alternatives.iter_mut().chain([&mut self.pci]) {
+            if !card.endpoint.set_relaxed_ordering(is_allowed) && is_allowed {
+                return Err(ProbeError::NoRelaxedOrdering);
+            }
+        }
+        Ok(())
     }
 }
 

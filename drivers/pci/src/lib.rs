@@ -125,6 +125,11 @@ impl<P: PciFunction> Endpoint<P> {
         Some(endpoint)
     }
 
+    /// Where the function is.
+    pub fn address(&self) -> PciAddress {
+        self.function.address()
+    }
+
     /// Maps BAR `index`, or returns `None` if it is not an assigned memory BAR.
     pub fn map_bar(&mut self, index: u8) -> Option<P::Bar> {
         self.function.map_bar(index)

@@ -44,7 +44,7 @@ pub use counters::Counter;
 pub use dma::{BusAddress, DmaBuffer};
 pub use fifo::Fifo;
 pub use index_set::IndexSet;
-pub use pci::{MsiMessage, PciFunction, Registers};
+pub use pci::{MsiMessage, PciAddress, PciFunction, Registers};
 pub use pool::BufferPool;
 pub use rate_limit::RateLimit;
 pub use report::Report;

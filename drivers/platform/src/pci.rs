@@ -1,5 +1,7 @@
 //! A PCI function and its registers.
 
+pub use pci_types::PciAddress;
+
 /// A mapped memory BAR.
 ///
 /// Values are as the little-endian bus carries them; a driver for a big-endian device swaps them.
@@ -30,6 +32,10 @@ pub trait PciFunction {
     /// A mapping of one of its BARs.
     type Bar: Registers;
 
+    /// Where it is on the machine's buses. A machine that has one function need not say.
+    fn address(&self) -> PciAddress {
+        PciAddress::default()
+    }
     /// Reads the dword of configuration space at `offset`, a multiple of four.
     fn read_config(&self, offset: u16) -> u32;
     /// Writes the dword of configuration space at `offset`, a multiple of four.

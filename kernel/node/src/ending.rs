@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// While this runs no service does, so no client is told of a write that the flush would miss.
 pub(crate) struct Ending {
     /// What the caller is to do at the end.
-    then: Activity,
+    pub(crate) then: Activity,
     /// The drives that are still to stop, and after them the card.
     running: Option<IndexSet>,
 }

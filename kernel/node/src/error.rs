@@ -1,7 +1,7 @@
 //! Why a node cannot start.
 
 use bareib_mlx4::ProbeError;
-use bareib_platform::OutOfMemory;
+use bareib_platform::{OutOfMemory, PciAddress};
 use bareib_rdma::DeclareError;
 use bareib_sockets::OpenError;
 
@@ -12,6 +12,15 @@ pub enum StartError {
     /// No PCI function is a card that the driver knows.
     #[error("no ConnectX-2 or ConnectX-3 card was found on the PCI bus")]
     NoCard,
+    /// There are cards, but none where `card=` says.
+    #[error("card={wanted} names no ConnectX-2 or ConnectX-3 card; the first is at {first}")]
+    #[non_exhaustive]
+    NoSuchCard {
+        /// What the setting says.
+        wanted: PciAddress,
+        /// The lowest address that has a card.
+        first: PciAddress,
+    },
     /// The card cannot be used.
     #[error("the card cannot be used: {0}")]
     Card(ProbeError),

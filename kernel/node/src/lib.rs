@@ -33,6 +33,7 @@
 
 mod appliance;
 mod capacities;
+mod cards;
 mod commands;
 mod console;
 mod ending;

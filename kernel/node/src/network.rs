@@ -11,6 +11,7 @@ use bareib_sockets::Sockets;
 
 use crate::appliance::Appliance;
 use crate::capacities::{Capacities, LARGE_DATAGRAMS, TINY_POOL, card_bytes};
+use crate::cards::{Cards, UnusedCards};
 use crate::console::Screen;
 use crate::lease::LeaseKeeper;
 use crate::loopback::Loopback;
@@ -33,6 +34,7 @@ pub(crate) enum Batch {
 
 pub(crate) struct Network<P: PciFunction> {
     pub(crate) card: Mlx4<P>,
+    unused_cards: UnusedCards,
     pub(crate) management: Management,
     pub(crate) ipoib: Ipoib,
     pub(crate) sockets: Sockets,
@@ -69,12 +71,12 @@ impl<P: PciFunction> Network<P> {
     pub(crate) fn start(
         settings: &Settings,
         capacities: &Capacities,
-        function: P,
+        cards: Cards<P>,
         arena: &mut Arena,
         seed: u64,
     ) -> Result<Self, StartError> {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut card = Mlx4::new(function, arena).map_err(StartError::Card)?;
+        let (mut card, unused_cards) = cards.finish()?;
         card.set_relaxed_ordering(settings.tuning.relaxed_ordering).map_err(StartError::Card)?;
         let mut management = Management::new(&mut card, arena, random.u64(..))?;
         if let Some(name) = settings.name() {
@@ -94,6 +96,7 @@ impl<P: PciFunction> Network<P> {
         let endpoints = Endpoints::new(random.u64(..));
         Ok(Self {
             card,
+            unused_cards,
             management,
             ipoib,
             sockets,
@@ -198,7 +201,10 @@ impl<P: PciFunction> Network<P> {
         for taken in 0..EVENT_BUDGET {
             let Some(event) = self.card.next_event() else { return taken > 0 };
             match (&event, self.card.info()) {
-                (Event::Started, Some(info)) => screen.log(format_args!("card started: {info}")),
+                (Event::Started, Some(info)) => {
+                    screen.log(format_args!("card started: {info}, at {}", self.card.address()));
+                    self.unused_cards.log(screen, &self.card);
+                }
                 (Event::Failed(report), _) => screen.log(format_args!("card failed: {report}")),
                 (Event::Notice(report), _) => screen.log(format_args!("card: {report}")),
                 _ => {}

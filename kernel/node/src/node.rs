@@ -1,5 +1,7 @@
 //! Start-up, and the poll loop.
 
+use core::fmt;
+
 use bareib_infiniband::verbs::{Arming, Verbs};
 use bareib_ipoib::LinkState;
 use bareib_iscsi::Entropy;
@@ -10,6 +12,7 @@ use bareib_sockets::Sockets;
 
 use crate::appliance::Appliance;
 use crate::capacities::Capacities;
+use crate::cards::Cards;
 use crate::commands::{Context, Shell};
 use crate::console::{Console, Input, Screen, Terminal};
 use crate::error::StartError;
@@ -54,8 +57,9 @@ pub struct Node<P: PciFunction> {
 }
 
 impl<P: PciFunction> Node<P> {
-    /// Takes the first supported card and the NVMe drives among `functions`, which are in PCI order,
-    /// and all the memory that it will ever need.
+    /// Takes the cards and the NVMe drives among `functions`, which are in PCI order, and all the
+    /// memory that it will ever need. It uses the first card that can speak InfiniBand, unless
+    /// `card=` names one.
     ///
     /// The card comes up during the first few seconds of [`poll`](Self::poll). `seed` picks ports
     /// and sequence numbers, and should differ from boot to boot.
@@ -90,19 +94,19 @@ impl<P: PciFunction> Node<P> {
         seed: u64,
         declare: Declare<'_>,
     ) -> Result<Self, StartError> {
-        let (mut card, mut drives, mut surplus_drives) = (None, heapless::Vec::new(), 0);
+        let mut cards = Cards::new(settings.machine().card);
+        let (mut drives, mut surplus_drives) = (heapless::Vec::new(), 0);
         for function in functions {
             if bareib_nvme::is_supported(&function) {
                 if let Err(function) = drives.push(function) {
                     bareib_nvme::cut_off(function);
                     surplus_drives += 1;
                 }
-            } else if card.is_none() && bareib_mlx4::is_supported(&function) {
-                card = Some(function);
+            } else if bareib_mlx4::is_supported(&function) {
+                cards.add(function, &mut arena);
             }
         }
-        let function = card.ok_or(StartError::NoCard)?;
-        let mut network = Network::start(settings, capacities, function, &mut arena, seed)?;
+        let mut network = Network::start(settings, capacities, cards, &mut arena, seed)?;
         let services = Services::start(settings, network.declarations(), &mut arena)?;
         let mut appliance =
             Appliance::start(settings, capacities.storage, &mut network, &mut arena)?;
@@ -205,6 +209,19 @@ impl<P: PciFunction> Node<P> {
             return Activity::Busy;
         }
         self.prepare_to_sleep(now)
+    }
+
+    /// Adds a line of the caller's own to the log.
+    pub fn log(&mut self, now: Instant, terminal: &mut impl Terminal, entry: fmt::Arguments<'_>) {
+        Screen { console: &mut self.console, terminal, now }.log(entry);
+    }
+
+    /// Does what the command `poweroff` does, whatever else is running. Poll on until the node
+    /// answers [`Activity::PowerOff`].
+    pub fn power_off(&mut self, now: Instant, terminal: &mut impl Terminal) {
+        Screen { console: &mut self.console, terminal, now }.leave_prompt();
+        self.shell.end(Activity::PowerOff, self.appliance.drives.len());
+        (self.quiet_until, self.rally_until) = Default::default();
     }
 
     /// Whether IP packets can flow, and if not, why.

@@ -3,19 +3,16 @@
 use std::cell::RefMut;
 
 use bareib_drive::Drive;
-use bareib_platform::{Instant, MsiMessage, PciFunction, Registers};
+use bareib_platform::{Instant, MsiMessage, PciAddress, PciFunction, Registers};
 
 use crate::{Function, Machine, MappedBar};
 
 impl Machine {
-    /// Its card and then its drives, as a node takes them.
+    /// Its cards and then its drives, as a node takes them.
     pub fn devices(&self) -> Vec<Device> {
-        let drives = (0..self.drives().len()).map(Some);
-        [None]
-            .into_iter()
-            .chain(drives)
-            .map(|drive| Device { card: self.function(), drive })
-            .collect()
+        let cards = self.cards().map(|it| Device { card: it.function(), drive: None });
+        let drive = |index| Device { card: self.function(), drive: Some(index) };
+        cards.chain((0..self.drives().len()).map(drive)).collect()
     }
 }
 
@@ -27,6 +24,12 @@ pub struct Device {
 
 impl PciFunction for Device {
     type Bar = DeviceBar;
+
+    fn address(&self) -> PciAddress {
+        const FIRST_DRIVE_BUS: u8 = 0x80;
+        let on_its_own_bus = |drive| PciAddress::new(0, FIRST_DRIVE_BUS + drive as u8, 0, 0);
+        self.drive.map_or_else(|| self.card.address(), on_its_own_bus)
+    }
 
     fn read_config(&self, offset: u16) -> u32 {
         let machine = &self.card.0;

@@ -33,9 +33,9 @@ impl Machine {
         earliest(self.drives().iter().map(Drive::poll_at))
     }
 
-    /// Takes the power from the card and the drives, and gives it back. A reboot must follow.
+    /// Takes the power from the cards and the drives, and gives it back. A reboot must follow.
     pub fn cut_power(&self) {
-        self.card().reset();
+        self.cards().for_each(|it| it.card().reset());
         self.drives().iter_mut().for_each(Drive::cut_power);
     }
 

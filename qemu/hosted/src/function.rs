@@ -1,7 +1,7 @@
 //! A modelled card behind the traits that drivers use.
 
 use bareib_connectx::Bar;
-use bareib_platform::{MsiMessage, PciFunction, Registers};
+use bareib_platform::{MsiMessage, PciAddress, PciFunction, Registers};
 
 use crate::Machine;
 
@@ -17,6 +17,10 @@ const WAKE: MsiMessage = MsiMessage { address: 0xfee0_0000, data: 0x30 };
 
 /// The way to a modelled card, wherever it is kept.
 pub trait Slot: Clone + 'static {
+    /// Where the card is on the PCI bus.
+    fn address(&self) -> PciAddress {
+        PciAddress::default()
+    }
     /// Reads from the configuration space.
     fn read_config(&self, offset: u64, into: &mut [u8]);
     /// Writes to the configuration space.
@@ -57,6 +61,10 @@ impl<S: Slot> Function<S> {
 
 impl<S: Slot> PciFunction for Function<S> {
     type Bar = MappedBar<S>;
+
+    fn address(&self) -> PciAddress {
+        self.0.address()
+    }
 
     fn read_config(&self, offset: u16) -> u32 {
         let mut bytes = [0; 4];

@@ -8,7 +8,7 @@ use bareib_connectx::{Bar, Bus, Card, DmaError, Profile};
 use bareib_drive::Drive;
 use bareib_fabric::{AdapterId, SwitchFull};
 use bareib_infiniband::{Guid, PortNumber};
-use bareib_platform::{Arena, BusAddress};
+use bareib_platform::{Arena, BusAddress, PciAddress};
 
 use crate::ram::{PAGE_BYTES, Ram};
 use crate::{Function, Slot, Subnet};
@@ -25,6 +25,9 @@ pub struct MachineConfig {
     pub profile: Profile,
     /// The ports that have a cable; by default all that speak InfiniBand.
     pub cabled: Option<Vec<PortNumber>>,
+    /// Further cards, at 01:00.0, 02:00.0 and so on, with their InfiniBand ports cabled. The
+    /// machine's own card comes on the bus after them.
+    pub earlier_cards: Vec<Profile>,
     /// Its NVMe drives; none by default.
     pub drives: Vec<bareib_drive::Profile>,
     /// The size of memory; 128 MiB by default.
@@ -44,6 +47,7 @@ impl Default for MachineConfig {
         Self {
             profile: Profile::default(),
             cabled: None,
+            earlier_cards: Vec::new(),
             drives: Vec::new(),
             memory_bytes: 128 << 20,
             memory_address: BusAddress(1 << 20),
@@ -71,7 +75,8 @@ pub enum MachineError {
 
 /// A machine, as its card sees it.
 pub struct MachineBus {
-    pub(crate) ram: Ram,
+    /// Shared by all of the machine's cards.
+    pub(crate) ram: Rc<RefCell<Ram>>,
     interrupted: bool,
     interrupts: u32,
     loses_interrupts: bool,
@@ -79,11 +84,11 @@ pub struct MachineBus {
 
 impl Bus for MachineBus {
     fn read(&mut self, address: BusAddress, into: &mut [u8]) -> Result<(), DmaError> {
-        self.ram.read(address, into)
+        self.ram.borrow().read(address, into)
     }
 
     fn write(&mut self, address: BusAddress, bytes: &[u8]) -> Result<(), DmaError> {
-        self.ram.write(address, bytes)
+        self.ram.borrow_mut().write(address, bytes)
     }
 
     fn interrupt(&mut self, _vector: u16) {
@@ -94,7 +99,7 @@ impl Bus for MachineBus {
 
 type WriteHook = Box<dyn FnMut(&Subnet, Bar, usize)>;
 
-/// A machine with one card. Clones refer to the same machine.
+/// A machine with its card. Clones refer to the same machine.
 #[derive(Clone)]
 pub struct Machine(Rc<State>);
 
@@ -102,6 +107,9 @@ struct State {
     subnet: Subnet,
     adapter: AdapterId,
     guid: Guid,
+    /// The number of the card's PCI bus.
+    bus: u8,
+    earlier_cards: Vec<Machine>,
     drives: RefCell<Vec<Drive>>,
     high_bars: bool,
     register_accesses: Cell<u64>,
@@ -113,30 +121,49 @@ impl Subnet {
     ///
     /// Its card's BARs are assigned, and its GUID follows from how many machines came before it.
     pub fn add_machine(&self, config: MachineConfig) -> Result<(Machine, Arena), MachineError> {
-        let MachineConfig { profile, memory_address, memory_bytes, .. } = config;
+        let MachineConfig { memory_address, memory_bytes, .. } = config;
         if !memory_address.0.is_multiple_of(PAGE_BYTES as u64)
             || memory_address.0.checked_add(memory_bytes as u64).is_none()
         {
             return Err(MachineError::MemoryAddress);
         }
         let (ram, arena) = Ram::new(memory_address, memory_bytes, config.junk)?;
+        let (ram, mut earlier_cards) = (Rc::new(RefCell::new(ram)), Vec::new());
+        for (bus, profile) in (1..).zip(config.earlier_cards.iter().cloned()) {
+            let config = MachineConfig { profile, seed: config.seed, ..MachineConfig::default() };
+            earlier_cards.push(self.add_card(config, &ram, bus, Vec::new())?);
+        }
+        let bus = earlier_cards.len() as u8 + 1;
+        Ok((self.add_card(config, &ram, bus, earlier_cards)?, arena))
+    }
+
+    fn add_card(
+        &self,
+        config: MachineConfig,
+        ram: &Rc<RefCell<Ram>>,
+        bus: u8,
+        earlier_cards: Vec<Machine>,
+    ) -> Result<Machine, MachineError> {
+        let (profile, ram) = (config.profile, Rc::clone(ram));
         let cabled = config.cabled.unwrap_or_else(|| profile.infiniband_ports().collect());
         let guid = Guid(FIRST_GUID + GUIDS_PER_CARD * self.fabric().adapters().count() as u64);
-        let bus = MachineBus { ram, interrupted: false, interrupts: 0, loses_interrupts: false };
-        let card = Card::new(bus, profile, guid, config.seed);
+        let host = MachineBus { ram, interrupted: false, interrupts: 0, loses_interrupts: false };
+        let card = Card::new(host, profile, guid, config.seed);
         let drives =
             (0..).zip(config.drives).map(|(index, it)| Drive::new(it, config.seed ^ index));
         let machine = Machine(Rc::new(State {
             subnet: self.clone(),
             adapter: self.fabric().add(self.now(), card, &cabled)?,
             guid,
+            bus,
+            earlier_cards,
             drives: RefCell::new(drives.collect()),
             high_bars: config.high_bars,
             register_accesses: Cell::new(0),
             write_hook: Cell::new(None),
         }));
         machine.assign_bars();
-        Ok((machine, arena))
+        Ok(machine)
     }
 }
 
@@ -154,6 +181,11 @@ impl Machine {
     /// Its card's GUID. That of each port is greater by the port's number.
     pub fn guid(&self) -> Guid {
         self.0.guid
+    }
+
+    /// Each of its cards in PCI order, as a machine that shares its memory. The last is itself.
+    pub fn cards(&self) -> impl Iterator<Item = &Self> {
+        self.0.earlier_cards.iter().chain([self])
     }
 
     /// Its card, as a driver takes it.
@@ -177,12 +209,12 @@ impl Machine {
 
     /// Whether a device has raised an interrupt since the last call.
     pub fn take_interrupt(&self) -> bool {
-        mem::take(&mut self.card().bus_mut().interrupted)
+        self.cards().filter(|it| mem::take(&mut it.card().bus_mut().interrupted)).count() > 0
     }
 
     /// From now on no interrupt arrives, as on a machine that routes them wrongly.
     pub fn lose_interrupts(&self) {
-        self.card().bus_mut().loses_interrupts = true;
+        self.cards().for_each(|it| it.card().bus_mut().loses_interrupts = true);
     }
 
     /// How many times the card's BARs have been read or written.
@@ -199,7 +231,7 @@ impl Machine {
 
     /// The BIOS does this at every boot, and a card that was just reset needs it.
     pub(crate) fn assign_bars(&self) {
-        Function::plug_in(self.clone(), self.0.high_bars);
+        self.cards().for_each(|it| _ = Function::plug_in(it.clone(), it.0.high_bars));
         self.assign_drive_bars();
     }
 
@@ -208,11 +240,15 @@ impl Machine {
     /// Returns all of the memory again, with its contents. The old driver must not be polled again.
     pub fn reboot_warm(&self) -> Result<Arena, MachineError> {
         self.assign_bars();
-        Ok(self.card().bus_mut().ram.reboot()?)
+        Ok(self.card().bus_mut().ram.borrow_mut().reboot()?)
     }
 }
 
 impl Slot for Machine {
+    fn address(&self) -> PciAddress {
+        PciAddress::new(0, self.0.bus, 0, 0)
+    }
+
     fn read_config(&self, offset: u64, into: &mut [u8]) {
         self.card().read_config(self.subnet().now(), offset, into);
     }

@@ -104,19 +104,18 @@ impl Machine {
     pub unsafe fn reboot_in_place(&self) -> Arena {
         self.assign_bars();
         // SAFETY: the caller's promise is the one that is needed.
-        unsafe { self.card().bus_mut().ram.arena() }
+        unsafe { self.card().bus_mut().ram.borrow_mut().arena() }
     }
 
-    /// Resets the card, and returns the machine's memory to the host. Otherwise the pages that were
+    /// Resets the cards, and returns the machine's memory to the host. Otherwise the pages that were
     /// touched stay in use until the process ends.
     ///
     /// # Safety
     ///
     /// This machine's arenas, and everything cut from them, must never be used again.
     pub unsafe fn free_memory(&self) {
-        let mut card = self.card();
-        card.reset();
-        *card.bus_mut().ram.boots = Vec::new();
+        self.cards().for_each(|it| it.card().reset());
+        *self.card().bus_mut().ram.borrow_mut().boots = Vec::new();
     }
 }
 

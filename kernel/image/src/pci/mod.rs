@@ -69,6 +69,10 @@ impl Function {
 impl PciFunction for Function {
     type Bar = Mmio;
 
+    fn address(&self) -> PciAddress {
+        self.address
+    }
+
     fn read_config(&self, offset: u16) -> u32 {
         // SAFETY: the scan found a function at this address.
         unsafe { Config.read(self.address, offset) }

@@ -66,6 +66,11 @@ impl Shell {
         }
     }
 
+    /// Begins to stop the devices, unless that is under way, and sets what follows.
+    pub(crate) fn end(&mut self, then: Activity, drives: usize) {
+        self.ending.get_or_insert_with(|| Ending::new(then, drives)).then = then;
+    }
+
     /// Advances the running command.
     #[inline]
     pub(crate) fn poll<P: PciFunction>(
@@ -159,7 +164,7 @@ impl Shell {
             "selftest" => Ok(Job::SelfTest(SelfTest::start(screen, node))),
             "reboot" | "poweroff" => {
                 let then = if name == "reboot" { Activity::Reboot } else { Activity::PowerOff };
-                self.ending = Some(Ending::new(then, node.appliance.drives.len()));
+                self.end(then, node.appliance.drives.len());
                 return Poll::Pending;
             }
             "neighbours" => {
