@@ -125,7 +125,7 @@ fn n2_a_silent_datagram_peer_is_found_at_its_new_lid() {
             if is_announcement { Treatment::Drop } else { Treatment::Pass }
         });
         let adapter = world[b].machine.adapter();
-        world.subnet.fabric().set_lid(world.now(), adapter, PortNumber(1), lid).unwrap();
+        world.subnet.fabric().set_lid_silently(world.now(), adapter, PortNumber(1), lid).unwrap();
         world.run_for(SECOND);
         assert_eq!(world[b].link_info().lid, lid);
         assert_found_again(&mut world, a, address);

@@ -138,7 +138,9 @@ fn s3_a_transfer_survives_a_new_lid_for_the_manager_for_us_and_for_the_peer() {
             world.run_until(SECOND, |world| flow.pump(world) || flow.received() > 0);
             let (now, adapter) = (world.now(), mover.map(|host| world[host].machine.adapter()));
             match adapter {
-                Some(adapter) => world.subnet.fabric().set_lid(now, adapter, PortNumber(1), lid),
+                Some(adapter) => {
+                    world.subnet.fabric().set_lid_silently(now, adapter, PortNumber(1), lid)
+                }
                 None => world.subnet.fabric().set_manager_lid(now, lid),
             }
             .unwrap();

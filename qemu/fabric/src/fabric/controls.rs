@@ -31,10 +31,26 @@ impl<A: Adapter> Fabric<A> {
         asked.map(|(manager, lid)| manager.memberships(lid)).unwrap_or_default()
     }
 
-    /// Has the built-in manager give a port another LID, and ask it to join its groups again.
+    /// Has the built-in manager give a port another LID, which restarts it, as it does OpenSM.
+    /// So every port gets `ClientReregister`, without which Linux keeps its paths to the old LID.
     ///
     /// Like the other instructions, this holds across restarts, and waits for a stopped manager.
     pub fn set_lid(
+        &mut self,
+        now: Instant,
+        id: AdapterId,
+        port: PortNumber,
+        lid: Lid,
+    ) -> Result<(), PolicyError> {
+        self.set_lid_silently(now, id, port, lid)?;
+        if self.manager.is_some() {
+            self.start_manager(now);
+        }
+        Ok(())
+    }
+
+    /// The same without a restart, so that the port's peers have to find out by themselves.
+    pub fn set_lid_silently(
         &mut self,
         now: Instant,
         id: AdapterId,

@@ -26,9 +26,15 @@ impl Subnet {
 #[test]
 fn a_port_moves_to_another_lid_and_stays_there() {
     let mut subnet = Subnet::managed(2);
-    for (old, new) in [(Lid(3), Lid(0xbfff)), (Lid(0xbfff), Lid(700))] {
-        subnet.fabric.set_lid(subnet.now, subnet.ids[1], PORT, new).unwrap();
+    for (old, new, is_silent) in [(Lid(3), Lid(0xbfff), true), (Lid(0xbfff), Lid(700), false)] {
+        let (now, id, before) = (subnet.now, subnet.ids[1], subnet.card(0).reregistrations);
+        match is_silent {
+            true => subnet.fabric.set_lid_silently(now, id, PORT, new).unwrap(),
+            false => subnet.fabric.set_lid(now, id, PORT, new).unwrap(),
+        }
         subnet.settle();
+        // Only this makes Linux look up its paths again.
+        assert_eq!(subnet.card(0).reregistrations == before, is_silent);
         assert_eq!(subnet.card(1).info.lid, new);
         assert_eq!((subnet.receivers(0, old, 8), subnet.receivers(0, new, 8)), (vec![], vec![1]));
         let towards = subnet.towards(1);
@@ -36,7 +42,7 @@ fn a_port_moves_to_another_lid_and_stays_there() {
         subnet.join_broadcast(1).unwrap();
         assert_eq!(subnet.receivers(0, Lid::FIRST_MULTICAST, 8), [1]);
     }
-    assert_eq!((subnet.card(0).reregistrations, subnet.card(1).reregistrations), (1, 3));
+    assert_eq!(subnet.card(1).reregistrations, 3);
     subnet.start_manager();
     assert_eq!(subnet.card(1).info.lid, Lid(700));
 }

@@ -24,7 +24,9 @@ fn strike(stage: &mut Stage, member: &Member, port: PortNumber) -> String {
             "the manager starts afresh".into()
         }
         3 => format!("the manager takes LID {lid}: {:?}", fabric.set_manager_lid(now, lid)),
-        _ => format!("gets LID {lid}: {:?}", fabric.set_lid(now, member.adapter, port, lid)),
+        _ => {
+            format!("gets LID {lid}: {:?}", fabric.set_lid_silently(now, member.adapter, port, lid))
+        }
     }
 }
 
