@@ -15,9 +15,10 @@ use core::hint::black_box;
 use core::time::Duration;
 
 use bareib_boot::{BootError, Layout, Machine};
-use bareib_image::{Options, Platform, fatal};
+use bareib_image::{Event, Options, Platform, fatal, lock_x2apic};
 use bareib_platform::Arena;
 use x86_64::instructions::interrupts;
+use x86_64::instructions::port::Port;
 use x86_64::registers::model_specific::Msr;
 
 bareib_boot::entry!(main);
@@ -29,6 +30,8 @@ fn main(machine: Result<Machine, BootError>) -> ! {
     for condition in words {
         match condition {
             b"x2apic" => enter_x2apic(),
+            b"locked" => lock_x2apic(),
+            b"9600-baud" => set_com1_to_9600_baud(),
             b"iommu" => block_dma(),
             b"watched" => options.watchdog_seconds = 3,
             b"restarting" => options.reboot_seconds = 1,
@@ -57,6 +60,10 @@ fn main(machine: Result<Machine, BootError>) -> ! {
         b"reboot" => platform.reboot(),
         b"power-off" => platform.power_off(),
         b"echo" => echo(platform),
+        b"button" => {
+            platform.take_power_button();
+            echo(platform)
+        }
         b"interrupt" => devices::interrupt(platform),
         b"high-bar" => devices::high_bar(&platform),
         b"dma" => devices::dma(&platform, arena),
@@ -73,6 +80,19 @@ fn enter_x2apic() {
     let mut base = Msr::new(0x1b);
     // SAFETY: nothing uses the APIC yet.
     unsafe { base.write(base.read() | 0b11 << 10) };
+}
+
+/// Leaves COM1 as firmware does whose console runs at that rate.
+fn set_com1_to_9600_baud() {
+    const DIVISOR_LOW: u16 = 0x3f8;
+    const DIVISOR_HIGH: u16 = 0x3f9;
+    const LINE_CONTROL: u16 = 0x3fb;
+    for (port, value) in
+        [(LINE_CONTROL, 0x83), (DIVISOR_LOW, 12), (DIVISOR_HIGH, 0), (LINE_CONTROL, 3)]
+    {
+        // SAFETY: nothing uses the port yet.
+        unsafe { Port::<u8>::new(port).write(value) };
+    }
 }
 
 /// Leaves QEMU's Intel IOMMU as firmware with DMA protection does: on, and with nothing mapped.
@@ -137,6 +157,7 @@ fn sleep(mut platform: Platform, millis: u64) -> ! {
 }
 
 /// Echoes input up to a full stop, with no timer to wake it. It starts late, so input piles up.
+/// It shows each event too, and obeys the power button.
 fn echo(mut platform: Platform) -> ! {
     write!(platform.console(), "listening\r\n").unwrap();
     let start = platform.begin_pass() + Duration::from_millis(300);
@@ -144,7 +165,13 @@ fn echo(mut platform: Platform) -> ! {
         platform.halt_until(Some(start));
     }
     loop {
-        platform.begin_pass();
+        let now = platform.begin_pass();
+        if let Some(event) = platform.next_event(now) {
+            write!(platform.console(), "{event}\r\n").unwrap();
+            if event == Event::PowerButton {
+                platform.power_off();
+            }
+        }
         match platform.console().read() {
             Some(b'.') => fatal("end of input"),
             Some(byte) => platform.console().write(&[byte]),

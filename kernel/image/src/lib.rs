@@ -43,6 +43,7 @@ mod paging;
 mod pci;
 mod platform;
 mod power;
+mod power_button;
 mod register;
 mod report;
 #[cfg(feature = "runtime")]
@@ -51,7 +52,9 @@ mod watchdog;
 
 pub use console::Console;
 pub use cpu::hardware_random;
+#[cfg(feature = "probe")]
+pub use interrupts::lock_x2apic;
 pub use mmio::Mmio;
 pub use pci::Function;
-pub use platform::{Options, Platform};
+pub use platform::{Event, Options, Platform};
 pub use report::fatal;

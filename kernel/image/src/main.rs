@@ -4,7 +4,7 @@
 #![no_main]
 
 use bareib_boot::{BootError, Machine};
-use bareib_image::{Console, Options, Platform, fatal};
+use bareib_image::{Console, Event, Options, Platform, fatal};
 use bareib_node::{Activity, MachineSettings, Node, Settings, Terminal};
 
 /// Long enough to read a report, or to take a picture of it.
@@ -21,8 +21,17 @@ fn main(machine: Result<Machine, BootError>) -> ! {
     // Borrowed where it is, because a node is large.
     let node = started.as_mut().unwrap_or_else(|error| fatal(error));
     node.set_entropy(bareib_image::hardware_random);
+    // No earlier, so that the button still switches off a machine that has halted with a report.
+    platform.take_power_button();
     loop {
         let now = platform.begin_pass();
+        if let Some(event) = platform.next_event(now) {
+            let terminal = &mut NodeTerminal(platform.console());
+            node.log(now, terminal, format_args!("machine: {event}"));
+            if event == Event::PowerButton {
+                node.power_off(now, terminal);
+            }
+        }
         match node.poll(now, &mut NodeTerminal(platform.console())) {
             Activity::Idle { until } => platform.halt_until(until),
             Activity::Reboot => platform.reboot(),

@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 use core::ptr::{self, NonNull};
 
 use bareib_boot::{BootError, Layout, Machine};
-use bareib_platform::{Arena, BusAddress, Instant, earliest};
+use bareib_platform::{Arena, BusAddress, Instant, RateLimit, earliest};
 
 use crate::bytes::Tuning;
 use crate::chipset::Chipset;
@@ -12,8 +12,9 @@ use crate::clock::Clock;
 use crate::cpu::{self, Features};
 use crate::firmware::Firmware;
 use crate::idle::Alarm;
-use crate::interrupts::{self, LocalApic};
+use crate::interrupts::{self, LocalApic, nmi};
 use crate::paging::{self, Access};
+use crate::power_button::PowerButton;
 use crate::report::{self, OrFatal, fatal};
 use crate::{Console, Function, console, iommu, pci, power, watchdog};
 
@@ -39,6 +40,23 @@ impl Default for Options<'_> {
     }
 }
 
+/// Something that has happened to the machine. It displays as a line for the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Event {
+    /// The power button has been pressed.
+    #[error("the power button was pressed")]
+    PowerButton,
+    /// A non-maskable interrupt has come for which the chipset names no cause.
+    #[error("an NMI of unknown cause is ignored: RIP {rip:#x}, {count} since boot")]
+    UnknownNmi {
+        /// Where the last one interrupted the CPU.
+        rip: u64,
+        /// How many there have been, of which a flood gives only a few events.
+        count: u32,
+    },
+}
+
 /// The running machine.
 #[derive(Debug)]
 pub struct Platform {
@@ -49,6 +67,8 @@ pub struct Platform {
     alarm: Alarm,
     timer_hz: u64,
     grace_seconds: u32,
+    power_button: Option<PowerButton>,
+    nmi_events: RateLimit<5, 10_000>,
 }
 
 impl Platform {
@@ -94,6 +114,8 @@ impl Platform {
         let clock = Clock::calibrate(origin_ticks, &firmware).unwrap_or_else(|| {
             fatal("no clock: CPUID gives no TSC rate, and no ACPI PM timer, PIT or HPET runs")
         });
+        // Before the APIC's first use, whose mode depends on interrupts not being remapped.
+        let iommu = iommu::turn_off(&firmware);
         let timer_hz = LocalApic::get().calibrate_timer(clock.tsc_hz());
         let timer_hz = timer_hz.unwrap_or_else(|| fatal("the local APIC's timer does not run"));
 
@@ -103,7 +125,7 @@ impl Platform {
         let (brand, maker) = (words(&brand), firmware.maker().map_or("none", words));
         log(format_args!("{brand} ({signature:#x}), {loader}, ACPI: {maker}"));
         log(format_args!("{} MiB free at {arena_address:#x}, {clock}", arena.free_bytes() >> 20));
-        let (iommu, pci) = (iommu::turn_off(&firmware), fmt::from_fn(pci::describe));
+        let pci = fmt::from_fn(pci::describe);
         log(format_args!("{}, {pci}, {iommu}", LocalApic::get()));
         if has_watchdog_fired {
             log(format_args!("the hardware watchdog caused the last reset"));
@@ -111,7 +133,19 @@ impl Platform {
 
         let (alarm, grace_seconds) =
             (Alarm::new(timer_hz), (arena.free_bytes() >> GRACE_SHIFT) as u32);
-        (Self { machine, firmware, console, clock, alarm, timer_hz, grace_seconds }, arena)
+        let (power_button, nmi_events) = Default::default();
+        let platform = Self {
+            machine,
+            firmware,
+            console,
+            clock,
+            alarm,
+            timer_hz,
+            grace_seconds,
+            power_button,
+            nmi_events,
+        };
+        (platform, arena)
     }
 
     /// Chooses the consoles, starts the watchdog, and turns interrupts on. Call it once.
@@ -136,6 +170,18 @@ impl Platform {
         x86_64::instructions::interrupts::enable();
     }
 
+    /// Has the power button give an [`Event`], where the firmware might cut the power at once. The
+    /// log says whether it does.
+    pub fn take_power_button(&mut self) {
+        let button = PowerButton::take(self.firmware.fadt());
+        let mut log = |text: fmt::Arguments<'_>| log(&mut self.console, &self.clock, text);
+        match button {
+            Ok(_) => log(format_args!("the power button does an orderly poweroff")),
+            Err(cause) => log(format_args!("the power button is left to the firmware: {cause}")),
+        }
+        self.power_button = button.ok();
+    }
+
     /// What the boot loader passed.
     pub fn machine(&self) -> &Machine {
         &self.machine
@@ -156,13 +202,26 @@ impl Platform {
         &mut self.console
     }
 
-    /// Starts a pass of the main loop: moves console output along, and returns the time.
+    /// Starts a pass of the main loop: serves the console, and returns the time.
     #[inline]
     pub fn begin_pass(&mut self) -> Instant {
         watchdog::note_pass();
         let now = self.clock.now();
-        self.console.transmit(now);
+        self.console.advance(now);
         now
+    }
+
+    /// The next thing that has happened. Ask in every pass.
+    #[inline]
+    pub fn next_event(&mut self, now: Instant) -> Option<Event> {
+        if let Some(button) = &mut self.power_button
+            && now >= button.poll_at
+            && button.take_press(now)
+        {
+            return Some(Event::PowerButton);
+        }
+        let (rip, count) = nmi::take_unknown()?;
+        self.nmi_events.admits(now).then_some(Event::UnknownNmi { rip, count })
     }
 
     /// Halts until `deadline` or an interrupt, and may return earlier.
@@ -170,7 +229,9 @@ impl Platform {
     /// An interrupt that has come since the last call counts, so none is lost between the
     /// caller's last look at its work and the halt.
     pub fn halt_until(&mut self, deadline: Option<Instant>) {
-        self.alarm.halt_until(earliest([deadline, self.console.deadline()]), &self.clock);
+        let button_at = self.power_button.as_ref().map(|button| button.poll_at);
+        let deadline = earliest([deadline, self.console.deadline(), button_at]);
+        self.alarm.halt_until(deadline, &self.clock);
     }
 
     /// Sends what the console holds, and resets the machine.

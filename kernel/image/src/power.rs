@@ -8,7 +8,7 @@ use x86_64::instructions::tables::lidt;
 use x86_64::structures::DescriptorTablePointer;
 
 use crate::clock::{pause, wait_for};
-use crate::firmware::Firmware;
+use crate::firmware::{Fadt, Firmware};
 use crate::register::{OpenRegister, Register};
 
 /// How long each way to reset is given before the next is tried.
@@ -44,7 +44,7 @@ pub(crate) fn prepare(firmware: &Firmware) {
     }
 }
 
-fn open(register: Option<Register>) -> Option<OpenRegister> {
+pub(crate) fn open(register: Option<Register>) -> Option<OpenRegister> {
     // SAFETY: the firmware names each of these registers for the use that it is put to here.
     unsafe { register?.open() }
 }
@@ -66,6 +66,17 @@ pub(crate) fn reset() -> ! {
     }
 }
 
+/// Has the firmware hand the fixed hardware over. Returns whether that is now ours.
+pub(crate) fn enter_acpi_mode(fadt: Fadt<'_>) -> bool {
+    let [control, _] = fadt.pm1_control().map(open);
+    let is_ours = || control.is_some_and(|control| control.read() & ACPI_MODE != 0);
+    if let Some((port, command)) = fadt.enable_command().filter(|_| !is_ours()) {
+        open(Some(port)).inspect(|port| port.write(command.into()));
+        wait_for(HANDOVER_MILLIS, &mut &is_ours);
+    }
+    is_ours()
+}
+
 /// Returns only if the machine stays on, with the reason.
 pub(crate) fn switch_off(firmware: &Firmware) -> &'static str {
     let Some(types) = firmware.soft_off_types() else { return "ACPI has no _S5 object" };
@@ -73,13 +84,9 @@ pub(crate) fn switch_off(firmware: &Firmware) -> &'static str {
     let fadt = firmware.fadt();
     if let Some(control) = open(fadt.sleep_control()) {
         control.write((types[0] | SLEEP_ENABLE) >> REDUCED_SHIFT);
-    } else if let controls @ [Some(first), _] = fadt.pm1_control().map(open) {
-        let is_ours = || first.read() & ACPI_MODE != 0;
-        if let Some((port, command)) = fadt.enable_command().filter(|_| !is_ours()) {
-            open(Some(port)).inspect(|port| port.write(command.into()));
-            // Many chipsets obey even if the firmware does not answer.
-            wait_for(HANDOVER_MILLIS, &mut &is_ours);
-        }
+    } else if let controls @ [Some(_), _] = fadt.pm1_control().map(open) {
+        // Many chipsets obey even if the firmware does not answer.
+        enter_acpi_mode(fadt);
         for status in fadt.pm1_status() {
             open(status).inspect(|status| status.write(ALL_EVENTS));
         }

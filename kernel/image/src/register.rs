@@ -57,6 +57,11 @@ impl Register {
         Self::new(self.space, self.address, bytes)
     }
 
+    /// The register of the same width that lies `bytes` further on.
+    pub(crate) fn offset(self, bytes: u8) -> Option<Self> {
+        Self::new(self.space, self.address.checked_add(bytes.into())?, self.bytes)
+    }
+
     /// Maps the register if it is in memory.
     ///
     /// # Safety

@@ -11,6 +11,8 @@ trials! {
     input_wakes_the_cpu_and_no_burst_is_lost,
     com2_serves_alone_or_beside_com1,
     the_port_that_the_firmware_names_is_used,
+    the_firmware_may_ask_for_its_rate_to_be_left,
+    a_port_whose_interrupt_is_wired_elsewhere_is_read_on_the_beat,
     the_settings_choose_the_consoles,
     a_screen_and_a_keyboard_are_console_enough,
     the_iso_reports_on_the_screen_under_bios_and_uefi,
@@ -44,22 +46,45 @@ fn com2_serves_alone_or_beside_com1() {
     }
 }
 
+/// A folder whose file `spcr` is that table, but for its header.
+fn with_spcr(port: u16, interrupt: [u8; 2], baud_code: u8) -> Sandbox {
+    let mut table = [0; 80];
+    table[40..44].copy_from_slice(&[1, 8, 0, 1]);
+    table[44..46].copy_from_slice(&port.to_le_bytes());
+    table[52..54].copy_from_slice(&interrupt);
+    table[58] = baud_code;
+    let folder = Sandbox::new();
+    folder.write("spcr", &table[36..]);
+    folder
+}
+
 fn the_port_that_the_firmware_names_is_used() {
     // With its interrupt, and with none, which leaves the port to be polled.
     for interrupt in [[1, 5], [0, 0]] {
-        let mut table = [0; 80];
-        table[40..46].copy_from_slice(&[1, 8, 0, 1, 0xe8, 0x03]);
-        table[52..54].copy_from_slice(&interrupt);
-        table[58] = 6;
-        let folder = Sandbox::new();
-        folder.write("spcr", &table[36..]);
         let options = "-acpitable sig=SPCR,data=spcr -chardev stdio,id=line \
                        -device isa-serial,iobase=0x3e8,irq=5,chardev=line";
-        Guest::probe_in(folder, "echo", options)
+        Guest::probe_in(with_spcr(0x3e8, interrupt, 6), "echo", options)
             .shows(r"SPCR \(0x3e8, 57600 baud\)(?s:.*)listening$")
             .types("named.")
             .reports("^named\nfatal: end of input$");
     }
+}
+
+fn the_firmware_may_ask_for_its_rate_to_be_left() {
+    for (baud_code, baud) in [(0, 9600), (7, 115_200)] {
+        let folder = with_spcr(0x3f8, [1, 4], baud_code);
+        Guest::probe_in(folder, "9600-baud memory", "-acpitable sig=SPCR,data=spcr")
+            .reports(&format!(r"COM1 \(0x3f8, {baud} baud\)"));
+    }
+}
+
+fn a_port_whose_interrupt_is_wired_elsewhere_is_read_on_the_beat() {
+    // Far more than the FIFO holds.
+    let line = "unannounced ".repeat(50);
+    Guest::probe("watched echo", "-chardev stdio,id=line -device isa-serial,irq=5,chardev=line")
+        .shows("listening$")
+        .types(&format!("{line}."))
+        .reports(&format!("^{line}\nfatal: end of input$"));
 }
 
 fn the_settings_choose_the_consoles() {

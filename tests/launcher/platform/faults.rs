@@ -7,7 +7,7 @@ trials! {
     a_panic_is_one_line_after_the_queued_output,
     a_panic_within_a_report_is_reported_too,
     each_exception_is_named_with_its_registers,
-    an_nmi_is_reported,
+    an_unknown_nmi_is_logged_and_survived,
     a_failure_is_signalled_without_a_uart,
     a_reset_follows_a_panic_but_not_a_fatal_report,
     a_hang_is_reported_or_ended_by_hardware_and_a_sleep_is_not,
@@ -36,12 +36,16 @@ fn each_exception_is_named_with_its_registers() {
     }
 }
 
-fn an_nmi_is_reported() {
+fn an_unknown_nmi_is_logged_and_survived() {
     // Ctrl-A c switches between the serial port and the monitor.
     Guest::probe("echo", "")
         .shows("listening$")
         .types("\x01cnmi\n")
-        .reports("panic: non-maskable interrupt: vector 2, ");
+        .shows(r"an NMI of unknown cause is ignored: RIP 0x1\w{5}, 1 since boot$")
+        .types("nmi\n")
+        .shows("2 since boot$")
+        .types("\x01calive.")
+        .reports("alive\nfatal: end of input$");
 }
 
 fn a_failure_is_signalled_without_a_uart() {

@@ -1,10 +1,14 @@
 //! Memory, clocks, buses and CPUs of several shapes.
 
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use super::{Guest, PROBE};
-use crate::support::trials;
+use crate::support::{Sandbox, bareib, trials, wait_until};
 
 trials! {
     the_arena_is_the_largest_range_and_spares_the_boot_module,
@@ -16,6 +20,8 @@ trials! {
     ecam_reaches_what_the_ports_do_not,
     an_iommu_that_was_left_on_is_turned_off,
     machines_reset_and_switch_off_with_and_without_acpi,
+    the_power_button_is_taken_where_acpi_has_one,
+    the_power_button_shuts_a_node_down_in_order,
     copies_and_sums_are_right_whatever_the_cpu_offers,
     avx_is_enabled_and_survives_an_interrupt,
 }
@@ -42,6 +48,7 @@ fn a_sleep_is_long_enough_and_has_no_tick() {
     for (exercise, options, reference) in [
         ("sleep", "-machine pit=off", "the PM timer"),
         ("x2apic sleep", "", "the PM timer"),
+        ("x2apic locked sleep", "", "the PM timer"),
         ("sleep", "-machine pc,acpi=off", "the PIT"),
         ("sleep", "-machine pc,acpi=off,pit=off", "the HPET"),
     ] {
@@ -64,8 +71,9 @@ fn a_device_behind_bridges_wakes_the_cpu_every_time() {
                     -device pcie-pci-bridge,id=bridge,bus=root \
                     -device pci-testdev,bus=bridge,addr=3.0,multifunction=on \
                     -device edu,bus=bridge,addr=3.5";
-    for exercise in ["interrupt", "x2apic interrupt"] {
-        Guest::probe(exercise, topology).reports("^fatal: woken 1000 times$");
+    for (firmware, mode) in [("", "xAPIC"), ("x2apic", "xAPIC"), ("x2apic locked", "x2APIC")] {
+        Guest::probe(&format!("{firmware} interrupt"), topology)
+            .reports(&format!("machine: {mode} 0, (?s:.*)^fatal: woken 1000 times$"));
     }
 }
 
@@ -100,6 +108,39 @@ fn machines_reset_and_switch_off_with_and_without_acpi() {
     }
     Guest::probe("power-off", "-machine pc,acpi=off")
         .reports("^fatal: cannot power off: ACPI has no _S5 object$");
+}
+
+fn the_power_button_is_taken_where_acpi_has_one() {
+    for machine in ["q35", "pc"] {
+        let mut probe = Guest::probe("button", &format!("-machine {machine} -action reboot=reset"));
+        // Ctrl-A c switches between the serial port and the monitor.
+        probe.shows("orderly poweroff$(?s:.*)listening$").types("\x01csystem_powerdown\n");
+        probe.exits_with(0);
+        probe.expect("the power button was pressed$");
+    }
+    Guest::probe("button", "-machine pc,acpi=off")
+        .shows("the power button is left to the firmware: ACPI describes no fixed one$");
+}
+
+fn the_power_button_shuts_a_node_down_in_order() {
+    // The launcher's usual QEMU, with a monitor.
+    let folder = Sandbox::new();
+    let script = "#!/bin/sh\nunset BAREIB_QEMU\ncd \"$(dirname \"$0\")\"\n\
+                  exec \"$LAUNCHER\" qemu \"$@\" -monitor unix:monitor,server,nowait\n";
+    let qemu = folder.write("qemu", script).path("qemu");
+    fs::set_permissions(&qemu, Permissions::from_mode(0o755)).unwrap();
+    let mut command = folder.scenario("node.a = { os = 'bareib', disks = [{ size = '16M' }] }");
+    command.args(["--keep", "--verbose"]);
+    let mut run =
+        folder.start(command.env("BAREIB_QEMU", qemu).env("LAUNCHER", bareib().get_program()));
+    run.wait_for("staying up");
+    let mut monitor = UnixStream::connect(folder.path("monitor")).unwrap();
+    monitor.write_all(b"system_powerdown\n").unwrap();
+    run.wait_for("powering off");
+    let log = run.read("stderr");
+    let (_, ending) = log.split_once("machine: the power button was pressed").expect(&log);
+    assert!(ending.contains("nvme0: shut down") && ending.contains("card: stopped"), "{log}");
+    wait_until("the machine is off", || run.children().is_empty());
 }
 
 fn copies_and_sums_are_right_whatever_the_cpu_offers() {

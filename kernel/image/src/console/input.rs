@@ -16,9 +16,11 @@ static INPUT: Mutex<Deque<u8, CAPACITY_BYTES>> = Mutex::new(Deque::new());
 /// Spares the main loop the locking while nobody types.
 static HAS_INPUT: AtomicBool = AtomicBool::new(false);
 
-/// Moves received bytes from the devices to the queue. Interrupts must be off.
-pub(crate) fn receive() {
+/// Moves received bytes from the devices to the queue, and returns whether there were any.
+/// Interrupts must be off.
+pub(crate) fn receive() -> bool {
     let mut input = INPUT.lock();
+    let queued_before = input.len();
     // A keyboard cannot be held back, so a key that finds no room is lost.
     keyboard::receive(&mut |byte| _ = input.push_back(byte));
     while !input.is_full()
@@ -31,6 +33,7 @@ pub(crate) fn receive() {
         serial::set_interrupts(false);
     }
     HAS_INPUT.store(!input.is_empty(), SeqCst);
+    input.len() > queued_before
 }
 
 #[inline]

@@ -1,7 +1,8 @@
 //! The console: every serial port, and the screen with its keyboard.
 //!
 //! Output goes to each at its own pace, and input comes from any. Their registers are slow, so they
-//! are touched only after an interrupt or when there is output.
+//! are touched only after an interrupt, when there is output, and about as often as the watchdog
+//! beats: firmware can name the wrong interrupt for a port.
 
 mod input;
 mod keyboard;
@@ -24,6 +25,10 @@ use crate::Options;
 
 /// For a port that has no interrupt. Its FIFO holds more than anyone types in this time.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// For the others. It wakes no CPU, and is short enough for the pass after each beat to be due.
+const LAZY_POLL_PERIOD: Duration = Duration::from_millis(500);
+/// After input that no interrupt announced, the ports are treated for so long as having none.
+const DISTRUST_PERIOD: Duration = Duration::from_secs(60);
 
 /// The main loop's end of the console. Nothing here blocks.
 #[derive(Debug, Default)]
@@ -31,7 +36,9 @@ pub struct Console {
     /// When `serve` next has something to do.
     due: Option<Instant>,
     pacers: [Pacer; serial::PORTS],
-    must_poll: bool,
+    lacks_interrupt: bool,
+    distrusted_until: Option<Instant>,
+    poll_at: Instant,
 }
 
 impl Console {
@@ -60,7 +67,7 @@ impl Console {
         let mut irqs = Vec::new();
         serial::each_irq(&mut |irq| match irq {
             Some(irq) => irqs.extend([irq]),
-            None => self.must_poll = true,
+            None => self.lacks_interrupt = true,
         });
         if screen::is_open() && keyboard::open() {
             irqs.extend([keyboard::IRQ]);
@@ -69,10 +76,14 @@ impl Console {
     }
 
     /// Moves a little output along, if any is due: a FIFO's worth, and a few cells of the screen.
+    /// Looks for input, if that is due.
     #[inline]
-    pub(crate) fn transmit(&mut self, now: Instant) {
+    pub(crate) fn advance(&mut self, now: Instant) {
         if self.due.is_some_and(|due| due <= now) {
             self.serve(now);
+        }
+        if self.poll_at <= now {
+            self.poll(now);
         }
     }
 
@@ -86,15 +97,24 @@ impl Console {
             }
             self.due = earliest([self.due, pacer.due()]);
         }
-        if self.must_poll {
-            without_interrupts(receive);
-            self.due = earliest([self.due, Some(now + POLL_PERIOD)]);
-        }
     }
 
-    /// When `transmit` next has something to do.
+    #[cold]
+    fn poll(&mut self, now: Instant) {
+        self.distrusted_until = match without_interrupts(receive) {
+            true => Some(now + DISTRUST_PERIOD),
+            false => self.distrusted_until.filter(|&until| now < until),
+        };
+        self.poll_at = now + if self.must_poll() { POLL_PERIOD } else { LAZY_POLL_PERIOD };
+    }
+
+    fn must_poll(&self) -> bool {
+        self.lacks_interrupt || self.distrusted_until.is_some()
+    }
+
+    /// When the CPU must wake for `advance`.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.due
+        earliest([self.due, self.must_poll().then_some(self.poll_at)])
     }
 }
 

@@ -5,6 +5,7 @@ use core::fmt;
 use bareib_platform::Instant;
 use spin::Mutex;
 use uart_16550::backend::PioBackend;
+use uart_16550::spec::calc_frequency;
 use uart_16550::spec::registers::{FifoTriggerLevel, IER, LSR};
 use uart_16550::{BaudRate, Config, Uart16550};
 use x86_64::instructions::interrupts::without_interrupts;
@@ -16,9 +17,11 @@ use crate::{clock, watchdog};
 pub(super) const PORTS: usize = NAMES.len();
 const NAMES: [&str; 3] = ["COM1", "COM2", "SPCR"];
 const FIRMWARE_PORT: usize = 2;
+/// The rate at a divisor of one, and the usual rate.
+const BASE_BAUD: u32 = 115_200;
 const CUSTOMARY: [SerialPort; 2] = [
-    SerialPort { base: 0x3f8, irq: Some(4), baud: SerialPort::USUAL_BAUD },
-    SerialPort { base: 0x2f8, irq: Some(3), baud: SerialPort::USUAL_BAUD },
+    SerialPort { base: 0x3f8, irq: Some(4), baud: Some(BASE_BAUD) },
+    SerialPort { base: 0x2f8, irq: Some(3), baud: Some(BASE_BAUD) },
 ];
 /// A flush gives up on a UART that takes nothing for this long.
 const STUCK_MILLIS: u32 = 2000;
@@ -33,22 +36,35 @@ struct Uart {
     port: SerialPort,
     name: &'static str,
     is_firmwares: bool,
+    /// What the firmware had left in the divisor latch.
+    first_divisor: u16,
 }
 
 impl Uart {
     /// Returns `None` if nothing answers.
+    fn open(port: SerialPort, name: &'static str) -> Option<Self> {
+        // SAFETY: these ports are a UART's or nothing's, and only this module uses them.
+        let mut registers = unsafe { Uart16550::new_port(port.base) }.ok()?;
+        let (low, high) = registers.check_present().then(|| registers.dll_dlm())?;
+        let first_divisor = u16::from_le_bytes([low, high]);
+        Self { registers, port, name, is_firmwares: false, first_divisor }.set_up(port)
+    }
+
     #[inline(never)]
-    fn open(port: SerialPort, name: &'static str, is_firmwares: bool) -> Option<Self> {
+    fn set_up(mut self, port: SerialPort) -> Option<Self> {
+        // A latch that was never set gives the usual rate.
+        let divisor = port.baud.map_or(self.first_divisor.into(), |baud| BASE_BAUD / baud).max(1);
+        let baud = BASE_BAUD / divisor;
         let config = Config {
-            baud_rate: BaudRate::from_integer(port.baud),
+            baud_rate: BaudRate::from_integer(baud),
+            // So that this very divisor results, even if it gives no whole rate on the usual clock.
+            frequency: calc_frequency(baud, divisor, None),
             interrupts: IER::DATA_READY,
             fifo_trigger_level: Some(FifoTriggerLevel::Eight),
             ..Config::DEFAULT
         };
-        // SAFETY: these ports are a UART's or nothing's, and only this module uses them.
-        let mut registers = unsafe { Uart16550::new_port(port.base) }.ok()?;
-        registers.init(config).ok()?;
-        Some(Self { registers, port, name, is_firmwares })
+        self.registers.init(config).ok()?;
+        Some(Self { port, ..self })
     }
 
     fn is_chosen(&self, uses: &dyn Fn(&str) -> bool) -> bool {
@@ -59,7 +75,7 @@ impl Uart {
 /// Sets up COM1 and COM2, as far as they exist. Interrupts must be off.
 pub(crate) fn open_customary_ports() {
     for (index, port) in CUSTOMARY.into_iter().enumerate() {
-        UARTS.lock()[index] = Uart::open(port, NAMES[index], false);
+        UARTS.lock()[index] = Uart::open(port, NAMES[index]);
     }
 }
 
@@ -67,7 +83,12 @@ pub(crate) fn open_customary_ports() {
 pub(crate) fn add_firmware_port(mut port: SerialPort) {
     let index = CUSTOMARY.iter().position(|it| it.base == port.base).unwrap_or(FIRMWARE_PORT);
     port.irq = port.irq.or(CUSTOMARY.get(index).and_then(|it| it.irq));
-    UARTS.lock()[index] = Uart::open(port, NAMES[index], true);
+    let slot = &mut UARTS.lock()[index];
+    let uart = match slot.take() {
+        Some(customary) => customary.set_up(port),
+        None => Uart::open(port, NAMES[index]),
+    };
+    *slot = uart.map(|uart| Uart { is_firmwares: true, ..uart });
 }
 
 pub(super) fn has_any(uses: &dyn Fn(&str) -> bool) -> bool {
@@ -80,8 +101,9 @@ pub(super) fn keep(uses: &dyn Fn(&str) -> bool, baud: Option<u32>) {
         if let Some(mut unwanted) = slot.take_if(|uart| !uart.is_chosen(uses)) {
             unwanted.registers.disable_interrupts(IER::DATA_READY);
         }
-        if let (Some(uart), Some(baud)) = (&slot, baud) {
-            *slot = Uart::open(SerialPort { baud, ..uart.port }, uart.name, uart.is_firmwares);
+        if let Some(uart) = slot.take_if(|_| baud.is_some()) {
+            let port = SerialPort { baud, ..uart.port };
+            *slot = uart.set_up(port);
         }
     }
 }
@@ -92,9 +114,10 @@ pub(super) fn each_irq(visit: &mut dyn FnMut(Option<u8>)) {
 
 pub(super) fn describe(f: &mut fmt::Formatter<'_>) -> fmt::Result {
     // Copied out, because writing to `f` takes the lock.
-    let ports = UARTS.lock().each_ref().map(|slot| slot.as_ref().map(|uart| uart.port));
+    let summary = |uart: &Uart| (uart.port.base, uart.registers.config().baud_rate.to_integer());
+    let ports = UARTS.lock().each_ref().map(|slot| slot.as_ref().map(summary));
     for (name, port) in NAMES.iter().zip(ports) {
-        if let Some(SerialPort { base, baud, .. }) = port {
+        if let Some((base, baud)) = port {
             write!(f, "{name} ({base:#x}, {baud} baud), ")?;
         }
     }

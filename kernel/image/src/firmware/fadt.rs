@@ -1,9 +1,11 @@
-//! The fixed hardware: the PM timer, and the registers that reset and switch off (ACPI 6.5, 5.2.9).
+//! The fixed hardware: the PM timer, the power button, and the registers that reset and switch off
+//! (ACPI 6.5, 5.2.9).
 
 use super::Fields;
 use crate::register::{Register, Space};
 
 const FLAGS_OFFSET: usize = 112;
+const POWER_BUTTON_NEEDS_BYTECODE: u64 = 1 << 4;
 const HAS_RESET_REGISTER: u64 = 1 << 10;
 const HARDWARE_REDUCED: u64 = 1 << 20;
 
@@ -32,6 +34,17 @@ impl Fadt<'_> {
     /// PM1a's and PM1b's.
     pub(crate) fn pm1_status(self) -> [Option<Register>; 2] {
         [self.block(148, 56, 2), self.block(160, 60, 2)]
+    }
+
+    /// PM1a's and PM1b's. Each starts the second half of the block that its status starts.
+    pub(crate) fn pm1_enable(self) -> [Option<Register>; 2] {
+        let block_bytes = self.0.byte(88).max(4);
+        self.pm1_status().map(|status| status?.offset(block_bytes / 2))
+    }
+
+    /// Whether a press shows in PM1's status. Otherwise only the firmware's bytecode can tell.
+    pub(crate) fn has_fixed_power_button(self) -> bool {
+        self.pm1_status()[0].is_some() && !self.has(POWER_BUTTON_NEEDS_BYTECODE)
     }
 
     /// PM1a's and PM1b's.

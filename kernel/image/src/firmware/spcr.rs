@@ -14,12 +14,11 @@ pub(crate) struct SerialPort {
     pub(crate) base: u16,
     /// An ISA interrupt.
     pub(crate) irq: Option<u8>,
-    pub(crate) baud: u32,
+    /// `None` leaves the rate as the firmware has set it.
+    pub(crate) baud: Option<u32>,
 }
 
 impl SerialPort {
-    pub(crate) const USUAL_BAUD: u32 = 115_200;
-
     /// Reads the table with the signature `SPCR`.
     pub(super) fn named_by(spcr: Fields<'_>) -> Option<Self> {
         let base = u16::try_from(spcr.number(44, 8)).ok().filter(|&base| base != 0)?;
@@ -29,10 +28,12 @@ impl SerialPort {
             _ => 0,
         };
         let baud = match spcr.byte(58) {
-            3 => 9600,
-            4 => 19_200,
-            6 => 57_600,
-            _ => Self::USUAL_BAUD,
+            3 => Some(9600),
+            4 => Some(19_200),
+            6 => Some(57_600),
+            7 => Some(115_200),
+            // Zero asks for this, and no other code has a meaning.
+            _ => None,
         };
         let irq = (3..16).contains(&irq).then_some(irq as u8);
         let is_usable = UART_KINDS.contains(&spcr.byte(36)) && spcr.byte(40) == PORT_SPACE;

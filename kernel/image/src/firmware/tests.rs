@@ -99,6 +99,23 @@ fn fixed_registers_come_from_the_wide_fields_or_else_the_old_ones() {
 }
 
 #[test]
+fn the_power_button_is_fixed_unless_the_flags_or_a_missing_block_deny_it() {
+    let server = || {
+        let mut image = Image::server();
+        image.put(FADT + 56, &[0, 4]);
+        image
+    };
+    assert!(server().read().fadt().has_fixed_power_button());
+    for (block_bytes, enable) in [(0, 0x402), (4, 0x402), (8, 0x404)] {
+        let fadt = server().put(FADT + 88, &[block_bytes]).read().fadt();
+        assert_eq!(fadt.pm1_enable(), [port(enable, 2), None]);
+    }
+    for (offset, byte) in [(112, 0x10), (114, 0x10), (57, 0)] {
+        assert!(!server().put(FADT + offset, &[byte]).read().fadt().has_fixed_power_button());
+    }
+}
+
+#[test]
 fn only_a_declaration_of_s5_with_constants_counts() {
     assert_eq!(Image::server().read().soft_off_types(), Some([7, 1]));
     for (package, types) in [
@@ -130,7 +147,8 @@ fn an_override_moves_an_interrupt_to_the_io_apic_that_serves_it() {
 #[test]
 fn only_a_16550_at_a_port_is_taken_from_the_spcr() {
     let changed = |offset, bytes| Image::server().put(SPCR + offset, bytes).read().serial_port();
-    let port = SerialPort { base: 0x3e8, irq: Some(5), baud: 57_600 };
+    let port = SerialPort { base: 0x3e8, irq: Some(5), baud: Some(57_600) };
+    assert_eq!(changed(58, &[0]), Some(SerialPort { baud: None, ..port }));
     assert_eq!(changed(0, &[]), Some(port));
     assert_eq!(changed(52, &[2, 0, 40]), Some(SerialPort { irq: None, ..port }));
     assert_eq!([changed(36, &[3]), changed(40, &[0]), changed(44, &[0, 0])], [None; 3]);
@@ -146,7 +164,7 @@ fn damaged_tables_are_read_to_an_end() {
         }
         let firmware = image.read();
         let fadt = firmware.fadt();
-        let _ = (fadt.pm_timer(), fadt.reset(), fadt.pm1_status(), fadt.pm1_control());
+        let _ = (fadt.pm_timer(), fadt.reset(), fadt.pm1_enable(), fadt.pm1_control());
         let _ = (fadt.sleep_control(), firmware.serial_port(), firmware.madt().isa_route(4));
         if let Some(types) = firmware.soft_off_types() {
             assert!(types.iter().all(|&it| it < 8));

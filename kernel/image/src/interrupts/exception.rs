@@ -16,7 +16,6 @@ pub(super) fn report(frame: &Frame) -> ! {
         }
         Ok(ExceptionVector::Page) => "page fault",
         Ok(ExceptionVector::Division) => "division error",
-        Ok(ExceptionVector::NonMaskableInterrupt) => "non-maskable interrupt",
         Ok(ExceptionVector::InvalidOpcode) => "invalid opcode",
         Ok(ExceptionVector::Double) => "double fault",
         Ok(ExceptionVector::GeneralProtection) => "general protection fault",

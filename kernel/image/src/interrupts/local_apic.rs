@@ -1,6 +1,7 @@
 //! The CPU's own interrupt controller and its timer.
 
 use core::fmt;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bareib_platform::{MsiMessage, Registers};
 use spin::Once;
@@ -19,6 +20,14 @@ const BASE_X2APIC: u64 = 1 << 10;
 const BASE_ENABLED: u64 = 1 << 11;
 const BASE_ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 const FIRST_X2APIC_MSR: u32 = 0x800;
+const BROADCAST_ID: u32 = 0xff;
+
+/// In `edx` of CPUID leaf 7.
+const HAS_CAPABILITIES_MSR: u32 = 1 << 29;
+const CAPABILITIES_MSR: u32 = 0x10a;
+const HAS_XAPIC_STATUS_MSR: u64 = 1 << 21;
+const XAPIC_STATUS_MSR: u32 = 0xbd;
+const XAPIC_DISABLED: u64 = 1 << 0;
 
 const SOFTWARE_ENABLED: u32 = 1 << 8;
 const DELIVER_AS_NMI: u32 = 0b100 << 8;
@@ -53,7 +62,26 @@ impl Register {
 
 static LOCAL_APIC: Once<LocalApic> = Once::new();
 
-/// The local APIC, in the mode that firmware chose: its own handlers may depend on that mode.
+static IS_LOCKED_BY_PROBE: AtomicBool = AtomicBool::new(false);
+
+/// Has the image take the CPU for one that is locked in x2APIC mode, which QEMU cannot emulate.
+#[cfg(feature = "probe")]
+pub fn lock_x2apic() {
+    IS_LOCKED_BY_PROBE.store(true, Relaxed);
+}
+
+/// Whether leaving x2APIC mode would fault, as it does on Intel's CPUs with SGX or TDX turned on.
+fn is_locked_in_x2apic() -> bool {
+    // SAFETY: each register is read only once the CPU has said that it exists.
+    let has = |msr, bit| unsafe { Msr::new(msr).read() } & bit != 0;
+    cfg!(feature = "probe") && IS_LOCKED_BY_PROBE.load(Relaxed)
+        || cpu::leaf(7).edx & HAS_CAPABILITIES_MSR != 0
+            && has(CAPABILITIES_MSR, HAS_XAPIC_STATUS_MSR)
+            && has(XAPIC_STATUS_MSR, XAPIC_DISABLED)
+}
+
+/// The local APIC, in xAPIC mode if the CPU allows. The image remaps no interrupts, and some
+/// machines deliver none from a device to an x2APIC without that.
 #[derive(Debug)]
 pub(crate) enum LocalApic {
     Mapped(Mmio),
@@ -74,11 +102,19 @@ impl LocalApic {
             unsafe { Port::new(port).write(u8::MAX) };
         }
         let mut msr = Msr::new(BASE_MSR);
-        // SAFETY: every x86_64 CPU has this register, and the APIC's address and mode are kept.
-        let base = unsafe {
-            msr.write(msr.read() | BASE_ENABLED);
-            msr.read()
-        };
+        // SAFETY: every x86_64 CPU has this register.
+        let mut base = unsafe { msr.read() };
+        // An xAPIC would cut a larger ID short, to one that another CPU may have.
+        if base & BASE_X2APIC != 0
+            && Self::X2Apic.read(Register::Id) < BROADCAST_ID
+            && !is_locked_in_x2apic()
+        {
+            base &= !(BASE_X2APIC | BASE_ENABLED);
+            // SAFETY: interrupts are off, and the only way to xAPIC mode is through this state.
+            unsafe { msr.write(base) };
+        }
+        // SAFETY: this only enables the APIC, at its address and in its mode.
+        unsafe { msr.write(base | BASE_ENABLED) };
         let apic = if base & BASE_X2APIC == 0 {
             // SAFETY: the CPU itself answers at this page.
             let page = unsafe { Mmio::map(base & BASE_ADDRESS, 4096) };
@@ -113,13 +149,13 @@ impl LocalApic {
     pub(super) fn id(&self) -> u8 {
         let id = self.read(Register::Id);
         let id = if matches!(self, Self::X2Apic) { id } else { id >> 24 };
-        // The last of those means every CPU.
-        u8::try_from(id).ok().filter(|&id| id != u8::MAX).unwrap_or_else(|| {
+        if id >= BROADCAST_ID {
             fatal(format_args!(
                 "devices cannot interrupt the boot CPU, whose APIC ID is {id}, without interrupt \
                  remapping; turn off x2APIC or some cores in the firmware"
             ))
-        })
+        }
+        id as u8
     }
 
     pub(super) fn acknowledge(&self) {

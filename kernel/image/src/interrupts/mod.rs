@@ -6,6 +6,7 @@
 mod exception;
 mod io_apic;
 mod local_apic;
+pub(crate) mod nmi;
 mod tables;
 
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -14,9 +15,12 @@ use x86_64::instructions::interrupts;
 
 pub(crate) use self::io_apic::route;
 pub(crate) use self::local_apic::LocalApic;
+#[cfg(feature = "probe")]
+pub use self::local_apic::lock_x2apic;
 pub(crate) use self::tables::install;
 use crate::{console, report, watchdog};
 
+const NMI_VECTOR: u8 = 2;
 /// Vectors below this are the CPU's exceptions.
 const FIRST_INTERRUPT_VECTOR: u8 = 32;
 const TIMER_VECTOR: u8 = 0x30;
@@ -44,6 +48,11 @@ struct Frame {
 
 extern "C" fn handle(frame: &Frame) {
     match frame.vector as u8 {
+        // It does not come through the APIC's queue, so it is not acknowledged.
+        NMI_VECTOR => {
+            nmi::handle(frame);
+            return INTERRUPTED.store(true, SeqCst);
+        }
         ..FIRST_INTERRUPT_VECTOR => exception::report(frame),
         // The APIC expects no acknowledgement of this one.
         SPURIOUS_VECTOR => return,
@@ -56,7 +65,7 @@ extern "C" fn handle(frame: &Frame) {
                 ));
             }
         }
-        CONSOLE_VECTOR => console::receive(),
+        CONSOLE_VECTOR => _ = console::receive(),
         // A device's message, or a source that firmware left enabled.
         vector => _ = ARRIVALS[usize::from(vector)].fetch_add(1, SeqCst),
     }

@@ -22,7 +22,9 @@ const INTERRUPT_STACK: u16 = 0;
 const EXCEPTION_STACK: u16 = 1;
 /// For the exceptions that can arrive while another is being reported.
 const EMERGENCY_STACK: u16 = 2;
-const STACK_COUNT: usize = 3;
+/// An NMI can interrupt any handler but its own, and returns to it.
+const NMI_STACK: u16 = 3;
+const STACK_COUNT: usize = 4;
 
 #[cfg(feature = "runtime")]
 core::arch::global_asm!(
@@ -76,14 +78,15 @@ pub(crate) unsafe fn install() {
 fn gate(vector: u8) -> Entry<()> {
     use ExceptionVector::{Double, MachineCheck, NonMaskableInterrupt};
     let stack = match ExceptionVector::try_from(vector) {
-        Ok(Double | MachineCheck | NonMaskableInterrupt) => EMERGENCY_STACK,
+        Ok(NonMaskableInterrupt) => NMI_STACK,
+        Ok(Double | MachineCheck) => EMERGENCY_STACK,
         _ if vector < FIRST_INTERRUPT_VECTOR => EXCEPTION_STACK,
         _ => INTERRUPT_STACK,
     };
     let stubs = VirtAddr::from_ptr(&raw const bareib_interrupt_stubs);
     let mut gate = Entry::missing();
-    // SAFETY: that is this vector's stub. Stacks can be shared, because interrupts do not nest and
-    // an exception never returns.
+    // SAFETY: that is this vector's stub. The stacks other than the NMI's can be shared, because
+    // interrupts do not nest and an exception never returns.
     unsafe { gate.set_handler_addr(stubs + u64::from(vector) * STUB_BYTES).set_stack_index(stack) };
     gate
 }
