@@ -13,7 +13,7 @@ use bareib_tests::{HostId, World};
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 
 const NODES: usize = 256;
-const BULK_CONNECTIONS: u64 = 20;
+const BULK_CONNECTIONS: u64 = 36;
 const PORT: u16 = 6000;
 const MESSAGE_BYTES: usize = 5000;
 
@@ -149,15 +149,17 @@ fn beyond_512_neighbours_the_idlest_is_evicted_and_a_busy_one_stays() {
 }
 
 #[test]
-fn beyond_20_bulk_tcp_connections_a_new_one_waits_or_is_refused_and_the_others_go_on() {
+fn beyond_36_bulk_tcp_connections_one_over_its_share_waits_and_the_others_go_on() {
     let (mut world, [hub, a, b]) = World::of([CONNECTED; 3]);
     let (peer, now) = ((world[hub].address, PORT).into(), world.now());
     let (near, far) = world.connect(a, hub);
     world[hub].sockets().listen(PORT, BufferSize::Bulk, 100).unwrap();
     let mut call = |host: HostId| world[host].sockets().connect(now, peer, BufferSize::Bulk);
-    let _others = Vec::from_iter((1..BULK_CONNECTIONS).map(|_| call(a).unwrap()));
-    assert_eq!(call(a), Err(OpenError::Exhausted));
+    // Each address has half.
+    let _others =
+        Vec::from_iter((1..BULK_CONNECTIONS).map(|it| call([a, b][it as usize % 2]).unwrap()));
     world[a].wake();
+    world[b].wake();
     world.run_for(SECOND);
 
     let now = world.now();
@@ -167,6 +169,11 @@ fn beyond_20_bulk_tcp_connections_a_new_one_waits_or_is_refused_and_the_others_g
     assert_eq!(world[b].sockets().handshake(&late), Poll::Pending);
     assert_eq!(world[hub].count("tcp_connections"), BULK_CONNECTIONS);
     assert!(world[hub].count("tcp_backlog_full") > 0);
+    let outward = (world[a].address, PORT).into();
+    assert_eq!(
+        world[hub].sockets().connect(now, outward, BufferSize::Bulk),
+        Err(OpenError::Exhausted)
+    );
     world.transfer(&near, &far, 1 << 20, SECOND);
     world[hub].sockets().abort(far.connection);
     world[hub].wake();

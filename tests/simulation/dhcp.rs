@@ -51,7 +51,8 @@ fn n7_a_lease_is_declined_if_another_host_has_its_address_and_used_if_none_has()
     let (mut world, [server, owner]) = World::of([""; 2]);
     world.settle();
     let requests = watch_requests(&mut world);
-    let a = world.add("ip=dhcp");
+    // The server is not among those whom the node serves.
+    let a = world.add("ip=dhcp allow=10.0.0.99");
     let next_request = |world: &mut World| {
         let mut request = None;
         world.run_until(20 * SECOND, |_| (request = requests.try_recv().ok(), request.is_some()).1);

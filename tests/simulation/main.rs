@@ -1,6 +1,7 @@
 //! Whole nodes against the card model. A test that starts with a code, such as `q1_`, is about that
 //! row of `docs/failures.md`.
 
+mod admission;
 mod bring_up;
 mod capacity;
 mod card_choice;
@@ -33,6 +34,7 @@ mod rdma;
 mod restarts;
 mod selftest;
 mod services;
+mod shares;
 mod subnet_manager;
 mod tcp_defects;
 mod tuning;

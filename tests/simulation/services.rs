@@ -10,7 +10,12 @@ use crate::SECOND;
 const ECHO_PORT: u16 = 7;
 const HTTP_PORT: u16 = 80;
 
-fn dial(world: &mut World, host: HostId, to: HostId, port: u16) -> Result<End, StreamError> {
+pub(crate) fn dial(
+    world: &mut World,
+    host: HostId,
+    to: HostId,
+    port: u16,
+) -> Result<End, StreamError> {
     let (now, peer) = (world.now(), (world[to].address, port).into());
     let connection = world[host].sockets().connect(now, peer, BufferSize::Bulk).unwrap();
     world[host].wake();
@@ -19,8 +24,11 @@ fn dial(world: &mut World, host: HostId, to: HostId, port: u16) -> Result<End, S
         outcome = world[host].sockets().handshake(&connection);
         outcome.is_ready()
     });
-    let Poll::Ready(outcome) = outcome else { unreachable!() };
-    outcome.map(|()| End { host, connection })
+    if let Poll::Ready(Err(cause)) = outcome {
+        world[host].sockets().abort(connection);
+        return Err(cause);
+    }
+    Ok(End { host, connection })
 }
 
 #[test]

@@ -106,8 +106,8 @@ fn socket_buffers_have_the_size_that_is_set() {
             Some(sockets.send_capacity(&it) >> 10)
         }))
     };
-    assert_eq!(sizes("socket-buffer=100K"), [100; 20]);
-    assert_eq!(sizes("socket-buffer=8M wide-sockets=2"), [&[8192; 2][..], &[512; 18]].concat());
+    assert_eq!(sizes("socket-buffer=100K"), [100; 36]);
+    assert_eq!(sizes("socket-buffer=8M wide-sockets=2"), [&[8192; 2][..], &[256; 34]].concat());
     assert_eq!(sizes("socket-buffer=64K wide-sockets=256"), [64; 256]);
 }
 

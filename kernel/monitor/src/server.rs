@@ -13,7 +13,7 @@ use crate::{Source, response};
 /// The TCP port of the service.
 pub const PORT: u16 = 80;
 
-/// Together these leave other services some of the eight small socket buffers.
+/// With these, one address leaves other services some of the eight small socket buffers.
 const MAX_CLIENTS: usize = 4;
 const BACKLOG: usize = 2;
 
@@ -115,6 +115,7 @@ impl Monitor {
                 }
             }
         }
+        sockets.make_room(&self.listener);
     }
 
     /// When [`poll`](Self::poll) is due even if no packet arrives.

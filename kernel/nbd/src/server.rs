@@ -14,14 +14,13 @@ pub const PORT: u16 = 10809;
 
 /// Every pass empties it, so it only has to hold the clients that arrive together.
 const BACKLOG: usize = 32;
-/// Connections beyond the exports' places, so that a client can still be told that those are taken.
-const SPARE_SEATS: usize = 4;
 
 /// The NBD service.
 pub struct Server {
     agenda: Agenda,
+    /// One for every connection that the socket layer can hold, which shares those out fairly.
     seats: &'static mut [Option<Seat>],
-    /// Connections that have no export yet count too, or one address could take every seat.
+    /// Connections that have no export yet count too, or one address could fill the pool over NBD alone.
     max_per_address: usize,
     journal: Journal,
 }
@@ -32,13 +31,13 @@ struct Seat {
 }
 
 impl Server {
-    /// Listens on [`PORT`], and takes about 12 KiB from `arena` for each client of `storage`.
+    /// Listens on [`PORT`], and takes about 12 KiB from `arena` for each bulk connection of `sockets`.
     pub fn new<E: From<OutOfMemory> + From<OpenError>>(
         sockets: &mut Sockets,
         storage: &Storage,
         arena: &mut Arena,
     ) -> Result<Self, E> {
-        let count = storage.max_clients() + SPARE_SEATS;
+        let count = sockets.max_connections(BufferSize::Bulk);
         Ok(Self {
             seats: arena.defaults(count)?,
             agenda: Agenda::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
@@ -56,7 +55,12 @@ impl Server {
             if let Some(Seat { connection, session }) = place {
                 let stream = &mut Tcp { sockets, connection };
                 match session.poll(now, stream, storage, &mut self.journal) {
-                    Ok(has_work) => is_busy = has_work,
+                    Ok(has_work) => {
+                        is_busy = has_work;
+                        if session.has_export() {
+                            sockets.protect(connection);
+                        }
+                    }
                     Err(ending) => hang_up(now, sockets, place, ending.is_orderly()),
                 }
             }
@@ -125,7 +129,7 @@ impl Server {
         {
             return Err("too many connections from this address");
         }
-        self.seats.iter().position(Option::is_none).ok_or("too many connections")
+        Ok(self.seats.iter().position(Option::is_none).expect("there is one for each"))
     }
 }
 

@@ -80,6 +80,11 @@ impl Session {
         self.peer
     }
 
+    /// Whether the handshake is over, and the client has its export.
+    pub(crate) fn has_export(&self) -> bool {
+        matches!(self.phase, Phase::Transmission(_))
+    }
+
     /// Does a bounded amount of work, and returns whether there is more to do at once.
     ///
     /// By the time it returns an [`Ending`], it has given back all that it had from `storage`.

@@ -35,7 +35,8 @@ pub(crate) struct Capacities {
 impl Capacities {
     const NO_EXPORTS: Self = Self {
         wide: Pool { connections: 4, buffer_bytes: 2 << 20 },
-        bulk: Pool { connections: 16, buffer_bytes: 512 << 10 },
+        // Room for `iperf -P 32`, whose client does not notice streams that are refused.
+        bulk: Pool { connections: 32, buffer_bytes: 256 << 10 },
         storage: bareib_storage::Capacities::new(0, 0, 0),
         extra_bytes: 0,
     };

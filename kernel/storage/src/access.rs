@@ -1,7 +1,8 @@
 //! Who may reach an export, and how.
 
 use core::fmt;
-use core::net::IpAddr;
+
+pub use bareib_sockets::AllowList;
 
 bitflags::bitflags! {
     /// Ways to reach an export.
@@ -56,36 +57,6 @@ pub enum Refusal {
     /// Its address has as many places as one may have.
     #[error("too many clients from this address")]
     ShareUsed,
-}
-
-/// The subnets from which clients may come.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AllowList(heapless::Vec<(IpAddr, u32), 8>);
-
-impl AllowList {
-    /// Reads up to eight subnets or single addresses, parted by commas.
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut list = Self::default();
-        for item in text.split(',').map(str::trim) {
-            let (address, prefix) =
-                item.split_once('/').map_or((item, None), |it| (it.0, Some(it.1)));
-            let address: IpAddr = address.parse().ok()?;
-            let width = if address.is_ipv4() { 32 } else { 128 };
-            let bits =
-                prefix.map_or(Some(width), |bits| bits.parse().ok().filter(|&it| it <= width));
-            list.0.push((address, bits?)).ok()?;
-        }
-        Some(list)
-    }
-
-    /// Whether `peer` is in one of the subnets. The two families never match each other.
-    pub fn contains(&self, peer: IpAddr) -> bool {
-        self.0.iter().any(|&(subnet, bits)| match (subnet, peer) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits,
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits,
-            _ => false,
-        })
-    }
 }
 
 /// A CHAP name and its secret. Nothing prints the secret, not even `Debug`.

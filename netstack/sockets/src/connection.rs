@@ -1,6 +1,6 @@
 //! One TCP socket with its buffers, and what this layer knows about it.
 
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
@@ -47,6 +47,10 @@ pub(crate) struct Slot {
     pub(crate) size: BufferSize,
     pub(crate) key: Key,
     pub(crate) owner: Owner,
+    /// The listener at which it arrived. `None` for a connection that we opened.
+    pub(crate) listener: Option<usize>,
+    /// Whether its service has exempted it from eviction.
+    pub(crate) is_protected: bool,
     /// Whether it is in the queue of connections that may have something to send.
     pub(crate) queued: bool,
     /// Whether the handshake has ever finished.
@@ -90,6 +94,8 @@ impl Slot {
             size,
             key: Key { peer: nowhere, local: nowhere },
             owner: Owner::Pool,
+            listener: None,
+            is_protected: false,
             queued: false,
             established: false,
             peer_finished: false,
@@ -108,6 +114,8 @@ impl Slot {
     /// Forgets the connection before. The caller then makes the socket listen or connect.
     pub(crate) fn renew(&mut self, now: Instant, key: Key, owner: Owner, nodelay: bool) {
         (self.key, self.owner, self.heard_at) = (key, owner, now);
+        self.listener = if let Owner::Listener(listener) = owner { Some(listener) } else { None };
+        self.is_protected = false;
         (self.established, self.peer_finished, self.failure) = (false, false, None);
         (self.wake_at, self.deadline, self.numbers) = (None, None, Numbers::default());
         (self.pacer, self.thinning) = Default::default();
@@ -195,14 +203,27 @@ impl Slot {
         self.socket().remote_endpoint().is_none()
     }
 
-    /// Whether the slot can be taken from its connection at little cost to anyone.
-    pub(crate) fn is_expendable(&self) -> bool {
-        match self.owner {
-            Owner::Listener(_) => !self.established,
-            Owner::Orphan => {
-                matches!(self.socket().state(), State::TimeWait | State::FinWait2 | State::Closed)
-            }
-            Owner::Pool | Owner::Service => false,
-        }
+    /// Whether its service has let go and has nothing left to deliver, so that nobody misses it.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.owner == Owner::Orphan
+            && matches!(self.socket().state(), State::TimeWait | State::FinWait2 | State::Closed)
+    }
+
+    /// Whether a peer has begun a handshake, and not finished it.
+    pub(crate) fn is_half_open(&self) -> bool {
+        matches!(self.owner, Owner::Listener(_)) && !self.established
+    }
+
+    /// Whether it counts towards its peer's share, and may be evicted for being over that.
+    pub(crate) fn is_evictable(&self) -> bool {
+        let is_protected = self.is_protected && self.owner == Owner::Service;
+        self.owner != Owner::Pool
+            && self.listener.is_some()
+            && self.failure.is_none()
+            && !is_protected
+    }
+
+    pub(crate) fn peer(&self) -> IpAddr {
+        self.key.peer.ip()
     }
 }

@@ -69,12 +69,20 @@ impl Sockets {
             }
         }
         self.retry_at = blocked.then(|| now + RETRY_INTERVAL);
+        if !self.held_syns.is_empty() {
+            self.answer_held_syns(now, link);
+        }
     }
 
     /// When [`transmit`](Self::transmit) next has work, which may be in the past.
     pub fn poll_at(&self) -> Option<Instant> {
         let news = self.has_news.then_some(Instant::ZERO);
         earliest([news, self.retry_at, self.table.next_timer, self.reassembly.next_deadline])
+    }
+
+    /// Sends the reset of a connection that has failed, if the link can take it now.
+    pub(crate) fn send_reset(&mut self, now: Instant, link: &mut impl Link, index: usize) {
+        self.send_packets(now, link, index, &mut { MIN_SHARE_BYTES });
     }
 
     fn take_turn(

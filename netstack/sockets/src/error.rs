@@ -46,4 +46,7 @@ pub enum StreamError {
     /// Our end's address was taken away.
     #[error("this machine no longer has the connection's address")]
     AddressLost,
+    /// The peer's address had more than its share of connections when another needed one.
+    #[error("its address had too many connections, and another client needed one")]
+    Evicted,
 }

@@ -15,13 +15,13 @@ use crate::connection::{Key, Owner};
 use crate::device::Exchange;
 use crate::icmp::Dialect;
 use crate::ip::{Flaw, Header, Packet};
-use crate::{Checksums, Link, Sockets, StreamError, checksum, guard};
+use crate::{Checksums, Link, Port, Sockets, StreamError, checksum, guard};
 
 /// Whom a segment is for.
 enum Addressee {
     Connection(usize),
     ClosedPort,
-    /// It is dropped, and has been counted.
+    /// It is dropped and has been counted, or it is kept for later.
     Nobody,
 }
 
@@ -166,7 +166,7 @@ impl Sockets {
     }
 
     /// `packet` is verified, and has `header` without options.
-    fn receive_tcp(
+    pub(crate) fn receive_tcp(
         &mut self,
         now: Instant,
         link: &mut impl Link,
@@ -174,7 +174,7 @@ impl Sockets {
         packet: &mut [u8],
     ) -> Result<(), Flaw> {
         let segment = parse_tcp(header, &packet[header.bytes()..]).ok_or(Flaw::Malformed)?;
-        let index = match self.find_addressee(now, header, &segment) {
+        let index = match self.find_addressee(now, link, (header, packet), &segment) {
             Addressee::Connection(index) => index,
             Addressee::ClosedPort => {
                 self.process(now, link, header.source, packet, None);
@@ -204,7 +204,13 @@ impl Sockets {
     }
 
     #[inline]
-    fn find_addressee(&mut self, now: Instant, header: &Header, segment: &TcpRepr) -> Addressee {
+    fn find_addressee(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        (header, packet): (&Header, &[u8]),
+        segment: &TcpRepr,
+    ) -> Addressee {
         let key = Key {
             peer: (header.source, segment.src_port).into(),
             local: (header.destination, segment.dst_port).into(),
@@ -220,11 +226,12 @@ impl Sockets {
                 self.table.release(spent);
             }
             let listener = self.listeners.iter().position(|it| it.port == key.local.port());
-            if let (None, Some(listener)) = (found, listener) {
-                found = self.answer(now, listener, key);
+            if let (None, Some(listener)) = (found, listener)
+                && self.passes_firewall(now, header.source, Port::Tcp(segment.dst_port))
+            {
+                found = self.answer(now, link, listener, key, packet);
                 if found.is_none() {
                     // Silence makes the peer try again, where a reset would make it give up.
-                    self.counters.tcp_backlog_full += 1;
                     return Addressee::Nobody;
                 }
             }
@@ -235,18 +242,6 @@ impl Sockets {
             return Addressee::Nobody;
         }
         Addressee::Connection(index)
-    }
-
-    /// A listening socket for the connection attempt `key`, if there is room for it.
-    fn answer(&mut self, now: Instant, listener: usize, key: Key) -> Option<usize> {
-        let (listening, owner) = (&self.listeners[listener], Owner::Listener(listener));
-        if self.table.arrivals[listener].iter().count() >= listening.backlog {
-            return None;
-        }
-        let index = self.open_slot(now, listening.size, key, owner)?;
-        let socket = self.table.slots[index].socket_mut();
-        socket.listen(key.local.port()).expect("the socket is closed and the port is not 0");
-        Some(index)
     }
 
     /// Lets smoltcp process the packet. Without a connection it answers as a closed port does.

@@ -2,7 +2,8 @@
 //!
 //! This is the one layer through which services reach TCP. It adds a listen backlog, pooled
 //! buffers, an MTU for each destination, offloads, receive coalescing and loss recovery to smoltcp,
-//! and guards against its known defects.
+//! and guards against its known defects. It also decides who may connect, by a [`Firewall`], and
+//! shares each pool of connections fairly among the peers' addresses.
 //!
 //! Each connection is a socket set of its own. This layer finds the connection of a packet by
 //! hash, and lets only connections with something to say transmit, so a packet costs the same
@@ -34,6 +35,7 @@
 
 mod addresses;
 mod agenda;
+mod allow_list;
 mod checksum;
 mod clock;
 mod coalesce;
@@ -43,6 +45,7 @@ mod device;
 mod echo;
 mod egress;
 mod error;
+mod firewall;
 mod guard;
 mod icmp;
 mod ingress;
@@ -53,6 +56,7 @@ mod opening;
 mod outgoing;
 mod pacing;
 mod reassembly;
+mod shares;
 mod shelf;
 mod sockets;
 mod stream;
@@ -63,9 +67,11 @@ mod udp_echo;
 
 pub use addresses::Addresses;
 pub use agenda::Agenda;
+pub use allow_list::AllowList;
 pub use config::{BufferSize, Config, Pool};
 pub use echo::{EchoEvent, EchoRequest};
 pub use error::{OpenError, StreamError};
+pub use firewall::{Denial, Firewall, Port};
 pub use interface_address::InterfaceAddress;
 pub use link::{Abilities, Checksums, Link, Offload, Route};
 pub use opening::Listener;

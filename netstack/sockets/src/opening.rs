@@ -8,6 +8,7 @@ use core::time::Duration;
 use bareib_platform::Instant;
 
 use crate::connection::{Key, Owner, Slot};
+use crate::table::longest_silent;
 use crate::{BufferSize, Connection, OpenError, Sockets, StreamError};
 
 /// How long a handshake may take.
@@ -26,8 +27,11 @@ pub(crate) struct Listening {
 }
 
 impl Sockets {
-    /// Listens on `port`, on all our addresses. While `backlog` connections wait to be accepted, no
-    /// new handshake starts; those under way may still finish.
+    /// Listens on `port`, on all our addresses. While `backlog` connections of one peer's address
+    /// wait to be accepted, it can start no new handshake; those under way may still finish.
+    ///
+    /// A connection that arrives here may be [evicted](StreamError::Evicted), unless it is
+    /// [protected](Self::protect).
     pub fn listen(
         &mut self,
         port: u16,
@@ -52,16 +56,16 @@ impl Sockets {
         Ok(())
     }
 
-    /// A connection that has finished its handshake, the longest silent first.
+    /// A connection that has finished its handshake, from the address of which the service has the
+    /// fewest. The longest silent comes first.
     #[inline]
     pub fn accept(&mut self, listener: &Listener) -> Option<Connection> {
-        let (arrivals, slots) = (&mut self.table.arrivals[listener.0], &mut *self.table.slots);
-        if arrivals.is_empty() {
+        if self.table.arrivals[listener.0].is_empty() {
             return None;
         }
-        let index = arrivals.iter().min_by_key(|&index| slots[index].heard_at)?;
-        arrivals.remove(index);
-        slots[index].owner = Owner::Service;
+        let index = self.next_arrival(listener.0)?;
+        self.table.arrivals[listener.0].remove(index);
+        self.table.slots[index].owner = Owner::Service;
         Some(Connection(index))
     }
 
@@ -85,7 +89,10 @@ impl Sockets {
                 break key;
             }
         };
-        let index = self.open_slot(now, size, key, Owner::Service).ok_or(OpenError::Exhausted)?;
+        let half_open = self.table.slots_of(size).filter(|(_, slot)| slot.is_half_open());
+        let index = self.table.vacancy(size).or_else(|| longest_silent(half_open));
+        let index = index.ok_or(OpenError::Exhausted)?;
+        self.open_slot(now, index, key, Owner::Service);
         let context = self.interfaces.widest().context();
         (self.table.slots[index].socket_mut())
             .connect(context, peer, key.local)
@@ -103,18 +110,11 @@ impl Sockets {
         }
     }
 
-    pub(crate) fn open_slot(
-        &mut self,
-        now: Instant,
-        size: BufferSize,
-        key: Key,
-        owner: Owner,
-    ) -> Option<usize> {
-        let index = self.table.claim(size, key, &mut self.counters.tcp_evictions)?;
+    pub(crate) fn open_slot(&mut self, now: Instant, index: usize, key: Key, owner: Owner) {
+        self.counters.tcp_evictions += u64::from(self.table.claim(index, key));
         let slot = &mut self.table.slots[index];
         slot.renew(now, key, owner, self.nodelay);
         slot.deadline = Some(now + HANDSHAKE_LIMIT);
-        Some(index)
     }
 
     /// The address from which we talk to `peer`, if that is a host that we can talk to.

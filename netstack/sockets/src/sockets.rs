@@ -7,14 +7,16 @@ use crate::coalesce::Coalescer;
 use crate::connection::Owner;
 use crate::device::{Interfaces, MAX_PACKET_BYTES};
 use crate::echo::Echo;
+use crate::firewall::Denials;
 use crate::icmp::ErrorLimit;
 use crate::ip::MAX_PAYLOAD_BYTES;
 use crate::opening::Listening;
 use crate::outgoing::Outgoing;
 use crate::reassembly::Reassembly;
+use crate::shares::{HeldSyn, MAX_HELD_SYNS};
 use crate::table::Table;
 use crate::udp::Udp;
-use crate::{Addresses, Config, StreamError};
+use crate::{Addresses, BufferSize, Config, Firewall, StreamError};
 
 /// The most ports that services can listen on.
 pub(crate) const MAX_LISTENERS: usize = 16;
@@ -48,6 +50,8 @@ counters! {
         icmp_errors_withheld,
         /// Datagrams for a port that is not bound.
         udp_no_port,
+        /// Datagrams from an address that is not allowed at their port.
+        udp_denied,
         /// Datagrams that found too many others unread.
         udp_queue_full,
         /// Datagrams that their service had no use for, such as those of no iperf test.
@@ -56,11 +60,13 @@ counters! {
         udp_echo_ignored,
         /// Connections that ended because their address was taken away.
         tcp_address_lost,
+        /// Connection attempts from an address that is not allowed at their port.
+        tcp_denied,
         /// Connection attempts ignored because the backlog or the pool was full.
         tcp_backlog_full,
         /// Connections given up because the peer fell silent.
         tcp_timeouts,
-        /// Half-open or closing connections that had to make room for a new one.
+        /// Connections that made room for a new one: half-open, closing, or over their address's share.
         tcp_evictions,
         /// Segments that came before our SYN had left, or from far outside any window.
         tcp_unacceptable,
@@ -85,6 +91,9 @@ pub struct Sockets {
     pub(crate) thins_acks: bool,
     pub(crate) table: Table,
     pub(crate) listeners: heapless::Vec<Listening, MAX_LISTENERS>,
+    pub(crate) firewall: Firewall,
+    pub(crate) denials: Denials,
+    pub(crate) held_syns: heapless::Vec<HeldSyn, MAX_HELD_SYNS>,
     pub(crate) interfaces: Interfaces,
     pub(crate) echo: Echo,
     pub(crate) udp: Udp,
@@ -119,6 +128,9 @@ impl Sockets {
             thins_acks: config.thin_acks,
             table: Table::new(arena, config)?,
             listeners: heapless::Vec::new(),
+            firewall: Firewall::default(),
+            denials: Denials::default(),
+            held_syns: heapless::Vec::new(),
             interfaces: Interfaces::new(random.fork()),
             echo: Echo::new(random.u16(..)),
             udp: Udp::new(arena, large)?,
@@ -160,6 +172,11 @@ impl Sockets {
     /// How many connections hold buffers, including those that are opening or closing.
     pub fn connections_in_use(&self) -> usize {
         self.table.in_use()
+    }
+
+    /// How many connections of that size there can be.
+    pub fn max_connections(&self, size: BufferSize) -> usize {
+        self.table.pool(size).len()
     }
 
     /// How often a connection has been looked at, by a timer, for a turn to send, or by a service that

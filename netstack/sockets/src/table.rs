@@ -1,6 +1,7 @@
 //! All connections: finding one, claiming a free one, and who gets to send next.
 
 use core::iter;
+use core::ops::Range;
 
 use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory, Timers, earliest};
 use heapless::index_map::FnvIndexMap;
@@ -92,32 +93,39 @@ impl Table {
         Some(self.recent)
     }
 
-    /// A slot for the new connection `key`, taken from an expendable one if none is free.
-    pub(crate) fn claim(
-        &mut self,
+    /// The indices of the slots of one size.
+    pub(crate) fn pool(&self, size: BufferSize) -> Range<usize> {
+        match size {
+            BufferSize::Bulk => 0..self.first_small,
+            BufferSize::Small => self.first_small..self.first_tiny,
+            BufferSize::Tiny => self.first_tiny..self.slots.len(),
+        }
+    }
+
+    /// The slots of one size, each with its index.
+    pub(crate) fn slots_of(
+        &self,
         size: BufferSize,
-        key: Key,
-        evictions: &mut u64,
-    ) -> Option<usize> {
-        let from = match size {
-            BufferSize::Bulk => 0,
-            BufferSize::Small => self.first_small,
-            BufferSize::Tiny => self.first_tiny,
-        };
-        let free = self.free.first_from(from).filter(|&index| self.slots[index].size == size);
-        let index = free.or_else(|| {
-            let fitting =
-                (self.slots.iter().enumerate().skip(from)).take_while(|it| it.1.size == size);
-            let expendable = fitting.filter(|(_, slot)| slot.is_expendable());
-            Some(expendable.min_by_key(|(_, it)| (it.owner != Owner::Orphan, it.heard_at))?.0)
-        })?;
-        if free.is_none() {
+    ) -> impl Iterator<Item = (usize, &Slot)> + Clone {
+        self.pool(size).map(|index| (index, &self.slots[index]))
+    }
+
+    /// A slot that is free, or else the one that has been spent the longest.
+    pub(crate) fn vacancy(&self, size: BufferSize) -> Option<usize> {
+        let pool = self.pool(size);
+        let free = self.free.first_from(pool.start).filter(|index| pool.contains(index));
+        free.or_else(|| longest_silent(self.slots_of(size).filter(|(_, slot)| slot.is_spent())))
+    }
+
+    /// Gives a slot to the new connection `key`. Returns whether another had to leave it.
+    pub(crate) fn claim(&mut self, index: usize, key: Key) -> bool {
+        let was_taken = self.slots[index].owner != Owner::Pool;
+        if was_taken {
             self.release(index);
-            *evictions += 1;
         }
         self.free.remove(index);
         self.by_key.insert(key, index as u16).expect("the map has room for every slot");
-        Some(index)
+        was_taken
     }
 
     pub(crate) fn release(&mut self, index: usize) {
@@ -182,4 +190,9 @@ impl Table {
         }
         expired
     }
+}
+
+/// The index of the slot whose peer was heard from first.
+pub(crate) fn longest_silent<'a>(slots: impl Iterator<Item = (usize, &'a Slot)>) -> Option<usize> {
+    slots.min_by_key(|(_, slot)| slot.heard_at).map(|(index, _)| index)
 }

@@ -11,7 +11,7 @@ use crate::ip::{Flaw, Header, Packet};
 use crate::opening::EPHEMERAL_PORTS;
 use crate::outgoing::Draft;
 use crate::shelf::{Queue, Shelf};
-use crate::{Link, OpenError, Sockets, checksum};
+use crate::{Link, OpenError, Port, Sockets, checksum};
 
 const MAX_SOCKETS: usize = 12;
 
@@ -68,6 +68,8 @@ struct Binding {
     first_port: u16,
     /// Zero while it is free.
     ports: u16,
+    /// Whether it is a service's, which only the peers that the firewall admits can reach.
+    is_guarded: bool,
     kept_bytes: usize,
     unread: Queue,
 }
@@ -94,32 +96,44 @@ impl Udp {
         (&mut self.arrived, &mut self.bindings[socket.index].unread)
     }
 
-    fn bind(&mut self, first_port: u16, ports: u16) -> Result<UdpSocket, OpenError> {
+    fn bind(
+        &mut self,
+        first_port: u16,
+        ports: u16,
+        is_guarded: bool,
+    ) -> Result<UdpSocket, OpenError> {
         let is_taken = |port| port == 0 || self.bindings.iter().any(|it| it.has(port));
         if (0..ports).any(|offset| is_taken(first_port + offset)) {
             return Err(OpenError::PortInUse);
         }
         let index =
             self.bindings.iter().position(|it| it.ports == 0).ok_or(OpenError::Exhausted)?;
-        self.bindings[index] =
-            Binding { first_port, ports, kept_bytes: usize::MAX, unread: Queue::default() };
+        self.bindings[index] = Binding {
+            first_port,
+            ports,
+            is_guarded,
+            kept_bytes: usize::MAX,
+            unread: Queue::default(),
+        };
         Ok(UdpSocket { index, port: first_port })
     }
 }
 
 impl Sockets {
-    /// Takes datagrams for `port` from now on. There can be 12 sockets.
+    /// Takes datagrams for `port` from now on, from the peers that the [`Firewall`](crate::Firewall)
+    /// admits. There can be 12 sockets.
     pub fn bind_udp(&mut self, port: u16) -> Result<UdpSocket, OpenError> {
-        self.udp.bind(port, 1)
+        self.udp.bind(port, 1, true)
     }
 
-    /// One socket for `ports` free ports in a row, at least one, from the dynamic range.
+    /// One socket for `ports` free ports in a row, at least one, from the dynamic range. It is for
+    /// a client, so the firewall lets any peer answer.
     pub fn bind_udp_block(&mut self, ports: u8) -> Result<UdpSocket, OpenError> {
         let ports = u16::from(ports.max(1));
         // All sockets together leave most of the range free, so this ends almost at once.
         loop {
             let first = self.random.u16(*EPHEMERAL_PORTS.start()..=EPHEMERAL_PORTS.end() - ports);
-            match self.udp.bind(first, ports) {
+            match self.udp.bind(first, ports, false) {
                 Err(OpenError::PortInUse) => {}
                 outcome => return outcome,
             }
@@ -256,8 +270,12 @@ impl Sockets {
             (0, IpAddr::V6(_)) => return Err(Flaw::BadChecksum),
             _ => checksum::verify(packet, &packet.payload[..udp.len().into()])?,
         }
-        let Udp { bindings, arrived } = &mut self.udp;
-        if let Some(binding) = bindings.iter_mut().find(|it| it.has(udp.dst_port())) {
+        let bound = self.udp.bindings.iter().position(|it| it.has(udp.dst_port()));
+        if let Some(index) = bound
+            && (!self.udp.bindings[index].is_guarded
+                || self.passes_firewall(now, header.source, Port::Udp(udp.dst_port())))
+        {
+            let (binding, arrived) = (&mut self.udp.bindings[index], &mut self.udp.arrived);
             let datagram = Datagram {
                 peer: (header.source, udp.src_port()).into(),
                 destination: (header.destination, udp.dst_port()).into(),
@@ -269,7 +287,7 @@ impl Sockets {
                 None => self.counters.udp_queue_full += 1,
             }
         } else {
-            self.counters.udp_no_port += 1;
+            self.counters.udp_no_port += u64::from(bound.is_none());
             if audience == Audience::Us {
                 self.send_error(now, link, packet, Dialect::of(header.source).no_port);
             }

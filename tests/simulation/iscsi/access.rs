@@ -30,8 +30,8 @@ fn each_peer_gets_only_its_own_exports_and_its_own_portal() {
     let mut attempt = |host, export| log_in(&mut world, [store, host], Login::to(export)).err();
     assert_eq!(attempt(second, "Own_1"), None);
     assert_eq!(attempt(first, "own-1"), Some(Error::Refused(0x0203)));
-    assert_eq!(attempt(outsider, "data"), Some(Error::Stream(StreamError::Reset)));
-    assert!(world[store].transcript().contains("iscsi: 10.0.0.4: refused: no export allows it"));
+    assert_eq!(attempt(outsider, "data"), Some(Error::Stream(StreamError::Refused)));
+    assert!(world[store].transcript().contains("iscsi: 10.0.0.4: refused at port 3260"));
     assert_eq!(world[store].count("storage_clients"), 1);
 }
 

@@ -10,16 +10,16 @@ use crate::{MOMENT, SECOND};
 const RESET: Option<Error> = Some(Error::Stream(StreamError::Reset));
 
 #[test]
-fn a_client_outside_allow_is_reset_before_the_greeting() {
+fn a_client_outside_allow_finds_the_port_closed() {
     let (mut world, [store, friend, outsider]) =
         World::of(["export.data=ram:1M allow=10.0.0.2", "", ""]);
     for _ in 0..30 {
         let outcome = Client::connect(&mut world, outsider, store, "data", Replies::Simple);
-        assert_eq!(outcome.err(), RESET);
+        assert_eq!(outcome.err(), Some(Error::Stream(StreamError::Refused)));
     }
-    assert_eq!(world[store].count("storage_clients_denied"), 30);
-    let line = "nbd: 10.0.0.3: refused: no export admits it over NBD\n";
-    assert_eq!(world[store].transcript().matches(line).count(), 8);
+    assert_eq!(world[store].count("tcp_denied"), 30);
+    let line = "nbd: 10.0.0.3: refused at port 10809: the address is outside allow=";
+    assert_eq!(world[store].transcript().matches(line).count(), 1);
     open(&mut world, friend, store).run(&mut world, &Request::flush()).unwrap();
 }
 
@@ -59,12 +59,11 @@ fn clients_beyond_the_places_are_refused_and_one_address_cannot_take_them_all() 
     assert_eq!(outcome.err(), Some(Error::Refused(2, "too many clients".into())));
     assert_eq!(world[store].count("storage_clients_no_room"), 1);
 
-    // Connections that say nothing take the spare seats, until their time is up.
+    // Connections that say nothing are kept until their time is up.
     let address = world[store].address.into();
     let _silent = [(); 4].map(|()| Client::dial(&mut world, other, address));
     world.run_for(MOMENT);
-    assert_eq!(Client::connect(&mut world, other, store, "", Replies::Simple).err(), RESET);
-    assert_eq!(world[store].count("nbd_no_room"), 2);
+    assert_eq!(world[store].count("nbd_no_room"), 1);
     world.run_for(10 * SECOND);
     assert_eq!((world[store].count("nbd_timeouts"), gauges(&world, store)), (4, [24, 0, 0, 24]));
 

@@ -18,12 +18,15 @@ fn both_are_off_by_default() {
 
 #[test]
 fn a_peer_outside_allow_gets_no_connection() {
-    for settings in ["rdma-bench=on", "rdma-bench=on allow=10.0.0.7"] {
+    for (settings, cause, refusals) in [
+        ("rdma-bench=on", "turned us away", 2),
+        ("rdma-bench=on allow=10.0.0.7", "connection refused", 1),
+    ] {
         let (mut world, [client, server]) = World::of(["rdma-bench=on", settings]);
-        assert_fails(&mut world, client, "ib_read_bw 10.0.0.2", "turned us away");
+        assert_fails(&mut world, client, "ib_read_bw 10.0.0.2", cause);
         assert_fails(&mut world, client, RPING, "the peer refused the connection");
         assert_fails(&mut world, client, "ib_read_bw", "until allow= is set");
-        assert_eq!(world[server].count("rdma_bench_refusals"), 2);
+        assert_eq!(world[server].count("rdma_bench_refusals"), refusals);
         assert_eq!(world[server].count("rdma_connections"), 0);
         assert!(world[server].transcript().contains("10.0.0.1: the address is outside allow="));
     }

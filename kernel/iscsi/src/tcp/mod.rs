@@ -73,6 +73,9 @@ impl Mover {
             session.hang_up(context);
             return false;
         };
+        if session.has_export() {
+            sockets.protect(&self.connection);
+        }
         let has_passed = |due: Option<Instant>| due.is_some_and(|due| due <= context.now);
         if has_passed(self.send_due) {
             session.end(context, End::TooSlow("take a PDU"));

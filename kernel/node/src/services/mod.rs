@@ -1,5 +1,6 @@
 //! The servers that a node runs.
 
+mod admission;
 mod discard;
 mod tcp_echo;
 
@@ -18,7 +19,7 @@ use crate::network::Network;
 use crate::{Settings, StartError};
 
 pub(crate) struct Services {
-    iperf: Servers,
+    iperf: Option<Servers>,
     pub(crate) rdma_bench: Option<Bench>,
     monitor: Option<Monitor>,
     discard: Option<Discard>,
@@ -32,6 +33,7 @@ impl Services {
         (sockets, mut rdma): (&mut Sockets, Declarations<'_>),
         arena: &mut Arena,
     ) -> Result<Self, StartError> {
+        sockets.set_firewall(admission::firewall(settings)?);
         let monitor = settings.http.then(|| Monitor::new(sockets, arena)).transpose();
         let rdma_bench = settings.rdma_bench.then(|| {
             Bench::new::<StartError>(
@@ -47,7 +49,7 @@ impl Services {
                 bareib_monitor::StartError::Memory(error) => StartError::Memory(error),
                 error => StartError::Monitor(error),
             })?,
-            iperf: Servers::new(sockets)?,
+            iperf: settings.iperf.then(|| Servers::new(sockets)).transpose()?,
             discard: settings.discard.then(|| Discard::new(sockets, arena)).transpose()?,
             tcp_echo: settings.echo.then(|| TcpEcho::new(sockets, arena)).transpose()?,
             udp_echo: settings.echo.then(|| UdpEcho::new(sockets)).transpose()?,
@@ -65,7 +67,10 @@ impl Services {
         let now = screen.now;
         let (mut report, sockets) = network.report_and_sockets(now, settings, appliance);
         report.rdma_bench = self.rdma_bench.as_ref();
-        self.iperf.poll(now, sockets, &mut screen.log_writer());
+        while let Some(denial) = sockets.next_denial() {
+            admission::log(screen, denial);
+        }
+        self.iperf.iter_mut().for_each(|iperf| iperf.poll(now, sockets, &mut screen.log_writer()));
         self.monitor.iter_mut().for_each(|monitor| monitor.poll(now, sockets, &report));
         self.discard.iter_mut().for_each(|discard| discard.poll(now, sockets));
         self.tcp_echo.iter_mut().for_each(|echo| echo.poll(now, sockets));
@@ -78,7 +83,7 @@ impl Services {
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
         earliest([
-            self.iperf.poll_at(),
+            self.iperf.as_ref().and_then(Servers::poll_at),
             self.monitor.as_ref().and_then(Monitor::poll_at),
             self.rdma_bench.as_ref().and_then(Bench::poll_at),
         ])

@@ -36,6 +36,7 @@ impl TcpEcho {
             }
             self.fill_seats(sockets);
         }
+        sockets.make_room(self.agenda.listener());
     }
 
     fn fill_seats(&mut self, sockets: &mut Sockets) {

@@ -4,7 +4,7 @@ use bareib_infiniband::management::PORTS;
 use bareib_infiniband::{PKey, PortNumber};
 use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
 use bareib_iscsi::Portal;
-use bareib_sockets::InterfaceAddress;
+use bareib_sockets::{AllowList, InterfaceAddress};
 
 use super::{Idle, Problem, Settings, exports};
 
@@ -39,7 +39,9 @@ impl<T> Key<T> {
     }
 }
 
-pub(super) const KEYS: [Key<Settings>; 17] = [
+const SUBNETS: &str = "up to 8 subnets or addresses, parted by commas, such as 192.168.77.0/24";
+
+pub(super) const KEYS: [Key<Settings>; 20] = [
     Key {
         name: "ip",
         expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
@@ -95,6 +97,21 @@ pub(super) const KEYS: [Key<Settings>; 17] = [
         name: "http",
         expected: "on or off",
         set: |settings, value| switch(value).map(|it| settings.http = it),
+    },
+    Key {
+        name: "http.allow",
+        expected: SUBNETS,
+        set: |settings, value| AllowList::parse(value).map(|it| settings.http_allow = Some(it)),
+    },
+    Key {
+        name: "iperf",
+        expected: "on or off",
+        set: |settings, value| switch(value).map(|it| settings.iperf = it),
+    },
+    Key {
+        name: "iperf.allow",
+        expected: SUBNETS,
+        set: |settings, value| AllowList::parse(value).map(|it| settings.iperf_allow = Some(it)),
     },
     Key {
         name: "echo",

@@ -15,6 +15,7 @@ mod words;
 use core::net::Ipv4Addr;
 
 use bareib_dhcp::ClientId;
+use bareib_sockets::AllowList;
 
 use self::exports::ACCESS_KEYS;
 use self::keys::{KEYS, Key};
@@ -56,6 +57,11 @@ pub struct Settings {
     pub(crate) tuning: Tuning,
     machine: MachineSettings,
     pub(crate) http: bool,
+    /// Who may read the page, beside those in `allow=`.
+    pub(crate) http_allow: Option<AllowList>,
+    pub(crate) iperf: bool,
+    /// The same for iperf.
+    pub(crate) iperf_allow: Option<AllowList>,
     pub(crate) echo: bool,
     pub(crate) discard: bool,
     pub(crate) rdma_bench: bool,
@@ -76,6 +82,9 @@ impl Default for Settings {
             tuning: Tuning::default(),
             machine: MachineSettings::default(),
             http: true,
+            http_allow: None,
+            iperf: true,
+            iperf_allow: None,
             echo: false,
             discard: true,
             rdma_bench: false,
@@ -141,10 +150,11 @@ impl Settings {
             let stem = key.split('.').next().unwrap_or(key);
             Err(match stem.eq_ignore_ascii_case("export") {
                 true => Problem::NoValue(key.into(), "a name, as in export.data=nvme0"),
-                false => Problem::UnknownKey(
-                    key.into(),
-                    Suggestion::among(stem, key_names().chain(["export"])),
-                ),
+                false => {
+                    let typed = if key_names().any(|it| it == stem) { key } else { stem };
+                    let suggestion = Suggestion::among(typed, key_names().chain(["export"]));
+                    Problem::UnknownKey(key.into(), suggestion)
+                }
             })
         })
     }

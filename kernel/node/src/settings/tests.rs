@@ -81,6 +81,7 @@ fn exports_take_their_sources_and_rules() {
 fn mistakes_in_exports_are_named() {
     let many: String = (0..17).map(|index| format!("export.e{index}=ram:4K ")).collect();
     let cases = [
+        ("iperf.alow=::/0", "(did you mean `iperf.allow`?)"),
         ("exprot.a=nvme0", "(did you mean `export`?)"),
         ("export=nvme0", "as in export.data=nvme0"),
         ("export.a/b=nvme0", "an export cannot be called `a/b`"),

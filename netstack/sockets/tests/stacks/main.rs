@@ -12,5 +12,6 @@ mod offloads;
 mod peer;
 mod recovery;
 mod rig;
+mod shares;
 mod transfer;
 mod udp;
