@@ -51,3 +51,17 @@ fn q10_a_node_comes_up_after_a_warm_reboot_under_traffic() {
         world.transfer(&near, &far, 1 << 20, SECOND);
     }
 }
+
+#[test]
+fn n2_the_first_packet_to_a_rebooted_node_arrives() {
+    for modes in [[CONNECTED; 2], [DATAGRAM; 2], [DATAGRAM, CONNECTED]] {
+        let (mut world, [a, b]) = World::of(modes);
+        for _ in 0..3 {
+            world.ping(a, b, 56);
+            world.reboot(b, modes[1]);
+            world.await_links();
+            world.run_for(crate::MOMENT);
+            assert!(world.reaches(a, world[b].address), "{modes:?}");
+        }
+    }
+}

@@ -14,6 +14,11 @@ use crate::Mlx4;
 use crate::ring::Reports;
 
 impl<P: PciFunction> Mlx4<P> {
+    /// Has `seed` pick the high bits of the queue pairs' numbers, from the card's next start on.
+    pub fn vary_qpns(&mut self, seed: u32) {
+        self.queues.qpn_seed = seed;
+    }
+
     pub(crate) fn require_running(&self) -> Result<(), ControlError> {
         if self.is_running() { Ok(()) } else { Err(ControlError::NotRunning) }
     }

@@ -94,6 +94,11 @@ impl<P: PciFunction> Network<P> {
         let (dhcp, budget) = (dhcp.transpose()?, settings.tuning.budget);
         let loopback = Loopback::new(&mut card, arena)?;
         let endpoints = Endpoints::new(random.u64(..));
+        // The link address holds a queue pair's number. A new one tells peers that their
+        // connections have not outlived our restart. Datagram peers are best left with the old one.
+        if settings.link.mode == bareib_ipoib::Mode::Connected {
+            card.vary_qpns(random.u32(..));
+        }
         Ok(Self {
             card,
             unused_cards,

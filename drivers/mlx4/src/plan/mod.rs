@@ -62,13 +62,14 @@ impl Plan {
         check_abilities(limits, needs)?;
         let uar_bytes = power(limits.log_uar_mebibytes + 20);
         fit("bytes of doorbell pages", uar_bytes, bar_bytes as u64)?;
-        let numbers = Numbers::new(limits, needs)?;
+        let mut numbers = Numbers::new(limits, needs)?;
 
         let count = |what, first: u32, used: usize, log_limit| {
             let needed = u64::from(first) + used as u64;
             fit(what, needed, power(log_limit)).map(|()| needed.next_power_of_two())
         };
         let qps = count("queue pairs", numbers.first_qpn.0, needs.qps, limits.log_qps)?;
+        numbers.qp_entries = qps as u32;
         let srqs = count("shared receive queues", numbers.first_srqn, needs.srqs, limits.log_srqs)?;
         let cqs = count("completion queues", numbers.cqn, 1, limits.log_cqs)?;
         let eqs = count("event queues", numbers.eqn.into(), 1, limits.log_eqs)?;

@@ -12,6 +12,8 @@ use crate::ring::EventQueue;
 
 /// QP0 and QP1 of both ports lie in an aligned block of this many numbers.
 const SPECIAL_QPS: u64 = 8;
+/// Linux's numbers stay below this, which also keeps clear of the multicast number.
+const QPN_LIMIT: u32 = 1 << 23;
 /// The doorbell pages below this one are for event queues.
 const FIRST_QUEUE_UAR: u64 = 128;
 /// The most RDMA reads under way on a connection, as Linux has it.
@@ -31,6 +33,8 @@ impl Domain {
 pub(crate) struct Numbers {
     pub(crate) first_special_qpn: Qpn,
     pub(crate) first_qpn: Qpn,
+    /// The size of the card's table of queue pairs, which is a power of two.
+    pub(super) qp_entries: u32,
     pub(crate) first_srqn: u32,
     pub(crate) first_mtt: usize,
     pub(crate) cqn: u32,
@@ -63,6 +67,7 @@ impl Numbers {
         Ok(Self {
             first_special_qpn: Qpn(special as u32),
             first_qpn: Qpn((special + SPECIAL_QPS) as u32),
+            qp_entries: QPN_LIMIT,
             first_srqn: power(limits.log_reserved_srqs) as u32,
             first_mtt: power(limits.log_reserved_mtts).next_multiple_of(mtt_line) as usize,
             cqn: power(limits.log_reserved_cqs) as u32,
@@ -79,6 +84,12 @@ impl Numbers {
             ip_offloads: limits.ip_offloads(),
             rates: limits.rates,
         })
+    }
+
+    /// The card finds a context by a number's low bits alone. Linux and iPXE vary the others too.
+    pub(crate) fn with_high_qpn_bits(self, seed: u32) -> Self {
+        let high = seed & (QPN_LIMIT - 1) & self.qp_entries.wrapping_neg();
+        Self { first_qpn: Qpn(self.first_qpn.0 | high), ..self }
     }
 
     /// The key of the region that covers all memory, for local access only.

@@ -34,6 +34,8 @@ pub(crate) struct Queues {
     special: [Option<QpId>; 2 * MAX_PORTS],
     needs: Needs,
     numbers: Numbers,
+    /// The source of the bits of each queue pair's number that lie above its place in the card.
+    pub(crate) qpn_seed: u32,
     /// Those with posts that the card has not been told of.
     unflushed: Line,
     /// Those that may need a command.
@@ -58,6 +60,7 @@ impl Queues {
             special: [None; _],
             needs: Needs::default(),
             numbers: Numbers::default(),
+            qpn_seed: 0,
             unflushed: Line::new(arena, 0)?,
             unsettled: Line::new(arena, 0)?,
             retiring: Line::new(arena, 0)?,
@@ -139,6 +142,7 @@ impl Queues {
         numbers: Numbers,
         mut enter: impl FnMut(&Shared) -> MttOffset,
     ) {
+        let numbers = numbers.with_high_qpn_bits(self.qpn_seed);
         self.numbers = numbers;
         for (index, qp) in self.qps.iter_mut() {
             qp.number = Qpn(match special_slot(qp.kind) {
