@@ -20,6 +20,7 @@ mod platform;
 mod reports;
 mod serve;
 mod steps;
+mod streams;
 mod support;
 
 use std::path::Path;
@@ -57,6 +58,7 @@ fn main() {
         disks::trials(),
         serve::trials(),
         reports::trials(),
+        streams::trials(),
         lifetime::trials(),
         fetching::trials(),
         capture::trials(),

@@ -1,5 +1,8 @@
 //! Boots bareib images and other guests under QEMU, on an emulated InfiniBand fabric.
 
+// These macros panic if a stream is closed or full. `stdio` has what to use.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod commands;
 mod cpio;
 mod error;
@@ -14,6 +17,7 @@ mod passthrough;
 mod progress;
 mod scenario;
 mod session;
+mod stdio;
 mod subnet;
 mod text;
 mod units;
@@ -69,7 +73,25 @@ enum Command {
 
 /// Does what the command line asks for.
 pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match Command::try_parse() {
+        Ok(command) => execute(command),
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        Err(help_or_version) => {
+            stdio::print_with(|| help_or_version.print());
+            Ok(())
+        }
+    };
+    outcome.and(stdio::check_printed()).map_or_else(
+        |error| {
+            stdio::note(format_args!("bareib: {error}"));
+            error.exit_status().into()
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn execute(command: Command) -> error::Result<()> {
+    match command {
         Command::Demo => commands::demo::demo(),
         Command::Run(arguments) => commands::run::run(&arguments),
         Command::Serve(arguments) => commands::serve::serve(&arguments),
@@ -82,14 +104,7 @@ pub fn main() -> ExitCode {
             commands::completions::completions(shell, Command::command());
             Ok(())
         }
-    };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("bareib: {error}");
-            error.exit_status().into()
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    }
 }
 
 /// Reads a scenario and lists it, or says what is wrong. This is the fuzzer's way in.

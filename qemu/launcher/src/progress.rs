@@ -2,6 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::stdio::note;
+
 pub(crate) struct Progress(ProgressBar);
 
 impl Progress {
@@ -14,7 +16,7 @@ impl Progress {
             .with_message(activity.to_owned())
             .with_finish(ProgressFinish::AndClear);
         if bar.is_hidden() {
-            eprintln!("{activity}");
+            note(activity);
         }
         bar.tick();
         Self(bar)

@@ -46,20 +46,6 @@ pub(crate) fn stable_hash(text: &str) -> u64 {
     })
 }
 
-/// Prints to standard output. A reader that has gone away, as `head` does, is no reason to stop.
-pub(crate) fn print(bytes: impl AsRef<[u8]>) {
-    use std::io::Write;
-    let mut stdout = std::io::stdout().lock();
-    let _ = stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush());
-}
-
-/// Copies lines of a node's console to standard error.
-pub(crate) fn show_lines(node: &str, lines: &[Vec<u8>]) {
-    for line in lines {
-        eprintln!("{node}| {}", String::from_utf8_lossy(line).trim_end());
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

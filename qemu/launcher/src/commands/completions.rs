@@ -2,7 +2,7 @@
 
 use clap_complete::Shell;
 
-use crate::text::print;
+use crate::stdio::print;
 
 pub(crate) fn completions(shell: Shell, mut command: clap::Command) {
     // Not straight to standard output, where the generator would panic if the reader went away.

@@ -7,7 +7,7 @@ use super::measure::{MODES, iperf_mbits, ping_millis};
 use crate::error::Result;
 use crate::scenario::Scenario;
 use crate::session::{Host, Options, Session};
-use crate::text::print;
+use crate::stdio::{note, print};
 
 const IPERF_SECONDS: u32 = 2;
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,7 +20,7 @@ pub(crate) fn demo() -> Result<()> {
     let mut table =
         format!("{:<11}{:>24}{:>16}{:>16}\n", "mode", "ping min/avg/max", "iperf", "iperf3");
     for mode in MODES {
-        eprintln!("{mode} mode: booting two images, then ping and iperf");
+        note(format_args!("{mode} mode: booting two images, then ping and iperf"));
         let scenario = scenario(mode)?;
         table += &Session::run(&host, &scenario, Options::default(), |session| {
             // The first packets wait for ARP, a path and a connection.

@@ -11,7 +11,7 @@ use crate::host::qemu::{Purpose, Qemu};
 use crate::host::tree::DEFAULT_SUITE;
 use crate::host::{apt, ovmf};
 use crate::passthrough;
-use crate::text::print;
+use crate::stdio::print;
 
 pub(crate) fn doctor() -> Result<()> {
     let cache = Cache::locate()?;

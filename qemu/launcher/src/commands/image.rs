@@ -15,7 +15,7 @@ use crate::host::cache::Cache;
 use crate::host::grub::Grub;
 use crate::host::is_same_file;
 use crate::iso9660::MAX_READ_BYTES;
-use crate::text::print;
+use crate::stdio::{note, print};
 use crate::{IMAGE, interrupt};
 
 /// File modes, before the umask.
@@ -83,11 +83,11 @@ fn read_settings(path: &Path, outputs: &[&Path]) -> Result<Vec<u8>> {
     // The serial number is not known before the first boot, so this is no error.
     for export in settings.storage().exports().iter().filter(|export| !export.is_read_only) {
         if let Some(source @ Source::Position { .. }) = &export.source {
-            eprintln!(
+            note(format_args!(
                 "{name}: the export `{}` will not be served: {source} can become another disk, so \
                  a writable export needs `serial:`. The console will print the line to use.",
                 export.name
-            );
+            ));
         }
     }
     Ok(text)

@@ -1,16 +1,17 @@
 //! `bareib run`.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::error::{Cannot, Error, Result};
 use crate::guest::Transcript;
+use crate::host::outputs;
 use crate::junit::{self, Case};
-use crate::scenario::{Scenario, find_node, require_fabric};
-use crate::session::{Host, Options, Session};
-use crate::text::print;
+use crate::scenario::{Gateway, Scenario, find_node, require_fabric};
+use crate::session::{Host, Options, Session, log_path};
+use crate::stdio::{note, print};
 
 /// How much of the end of a step's output is sure to be in a JUnit report.
 const REPORTED_OUTPUT_BYTES: usize = 64 << 10;
@@ -73,6 +74,7 @@ impl Parts {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let mut parts = Parts::new();
     let scenario = Scenario::load(&arguments.file);
+    scenario.iter().try_for_each(|scenario| check_outputs(arguments, scenario))?;
     let Some(path) = &arguments.junit else { return run_parts(arguments, scenario?, &mut parts) };
 
     // Made first, so that a bad path costs no run, and no earlier run's report is taken for ours.
@@ -89,6 +91,21 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let suite = arguments.file.file_stem().unwrap_or_default().to_string_lossy();
     let written = file.write_all(junit::document(&suite, &parts.cases).as_bytes());
     outcome.and(written.cannot(&action))
+}
+
+fn check_outputs(arguments: &Arguments, scenario: &Scenario) -> Result<()> {
+    let Arguments { junit, capture, logs, .. } = arguments;
+    let mut log_files = Vec::new();
+    // If the folder cannot be made, that is reported with the first log.
+    if let Some(folder) = logs.as_ref().filter(|folder| fs::create_dir_all(folder).is_ok()) {
+        let nodes = scenario.nodes.iter().map(|node| node.name.as_str());
+        let gateway = scenario.gateway.as_ref().map(|_| Gateway::NAME);
+        log_files.extend(nodes.chain(gateway).map(|name| log_path(folder, name)));
+    }
+    let junit = junit.as_deref().map(|path| ("--junit", path));
+    let capture = capture.as_deref().map(|path| ("--capture", path));
+    let logs = log_files.iter().map(|path| ("--logs", path.as_path()));
+    outputs::check_distinct(junit.into_iter().chain(capture).chain(logs))
 }
 
 /// Whether there is a file at `path` that is neither empty nor a report.
@@ -121,7 +138,7 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         print("ready\n");
         parts.end_current(None);
         for step in &scenario.steps {
-            eprintln!("{}", scenario.describe(step));
+            note(scenario.describe(step));
             let output = session.step(step, &mut |bytes| {
                 print(bytes);
                 parts.output.push(bytes);
@@ -134,7 +151,7 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         if let Some(node) = console {
             session.interact(node)?;
         } else if arguments.keep || scenario.steps.is_empty() {
-            eprintln!("staying up until interrupted");
+            note("staying up until interrupted");
             session.stay_up_until(|_| false)?;
         }
         Ok(())

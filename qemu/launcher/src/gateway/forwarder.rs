@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags};
 use super::relay::{Progress, Relay, reset};
 use crate::error::{Cannot, Result};
 use crate::scenario::Forward;
+use crate::stdio::{note, try_note};
 
 /// Clients that may wait for one of the node's connections. More wait in the host's backlog.
 const MAX_WAITING: usize = 64;
@@ -41,7 +42,7 @@ struct Port {
 
 impl Port {
     fn complain(&self, cause: impl std::fmt::Display) {
-        eprintln!("host: a connection to {} failed: {cause}", self.forward.label);
+        try_note(format_args!("host: a connection to {} failed: {cause}", self.forward.label));
     }
 }
 
@@ -58,7 +59,7 @@ impl Forwarder {
             let listener = TcpListener::bind(forward.listen).cannot(&action)?;
             listener.set_nonblocking(true).cannot(&action)?;
             let listen = listener.local_addr().cannot(&action)?;
-            eprintln!("forwarding {listen} to {}", forward.label);
+            note(format_args!("forwarding {listen} to {}", forward.label));
             Ok(Port { listener, forward: Forward { listen, ..forward.clone() } })
         };
         let ports = forwards.iter().map(open).collect::<Result<_>>()?;

@@ -130,7 +130,7 @@ impl Terminal for Screen {
         let bytes: Vec<_> = bytes.iter().copied().filter(|byte| *byte != b'\r').collect();
         let lines = self.console.lock().feed_serial(&bytes);
         if self.verbose {
-            crate::text::show_lines(scenario::Gateway::NAME, &lines);
+            crate::stdio::show_lines(scenario::Gateway::NAME, &lines);
         }
     }
 }

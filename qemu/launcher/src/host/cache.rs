@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::variable;
 use crate::error::{Cannot, Error, Result};
+use crate::stdio::note;
 
 /// Part of every entry's name. Raise it when what is put into an entry changes.
 const FORMAT: u32 = 1;
@@ -85,7 +86,7 @@ impl Cache {
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => {
-                eprintln!("waiting for another bareib, which is fetching {name}");
+                note(format_args!("waiting for another bareib, which is fetching {name}"));
                 file.lock()?;
             }
             Err(TryLockError::Error(cause)) => return Err(cause),

@@ -6,6 +6,7 @@ pub(crate) mod facts;
 pub(crate) mod finding;
 pub(crate) mod grub;
 pub(crate) mod linux;
+pub(crate) mod outputs;
 pub(crate) mod ovmf;
 pub(crate) mod process;
 pub(crate) mod qemu;

@@ -12,7 +12,7 @@ use super::Session;
 use crate::error::{Error, Result};
 use crate::guest::Guest;
 use crate::scenario::Os;
-use crate::text::print;
+use crate::stdio::{note, print};
 
 /// Ctrl-], as in telnet.
 const ESCAPE: u8 = 0x1d;
@@ -45,7 +45,7 @@ impl Session<'_> {
         let guest = &self.guests[node];
         let serial = Arc::new(Mutex::new(guest.serial_port()?));
         let _restored_on_drop = RawTerminal::enter();
-        eprintln!("on the console of {}; Ctrl-] ends the run", guest.name);
+        note(format_args!("on the console of {}; Ctrl-] ends the run", guest.name));
         print(guest.console.unfinished_line());
         self.attachment =
             Some(Attachment { node, heard_at: Instant::now(), serial: serial.clone() });

@@ -23,8 +23,8 @@ use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
 use crate::host::linux::System;
 use crate::host::text_variable;
 use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
+use crate::stdio::{print, show_lines};
 use crate::subnet::{Boot, Service, Subnet};
-use crate::text::{print, show_lines};
 use crate::{interrupt, units};
 
 const GATEWAY: &str = scenario::Gateway::NAME;
@@ -284,8 +284,13 @@ impl<'a> Session<'a> {
     }
 }
 
+/// The file in `folder` that gets a node's console.
+pub(crate) fn log_path(folder: &Path, node: &str) -> PathBuf {
+    folder.join(format!("{node}.log"))
+}
+
 fn create_log(scenario: &Scenario, folder: &Path, node: &str) -> Result<File> {
-    let path = folder.join(format!("{node}.log"));
+    let path = log_path(folder, node);
     scenario.check_output(&path)?;
     std::fs::create_dir_all(folder)
         .and_then(|()| File::create(&path))

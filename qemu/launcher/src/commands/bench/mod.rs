@@ -18,8 +18,9 @@ use selection::Selection;
 
 use super::measure::MODES;
 use crate::error::{Cannot, Error, Result};
+use crate::host::outputs;
 use crate::session::Host;
-use crate::text::print;
+use crate::stdio::print;
 use crate::units;
 
 #[derive(clap::Args)]
@@ -114,8 +115,11 @@ pub(crate) fn bench(arguments: &Arguments) -> Result<()> {
         return Ok(());
     }
     let protocols = if selection.is_none() { storage::protocols(arguments)? } else { Vec::new() };
+    let files = [("--json", &arguments.json), ("--svg", &arguments.svg)];
+    let files = files.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
+    outputs::check_distinct(files.clone())?;
     // Minutes of measuring must not end at a file that cannot be written.
-    for path in [&arguments.json, &arguments.svg].into_iter().flatten() {
+    for (_, path) in files {
         File::options().append(true).create(true).open(path).cannot(writing(path))?;
     }
 

@@ -13,6 +13,7 @@ use crate::host::process::{memory_file, path_of};
 use crate::progress::Progress;
 use crate::scenario::Scenario;
 use crate::session::{Host, Options, Session};
+use crate::stdio::note;
 use crate::text::unknown;
 
 const LINUX: usize = 1;
@@ -94,7 +95,7 @@ pub(super) fn measure(
     let mode = arguments.mode.as_deref().unwrap_or(measure::MODES[0]);
     let drives = [filled_drive(arguments.disk_size)?, filled_drive(arguments.disk_size)?];
     let scenario = scenario(mode, &plan.settings, &drives)?;
-    eprintln!("storage: booting an image, a Linux server and a Linux client");
+    note("storage: booting an image, a Linux server and a Linux client");
     let rows = Session::run(host, &scenario, Options::default(), |session| {
         let release = built_in::run(session, LINUX, "uname -r", SPARE_TIME)?;
         report.conditions.linux = Some(release.trim().to_owned());

@@ -14,7 +14,7 @@ use super::built_in;
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::ISCSI_PORT;
 use crate::session::{Host, Options, Session};
-use crate::text::print;
+use crate::stdio::{note, print};
 use crate::units;
 
 /// Longer than the image waits for a drive.
@@ -62,7 +62,7 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<()> {
     let outcome = Session::run(&Host::prepare()?, &plan.scenario, options, |session| {
         await_exports(session)?;
         print(format!("ready\n{}", directions::text(arguments, &plan, session.forwarded())));
-        eprintln!("serving until interrupted");
+        note("serving until interrupted");
         session.stay_up_until(|_| false)
     });
     // QEMU has written all that was acknowledged, but perhaps only to the host's cache.

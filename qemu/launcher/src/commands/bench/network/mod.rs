@@ -13,6 +13,7 @@ use super::{Plan, turns};
 use crate::error::Result;
 use crate::progress::Progress;
 use crate::session::{Host, Options, Session};
+use crate::stdio::note;
 
 /// The part of each side's CPU time that the cards' models and the fabric took.
 const MODEL_SHARES: [Detail; 2] = [
@@ -39,7 +40,7 @@ pub(super) fn measure(
     let scenarios = order.iter().map(|(_, case)| rig::scenario(&members, case.link, plan));
     let scenario = scenarios.collect::<Result<Vec<_>>>()?.swap_remove(0);
 
-    eprintln!("booting {} guests", members.len());
+    note(format_args!("booting {} guests", members.len()));
     let mut rows = Session::run(host, &scenario, Options::default(), |session| {
         let mut rig = Rig::new(session, &members, order[0].1.link, plan);
         report.conditions.linux = rig.linux_release()?;
@@ -47,7 +48,7 @@ pub(super) fn measure(
         for (done, (place, case)) in order.iter().enumerate() {
             let activity = format!("[{}/{}] {}", done + 1, order.len(), case.name);
             let row = measure_case(&mut rig, case, plan, &activity)?;
-            eprintln!("{activity}: {row}");
+            note(format_args!("{activity}: {row}"));
             rows.push((*place, row));
         }
         Ok(rows)
