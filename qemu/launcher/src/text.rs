@@ -23,7 +23,7 @@ pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {
 
 /// A mistake in the setting `key`, with its line in `settings` as the image would give it.
 pub(crate) fn at_setting(settings: &str, key: &str, cause: impl Display) -> String {
-    match Settings::line_of(settings, key).filter(|_| settings.trim_end().contains(['\n', '\r'])) {
+    match Settings::line_of(settings, key).filter(|_| settings.contains(['\n', '\r'])) {
         Some(line) => format!("line {line}: {cause}"),
         None => cause.to_string(),
     }

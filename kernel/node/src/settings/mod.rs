@@ -2,11 +2,11 @@
 
 mod exports;
 mod keys;
-mod lines;
 mod machine;
 mod mistakes;
 mod problem;
 mod reader;
+mod review;
 #[cfg(test)]
 mod tests;
 mod tuning;

@@ -1,10 +1,10 @@
 //! A `[node.NAME]` table.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 use bareib_connectx::Profile;
-use bareib_infiniband::PortNumber;
+use bareib_infiniband::{PKey, PortNumber};
 use bareib_node::Settings;
 
 use super::disks::{self, Drive};
@@ -156,6 +156,7 @@ impl Node {
             drives,
             wait: keys.wait.as_ref().map_or(Ok(true), Field::flag)?,
         };
+        node.check_addresses(earlier).map_err(|cause| keys.bad_settings(cause))?;
         match keys.root_port.filter(|_| node.has_root_port && !node.has_card()) {
             Some(field) => Err(field.mistake("`root-port` needs a card")),
             None => Ok(node),
@@ -189,13 +190,37 @@ impl Node {
 
     /// The IPv4 address that the node's `args` give it.
     pub(crate) fn ip(&self) -> Option<Ipv4Addr> {
+        self.addresses().into_iter().find_map(|(address, _)| match address {
+            IpAddr::V4(address) => Some(address),
+            IpAddr::V6(_) => None,
+        })
+    }
+
+    /// Every address that its `args` give it, with the partition that it is used in.
+    fn addresses(&self) -> Vec<(IpAddr, PKey)> {
         match &self.os {
             Os::Bareib { settings: text, .. } | Os::Custom { command_line: text, .. } => {
                 let mut settings = Settings::default();
-                settings.apply(text.as_bytes()).ok().and_then(|()| settings.ip())
+                let is_valid = settings.apply(text.as_bytes()).is_ok();
+                settings.fixed_addresses().filter(|_| is_valid).collect()
             }
-            Os::Linux(linux) => linux.ip.map(|(address, _)| address),
+            Os::Linux(linux) => linux.ip.iter().map(|it| (it.0.into(), PKey::DEFAULT)).collect(),
         }
+    }
+
+    /// Fails if one of `others` is on the same network, with an address of this node's.
+    fn check_addresses(&self, others: &[Self]) -> Result<(), String> {
+        let own = self.addresses();
+        let shares_fabric = |other: &&Self| {
+            (self.card.is_some() && other.card.is_some())
+                || (self.passthrough.is_some() && other.passthrough.is_some())
+        };
+        others.iter().filter(shares_fabric).try_for_each(|other| {
+            match other.addresses().iter().find(|address| own.contains(address)) {
+                Some((ip, _)) => Err(format!("node {} has the same address, {ip}", other.name)),
+                None => Ok(()),
+            }
+        })
     }
 }
 

@@ -231,6 +231,23 @@ fn an_image_is_told_its_name_unless_it_has_one() {
     }
 }
 
+#[test]
+fn two_nodes_on_one_network_cannot_share_an_address() {
+    let beside = |keys: &str| {
+        let first = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/8 ip6=fd00::1/64' }";
+        format!("{first}\nnode.b = {{ {keys} }}")
+    };
+    for (keys, ip) in [
+        ("os = 'bareib', args = 'ip=10.0.0.1/24'", "10.0.0.1"),
+        ("os = 'linux', args = 'ip=10.0.0.1/8'", "10.0.0.1"),
+        ("os = 'bareib', args = 'ip=10.0.0.2/8 ip6=FD00:0::1/64'", "fd00::1"),
+    ] {
+        assert_refused(&beside(keys), 2, &format!("node b: node a has the same address, {ip}"));
+    }
+    parse(beside("os = 'bareib', args = 'ip=10.0.0.1/8 pkey=0x8001'")).unwrap();
+    parse(beside("os = 'bareib', args = 'ip=10.0.0.1/8', passthrough = '3:0.0'")).unwrap();
+}
+
 const PAIR: &str = "node.a = { os = 'bareib', args = 'name=\"ip=10.0.0.9/8\" IP = 10.0.0.1/24', \
     card = 'two-ports' }\nnode.b = { os = 'linux', card = 'none' }\n";
 

@@ -1,4 +1,8 @@
-//! Where in a settings text a key is, for a tool that finds a mistake which the image cannot see.
+//! What a tool needs in order to find the mistakes that one image cannot see.
+
+use core::net::IpAddr;
+
+use bareib_infiniband::PKey;
 
 use super::Settings;
 use super::words::{Words, lines};
@@ -15,5 +19,11 @@ impl Settings {
                 };
             }
         })
+    }
+
+    /// The addresses in `ip=` and `ip6=`, each with the partition that it is used in.
+    pub fn fixed_addresses(&self) -> impl Iterator<Item = (IpAddr, PKey)> {
+        let ip6 = self.link.address6.map(|own| IpAddr::V6(own.address()));
+        self.ip().map(IpAddr::V4).into_iter().chain(ip6).map(|ip| (ip, self.link.pkey))
     }
 }
