@@ -6,6 +6,7 @@ mod commands;
 mod conformance;
 mod custom;
 mod disks;
+mod durability;
 mod endings;
 mod faults;
 mod fetching;
@@ -56,6 +57,7 @@ fn main() {
         endings::trials(),
         gateway::trials(),
         disks::trials(),
+        durability::trials(),
         serve::trials(),
         reports::trials(),
         streams::trials(),

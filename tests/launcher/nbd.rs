@@ -7,6 +7,11 @@ use crate::support::PATIENCE;
 
 const READ: u16 = 0;
 const WRITE: u16 = 1;
+const FLUSH: u16 = 3;
+const TRIM: u16 = 4;
+const WRITE_ZEROES: u16 = 6;
+
+const FUA: u16 = 1;
 
 pub(crate) struct Client {
     stream: TcpStream,
@@ -33,16 +38,29 @@ impl Client {
 
     /// Returns the server's error, or 0. No flush follows.
     pub(crate) fn write(&mut self, offset: u64, data: &[u8]) -> u32 {
-        self.request(WRITE, offset, data.len(), data)
+        self.request(WRITE, 0, offset, data.len(), data)
+    }
+
+    pub(crate) fn write_with_fua(&mut self, offset: u64, data: &[u8]) -> u32 {
+        self.request(WRITE, FUA, offset, data.len(), data)
+    }
+
+    pub(crate) fn zero_with_fua(&mut self, offset: u64, bytes: usize) -> u32 {
+        self.request(WRITE_ZEROES, FUA, offset, bytes, &[])
+    }
+
+    pub(crate) fn trim_and_flush(&mut self, offset: u64, bytes: usize) -> u32 {
+        self.request(TRIM, 0, offset, bytes, &[]).max(self.request(FLUSH, 0, 0, 0, &[]))
     }
 
     pub(crate) fn read(&mut self, offset: u64, bytes: usize) -> Vec<u8> {
-        assert_eq!(self.request(READ, offset, bytes, &[]), 0);
+        assert_eq!(self.request(READ, 0, offset, bytes, &[]), 0);
         self.receive(bytes)
     }
 
-    fn request(&mut self, command: u16, offset: u64, bytes: usize, data: &[u8]) -> u32 {
-        let (magic, flags, cookie) = (0x2560_9513_u32.to_be_bytes(), [0; 2], b"a cookie");
+    fn request(&mut self, command: u16, flags: u16, offset: u64, bytes: usize, data: &[u8]) -> u32 {
+        let (magic, flags, cookie) =
+            (0x2560_9513_u32.to_be_bytes(), flags.to_be_bytes(), b"a cookie");
         let (offset, bytes) = (offset.to_be_bytes(), (bytes as u32).to_be_bytes());
         self.send(&[&magic, &flags, &command.to_be_bytes(), cookie, &offset, &bytes, data]);
         let reply = self.receive(16);

@@ -1,11 +1,13 @@
 //! The open files behind a node's drives, which outlast its boots.
 
 use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::error::{Cannot, Result};
+use crate::host::process::path_of;
 use crate::scenario::{Drive, Namespace};
 
 /// For each drive, a file for each namespace.
@@ -24,6 +26,41 @@ impl Media {
 
     pub(super) fn of_drive(&self, index: usize) -> &[File] {
         &self.0[index]
+    }
+}
+
+/// When QEMU syncs a namespace's file. Its NVMe ignores the FUA bit.
+pub(super) enum Syncing {
+    /// The file has no name, and so ends with the run.
+    Never,
+    /// The only way to sync the writes that have the FUA bit.
+    AtEveryWrite,
+}
+
+impl Syncing {
+    pub(super) fn of(file: &File) -> Self {
+        match file.metadata().is_ok_and(|file| file.nlink() == 0) {
+            true => Self::Never,
+            false => Self::AtEveryWrite,
+        }
+    }
+
+    /// The options for `-blockdev`, and those for the namespace's `-device`. There is no format
+    /// driver, so nothing that a guest writes is ever taken for an image's header.
+    pub(super) fn options(self, file: &File) -> (String, &'static str) {
+        let path = path_of(file);
+        match self {
+            Self::Never => {
+                (format!("driver=file,filename={path},cache.no-flush=on"), "write-cache=on")
+            }
+            // `file` skips the sync of the first write after a flush: it asks whether anything has
+            // changed before it has counted that write. `blkreplay` passes requests on as they are,
+            // and syncs after `file` has returned.
+            Self::AtEveryWrite => (
+                format!("driver=blkreplay,image.driver=file,image.filename={path}"),
+                "write-cache=off",
+            ),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::drives::Media;
+use super::drives::{Media, Syncing};
 use super::linux::{self, Duties};
 use crate::error::{Cannot, Result};
 use crate::host::linux::System;
@@ -107,16 +107,14 @@ impl Machine {
             for ((namespace, file), id) in files.zip(1..) {
                 let file = file.try_clone().cannot("copy a descriptor")?;
                 let (name, block_bytes) = (format!("nvme{index}n{id}"), namespace.block_bytes);
+                let (storage, cache) = Syncing::of(&file).options(&file);
                 let read_only = if namespace.is_read_only { "on" } else { "off" };
-                // The `file` driver stands alone, so nothing that a guest writes is ever taken for
-                // an image format's header. A flush is an `fdatasync`.
-                let source = format!("driver=file,node-name={name},filename={}", path_of(&file));
-                let rules = format!("read-only={read_only},discard=unmap,cache.no-flush=off");
-                self.option("-blockdev", format!("{source},{rules}"));
+                let rules = format!("node-name={name},read-only={read_only},discard=unmap");
+                self.option("-blockdev", format!("{storage},{rules}"));
                 let place = format!("nvme-ns,bus=nvme{index},nsid={id},drive={name},shared=off");
                 let blocks =
                     format!("logical_block_size={block_bytes},physical_block_size={block_bytes}");
-                self.option("-device", format!("{place},{blocks}"));
+                self.option("-device", format!("{place},{blocks},{cache}"));
                 self.lend(file);
             }
         }
