@@ -15,6 +15,7 @@ trials! {
     thirty_two_clients_share_eight_tebibytes,
     chap_guards_a_read_only_disk,
     what_cannot_be_served_is_named,
+    an_image_is_not_taken_for_a_raw_disk,
 }
 
 const FREE_PORTS: [&str; 3] = ["--nbd-port=0", "--iscsi-port=0", "--http-port=0"];
@@ -41,11 +42,11 @@ fn stock_tools_reach_the_files() {
     const BYTES: usize = 8 << 20;
     const AWKWARD: &str = "json:{\"a\", b}.img";
     let sandbox = Sandbox::new();
-    // It starts as a qcow2 image does, and must still be served as it is.
+    // It starts as a qcow2 image does, and with `--raw` must be served as it is.
     let old = [b"QFI\xfb\0\0\0\x03", &pattern(1, BYTES - 8)[..]].concat();
     let new = [pattern(2, BYTES / 2), vec![0; BYTES / 2]].concat();
     sandbox.write("data.img", &old).write(AWKWARD, &old).write("new", &new);
-    let mut running = serve(&sandbox, &["data.img", AWKWARD]);
+    let mut running = serve(&sandbox, &["--raw", "data.img", AWKWARD]);
     let (server, portal) = (running.forwarded("store:10809"), running.forwarded("store:3260"));
     let [data, other] = ["data", "json-a-b"].map(|name| format!("nbd://{server}/{name}"));
 
@@ -81,7 +82,8 @@ fn stock_tools_reach_the_files() {
     drop(input);
     promtool.finish().passed();
 
-    let second = sandbox.start(bareib().args(["serve", "data.img"]).args(FREE_PORTS)).finish();
+    let second =
+        sandbox.start(bareib().args(["serve", "--raw", "data.img"]).args(FREE_PORTS)).finish();
     second.exited(2).blames("data.img: another program is using it");
 
     stop(running)
@@ -184,4 +186,30 @@ fn what_cannot_be_served_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = format!("--iscsi-port={}", taken.local_addr().unwrap().port());
     refusal(&["a.img", "--nbd-port=0", &port], "choose another port with --iscsi-port");
+}
+
+fn an_image_is_not_taken_for_a_raw_disk() {
+    let sandbox = Sandbox::new();
+    for (format, name) in [
+        ("qcow2", "qcow2"),
+        ("qed", "QED"),
+        ("vmdk", "VMDK"),
+        ("vmdk -o subformat=monolithicFlat", "VMDK"),
+        ("vdi", "VDI"),
+        ("vpc", "VHD"),
+        ("vpc -o subformat=fixed", "VHD"),
+        ("vhdx", "VHDX"),
+        ("parallels", "Parallels"),
+    ] {
+        let create = format!("qemu-img create -f {format} a.img 1M");
+        sandbox.tool("qemu-utils", &create.split(' ').collect::<Vec<_>>()).passed();
+        let ended = sandbox.start(bareib().args(["serve", "a.img"]).args(FREE_PORTS)).finish();
+        ended.exited(2).blames(&format!("a.img is a {name} image")).blames("--raw");
+    }
+    let check = |disk| {
+        let mut command = sandbox.scenario(&format!("node.a = {{ os = 'linux', disks = {disk} }}"));
+        sandbox.start(command.arg("--check")).finish()
+    };
+    check("'a.img'").exited(2).blames("test.toml:1: the disk").blames("`raw = true`");
+    check("{ file = 'a.img', raw = true }").passed();
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod apt;
 pub(crate) mod cache;
+pub(crate) mod disk_format;
 pub(crate) mod facts;
 pub(crate) mod finding;
 pub(crate) mod grub;

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::document::{Field, Parsed};
+use crate::host::disk_format;
 use crate::text::stable_hash;
 use crate::units;
 
@@ -73,37 +74,51 @@ impl Drive {
 }
 
 impl Namespace {
-    /// The namespace whose blocks are the bytes of the file at `path`.
+    /// The namespace whose blocks are the bytes of the file at `path`. A disk image is refused, with
+    /// `raw_option` as the way to insist, unless that is `None`.
     pub(crate) fn on_file(
         path: PathBuf,
         block_bytes: u32,
         is_read_only: bool,
+        raw_option: Option<&str>,
     ) -> Result<Self, String> {
         let name = path.display().to_string();
+        let unreadable = |cause| format!("cannot read the disk {name}: {cause}");
         let metadata = fs::metadata(&path).map_err(|cause| match cause.kind() {
             std::io::ErrorKind::NotFound => {
                 format!("the disk {name} does not exist: `truncate -s 1G FILE` makes an empty one")
             }
-            _ => format!("cannot read the disk {name}: {cause}"),
+            _ => unreadable(cause),
         })?;
         if !metadata.is_file() {
             return Err(format!("the disk {name} is not a regular file"));
         }
         let bytes = metadata.len();
+        if let Some(option) = raw_option {
+            let format = fs::File::open(&path).and_then(|file| disk_format::of(&file, bytes));
+            if let Some(format) = format.map_err(unreadable)? {
+                return Err(format!(
+                    "the disk {name} is a {format} image, which clients would misread and a write \
+                     would destroy: `qemu-img convert -O raw` makes a raw copy, and {option} takes \
+                     its bytes as they are"
+                ));
+            }
+        }
         check_size(bytes, block_bytes).map_err(|cause| format!("the disk {name} {cause}"))?;
         let file = DiskFile { path, identity: (metadata.dev(), metadata.ino()) };
         Ok(Self { file: Some(file), bytes, block_bytes, is_read_only })
     }
 
-    /// Reads `file`, `size`, `block-size` and `read-only`.
-    fn parse(table: &Field, fields: [Option<Field>; 4], folder: &Path) -> Parsed<Self> {
-        let [file, size, block_size, read_only] = fields;
+    /// Reads `file`, `size`, `block-size`, `read-only` and `raw`.
+    fn parse(table: &Field, fields: [Option<Field>; 5], folder: &Path) -> Parsed<Self> {
+        let [file, size, block_size, read_only, raw] = fields;
         let block_bytes = block_size.map(|size| size.read(units::block_bytes)).transpose()?;
         let block_bytes = block_bytes.unwrap_or(DEFAULT_BLOCK_BYTES);
         let is_read_only = read_only.map_or(Ok(false), |flag| flag.flag())?;
+        let raw_option = (!raw.map_or(Ok(false), |flag| flag.flag())?).then_some("`raw = true`");
         match (file, size) {
             (Some(file), None) => {
-                Self::on_file(folder.join(file.text()?), block_bytes, is_read_only)
+                Self::on_file(folder.join(file.text()?), block_bytes, is_read_only, raw_option)
                     .map_err(|cause| file.mistake(cause))
             }
             (None, Some(size)) => {
@@ -121,8 +136,8 @@ impl Namespace {
 
     fn parse_item(item: &Field, folder: &Path) -> Parsed<Self> {
         let fields = match item.is_table() {
-            true => item.fields(["file", "size", "block-size", "read-only"])?,
-            false => [Some(item.clone()), None, None, None],
+            true => item.fields(["file", "size", "block-size", "read-only", "raw"])?,
+            false => [Some(item.clone()), None, None, None, None],
         };
         Self::parse(item, fields, folder)
     }
@@ -176,7 +191,7 @@ pub(super) fn parse(
 
 fn table(item: &Field, folder: &Path) -> Parsed<(Option<String>, Vec<Namespace>)> {
     let [serial, list, own @ ..] =
-        item.fields(["serial", "namespaces", "file", "size", "block-size", "read-only"])?;
+        item.fields(["serial", "namespaces", "file", "size", "block-size", "read-only", "raw"])?;
     let serial = serial.as_ref().map(serial_number).transpose()?;
     let Some(list) = list else { return Ok((serial, vec![Namespace::parse(item, own, folder)?])) };
     if let Some(stray) = own.iter().flatten().next() {

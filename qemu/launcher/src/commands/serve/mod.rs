@@ -29,6 +29,9 @@ pub(crate) struct Arguments {
     /// Refuse writes, and open the files for reading only
     #[arg(long)]
     read_only: bool,
+    /// Serve a file's bytes as they are, even if it looks like a qcow2, VMDK, VDI or VHD image
+    #[arg(long)]
+    raw: bool,
     /// The loopback port for NBD; 0 picks a free one
     #[arg(long, default_value_t = plan::NBD_PORT, value_name = "PORT")]
     nbd_port: u16,

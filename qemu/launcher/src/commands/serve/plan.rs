@@ -99,10 +99,14 @@ impl Plan {
 }
 
 fn drives(arguments: &Arguments) -> std::result::Result<Vec<Drive>, String> {
-    let mut drives = Vec::new();
+    let (mut drives, raw_option) = (Vec::new(), (!arguments.raw).then_some("--raw"));
     for path in &arguments.disks {
-        let namespace =
-            Namespace::on_file(path.clone(), arguments.block_size, arguments.read_only)?;
+        let namespace = Namespace::on_file(
+            path.clone(),
+            arguments.block_size,
+            arguments.read_only,
+            raw_option,
+        )?;
         // An initiator takes two disks with one identity for two paths to one disk. So it follows
         // the whole path, which tells apart the `disk.img` of two folders.
         let place = path.canonicalize().map_err(|cause| format!("{}: {cause}", path.display()))?;
