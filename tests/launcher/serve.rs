@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Barrier;
 use std::thread;
 
@@ -14,6 +16,7 @@ trials! {
     stock_tools_reach_the_files,
     thirty_two_clients_share_eight_tebibytes,
     chap_guards_a_read_only_disk,
+    other_users_need_any_user,
     what_cannot_be_served_is_named,
     an_image_is_not_taken_for_a_raw_disk,
 }
@@ -162,6 +165,30 @@ fn chap_guards_a_read_only_disk() {
     let ended = stop(running).prints("NBD is off");
     for text in [&pages, &*String::from_utf8_lossy(&qemu), &ended.stdout, &ended.stderr] {
         assert!(!text.contains("sesame"), "{text}");
+    }
+}
+
+/// Only root can be another user. For anyone else, a unit test of the forwarder shows the refusal.
+fn other_users_need_any_user() {
+    const NOBODY: u32 = 65534;
+    let sandbox = Sandbox::new();
+    sandbox.write("a.img", [0; 4096]);
+    for options in [&["a.img"][..], &["a.img", "--any-user"]] {
+        let mut running = serve(&sandbox, options);
+        let port = running.forwarded("store:10809").port();
+        let is_greeted = |user| {
+            let mut client = Command::new("bash");
+            client.args(["-c", &format!("head -c 8 </dev/tcp/127.0.0.1/{port}")]);
+            client.current_dir("/").uid(user).output().unwrap().stdout == b"NBDMAGIC"
+        };
+        let own = rustix::process::geteuid();
+        assert!(is_greeted(own.as_raw()));
+        if own.is_root() {
+            let is_open = options.contains(&"--any-user");
+            assert_eq!(is_greeted(NOBODY), is_open);
+            assert_eq!(running.read("stderr").contains("user 65534 is not let in"), !is_open);
+        }
+        stop(running);
     }
 }
 

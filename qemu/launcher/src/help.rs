@@ -68,8 +68,8 @@ Examples:
 );
 
 pub(crate) const SERVE: &str = "\
-It prints `ready` and the commands with which to connect, and serves until it is interrupted. Every
-user of this host can connect, unless there is a --chap-file.
+It prints `ready` and the commands with which to connect, and serves until it is interrupted. Only
+this user and root can connect, unless --any-user is given. docs/serve.md has the rest.
 
 Examples:
   bareib serve data.img                           # nbd://127.0.0.1:10809/data

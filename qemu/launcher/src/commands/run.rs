@@ -35,6 +35,9 @@ pub(crate) struct Arguments {
     /// Stay up after the steps, until interrupted
     #[arg(long)]
     keep: bool,
+    /// Let every user of this host use the forwards, even if a node has a disk file
+    #[arg(long)]
+    any_user: bool,
     /// Copy every node's console to standard error
     #[arg(long, short)]
     verbose: bool,
@@ -133,6 +136,7 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         capture: arguments.capture.as_deref(),
         logs: arguments.logs.as_deref(),
         verbose: arguments.verbose,
+        any_user: arguments.any_user,
     };
     Session::run(&Host::prepare_for(&scenario)?, &scenario, options, |session| {
         print("ready\n");

@@ -9,6 +9,7 @@ use bareib_platform::{Instant, earliest};
 use bareib_sockets::{BufferSize, OpenError, Sockets};
 use rustix::event::{PollFd, PollFlags};
 
+use super::owner;
 use super::relay::{Progress, Relay, reset};
 use crate::error::{Cannot, Result};
 use crate::scenario::Forward;
@@ -27,7 +28,11 @@ const WAITING_LIMIT: Duration = Duration::from_secs(60);
 /// The pause after the host has refused an `accept`, as it does when descriptors run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+const ROOT: u32 = 0;
+
 pub(super) struct Forwarder {
+    /// Who may connect, beside root. `None` lets in every user of the host.
+    user: Option<u32>,
     ports: Vec<Port>,
     waiting: VecDeque<Client>,
     /// Each with the index of its port. The node's pool of connections bounds them.
@@ -53,7 +58,7 @@ struct Client {
 }
 
 impl Forwarder {
-    pub(super) fn listen(forwards: &[Forward]) -> Result<Self> {
+    pub(super) fn listen(forwards: &[Forward], user: Option<u32>) -> Result<Self> {
         let open = |forward: &Forward| {
             let action = format!("listen on {}", forward.listen);
             let listener = TcpListener::bind(forward.listen).cannot(&action)?;
@@ -63,7 +68,7 @@ impl Forwarder {
             Ok(Port { listener, forward: Forward { listen, ..forward.clone() } })
         };
         let ports = forwards.iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { ports, waiting: VecDeque::new(), relays: Vec::new(), paused_until: None })
+        Ok(Self { user, ports, waiting: VecDeque::new(), relays: Vec::new(), paused_until: None })
     }
 
     /// Where it listens, for each forward in turn.
@@ -118,15 +123,31 @@ impl Forwarder {
                 stream.set_nonblocking(true).and(stream.set_nodelay(true)).map(|()| stream)
             });
             match accepted {
-                Ok(stream) => {
-                    self.waiting.push_back(Client { stream, port, deadline: now + WAITING_LIMIT })
-                }
+                Ok(stream) => match self.admit(&stream) {
+                    Ok(()) => {
+                        let deadline = now + WAITING_LIMIT;
+                        self.waiting.push_back(Client { stream, port, deadline });
+                    }
+                    Err(cause) => {
+                        self.ports[port].complain(cause);
+                        reset(stream);
+                    }
+                },
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => {}
                 Err(cause) => {
                     self.ports[port].complain(cause);
                     self.paused_until = Some(now + ACCEPT_PAUSE);
                 }
             }
+        }
+    }
+
+    fn admit(&self, client: &TcpStream) -> std::result::Result<(), String> {
+        let Some(user) = self.user else { return Ok(()) };
+        match owner::of_peer(client) {
+            Ok(owner) if owner == user || owner == ROOT => Ok(()),
+            Ok(owner) => Err(format!("user {owner} is not let in without --any-user")),
+            Err(cause) => Err(format!("the client's user is not known: {cause}")),
         }
     }
 
@@ -154,5 +175,21 @@ impl Forwarder {
             }
         }
         has_moved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_named_user_and_root_are_let_in() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (stream, _) = listener.accept().unwrap();
+        let admits = |user| Forwarder::listen(&[], user).unwrap().admit(&stream).is_ok();
+        let own = rustix::process::geteuid().as_raw();
+        assert!(admits(None) && admits(Some(own)));
+        assert_eq!(admits(Some(own + 1)), own == ROOT);
     }
 }

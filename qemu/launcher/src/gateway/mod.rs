@@ -1,6 +1,7 @@
 //! The gateway: the image's own node, run in a thread, which relays loopback ports to the fabric.
 
 mod forwarder;
+mod owner;
 mod relay;
 
 use std::fs::File;
@@ -37,14 +38,17 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    /// Opens the ports, says which they are, and starts the node.
+    /// Opens the ports, says which they are, and starts the node. If `is_private`, the ports let in
+    /// only this process's user and root.
     pub(crate) fn start(
         plan: &scenario::Gateway,
+        is_private: bool,
         subnet: &Subnet,
         log: Option<File>,
         verbose: bool,
     ) -> Result<Self> {
-        let forwarder = Forwarder::listen(&plan.forwards)?;
+        let user = is_private.then(|| rustix::process::geteuid().as_raw());
+        let forwarder = Forwarder::listen(&plan.forwards, user)?;
         let addresses = forwarder.addresses();
         let mut settings = Settings::for_relay();
         settings.apply(plan.settings().as_bytes()).cannot("set up the gateway")?;

@@ -124,6 +124,10 @@ impl Scenario {
         })
     }
 
+    pub(crate) fn has_disk_files(&self) -> bool {
+        self.nodes.iter().flat_map(|node| &node.drives).flat_map(Drive::files).next().is_some()
+    }
+
     /// A step in full.
     pub(crate) fn spell_out(&self, step: &Step) -> String {
         let name = |node: &usize| &self.nodes[*node].name;

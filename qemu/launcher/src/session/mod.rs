@@ -49,6 +49,8 @@ pub(crate) struct Options<'a> {
     pub(crate) logs: Option<&'a Path>,
     /// Whether every console line goes to standard error.
     pub(crate) verbose: bool,
+    /// Whether forwards that could lead to a disk file let in every user of the host.
+    pub(crate) any_user: bool,
 }
 
 /// What stays of a node from one boot to the next.
@@ -122,10 +124,11 @@ impl<'a> Session<'a> {
             let card = node.card.as_ref().map(|profile| subnet.add_card(&node.name, profile));
             chassis.card = card.transpose()?;
         }
+        let is_private = scenario.has_disk_files() && !options.any_user;
         let gateway = scenario
             .gateway
             .as_ref()
-            .map(|plan| Gateway::start(plan, &subnet, log(GATEWAY)?, options.verbose));
+            .map(|plan| Gateway::start(plan, is_private, &subnet, log(GATEWAY)?, options.verbose));
         let (sender, outputs) = sync_channel(OUTPUT_QUEUE);
         let mut session = Self {
             host,

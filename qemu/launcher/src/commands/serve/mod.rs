@@ -41,6 +41,9 @@ pub(crate) struct Arguments {
     /// The loopback port for the status page
     #[arg(long, default_value_t = 8080, value_name = "PORT")]
     http_port: u16,
+    /// Let every user of this host connect, and not only this one and root
+    #[arg(long)]
+    any_user: bool,
     /// Ask initiators for the USER:SECRET in this file. NBD has no login, and is then off
     #[arg(long, value_name = "FILE")]
     chap_file: Option<PathBuf>,
@@ -61,7 +64,8 @@ pub(crate) struct Arguments {
 pub(crate) fn serve(arguments: &Arguments) -> Result<()> {
     let plan = Plan::new(arguments)?;
     check_ports(&plan)?;
-    let options = Options { verbose: arguments.verbose, ..Options::default() };
+    let options =
+        Options { verbose: arguments.verbose, any_user: arguments.any_user, ..Options::default() };
     let outcome = Session::run(&Host::prepare()?, &plan.scenario, options, |session| {
         await_exports(session)?;
         print(format!("ready\n{}", directions::text(arguments, &plan, session.forwarded())));
