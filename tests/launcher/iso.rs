@@ -12,6 +12,7 @@ trials!(
     the_same_inputs_give_the_same_bytes,
     a_secret_makes_the_iso_private,
     a_writable_export_without_a_serial_is_pointed_out,
+    settings_from_windows_arrive_as_utf_8,
     bad_settings_cost_no_file,
     the_elf_alone_needs_no_fetch,
 );
@@ -76,11 +77,28 @@ fn a_writable_export_without_a_serial_is_pointed_out() {
     assert_eq!(said.matches("will not be served").count(), 1, "{said}");
 }
 
+fn settings_from_windows_arrive_as_utf_8() {
+    const SECRET: &str = "chap=user:ein-schlüssel";
+    let sandbox = Sandbox::new();
+    let utf16 = format!("\u{feff}{SECRET}\r\n");
+    let utf16: Vec<_> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [utf16, [b"# B\xfcro\r\n", SECRET.as_bytes()].concat()] {
+        sandbox.write("settings", saved);
+        image(&sandbox, &["--settings", "settings"]).passed().prints("it holds a secret");
+        let iso = fs::read(sandbox.path("bareib.iso")).unwrap();
+        assert!(String::from_utf8_lossy(&iso).contains(SECRET));
+    }
+}
+
 fn bad_settings_cost_no_file() {
     let sandbox = Sandbox::new();
     sandbox.write("bareib.iso", "name=a").write("typo.conf", "name=a\nmdoe=datagram\n");
+    sandbox.write("ansi.conf", b"name=a\nchap=user:ein-schl\xfcssel\n");
+    sandbox.write("shut.conf", "export.a=ram:1M export.a.allow=10.0.0.2\nexport.b=ram:1M\n");
     for (file, cause) in [
         ("typo.conf", "typo.conf: line 2"),
+        ("ansi.conf", "ansi.conf: line 2"),
+        ("shut.conf", "shut.conf: line 2: the export `b` is open to nobody"),
         ("absent", "cannot read absent"),
         ("tmp", "cannot read tmp"),
         ("/dev/zero", "longer than 64 KiB"),

@@ -1,8 +1,14 @@
-//! Helpers for messages.
+//! Helpers for text and messages.
 
 use std::fmt::Display;
 
 use bareib_node::Settings;
+
+/// The text of a file that a person has saved: UTF-8, or what its byte order mark says. Bytes that
+/// are no text become U+FFFD, which may stand in a comment, and which parsers refuse in a value.
+pub(crate) fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
 
 /// Says that `word` is not one of `known`, and which of them it may have been meant for.
 pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {

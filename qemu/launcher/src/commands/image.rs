@@ -16,6 +16,7 @@ use crate::host::grub::Grub;
 use crate::host::is_same_file;
 use crate::iso9660::MAX_READ_BYTES;
 use crate::stdio::{note, print};
+use crate::text::{at_setting, decode};
 use crate::{IMAGE, interrupt};
 
 /// File modes, before the umask.
@@ -46,7 +47,7 @@ pub(crate) fn image(arguments: &Arguments) -> Result<()> {
 
     // From here on there are temporary files to remove, so signals are caught.
     interrupt::check()?;
-    let disc = grub.map(|grub| grub.iso(IMAGE, &settings)).transpose();
+    let disc = grub.map(|grub| grub.iso(IMAGE, settings.as_bytes())).transpose();
     interrupt::check()?;
     let disc = disc?;
     let mode = if has_secret(&settings) { PRIVATE } else { PUBLIC };
@@ -69,34 +70,45 @@ pub(crate) fn image(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The file's bytes, checked by the code that will read them.
-fn read_settings(path: &Path, outputs: &[&Path]) -> Result<Vec<u8>> {
-    let (name, mut text) = (path.display(), Vec::new());
+/// The file's text, checked by the code that will read it.
+fn read_settings(path: &Path, outputs: &[&Path]) -> Result<String> {
+    let (name, mut bytes) = (path.display(), Vec::new());
     File::open(path)
-        .and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut text))
+        .and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes))
         .cannot(format_args!("read {name}"))?;
     if let Some(output) = outputs.iter().find(|output| is_same_file(output, path)) {
         return Err("that is the settings file").cannot(format_args!("write {}", output.display()));
     }
-    let mut settings = Settings::for_bare_metal();
-    settings.apply(&text).map_err(|cause| Error::Setup(format!("{name}: {cause}")))?;
-    // The serial number is not known before the first boot, so this is no error.
-    for export in settings.storage().exports().iter().filter(|export| !export.is_read_only) {
-        if let Some(source @ Source::Position { .. }) = &export.source {
-            note(format_args!(
-                "{name}: the export `{}` will not be served: {source} can become another disk, so \
-                 a writable export needs `serial:`. The console will print the line to use.",
-                export.name
+    let (text, mut settings) = (decode(&bytes), Settings::for_bare_metal());
+    settings.apply(text.as_bytes()).map_err(|cause| Error::Setup(format!("{name}: {cause}")))?;
+
+    let storage = settings.storage();
+    for export in storage.exports() {
+        let key = format!("export.{}", export.name);
+        let remark = |what: &str| {
+            let cause = format!("the export `{}` {what}", export.name);
+            format!("{name}: {}", at_setting(&text, &key, cause))
+        };
+        if export.access.allow.is_none() && storage.access.allow.is_none() {
+            let cause =
+                format!("is open to nobody: name its clients in `allow=` or `{key}.allow=`");
+            return Err(Error::Setup(remark(&cause)));
+        }
+        // The serial number may not be known before the first boot, so this is no error.
+        if matches!(export.source, Some(Source::Position { .. })) && !export.is_read_only {
+            note(remark(
+                "will not be served: a writable export needs `serial:`, because `nvmeN` can become \
+                 another disk. The console will print the line to use.",
             ));
         }
     }
     Ok(text)
 }
 
-/// The file goes in as it is, so a secret in a comment counts too.
-fn has_secret(settings: &[u8]) -> bool {
+/// Comments go in with the rest, so a secret in one counts too.
+fn has_secret(settings: &str) -> bool {
     let key = Regex::new(r"(?i)chap(.?mutual)?\W*=").expect("the pattern is valid");
-    key.is_match(&String::from_utf8_lossy(settings))
+    key.is_match(settings)
 }
 
 fn draft(folder: &Path, content: &[u8], mode: u32) -> std::io::Result<NamedTempFile> {
@@ -115,8 +127,8 @@ mod tests {
     #[test]
     fn every_spelling_of_a_secret_is_seen() {
         for text in ["chap=a:b", "export.x.CHAP-Mutual = a:b", "#chap=a:b"] {
-            assert!(has_secret(text.as_bytes()), "{text}");
+            assert!(has_secret(text), "{text}");
         }
-        assert!(!has_secret(b"name=chapel export.x=nvme0 # no CHAP\nip=dhcp"));
+        assert!(!has_secret("name=chapel export.x=nvme0 # no CHAP\nip=dhcp"));
     }
 }

@@ -1,5 +1,8 @@
 //! TOML as people type it: keys in any case, and mistakes that know their place in the file.
 
+use std::char::REPLACEMENT_CHARACTER;
+use std::ops::Range;
+
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -14,22 +17,7 @@ pub(super) struct Mistake {
 
 pub(super) type Parsed<T> = Result<T, Mistake>;
 
-/// The text of a file in UTF-8, or in UTF-16 with a byte order mark, with plain line ends.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| "the file is not valid UTF-16".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = line_at(bytes, error.utf8_error().valid_up_to());
-            format!("line {line} is not UTF-8: save the file in that encoding")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
+const NOT_TEXT: &str = "a byte that is not UTF-8: save the file in that encoding";
 
 /// The line, counted from 1, that holds the byte at `offset`.
 pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
@@ -42,6 +30,9 @@ pub(super) struct Field<'a> {
     pub(super) key: String,
     pub(super) offset: usize,
     value: DeValue<'a>,
+    /// The whole file, and where the value is in it.
+    source: &'a str,
+    span: Range<usize>,
 }
 
 impl<'a> Field<'a> {
@@ -49,15 +40,19 @@ impl<'a> Field<'a> {
         let table = DeTable::parse(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = text.lines().nth(line_at(text.as_bytes(), offset) - 1).unwrap_or_default();
-            // Text that was copied from a web page has these, and they look right.
-            let hint = match line.contains(['\u{a0}', '“', '”', '‘', '’']) {
-                true => " (the line has a no-break space or a curly quote)",
-                false if line.trim_start().starts_with("```") => " (remove this Markdown fence)",
-                false => "",
+            let hint = match line {
+                // Text that was copied from a web page has these, and they look right.
+                _ if line.contains(['\u{a0}', '“', '”', '„', '‘', '’', '‚', '«', '»']) => {
+                    " (the line has a no-break space or a curly quote)".to_owned()
+                }
+                _ if line.contains(REPLACEMENT_CHARACTER) => format!(" (the line has {NOT_TEXT})"),
+                _ if line.trim_start().starts_with("```") => " (remove this Markdown fence)".into(),
+                _ => String::new(),
             };
             Mistake { offset, message: format!("not valid TOML: {}{hint}", error.message()) }
         })?;
-        Ok(Self { key: String::new(), offset: 0, value: DeValue::Table(table.into_inner()) })
+        let value = DeValue::Table(table.into_inner());
+        Ok(Self { key: String::new(), offset: 0, value, source: text, span: 0..text.len() })
     }
 
     pub(super) fn mistake(&self, message: impl Into<String>) -> Mistake {
@@ -71,6 +66,18 @@ impl<'a> Field<'a> {
 
     /// The string, exactly as it was written.
     pub(super) fn text(&self) -> Parsed<&str> {
+        let text = self.text_with_comments()?;
+        match self.source[self.span.clone()].find(REPLACEMENT_CHARACTER) {
+            Some(index) => Err(Mistake {
+                offset: self.span.start + index,
+                message: format!("`{}` has {NOT_TEXT}", self.key),
+            }),
+            None => Ok(text),
+        }
+    }
+
+    /// The same, for a parser that itself refuses what could not be decoded, outside its comments.
+    pub(super) fn text_with_comments(&self) -> Parsed<&str> {
         match self.value.as_str() {
             Some(text) if text.contains('\0') => Err(self.mistake("text cannot hold a NUL")),
             Some(text) => Ok(text),
@@ -119,6 +126,8 @@ impl<'a> Field<'a> {
             key: self.key.clone(),
             offset: item.span().start,
             value: item.get_ref().clone(),
+            source: self.source,
+            span: item.span(),
         };
         match &self.value {
             DeValue::Array(items) => items.iter().map(item).collect(),
@@ -135,6 +144,8 @@ impl<'a> Field<'a> {
                 key: key.get_ref().trim().to_owned(),
                 offset: key.span().start,
                 value: value.get_ref().clone(),
+                source: self.source,
+                span: value.span(),
             })
             .collect();
         entries.sort_by_key(|entry| entry.offset);

@@ -34,6 +34,7 @@ pub(crate) use step::{Action, Step};
 use crate::error::{Cannot, Error, Result};
 use crate::host::is_same_file;
 use crate::subnet::guid_of;
+use crate::text::decode;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_NODES: usize = 32;
@@ -73,7 +74,7 @@ impl Scenario {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(Error::Setup(format!("{name}: a scenario is 1 MiB at most")));
         }
-        let text = document::decode(bytes).map_err(|why| Error::Setup(format!("{name}: {why}")))?;
+        let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
         Self::from_text(&text, folder).map_err(|Mistake { offset, message }| {
             Error::Setup(format!("{name}:{}: {message}", line_at(text.as_bytes(), offset)))
         })

@@ -75,7 +75,8 @@ impl Os {
         folder: &Path,
     ) -> Parsed<Self> {
         let name = &keys.table.key;
-        let args = keys.args.as_ref().map_or(Ok(""), Field::text)?;
+        let read = if kind == Kind::Bareib { Field::text_with_comments } else { Field::text };
+        let args = keys.args.as_ref().map_or(Ok(""), read)?;
         let bad_settings = |cause| keys.bad_settings(cause);
         let file = |key: &Option<Field>| key.as_ref().map(|it| files::existing(it, folder));
         Ok(match kind {

@@ -18,6 +18,7 @@ use crate::scenario::{
     APPLIANCE_MIB, Drive, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, Namespace, Node, Os,
     Scenario, check_name, quoted,
 };
+use crate::text::decode;
 
 pub(super) const NBD_PORT: u16 = 10809;
 pub(super) const HTTP_PORT: u16 = 80;
@@ -139,11 +140,15 @@ fn settings(arguments: &Arguments, exports: &[String], drives: &[Drive]) -> Resu
 
 /// The `USER:SECRET` in a file, quoted as a setting's value.
 fn credentials(path: &Path) -> std::result::Result<String, String> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(MAX_CREDENTIALS_BYTES).read_to_string(&mut text))
+        .and_then(|file| file.take(MAX_CREDENTIALS_BYTES).read_to_end(&mut bytes))
         .map_err(|cause| cause.to_string())?;
-    let text = text.trim_start_matches('\u{feff}').trim();
+    let text = decode(&bytes);
+    let text = text.trim();
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("it is not UTF-8 text".into());
+    }
     Credentials::parse(text).ok_or("it must hold one line, USER:SECRET, each of 1 to 128 bytes")?;
     Ok(quoted(text).ok_or("the line cannot have both kinds of quotation mark")?)
 }

@@ -95,6 +95,7 @@ fn files_as_people_save_them_mean_the_same() {
         CLEAN.replace('\n', "\r").into_bytes(),
         format!("\u{feff}{CLEAN}").into_bytes(),
         CLEAN.replace(" = ", "\t=   ").trim_end().as_bytes().to_vec(),
+        CLEAN.replace("1G", "1024 MiB").into_bytes(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         shouted.iter().fold(CLEAN.to_owned(), |text, (from, to)| text.replace(from, to)).into(),
@@ -115,6 +116,7 @@ fn a_mistake_is_named_with_its_line() {
         ("\"linux\"", "\"linus\"", 8, "did you mean `linux`?"),
         ("\"linux\"", "linux", 8, "not valid TOML"),
         ("\"linux\"", "“linux”", 8, "a curly quote"),
+        ("\"linux\"", "„linux‚", 8, "a curly quote"),
         ("os = \"linux\"", "", 7, "node client needs `os`"),
         ("packages", "package", 9, "did you mean `packages`?"),
         ("nbd-client", "--allow-unauthenticated", 9, "not a name that Debian uses"),
@@ -164,7 +166,27 @@ fn limits_are_kept() {
     assert_refused(&format!("{}step.run = '{}'", nodes(1), "x".repeat(20_000)), 2, "16384 bytes");
     assert_refused("node.a = { os = 'bareib', files = 'src' }", 1, "8 files at most");
     assert!(parse(vec![b' '; MAX_FILE_BYTES + 1]).unwrap_err().to_string().contains("1 MiB"));
-    assert!(parse(b"\n# caf\xe9").unwrap_err().to_string().contains("line 2 is not UTF-8"));
+}
+
+#[test]
+fn a_byte_that_is_no_text_may_stand_only_in_a_comment() {
+    // In Windows-1252.
+    let saved = |text: String| text.chars().map(|letter| letter as u8).collect::<Vec<_>>();
+    for (from, to) in [("[node.store]", "[node.store] # Büro"), ("=connected", "=connected # Büro")]
+    {
+        let listing = parse(saved(CLEAN.replace(from, to))).unwrap().to_string();
+        assert_eq!(listing, parse(CLEAN).unwrap().to_string());
+    }
+    for (from, to, line) in [
+        ("\ntrue", "\necho Büro", 18),
+        ("-- quiet", "-- büro", 10),
+        ("\"linux\"", "\u{93}linux\u{94}", 8),
+        ("mode=connected", "chap=a:Büro-sesame", 5),
+    ] {
+        let message = parse(saved(CLEAN.replace(from, to))).unwrap_err().to_string();
+        assert!(message.starts_with(&format!("s.toml:{line}: ")), "{message}");
+        assert!(message.contains("UTF-8") && !message.contains("sesame"), "{message}");
+    }
 }
 
 #[test]
