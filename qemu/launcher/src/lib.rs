@@ -124,6 +124,15 @@ fn seeded() -> proptest::test_runner::Config {
 #[cfg(test)]
 mod tests {
     #[test]
+    fn smoltcp_is_pinned_to_one_release() {
+        let manifest = include_str!("../../../Cargo.toml");
+        let line = manifest.lines().find(|line| line.starts_with("smoltcp = ")).unwrap();
+        let requirement = line.split('"').nth(1).unwrap();
+        // `=0.14` would still let in 0.14.1.
+        assert!(requirement.starts_with('=') && requirement.split('.').count() == 3, "{line}");
+    }
+
+    #[test]
     fn the_image_names_no_folder_of_its_builder() {
         let text = String::from_utf8_lossy(super::IMAGE);
         let workspace = env!("CARGO_MANIFEST_DIR").strip_suffix("qemu/launcher").unwrap();
