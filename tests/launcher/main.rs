@@ -29,16 +29,6 @@ use std::path::Path;
 use libtest_mimic::{Arguments, Trial};
 use support::{Sandbox, bareib};
 
-/// These run only with `--ignored`, which keeps CI under 25 minutes on two slow cores.
-const SLOW: [&str; 6] = [
-    "guests::commands::the_bench_compares_the_image_with_linux",
-    "guests::commands::the_bench_compares_storage_servers",
-    "guests::iso::a_node_boots_its_iso_again",
-    "guests::scenario::image-linux-builtin",
-    "guests::scenario::profile-linux-cards",
-    "guests::scenario::profile-linux-firmware",
-];
-
 fn main() {
     let mut arguments = Arguments::from_args();
     // One at a time unless asked: guests that compete for the host's cores may miss deadlines.
@@ -69,11 +59,7 @@ fn main() {
         scenario_files("example", "examples"),
         scenario_files("scenario", "tests/scenarios"),
     ];
-    let trials = groups.into_iter().flatten().map(|trial| {
-        let is_slow = SLOW.contains(&trial.name());
-        trial.with_ignored_flag(is_slow)
-    });
-    libtest_mimic::run(&arguments, trials.collect()).exit();
+    libtest_mimic::run(&arguments, groups.into_iter().flatten().collect()).exit();
 }
 
 fn scenario_files(kind: &str, folder: &str) -> Vec<Trial> {
