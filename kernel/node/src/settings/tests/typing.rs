@@ -23,6 +23,7 @@ fn spaces_within_a_list_or_before_a_unit_change_nothing() {
             "export.a=serial:S1 export.a.via=nbd,iscsi",
         ),
         ("socket-buffer=1\u{a0}M poll-bytes = 64 kib", "socket-buffer=1M poll-bytes=64K"),
+        ("watchdog = 30 s", "watchdog=30s"),
         ("spin=50 µs port=1 mode = datagram", "spin=50us port=1 mode=datagram"),
         (
             "console=com1, screen iscsi-portal=a:1, ::/0",
