@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use bareib_hosted::MachineConfig;
 use bareib_sockets::{BufferSize, Connection};
 use bareib_tests::iscsi::{Initiator, Login};
 use bareib_tests::nbd::{Client, Replies, Request};
-use bareib_tests::{HostId, World};
+use bareib_tests::{HostId, World, iser};
 
 use crate::services::dial;
 use crate::{MOMENT, SECOND};
@@ -113,4 +114,33 @@ fn the_page_echo_and_discard_are_shared_too() {
         world[greedy].wake();
         world.run_for(MOMENT);
     }
+}
+
+#[test]
+fn idle_iser_connections_delay_no_other_address() {
+    let mut world = World::default();
+    let store = world.add(STORE);
+    let [greedy, modest] = [(100, 4096), (4, iser::MEMORY_BYTES)].map(|kit| {
+        let mut machine = MachineConfig::default();
+        machine.memory_bytes = 256 << 20;
+        world.add_initiator("", machine, kit)
+    });
+    world.await_links();
+    world.ping(modest, store, 56);
+    let address = world[store].address;
+    let _idle = [(); 100].map(|()| {
+        world.run_for(10 * MOMENT);
+        iser::Initiator::dial(&mut world, greedy, address).unwrap()
+    });
+    world.run_for(10 * MOMENT);
+    assert!(world[store].count("iscsi_evictions") > 50);
+    // Not even a peer that has stopped answering holds on to what it is evicted from.
+    world[greedy].is_frozen = true;
+    let start = world.now();
+    let dialled = [(); 4].map(|()| iser::Initiator::dial(&mut world, modest, address).unwrap());
+    for (isid, client) in (0..).zip(dialled) {
+        client.log_in(&mut world, Login { isid, ..iser::login("data") }).unwrap();
+    }
+    at_once(&mut world, |world| log_in(world, modest, store, 9));
+    assert!(world.now() - start < SECOND, "{:?}", world.now() - start);
 }

@@ -51,7 +51,7 @@ pub struct Endpoints {
     pub(crate) random: fastrand::Rng,
     claims: heapless::Vec<Claim, MAX_CLAIMS>,
     must_review: bool,
-    /// The first deadline of those who wait for the link to find an address.
+    /// The first deadline of those who wait for the link to find an address, or for a place.
     locating_until: Option<Instant>,
     counters: Counters,
 }
@@ -196,8 +196,18 @@ impl Endpoints {
         for pool in pools.iter_mut() {
             pool.manager.set_rdma_terms(RdmaTerms { access: pool.config.access, reads });
         }
-        let mut until = None;
+        let (mut until, mut waits_for_place) = (None, [false; MAX_POOLS]);
         claims.retain(|claim| {
+            // A service may evict a connection for each request that it has yet to see.
+            let Pool { manager, requests, .. } = &mut pools[claim.pool];
+            if manager.is_full()
+                && now < claim.deadline
+                && (manager.hurry_closing(management) || !requests.is_empty())
+            {
+                waits_for_place[claim.pool] = true;
+                until = earliest([until, Some(claim.deadline)]);
+                return true;
+            }
             locate(
                 link.attach(now, verbs, management),
                 now,
@@ -230,7 +240,9 @@ impl Endpoints {
             pool.manager.poll(verbs, management);
             pool.review(verbs, counters);
         }
-        (self.must_review, self.locating_until) = (false, until);
+        let has_place = |(pool, waits): (&Pool, bool)| waits && !pool.manager.is_full();
+        self.must_review = pools.iter().zip(waits_for_place).any(has_place);
+        self.locating_until = until;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use bareib_platform::Instant;
 
-use super::{Closure, ConnectionManager, PRIVATE_DATA_BYTES, Progress, terms};
+use super::{Closure, Connection, ConnectionManager, PRIVATE_DATA_BYTES, Progress, terms};
 use crate::management::{Datagram, Management, Port};
 use crate::verbs::{QpId, ReadDepths, Verbs};
 use crate::wire::cm::ServiceId;
@@ -90,6 +90,18 @@ impl ConnectionManager {
         let terms = connection.rdma.unwrap_or_default();
         let peer = terms::joined(terms, path, connection.own_psn, theirs);
         connection.begin_joined(verbs, port, path, peer);
+    }
+
+    /// Whether every place is taken.
+    pub fn is_full(&self) -> bool {
+        self.free.is_empty()
+    }
+
+    /// Stops repeating disconnect requests, by which silent peers would keep their places for
+    /// seconds. Returns whether any connection is on its way out.
+    pub fn hurry_closing(&mut self, management: &mut Management) -> bool {
+        self.connections.iter_mut().for_each(|it| it.stop_repeating_if_released(management));
+        self.connections.iter().any(Connection::is_closing)
     }
 
     /// Gives a new request a place, where it waits for [`accept`](Self::accept) or is refused by

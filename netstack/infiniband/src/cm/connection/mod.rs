@@ -6,7 +6,7 @@ use bareib_platform::Instant;
 
 use super::terms::{self, RdmaTerms};
 use super::{Closure, PRIVATE_DATA_BYTES, Progress, Signature};
-use crate::management::{Datagram, PORTS, Port, Transaction};
+use crate::management::{Datagram, Management, PORTS, Port, Transaction};
 use crate::verbs::{Destination, Peer, QpId, QpParameters, Verbs};
 use crate::wire::cm::{CommunicationId, Exchange, Request};
 use crate::wire::mad::TransactionId;
@@ -200,10 +200,18 @@ impl Connection {
         !matches!(self.phase, Phase::Free | Phase::Closed(_))
     }
 
+    pub(super) fn is_closing(&self) -> bool {
+        self.phase != Phase::Free && (self.must_close.is_some() || !self.is_alive())
+    }
+
     pub(super) fn is_leaving(&self) -> bool {
-        self.phase != Phase::Free
-            && !self.is_held
-            && (self.must_close.is_some() || !self.is_alive())
+        self.is_closing() && !self.is_held
+    }
+
+    pub(super) fn stop_repeating_if_released(&mut self, management: &mut Management) {
+        if self.is_leaving() {
+            management.port_mut(self.port).engine.cancel(&mut self.open);
+        }
     }
 
     pub(super) fn is_evictable(&self) -> bool {
