@@ -54,6 +54,8 @@ pub(crate) struct BringUp {
     has_list: bool,
     step: Step,
     command_id: u16,
+    /// Whether the command with that identifier has not been answered.
+    is_outstanding: bool,
     deadline: Instant,
 }
 
@@ -68,6 +70,7 @@ impl BringUp {
             has_list: false,
             step: Step::Controller,
             command_id: 0,
+            is_outstanding: false,
             deadline: Instant::ZERO,
         })
     }
@@ -76,6 +79,7 @@ impl BringUp {
     pub(crate) fn reset(&mut self) {
         self.admin.reset(ADMIN_ENTRIES);
         self.list.clear();
+        self.is_outstanding = false;
         (*self.found, self.has_list) = (Disks::default(), false);
     }
 
@@ -103,6 +107,7 @@ impl BringUp {
         if completion.id() != self.command_id {
             return Err(Fault::Impossible("completion"));
         }
+        self.is_outstanding = false;
         self.admin.release(controller);
         let next = self.digest(completion.result(), controller, log)?;
         next.into_iter().for_each(|step| self.post(now, step, controller, io));
@@ -140,6 +145,20 @@ impl BringUp {
         self.command_id = (self.command_id + 1) % 0x8000;
         self.admin.push(self.command_id, command);
         self.admin.announce(controller);
+        self.is_outstanding = true;
+    }
+
+    #[inline]
+    pub(crate) fn is_outstanding(&self) -> bool {
+        self.is_outstanding
+    }
+
+    /// Takes in the answers to commands whose outcome does not matter.
+    pub(crate) fn discard_answers(&mut self, controller: &Controller<impl PciFunction>) {
+        while let Ok(Some(completion)) = self.admin.pop() {
+            self.is_outstanding &= completion.id() != self.command_id;
+        }
+        self.admin.release(controller);
     }
 
     /// Returns the step that follows.
@@ -207,16 +226,13 @@ impl BringUp {
     fn adopt(&mut self, id: u32, log: &mut Log) -> bool {
         match self.identity.namespace(id, &self.answer.copy_page()) {
             Ok(None) => {}
-            Ok(Some(namespace)) => {
-                let index = self.found.infos.len();
-                if self.found.infos.push(namespace.info).is_err() {
+            Ok(Some(info)) => {
+                if self.found.infos.push(info).is_err() {
                     log.say(format_args!(
                         "namespaces from {id} on are not used: the limit is {MAX_DISKS} a drive"
                     ));
                     return false;
                 }
-                self.found.zeroes_can_deallocate |=
-                    u32::from(namespace.zeroes_can_deallocate) << index;
             }
             Err(cause) => log.say(format_args!("namespace {id} is not used: {cause}")),
         }

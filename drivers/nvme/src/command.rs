@@ -57,6 +57,11 @@ impl Command {
         Self::create_queue(0x01, id, entries, at, flags)
     }
 
+    pub(crate) fn abort(queue: u16, id: u16) -> Self {
+        let victim = u32::from(id) << 16 | u32::from(queue);
+        Self { opcode: 0x08, arguments: [victim, 0, 0], ..Self::default() }
+    }
+
     pub(crate) fn delete_submission_queue(id: u16) -> Self {
         Self { opcode: 0x00, arguments: [id.into(), 0, 0], ..Self::default() }
     }
@@ -160,6 +165,7 @@ pub(crate) struct Status(u16);
 impl Status {
     const DO_NOT_RETRY: u16 = 1 << 14;
     const MEDIA_ERRORS: u8 = 2;
+    const ABORT_REQUESTED: (u8, u8) = (0, 0x07);
     const CAPACITY_EXCEEDED: (u8, u8) = (0, 0x81);
     /// What a self-encrypting drive says while it is locked. Its blocks are sound.
     const ACCESS_DENIED: (u8, u8) = (Self::MEDIA_ERRORS, 0x86);
@@ -170,7 +176,11 @@ impl Status {
     }
 
     pub(crate) fn may_retry(self) -> bool {
-        self.0 & Self::DO_NOT_RETRY == 0
+        self.0 & Self::DO_NOT_RETRY == 0 || self.was_aborted()
+    }
+
+    pub(crate) fn was_aborted(self) -> bool {
+        self.code() == Self::ABORT_REQUESTED
     }
 
     /// Whether it is Invalid Field in Command, or Invalid Namespace or Format.
@@ -182,6 +192,7 @@ impl Status {
         match self.code() {
             Self::ACCESS_DENIED => BlockError::Device,
             (Self::MEDIA_ERRORS, _) => BlockError::Medium,
+            Self::ABORT_REQUESTED => BlockError::Unavailable,
             Self::CAPACITY_EXCEEDED => BlockError::NoSpace,
             _ => BlockError::Device,
         }

@@ -10,14 +10,41 @@ use crate::{MAX_TRANSFER_BYTES, PAGE_BYTES};
 const LIST_WORDS: usize = MAX_TRANSFER_BYTES / PAGE_BYTES;
 const _: () = assert!(PAGE_BYTES.is_multiple_of(LIST_WORDS * size_of::<u64>()));
 
+/// A page for every place would take a megabyte for each drive.
+const MAX_DEALLOCATIONS: usize = 32;
+const PAGE_WORDS: usize = PAGE_BYTES / size_of::<u64>();
+
 pub(crate) struct Composer {
     lists: Shared,
+    /// Some drives read all 256 ranges of a deallocation, whatever its count says. So each has a
+    /// page of its own, in which all ranges but the first stay empty.
+    ranges: Shared,
+    /// The place that has each of those pages, and how many are taken.
+    range_users: [Option<u8>; MAX_DEALLOCATIONS],
+    deallocations: usize,
 }
 
 impl Composer {
     /// With a list for each of so many places.
     pub(crate) fn new(arena: &mut Arena, places: usize) -> Result<Self, OutOfMemory> {
-        Ok(Self { lists: Shared::new(arena, places * LIST_WORDS * size_of::<u64>())? })
+        let mut ranges = Shared::new(arena, MAX_DEALLOCATIONS * PAGE_BYTES)?;
+        ranges.clear();
+        let lists = Shared::new(arena, places * LIST_WORDS * size_of::<u64>())?;
+        Ok(Self { lists, ranges, range_users: [None; _], deallocations: 0 })
+    }
+
+    /// Whether there is a page for another deallocation.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.deallocations < MAX_DEALLOCATIONS
+    }
+
+    /// Frees the page of a deallocation that is over.
+    pub(crate) fn release_ranges(&mut self, index: u8) {
+        if let Some(user) = self.range_users.iter_mut().find(|user| **user == Some(index)) {
+            *user = None;
+            self.deallocations -= 1;
+        }
     }
 
     /// Gives `None` for a request beyond the disk's limits, which a command's fields would cut short
@@ -28,7 +55,6 @@ impl Composer {
         index: u8,
         request: &BlockRequest,
         disk: &DiskInfo,
-        can_deallocate: bool,
     ) -> Option<Command> {
         let fits =
             |extent: Extent, limit| (1..=limit).contains(&extent.blocks) && disk.holds(extent);
@@ -44,16 +70,23 @@ impl Composer {
             }
             BlockOperation::Flush => Command::flush(namespace),
             BlockOperation::Deallocate(extent) if fits(extent, disk.max_deallocate_blocks) => {
+                let page = self.range_users.iter().position(Option::is_none)?;
+                self.range_users[page] = Some(index);
+                self.deallocations += 1;
                 for (offset, word) in Command::range(extent).into_iter().enumerate() {
-                    self.lists.write(list + offset, word);
+                    self.ranges.write(page * PAGE_WORDS + offset, word);
                 }
-                Command::deallocate(namespace, self.lists.address_of(list))
+                Command::deallocate(namespace, self.ranges.address_of(page * PAGE_WORDS))
             }
             BlockOperation::WriteZeroes { extent, forced, may_deallocate }
                 if fits(extent, disk.max_zero_blocks) =>
             {
-                Command::write_zeroes(namespace, extent, may_deallocate && can_deallocate)
-                    .forced(forced)
+                Command::write_zeroes(
+                    namespace,
+                    extent,
+                    may_deallocate && disk.zeroes_can_deallocate,
+                )
+                .forced(forced)
             }
             _ => return None,
         })

@@ -17,14 +17,16 @@ counters! {
         nvme_command_errors,
         /// I/O commands that were given to a drive a second time.
         nvme_retries,
-        /// Times that an I/O command was not finished in time.
+        /// I/O commands that took so long that the drive was asked to abort them.
+        nvme_aborts,
+        /// Times that a drive was reset because an abort had not helped.
         nvme_timeouts,
         /// Completion entries that matched no outstanding command.
         nvme_impossible_completions,
         /// Requests that failed because their drive did not recover.
         nvme_requests_abandoned,
-        /// Flushes that failed because a drive may have lost its cache.
-        nvme_flushes_in_doubt,
+        /// Times that a drive may have lost its volatile write cache.
+        nvme_cache_losses,
         /// Faults after which a drive was to be reset.
         nvme_failures,
         /// Notices about drives, lost because earlier ones had not been collected.

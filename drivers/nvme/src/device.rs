@@ -22,8 +22,7 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
     fn poll_at(&self) -> Option<Instant> {
         self.controller.as_ref()?;
         let is_idle = self.phase == Phase::Running && self.requests.with_drive() == 0;
-        let patience_ends = self.patience_ends.filter(|_| self.state == DriveState::Starting);
-        earliest([(!is_idle).then_some(self.check_at), patience_ends])
+        earliest([(!is_idle).then_some(self.check_at), self.next_start_limit()])
     }
 
     #[inline]
@@ -37,6 +36,11 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
 
     fn starts(&self) -> u64 {
         self.starts
+    }
+
+    #[inline]
+    fn cache_losses(&self) -> u64 {
+        self.log.counters.nvme_cache_losses
     }
 
     fn disks(&self) -> &[DiskInfo] {
@@ -86,6 +90,9 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
             (Some(controller), Phase::Running) => {
                 // Interrupts are always on, but a drive may hold back the next, or repeat the last,
                 // until it has seen the head move.
+                if self.bring_up.is_outstanding() {
+                    self.bring_up.discard_answers(controller);
+                }
                 let queue = &mut self.requests.queue;
                 self.log.counters.nvme_head_doorbells += u64::from(queue.release(controller));
                 queue.has_completion()

@@ -1,30 +1,36 @@
 //! The driver's life: reset, start, run, and after any fault the same again.
 
+use core::task::Poll;
 use core::time::Duration;
 
-use bareib_pci::FUNCTION_RESET_TIME;
 use bareib_platform::{Arena, DriveState, Instant, OutOfMemory, PciFunction};
 
 use crate::bring_up::BringUp;
+use crate::command::Command;
 use crate::controller::Controller;
 use crate::counters::Counters;
 use crate::error::Fault;
+use crate::function_reset::FunctionReset;
 use crate::identify::Disks;
 use crate::log::Log;
+use crate::queue::IO_QUEUE;
 use crate::requests::Requests;
 use crate::shutdown::Shutdown;
+use crate::timeout::{IO_TIMEOUT, Remedy, Timeout};
 
-const IO_TIMEOUT: Duration = Duration::from_secs(8);
-/// How long requests wait for a reset. The drive then counts as failed until it has started.
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(10);
-/// The same for the first start, during which a drive that lost power may rebuild its tables.
-const FIRST_PATIENCE: Duration = Duration::from_secs(130);
+/// How long requests stay with the driver during a reset. They then come back as not ready.
+const HOLD_LIMIT: Duration = Duration::from_secs(10);
+/// How long a drive may take to start before it counts as failed. One that has lost power may be
+/// rebuilding its tables. It is within the 180 s for which Linux retries a SCSI disk that is not ready.
+const START_LIMIT: Duration = Duration::from_secs(130);
 /// How long a drive that is being reset may still reach memory, to end its transfers in order.
 const STOP_GRACE: Duration = Duration::from_secs(2);
-/// The longest that a request stays with the driver: two attempts, the reset between them, and the
-/// wait for the drive to let go.
+/// The longest that a drive which finishes nothing keeps a request: two attempts with an abort
+/// each, the reset between them, and the wait for the drive to let go.
 pub const LONGEST_STALL: Duration = Duration::from_secs(
-    2 * IO_TIMEOUT.as_secs() + RECOVERY_PATIENCE.as_secs() + STOP_GRACE.as_secs(),
+    4 * (IO_TIMEOUT.as_secs() + HEALTH_INTERVAL.as_secs())
+        + HOLD_LIMIT.as_secs()
+        + STOP_GRACE.as_secs(),
 );
 /// A failed drive raises no interrupt, so its status is read once a command has waited this long.
 pub(crate) const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,6 +44,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(32);
 pub(crate) enum Phase {
     /// The drive cannot reach memory, and is left alone until the next check.
     Resting,
+    ResettingFunction(FunctionReset),
     /// Somebody else has just enabled it, and it may not be disabled before it is ready.
     Settling,
     /// After a fault, it is to let go of its requests.
@@ -66,17 +73,18 @@ pub struct Nvme<P: PciFunction> {
     since: Instant,
     /// When the registers are next looked at.
     pub(crate) check_at: Instant,
-    /// The drive is not read before this, after a reset of either kind.
+    /// The drive is not read before this, after a controller reset.
     quiet_until: Instant,
-    /// When a drive that is starting comes to count as failed. Unset until the first poll.
-    pub(crate) patience_ends: Option<Instant>,
+    /// When its state last became [`DriveState::Starting`]. Unset until the first poll.
+    starting_since: Option<Instant>,
+    timeout: Timeout,
     /// The time of the last poll.
     pub(crate) now: Instant,
     /// Counted since a request last succeeded.
     faults_in_a_row: u32,
     /// Since the last start.
     last_fault: Option<Fault>,
-    may_have_lost_power: bool,
+    may_have_lost_cache: bool,
     needs_function_reset: bool,
 }
 
@@ -103,11 +111,12 @@ impl<P: PciFunction> Nvme<P> {
             since: Instant::ZERO,
             check_at: Instant::ZERO,
             quiet_until: Instant::ZERO,
-            patience_ends: None,
+            starting_since: None,
+            timeout: Timeout::default(),
             now: Instant::ZERO,
             faults_in_a_row: 0,
             last_fault: None,
-            may_have_lost_power: false,
+            may_have_lost_cache: false,
             needs_function_reset: false,
         })
     }
@@ -120,14 +129,28 @@ impl<P: PciFunction> Nvme<P> {
     /// Does what is due, in any phase.
     pub(crate) fn advance(&mut self) {
         if self.state == DriveState::Starting
-            && self.now >= *self.patience_ends.get_or_insert(self.now + FIRST_PATIENCE)
+            && self.now >= *self.starting_since.get_or_insert(self.now) + START_LIMIT
         {
             self.log.say("the drive is slow to start; requests fail until it has");
             self.give_up();
+        } else if self.is_slow_to_recover() {
+            self.requests.defer();
         }
         if let Err(fault) = self.step() {
             self.fail(fault);
         }
+    }
+
+    /// Whether a reset has been going on for longer than requests are held.
+    pub(crate) fn is_slow_to_recover(&self) -> bool {
+        self.state == DriveState::Starting
+            && self.starting_since.is_some_and(|since| self.now >= since + HOLD_LIMIT)
+    }
+
+    /// When a drive that is starting next passes one of its limits.
+    pub(crate) fn next_start_limit(&self) -> Option<Instant> {
+        let since = self.starting_since.filter(|_| self.state == DriveState::Starting)?;
+        Some(since + if self.is_slow_to_recover() { START_LIMIT } else { HOLD_LIMIT })
     }
 
     fn step(&mut self) -> Result<(), Fault> {
@@ -160,17 +183,20 @@ impl<P: PciFunction> Nvme<P> {
                 }
             }
             _ if is_quiet => self.check_at = self.quiet_until,
+            Phase::ResettingFunction(ref mut reset) => {
+                if let Poll::Ready(was_reset) = reset.poll(now, controller) {
+                    self.may_have_lost_cache |= was_reset;
+                    self.enter(Phase::Resting);
+                }
+            }
             Phase::Resting if !controller.pci.is_present() => return Err(Fault::Unreachable),
             Phase::Resting if self.needs_function_reset => {
                 self.needs_function_reset = false;
-                if controller.pci.begin_function_reset() {
-                    self.quiet_until = now + FUNCTION_RESET_TIME;
-                    self.may_have_lost_power = true;
-                }
+                self.enter(Phase::ResettingFunction(FunctionReset::Wanted));
             }
             Phase::Resting => {
                 // A drive that has lost power or reset itself has forgotten where its registers are.
-                self.may_have_lost_power |= controller.condition().is_err();
+                self.may_have_lost_cache |= !controller.condition().is_ok_and(|it| !it.is_fatal);
                 controller.pci.restore();
                 controller.read_capabilities()?;
                 self.enter(Phase::Settling);
@@ -213,15 +239,25 @@ impl<P: PciFunction> Nvme<P> {
                 for _ in 0..self.requests.with_drive() {
                     self.requests.reap(now, &mut self.log)?;
                 }
-                let oldest = self.requests.oldest().unwrap_or(now);
-                if now - oldest >= HEALTH_INTERVAL {
+                self.check_at = now + HEALTH_INTERVAL;
+                let Some(oldest) = self.requests.oldest() else { return Ok(()) };
+                if now - oldest.issued_at >= HEALTH_INTERVAL {
                     controller.check_health()?;
                 }
-                if now - oldest >= IO_TIMEOUT {
-                    self.log.counters.nvme_timeouts += 1;
-                    return Err(Fault::Timeout("a request in time"));
+                self.bring_up.discard_answers(controller);
+                match self.timeout.check(now, oldest) {
+                    Some(Remedy::Reset) => {
+                        self.log.counters.nvme_timeouts += 1;
+                        return Err(Fault::Timeout("a request in time"));
+                    }
+                    // Every drive takes one Abort at a time, and not every one takes more.
+                    Some(Remedy::Abort) if !self.bring_up.is_outstanding() => {
+                        self.log.counters.nvme_aborts += 1;
+                        self.log.say("a request has taken 30 s; the drive is asked to abort it");
+                        self.bring_up.submit(&Command::abort(IO_QUEUE, oldest.id), controller);
+                    }
+                    _ => {}
                 }
-                self.check_at = (now + HEALTH_INTERVAL).min(oldest + IO_TIMEOUT);
             }
         }
         Ok(())
@@ -230,10 +266,11 @@ impl<P: PciFunction> Nvme<P> {
     fn run(&mut self) {
         let is_unchanged = self.disks == self.bring_up.found;
         core::mem::swap(&mut self.disks, &mut self.bring_up.found);
-        if core::mem::take(&mut self.may_have_lost_power)
+        if core::mem::take(&mut self.may_have_lost_cache)
+            && self.starts > 0
             && self.bring_up.identity.has_volatile_cache
         {
-            self.requests.doubt_cache(&mut self.log);
+            self.log.counters.nvme_cache_losses += 1;
         }
         self.requests.resume(self.now, is_unchanged, &mut self.log);
         match self.starts > 0 && is_unchanged {
@@ -246,7 +283,10 @@ impl<P: PciFunction> Nvme<P> {
 
     pub(crate) fn fail(&mut self, fault: Fault) {
         let Some(controller) = &self.controller else { return };
-        let was_running = self.phase == Phase::Running;
+        let (was_running, is_gone) = (self.phase == Phase::Running, !controller.pci.is_present());
+        // A fault of another kind may have been seen first, and the reset clears this bit.
+        self.may_have_lost_cache |=
+            was_running && controller.condition().is_ok_and(|it| it.is_fatal);
         // To disable a drive that is not ready yet is undefined, and one that is absent is pointless.
         if was_running || self.phase == Phase::Configuring {
             self.quiet_until = controller.disable(self.now);
@@ -259,16 +299,16 @@ impl<P: PciFunction> Nvme<P> {
             self.faults_in_a_row = 0;
         }
         self.faults_in_a_row = self.faults_in_a_row.saturating_add(1);
-        self.may_have_lost_power |= fault.suggests_power_loss();
+        self.may_have_lost_cache |= fault.may_lose_cache();
         self.needs_function_reset = !was_running
             && matches!(
                 fault,
                 Fault::NotStopping | Fault::NotStarting | Fault::Fatal | Fault::Timeout(_)
             );
+        let is_recovering = self.state == DriveState::Starting && self.starts > 0;
         if was_running && self.faults_in_a_row == 1 {
-            self.state = DriveState::Starting;
-            self.patience_ends = Some(self.now + RECOVERY_PATIENCE);
-        } else {
+            (self.state, self.starting_since) = (DriveState::Starting, Some(self.now));
+        } else if !is_recovering || is_gone {
             self.give_up();
         }
         self.enter(Phase::Aborting);
@@ -280,6 +320,8 @@ impl<P: PciFunction> Nvme<P> {
         self.enter(Phase::Resting);
         if self.state == DriveState::Failed {
             self.requests.abandon(&mut self.log);
+        }
+        if self.state == DriveState::Failed || self.faults_in_a_row > 1 {
             let doublings = self.faults_in_a_row.saturating_sub(2).min(u32::BITS - 1);
             self.check_at = self.now + (FIRST_BACKOFF * (1 << doublings)).min(LONGEST_BACKOFF);
         }

@@ -37,8 +37,8 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    /// Whether the drive may have been without power, and so have lost what was in its cache.
-    pub(crate) fn suggests_power_loss(self) -> bool {
-        matches!(self, Self::Unreachable | Self::ResetItself)
+    /// Whether the drive may have been without power, or its firmware may have crashed.
+    pub(crate) fn may_lose_cache(self) -> bool {
+        matches!(self, Self::Unreachable | Self::ResetItself | Self::Fatal)
     }
 }

@@ -34,25 +34,17 @@ pub(crate) enum Unusable {
     Impossible,
 }
 
-/// The namespaces that can be used. Each set has a bit for each of them.
+/// The namespaces that can be used.
 #[derive(Default, PartialEq)]
 pub(crate) struct Disks {
     pub(crate) infos: heapless::Vec<DiskInfo, MAX_DISKS>,
-    pub(crate) zeroes_can_deallocate: u32,
 }
-
-const _: () = assert!(MAX_DISKS <= u32::BITS as usize);
 
 impl Disks {
     #[inline]
-    pub(crate) fn find(&self, namespace: NamespaceId) -> Option<(usize, &DiskInfo)> {
-        self.infos.iter().enumerate().find(|(_, disk)| disk.namespace == namespace)
+    pub(crate) fn find(&self, namespace: NamespaceId) -> Option<&DiskInfo> {
+        self.infos.iter().find(|disk| disk.namespace == namespace)
     }
-}
-
-pub(crate) struct Namespace {
-    pub(crate) info: DiskInfo,
-    pub(crate) zeroes_can_deallocate: bool,
 }
 
 /// What holds for the whole drive.
@@ -103,7 +95,7 @@ impl Identity {
     }
 
     /// From Identify Namespace. Gives `None` for one that is inactive.
-    pub(crate) fn namespace(&self, id: u32, page: &Page) -> Result<Option<Namespace>, Unusable> {
+    pub(crate) fn namespace(&self, id: u32, page: &Page) -> Result<Option<DiskInfo>, Unusable> {
         let [blocks, capacity] = [0, 8].map(|offset| u64::from_le_bytes(field(page, offset)));
         let (last_format, flbas, dlfeat, nsattr) = (page[25], page[26], page[33], page[99]);
         if blocks == 0 || capacity == 0 {
@@ -135,8 +127,10 @@ impl Identity {
             info.physical_block_bytes = granule_bytes.min(MAX_PHYSICAL_BLOCK_BYTES);
         }
         info.is_write_protected = nsattr & 1 != 0;
-        let zeroes_can_deallocate = dlfeat & 0xf == DLFEAT_ZEROES_DEALLOCATE;
-        Ok(Some(Namespace { info, zeroes_can_deallocate }))
+        info.has_volatile_cache = self.has_volatile_cache;
+        info.zeroes_can_deallocate =
+            info.max_zero_blocks > 0 && dlfeat & 0xf == DLFEAT_ZEROES_DEALLOCATE;
+        Ok(Some(info))
     }
 }
 

@@ -33,6 +33,7 @@ mod counters;
 mod device;
 mod driver;
 mod error;
+mod function_reset;
 mod identify;
 mod log;
 mod queue;
@@ -41,6 +42,7 @@ mod requests;
 #[expect(unsafe_code, reason = "memory that the drive uses at the same time")]
 mod shared;
 mod shutdown;
+mod timeout;
 
 pub use controller::{cut_off, is_supported};
 pub use counters::{Counters, total_counters};

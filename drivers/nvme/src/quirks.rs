@@ -13,12 +13,17 @@ pub(crate) struct Quirks {
     pub(crate) hidden_queue_entries: usize,
     /// It fails with more than one command at a time.
     pub(crate) is_serial: bool,
+    /// How much longer than others it must be left alone after a function level reset.
+    pub(crate) function_reset_pause: Duration,
+    /// It may not come back from a function level reset that finds it enabled.
+    pub(crate) must_stop_before_function_reset: bool,
 }
 
 const RESET_PAUSE: Duration = Duration::from_millis(2300);
+const FUNCTION_RESET_PAUSE: Duration = Duration::from_millis(250);
 
 impl Quirks {
-    /// By the drive's PCI identity. These are the drives that Linux 6.1 knows to need them.
+    /// By the drive's PCI identity. These are the drives that Linux 6.12 knows to need them.
     pub(crate) fn of(vendor: u16, device: u16) -> Self {
         const SAMSUNG_PM1725: (u16, u16) = (0x144d, 0xa821);
         const SAMSUNG_PM1725A: (u16, u16) = (0x144d, 0xa822);
@@ -35,7 +40,7 @@ impl Quirks {
                     | (0x144d, 0xa809 | 0xa80b)
                     | (0x15b7, 0x2001)
                     | (0x1987, 0x5019 | 0x5021)
-                    | (0x1c5c, 0x1504)
+                    | (0x1c5c, 0x1504 | 0x1d59)
                     | (0x1cc4, 0x6302 | 0x6303)
                     | (0x1d97, 0x2263)
                     | (0x2646, 0x5016 | 0x5018 | 0x501a | 0x501b | 0x501e | 0x502f)
@@ -43,6 +48,13 @@ impl Quirks {
             ),
             hidden_queue_entries: if is_pm1725 { 64 } else { 0 },
             is_serial: matches!(id, (0x106b, 0x2001) | (0x1217, 0x8760)),
+            // Intel DC P3700 and P4510, and Solidigm P44 Pro.
+            function_reset_pause: match id {
+                (0x8086, 0x0953 | 0x0a54) | (0x025e, 0xf1ac) => FUNCTION_RESET_PAUSE,
+                _ => Duration::ZERO,
+            },
+            // Samsung SM961 and PM961.
+            must_stop_before_function_reset: id == (0x144d, 0xa804),
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::error::Fault;
 use crate::identify::Disks;
 use crate::log::Log;
 use crate::queue::{IO_QUEUE, QueuePair};
+use crate::timeout::Oldest;
 
 /// The most requests at a time. A command's identifier has the place in its low byte.
 const PLACES: usize = 256;
@@ -36,11 +37,9 @@ struct Job {
     stage: Stage,
     command: Command,
     attempts: u8,
-    since: Instant,
-    /// The bit of its disk.
-    disk: u32,
-    /// For a flush: that bit, if there were writes to flush.
-    flushes: u32,
+    /// When it was last issued, and as which in order.
+    issued_at: Instant,
+    serial: u64,
 }
 
 #[derive(Default)]
@@ -56,10 +55,6 @@ pub(crate) struct Requests {
     free: Fifo<u8>,
     over: Fifo<u8>,
     with_drive: usize,
-    /// The disks with writes that have completed and that no flush covers.
-    unflushed: u32,
-    /// The disks that may have lost such writes. The next flush of each says so.
-    in_doubt: u32,
     /// Whether a command has succeeded since this was last cleared.
     pub(crate) has_succeeded: bool,
     next_notice_at: Instant,
@@ -76,8 +71,6 @@ impl Requests {
             free,
             over: Fifo::new(arena, PLACES)?,
             with_drive: 0,
-            unflushed: 0,
-            in_doubt: 0,
             has_succeeded: false,
             next_notice_at: Instant::ZERO,
         })
@@ -93,7 +86,7 @@ impl Requests {
 
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        PLACES - self.free.len() < self.depth()
+        PLACES - self.free.len() < self.depth() && self.composer.has_room()
     }
 
     #[inline]
@@ -106,10 +99,13 @@ impl Requests {
         !self.over.is_empty()
     }
 
-    /// When the drive was given the request that it has had longest.
-    pub(crate) fn oldest(&self) -> Option<Instant> {
-        let jobs = self.places.iter().filter_map(|place| place.job.as_ref());
-        jobs.filter(|job| job.stage == Stage::WithDrive).map(|job| job.since).min()
+    pub(crate) fn oldest(&self) -> Option<Oldest> {
+        let with_drive = (0..=u8::MAX).zip(&*self.places).filter_map(|(index, place)| {
+            let job = place.job.as_ref().filter(|job| job.stage == Stage::WithDrive)?;
+            let id = u16::from_le_bytes([index, place.generation]);
+            Some(Oldest { serial: job.serial, id, issued_at: job.issued_at })
+        });
+        with_drive.min_by_key(|it| it.serial)
     }
 
     #[inline]
@@ -121,31 +117,19 @@ impl Requests {
         log: &mut Log,
     ) {
         let index = self.free.pop_newest().expect("the caller has checked for room");
-        let found = disks.find(request.namespace);
-        let disk = found.map_or(0, |(position, _)| 1 << position);
-        let can_deallocate = disks.zeroes_can_deallocate & disk != 0;
-        let command = found
-            .and_then(|(_, info)| self.composer.compose(index, &request, info, can_deallocate));
-        let is_flush = request.operation == BlockOperation::Flush;
-        let flushes = if is_flush { self.unflushed & disk } else { 0 };
-        self.unflushed &= !flushes;
+        let disk = disks.find(request.namespace);
+        let command = disk.and_then(|disk| self.composer.compose(index, &request, disk));
         self.places[usize::from(index)].job = Some(Job {
             request,
             stage: Stage::Recalled,
             command: command.unwrap_or_default(),
             attempts: 0,
-            since: now,
-            disk,
-            flushes,
+            issued_at: now,
+            serial: 0,
         });
-        if command.is_none() {
-            self.end(index, Err(BlockError::Device));
-        } else if is_flush && self.in_doubt & disk != 0 {
-            self.in_doubt &= !disk;
-            log.counters.nvme_flushes_in_doubt += 1;
-            self.end(index, Err(BlockError::Device));
-        } else {
-            self.issue(index, log);
+        match command {
+            Some(_) => self.issue(now, index, log),
+            None => self.end(index, Err(BlockError::Device)),
         }
     }
 
@@ -185,27 +169,21 @@ impl Requests {
         self.abandon_if(log, |_| true);
     }
 
-    /// Notes that the drive's cache may have been lost. Flushes that were waiting fail.
-    pub(crate) fn doubt_cache(&mut self, log: &mut Log) {
-        self.abandon_if(log, |job| job.request.operation == BlockOperation::Flush);
-        self.in_doubt |= core::mem::take(&mut self.unflushed);
+    /// Returns what has been recalled to its owner, who may submit it again later.
+    pub(crate) fn defer(&mut self) {
+        self.end_recalled(BlockError::NotReady, |_| true);
     }
 
     /// Gives a drive that has started again what was recalled, if it is what it was.
     pub(crate) fn resume(&mut self, now: Instant, is_unchanged: bool, log: &mut Log) {
         if !is_unchanged {
             self.abandon(log);
-            // The disks' bits may have moved.
-            for set in [&mut self.unflushed, &mut self.in_doubt] {
-                *set = if *set == 0 { 0 } else { u32::MAX };
-            }
         }
         for index in 0..=u8::MAX {
-            let job = self.places[usize::from(index)].job.as_mut();
-            let Some(job) = job.filter(|job| job.stage == Stage::Recalled) else { continue };
-            job.since = now;
-            if self.with_drive < self.depth() {
-                self.issue(index, log);
+            let job = self.places[usize::from(index)].job.as_ref();
+            if job.is_some_and(|job| job.stage == Stage::Recalled) && self.with_drive < self.depth()
+            {
+                self.issue(now, index, log);
             }
         }
         // Its queue has become shorter.
@@ -213,13 +191,20 @@ impl Requests {
     }
 
     fn abandon_if(&mut self, log: &mut Log, is_lost: impl Fn(&Job) -> bool) {
+        log.counters.nvme_requests_abandoned += self.end_recalled(BlockError::Unavailable, is_lost);
+    }
+
+    /// Returns how many it has ended.
+    fn end_recalled(&mut self, error: BlockError, is_meant: impl Fn(&Job) -> bool) -> u64 {
+        let mut count = 0;
         for index in 0..=u8::MAX {
             let job = self.places[usize::from(index)].job.as_ref();
-            if job.is_some_and(|job| job.stage == Stage::Recalled && is_lost(job)) {
-                log.counters.nvme_requests_abandoned += 1;
-                self.end(index, Err(BlockError::Unavailable));
+            if job.is_some_and(|job| job.stage == Stage::Recalled && is_meant(job)) {
+                self.end(index, Err(error));
+                count += 1;
             }
         }
+        count
     }
 
     #[inline]
@@ -243,9 +228,10 @@ impl Requests {
             log.say(format_args!("{name} failed on namespace {namespace}: {status}"));
         }
         // A second flush could succeed only because the first has dropped what it could not write.
-        let is_flush = job.request.operation == BlockOperation::Flush;
-        if status.may_retry() && job.attempts < MAX_ATTEMPTS && !is_flush {
-            self.issue(index, log);
+        let is_failed_flush =
+            job.request.operation == BlockOperation::Flush && !status.was_aborted();
+        if status.may_retry() && job.attempts < MAX_ATTEMPTS && !is_failed_flush {
+            self.issue(now, index, log);
         } else {
             self.end(index, Err(status.error()));
         }
@@ -253,13 +239,14 @@ impl Requests {
     }
 
     #[inline]
-    fn issue(&mut self, index: u8, log: &mut Log) {
+    fn issue(&mut self, now: Instant, index: u8, log: &mut Log) {
         let place = &mut self.places[usize::from(index)];
         let job = place.job.as_mut().expect("the place is taken");
         place.generation = (place.generation + 1) % GENERATIONS;
         log.counters.nvme_commands += 1;
         log.counters.nvme_retries += u64::from(job.attempts > 0);
         (job.stage, job.attempts) = (Stage::WithDrive, job.attempts + 1);
+        (job.issued_at, job.serial) = (now, log.counters.nvme_commands);
         self.with_drive += 1;
         self.queue.push(u16::from_le_bytes([index, place.generation]), &job.command);
     }
@@ -268,12 +255,9 @@ impl Requests {
     fn end(&mut self, index: u8, result: Result<(), BlockError>) {
         let job = self.places[usize::from(index)].job.as_mut().expect("the place is taken");
         job.stage = Stage::Over(result);
-        self.unflushed |= match (job.request.operation, result) {
-            (BlockOperation::Flush, Err(_)) => job.flushes,
-            (BlockOperation::Write { forced: false, .. }, Ok(()))
-            | (BlockOperation::WriteZeroes { forced: false, .. }, Ok(())) => job.disk,
-            _ => 0,
-        };
+        if let BlockOperation::Deallocate(_) = job.request.operation {
+            self.composer.release_ranges(index);
+        }
         self.over.push(index).expect("each place has room");
     }
 }

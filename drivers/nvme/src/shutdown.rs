@@ -71,14 +71,18 @@ impl<P: PciFunction> Nvme<P> {
 
     /// A fault is recovered from as at any other time, so this ends as surely as a request does.
     fn flush_next(&mut self, now: Instant) {
+        let losses = self.cache_losses();
         self.poll(now);
+        if self.cache_losses() != losses {
+            self.shutdown.trouble = Some(NOT_FLUSHED);
+        }
         while let Some(completion) = self.next_completion() {
             if completion.tag == FLUSH_TAG && completion.result.is_err() {
                 self.shutdown.trouble = Some(NOT_FLUSHED);
             }
         }
         match self.disks.infos.get(self.shutdown.submitted) {
-            _ if self.state == DriveState::Failed => {
+            _ if self.state == DriveState::Failed || self.is_slow_to_recover() => {
                 self.shutdown.trouble = Some(NOT_FLUSHED);
                 self.begin_last_start(now);
             }
@@ -120,14 +124,14 @@ impl<P: PciFunction> Nvme<P> {
 
     fn delete_next(&mut self, now: Instant) {
         let Self { controller: Some(controller), bring_up, shutdown, .. } = self else { return };
-        if shutdown.submitted > 0 && matches!(bring_up.admin.pop(), Ok(None)) {
+        bring_up.discard_answers(controller);
+        if shutdown.submitted > 0 && bring_up.is_outstanding() {
             if now < shutdown.deadline {
                 return;
             }
             // A completion queue may not go before its submission queue.
             shutdown.submitted = DELETIONS.len();
         }
-        bring_up.admin.release(controller);
         if let Some(deletion) = DELETIONS.get(shutdown.submitted) {
             bring_up.submit(&deletion(IO_QUEUE), controller);
             (shutdown.submitted, shutdown.deadline) =

@@ -18,6 +18,8 @@
 #![no_std]
 #![deny(unsafe_code)]
 
+mod pending;
+
 use core::fmt;
 use core::time::Duration;
 

@@ -49,6 +49,10 @@ pub struct DiskInfo {
     pub max_deallocate_blocks: u64,
     /// The most blocks in one [`BlockOperation::WriteZeroes`], or zero if it has none.
     pub max_zero_blocks: u64,
+    /// Whether the drive can write zeroes by deallocating, which takes almost no time.
+    pub zeroes_can_deallocate: bool,
+    /// Whether a write without FUA can be lost until a flush.
+    pub has_volatile_cache: bool,
     /// Whether the drive refuses all writes.
     pub is_write_protected: bool,
 }
@@ -66,6 +70,8 @@ impl DiskInfo {
             max_transfer_blocks: u64::MAX,
             max_deallocate_blocks: 0,
             max_zero_blocks: 0,
+            zeroes_can_deallocate: false,
+            has_volatile_cache: true,
             is_write_protected: false,
         }
     }
@@ -149,6 +155,9 @@ pub enum BlockError {
     /// The drive reported any other error.
     #[error("the drive reported an error")]
     Device,
+    /// The drive is being reset, and the same request may well succeed later.
+    #[error("the drive is not ready")]
+    NotReady,
     /// The drive did not answer, has failed or is gone.
     #[error("the drive does not answer")]
     Unavailable,
@@ -186,6 +195,10 @@ pub trait BlockDevice {
 
     /// How often it has become [`DriveState::Ready`]. [`disks`](Self::disks) changes only with this.
     fn starts(&self) -> u64;
+
+    /// How often it may have lost what was in its volatile cache. The count rises before any
+    /// request that ran after the loss comes back.
+    fn cache_losses(&self) -> u64;
 
     /// The disks that can be used, as found at its last start, in the order of their numbers.
     fn disks(&self) -> &[DiskInfo];

@@ -4,7 +4,7 @@ use bareib_connectx::Bus;
 
 use crate::config::Config;
 use crate::identify::{self, Page};
-use crate::queue::{Command, CompletionQueue, Ring, SubmissionQueue};
+use crate::queue::{Command, CompletionQueue, Outcome, Ring, SubmissionQueue};
 use crate::{Drive, Opcode, PAGE_BYTES, Status, Violation, transfer};
 
 impl Drive {
@@ -27,6 +27,17 @@ impl Drive {
                     .require(controller.completion_queues.len() == 1, "place in the sequence")?;
                 // The result is always zero, which grants one queue of each kind.
                 self.controller.io_queues = 1;
+            }
+            Opcode::ABORT => {
+                command.allow_only([u32::MAX, 0, 0])?;
+                // ACL is zero, which allows one at a time.
+                let is_alone = controller.commands.iter().all(|it| it.opcode() != Opcode::ABORT);
+                command.require(is_alone, "place in the sequence")?;
+                // An abort is a best effort, and any other command goes on.
+                let victim = (command.dwords[10] as u16, (command.dwords[10] >> 16) as u16);
+                if let Some((queue, id)) = self.controller.stuck.take_if(|stuck| *stuck == victim) {
+                    self.complete(Outcome { queue, id, status: Status::ABORT_REQUESTED });
+                }
             }
             Opcode::CREATE_COMPLETION_QUEUE => {
                 command.allow_only([u32::MAX, 0xffff_0003, 0])?;

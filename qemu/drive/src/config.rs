@@ -7,7 +7,7 @@ const COMMAND: usize = 1;
 const BARS: usize = 4;
 const MSIX: usize = 0x50 / 4;
 const EXPRESS: usize = 0x70 / 4;
-const DEVICE_CONTROL: usize = EXPRESS + 2;
+pub(crate) const DEVICE_CONTROL: usize = EXPRESS + 2;
 const VECTORS: usize = 4;
 
 pub(crate) const BAR_BYTES: usize = 0x4000;

@@ -64,6 +64,10 @@ pub(crate) struct Controller {
     pub(crate) submission_queues: BTreeMap<u16, SubmissionQueue>,
     pub(crate) completion_queues: BTreeMap<u16, CompletionQueue>,
     pub(crate) commands: Vec<Command>,
+    /// The queue and identifier of a command that only an Abort ends.
+    pub(crate) stuck: Option<(u16, u16)>,
+    /// When the last command ends, on a drive that runs one at a time.
+    pub(crate) busy_until: Instant,
 }
 
 /// An NVMe drive with one controller.
@@ -77,6 +81,10 @@ pub struct Drive {
     pub(crate) violations: Vec<Violation>,
     /// The end of a function level reset.
     pub(crate) quiet_until: Instant,
+    /// When it answers again after that reset.
+    pub(crate) absent_until: Instant,
+    /// When its last reads of memory end, after it has ceased to be a bus master.
+    pub(crate) pending_until: Instant,
     /// The end of its [`Profile::reset_pause`].
     pub(crate) unreadable_until: Instant,
     media: BTreeMap<u32, Medium>,
@@ -94,6 +102,8 @@ impl Drive {
             counters: Counters::default(),
             violations: Vec::new(),
             quiet_until: Instant::ZERO,
+            absent_until: Instant::ZERO,
+            pending_until: Instant::ZERO,
             unreadable_until: Instant::ZERO,
             media: BTreeMap::new(),
             random: fastrand::Rng::with_seed(seed),
@@ -130,10 +140,14 @@ impl Drive {
         match fault {
             Fault::Fail(opcode, status) => self.faults.outcomes.push((opcode, Some(status))),
             Fault::Lose(opcode) => self.faults.outcomes.push((opcode, None)),
+            Fault::Stick(opcode) => self.faults.sticking = Some(opcode),
             Fault::Garble(bits) => self.faults.garble = bits,
             Fault::Hang => self.faults.is_hung = true,
             Fault::Stall => self.faults.is_stalled = true,
-            Fault::Fatal => self.controller.is_fatal = true,
+            Fault::Fatal => {
+                self.controller.is_fatal = true;
+                self.lose_cache();
+            }
             Fault::Wedge => self.faults.is_wedged = true,
             Fault::NeverReady => self.faults.is_never_ready = true,
             Fault::Remove => {
@@ -152,7 +166,11 @@ impl Drive {
     /// have no addresses.
     pub fn cut_power(&mut self) {
         self.reset_function();
-        self.quiet_until = Instant::ZERO;
+        (self.quiet_until, self.absent_until) = Default::default();
+        self.lose_cache();
+    }
+
+    fn lose_cache(&mut self) {
         for medium in self.media.values_mut() {
             self.counters.blocks_lost += medium.lose_cache(&mut self.random);
         }

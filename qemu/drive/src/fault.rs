@@ -8,6 +8,7 @@ impl Status {
     const DO_NOT_RETRY: u16 = 0x4000;
     pub(crate) const SUCCESS: Self = Self(0);
     pub(crate) const INVALID_FIELD: Self = Self(Self::DO_NOT_RETRY | 0x002);
+    pub(crate) const ABORT_REQUESTED: Self = Self(0x007);
     pub(crate) const INVALID_NAMESPACE: Self = Self(Self::DO_NOT_RETRY | 0x00b);
     pub(crate) const WRITE_PROTECTED: Self = Self(Self::DO_NOT_RETRY | 0x020);
     /// Internal Error, for good.
@@ -41,6 +42,7 @@ impl Opcode {
     pub const DELETE_COMPLETION_QUEUE: Self = Self::Admin(0x04);
     pub const CREATE_COMPLETION_QUEUE: Self = Self::Admin(0x05);
     pub const IDENTIFY: Self = Self::Admin(0x06);
+    pub const ABORT: Self = Self::Admin(0x08);
     pub const SET_FEATURES: Self = Self::Admin(0x09);
     pub const FLUSH: Self = Self::Io(0x00);
     pub const WRITE: Self = Self::Io(0x01);
@@ -62,13 +64,15 @@ pub enum Fault {
     Fail(Opcode, Status),
     /// The next command of this kind is never answered.
     Lose(Opcode),
+    /// The next command of this kind is answered only if it is aborted.
+    Stick(Opcode),
     /// The next I/O completion has these bits of its last two dwords inverted.
     Garble(u64),
     /// It does nothing more until a controller reset.
     Hang,
     /// It starts as often as it is reset, but never finishes an I/O command.
     Stall,
-    /// It sets CSTS.CFS, and does nothing more until a controller reset.
+    /// It sets CSTS.CFS, loses some of its cache, and does nothing more until a controller reset.
     Fatal,
     /// It does nothing more, and stays ready through a controller reset, until a function level
     /// reset.
@@ -84,6 +88,7 @@ pub enum Fault {
 pub(crate) struct Faults {
     /// `None` stands for no answer.
     pub(crate) outcomes: Vec<(Opcode, Option<Status>)>,
+    pub(crate) sticking: Option<Opcode>,
     pub(crate) garble: u64,
     pub(crate) is_hung: bool,
     pub(crate) is_stalled: bool,

@@ -59,9 +59,11 @@ impl Drive {
             Opcode::DATASET_MANAGEMENT if self.profile.has_deallocate => {
                 command.allow_only([0xff, 0b100, 0])?;
                 command.require(command.dwords[11] != 0, "attribute")?;
-                let bytes = (command.dwords[10] as usize + 1) * RANGE_BYTES;
-                for range in transfer::fetch(bus, command, bytes)?.as_chunks::<RANGE_BYTES>().0 {
-                    let range = u128::from_le_bytes(*range);
+                let named = command.dwords[10] as usize + 1;
+                let bytes = RANGE_BYTES * if self.profile.reads_all_ranges { 256 } else { named };
+                let list = transfer::fetch(bus, command, bytes)?;
+                let ranges = list.as_chunks().0.iter().map(|&range| u128::from_le_bytes(range));
+                for (_, range) in ranges.enumerate().filter(|&(at, it)| at < named || it != 0) {
                     let (count, start) = ((range >> 32) as u32, (range >> 64) as u64);
                     let fits = limits.range_blocks == 0 || count <= limits.range_blocks;
                     command.require(fits && range as u32 == 0, "range")?;

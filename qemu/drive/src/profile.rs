@@ -83,6 +83,18 @@ pub struct Profile {
     pub stop_time: Duration,
     /// How long no register may be read after CC.EN has been cleared.
     pub reset_pause: Duration,
+    /// How long it must be left alone after a function level reset.
+    pub function_reset_time: Duration,
+    /// How long after that its configuration space still reads as all ones.
+    pub function_reset_absence: Duration,
+    /// How long it has transactions pending after it has ceased to be a bus master.
+    pub pending_time: Duration,
+    /// Whether it must be disabled before a function level reset.
+    pub must_stop_before_function_reset: bool,
+    /// Whether it acts on all 256 ranges of a deallocation, whatever the command's count says.
+    pub reads_all_ranges: bool,
+    /// Whether it runs one command at a time, in order.
+    pub is_sequential: bool,
     /// How long a command takes. Each draws its own time, so they overtake each other.
     pub latency: RangeInclusive<Duration>,
 }
@@ -111,6 +123,12 @@ impl Default for Profile {
             start_time: Duration::from_millis(200),
             stop_time: Duration::from_millis(30),
             reset_pause: Duration::ZERO,
+            function_reset_time: Duration::from_millis(100),
+            function_reset_absence: Duration::ZERO,
+            pending_time: Duration::ZERO,
+            must_stop_before_function_reset: false,
+            reads_all_ranges: false,
+            is_sequential: false,
             latency: Duration::from_micros(10)..=Duration::from_micros(200),
         }
     }
@@ -135,6 +153,7 @@ impl Profile {
             table_bar: Some(4 * random.u8(..2)),
             has_function_reset: random.bool(),
             awaits_head: random.bool(),
+            reads_all_ranges: random.bool(),
             latency: Duration::ZERO..=Duration::from_micros(1 << random.u8(..12)),
             ..Self::default()
         }

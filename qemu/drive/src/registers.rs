@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use bareib_platform::Instant;
 
-use crate::config::{BAR_BYTES, TABLE_OFFSET};
+use crate::config::{BAR_BYTES, DEVICE_CONTROL, TABLE_OFFSET};
 use crate::drive::{Controller, Stage};
 use crate::queue::{CompletionQueue, Ring, SubmissionQueue};
 use crate::{Drive, PAGE_BYTES, Violation};
 
-const FUNCTION_RESET_TIME: Duration = Duration::from_millis(100);
+const TRANSACTIONS_PENDING: u32 = 1 << 21;
 const NORMAL_SHUTDOWN: u32 = 1 << 14;
 const FIRST_DOORBELL: usize = 0x1000;
 /// AQA and the two halves each of ASQ and ACQ.
@@ -23,15 +23,28 @@ impl Drive {
 
     /// Reads a dword of configuration space.
     pub fn read_config(&mut self, now: Instant, offset: u16) -> u32 {
-        if self.answers(now) { self.config.read(offset) } else { u32::MAX }
+        let is_pending = usize::from(offset / 4) == DEVICE_CONTROL && now < self.pending_until;
+        let status = if is_pending { TRANSACTIONS_PENDING } else { 0 };
+        if self.answers(now) { self.config.read(offset) | status } else { u32::MAX }
     }
 
     /// Writes a dword of configuration space.
     pub fn write_config(&mut self, now: Instant, offset: u16, value: u32) {
+        let was_bus_master = self.config.is_bus_master();
         if self.answers(now) && self.config.write(offset, value) {
+            if now < self.pending_until {
+                self.violations.push(Violation::ResetTooSoon("it had transactions pending"));
+            }
+            let is_enabled = self.controller.configuration & 1 != 0;
+            if is_enabled && self.profile.must_stop_before_function_reset {
+                self.violations.push(Violation::ResetTooSoon("its controller was enabled"));
+            }
             self.reset_function();
-            self.quiet_until = now + FUNCTION_RESET_TIME;
+            self.quiet_until = now + self.profile.function_reset_time;
+            self.absent_until = self.quiet_until + self.profile.function_reset_absence;
             self.counters.function_resets += 1;
+        } else if was_bus_master && !self.config.is_bus_master() {
+            self.pending_until = now + self.profile.pending_time;
         }
     }
 
@@ -104,7 +117,7 @@ impl Drive {
         if now < self.quiet_until {
             self.violations.push(Violation::AccessDuringReset);
         }
-        !self.faults.is_removed
+        !self.faults.is_removed && now >= self.absent_until
     }
 
     fn configure(&mut self, now: Instant, value: u32) -> Result<(), Violation> {

@@ -7,8 +7,10 @@
 pub enum Violation {
     #[error("the register at {0:#x} does not exist, or cannot be used that way")]
     Register(usize),
-    #[error("the function was accessed within 100 ms of its reset")]
+    #[error("the function was accessed too soon after its reset")]
     AccessDuringReset,
+    #[error("the function was reset while {0}")]
+    ResetTooSoon(&'static str),
     #[error("a register was read too soon after CC.EN was cleared")]
     ReadTooSoon,
     #[error("CC.EN was set before CSTS.RDY had cleared")]

@@ -30,17 +30,20 @@ impl Drive {
         self.random.shuffle(&mut due);
         for command in due {
             let Some(status) = self.run(bus, &command)? else { continue };
-            let into = self.controller.submission_queues[&command.queue].completes_into;
-            let queue = self.controller.completion_queues.get_mut(&into).expect("it was checked");
-            let taken = queue.ring.len() as usize + queue.waiting.len();
-            self.counters.full_completion_queues +=
-                u64::from(taken + 1 >= queue.ring.entries as usize);
-            queue.waiting.push_back(Outcome { queue: command.queue, id: command.id(), status });
+            self.complete(Outcome { queue: command.queue, id: command.id(), status });
         }
         let mut queues = std::mem::take(&mut self.controller.completion_queues);
         let outcome = queues.values_mut().try_for_each(|queue| self.post(bus, queue));
         self.controller.completion_queues = queues;
         outcome
+    }
+
+    pub(crate) fn complete(&mut self, outcome: Outcome) {
+        let into = self.controller.submission_queues[&outcome.queue].completes_into;
+        let queue = self.controller.completion_queues.get_mut(&into).expect("it was checked");
+        let taken = queue.ring.len() as usize + queue.waiting.len();
+        self.counters.full_completion_queues += u64::from(taken + 1 >= queue.ring.entries as usize);
+        queue.waiting.push_back(outcome);
     }
 
     fn fetch(&mut self, now: Instant, bus: &mut impl Bus) -> Result<(), Violation> {
@@ -53,16 +56,19 @@ impl Drive {
                 ring.head = (ring.head + 1) % ring.entries;
                 let (shortest, longest) = self.profile.latency.clone().into_inner();
                 let nanos = self.random.u64(shortest.as_nanos() as u64..=longest.as_nanos() as u64);
+                let waits = self.profile.is_sequential && queue != 0;
+                let start = if waits { controller.busy_until.max(now) } else { now };
                 let command = Command {
                     queue,
                     dwords: std::array::from_fn(|at| u32::from_le_bytes(bytes.as_chunks().0[at])),
                     after: self.counters.changes,
-                    due: now + Duration::from_nanos(nanos),
+                    due: start + Duration::from_nanos(nanos),
                 };
                 let is_twin = |other: &Command| other.queue == queue && other.id() == command.id();
                 if command.id() == u16::MAX || controller.commands.iter().any(is_twin) {
                     return Err(Violation::CommandId(command.id()));
                 }
+                controller.busy_until = controller.busy_until.max(command.due);
                 controller.commands.push(command);
             }
         }
@@ -73,6 +79,10 @@ impl Drive {
 
     /// Gives `None` for a command that is lost.
     fn run(&mut self, bus: &mut impl Bus, command: &Command) -> Result<Option<Status>, Violation> {
+        if self.faults.sticking.take_if(|opcode| *opcode == command.opcode()).is_some() {
+            self.controller.stuck = Some((command.queue, command.id()));
+            return Ok(None);
+        }
         let outcomes = &mut self.faults.outcomes;
         match outcomes.iter().position(|&(opcode, _)| opcode == command.opcode()) {
             Some(index) => Ok(outcomes.remove(index).1),

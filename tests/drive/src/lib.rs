@@ -24,6 +24,8 @@ pub struct Drive {
     pub state: DriveState,
     /// How often it has started.
     pub starts: u64,
+    /// How often it has lost its cache.
+    pub cache_losses: u64,
     /// They all have the same contents.
     pub disks: Vec<DiskInfo>,
     /// Those contents, which repeat on a disk that is larger.
@@ -57,6 +59,7 @@ impl Drive {
         Self {
             state: DriveState::Ready,
             starts: 1,
+            cache_losses: 0,
             data: vec![0; disk.bytes().min(MAX_DATA_BYTES) as usize],
             disks: vec![disk],
             depth: usize::MAX,
@@ -135,6 +138,10 @@ impl BlockDevice for Drive {
 
     fn starts(&self) -> u64 {
         self.starts
+    }
+
+    fn cache_losses(&self) -> u64 {
+        self.cache_losses
     }
 
     fn disks(&self) -> &[DiskInfo] {

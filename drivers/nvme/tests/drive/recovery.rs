@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use bareib_drive::{Fault, Opcode, Profile, Status};
+use bareib_drive::{Drive, Fault, Opcode, Profile, Status};
 use bareib_nvme::LONGEST_STALL;
 use bareib_platform::BlockOperation::Flush;
 use bareib_platform::{BlockDevice, BlockError, DriveState};
 
 use crate::lab::{Lab, SECOND, profile, read, write};
+
+const ABORT_NOTICE: &str = "a request has taken 30 s; the drive is asked to abort it";
 
 type Outcome = Result<(), BlockError>;
 
@@ -64,9 +66,10 @@ fn an_error_that_may_pass_is_retried_once() {
 fn a_reset_hides_each_passing_fault_from_the_requests() {
     let mut lab = Lab::started(Profile::default());
     let impossible = "the drive sent an impossible completion";
+    let timeout = "the drive did not finish a request in time";
     for (fault, cause, seconds) in [
-        (Fault::Hang, "the drive did not finish a request in time", 8),
-        (Fault::Lose(Opcode::WRITE), "the drive did not finish a request in time", 8),
+        (Fault::Hang, timeout, 60),
+        (Fault::Lose(Opcode::WRITE), timeout, 60),
         (Fault::Fatal, "the drive reports a fatal error", 1),
         // The head, the queue, the place and its generation.
         (Fault::Garble(1 << 15), impossible, 0),
@@ -74,17 +77,60 @@ fn a_reset_hides_each_passing_fault_from_the_requests() {
         (Fault::Garble(1 << 39), impossible, 0),
         (Fault::Garble(1 << 40), impossible, 0),
         // A wrong phase tag hides all that follows it.
-        (Fault::Garble(1 << 48), "the drive did not finish a request in time", 8),
+        (Fault::Garble(1 << 48), timeout, 60),
     ] {
         lab.notices.clear();
         lab.drive().inject(fault);
+        let losses = lab.driver.cache_losses();
         let (results, took) = burst(&mut lab);
         assert_eq!((results, took.as_secs()), (vec![Ok(()); 10], seconds), "{fault:?}");
-        assert_eq!(lab.notices, [cause, "the drive has started again"]);
-        assert_eq!(lab.run(Flush), Ok(()), "a controller reset keeps the cache");
+        let abort = (cause == timeout).then_some(ABORT_NOTICE);
+        let expected = abort.into_iter().chain([cause, "the drive has started again"]);
+        assert_eq!(lab.notices, expected.collect::<Vec<_>>());
+        let new_losses = lab.driver.cache_losses() - losses;
+        assert_eq!(new_losses, u64::from(fault == Fault::Fatal), "a reset alone keeps the cache");
     }
     let counters = lab.driver.counters();
     assert_eq!((counters.nvme_timeouts, counters.nvme_impossible_completions), (3, 4));
+}
+
+#[test]
+fn a_stuck_command_is_aborted_and_sent_again_without_a_reset() {
+    let mut lab = Lab::started(Profile::default());
+    for (count, (opcode, operation)) in
+        (1..).zip([(Opcode::WRITE, write(0, 1)), (Opcode::FLUSH, Flush)])
+    {
+        lab.drive().inject(Fault::Stick(opcode));
+        let start = lab.now();
+        assert_eq!((lab.run(operation), (lab.now() - start).as_secs()), (Ok(()), 30));
+        assert_eq!((lab.driver.counters().nvme_aborts, lab.driver.starts()), (count, 1));
+    }
+}
+
+#[test]
+fn a_slow_drive_is_left_alone_however_long_its_queue() {
+    let latency = 25 * SECOND..=25 * SECOND;
+    let mut lab = Lab::started(Profile::default());
+    (lab.drive().profile.latency, lab.drive().profile.is_sequential) = (latency, true);
+    let (results, took) = burst(&mut lab);
+    assert_eq!((results, took.as_secs()), (vec![Ok(()); 10], 250));
+    assert_eq!((lab.driver.counters().nvme_aborts, lab.driver.starts()), (0, 1));
+}
+
+#[test]
+fn a_long_reset_hands_requests_back_as_not_ready_and_counts_as_a_failure_only_after_130_s() {
+    for (start_seconds, state) in [(100, DriveState::Ready), (200, DriveState::Failed)] {
+        let mut lab = Lab::started(profile(|it| it.version = (2, 0)));
+        lab.drive().profile.start_time = start_seconds * SECOND;
+        lab.drive().inject(Fault::Fatal);
+        let (results, took) = burst(&mut lab);
+        assert_eq!((results, took.as_secs()), (vec![Err(BlockError::NotReady); 10], 11));
+        let took = lab.run_until(|lab| lab.driver.state() != DriveState::Starting);
+        assert_eq!(
+            (lab.driver.state(), took.as_secs()),
+            (state, start_seconds.min(130) as u64 - 10)
+        );
+    }
 }
 
 #[test]
@@ -94,7 +140,7 @@ fn a_lost_command_is_noticed_amid_others_that_succeed() {
     lab.submit(9, write(0, 1));
     let start = lab.now();
     while !lab.completions.iter().any(|done| done.tag == 9) {
-        assert!(lab.now() - start < 9 * SECOND);
+        assert!(lab.now() - start < 62 * SECOND);
         if lab.driver.has_room() {
             lab.submit(1, read(0, 1));
         }
@@ -111,7 +157,7 @@ fn a_lasting_fault_fails_requests_in_time_and_the_drive_returns_once_it_is_over(
         (Profile::default(), &[Fault::Stall][..]),
         (slow(8, 1), &[Fault::Stall]),
         (slow(5, 4), &[Fault::Stall]),
-        (slow(60, 60), &[Fault::Hang]),
+        (slow(100, 60), &[Fault::Hang]),
         (Profile::default(), &[Fault::Remove]),
         (Profile::default(), &[Fault::Fatal, Fault::NeverReady]),
         (profile(|it| it.has_function_reset = false), &[Fault::Wedge]),
@@ -119,9 +165,11 @@ fn a_lasting_fault_fails_requests_in_time_and_the_drive_returns_once_it_is_over(
         let mut lab = Lab::started(profile);
         faults.iter().for_each(|&fault| lab.drive().inject(fault));
         let (results, took) = burst(&mut lab);
-        assert_eq!(results, [Err(BlockError::Unavailable); 10], "{faults:?}");
-        assert!(took <= LONGEST_STALL && LONGEST_STALL < 30 * SECOND, "{faults:?}: {took:?}");
-        assert_eq!(lab.driver.state(), DriveState::Failed);
+        let is_given_up =
+            |it: &Outcome| matches!(it, Err(BlockError::Unavailable | BlockError::NotReady));
+        assert!(results.iter().all(is_given_up), "{faults:?}: {results:?}");
+        assert!(took <= LONGEST_STALL, "{faults:?}: {took:?}");
+        lab.await_state(DriveState::Failed);
         lab.drive().repair();
         lab.await_state(DriveState::Ready);
         assert_eq!(lab.drive().counters().changes, 0, "no failed write is carried out later");
@@ -136,7 +184,7 @@ fn a_drive_that_stalls_again_fails_requests_at_their_first_timeout() {
     burst(&mut lab);
     lab.await_state(DriveState::Ready);
     let (results, took) = burst(&mut lab);
-    assert_eq!((results, took.as_secs()), (vec![Err(BlockError::Unavailable); 10], 8));
+    assert_eq!((results, took.as_secs()), (vec![Err(BlockError::Unavailable); 10], 60));
 }
 
 #[test]
@@ -163,35 +211,24 @@ fn a_drive_that_ignores_a_controller_reset_gets_a_function_reset() {
 }
 
 #[test]
-fn the_first_flush_after_a_drive_lost_its_power_fails_if_writes_may_be_lost() {
-    for (has_cache, was_flushed, is_in_flight) in
-        [(true, false, false), (true, false, true), (true, true, false), (false, false, true)]
-    {
+fn a_loss_of_power_or_a_fatal_status_counts_as_a_loss_of_the_cache_if_there_is_one() {
+    let mishaps: [fn(&mut Drive); 2] = [Drive::cut_power, |it| it.inject(Fault::Fatal)];
+    for (mishap, has_cache) in mishaps.into_iter().flat_map(|it| [(it, true), (it, false)]) {
         let mut lab = Lab::started(profile(|it| it.has_volatile_cache = has_cache));
-        assert_eq!(lab.run(write(0, 8)), Ok(()));
-        if was_flushed {
-            assert_eq!(lab.run(Flush), Ok(()));
-        }
-        lab.drive().cut_power();
-        let is_safe = was_flushed || !has_cache;
-        assert_eq!(
-            lab.run(if is_in_flight { Flush } else { read(0, 1) }).is_ok(),
-            is_safe || !is_in_flight
-        );
-        assert_eq!(lab.run(Flush).is_ok(), is_safe);
-        assert_eq!(lab.run(Flush), Ok(()));
+        assert_eq!((lab.run(write(0, 8)), lab.driver.cache_losses()), (Ok(()), 0));
+        mishap(&mut lab.drive());
+        assert_eq!((lab.run(Flush), lab.driver.cache_losses()), (Ok(()), has_cache.into()));
     }
 }
 
 #[test]
 fn a_loss_of_power_in_the_middle_of_a_reset_is_noticed_too() {
     let mut lab = Lab::started(Profile::default());
-    assert_eq!(lab.run(write(0, 8)), Ok(()));
     lab.drive().inject(Fault::Hang);
     lab.submit(1, Flush);
     lab.await_state(DriveState::Starting);
     lab.drive().cut_power();
-    assert_eq!(lab.finish().result, Err(BlockError::Unavailable));
+    assert_eq!((lab.finish().result, lab.driver.cache_losses()), (Ok(()), 1));
 }
 
 #[test]

@@ -37,14 +37,13 @@ fn a_drive_that_is_still_starting_is_waited_for_a_while() {
 
 #[test]
 fn a_drive_that_has_failed_gets_one_more_start_so_that_it_can_save_its_cache() {
-    // One that ignores its reset is first given time to let go.
+    // One that ignores its reset is still waiting to be given a function level reset.
     for (fault, shutdowns, seconds) in
-        [(Fault::Stall, 1, 0), (Fault::Wedge, 1, 2), (Fault::Remove, 0, 0)]
+        [(Fault::Stall, 1, 0), (Fault::Wedge, 1, 0), (Fault::Remove, 0, 0)]
     {
         let mut lab = Lab::started(Profile::default());
         lab.drive().inject(fault);
         assert!(lab.run(write(0, 1)).is_err());
-        lab.await_state(DriveState::Failed);
         assert_eq!(shut_down(lab), (false, shutdowns, seconds), "{fault:?}");
     }
 }

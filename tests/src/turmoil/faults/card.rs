@@ -43,7 +43,7 @@ fn heal(stage: &mut Stage) {
         let mut card = host.machine.card();
         card.withdraw_command_faults();
         if card.is_hung() {
-            stage.hung_until = stage.world.now() + HANG_TIME;
+            stage.hung_until = stage.hung_until.max(stage.world.now() + HANG_TIME);
         }
     }
 }

@@ -1,9 +1,15 @@
-//! A drive that reports errors, loses commands, hangs or dies, and keeps its cache.
+//! A drive that reports errors, loses commands, hangs or dies.
+
+use std::time::Duration;
 
 use bareib_drive::{Fault, Opcode, Status};
 use bareib_infiniband::PortNumber;
 
 use super::{Family, Member, Stage};
+use crate::Host;
+
+/// The driver waits for a lost command, aborts it, waits again, and then resets the drive.
+const LOST_COMMAND_TIME: Duration = Duration::from_secs(62);
 
 pub(super) const FAMILY: Family = Family { name: "drive_faults", strike, heal };
 
@@ -28,5 +34,9 @@ fn strike(stage: &mut Stage, _: &Member, _: PortNumber) -> String {
 fn heal(stage: &mut Stage) {
     for host in &stage.world.hosts {
         host.machine.drives().iter_mut().for_each(|drive| drive.repair());
+    }
+    let is_waiting = |host: &Host| host.count("storage_operations") > 0;
+    if stage.world.hosts.iter().any(is_waiting) {
+        stage.hung_until = stage.hung_until.max(stage.now() + LOST_COMMAND_TIME);
     }
 }
