@@ -8,7 +8,6 @@ trials!(iscsi_test_cu_finds_no_fault_and_skips_only_what_is_not_offered);
 const MAY_SKIP: &[&str] = &[
     // Commands that are not offered.
     "ExtendedCopy",
-    "GetLBAStatus",
     "OrWrite",
     "ReadDefectData10",
     "ReadDefectData12",

@@ -27,6 +27,12 @@ pub enum Action {
     Flush,
 }
 
+impl Action {
+    fn sets_data(&self) -> bool {
+        matches!(self, Self::Zero | Self::Write(_))
+    }
+}
+
 /// A request that the ledger has made up, and wants to hear the end of.
 pub struct Errand {
     /// What to do.
@@ -113,6 +119,10 @@ struct Block {
 
 /// The start of a disk that began as zeroes. Errands that are out together never overlap.
 pub struct Ledger {
+    /// Whether a write is promised to be safe only after a flush, or with FUA.
+    pub is_write_back: bool,
+    /// Whether it draws neither of those.
+    pub never_flushes: bool,
     block_bytes: usize,
     blocks: Vec<Block>,
 }
@@ -122,7 +132,8 @@ impl Ledger {
     pub fn new(bytes: usize, block_bytes: usize) -> Self {
         let history = vec![Value::Zeroes];
         let block = Block { history, current: 0, safe: 0, strays: Vec::new(), is_busy: false };
-        Self { block_bytes, blocks: vec![block; bytes / block_bytes] }
+        let blocks = vec![block; bytes / block_bytes];
+        Self { is_write_back: false, never_flushes: false, block_bytes, blocks }
     }
 
     /// Mostly a small write, and sometimes anything else. Gives `None` if its blocks are busy.
@@ -131,14 +142,16 @@ impl Ledger {
         let start = random.usize(..self.blocks.len());
         let blocks = start..(start + random.usize(1..=longest)).min(self.blocks.len());
         let action = match random.u8(..16) {
-            0 => return Some(self.errand(Action::Flush, 0..self.blocks.len(), false)),
+            0 if !self.never_flushes => {
+                return Some(self.errand(Action::Flush, 0..self.blocks.len(), false));
+            }
             _ if self.blocks[blocks.clone()].iter().any(|block| block.is_busy) => return None,
             1 => Action::Trim,
             2..4 => Action::Zero,
             4..7 => Action::Read,
             _ => Action::Write(Vec::new()),
         };
-        let is_forced = matches!(action, Action::Zero | Action::Write(_)) && random.u8(..4) == 0;
+        let is_forced = action.sets_data() && random.u8(..4) == 0 && !self.never_flushes;
         let mut errand = self.errand(action, blocks.clone(), is_forced);
         for (block, place) in self.blocks[blocks].iter_mut().zip(&mut errand.places) {
             block.is_busy = true;
@@ -178,7 +191,8 @@ impl Ledger {
             if errand.changes_disk() {
                 block.current = place;
             }
-            if errand.is_forced || errand.action == Action::Flush {
+            let is_through = errand.action.sets_data() && !self.is_write_back;
+            if is_through || errand.is_forced || errand.action == Action::Flush {
                 block.safe = block.safe.max(place);
             }
             if errand.action == Action::Read {

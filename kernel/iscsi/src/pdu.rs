@@ -47,6 +47,7 @@ impl Field {
     pub(crate) const REFERENCED_TAG: Self = Self(20);
     pub(crate) const CMD_SN: Self = Self(24);
     pub(crate) const STAT_SN: Self = Self(24);
+    pub(crate) const EXP_STAT_SN: Self = Self(28);
     pub(crate) const EXP_CMD_SN: Self = Self(28);
     pub(crate) const MAX_CMD_SN: Self = Self(32);
     pub(crate) const REF_CMD_SN: Self = Self(32);

@@ -1,9 +1,14 @@
 //! Whether a request can be carried out, and the error if it cannot.
 
-use bareib_platform::{BlockError, Extent, Lba};
+use bareib_platform::BlockError;
 use bareib_storage::{Client, IoError, Operation, Storage};
 
-use crate::wire::{Command, Errno, FLAG_FUA, FLAG_NO_HOLE, MAX_PAYLOAD_BYTES, RequestHeader};
+use crate::blocks::BlockShift;
+use crate::transmission::Terms;
+use crate::wire::{
+    Command, Errno, FLAG_FAST_ZERO, FLAG_FUA, FLAG_NO_HOLE, FLAG_ONE_EXTENT, MAX_PAYLOAD_BYTES,
+    RequestHeader,
+};
 
 /// Why a request gets an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,8 +21,18 @@ pub(crate) enum Failure {
     FlushWithRange,
     #[error("the request is longer than 32 MiB")]
     TooLong,
-    #[error("the offset or length is not a multiple of the block size")]
-    Misaligned,
+    #[error("base:allocation was not selected")]
+    NoContext,
+    #[error("a block status request needs a length")]
+    EmptyStatus,
+    #[error("the drive cannot write these zeroes quickly")]
+    NotFast,
+    #[error("a SCSI initiator has reserved the disk")]
+    Reserved,
+    #[error("a SCSI initiator has write-protected the disk")]
+    Protected,
+    #[error("writes in the drive's cache may be lost")]
+    WritesLost,
     #[error("the export is read-only")]
     ReadOnly,
     #[error("the request reaches past the end of the export")]
@@ -31,14 +46,16 @@ pub(crate) enum Failure {
 impl Failure {
     pub(crate) fn errno(self) -> Errno {
         match self {
-            Self::ReadOnly => Errno::NotPermitted,
+            Self::ReadOnly | Self::Reserved | Self::Protected => Errno::NotPermitted,
+            Self::NotFast => Errno::NotSupported,
             Self::WriteOutOfRange | Self::Drive(BlockError::NoSpace) => Errno::NoSpace,
-            Self::Drive(_) => Errno::Io,
+            Self::Drive(_) | Self::WritesLost => Errno::Io,
             Self::UnknownCommand
             | Self::UnknownFlags
             | Self::FlushWithRange
             | Self::TooLong
-            | Self::Misaligned
+            | Self::NoContext
+            | Self::EmptyStatus
             | Self::OutOfRange => Errno::Invalid,
         }
     }
@@ -49,6 +66,9 @@ impl From<IoError> for Failure {
         match error {
             IoError::ReadOnly => Self::ReadOnly,
             IoError::OutOfRange => Self::OutOfRange,
+            IoError::Reserved => Self::Reserved,
+            IoError::Protected => Self::Protected,
+            IoError::WritesLost => Self::WritesLost,
             IoError::Drive(cause) => Self::Drive(cause),
             // No piece is too large for its buffer, and nothing here compares.
             _ => Self::Drive(BlockError::Device),
@@ -56,58 +76,49 @@ impl From<IoError> for Failure {
     }
 }
 
-/// A block is two to this power of bytes. Shifts are much cheaper than divisions.
-#[derive(Clone, Copy)]
-pub(crate) struct BlockShift(pub(crate) u32);
-
-impl BlockShift {
-    #[inline]
-    pub(crate) fn extent(self, offset: u64, bytes: usize) -> Extent {
-        Extent { start: Lba(offset >> self.0), blocks: bytes as u64 >> self.0 }
-    }
-}
-
-/// The whole of a request as one operation, if all of it is allowed. A refusal is counted.
+/// Whether all of a request is allowed. A refusal is counted.
 #[inline]
 pub(crate) fn admit(
     storage: &mut Storage,
     client: &Client,
-    shift: BlockShift,
+    (shift, terms): (BlockShift, Terms),
     header: &RequestHeader,
-) -> Result<Operation, Failure> {
-    let operation = decode(shift, header).inspect_err(|_| storage.count_refusal(client))?;
+) -> Result<(), Failure> {
+    let operation = decode(shift, terms, header).inspect_err(|_| storage.count_refusal(client))?;
     storage.check(client, operation).map_err(|error| match (error, header.command) {
         (IoError::OutOfRange, Command::WRITE | Command::WRITE_ZEROES) => Failure::WriteOutOfRange,
         _ => error.into(),
     })?;
-    Ok(operation)
+    if header.flags & FLAG_FAST_ZERO != 0 {
+        // A drive that really writes its zeroes takes as long as the data would that follows them.
+        let export = storage.export(client.export());
+        let deallocates = header.flags & FLAG_NO_HOLE == 0
+            && export.disk().is_some_and(|disk| disk.zeroes_can_deallocate);
+        return (deallocates || export.is_volatile()).then_some(()).ok_or(Failure::NotFast);
+    }
+    Ok(())
 }
 
+/// An operation that is allowed exactly if the request is.
 #[inline]
-fn decode(shift: BlockShift, header: &RequestHeader) -> Result<Operation, Failure> {
+fn decode(shift: BlockShift, terms: Terms, header: &RequestHeader) -> Result<Operation, Failure> {
     let RequestHeader { command, flags, offset, bytes, .. } = *header;
-    let (extent, forced) = (shift.extent(offset, bytes as usize), flags & FLAG_FUA != 0);
-    // The protocol allows FUA on every command, even where it means nothing.
-    let known_flags = FLAG_FUA | if command == Command::WRITE_ZEROES { FLAG_NO_HOLE } else { 0 };
-    let operation = match command {
+    let extent = shift.covering(offset, bytes as usize);
+    let change = Operation::Write { extent, forced: false };
+    let (operation, own_flags) = match command {
         Command::READ | Command::WRITE if bytes > MAX_PAYLOAD_BYTES => {
             return Err(Failure::TooLong);
         }
         Command::FLUSH if (offset, bytes) != (0, 0) => return Err(Failure::FlushWithRange),
-        Command::READ => Operation::Read(extent),
-        Command::WRITE => Operation::Write { extent, forced },
-        Command::FLUSH => Operation::Flush,
-        Command::TRIM => Operation::Deallocate(extent),
-        Command::WRITE_ZEROES => {
-            Operation::WriteZeroes { extent, forced, may_deallocate: flags & FLAG_NO_HOLE == 0 }
-        }
+        Command::BLOCK_STATUS if !terms.has_allocation => return Err(Failure::NoContext),
+        Command::BLOCK_STATUS if bytes == 0 => return Err(Failure::EmptyStatus),
+        Command::READ => (Operation::Read(extent), 0),
+        Command::BLOCK_STATUS => (Operation::Read(extent), FLAG_ONE_EXTENT),
+        Command::WRITE | Command::TRIM => (change, 0),
+        Command::WRITE_ZEROES => (change, FLAG_NO_HOLE | FLAG_FAST_ZERO),
+        Command::FLUSH => (Operation::Flush, 0),
         _ => return Err(Failure::UnknownCommand),
     };
-    if flags & !known_flags != 0 {
-        return Err(Failure::UnknownFlags);
-    }
-    if (offset | u64::from(bytes)).trailing_zeros() < shift.0 {
-        return Err(Failure::Misaligned);
-    }
-    Ok(operation)
+    // The protocol allows FUA on every command, even where it means nothing.
+    (flags & !(FLAG_FUA | own_flags) == 0).then_some(operation).ok_or(Failure::UnknownFlags)
 }

@@ -9,7 +9,7 @@ use bareib_storage::{BUFFER_BYTES, Client, Storage};
 use crate::options::{Negotiation, Outcome};
 use crate::session::Context;
 use crate::stream::{drain, fill, skip};
-use crate::transmission::Framing;
+use crate::transmission::Terms;
 use crate::wire::{CLIENT_FIXED_NEWSTYLE, CLIENT_NO_ZEROES, OptionHeader};
 use crate::{Ending, Stream};
 
@@ -73,9 +73,12 @@ impl Handshake {
     }
 
     /// The terms of the transmission phase, once the client has been told them.
-    pub(crate) fn take_agreement(&mut self) -> Option<(Client, Framing)> {
+    pub(crate) fn take_agreement(&mut self) -> Option<(Client, Terms)> {
         match self.outcome.take_if(|_| self.negotiation.reply.is_empty())? {
-            Outcome::Transmit(client) => Some((client, self.negotiation.framing)),
+            Outcome::Transmit(client) => {
+                let terms = self.negotiation.terms(&client);
+                Some((client, terms))
+            }
             Outcome::Leave => None,
         }
     }

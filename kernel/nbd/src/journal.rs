@@ -16,7 +16,7 @@ counters! {
         nbd_sessions: routine,
         /// NBD requests that were read, whatever became of them.
         nbd_requests: routine,
-        /// NBD connections reset because the server, or their address, had too many.
+        /// NBD connections reset because their address had too many.
         nbd_no_room,
         /// NBD requests for an export that is unknown, hidden from the client, not served or full.
         nbd_exports_refused,
@@ -24,7 +24,7 @@ counters! {
         nbd_options_refused,
         /// NBD clients dropped for a wrong magic number or an unknown handshake flag.
         nbd_protocol_errors,
-        /// NBD clients dropped for being too slow with the handshake, a request or a reply.
+        /// NBD clients dropped for being too slow with the handshake, or for pausing at others' expense.
         nbd_timeouts,
         /// NBD connections that failed, or ended in the middle of a request.
         nbd_broken,

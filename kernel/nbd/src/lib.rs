@@ -26,9 +26,11 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+mod blocks;
 mod command;
 mod handshake;
 mod journal;
+mod meta_context;
 mod options;
 mod server;
 mod session;

@@ -4,10 +4,13 @@ use core::fmt::Display;
 
 use bareib_storage::{Client, Export, ExportId, MAX_EXPORTS, Refusal, Transports, Unavailable};
 
-use crate::Ending;
 use crate::session::Context;
-use crate::transmission::Framing;
-use crate::wire::{self, GREETING, MAX_PAYLOAD_BYTES, OptionCode, OptionReply, feature, info};
+use crate::transmission::{Framing, Terms};
+use crate::wire::{
+    self, ALLOCATION_CONTEXT, ALLOCATION_CONTEXT_ID, GREETING, MAX_PAYLOAD_BYTES, OptionCode,
+    OptionReply, feature, info,
+};
+use crate::{Ending, meta_context};
 
 /// The longest description or error message.
 const TEXT_BYTES: usize = 160;
@@ -41,14 +44,20 @@ enum Denial {
 /// What has been agreed so far, and the reply to the last option.
 pub(crate) struct Negotiation {
     pub(crate) reply: heapless::Vec<u8, REPLY_BYTES>,
-    pub(crate) framing: Framing,
+    framing: Framing,
+    /// The export for which `base:allocation` has been selected.
+    allocation_of: Option<ExportId>,
     pub(crate) wants_padding: bool,
 }
 
 impl Negotiation {
     pub(crate) fn new() -> Self {
         let reply = GREETING.try_into().expect("the greeting is short");
-        Self { reply, framing: Framing::Simple, wants_padding: true }
+        Self { reply, framing: Framing::Simple, allocation_of: None, wants_padding: true }
+    }
+
+    pub(crate) fn terms(&self, client: &Client) -> Terms {
+        Terms { framing: self.framing, has_allocation: self.allocation_of == Some(client.export()) }
     }
 
     /// `data` is `None` if it was too long to keep.
@@ -77,6 +86,9 @@ impl Negotiation {
             }
             (OptionCode::INFO | OptionCode::GO, Some(data)) => {
                 return Ok(self.info(context, code, data).map(Outcome::Transmit));
+            }
+            (OptionCode::LIST_META_CONTEXT | OptionCode::SET_META_CONTEXT, _) => {
+                self.meta_context(context, code, data);
             }
             (OptionCode::INFO | OptionCode::GO, None) => {
                 self.refuse(context, code, OptionReply::TooBig, "the option is too long");
@@ -128,10 +140,8 @@ impl Negotiation {
         let export = context.storage.export(id);
         let (size, features) = size_and_features(export);
         self.put(code, OptionReply::Info, &[&info::EXPORT, &size, &features]);
-        // The block sizes are not the protocol's defaults, so they are sent unasked.
-        let least = export.disk().map_or(0, |disk| disk.block_bytes as u32);
-        let sizes = [least, least.max(PREFERRED_BLOCK_BYTES), MAX_PAYLOAD_BYTES];
-        let sizes = sizes.map(u32::to_be_bytes);
+        // A client that is not told takes 512 bytes for the least, so the sizes are sent unasked.
+        let sizes = [1, PREFERRED_BLOCK_BYTES, MAX_PAYLOAD_BYTES].map(u32::to_be_bytes);
         self.put(code, OptionReply::Info, &[&info::BLOCK_SIZE, sizes.as_flattened()]);
         for (kind, text) in [(info::NAME, export.name()), (info::DESCRIPTION, &description(export))]
         {
@@ -141,6 +151,32 @@ impl Negotiation {
         }
         self.put(code, OptionReply::Ack, &[]);
         client
+    }
+
+    fn meta_context(&mut self, context: &mut Context<'_>, code: OptionCode, data: Option<&[u8]>) {
+        let is_list = code == OptionCode::LIST_META_CONTEXT;
+        // A selection replaces the last one, even if it fails.
+        self.allocation_of.take_if(|_| !is_list);
+        let (reply, why) = match data.map(|data| meta_context::parse(data, is_list)) {
+            None => (OptionReply::TooBig, "the option is too long"),
+            Some(None) => (OptionReply::Invalid, "the option's lengths do not add up"),
+            Some(_) if !is_list && self.framing != Framing::Structured => {
+                (OptionReply::Invalid, "metadata needs structured replies")
+            }
+            Some(Some((name, is_wanted))) => {
+                // The `GO` that follows is refused for the same reason, and logged.
+                let Ok(export) = find_visible(context, name) else {
+                    return self.put(code, OptionReply::Unknown, &[b"no such export"]);
+                };
+                if is_wanted {
+                    let id = if is_list { [0; 4] } else { ALLOCATION_CONTEXT_ID };
+                    self.put(code, OptionReply::MetaContext, &[&id, ALLOCATION_CONTEXT]);
+                    self.allocation_of = if is_list { self.allocation_of } else { Some(export) };
+                }
+                return self.put(code, OptionReply::Ack, &[]);
+            }
+        };
+        self.refuse(context, code, reply, why);
     }
 
     fn deny(&mut self, context: &mut Context<'_>, code: OptionCode, name: &[u8], denial: Denial) {
@@ -177,8 +213,7 @@ impl Negotiation {
 
 /// The export's name, and the kinds of information that are wanted.
 fn parse_info(data: &[u8]) -> Option<(&[u8], &[[u8; 2]])> {
-    let (name_bytes, rest) = data.split_first_chunk()?;
-    let (name, rest) = rest.split_at_checked(u32::from_be_bytes(*name_bytes) as usize)?;
+    let (name, rest) = meta_context::split_string(data)?;
     let (count, rest) = rest.split_first_chunk()?;
     let (wishes, []) = rest.as_chunks() else { return None };
     (wishes.len() == usize::from(u16::from_be_bytes(*count))).then_some((name, wishes))
@@ -203,10 +238,14 @@ fn find(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> {
     found.map(Export::id).ok_or(Denial::Unknown)
 }
 
+fn find_visible(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> {
+    let id = find(context, name)?;
+    Ok(context.storage.export(id).admits(Transports::NBD, context.peer).map(|()| id)?)
+}
+
 /// It refuses what [`attach`] would, since `INFO` promises the same answer to a `GO` that follows.
 fn inspect(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> {
-    let export = context.storage.export(find(context, name)?);
-    export.admits(Transports::NBD, context.peer)?;
+    let export = context.storage.export(find_visible(context, name)?);
     export.obstacle().map_or(Ok(()), |obstacle| Err(Denial::Unserved(obstacle)))?;
     context.storage.check_place(context.peer)?;
     Ok(export.id())
@@ -239,7 +278,7 @@ fn size_and_features(export: &Export) -> ([u8; 8], [u8; 2]) {
     let common = feature::HAS_FLAGS | feature::FLUSH | feature::FUA | feature::MULTI_CONN;
     let features = match export.is_read_only() {
         true => common | feature::READ_ONLY,
-        false => common | feature::TRIM | feature::WRITE_ZEROES,
+        false => common | feature::TRIM | feature::WRITE_ZEROES | feature::FAST_ZERO,
     };
     (export.disk().map_or(0, |disk| disk.bytes()).to_be_bytes(), features.to_be_bytes())
 }

@@ -27,6 +27,9 @@ pub enum Ending {
     /// The client was too slow.
     #[error("timed out {0}")]
     TimedOut(&'static str),
+    /// The client has paused, and holds what another needs.
+    #[error("it has paused {0}, and other clients need what it holds")]
+    Starving(&'static str),
     /// The connection has failed, or has ended in the middle of a request.
     #[error(transparent)]
     Broken(#[from] StreamError),
@@ -131,9 +134,9 @@ impl Session {
     ) -> Result<bool, Ending> {
         let Phase::Handshake(handshake) = &mut self.phase else { return Ok(false) };
         let has_more = handshake.poll(context, stream)?;
-        let Some((client, framing)) = handshake.take_agreement() else { return Ok(has_more) };
+        let Some((client, terms)) = handshake.take_agreement() else { return Ok(has_more) };
         context.journal.counters.nbd_sessions += 1;
-        self.phase = Phase::Transmission(Transmission::new(context.storage, client, framing));
+        self.phase = Phase::Transmission(Transmission::new(context.storage, client, terms));
         Ok(true)
     }
 
@@ -142,7 +145,7 @@ impl Session {
     fn end(&mut self, context: &mut Context<'_>, ending: Ending) {
         match core::mem::replace(&mut self.phase, Phase::Over(ending)) {
             Phase::Handshake(handshake) => handshake.release(context.storage),
-            Phase::Transmission(transmission) => transmission.release(context.storage),
+            Phase::Transmission(transmission) => transmission.release(context.storage, ending),
             Phase::Over(_) => {}
         }
         let counters = &mut context.journal.counters;
@@ -150,7 +153,7 @@ impl Session {
             // A refusal has been counted and logged, with its cause.
             Ending::Done | Ending::Refused => return,
             Ending::Protocol(_) => &mut counters.nbd_protocol_errors,
-            Ending::TimedOut(_) => &mut counters.nbd_timeouts,
+            Ending::TimedOut(_) | Ending::Starving(_) => &mut counters.nbd_timeouts,
             Ending::Broken(_) => &mut counters.nbd_broken,
             Ending::ReadCutShort => &mut counters.nbd_reads_cut_short,
         } += 1;

@@ -29,6 +29,8 @@ impl OptionCode {
     pub(crate) const INFO: Self = Self(6);
     pub(crate) const GO: Self = Self(7);
     pub(crate) const STRUCTURED_REPLY: Self = Self(8);
+    pub(crate) const LIST_META_CONTEXT: Self = Self(9);
+    pub(crate) const SET_META_CONTEXT: Self = Self(10);
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +58,7 @@ pub(crate) enum OptionReply {
     Ack = 1,
     Server = 2,
     Info = 3,
+    MetaContext = 4,
     Unsupported = 0x8000_0001,
     Policy = 0x8000_0002,
     Invalid = 0x8000_0003,
@@ -80,6 +83,7 @@ pub(crate) mod feature {
     pub(crate) const TRIM: u16 = 1 << 5;
     pub(crate) const WRITE_ZEROES: u16 = 1 << 6;
     pub(crate) const MULTI_CONN: u16 = 1 << 8;
+    pub(crate) const FAST_ZERO: u16 = 1 << 11;
 }
 
 /// What a request asks for.
@@ -93,10 +97,19 @@ impl Command {
     pub(crate) const FLUSH: Self = Self(3);
     pub(crate) const TRIM: Self = Self(4);
     pub(crate) const WRITE_ZEROES: Self = Self(6);
+    pub(crate) const BLOCK_STATUS: Self = Self(7);
 }
+
+/// The only metadata context, and the number by which replies name it.
+pub(crate) const ALLOCATION_CONTEXT: &[u8] = b"base:allocation";
+pub(crate) const ALLOCATION_CONTEXT_ID: [u8; 4] = 1_u32.to_be_bytes();
+/// NBD_STATE_HOLE and NBD_STATE_ZERO.
+const STATE_ZEROED_HOLE: u32 = 0b11;
 
 pub(crate) const FLAG_FUA: u16 = 1 << 0;
 pub(crate) const FLAG_NO_HOLE: u16 = 1 << 1;
+pub(crate) const FLAG_ONE_EXTENT: u16 = 1 << 3;
+pub(crate) const FLAG_FAST_ZERO: u16 = 1 << 4;
 
 /// The client's name for a request, which its reply repeats.
 #[derive(Clone, Copy, Debug, Default)]
@@ -132,12 +145,14 @@ pub(crate) enum Errno {
     Io = 5,
     Invalid = 22,
     NoSpace = 28,
+    NotSupported = 95,
 }
 
 #[derive(Clone, Copy)]
 enum ChunkType {
     None = 0,
     Data = 1,
+    BlockStatus = 5,
     Error = 0x8001,
 }
 
@@ -174,6 +189,16 @@ pub(crate) fn data_chunk(
 
 pub(crate) fn empty_chunk(out: &mut VecView<u8>, cookie: Cookie) {
     chunk(out, cookie, ChunkType::None, 0, true);
+}
+
+/// Each extent is its length, and whether it is a hole.
+pub(crate) fn status_chunk(out: &mut VecView<u8>, cookie: Cookie, extents: &[(u32, bool)]) {
+    chunk(out, cookie, ChunkType::BlockStatus, 4 + 8 * extents.len(), true);
+    append(out, &[&ALLOCATION_CONTEXT_ID]);
+    for &(bytes, is_hole) in extents {
+        let state = if is_hole { STATE_ZEROED_HOLE } else { 0 };
+        append(out, &[&bytes.to_be_bytes(), &state.to_be_bytes()]);
+    }
 }
 
 pub(crate) fn error_chunk(out: &mut VecView<u8>, cookie: Cookie, errno: Errno, message: &str) {

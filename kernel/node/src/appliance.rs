@@ -95,6 +95,9 @@ impl<P: PciFunction> Appliance<P> {
         while let Some(export) = self.storage.next_changed() {
             screen.log(format_args!("export {}: {}", export.name(), export.summary()));
         }
+        while let Some((export, notice)) = self.storage.next_notice(now) {
+            screen.log(format_args!("export {}: {notice}", self.storage.export(export).name()));
+        }
         let mut has_more = false;
         if let Some(nbd) = &mut self.nbd {
             has_more |= nbd.poll(now, &mut network.sockets, &mut self.storage);
@@ -114,6 +117,7 @@ impl<P: PciFunction> Appliance<P> {
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
         let servers = [
+            self.storage.poll_at(),
             self.nbd.as_ref().and_then(bareib_nbd::Server::poll_at),
             self.iscsi.as_ref().and_then(|(server, _)| server.poll_at()),
         ];

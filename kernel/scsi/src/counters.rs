@@ -18,5 +18,7 @@ bareib_platform::counters! {
         scsi_tasks_aborted,
         /// Resets of a SCSI logical unit or target.
         scsi_resets,
+        /// SCSI sessions from before a restart, whose data may not have outlasted it.
+        scsi_stale_sessions,
     }
 }

@@ -44,6 +44,7 @@ mod commands;
 mod counters;
 mod engine;
 mod interface;
+mod lost_sessions;
 mod port;
 mod reservations;
 mod sense;

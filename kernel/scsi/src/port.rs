@@ -1,6 +1,8 @@
 //! The names of initiator ports.
 
-use core::fmt::Write;
+use core::fmt::{self, Write};
+
+use bareib_storage::digest;
 
 use crate::bytes::{Reply, number};
 
@@ -26,6 +28,19 @@ impl InitiatorPort {
         Some(Self { name })
     }
 
+    /// The name of its initiator, without the ISID.
+    pub(crate) fn initiator(&self) -> &str {
+        self.name.rsplit_once(",i,0x").map_or(&self.name, |(initiator, _)| initiator)
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        digest([self.name.as_str()])
+    }
+
+    pub(crate) fn initiator_digest(&self) -> u64 {
+        digest([self.initiator()])
+    }
+
     /// Reads a TransportID that fills `bytes` and names one port.
     pub(crate) fn from_transport_id(bytes: &[u8]) -> Option<Self> {
         let (header, padded) = bytes.split_at_checked(4)?;
@@ -46,5 +61,12 @@ impl InitiatorPort {
             let end = reply.length() + (self.name.len() + 1).next_multiple_of(4).max(20);
             reply.bytes(self.name.as_bytes()).pad_to(end);
         });
+    }
+}
+
+/// A peer has chosen the name, so only printable ASCII is shown as it is.
+impl fmt::Display for InitiatorPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.escape_default().fmt(f)
     }
 }

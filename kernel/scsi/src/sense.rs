@@ -40,6 +40,8 @@ enum Detail {
 impl Sense {
     pub(crate) const NONE: Self = Self::new(0, 0);
     pub(crate) const NOT_READY: Self = Self::new(NOT_READY, 0x0400);
+    /// LOGICAL UNIT FAILURE, which Linux neither retries nor takes for the failure of a path.
+    pub(crate) const UNIT_FAILURE: Self = Self::new(HARDWARE_ERROR, 0x3e01);
     pub(crate) const INVALID_INFORMATION_UNIT: Self = Self::new(ILLEGAL_REQUEST, 0x0e03);
     pub(crate) const PARAMETER_LIST_LENGTH: Self = Self::new(ILLEGAL_REQUEST, 0x1a00);
     pub(crate) const INVALID_OPCODE: Self = Self::new(ILLEGAL_REQUEST, 0x2000);
@@ -80,8 +82,14 @@ impl Sense {
     }
 
     /// `offset` is that of the operation's buffer in the command's data.
-    pub(crate) fn of_io(error: IoError, is_write: bool, offset: u32) -> Self {
-        match error {
+    pub(crate) fn of_io(error: IoError, is_write: bool, offset: u32) -> Status {
+        Status::from(match error {
+            IoError::Reserved => return Status::ReservationConflict,
+            IoError::Protected => Self::new(DATA_PROTECT, 0x2702),
+            // Linux would repeat a medium error until a flush with nothing to write succeeded.
+            IoError::WritesLost => Self::new(HARDWARE_ERROR, 0x0c00),
+            // "Becoming ready", for which Linux waits.
+            IoError::Drive(BlockError::NotReady) => Self::new(NOT_READY, 0x0401),
             IoError::ReadOnly => Self::new(DATA_PROTECT, 0x2700),
             IoError::Miscompare(byte) => Self {
                 detail: Detail::Information(offset + byte as u32),
@@ -90,9 +98,9 @@ impl Sense {
             IoError::Drive(BlockError::Medium) if is_write => Self::new(MEDIUM_ERROR, 0x0c00),
             IoError::Drive(BlockError::Medium) => Self::new(MEDIUM_ERROR, 0x1100),
             IoError::Drive(BlockError::NoSpace) => Self::new(DATA_PROTECT, 0x2707),
-            IoError::Drive(BlockError::Unavailable) => Self::new(HARDWARE_ERROR, 0x3e01),
+            IoError::Drive(BlockError::Unavailable) => Self::UNIT_FAILURE,
             _ => Self::new(HARDWARE_ERROR, 0x4400),
-        }
+        })
     }
 
     pub(crate) fn is_illegal_request(&self) -> bool {

@@ -45,7 +45,9 @@ impl Scsi {
             idle_tables.push(arena.defaults(QUEUE_DEPTH)?).expect("there is room for each");
         }
         Ok(Self {
-            units: arena.table(storage.exports().len(), |arena, _| Unit::new(arena))?,
+            units: arena.table(storage.exports().len(), |arena, index| {
+                Unit::new(arena, &storage.exports()[index])
+            })?,
             sessions: arena.defaults(clients)?,
             end: 0,
             busy: IndexSet::default(),
@@ -73,8 +75,15 @@ impl Scsi {
     ///
     /// The transport closes an earlier nexus of the same port and export first. The new one's tasks
     /// wait until the drive has finished with the old one's.
-    pub fn open(&mut self, client: Client, port: InitiatorPort, max_receives: usize) -> Nexus {
+    pub fn open(
+        &mut self,
+        storage: &mut Storage,
+        client: Client,
+        port: InitiatorPort,
+        max_receives: usize,
+    ) -> Nexus {
         let export = client.export();
+        storage.identify(&client, port.initiator());
         let is_predecessor =
             |it: &Session| it.is_closed && it.client.export() == export && it.port == port;
         let has_predecessor = self.sessions.iter().flatten().any(is_predecessor);
@@ -84,8 +93,19 @@ impl Scsi {
         let session = self.sessions[index].insert(Session::new(client, port, tasks, max_receives));
         session.fence = has_predecessor.then_some(self.units[export.index()].epoch);
         self.end = self.end.max(index + 1);
-        self.busy.insert(index);
+        self.engine(storage, index).inherit_knowledge();
         Nexus { index, export }
+    }
+
+    /// Says that a new nexus goes on from an earlier one. If that was before the machine last
+    /// started, it gets errors for what may have been lost.
+    pub fn resume(&mut self, now: Instant, storage: &mut Storage, nexus: &Nexus) {
+        self.engine(storage, nexus.index).resume(now);
+    }
+
+    /// Says that the initiator is leaving in good order, and will not resume this nexus.
+    pub fn log_out(&mut self, nexus: &Nexus) {
+        self.sessions[nexus.index].as_mut().expect("the nexus is open").has_logged_out = true;
     }
 
     /// Ends a nexus, by logout or by loss: aborts its tasks, ends its RESERVE, and detaches its client
@@ -243,8 +263,17 @@ impl Scsi {
         self.busy.insert(index);
         let (before, rest) = self.sessions[..self.end].split_at_mut(index);
         let [Some(session), after @ ..] = rest else { unreachable!("the nexus is open") };
-        let unit = &mut self.units[session.client.export().index()];
-        Engine { storage, counters: &mut self.counters, unit, session, others: [before, after] }
+        let export = session.client.export();
+        let (unit, principal) = match storage.export(export).twin_of() {
+            None => (&mut self.units[export.index()], None),
+            Some(other) => {
+                let both = self.units.get_disjoint_mut([export.index(), other.index()]);
+                let [unit, principal] = both.expect("no export is its own twin");
+                (unit, Some(&*principal))
+            }
+        };
+        let (counters, others) = (&mut self.counters, [before, after]);
+        Engine { storage, counters, unit, principal, session, others }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use bareib_platform::{BlockDevice, DiskInfo, DriveState, NamespaceId};
 
 use crate::export::Disk;
-use crate::{Export, Identity, Source};
+use crate::{Export, ExportId, Identity, Source};
 
 /// Why an export is not served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +24,12 @@ pub enum Unavailable {
     /// The drive lacks that namespace, or it has a format that cannot be used.
     #[error("the drive has no such namespace that can be used")]
     NoNamespace,
+    /// It is writable, and names its drive by a place that another drive could take.
+    #[error("a writable export must name its drive by serial number")]
+    NeedsSerial,
+    /// It is writable, and does not say which of its drive's namespaces it means.
+    #[error("the drive has several namespaces, and a writable export must name one")]
+    NeedsNamespace,
     /// Another writable export names the same namespace.
     #[error("another export could write to the same namespace; add `,ro` to one")]
     TwoWriters,
@@ -35,79 +41,139 @@ pub enum Unavailable {
     Changed,
 }
 
+/// The drives, as exports look for them.
+pub(crate) struct Drives<'a, D> {
+    pub(crate) all: &'a [D],
+    /// Whether a serial number is looked up only once every drive has started. That is so for the
+    /// first seconds, so that two drives with one number are noticed before either is written.
+    pub(crate) awaits_all: bool,
+}
+
 /// Gives each export that has no disk the one that it names, and checks those that have one.
-pub(crate) fn bind(exports: &mut [Export], drives: &[impl BlockDevice], node: Option<&str>) {
+pub(crate) fn bind(
+    exports: &mut [Export],
+    drives: &Drives<'_, impl BlockDevice>,
+    node: Option<&str>,
+) {
     for index in 0..exports.len() {
-        let export = &exports[index];
-        let outcome = match (&export.disk, &export.ram) {
-            _ if export.access.allow.is_none() => Err(Unavailable::NobodyAllowed),
-            (Some(disk), _) => verify(disk, drives).map(|()| None),
-            (None, Some(ram)) => node
-                .map(|node| Some((None, ram.info(node, export.name()))))
-                .ok_or(Unavailable::Starting),
-            (None, None) => find(&export.source, drives).and_then(|(drive, info)| {
-                let writes_it = |other: &&Export| {
-                    !other.is_read_only && place(other, drives) == Some((drive, info.namespace))
-                };
-                match !export.is_read_only && exports.iter().filter(writes_it).count() > 1 {
-                    true => Err(Unavailable::TwoWriters),
-                    false => Ok(Some((Some(drive), info.clone()))),
-                }
-            }),
+        let outcome = match (&exports[index].disk, &exports[index].ram) {
+            _ if exports[index].access.allow.is_none() => Err(Unavailable::NobodyAllowed),
+            (Some(disk), _) => drives.verify(&exports[index].source, disk),
+            (None, Some(_)) => bind_ram(&mut exports[index], node),
+            (None, None) => bind_drive(exports, index, drives),
         };
-        let export = &mut exports[index];
-        let obstacle = outcome.as_ref().err().copied();
+        let (export, obstacle) = (&mut exports[index], outcome.err());
         export.has_news |= core::mem::replace(&mut export.obstacle, obstacle) != obstacle;
-        if let Ok(Some((drive, info))) = outcome {
-            export.disk = Some(Disk { identity: Identity::of(&info), info, drive });
-        }
     }
 }
 
-/// The namespace that an export has, or would be given.
-fn place(export: &Export, drives: &[impl BlockDevice]) -> Option<(usize, NamespaceId)> {
-    match &export.disk {
-        Some(disk) => Some((disk.drive?, disk.info.namespace)),
-        None => find(&export.source, drives).ok().map(|(drive, info)| (drive, info.namespace)),
-    }
+fn bind_ram(export: &mut Export, node: Option<&str>) -> Result<(), Unavailable> {
+    let (ram, node) = export.ram.as_ref().zip(node).ok_or(Unavailable::Starting)?;
+    let info = ram.info(node, export.name());
+    let identity = Identity::of(&info, None);
+    export.disk = Some(Disk { info, identity, drive: None, is_numbered: false, cache_losses: 0 });
+    Ok(())
 }
 
-fn find<'a>(
-    source: &Source,
-    drives: &'a [impl BlockDevice],
-) -> Result<(usize, &'a DiskInfo), Unavailable> {
-    let (index, namespace) = match source {
-        Source::Position { drive, namespace } => (*drive, namespace),
-        Source::Serial { serial, namespace } => (find_serial(serial, drives)?, namespace),
-        Source::Ram { .. } => return Err(Unavailable::NoDrive),
-    };
-    let drive = drives.get(index).ok_or(Unavailable::NoDrive)?;
-    match drive.state() {
-        DriveState::Ready => {}
-        DriveState::Starting => return Err(Unavailable::Starting),
-        _ => return Err(Unavailable::Failed),
-    }
-    let disk = drive.disks().iter().find(|disk| namespace.is_none_or(|it| it == disk.namespace));
-    Ok((index, disk.ok_or(Unavailable::NoNamespace)?))
-}
-
-/// Waits for every drive, since a twin that starts later would make the choice a matter of luck.
-fn find_serial(serial: &str, drives: &[impl BlockDevice]) -> Result<usize, Unavailable> {
-    if drives.iter().any(|drive| drive.state() == DriveState::Starting && drive.starts() == 0) {
+fn bind_drive(
+    exports: &mut [Export],
+    index: usize,
+    drives: &Drives<'_, impl BlockDevice>,
+) -> Result<(), Unavailable> {
+    exports[index].proper_source = None;
+    // Or a twin could be bound before the export that it is the twin of can be told.
+    if drives.is_waiting() && exports.iter().any(|it| matches!(it.source, Source::Serial { .. })) {
         return Err(Unavailable::Starting);
     }
-    let mut matches = (0..drives.len()).filter(|&index| {
-        drives[index].disks().first().is_some_and(|disk| disk.serial.eq_ignore_ascii_case(serial))
+    let (drive, info) = drives.find(&exports[index].source)?;
+    let disks = drives.all[drive].disks();
+    let is_writable = !exports[index].is_read_only;
+    let vagueness = match exports[index].source {
+        Source::Position { .. } => Some(Unavailable::NeedsSerial),
+        Source::Serial { namespace: None, .. } if disks.len() > 1 => {
+            Some(Unavailable::NeedsNamespace)
+        }
+        _ => None,
+    };
+    if let Some(obstacle) = vagueness.filter(|_| is_writable) {
+        let proper =
+            Source::Serial { serial: info.serial.clone(), namespace: Some(info.namespace) };
+        exports[index].proper_source = (!info.serial.is_empty()).then_some(proper);
+        return Err(obstacle);
+    }
+    let sharers = || exports.iter().filter(|it| drives.place(it) == Some((drive, info.namespace)));
+    if is_writable && sharers().filter(|it| !it.is_read_only).count() > 1 {
+        return Err(Unavailable::TwoWriters);
+    }
+    let principal: Option<ExportId> = sharers().min_by_key(|it| it.is_read_only).map(Export::id);
+    let twin_of = principal.filter(|it| it.index() != index);
+    let fence = twin_of.map(|it| exports[it.index()].fence.clone()).unwrap_or_default();
+    let export = &mut exports[index];
+    (export.twin_of, export.fence) = (twin_of, fence);
+    export.disk = Some(Disk {
+        identity: Identity::of(info, twin_of.map(|_| export.name())),
+        info: info.clone(),
+        drive: Some(drive),
+        is_numbered: disks[0].namespace != info.namespace,
+        cache_losses: drives.all[drive].cache_losses(),
     });
-    let index = matches.next().ok_or(Unavailable::NoDrive)?;
-    matches.next().map_or(Ok(index), |_| Err(Unavailable::Ambiguous))
+    Ok(())
 }
 
-/// Clients keep their idea of a disk through a reset, so it must come back as it was.
-fn verify(disk: &Disk, drives: &[impl BlockDevice]) -> Result<(), Unavailable> {
-    match disk.drive.map(|index| &drives[index]) {
-        Some(drive) if drive.state() == DriveState::Failed => Err(Unavailable::Failed),
-        Some(drive) if !drive.disks().contains(&disk.info) => Err(Unavailable::Changed),
-        _ => Ok(()),
+impl<'a, D: BlockDevice> Drives<'a, D> {
+    fn is_any_unknown(&self) -> bool {
+        self.all.iter().any(|drive| drive.state() == DriveState::Starting && drive.starts() == 0)
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.awaits_all && self.is_any_unknown()
+    }
+
+    /// The namespace that an export has, or that it names.
+    fn place(&self, export: &Export) -> Option<(usize, NamespaceId)> {
+        match &export.disk {
+            Some(disk) => Some((disk.drive?, disk.info.namespace)),
+            None => self.find(&export.source).ok().map(|(drive, info)| (drive, info.namespace)),
+        }
+    }
+
+    fn find(&self, source: &Source) -> Result<(usize, &'a DiskInfo), Unavailable> {
+        let (index, namespace) = match source {
+            Source::Position { drive, namespace } => (*drive, namespace),
+            Source::Serial { serial, namespace } => (self.find_serial(serial)?, namespace),
+            Source::Ram { .. } => return Err(Unavailable::NoDrive),
+        };
+        let drive = self.all.get(index).ok_or(Unavailable::NoDrive)?;
+        match drive.state() {
+            DriveState::Ready => {}
+            DriveState::Starting => return Err(Unavailable::Starting),
+            _ => return Err(Unavailable::Failed),
+        }
+        let disk = drive.disks().iter().find(|it| namespace.is_none_or(|id| id == it.namespace));
+        Ok((index, disk.ok_or(Unavailable::NoNamespace)?))
+    }
+
+    fn find_serial(&self, serial: &str) -> Result<usize, Unavailable> {
+        let mut matches = (0..self.all.len()).filter(|&index| {
+            let first = self.all[index].disks().first();
+            first.is_some_and(|disk| disk.serial.eq_ignore_ascii_case(serial))
+        });
+        match (matches.next(), matches.next()) {
+            (Some(index), None) => Ok(index),
+            (Some(_), Some(_)) => Err(Unavailable::Ambiguous),
+            (None, _) if self.is_any_unknown() => Err(Unavailable::Starting),
+            (None, _) => Err(Unavailable::NoDrive),
+        }
+    }
+
+    /// Clients keep their idea of a disk through a reset, so it must come back as it was.
+    fn verify(&self, source: &Source, disk: &Disk) -> Result<(), Unavailable> {
+        match (disk.drive.map(|index| &self.all[index]), source) {
+            (Some(drive), _) if drive.state() == DriveState::Failed => Err(Unavailable::Failed),
+            (Some(drive), _) if !drive.disks().contains(&disk.info) => Err(Unavailable::Changed),
+            // A slow drive may have turned out to have the same number.
+            (_, Source::Serial { serial, .. }) => self.find_serial(serial).map(drop),
+            _ => Ok(()),
+        }
     }
 }

@@ -19,11 +19,26 @@ pub(crate) struct Held {
     large: usize,
 }
 
+impl Held {
+    pub(crate) fn has_shared(self) -> bool {
+        self.large > OWN_BUFFERS
+    }
+}
+
+/// How often, up to some moment, a client has gone without because others had it all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shortages {
+    pub(crate) places: u64,
+    pub(crate) buffers: u64,
+}
+
 pub(crate) struct Buffers {
     small: BufferPool,
     large: BufferPool,
     /// Idle large buffers that are no client's own.
     shared_idle: usize,
+    /// How often a client has been refused its very first shared buffer.
+    pub(crate) shortages: u64,
 }
 
 impl Buffers {
@@ -34,6 +49,7 @@ impl Buffers {
             small: BufferPool::aligned(arena, small_buffers, SMALL_BYTES, PAGE_BYTES)?,
             large: BufferPool::aligned(arena, large_count, BUFFER_BYTES, PAGE_BYTES)?,
             shared_idle: large_buffers,
+            shortages: 0,
         })
     }
 
@@ -50,6 +66,7 @@ impl Buffers {
         }
         if held.large >= OWN_BUFFERS {
             if held.large - OWN_BUFFERS >= self.shared_idle {
+                self.shortages += u64::from(!held.has_shared());
                 return None;
             }
             self.shared_idle -= 1;

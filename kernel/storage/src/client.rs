@@ -2,10 +2,11 @@
 
 use core::net::IpAddr;
 
-use bareib_platform::Fifo;
+use bareib_platform::{Arena, Fifo, OutOfMemory};
 
 use crate::ExportId;
 use crate::buffers::Held;
+use crate::unflushed::WriterId;
 
 /// How many operations one client can have submitted and not yet collected.
 pub const CLIENT_DEPTH: usize = 128;
@@ -30,12 +31,31 @@ pub(crate) struct Place {
     pub(crate) export: Option<ExportId>,
     /// The client's address. Once it has gone this is `None`, and the place waits for the drive.
     pub(crate) peer: Option<IpAddr>,
+    /// Whether its transport is SCSI, which keeps the reservations and can answer "not ready".
+    pub(crate) is_scsi: bool,
+    /// Without an entry, its writes go through the drive's cache.
+    pub(crate) writer: Option<WriterId>,
+    /// Whether a flush has told it of lost writes.
+    pub(crate) knows_of_loss: bool,
     pub(crate) held: Held,
     pub(crate) jobs: usize,
     pub(crate) finished: Fifo<u32>,
 }
 
 impl Place {
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            export: None,
+            peer: None,
+            is_scsi: false,
+            writer: None,
+            knows_of_loss: false,
+            held: Held::default(),
+            jobs: 0,
+            finished: Fifo::new(arena, CLIENT_DEPTH)?,
+        })
+    }
+
     pub(crate) fn is_detached(&self) -> bool {
         self.peer.is_none()
     }

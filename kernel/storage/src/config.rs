@@ -41,7 +41,23 @@ impl fmt::Display for ExportName {
     }
 }
 
-/// Access rules, for all exports or for one. What one export leaves unset, it takes from those for all.
+/// When a write is acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cache {
+    /// Once it would survive a power cut.
+    #[default]
+    WriteThrough,
+    /// Once the drive has it. Clients must flush.
+    WriteBack,
+}
+
+impl fmt::Display for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::WriteBack { "writeback" } else { "writethrough" })
+    }
+}
+
+/// Rules, for all exports or for one. What one export leaves unset, it takes from those for all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Access {
@@ -51,6 +67,13 @@ pub struct Access {
     pub chap: Option<Credentials>,
     /// What the target proves to an initiator that asks.
     pub chap_mutual: Option<Credentials>,
+    /// When a write is acknowledged.
+    pub cache: Option<Cache>,
+    /// Whether a write with FUA is followed by a flush, for a drive that ignores that bit.
+    pub flushes_for_fua: Option<bool>,
+    /// Whether a write that fails as a medium error is reported as a lack of space, for a virtual
+    /// drive that has no other way to say that it is full.
+    pub write_fault_is_no_space: Option<bool>,
 }
 
 impl Access {
@@ -59,6 +82,11 @@ impl Access {
             allow: self.allow.clone().or_else(|| common.allow.clone()),
             chap: self.chap.clone().or_else(|| common.chap.clone()),
             chap_mutual: self.chap_mutual.clone().or_else(|| common.chap_mutual.clone()),
+            cache: self.cache.or(common.cache),
+            flushes_for_fua: self.flushes_for_fua.or(common.flushes_for_fua),
+            write_fault_is_no_space: self
+                .write_fault_is_no_space
+                .or(common.write_fault_is_no_space),
         }
     }
 }
@@ -75,7 +103,7 @@ pub struct ExportConfig {
     pub is_read_only: bool,
     /// Its own rules.
     pub access: Access,
-    /// By default all, or with CHAP all but NBD.
+    /// By default all, or with a secret only those that check it.
     pub via: Option<Transports>,
 }
 

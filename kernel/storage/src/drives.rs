@@ -1,10 +1,13 @@
 //! The stages of the poll loop that move requests to and from the drives.
 
+use core::time::Duration;
+
 use bareib_platform::{
-    BlockCompletion, BlockDevice, BlockError, BlockOperation, DriveState, Instant,
+    BlockCompletion, BlockDevice, BlockError, BlockOperation, DriveState, Instant, earliest,
 };
 
-use crate::{Export, IoError, Storage, binding};
+use crate::binding::{self, Drives};
+use crate::{Export, IoError, Storage};
 
 /// The most completions that one pass takes from a drive.
 const COMPLETION_BUDGET: usize = 256;
@@ -12,18 +15,32 @@ const COMPLETION_BUDGET: usize = 256;
 const EXPORT_BUDGET_BYTES: usize = 1 << 20;
 /// What each piece counts for beside those.
 const PIECE_COST_BYTES: usize = 4 << 10;
+/// How long after the start exports wait for every drive. Most take under two seconds.
+const START_GRACE: Duration = Duration::from_secs(3);
+/// How long a SCSI command waits for a drive's reset before it is answered as not ready. That is
+/// well within an initiator's timeout, and the initiator sends it again. NBD has no such answer.
+const HOLD_LIMIT: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Storage {
     /// Advances the drives, and takes in what they have finished. They must be the same, in the same
     /// order, at every call.
     pub fn collect(&mut self, now: Instant, drives: &mut [impl BlockDevice]) {
-        let mut summary = 0_u64;
+        let (mut summary, mut is_any_starting) = (0_u64, false);
         for drive in &mut *drives {
             drive.poll(now);
+        }
+        // A loss counts before any flush that followed it.
+        let losses = drives.iter().map(BlockDevice::cache_losses).sum();
+        if core::mem::replace(&mut self.cache_losses_seen, losses) != losses {
+            self.note_cache_losses(now, drives);
+        }
+        for drive in &mut *drives {
             for _ in 0..COMPLETION_BUDGET {
                 let Some(piece) = drive.next_completion() else { break };
                 self.finish_piece(now, piece);
             }
+            is_any_starting |= drive.state() == DriveState::Starting;
             // Every change makes this larger, so no two can cancel out.
             summary += 3 * drive.starts()
                 + match drive.state() {
@@ -32,9 +49,50 @@ impl Storage {
                     _ => 2,
                 };
         }
+        let awaits_all = now < *self.awaits_drives.get_or_insert(now + START_GRACE);
+        summary += u64::from(!awaits_all);
         if self.drives_seen.replace(summary) != Some(summary) {
-            binding::bind(self.exports, drives, self.node.as_deref());
+            binding::bind(self.exports, &Drives { all: drives, awaits_all }, self.node.as_deref());
             self.has_progress = true;
+        }
+        // The last sweep notes that the resets are over.
+        if self.sweep_at.map_or(is_any_starting, |at| now >= at || !is_any_starting) {
+            self.sweep_at = is_any_starting.then_some(now + SWEEP_INTERVAL);
+            self.sweep(now, drives);
+        }
+    }
+
+    /// When [`collect`](Self::collect) or [`next_notice`](Self::next_notice) is due, even if no
+    /// drive is.
+    #[inline]
+    pub fn poll_at(&self) -> Option<Instant> {
+        earliest([self.sweep_at, self.journal.fences_due])
+    }
+
+    /// Ends the jobs that are not to wait any longer for a drive's reset.
+    #[cold]
+    fn sweep(&mut self, now: Instant, drives: &[impl BlockDevice]) {
+        for export in 0..self.exports.len() {
+            let drive = self.exports[export].disk.as_ref().and_then(|disk| disk.drive);
+            if drive.is_none_or(|drive| drives[drive].state() != DriveState::Starting) {
+                self.exports[export].resetting_since = None;
+                continue;
+            }
+            let since = *self.exports[export].resetting_since.get_or_insert(now);
+            for _ in 0..self.exports[export].waiting.len() {
+                let waiting = &mut self.exports[export].waiting;
+                let index = waiting.pop().expect("it has been counted");
+                let job = self.jobs[index as usize].as_mut().expect("the job exists");
+                let place = &self.places[job.client];
+                let is_due = place.is_scsi && now - job.submitted_at.max(since) >= HOLD_LIMIT;
+                if is_due || place.is_detached() {
+                    job.result = Some(Err(BlockError::NotReady.into()));
+                    self.counters.storage_requests_deferred += u64::from(!place.is_detached());
+                    self.hand_over(index);
+                } else {
+                    waiting.push(index).expect("it has just left");
+                }
+            }
         }
     }
 
@@ -79,7 +137,13 @@ impl Storage {
         if job.is_exclusive() && export.pieces_in_flight > 0 {
             return None;
         }
-        let is_doomed = export.obstacle.is_some() || self.places[job.client].is_detached();
+        let place = &self.places[job.client];
+        // A reservation stops what was submitted before it, too.
+        let refusal = match export.obstacle.is_some() || place.is_detached() {
+            true => Err(BlockError::Unavailable.into()),
+            false => export.check_fence(job.operation, place.is_scsi),
+        };
+        let is_doomed = refusal.is_err();
         let drive = disk.drive.map(|drive| &mut drives[drive]);
         let must_wait = drive.as_ref().is_some_and(|drive| !drive.has_room())
             || (job.needs_spare(&disk.info) && export.spare.is_none());
@@ -91,11 +155,13 @@ impl Storage {
             export.exclusive = job.is_exclusive().then_some(index);
         }
         if is_doomed {
-            job.result = Some(Err(BlockError::Unavailable.into()));
+            job.result = Some(refusal);
             self.end(now, index);
             return Some(0);
         }
         let request = job.next_piece(index, &disk.info, &mut export.spare);
+        job.mark = export.unflushed.mark();
+        job.first_mark.get_or_insert(job.mark);
         export.pieces_in_flight += 1;
         if let Some(drive) = drive {
             drive.submit(now, request);
@@ -115,22 +181,32 @@ impl Storage {
         Some(bytes)
     }
 
-    fn finish_piece(&mut self, now: Instant, piece: BlockCompletion) {
+    fn finish_piece(&mut self, now: Instant, mut piece: BlockCompletion) {
         let index = piece.tag;
         let job =
             self.jobs[index as usize].as_mut().expect("a drive returns only what it was given");
         let export = &mut self.exports[self.places[job.client].export.expect("it has a job").0];
         export.pieces_in_flight -= 1;
+        if piece.result == Err(BlockError::Medium)
+            && export.access.write_fault_is_no_space == Some(true)
+            && job.is_writing()
+        {
+            piece.result = Err(BlockError::NoSpace);
+        }
+        let (outcome, was_flush) = (piece.result, job.is_flushing());
         job.finish_piece(
             piece,
             &export.disk.as_ref().expect("it has a job").info,
             &mut export.spare,
         );
-        if job.result.is_some() {
-            self.end(now, index);
-        } else if !job.is_exclusive() {
+        let is_over = job.result.is_some();
+        if !is_over && !job.is_exclusive() {
             // At the back, so that a long job holds nobody up.
             export.waiting.push(index).expect("the queue has room for every job");
+        }
+        self.note_piece(now, index, was_flush, outcome);
+        if is_over {
+            self.end(now, index);
         }
     }
 
@@ -141,8 +217,11 @@ impl Storage {
         export.exclusive.take_if(|&mut holder| holder == index);
         let block_bytes = export.disk().map_or(0, |disk| disk.block_bytes as u64);
         let bytes = match job.result {
-            Some(Ok(())) => Some(job.operation.extent().blocks * block_bytes),
-            Some(Err(IoError::Miscompare(_))) => Some(0),
+            Some(Ok(())) => Some(match job.operation.part() {
+                Some(part) => part.bytes.into(),
+                None => job.operation.extent().blocks * block_bytes,
+            }),
+            Some(Err(IoError::Miscompare(_) | IoError::Reserved | IoError::Protected)) => Some(0),
             _ => None,
         };
         // Giving up the rest of a departed client's work is no error of the drive's.

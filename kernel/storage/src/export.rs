@@ -3,14 +3,17 @@
 use core::fmt;
 use core::net::IpAddr;
 
-use bareib_platform::{Arena, DiskInfo, DmaBuffer, Fifo, OutOfMemory};
+use bareib_platform::{Arena, DiskInfo, DmaBuffer, Fifo, Instant, Lba, OutOfMemory};
 
 use crate::buffers::PAGE_BYTES;
 use crate::ram::RamDisk;
+use crate::unflushed::{MAX_WRITERS, Unflushed};
 use crate::{
-    Access, BUFFER_BYTES, Credentials, ExportConfig, ExportName, Identity, IoError, Operation,
-    Refusal, Source, Statistics, Transports, Unavailable,
+    Access, Allocation, BUFFER_BYTES, Cache, Credentials, ExportConfig, ExportName, Fence,
+    Identity, IoError, Operation, Refusal, Source, Statistics, Transports, Unavailable,
 };
+
+const CHECKS_CHAP: Transports = Transports::ISCSI.union(Transports::ISER);
 
 /// An export's place in [`Storage::exports`](crate::Storage::exports), from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +32,10 @@ pub(crate) struct Disk {
     pub(crate) identity: Identity,
     /// `None` for RAM.
     pub(crate) drive: Option<usize>,
+    /// Whether it is not the first of its drive's namespaces.
+    pub(crate) is_numbered: bool,
+    /// How many of the drive's cache losses have been taken in.
+    pub(crate) cache_losses: u64,
 }
 
 /// A named disk, and who may reach it.
@@ -42,12 +49,22 @@ pub struct Export {
     pub(crate) disk: Option<Disk>,
     pub(crate) ram: Option<RamDisk>,
     pub(crate) obstacle: Option<Unavailable>,
+    /// What its settings must say, if that is the obstacle.
+    pub(crate) proper_source: Option<Source>,
+    /// The export through which its disk is written and reserved, if that is another one.
+    pub(crate) twin_of: Option<ExportId>,
+    pub(crate) fence: Fence,
+    /// Whether that has changed since the log last told of it.
+    pub(crate) has_fence_news: bool,
+    pub(crate) unflushed: Unflushed,
     /// Whether `obstacle` has changed since the log last told of it.
     pub(crate) has_news: bool,
     pub(crate) clients: usize,
     pub(crate) statistics: Statistics,
     /// Jobs whose next piece has not been submitted, oldest first.
     pub(crate) waiting: Fifo<u32>,
+    /// Since when its drive has been in a reset.
+    pub(crate) resetting_since: Option<Instant>,
     pub(crate) pieces_in_flight: usize,
     /// The job that has the export to itself. It is not in `waiting`.
     pub(crate) exclusive: Option<u32>,
@@ -64,7 +81,9 @@ impl Export {
     ) -> Result<Self, OutOfMemory> {
         let source = config.source.clone().expect("the settings have been checked");
         let access = config.access.over(common);
-        let unfit = if access.chap.is_some() { Transports::NBD } else { Transports::empty() };
+        // A transport that is added later stays shut until it is listed as checking the secret.
+        let safe = if access.chap.is_some() { CHECKS_CHAP } else { Transports::all() };
+        let is_cached = access.cache == Some(Cache::WriteBack) && !config.is_read_only;
         Ok(Self {
             id,
             name: config.name.clone(),
@@ -74,14 +93,20 @@ impl Export {
             },
             source,
             is_read_only: config.is_read_only,
-            via: config.via.unwrap_or(Transports::all() - unfit),
+            via: config.via.unwrap_or(safe),
             access,
             disk: None,
             obstacle: Some(Unavailable::Starting),
+            proper_source: None,
+            twin_of: None,
+            fence: Fence::default(),
+            has_fence_news: false,
+            unflushed: Unflushed::new(arena, if is_cached { MAX_WRITERS } else { 0 })?,
             has_news: false,
             clients: 0,
             statistics: Statistics::default(),
             waiting: Fifo::new(arena, max_jobs)?,
+            resetting_since: None,
             pieces_in_flight: 0,
             exclusive: None,
             spare: Some(arena.dma(BUFFER_BYTES, PAGE_BYTES)?),
@@ -128,6 +153,29 @@ impl Export {
         self.ram.is_some()
     }
 
+    /// When it acknowledges a write.
+    pub fn cache(&self) -> Cache {
+        self.access.cache.unwrap_or_default()
+    }
+
+    /// If it is a read-only twin, the export through which its disk is written and reserved.
+    pub fn twin_of(&self) -> Option<ExportId> {
+        self.twin_of
+    }
+
+    /// Its disk's reservation and write protection.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// The run of blocks that begins at `start`, or `None` past the end. A drive does not tell
+    /// where its holes are, so only a RAM disk has any.
+    pub fn allocation(&self, start: Lba) -> Option<Allocation> {
+        let blocks = self.disk()?.blocks.checked_sub(start.0).filter(|&left| left > 0)?;
+        let all_data = Allocation { blocks, is_hole: false };
+        Some(self.ram.as_ref().map_or(all_data, |ram| ram.allocation(start)))
+    }
+
     /// The transports that serve it.
     pub fn via(&self) -> Transports {
         self.via
@@ -163,33 +211,60 @@ impl Export {
 
     /// Its size and flags, or why it is not served, for people.
     pub fn summary(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| match (self.obstacle, self.disk()) {
-            (None, Some(DiskInfo { blocks, block_bytes, .. })) => {
-                write!(f, "{}, {blocks} blocks of {block_bytes} bytes", self.source)?;
-                f.write_str(if self.is_read_only() { ", read-only" } else { "" })?;
-                f.write_str(if self.is_volatile() {
-                    ", volatile: lost at the next boot"
-                } else {
-                    ""
-                })?;
-                write!(f, ", via {}", self.via)
-            }
+        fmt::from_fn(|f| match (self.obstacle, &self.disk) {
+            (None, Some(disk)) => self.describe(disk, f),
             (obstacle, _) => {
-                write!(
-                    f,
-                    "{} is not served: {}",
-                    self.source,
-                    obstacle.unwrap_or(Unavailable::Starting)
-                )
+                let obstacle = obstacle.unwrap_or(Unavailable::Starting);
+                write!(f, "{} is not served: {obstacle}", self.source)?;
+                let Some(proper @ Source::Serial { serial, .. }) = &self.proper_source else {
+                    return Ok(());
+                };
+                let quote = match serial.contains([' ', ',']) {
+                    true if serial.contains('"') => "'",
+                    true => "\"",
+                    false => "",
+                };
+                write!(f, "; use export.{}={quote}{proper}{quote}", self.name)
             }
         })
     }
 
-    pub(crate) fn check(&self, operation: Operation) -> Result<(), IoError> {
+    fn describe(&self, disk: &Disk, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let DiskInfo { blocks, block_bytes, namespace, ref serial, .. } = disk.info;
+        let size = format_args!("{blocks} blocks of {block_bytes} bytes");
+        match disk.drive {
+            Some(drive) => {
+                let namespace_if_numbered = disk.is_numbered.then_some(namespace);
+                let position = Source::Position { drive, namespace: namespace_if_numbered };
+                write!(f, "{position}, {size}, serial:{serial}/{namespace}")
+            }
+            None => write!(f, "{}, {size}", self.source),
+        }?;
+        let flags = [
+            (self.is_read_only(), ", read-only"),
+            (self.is_volatile(), ", volatile: lost at the next boot"),
+            (self.cache() == Cache::WriteBack && !self.is_read_only(), ", write-back"),
+        ];
+        flags.iter().filter(|it| it.0).try_for_each(|it| f.write_str(it.1))?;
+        write!(f, ", via {}", self.via)
+    }
+
+    /// The SCSI layer has judged its own clients, unless they come through a twin.
+    #[inline]
+    pub(crate) fn check_fence(&self, operation: Operation, is_scsi: bool) -> Result<(), IoError> {
+        if is_scsi && self.twin_of.is_none() { Ok(()) } else { self.fence.check(operation) }
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, operation: Operation, is_scsi: bool) -> Result<(), IoError> {
         if operation.changes_disk() && self.is_read_only() {
             return Err(IoError::ReadOnly);
         }
-        let is_within = self.disk().is_some_and(|disk| disk.holds(operation.extent()));
-        is_within.then_some(()).ok_or(IoError::OutOfRange)
+        let is_within = self.disk().is_some_and(|disk| {
+            disk.holds(operation.extent())
+                && operation.part().is_none_or(|part| part.range().end <= disk.block_bytes)
+        });
+        is_within.then_some(()).ok_or(IoError::OutOfRange)?;
+        self.check_fence(operation, is_scsi)
     }
 }

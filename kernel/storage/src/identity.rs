@@ -9,21 +9,29 @@ use bareib_platform::DiskInfo;
 /// What tells a disk from all others, wherever its drive is plugged in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
-    serial: heapless::String<32>,
+    serial: heapless::String<64>,
     naa: u64,
 }
 
 impl Identity {
-    pub(crate) fn of(disk: &DiskInfo) -> Self {
+    /// `twin` is the name of a read-only export whose disk has another export. Under one identity,
+    /// a client would take the two for paths to one disk, and send its writes down either.
+    pub(crate) fn of(disk: &DiskInfo, twin: Option<&str>) -> Self {
         /// The format for names that no registry has assigned (SPC-4, 7.8.6.6.3).
         const LOCALLY_ASSIGNED: u64 = 3 << 60;
         let mut serial = heapless::String::new();
         write!(serial, "{}-{}", disk.serial, disk.namespace).expect("20 + 1 + 10 bytes fit");
+        if let Some(name) = twin {
+            let start = serial.len();
+            write!(serial, "-{name}").expect("1 + 32 more bytes fit");
+            serial[start..].make_ascii_lowercase();
+        }
         let hash = digest([disk.model.as_str(), &serial]);
         Self { serial, naa: LOCALLY_ASSIGNED | hash >> 4 }
     }
 
-    /// The drive's serial number, `-`, and the namespace's number.
+    /// The drive's serial number, `-`, and the namespace's number. That of a twin goes on with `-`
+    /// and its name.
     pub fn serial(&self) -> &str {
         &self.serial
     }
@@ -35,7 +43,7 @@ impl Identity {
 }
 
 /// 64-bit FNV-1a over the parts, each followed by a zero byte.
-pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
     let bytes = parts.into_iter().flat_map(|part| part.bytes().chain([0]));
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)

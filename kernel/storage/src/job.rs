@@ -5,106 +5,8 @@ use bareib_platform::{
     Instant, Lba,
 };
 
-use crate::BUFFER_BYTES;
-
-/// What a client wants done. An empty extent succeeds, and does nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operation {
-    /// Fills the start of the buffer.
-    Read(Extent),
-    /// Writes the start of the buffer.
-    Write {
-        /// Where.
-        extent: Extent,
-        /// Whether it completes only once it would survive a power cut.
-        forced: bool,
-    },
-    /// Completes once every write to the export that had completed before, by any client, would
-    /// survive a power cut.
-    Flush,
-    /// Says that blocks, of any number, are no longer needed. They may read as anything afterwards.
-    Deallocate(Extent),
-    /// Makes blocks, of any number, read as zeroes.
-    WriteZeroes {
-        /// Where.
-        extent: Extent,
-        /// As for a write.
-        forced: bool,
-        /// Whether the drive may also deallocate them.
-        may_deallocate: bool,
-    },
-    /// Checks that the disk holds what the start of the buffer does.
-    Compare(Extent),
-    /// The buffer holds the extent twice. If the disk has the first, the second is written, with no
-    /// other operation on the export in between.
-    CompareAndWrite {
-        /// Where.
-        extent: Extent,
-        /// As for a write.
-        forced: bool,
-    },
-}
-
-impl Operation {
-    pub(crate) fn extent(self) -> Extent {
-        match self {
-            Self::Read(extent)
-            | Self::Compare(extent)
-            | Self::Deallocate(extent)
-            | Self::Write { extent, .. }
-            | Self::WriteZeroes { extent, .. }
-            | Self::CompareAndWrite { extent, .. } => extent,
-            Self::Flush => Extent { start: Lba(0), blocks: 0 },
-        }
-    }
-
-    pub(crate) fn changes_disk(self) -> bool {
-        !matches!(self, Self::Read(_) | Self::Compare(_) | Self::Flush)
-    }
-
-    /// How many times its buffer holds the extent.
-    pub(crate) fn copies_in_buffer(self) -> u64 {
-        match self {
-            Self::Read(_) | Self::Compare(_) | Self::Write { .. } => 1,
-            Self::CompareAndWrite { .. } => 2,
-            Self::Flush | Self::Deallocate(_) | Self::WriteZeroes { .. } => 0,
-        }
-    }
-}
-
-/// Why an operation did not succeed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum IoError {
-    /// It would change a read-only export. Nothing was done.
-    #[error("the export is read-only")]
-    ReadOnly,
-    /// It reaches past the end. Nothing was done.
-    #[error("beyond the end of the export")]
-    OutOfRange,
-    /// Its data does not fit the buffer. Nothing was done.
-    #[error("the request is too large")]
-    TooLarge,
-    /// The disk differs from the buffer, first at this byte. Nothing was written.
-    #[error("the blocks differ at byte {0}")]
-    Miscompare(usize),
-    /// The drive failed. Any part of a write may have been done.
-    #[error(transparent)]
-    Drive(#[from] BlockError),
-}
-
-/// An operation that is over.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Completion {
-    /// What it was submitted with.
-    pub tag: u32,
-    /// Its buffer. After a failed read, that may hold another client's data.
-    pub buffer: Option<DmaBuffer>,
-    /// Whether it was done.
-    pub result: Result<(), IoError>,
-}
+use crate::unflushed::Mark;
+use crate::{BUFFER_BYTES, IoError, Operation};
 
 pub(crate) struct Job {
     pub(crate) client: usize,
@@ -114,8 +16,16 @@ pub(crate) struct Job {
     pub(crate) submitted_at: Instant,
     /// Set when it is over.
     pub(crate) result: Option<Result<(), IoError>>,
-    /// Whether it has still to read and compare.
-    is_comparing: bool,
+    /// Whether a flush is to follow its last write, and whether that has begun.
+    pub(crate) ends_with_flush: bool,
+    is_ending: bool,
+    /// How the drive's cache stood when its first piece began, and its latest.
+    pub(crate) first_mark: Option<Mark>,
+    pub(crate) mark: Mark,
+    /// Whether that piece is a write that may stay in the cache.
+    pub(crate) is_cached: bool,
+    /// Whether it has still to read what is on the disk, to compare it or to change a part.
+    is_reading: bool,
     /// How far it has got, counting the piece that is with the drive.
     done_blocks: u64,
     piece_blocks: u64,
@@ -129,8 +39,8 @@ impl Job {
         operation: Operation,
         buffer: Option<DmaBuffer>,
     ) -> Self {
-        let is_comparing =
-            matches!(operation, Operation::Compare(_) | Operation::CompareAndWrite { .. });
+        let is_reading = operation.part().is_some()
+            || matches!(operation, Operation::Compare(_) | Operation::CompareAndWrite { .. });
         Self {
             client,
             tag,
@@ -138,7 +48,12 @@ impl Job {
             buffer,
             submitted_at: now,
             result: None,
-            is_comparing,
+            ends_with_flush: false,
+            is_ending: false,
+            first_mark: None,
+            mark: Mark::default(),
+            is_cached: false,
+            is_reading,
             done_blocks: 0,
             piece_blocks: 0,
         }
@@ -147,6 +62,12 @@ impl Job {
     /// Whether it needs the export to itself.
     pub(crate) fn is_exclusive(&self) -> bool {
         matches!(self.operation, Operation::CompareAndWrite { .. })
+            || self.operation.part().is_some()
+    }
+
+    /// Whether its latest piece puts data on the medium.
+    pub(crate) fn is_writing(&self) -> bool {
+        !self.is_reading && !matches!(self.operation, Operation::Read(_))
     }
 
     /// Whether the drive would have nothing to do.
@@ -158,11 +79,17 @@ impl Job {
         }
     }
 
-    /// Whether its pieces borrow the export's spare buffer, to read into or as a source of zeroes.
+    /// Whether its pieces borrow the export's spare buffer, to read into or to write from.
     pub(crate) fn needs_spare(&self, disk: &DiskInfo) -> bool {
-        self.is_comparing
+        let writes_from_spare = self.operation.part().is_some()
             || (matches!(self.operation, Operation::WriteZeroes { .. })
-                && disk.max_zero_blocks == 0)
+                && disk.max_zero_blocks == 0);
+        self.is_reading || (writes_from_spare && !self.is_ending)
+    }
+
+    /// Whether its latest piece, or its next, is a flush.
+    pub(crate) fn is_flushing(&self) -> bool {
+        self.is_ending || self.operation == Operation::Flush
     }
 
     /// The next request to the drive. A job has one there at a time.
@@ -182,6 +109,7 @@ impl Job {
         let extent = Extent { start: Lba(whole.start.0 + self.done_blocks), blocks };
         let mut buffer = if needs_spare { spare.take() } else { self.buffer.take() };
         let (operation, offset_blocks) = match self.operation {
+            _ if self.is_ending => (BlockOperation::Flush, 0),
             Operation::Read(_) => (BlockOperation::Read(extent), self.done_blocks),
             Operation::Write { forced, .. } => {
                 (BlockOperation::Write { extent, forced }, self.done_blocks)
@@ -198,13 +126,19 @@ impl Job {
                 (BlockOperation::WriteZeroes { extent, forced, may_deallocate }, 0)
             }
             Operation::Compare(_) => (BlockOperation::Read(extent), 0),
-            Operation::CompareAndWrite { .. } if self.is_comparing => {
-                (BlockOperation::Read(extent), 0)
+            _ if self.is_reading => (BlockOperation::Read(extent), 0),
+            Operation::WritePart { forced, .. } | Operation::ZeroPart { forced, .. } => {
+                (BlockOperation::Write { extent, forced }, 0)
             }
             Operation::CompareAndWrite { forced, .. } => {
                 (BlockOperation::Write { extent, forced }, whole.blocks + self.done_blocks)
             }
         };
+        self.is_cached = matches!(
+            operation,
+            BlockOperation::Write { forced: false, .. }
+                | BlockOperation::WriteZeroes { forced: false, .. }
+        );
         (self.piece_blocks, self.done_blocks) = (blocks, self.done_blocks + blocks);
         let buffer_offset = offset_blocks as usize * disk.block_bytes;
         BlockRequest { tag, namespace: disk.namespace, operation, buffer, buffer_offset }
@@ -219,10 +153,24 @@ impl Job {
     ) {
         *(if self.needs_spare(disk) { &mut *spare } else { &mut self.buffer }) = piece.buffer;
         let is_last = self.done_blocks == self.operation.extent().blocks;
-        if let Err(error) = piece.result {
+        if piece.result == Err(BlockError::NotReady) {
+            // The same piece goes to the drive again, once that is back.
+            self.done_blocks -= self.piece_blocks;
+        } else if let Err(error) = piece.result {
             self.result = Some(Err(error.into()));
-        } else if !self.is_comparing {
-            self.result = is_last.then_some(Ok(()));
+        } else if !self.is_reading {
+            let needs_flush = is_last && self.ends_with_flush && !self.is_ending;
+            self.is_ending |= needs_flush;
+            self.result = (is_last && !needs_flush).then_some(Ok(()));
+        } else if let (Some(part), Some(block)) = (self.operation.part(), &mut *spare) {
+            // The spare buffer keeps the block until it is written: no other job runs meanwhile.
+            match (self.operation, &self.buffer) {
+                (Operation::WritePart { .. }, Some(data)) => {
+                    block[part.range()].copy_from_slice(&data[..part.bytes.into()]);
+                }
+                _ => block[part.range()].fill(0),
+            }
+            (self.is_reading, self.done_blocks) = (false, 0);
         } else if let (Some(expected), Some(found)) = (&self.buffer, spare) {
             let end = self.done_blocks as usize * disk.block_bytes;
             let start = end - self.piece_blocks as usize * disk.block_bytes;
@@ -232,7 +180,7 @@ impl Job {
             if is_last && matches!(self.operation, Operation::Compare(_)) {
                 self.result.get_or_insert(Ok(()));
             } else if is_last {
-                (self.is_comparing, self.done_blocks) = (false, 0);
+                (self.is_reading, self.done_blocks) = (false, 0);
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A transport [attaches](Storage::attach) a [`Client`] to an export, borrows buffers, submits
 //! [`Operation`]s and collects their [`Completion`]s. This layer enforces the access rules, the
-//! bounds and `ro`, and shares buffers and drives fairly. It never sees a transport's protocol, and
+//! bounds, `ro`, durability and fencing, and shares buffers and drives fairly. It never sees a transport's protocol, and
 //! a transport never sees a drive.
 //!
 //! ```
@@ -42,24 +42,34 @@ mod buffers;
 mod client;
 mod config;
 mod drives;
+mod durability;
 mod export;
+mod fence;
+mod holes;
 mod identity;
 mod job;
+mod journal;
 mod log_limit;
+mod operation;
 mod ram;
 mod source;
 mod statistics;
 mod storage;
+mod unflushed;
 
 pub use access::{AllowList, Credentials, Refusal, Transports};
 pub use binding::Unavailable;
-pub use buffers::BUFFER_BYTES;
+pub use buffers::{BUFFER_BYTES, Shortages};
 pub use client::{CLIENT_DEPTH, Client, Usage};
-pub use config::{Access, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS};
+pub use config::{
+    Access, Cache, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS,
+};
 pub use export::{Export, ExportId};
-pub use identity::Identity;
-pub use job::{Completion, IoError, Operation};
+pub use fence::{Fence, Reservation};
+pub use holes::Allocation;
+pub use identity::{Identity, digest};
 pub use log_limit::LogLimit;
+pub use operation::{BlockPart, Completion, IoError, Operation};
 pub use source::{Source, parse_size};
 pub use statistics::{Counters, OperationStatistics, Statistics};
 pub use storage::Storage;

@@ -13,6 +13,12 @@ bareib_platform::counters! {
         storage_clients_unserved,
         /// Storage clients refused because every place, or their address's share, was taken.
         storage_clients_no_room,
+        /// Times that a host's writes under `cache=writeback` were lost, or may have been.
+        storage_write_losses,
+        /// Requests answered as not ready, because their drive was being reset.
+        storage_requests_deferred,
+        /// Lines about exports that the rate limit kept out of the log.
+        storage_log_withheld,
     }
 }
 
@@ -48,7 +54,7 @@ impl Statistics {
         KINDS.into_iter().zip(self.kinds)
     }
 
-    /// Requests that were out of range, past a limit, or writes to a read-only export.
+    /// Requests that were out of range, past a limit, fenced, or writes to a read-only export.
     pub fn refused(&self) -> u64 {
         self.refused
     }
@@ -57,10 +63,10 @@ impl Statistics {
     pub(crate) fn record(&mut self, operation: Operation, bytes: Option<u64>, latency: Duration) {
         let kind = &mut self.kinds[match operation {
             Operation::Read(_) | Operation::Compare(_) => 0,
-            Operation::Write { .. } => 1,
+            Operation::Write { .. } | Operation::WritePart { .. } => 1,
             Operation::Flush => 2,
             Operation::Deallocate(_) => 3,
-            Operation::WriteZeroes { .. } => 4,
+            Operation::WriteZeroes { .. } | Operation::ZeroPart { .. } => 4,
             Operation::CompareAndWrite { .. } => 5,
         }];
         kind.count += 1;

@@ -7,9 +7,11 @@ use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
 use crate::buffers::{Buffers, Held};
 use crate::client::Place;
 use crate::job::Job;
+use crate::journal::Journal;
+use crate::unflushed::HostId;
 use crate::{
     BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
-    IoError, Operation, Refusal, Transports, Usage,
+    Fence, IoError, Operation, Refusal, Shortages, Transports, Usage,
 };
 
 /// All exports of one machine.
@@ -24,12 +26,21 @@ pub struct Storage {
     buffers: Buffers,
     /// Changes whenever any drive's state or disks do. `None` asks for a new look.
     pub(crate) drives_seen: Option<u64>,
+    /// The sum of the drives' cache losses at the last look.
+    pub(crate) cache_losses_seen: u64,
     pub(crate) node: Option<heapless::String<64>>,
+    /// Until when exports wait for all drives to start. It is set in the first pass.
+    pub(crate) awaits_drives: Option<Instant>,
+    /// When jobs that wait for a drive's reset are next looked at.
+    pub(crate) sweep_at: Option<Instant>,
+    pub(crate) journal: Journal,
+    /// How often a client has found every place taken.
+    place_shortages: u64,
     /// Which export goes first in the next pass.
     pub(crate) turn: usize,
     /// Whether a transport may find something that it did not at its last look.
     pub(crate) has_progress: bool,
-    counters: Counters,
+    pub(crate) counters: Counters,
 }
 
 impl Storage {
@@ -56,15 +67,17 @@ impl Storage {
                     max_jobs,
                 )
             })?,
-            places: arena.table(capacities.clients, |arena, _| {
-                let (held, finished) = (Held::default(), Fifo::new(arena, CLIENT_DEPTH)?);
-                Ok(Place { export: None, peer: None, held, jobs: 0, finished })
-            })?,
+            places: arena.table(capacities.clients, |arena, _| Place::new(arena))?,
             jobs: arena.defaults(max_jobs)?,
             free_jobs,
             buffers: Buffers::new(arena, capacities)?,
             drives_seen: None,
+            cache_losses_seen: 0,
             node: None,
+            awaits_drives: None,
+            sweep_at: None,
+            journal: Journal::default(),
+            place_shortages: 0,
             turn: 0,
             has_progress: false,
             counters: Counters::default(),
@@ -133,10 +146,37 @@ impl Storage {
             counters.storage_clients_unserved += 1;
             return Err(Refusal::Unavailable);
         }
-        let place = place.inspect_err(|_| counters.storage_clients_no_room += 1)?;
-        (self.places[place].export, self.places[place].peer) = (Some(id), Some(peer));
+        self.place_shortages += u64::from(place == Err(Refusal::TooManyClients));
+        let index = place.inspect_err(|_| counters.storage_clients_no_room += 1)?;
+        let place = &mut self.places[index];
+        (place.export, place.peer, place.knows_of_loss) = (Some(id), Some(peer), false);
+        place.is_scsi = (Transports::ISCSI | Transports::ISER).contains(transport);
+        place.writer = export.unflushed.join(HostId::of(peer));
         export.clients += 1;
-        Ok(Client { place, export: id })
+        Ok(Client { place: index, export: id })
+    }
+
+    /// Sets the reservation and write protection of an export's disk, and so of its twins.
+    pub fn set_fence(&mut self, id: ExportId, fence: &Fence) {
+        for export in self.exports.iter_mut().filter(|it| it.twin_of.unwrap_or(it.id()) == id) {
+            if export.fence != *fence {
+                (export.fence, export.has_fence_news) = (fence.clone(), true);
+                self.journal.fences_due.get_or_insert(Instant::ZERO);
+                self.has_progress = true;
+            }
+        }
+    }
+
+    /// A moment, for [`starves_others`](Self::starves_others).
+    pub fn shortages(&self) -> Shortages {
+        Shortages { places: self.place_shortages, buffers: self.buffers.shortages }
+    }
+
+    /// Whether, since that moment, another client has lacked what this one holds.
+    pub fn starves_others(&self, client: &Client, since: Shortages) -> bool {
+        let now = self.shortages();
+        now.places != since.places
+            || (now.buffers != since.buffers && self.places[client.place].held.has_shared())
     }
 
     /// Ends a client, which must have given back every buffer that is not in an operation.
@@ -185,14 +225,16 @@ impl Storage {
         CLIENT_DEPTH - self.places[client.place].jobs
     }
 
-    /// Whether `operation` keeps to the export's size and to `ro`, whatever its length. A refusal is
+    /// Whether `operation` keeps to the export's size, to `ro` and to its fence, whatever its length. A refusal is
     /// counted.
     ///
     /// A transport asks this of a whole request before it submits any part, so that one which is
     /// refused changes nothing.
     pub fn check(&mut self, client: &Client, operation: Operation) -> Result<(), IoError> {
         let export = &mut self.exports[client.export.0];
-        export.check(operation).inspect_err(|_| export.statistics.refused += 1)
+        export
+            .check(operation, self.places[client.place].is_scsi)
+            .inspect_err(|_| export.statistics.refused += 1)
     }
 
     /// Counts a request that the transport has refused for its size or alignment.
@@ -216,18 +258,24 @@ impl Storage {
     ) {
         assert!(self.room(client) > 0, "the client has too many operations");
         let index = self.free_jobs.pop_newest().expect("there are jobs for every client's depth");
-        self.places[client.place].jobs += 1;
+        let place = &mut self.places[client.place];
+        place.jobs += 1;
+        let operation = if place.writer.is_some() { operation } else { operation.with_fua() };
         let export = &mut self.exports[client.export.0];
         let disk = export.disk().expect("an export with a client has a disk");
         let buffer_blocks = buffer.as_ref().map_or(0, DmaBuffer::capacity) / disk.block_bytes;
-        let checked = export.check(operation).and_then(|()| {
+        let checked = export.check(operation, place.is_scsi).and_then(|()| {
             let fits =
                 operation.extent().blocks * operation.copies_in_buffer() <= buffer_blocks as u64;
             fits.then_some(()).ok_or(IoError::TooLarge)
         });
         let job =
             self.jobs[index as usize].insert(Job::new(now, client.place, tag, operation, buffer));
-        if checked.is_ok() && !job.is_empty(disk) {
+        job.ends_with_flush = export.access.flushes_for_fua == Some(true) && operation.has_fua();
+        // Through a twin, a flush that failed would go unnoticed by those who wrote.
+        let is_needless =
+            job.is_empty(disk) || (operation == Operation::Flush && export.is_read_only);
+        if checked.is_ok() && !is_needless {
             return export.waiting.push(index).expect("the queue has room for every job");
         }
         export.statistics.refused += u64::from(checked.is_err());
@@ -287,6 +335,9 @@ impl Storage {
         let place = &mut self.places[index];
         if place.jobs == 0 {
             assert_eq!(place.held, Held::default(), "a client has left with buffers");
+            if let (Some(export), Some(writer)) = (place.export, place.writer.take()) {
+                self.exports[export.0].unflushed.leave(writer);
+            }
             (place.export, self.has_progress) = (None, true);
         }
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bareib_drive::{Fault, Opcode, Profile, Status};
 use bareib_nvme::LONGEST_STALL;
+use bareib_tests::iscsi::{self, Login, cdb};
 use bareib_tests::nbd::{self, Client, Replies, Request};
 
 use super::load::Load;
@@ -15,7 +16,7 @@ use crate::SECOND;
 fn site() -> Site {
     let mut drives = vec![Profile::default(); 2];
     drives[1].serial = "OTHER".into();
-    Site::new("export.bad=nvme0 export.good=nvme1", drives, 1)
+    Site::new("export.bad=serial:MODEL0001 export.good=serial:OTHER", drives, 1)
 }
 
 fn loads<I: Initiator>(site: &mut Site) -> [Load<I>; 2] {
@@ -52,9 +53,7 @@ fn errors_reach_the_client<I: Initiator>() {
 }
 
 fn a_silent_drive_fails_its_own_clients_in_time<I: Initiator>() {
-    for faults in
-        [&[Fault::Stall][..], &[Fault::Remove], &[Fault::Wedge], &[Fault::Fatal, Fault::NeverReady]]
-    {
+    for faults in [&[Fault::Stall][..], &[Fault::Remove], &[Fault::Fatal, Fault::NeverReady]] {
         let mut site = site();
         let [mut bad, mut good] = loads::<I>(&mut site);
         bad.verify(&mut site.world);
@@ -63,21 +62,33 @@ fn a_silent_drive_fails_its_own_clients_in_time<I: Initiator>() {
         bad.serve(&mut site.world);
         bad.depth = 0;
         while bad.outstanding() > 0 {
-            assert!(site.world.now() - start <= LONGEST_STALL, "{faults:?}: no answer");
+            assert!(
+                site.world.now() - start <= LONGEST_STALL + 4 * SECOND,
+                "{faults:?}: no answer"
+            );
             let began = site.world.now();
             good.work(&mut site.world, 20);
             assert!(site.world.now() - began < Duration::from_millis(50), "{faults:?}: held up");
-            site.world.run_for(SECOND / 2);
+            site.world.run_for(4 * SECOND);
             bad.serve(&mut site.world);
         }
         assert_eq!((bad.errors, bad.successes), (8, successes), "{faults:?}");
-        site.assert_logged("export bad: nvme0 is not served: the drive has failed");
+        good.depth = 0;
+        let verdict = "export bad: serial:MODEL0001 is not served: the drive has failed";
+        site.world.run_until(LONGEST_STALL, |world| {
+            // They answer the target's pings meanwhile.
+            [&mut bad, &mut good].into_iter().for_each(|load| load.serve(world));
+            world[site.server].mentions(verdict) > 0
+        });
 
         site.world[site.server].machine.drive(0).repair();
         if faults == [Fault::Remove] {
             bad.ledger.cut_power();
         }
-        site.world.run_for(40 * SECOND);
+        for _ in 0..4 {
+            [&mut bad, &mut good].into_iter().for_each(|load| load.serve(&mut site.world));
+            site.world.run_for(10 * SECOND);
+        }
         bad.verify(&mut site.world);
         good.verify(&mut site.world);
         assert_eq!(good.errors, 0);
@@ -136,4 +147,51 @@ fn d5_a_drive_that_comes_back_as_another_is_neither_read_nor_written() {
     }
     assert_eq!(world[*server].machine.drive(0).counters().changes, 0);
     site.assert_logged("the drive has come back as another disk");
+}
+
+#[test]
+fn clients_outwait_a_drive_that_takes_a_minute_to_recover() {
+    const BECOMING_READY: [u8; 3] = [2, 4, 1];
+    let mut site = site();
+    let Site { world, client: host, server, .. } = &mut site;
+    let mut client = Client::connect(world, *host, *server, "bad", Replies::Simple).unwrap();
+    let dialled = iscsi::Initiator::dial(world, *host, world[*server].address);
+    let mut initiator = dialled.log_in(world, Login::to("bad")).unwrap();
+    world[*server].machine.drive(0).profile.start_time = 60 * SECOND;
+    world[*server].machine.drive(0).inject(Fault::Fatal);
+    client.submit(&Request::write(512, &[2; 512]));
+    client.pump(world).unwrap();
+    let mut refusals = 0;
+    loop {
+        let began = world.now();
+        let outcome = initiator.run(world, &cdb(0x8a, 0, 1), &[1; 512], 0);
+        assert!(world.now() - began < 15 * SECOND, "Linux would begin to doubt the target");
+        if outcome.status == 0 {
+            break;
+        }
+        assert_eq!(outcome.sense, Some(BECOMING_READY));
+        refusals += 1;
+    }
+    assert!((4..=6).contains(&refusals), "{refusals}");
+    let replies = client.disconnect(world);
+    assert!(matches!(&replies[..], [reply] if reply.result.is_ok()));
+    assert_eq!(world[*server].machine.drive(0).contents(1, 0, 1024), [[1; 512], [2; 512]].concat());
+}
+
+#[test]
+fn with_write_back_a_fatal_status_fails_the_flushes_of_every_client_that_wrote() {
+    let mut site =
+        Site::new("export.d=serial:MODEL0001 cache=writeback", vec![Profile::default()], 1);
+    let Site { world, client: host, server, .. } = &mut site;
+    let mut client = Client::connect(world, *host, *server, "d", Replies::Simple).unwrap();
+    let dialled = iscsi::Initiator::dial(world, *host, world[*server].address);
+    let mut initiator = dialled.log_in(world, Login::to("d")).unwrap();
+    client.run(world, &Request::write(512, &[2; 512])).unwrap();
+    initiator.write(world, 0, &[1; 512]).good();
+    world[*server].machine.drive(0).inject(Fault::Fatal);
+    for _ in 0..2 {
+        assert_eq!(initiator.run(world, &[0x35], &[], 0).sense, Some([4, 0x0c, 0]));
+        assert_eq!(client.run(world, &Request::flush()), Err(nbd::IO_ERROR));
+    }
+    site.assert_logged("export d: the drive may have lost its cache: 2 hosts had unflushed writes");
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use bareib_nvme::LONGEST_STALL;
 use bareib_tests::World;
 use bareib_tests::ledger::{Errand, Ledger};
 use fastrand::Rng;
 
 use super::{Initiator, Site};
-use crate::SECOND;
 
 /// How much of the disk is worked on: more than one of the server's buffers.
 const AREA_BYTES: usize = 160 << 10;
@@ -45,7 +45,11 @@ impl<I: Initiator> Load<I> {
                     *(if answer.is_some() { &mut self.successes } else { &mut self.errors }) += 1;
                     self.ledger.settle(errands.remove(&number).unwrap(), answer.as_deref());
                 }
-                while is_first && errands.len() < self.depth {
+                // One long errand can leave no block free for another.
+                for _ in 0..if is_first { 100 * self.depth } else { 0 } {
+                    if errands.len() >= self.depth {
+                        break;
+                    }
                     let errand = self.ledger.draw(&mut self.random);
                     errands.extend(errand.map(|errand| (initiator.begin(&errand), errand)));
                 }
@@ -57,7 +61,7 @@ impl<I: Initiator> Load<I> {
     #[track_caller]
     pub(super) fn work(&mut self, world: &mut World, count: usize) {
         let goal = self.successes + self.errors + count;
-        world.run_until(30 * SECOND, |world| {
+        world.run_until(LONGEST_STALL, |world| {
             self.serve(world);
             self.successes + self.errors >= goal
         });

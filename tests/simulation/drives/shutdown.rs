@@ -30,7 +30,8 @@ fn no_acknowledged_write_is_lost_when_power_goes_after_either_command() {
         let mut random = Rng::with_seed(seed);
         let profile = Profile::random(&mut random, 1 << 20);
         let mut load = Load::<nbd::Client>::new(profile.namespaces[0].block_bytes, seed);
-        let mut site = Site::new("export.data=nvme0", vec![profile], seed);
+        let mut site =
+            Site::new("export.data=serial:MODEL0001 cache=writeback", vec![profile], seed);
         load.depth = 8;
         load.connect(&mut site, "data");
         load.work(&mut site.world, 40);
@@ -51,7 +52,7 @@ fn no_acknowledged_write_is_lost_when_power_goes_after_either_command() {
 #[test]
 fn the_card_is_left_reset_and_free_and_the_next_boot_needs_no_force() {
     let boot_time = |is_orderly| {
-        let mut site = Site::new("export.data=nvme0", vec![Profile::default()], 1);
+        let mut site = Site::new("export.data=serial:MODEL0001", vec![Profile::default()], 1);
         if is_orderly {
             end(&mut site, "reboot", Activity::Reboot);
             assert_eq!(site.world[site.server].machine.card().census(), None);
@@ -79,7 +80,7 @@ fn a_drive_in_trouble_is_reported_and_holds_up_neither_the_others_nor_the_end() 
         (Fault::Lose(Opcode::DELETE_COMPLETION_QUEUE), "shut down"),
         (Fault::Lose(Opcode::DELETE_SUBMISSION_QUEUE), "shut down"),
     ] {
-        let mut site = Site::new("export.data=nvme0", vec![Profile::default(); 2], 1);
+        let mut site = Site::new("export.data=serial:MODEL0001", vec![Profile::default(); 2], 1);
         site.world[site.server].machine.drive(0).inject(fault);
         let log = end(&mut site, "poweroff", Activity::PowerOff);
         assert!(log.contains(&format!("nvme0: {words}")), "{fault:?}: {log}");
@@ -90,7 +91,7 @@ fn a_drive_in_trouble_is_reported_and_holds_up_neither_the_others_nor_the_end() 
 #[test]
 fn a_card_that_is_still_starting_or_has_failed_is_stopped_too() {
     for millis in [0, 500, 1500] {
-        let mut site = Site::new("export.data=nvme0", vec![Profile::default()], 1);
+        let mut site = Site::new("export.data=serial:MODEL0001", vec![Profile::default()], 1);
         site.world[site.server].inject(bareib_connectx::Fault::FirmwareError);
         site.world.run_for(Duration::from_millis(1000 + millis));
         assert!(end(&mut site, "reboot", Activity::Reboot).contains("card: stopped"));

@@ -19,7 +19,8 @@ fn a_peer_outside_allow_gets_no_connection_or_no_such_target() {
     assert_eq!(site.log_in(0, login("own")).err(), Some(Error::Refused(0x0203)));
     site.assert_logged("export own: login refused: the client's address is not allowed");
     assert_eq!(site.count("scsi_commands"), 0);
-    site.log_in(1, login("own")).unwrap().read(&mut site.world, 0, 512).good();
+    let mut client = site.log_in(1, login("own")).unwrap();
+    client.write(&mut site.world, 0, &[1; 512]).good();
     site.assert_holds(1);
 }
 

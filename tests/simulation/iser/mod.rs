@@ -15,7 +15,7 @@ use bareib_tests::{HostId, World};
 use crate::SECOND;
 use crate::iscsi::noise;
 
-const STORE: &str = "name=store export.data=nvme0 allow=10.0.0.0/24";
+const STORE: &str = "name=store export.data=serial:MODEL0001 allow=10.0.0.0/24";
 
 /// An appliance of 128 MiB with a drive, and two hosts with initiators.
 struct Site {

@@ -1,7 +1,6 @@
 //! Clients that compete.
 
 use bareib_hosted::MachineConfig;
-use bareib_sockets::StreamError;
 use bareib_tests::World;
 use bareib_tests::nbd::{Client, Request};
 
@@ -96,7 +95,7 @@ fn thirty_two_clients_all_make_progress_in_256_mib() {
 }
 
 #[test]
-fn stalled_clients_starve_nobody_and_are_dropped_while_an_idle_one_stays() {
+fn stalled_clients_that_starve_nobody_stay_as_an_idle_one_does() {
     let (mut world, [store, bad, good]) = World::of([STORE, "", ""]);
     let mut idle = open(&mut world, good, store);
     let mut stalled: Vec<_> = (0..16).map(|_| open(&mut world, bad, store)).collect();
@@ -127,13 +126,8 @@ fn stalled_clients_starve_nobody_and_are_dropped_while_an_idle_one_stays() {
         world.run_for(10 * SECOND);
     }
     assert!(world[store].passes < passes + 2000, "stalled clients keep the node awake");
-    assert_eq!(world[store].count("nbd_timeouts"), 0);
-    world.run_for(10 * SECOND);
-    assert_eq!((world[store].count("nbd_timeouts"), gauges(&world, store)), (16, [1, 0, 0, 1]));
-    for client in &mut stalled {
-        assert_eq!(client.pump(&mut world), Err(StreamError::Reset.into()));
-    }
     world.run_for(600 * SECOND);
+    assert_eq!((world[store].count("nbd_timeouts"), gauges(&world, store)[0]), (0, 17));
     idle.run(&mut world, &Request::flush()).unwrap();
 }
 
@@ -145,4 +139,19 @@ fn a_client_that_vanishes_gives_up_its_place() {
     world[host].is_frozen = true;
     world.run_until(121 * SECOND, |world| gauges(world, store) == [0; 4]);
     assert!(world[store].transcript().contains("nbd: 10.0.0.2: dropped: connection timed out"));
+}
+
+#[test]
+fn a_reader_that_is_suspended_for_ten_minutes_goes_on() {
+    let (mut world, [store, host]) = World::of([STORE, ""]);
+    let mut clients = [(); 4].map(|()| open(&mut world, host, store));
+    for client in &mut clients {
+        (0..4).for_each(|_| _ = client.submit(&Request::read(0, 4 << 20)));
+        client.push(&mut world).unwrap();
+    }
+    world.run_for(600 * SECOND);
+    for client in clients {
+        let replies = client.disconnect(&mut world);
+        assert!(replies.len() == 4 && replies.iter().all(|reply| reply.result.is_ok()));
+    }
 }

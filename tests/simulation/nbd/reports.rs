@@ -41,7 +41,7 @@ fn counts_errors_and_latency_are_reported_and_secrets_are_not() {
     for request in [Request::write(0, &[1; 4096]), Request::read(0, 512), zeroes] {
         client.run(&mut world, &request).unwrap();
     }
-    assert_eq!(client.run(&mut world, &Request::read(1, 512)), Err(INVALID));
+    assert_eq!(client.run(&mut world, &Request::read(8 << 20, 512)), Err(INVALID));
     assert_eq!(client.run(&mut world, &Request::write(8 << 20, &[0; 512])), Err(NO_SPACE));
 
     let (_, status) = world.command(store, "status");

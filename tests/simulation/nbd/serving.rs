@@ -20,7 +20,7 @@ fn what_one_connection_writes_another_reads_over_either_family() {
         let address = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1).into();
         let reader = Client::dial(&mut world, host, address);
         let mut reader = reader.negotiate(&mut world, "", Replies::Structured).unwrap();
-        assert_eq!((reader.bytes, reader.block_bytes), (8 << 20, 512));
+        assert_eq!((reader.bytes, reader.block_bytes), (8 << 20, 1));
 
         let mut data = noise(1, 5 << 20);
         writer.run(&mut world, &Request::write(512, &data)).unwrap();

@@ -21,6 +21,8 @@ pub struct Login<'a> {
     pub export: Option<&'a str>,
     /// Tells sessions apart.
     pub isid: u16,
+    /// The ExpStatSN of an earlier connection, or zero.
+    pub expected_status: u32,
     /// A name and a secret.
     pub chap: Option<(&'a str, &'a str)>,
     /// The operational keys to offer.
@@ -32,7 +34,7 @@ impl<'a> Login<'a> {
     pub fn to(export: &'a str) -> Self {
         let keys = "InitialR2T=No MaxRecvDataSegmentLength=262144 FirstBurstLength=262144 \
             MaxBurstLength=16776192";
-        Self { export: Some(export), isid: 0, chap: None, keys }
+        Self { export: Some(export), isid: 0, expected_status: 0, chap: None, keys }
     }
 
     /// The keys that start the first request.
@@ -50,7 +52,7 @@ impl<'a> Login<'a> {
     ) -> Result<Pdu, Error> {
         let mut step = |flags, keys: &str| {
             let request = Pdu::login(flags, keys).with(12, &self.isid.to_be_bytes());
-            let reply = ask(request).map_err(Error::Stream)?;
+            let reply = ask(request.with_word(28, self.expected_status)).map_err(Error::Stream)?;
             match reply.login_status() {
                 0 => Ok(reply),
                 status => Err(Error::Refused(status)),
@@ -86,7 +88,7 @@ pub fn chap_response(challenge: &Pdu, secret: &str) -> String {
 }
 
 impl<N: Net> Initiator<N> {
-    /// Logs in, and clears the unit attention. A failure resets the connection.
+    /// Logs in, clears the unit attention and reads the capacity. A failure resets the connection.
     #[track_caller]
     pub fn log_in(mut self, net: &mut N, login: Login<'_>) -> Result<Self, Error> {
         if let Err(error) = self.negotiate(net, login) {
@@ -95,6 +97,7 @@ impl<N: Net> Initiator<N> {
         }
         if login.export.is_some() {
             self.run(net, &[0], &[], 0);
+            self.run(net, &[0x25], &[], 8);
         }
         Ok(self)
     }

@@ -47,7 +47,7 @@ pub(super) struct Stage {
     pub(super) partition: PKey,
     /// The MTU that its broadcast group last had.
     pub(super) group_mtu: Mtu,
-    /// When a card that is still stuck in a command will be back.
+    /// When a card or a drive that is still stuck in a command will be back.
     pub(super) hung_until: Instant,
     /// Whether a request to leave a group may have been lost for good.
     pub(super) may_have_lost_leaves: bool,
@@ -117,7 +117,8 @@ impl Stage {
         );
         if self.chance(0.25) {
             config.drives = vec![bareib_drive::Profile::random(&mut self.random, 1 << 20)];
-            settings += " name=store export.data=nvme0 allow=10.0.0.0/24,fd00::/64,fe80::/64";
+            settings +=
+                " name=store export.data=serial:MODEL0001 allow=10.0.0.0/24,fd00::/64,fe80::/64";
         }
         let address = self.world.next_address();
         self.note(format_args!("{address}: {name}, {} ports, {settings}", ports.len()));

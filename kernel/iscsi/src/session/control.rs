@@ -54,6 +54,7 @@ impl Session {
         let header = Header::new(opcode::LOGOUT_RESPONSE, flag::FINAL, self.request.task_tag());
         self.reply = Some((header.with_code(code), Payload::None));
         if code == CLOSED {
+            self.nexus.iter().for_each(|nexus| context.scsi.log_out(nexus));
             self.leave(context, End::Logout);
         }
         Ok(())
@@ -67,6 +68,7 @@ impl Session {
         self.numbers.begin(&self.request);
         if !self.login.has_begun() {
             self.connection_id = self.request.connection_id();
+            self.numbers.connect(&self.request);
         }
         self.reply_text.clear();
         let machine = (self.origin, &*context.storage, context.entropy);
@@ -101,7 +103,11 @@ impl Session {
         let port = InitiatorPort::iscsi(&identity.initiator, identity.isid);
         let port = port.ok_or(Failure::BadValue("InitiatorName"))?;
         let client = context.storage.attach(export, self.origin.transport, self.origin.peer)?;
-        self.nexus = Some(context.scsi.open(client, port, TASK_WINDOW));
+        let nexus =
+            self.nexus.insert(context.scsi.open(context.storage, client, port, TASK_WINDOW));
+        if self.numbers.is_resumed() {
+            context.scsi.resume(context.now, context.storage, nexus);
+        }
         Ok(())
     }
 

@@ -10,9 +10,25 @@ pub(super) struct Numbers {
     window: usize,
     /// A bit for each number after `next_command` that has been [waived](Self::waive).
     waived: u128,
+    is_resumed: bool,
 }
 
 impl Numbers {
+    /// Takes the first request of a connection. StatSN goes on from the one that the initiator
+    /// expects, so that a login which fails half-way leaves the next as telling as this one.
+    ///
+    /// On a new session's first login, open-iscsi sends CmdSN 0 and libiscsi ExpStatSN 1. When
+    /// open-iscsi reconnects, both numbers go on from the old connection (RFC 7143, 11.12.9).
+    pub(super) fn connect(&mut self, login: &Header) {
+        self.next_status = login.get(Field::EXP_STAT_SN);
+        self.is_resumed = self.next_status > 1 && login.get(Field::CMD_SN) != 0;
+    }
+
+    /// Whether the initiator has had a session with this target, and is carrying on with it.
+    pub(super) fn is_resumed(&self) -> bool {
+        self.is_resumed
+    }
+
     /// Logins are immediate, so each has the number of the first command to come.
     pub(super) fn begin(&mut self, login: &Header) {
         self.next_command = login.get(Field::CMD_SN);

@@ -69,7 +69,7 @@ impl Rig {
             export.source = Source::parse("ram:64K");
             let credentials = |text: String| Credentials::parse(&text);
             match name {
-                "disk" => export.source = Source::parse("nvme0"),
+                "disk" => export.source = Source::parse("serial:S1"),
                 "absent" => export.source = Source::parse("nvme1"),
                 "private" => export.access.allow = AllowList::parse("10.0.1.2"),
                 "nbd" => export.via = Some(Transports::NBD),

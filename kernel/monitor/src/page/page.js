@@ -52,7 +52,9 @@ const sizeText = (bytes) => scaledText(bytes, 1024, ["B", "KiB", "MiB", "GiB", "
 
 function exportRow(e) {
   const { read, write, flush } = e.operations;
-  const flags = [e.read_only ? "read-only" : "read-write", e.volatile && "volatile"];
+  const flags = [e.read_only ? "read-only" : "read-write", e.volatile && "volatile",
+    !e.read_only && e.cache === "writeback" && "write-back", e.write_protected && "write-protected",
+    e.reservation && `reserved: ${e.reservation}`];
   const mean = (o) => o.count ? scaledText(1e6 * o.seconds / o.count, 1000, ["µs", "ms", "s"]) : null;
   const errors = Object.values(e.operations).reduce((sum, o) => sum + o.errors, 0);
   return [

@@ -1,14 +1,16 @@
 //! Taking in requests, and the data of writes.
 
-use bareib_platform::{DmaBuffer, Instant};
+use bareib_platform::DmaBuffer;
 use bareib_sockets::StreamError;
 use bareib_storage::Operation;
 
+use super::pause::Pause;
 use super::requests::{Kind, Request, RequestId, Tag};
-use super::{BUDGET_BYTES, MESSAGE_COST_BYTES, Transmission, await_client};
+use super::{BUDGET_BYTES, MESSAGE_COST_BYTES, Transmission};
+use crate::command::Failure;
 use crate::session::Context;
 use crate::stream::{fill, skip};
-use crate::wire::{Command, FLAG_FUA, RequestHeader};
+use crate::wire::{Command, FLAG_FUA, FLAG_NO_HOLE, FLAG_ONE_EXTENT, RequestHeader};
 use crate::{Ending, Stream, command};
 
 const ACTIVITY: &str = "in the middle of a request";
@@ -21,7 +23,7 @@ pub(super) struct Input {
     buffer: Option<DmaBuffer>,
     /// How much of the header or the piece has arrived.
     received_bytes: usize,
-    pub(super) deadline: Option<Instant>,
+    pub(super) pause: Pause,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -93,9 +95,9 @@ impl Transmission {
             }
             (Err(cause), _) => return Err(cause.into()),
             (Ok(false), _) => {
-                return await_client(&mut input.deadline, context.now, ACTIVITY).map(|()| None);
+                return input.pause.go_on(context, &self.client, ACTIVITY).map(|()| None);
             }
-            (Ok(true), _) => input.deadline = None,
+            (Ok(true), _) => input.pause.end(),
         }
         let header = RequestHeader::parse(&input.header)
             .ok_or(Ending::Protocol("a request has the wrong magic number"))?;
@@ -103,7 +105,9 @@ impl Transmission {
             input.expected = Expected::NothingAfterDisconnect;
             return Ok(None);
         }
-        if self.requests.is_full() || context.storage.room(&self.client) == 0 {
+        // Zeroes may have a part of a block at either end.
+        let operations = if header.command == Command::WRITE_ZEROES { 3 } else { 1 };
+        if self.requests.is_full() || context.storage.room(&self.client) < operations {
             return Ok(None);
         }
         self.begin(context, &header);
@@ -113,28 +117,46 @@ impl Transmission {
     fn begin(&mut self, context: &mut Context<'_>, header: &RequestHeader) {
         context.journal.counters.nbd_requests += 1;
         let RequestHeader { command, cookie, offset, bytes, flags } = *header;
-        let admitted = command::admit(context.storage, &self.client, self.shift, header);
+        let admitted =
+            command::admit(context.storage, &self.client, (self.shift, self.terms), header);
         let forced = flags & FLAG_FUA != 0;
         let id = self.requests.insert(Request {
             kind: match command {
                 Command::READ => Kind::Read,
+                Command::BLOCK_STATUS => Kind::Status { is_single: flags & FLAG_ONE_EXTENT != 0 },
                 Command::TRIM if forced => Kind::ForcedTrim,
                 _ => Kind::Other,
             },
             cookie,
             offset,
             bytes: bytes as usize,
+            skew: self.shift.skew(offset),
             forced,
             failure: admitted.err(),
             ..Request::default()
         });
-        match admitted {
-            Ok(Operation::Read(_)) if bytes > 0 => {
+        let (tag, inner) = (Tag::new(id, 0), |it: &Self| it.shift.within(offset, bytes as usize));
+        match admitted.map(|()| command) {
+            Ok(Command::READ) if bytes > 0 => {
                 self.requests[id].is_open = true;
                 self.reads.enqueue(id);
             }
-            Ok(Operation::Read(_) | Operation::Write { .. }) => {}
-            Ok(operation) => self.submit(context, Tag::new(id, 0), operation, None),
+            Ok(Command::FLUSH) => self.submit(context, tag, Operation::Flush, None),
+            Ok(Command::TRIM) => {
+                self.submit(context, tag, Operation::Deallocate(inner(self)), None)
+            }
+            Ok(Command::WRITE_ZEROES) => {
+                let (extent, may_deallocate) = (inner(self), flags & FLAG_NO_HOLE == 0);
+                let edges = self.shift.edges(offset, bytes as usize);
+                let whole = Operation::WriteZeroes { extent, forced, may_deallocate };
+                for operation in
+                    edges.map(|part| Operation::ZeroPart { part, forced }).chain([whole])
+                {
+                    self.submit(context, tag, operation, None);
+                }
+            }
+            // Clients ask for fast zeroes to find out whether there are any.
+            Ok(_) | Err(Failure::NotFast) => {}
             Err(why) => {
                 context.log(format_args!("request for {bytes} bytes at {offset} refused: {why}"));
             }
@@ -154,7 +176,8 @@ impl Transmission {
         id: RequestId,
     ) -> Result<Option<usize>, Ending> {
         let (request, input) = (&mut self.requests[id], &mut self.input);
-        let bytes = request.piece_bytes(request.started_bytes);
+        let offset = request.offset.wrapping_add(request.started_bytes as u64);
+        let bytes = self.shift.write_piece_bytes(offset, request.bytes - request.started_bytes);
         if input.buffer.is_none() && request.failure.is_none() {
             input.buffer = self.reads.take_write_buffer(context.storage, &self.client, bytes);
             if input.buffer.is_none() {
@@ -166,20 +189,19 @@ impl Transmission {
             None => skip(stream, bytes, &mut input.received_bytes)?,
         };
         if !is_whole {
-            return await_client(&mut input.deadline, context.now, ACTIVITY).map(|()| None);
+            return input.pause.go_on(context, &self.client, ACTIVITY).map(|()| None);
         }
-        input.deadline = None;
+        input.pause.end();
         if context.storage.room(&self.client) == 0 {
             return Ok(None);
         }
-        let at = request.start_piece();
+        request.start_piece(bytes);
         if !request.is_open {
             input.expected = Expected::Header;
         }
         if let Some(buffer) = input.buffer.take() {
-            let extent = self.shift.extent(request.offset + at as u64, bytes);
-            let write = Operation::Write { extent, forced: request.forced };
-            self.submit(context, Tag::new(id, at), write, Some(buffer));
+            let write = self.shift.write(offset, bytes, request.forced);
+            self.submit(context, Tag::new(id, 0), write, Some(buffer));
         }
         self.offer_reply(id);
         Ok(Some(bytes))

@@ -5,10 +5,9 @@
 
 mod input;
 mod output;
+mod pause;
 mod reads;
 mod requests;
-
-use core::time::Duration;
 
 use bareib_platform::{DmaBuffer, Instant, earliest};
 use bareib_storage::{Client, Completion, Operation, Storage};
@@ -17,13 +16,10 @@ use self::input::Input;
 use self::output::Output;
 use self::reads::Reads;
 use self::requests::{Kind, Requests, Tag};
-use crate::command::BlockShift;
+use crate::blocks::BlockShift;
 use crate::session::Context;
 use crate::{Ending, Stream};
 
-/// How long the client may take over a header, or over one piece of data, in either direction.
-/// Single bytes do not extend it. It is long enough to outlast a change of subnet manager or port.
-const STALL_LIMIT: Duration = Duration::from_secs(60);
 /// What one connection may move in each direction in one pass.
 const BUDGET_BYTES: usize = 512 << 10;
 /// What a request or a reply counts for beside its data.
@@ -38,9 +34,17 @@ pub(crate) enum Framing {
     Structured,
 }
 
+/// What the handshake has settled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) framing: Framing,
+    /// Whether the client has selected `base:allocation`.
+    pub(crate) has_allocation: bool,
+}
+
 pub(crate) struct Transmission {
     client: Client,
-    framing: Framing,
+    terms: Terms,
     shift: BlockShift,
     requests: Requests,
     input: Input,
@@ -49,12 +53,12 @@ pub(crate) struct Transmission {
 }
 
 impl Transmission {
-    pub(crate) fn new(storage: &Storage, client: Client, framing: Framing) -> Self {
+    pub(crate) fn new(storage: &Storage, client: Client, terms: Terms) -> Self {
         let disk = storage.export(client.export()).disk().expect("it has taken a client");
         Self {
             shift: BlockShift(disk.block_bytes.ilog2()),
             client,
-            framing,
+            terms,
             requests: Requests::new(),
             input: Input::default(),
             reads: Reads::default(),
@@ -64,7 +68,7 @@ impl Transmission {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        earliest([self.input.deadline, self.output.deadline])
+        earliest([self.input.pause.check_at(), self.output.pause.check_at()])
     }
 
     #[inline]
@@ -101,7 +105,10 @@ impl Transmission {
     }
 
     /// Gives everything back. Pieces that are with the drive end unseen.
-    pub(crate) fn release(mut self, storage: &mut Storage) {
+    pub(crate) fn release(mut self, storage: &mut Storage, ending: Ending) {
+        if ending == Ending::Done {
+            storage.part_in_order(&self.client);
+        }
         let buffers = self.input.take_buffer().into_iter().chain(self.output.take_buffer());
         for buffer in buffers.chain(self.reads.into_buffers()) {
             storage.return_buffer(&self.client, buffer);
@@ -152,15 +159,4 @@ impl Transmission {
         self.offer_reply(id);
         Ok(())
     }
-}
-
-/// Notes that the client is keeping us waiting, and fails once that has gone on for too long.
-#[inline]
-fn await_client(
-    deadline: &mut Option<Instant>,
-    now: Instant,
-    activity: &'static str,
-) -> Result<(), Ending> {
-    let is_in_time = now < *deadline.get_or_insert(now + STALL_LIMIT);
-    is_in_time.then_some(()).ok_or(Ending::TimedOut(activity))
 }

@@ -1,17 +1,23 @@
 //! Sending replies.
 
-use bareib_platform::{DmaBuffer, Instant};
-use bareib_sockets::StreamError;
+use core::ops::Range;
 
+use bareib_platform::DmaBuffer;
+use bareib_sockets::StreamError;
+use bareib_storage::Storage;
+
+use super::pause::Pause;
 use super::requests::{Kind, MAX_REQUESTS, RequestId, Tag};
-use super::{Framing, MESSAGE_COST_BYTES, Transmission, await_client};
+use super::{Framing, MESSAGE_COST_BYTES, Transmission};
 use crate::command::Failure;
 use crate::session::Context;
 use crate::stream::drain;
 use crate::{Ending, Stream, wire};
 
 const MESSAGE_BYTES: usize = 64;
-/// The longest head is an error chunk with its message.
+/// The most in one reply to a block status request. The client asks again for the rest.
+const MAX_EXTENTS: usize = 8;
+/// The longest head is an error chunk with its message, and one with those extents is shorter.
 const HEAD_BYTES: usize = 32 + MESSAGE_BYTES;
 
 /// What is being sent is a head, one piece of a read, or the one and then the other.
@@ -24,9 +30,10 @@ pub(super) struct Output {
     head: heapless::Vec<u8, HEAD_BYTES>,
     head_sent_bytes: usize,
     data: Option<DmaBuffer>,
-    data_bytes: usize,
+    /// The part of that which is to be sent.
+    data_range: Range<usize>,
     data_sent_bytes: usize,
-    pub(super) deadline: Option<Instant>,
+    pub(super) pause: Pause,
 }
 
 impl Output {
@@ -46,7 +53,7 @@ impl Output {
     /// Returns whether all has gone.
     #[inline]
     fn drain(&mut self, stream: &mut impl Stream) -> Result<bool, StreamError> {
-        let data = self.data.as_ref().map_or(&[][..], |buffer| &buffer[..self.data_bytes]);
+        let data = self.data.as_ref().map_or(&[][..], |buffer| &buffer[self.data_range.clone()]);
         Ok(drain(stream, &self.head, &mut self.head_sent_bytes)?
             && drain(stream, data, &mut self.data_sent_bytes)?)
     }
@@ -71,22 +78,25 @@ impl Transmission {
         budget_bytes: &mut usize,
     ) -> Result<bool, Ending> {
         let mut has_finished = false;
-        while *budget_bytes > 0 && (self.output.is_sending() || self.compose_next()) {
+        while *budget_bytes > 0 && (self.output.is_sending() || self.compose_next(context.storage))
+        {
             let output = &mut self.output;
             match output.drain(stream) {
                 Ok(true) => {}
                 Ok(false) => {
-                    await_client(&mut output.deadline, context.now, "in the middle of a reply")?;
+                    output.pause.go_on(context, &self.client, "in the middle of a reply")?;
                     break;
                 }
                 // What came before a disconnect is carried out even if nobody waits to hear of it.
                 Err(_) if self.input.has_disconnected() => {}
                 Err(cause) => return Err(cause.into()),
             }
-            *budget_bytes = budget_bytes.saturating_sub(MESSAGE_COST_BYTES + output.data_bytes);
+            *budget_bytes =
+                budget_bytes.saturating_sub(MESSAGE_COST_BYTES + output.data_range.len());
             output.head.clear();
-            (output.head_sent_bytes, output.data_sent_bytes, output.data_bytes) = (0, 0, 0);
-            (output.deadline, has_finished) = (None, true);
+            (output.head_sent_bytes, output.data_sent_bytes, output.data_range) = (0, 0, 0..0);
+            output.pause.end();
+            has_finished = true;
             if let Some(buffer) = output.data.take() {
                 self.reads.return_read_buffer(context.storage, &self.client, buffer);
             }
@@ -97,7 +107,7 @@ impl Transmission {
     #[inline]
     fn can_reply(&self, id: RequestId) -> bool {
         let request = &self.requests[id];
-        match (request.has_data(), self.framing) {
+        match (request.has_data(), self.terms.framing) {
             (false, _) => request.outstanding == 0 && !request.is_open,
             (true, Framing::Structured) => {
                 self.reads.is_parked(Tag::new(id, request.replied_bytes))
@@ -110,7 +120,7 @@ impl Transmission {
     }
 
     /// Returns whether there is now something to send.
-    fn compose_next(&mut self) -> bool {
+    fn compose_next(&mut self, storage: &Storage) -> bool {
         if let Some(id) = self.output.streaming {
             return self.compose_piece(id);
         }
@@ -123,7 +133,7 @@ impl Transmission {
             if self.requests[id].has_data() {
                 return self.compose_piece(id);
             }
-            self.compose_verdict(id);
+            self.compose_verdict(storage, id);
             return true;
         }
         false
@@ -134,10 +144,11 @@ impl Transmission {
         let (request, output) = (&mut self.requests[id], &mut self.output);
         let at = request.replied_bytes;
         let Some(buffer) = self.reads.unpark(Tag::new(id, at)) else { return false };
-        let bytes = request.piece_bytes(at);
-        (output.data, output.data_bytes, request.replied_bytes) = (Some(buffer), bytes, at + bytes);
+        (output.data, output.data_range) = (Some(buffer), request.read_piece(at));
+        let bytes = output.data_range.len();
+        request.replied_bytes += bytes;
         let is_last = !request.has_data();
-        match self.framing {
+        match self.terms.framing {
             Framing::Structured => {
                 let offset = request.offset + at as u64;
                 wire::data_chunk(&mut output.head, request.cookie, offset, bytes, is_last);
@@ -158,17 +169,26 @@ impl Transmission {
     }
 
     /// Ends a request with a reply that has no data.
-    fn compose_verdict(&mut self, id: RequestId) {
+    fn compose_verdict(&mut self, storage: &Storage, id: RequestId) {
         let (request, head) = (&self.requests[id], &mut self.output.head);
-        match (self.framing, request.failure) {
-            (Framing::Structured, Some(failure)) => {
+        match (self.terms.framing, request.failure, request.kind) {
+            (Framing::Structured, Some(failure), _) => {
                 let message = wire::text::<MESSAGE_BYTES>(failure);
                 wire::error_chunk(head, request.cookie, failure.errno(), &message);
             }
-            (Framing::Structured, None) if request.kind == Kind::Read => {
+            (Framing::Structured, None, Kind::Read) => {
                 wire::empty_chunk(head, request.cookie);
             }
-            (_, failure) => wire::simple_reply(head, request.cookie, failure.map(Failure::errno)),
+            (_, None, Kind::Status { is_single }) => {
+                let export = storage.export(self.client.export());
+                let extents = self.shift.extents(export, request.offset, request.bytes);
+                let extents: heapless::Vec<_, MAX_EXTENTS> =
+                    extents.take(if is_single { 1 } else { MAX_EXTENTS }).collect();
+                wire::status_chunk(head, request.cookie, &extents);
+            }
+            (_, failure, _) => {
+                wire::simple_reply(head, request.cookie, failure.map(Failure::errno))
+            }
         }
         self.requests.remove(id);
     }

@@ -121,23 +121,27 @@ impl Transmission {
     #[inline]
     pub(super) fn start_reads(&mut self, context: &mut Context<'_>) {
         while let Some(&id) = self.reads.waiting.front()
+            && !self.output.pause.has_settled(context.now)
             && context.storage.room(&self.client) > 0
         {
             let request = &mut self.requests[id];
-            let bytes = request.piece_bytes(request.started_bytes);
-            let Some(buffer) = self.reads.take_read_buffer(context.storage, &self.client, bytes)
+            let piece = request.read_piece(request.started_bytes);
+            // Every size of buffer is a multiple of every size of block.
+            let Some(buffer) =
+                self.reads.take_read_buffer(context.storage, &self.client, piece.end)
             else {
                 // While earlier reads hold buffers, it is worth waiting for those.
-                let own_buffers = request.started_bytes / BUFFER_BYTES;
+                let own_buffers = request.started_bytes.div_ceil(BUFFER_BYTES);
                 request.is_starved = own_buffers > 0 && own_buffers == self.reads.buffers;
                 return self.offer_reply(id);
             };
-            let at = request.start_piece();
+            let at = request.start_piece(piece.len());
             request.is_starved = false;
             if !request.is_open {
                 self.reads.waiting.pop_front();
             }
-            let read = Operation::Read(self.shift.extent(request.offset + at as u64, bytes));
+            let read =
+                Operation::Read(self.shift.covering(request.offset + at as u64, piece.len()));
             self.submit(context, Tag::new(id, at), read, Some(buffer));
         }
     }

@@ -1,6 +1,6 @@
 //! The requests that a client has in flight.
 
-use core::ops::{Index, IndexMut};
+use core::ops::{Index, IndexMut, Range};
 
 use bareib_storage::BUFFER_BYTES;
 
@@ -19,10 +19,11 @@ pub(super) struct RequestId(u8);
 pub(super) struct Tag(pub(super) u32);
 
 impl Tag {
-    /// The piece that starts `at` bytes into the request.
+    /// The piece of a read that starts `at` bytes into it. All but the first start on a block, up
+    /// to a block short of a multiple of the buffer's size.
     #[inline]
     pub(super) fn new(request: RequestId, at: usize) -> Self {
-        Self(((at / BUFFER_BYTES) as u32) << u8::BITS | u32::from(request.0))
+        Self((at.div_ceil(BUFFER_BYTES) as u32) << u8::BITS | u32::from(request.0))
     }
 
     #[inline]
@@ -34,6 +35,10 @@ impl Tag {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Kind {
     Read,
+    /// It is answered with its extents, of which the client may want only one.
+    Status {
+        is_single: bool,
+    },
     /// A trim that a flush has still to follow.
     ForcedTrim,
     #[default]
@@ -46,6 +51,8 @@ pub(super) struct Request {
     pub(super) cookie: Cookie,
     pub(super) offset: u64,
     pub(super) bytes: usize,
+    /// How far into its block it starts.
+    pub(super) skew: usize,
     pub(super) forced: bool,
     /// How much of a read has been submitted, or of a write taken in.
     pub(super) started_bytes: usize,
@@ -64,17 +71,18 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// The size of the piece that starts `at` bytes into it.
+    /// Where in its buffer the data lies of a read's piece that starts `at` bytes into the read.
     #[inline]
-    pub(super) fn piece_bytes(&self, at: usize) -> usize {
-        (self.bytes - at).min(BUFFER_BYTES)
+    pub(super) fn read_piece(&self, at: usize) -> Range<usize> {
+        let start = if at == 0 { self.skew } else { 0 };
+        start..(start + self.bytes - at).min(BUFFER_BYTES)
     }
 
-    /// Counts the next piece as started, and returns how far into the request that begins.
+    /// Counts the next `bytes` as started, and returns how far into the request they begin.
     #[inline]
-    pub(super) fn start_piece(&mut self) -> usize {
+    pub(super) fn start_piece(&mut self, bytes: usize) -> usize {
         let at = self.started_bytes;
-        self.started_bytes += self.piece_bytes(at);
+        self.started_bytes += bytes;
         self.is_open = self.started_bytes < self.bytes;
         at
     }

@@ -27,7 +27,7 @@ fn dialogue() -> (Vec<u8>, Vec<u8>) {
          'IHAVEOPT' 0000000b 00000000
          'IHAVEOPT' 00000008 00000000
          'IHAVEOPT' 00000007 0000000d 00000003 'RAM' 0002 0001 7777
-         25609513 0000 0000 'cookie-1' 0000000000000001 00000200
+         25609513 0000 0000 'cookie-1' 000000000000ff00 00000200
          25609513 0001 0001 'cookie-2' 0000000000000400 00000200 {block}
          25609513 0000 0000 'cookie-3' 0000000000000400 00000200
          25609513 0000 0002 'cookie-4' 0000000000000000 00000000"
@@ -36,12 +36,12 @@ fn dialogue() -> (Vec<u8>, Vec<u8>) {
         "'NBDMAGIC' 'IHAVEOPT' 0003
          0003e889045565a9 0000000b 80000001 0000001b 'the option is not supported'
          0003e889045565a9 00000008 00000001 00000000
-         0003e889045565a9 00000007 00000003 0000000c 0000 0000000000010000 016d
-         0003e889045565a9 00000007 00000003 0000000e 0003 00000200 00001000 02000000
+         0003e889045565a9 00000007 00000003 0000000c 0000 0000000000010000 096d
+         0003e889045565a9 00000007 00000003 0000000e 0003 00000001 00001000 02000000
          0003e889045565a9 00000007 00000003 00000005 0001 'ram'
          0003e889045565a9 00000007 00000001 00000000
-         668e33ef 0001 8001 'cookie-1' 0000003e 00000016 0038
-             'the offset or length is not a multiple of the block size'
+         668e33ef 0001 8001 'cookie-1' 00000034 00000016 002e
+             'the request reaches past the end of the export'
          67446698 00000000 'cookie-2'
          668e33ef 0001 0001 'cookie-3' 00000208 0000000000000400 {block}"
     );
@@ -82,7 +82,9 @@ fn a_client_can_go_or_stall_at_any_byte_and_leaves_nothing_behind() {
         rig.say(&mut link, &said);
         rig.now = link.session.poll_at().unwrap();
         rig.settle(&mut link);
-        assert!(matches!(link.ending, Some(Ending::TimedOut(_))));
+        let is_in_handshake =
+            at < expected.windows(4).position(|it| it == bytes("668e33ef")).unwrap();
+        assert_eq!(link.ending, is_in_handshake.then_some(Ending::TimedOut("in the handshake")));
         rig.reset(link);
     }
 }
@@ -91,7 +93,7 @@ fn a_client_can_go_or_stall_at_any_byte_and_leaves_nothing_behind() {
 fn export_name_is_answered_with_or_without_padding() {
     let mut rig = Rig::new();
     let cases =
-        [(0, "disk", "0000080000000000 016d", 124), (3, "fixed", "0000000000010000 010f", 0)];
+        [(0, "disk", "0000080000000000 096d", 124), (3, "fixed", "0000000000010000 010f", 0)];
     for (flags, name, size_and_flags, padding) in cases {
         let mut link = rig.dial(PEER);
         let heard = rig.say(&mut link, &[&[0, 0, 0, flags], &*option(1, name.as_bytes())].concat());
@@ -167,8 +169,8 @@ fn bad_and_unsupported_options_get_errors_and_the_handshake_goes_on() {
         (option(7, &[0; 5000]), TOO_BIG),
         (option(99, &vec![1; 1 << 20]), UNSUPPORTED),
     ];
-    // STARTTLS, both for meta contexts, extended headers, and two that were never assigned.
-    cases.extend([5, 9, 10, 11, 0, u32::MAX].map(|code| (option(code, &[]), UNSUPPORTED)));
+    // STARTTLS, extended headers, and two that were never assigned.
+    cases.extend([5, 11, 0, u32::MAX].map(|code| (option(code, &[]), UNSUPPORTED)));
     let malformed = ["", "00000000", "ffffffff 0000", "00000000 0001", "00000000 0000 00"];
     cases.extend(malformed.map(|data| (option(7, &bytes(data)), INVALID)));
     for (option, error) in cases {

@@ -18,20 +18,27 @@ struct Batch {
 fn batch(random: &mut Rng, rig: &Rig) -> Batch {
     let mut batch = Batch { said: Vec::new(), expected: Vec::new(), disk: rig.drive.data.clone() };
     let (mut at, large_percent) = (0, random.choice([0, 5, 60]).unwrap());
+    let odd_percent = random.choice([0, 30]).unwrap();
     while batch.expected.len() < 300 {
         let limit = if random.u8(..100) < large_percent { 5 * PIECE / BLOCK } else { 3 };
         let (cookie, bytes) = (batch.expected.len() as u64, random.usize(..limit) * BLOCK);
+        // Neighbours then share a block, and must not undo each other.
+        let bytes = bytes + if random.u8(..100) < odd_percent { random.usize(..BLOCK) } else { 0 };
         let Some(blocks) = batch.disk.get_mut(at..at + bytes) else { break };
         let (offset, flags) = (at as u64, random.u16(..=FUA));
-        let is_broken =
-            bytes > 0 && (offset..offset + bytes as u64).contains(&rig.drive.broken.start);
+        let touched = at / BLOCK..(at + bytes).div_ceil(BLOCK);
+        let is_broken = bytes > 0 && touched.contains(&(rig.drive.broken.start as usize / BLOCK));
         let (said, read_bytes, result) = match random.u8(..10) {
             _ if is_broken => (request(READ, 0, cookie, offset, bytes), bytes, Err(EIO)),
             0 => (request(FLUSH, 0, cookie, 0, 0), 0, Ok(vec![])),
-            1 => (write(0, cookie, offset + 1, blocks), 0, Err(EINVAL)),
+            1 => (write(NO_HOLE, cookie, offset, blocks), 0, Err(EINVAL)),
             2 => {
-                let (command, byte) = random.choice([(TRIM, DEALLOCATED), (ZEROES, 0)]).unwrap();
-                blocks.fill(byte);
+                let command = random.choice([TRIM, ZEROES]).unwrap();
+                let head = bytes.min(at.next_multiple_of(BLOCK) - at);
+                match command {
+                    TRIM => blocks[head..][..(bytes - head) / BLOCK * BLOCK].fill(DEALLOCATED),
+                    _ => blocks.fill(0),
+                }
                 (request(command, flags, cookie, offset, bytes), 0, Ok(vec![]))
             }
             3..6 => {

@@ -48,20 +48,19 @@ fn a_refused_request_changes_nothing_and_the_next_is_understood() {
     let cases = [
         (request(READ, 0, 1, last, 2 * BLOCK), EINVAL),
         (request(READ, 0, 1, u64::MAX - 4095, 2 * BLOCK), EINVAL),
-        (request(READ, 0, 1, 512, BLOCK), EINVAL),
-        (request(READ, 0, 1, 0, 512), EINVAL),
+        (request(READ, 0, 1, last + 1, BLOCK), EINVAL),
         (request(READ, 0, 1, 0, MAX_BYTES + BLOCK), EINVAL),
         (request(READ, 4, 1, 0, BLOCK), EINVAL),
         (write(0, 1, last, &data), ENOSPC),
         (write(0, 1, DISK_BYTES - PIECE as u64, &vec![0; 2 * PIECE]), ENOSPC),
-        (write(0, 1, 1, &data), EINVAL),
-        (write(0, 1, 0, &data[1..]), EINVAL),
+        (write(0, 1, DISK_BYTES - 1, &data[..2]), ENOSPC),
+        (write(0, 1, u64::MAX, &data), ENOSPC),
         (write(NO_HOLE, 1, 0, &data), EINVAL),
         (write(0, 1, 0, &vec![0; MAX_BYTES + BLOCK]), EINVAL),
         (request(TRIM, 0, 1, last, 2 * BLOCK), EINVAL),
-        (request(TRIM, FUA, 1, 0, 512), EINVAL),
+        (request(TRIM, FUA, 1, u64::MAX, 512), EINVAL),
         (request(ZEROES, 0, 1, last, 2 * BLOCK), ENOSPC),
-        (request(ZEROES, 16, 1, 0, BLOCK), EINVAL),
+        (request(ZEROES, 8, 1, 0, BLOCK), EINVAL),
         (request(FLUSH, 0, 1, 0, BLOCK), EINVAL),
         (request(5, 0, 1, 0, BLOCK), EINVAL),
         (request(7, 0, 1, 0, BLOCK), EINVAL),
@@ -194,4 +193,18 @@ fn a_write_that_ends_early_does_not_write_its_unfilled_buffer() {
     assert_eq!(link.ending, Some(Ending::Broken(StreamError::Finished)));
     assert_eq!(rig.drive.seen, []);
     rig.reset(link);
+}
+
+#[test]
+fn lost_writes_fail_every_flush_of_their_address_until_it_has_left_in_order() {
+    let mut rig = Rig::new();
+    let (mut writer, mut flusher) = (rig.open("disk", false), rig.open("disk", false));
+    assert_eq!(verdicts(&rig.say(&mut writer, &write(0, 1, 0, &[1; BLOCK]))), [(1, 0)]);
+    rig.drive.cache_losses += 1;
+    let flush = request(FLUSH, 0, 2, 0, 0);
+    for _ in 0..2 {
+        assert_eq!(verdicts(&rig.say(&mut flusher, &flush)), [(2, EIO)]);
+    }
+    rig.say(&mut flusher, &request(DISC, 0, 0, 0, 0));
+    assert_eq!(verdicts(&rig.say(&mut writer, &flush)), [(2, 0)]);
 }

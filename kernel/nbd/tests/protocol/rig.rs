@@ -8,7 +8,7 @@ use bareib_nbd::{Ending, Journal, Session, Stream};
 use bareib_platform::{Arena, Instant};
 use bareib_sockets::StreamError;
 use bareib_storage::{
-    AllowList, Capacities, Config, Credentials, ExportName, Source, Storage, Usage,
+    AllowList, Cache, Capacities, Config, Credentials, ExportName, Source, Storage, Usage,
 };
 use bareib_test_drive::{Drive, noise};
 
@@ -77,11 +77,12 @@ impl Rig {
     pub(crate) fn with_shared_buffers(large: usize, small: usize) -> Self {
         let mut config = Config::default();
         config.access.allow = AllowList::parse("10.0.0.0/24");
-        let sources = ["nvme0", "ram:64K", "ram:64K", "nvme1", "ram:64K", "ram:64K"];
+        let sources = ["serial:S1", "ram:64K", "ram:64K", "nvme1", "ram:64K", "ram:64K"];
         let names = ["disk", "ram", "fixed", "absent", "private", "locked"];
         for (name, source) in names.into_iter().zip(sources) {
             let export = config.export(ExportName::parse(name).unwrap()).unwrap();
             (export.source, export.is_read_only) = (Source::parse(source), name == "fixed");
+            export.access.cache = Some(Cache::WriteBack).filter(|_| name == "disk");
             export.access.allow = AllowList::parse("10.0.1.2").filter(|_| name == "private");
             export.access.chap = Credentials::parse("user:secret").filter(|_| name == "locked");
         }

@@ -4,7 +4,7 @@ use bareib_nbd::Ending;
 use bareib_test_drive::noise;
 
 use crate::messages::*;
-use crate::rig::{BLOCK, DATA_BYTES, PIECE, Rig};
+use crate::rig::{BLOCK, DATA_BYTES, OTHER_PEER, PIECE, Rig};
 
 #[test]
 fn writes_go_on_while_the_client_takes_no_reply() {
@@ -60,7 +60,7 @@ fn one_pass_moves_a_bounded_amount() {
     let mut rig = Rig::new();
     let mut link = rig.open("disk", true);
     link.pipe.to_server.extend(request(READ, 0, 1, 0, DATA_BYTES));
-    link.pipe.to_server.extend(write(0, 2, 1, &vec![0; DATA_BYTES]));
+    link.pipe.to_server.extend(write(NO_HOLE, 2, 0, &vec![0; DATA_BYTES]));
     link.pipe.to_server.extend(request(99, 0, 3, 0, 0).repeat(5000));
     let mut has_more = true;
     while has_more {
@@ -88,7 +88,45 @@ fn neither_an_idle_client_nor_one_that_waits_for_the_drive_has_a_deadline() {
 }
 
 #[test]
-fn a_trickle_of_bytes_does_not_extend_a_deadline_but_whole_pieces_do() {
+fn a_paused_client_stays_for_as_long_as_it_starves_nobody() {
+    let (read, write) = (request(READ, 0, 1, 0, DATA_BYTES), write(0, 1, 0, &vec![0; 4 * PIECE]));
+    for (said, pace) in [(&read, (1, 1000)), (&write, (1000, 1000)), (&read, (usize::MAX, 1000))] {
+        // Between them, these take every shared buffer.
+        let mut rig = Rig::with_shared_buffers(3, 0);
+        let mut links = [(); 2].map(|()| rig.open("disk", true));
+        for link in &mut links {
+            (link.pipe.receivable, link.pipe.sendable) = pace;
+            link.pipe.to_server.extend(said);
+            rig.settle(link);
+        }
+        for _ in 0..100 {
+            links.iter_mut().for_each(|link| rig.wait(link, 30));
+        }
+        for link in &mut links {
+            (link.pipe.receivable, link.pipe.sendable) = (usize::MAX, usize::MAX);
+            let length = if said == &read { DATA_BYTES } else { 0 };
+            assert!(replies(&rig.say(link, &[]), |_| (0, length))[0].1.is_ok());
+        }
+    }
+}
+
+#[test]
+fn a_paused_client_goes_after_a_minute_if_another_lacks_its_buffers() {
+    let mut rig = Rig::with_shared_buffers(1, 0);
+    let (mut paused, mut active) = (rig.open("disk", true), rig.open("disk", true));
+    paused.pipe.sendable = 0;
+    rig.say(&mut paused, &request(READ, 0, 1, 0, DATA_BYTES));
+    rig.wait(&mut paused, 30);
+    rig.say(&mut active, &request(READ, 0, 1, 0, DATA_BYTES));
+    rig.wait(&mut paused, 29);
+    assert_eq!(paused.ending, None);
+    rig.wait(&mut paused, 1);
+    assert_eq!(paused.ending, Some(Ending::Starving("in the middle of a reply")));
+    rig.reset(active);
+}
+
+#[test]
+fn a_trickle_of_bytes_does_not_keep_a_place_that_another_needs_but_whole_pieces_do() {
     let (read, write) = (request(READ, 0, 1, 0, 4 * PIECE), write(0, 1, 0, &vec![0; 4 * PIECE]));
     let cases = [
         (&read, (1, usize::MAX), Some("in the middle of a request")),
@@ -99,14 +137,18 @@ fn a_trickle_of_bytes_does_not_extend_a_deadline_but_whole_pieces_do() {
     ];
     let mut rig = Rig::new();
     for (said, pace, activity) in cases {
-        let mut link = rig.open("disk", true);
+        let (mut link, idlers) = (rig.open("disk", true), [(); 2].map(|()| rig.open("disk", true)));
         link.pipe.to_server.extend(said);
         for step in 0..if activity.is_some() { 7 } else { 20 } {
             assert_eq!(link.ending, None, "at step {step}");
+            rig.say(&mut rig.dial(OTHER_PEER), &[FLAGS, &go("private")].concat());
             (link.pipe.receivable, link.pipe.sendable) = pace;
             rig.wait(&mut link, 10);
         }
-        assert_eq!(link.ending, activity.map(Ending::TimedOut));
+        assert_eq!(link.ending, activity.map(Ending::Starving));
+        for mut idler in idlers {
+            rig.say(&mut idler, &request(DISC, 0, 0, 0, 0));
+        }
         rig.reset(link);
     }
     assert_eq!(rig.journal.counters().nbd_timeouts, 3);

@@ -59,6 +59,9 @@ pub(super) fn print<P: PciFunction>(screen: &mut Screen<'_>, node: &Context<'_, 
                 export.summary()
             ),
         );
+        if export.fence().is_up() {
+            field("export", &format_args!("{name} is {}", export.fence()));
+        }
         for (kind, it) in statistics.kinds().filter(|(_, it)| it.count > 0) {
             let (mean, max) =
                 (it.latency.as_micros() / u128::from(it.count), it.max_latency.as_micros());

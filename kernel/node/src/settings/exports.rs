@@ -1,18 +1,18 @@
 //! The settings that start with `export.`, and the access rules that they share with all exports.
 
 use bareib_storage::{
-    Access, AllowList, Config, Credentials, ExportConfig, ExportName, Source, Transports,
+    Access, AllowList, Cache, Config, Credentials, ExportConfig, ExportName, Source, Transports,
 };
 
 use super::Problem;
-use super::keys::Key;
+use super::keys::{Key, choose};
 use crate::spelling::Suggestion;
 
 const PREFIX: &str = "export.";
 const CREDENTIALS: &str = "USER:SECRET, each of 1 to 128 bytes";
 
 /// These stand alone for all exports, or after `export.NAME.` for one.
-pub(super) const ACCESS_KEYS: [Key<Access>; 3] = [
+pub(super) const ACCESS_KEYS: [Key<Access>; 6] = [
     Key {
         name: "allow",
         expected: "up to 8 subnets or addresses, parted by commas, such as 192.168.77.0/24",
@@ -28,6 +28,35 @@ pub(super) const ACCESS_KEYS: [Key<Access>; 3] = [
         expected: CREDENTIALS,
         set: |access, value| Credentials::parse(value).map(|it| access.chap_mutual = Some(it)),
     },
+    Key {
+        name: "cache",
+        expected: "writethrough or writeback",
+        set: |access, value| {
+            let modes = [
+                ("writethrough", Cache::WriteThrough),
+                ("write-through", Cache::WriteThrough),
+                ("writeback", Cache::WriteBack),
+                ("write-back", Cache::WriteBack),
+            ];
+            choose(value, &modes).map(|it| access.cache = Some(it))
+        },
+    },
+    Key {
+        name: "fua",
+        expected: "native or flush",
+        set: |access, value| {
+            choose(value, &[("native", false), ("flush", true)])
+                .map(|it| access.flushes_for_fua = Some(it))
+        },
+    },
+    Key {
+        name: "write-fault",
+        expected: "medium-error or no-space",
+        set: |access, value| {
+            choose(value, &[("medium-error", false), ("no-space", true)])
+                .map(|it| access.write_fault_is_no_space = Some(it))
+        },
+    },
 ];
 
 const SOURCE: Key<ExportConfig> = Key {
@@ -39,7 +68,10 @@ const SOURCE: Key<ExportConfig> = Key {
         let (source, flag) =
             value.rsplit_once(',').filter(|it| is_flag(it.1)).unwrap_or((value, ""));
         // A mistyped flag must not pass for part of a serial number, and leave a disk writable.
-        export.source = Some(Source::parse(source.trim()).filter(|_| !source.contains(','))?);
+        let is_whole = |it: &Source| {
+            !source.contains(',') || matches!(it, Source::Serial { namespace: Some(_), .. })
+        };
+        export.source = Some(Source::parse(source.trim()).filter(is_whole)?);
         export.is_read_only = flag.trim().eq_ignore_ascii_case("ro");
         Some(())
     },
@@ -54,7 +86,9 @@ const VIA: Key<ExportConfig> = Key {
 /// Whether the value of `key` is a secret, which no message may show.
 pub(super) fn is_secret(key: &str) -> bool {
     let last = key.rsplit('.').next().unwrap_or(key);
-    last.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("chap"))
+    // With one dot, the last part is the name of an export.
+    key.matches('.').count() != 1
+        && last.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("chap"))
 }
 
 /// Applies `key` if it is about one export.

@@ -3,6 +3,7 @@
 use bareib_platform::{DiskInfo, Extent, Lba};
 use bareib_storage::{BUFFER_BYTES, Operation};
 
+use super::reports::Report;
 use super::work::{Verification, Work};
 use super::{Decoded, Plan, Request};
 use crate::bytes::number;
@@ -73,10 +74,6 @@ impl Request<'_> {
         }
     }
 
-    fn is_forced(&self, flags: u8) -> bool {
-        flags & FORCE_UNIT_ACCESS != 0 || !self.modes.has_write_cache
-    }
-
     /// Data of another length means that the initiator has another block size in mind.
     fn brings_exactly(&self, bytes: u32) -> bool {
         self.transfer.out_bytes() == bytes
@@ -92,7 +89,7 @@ pub(super) fn read(request: &Request<'_>) -> Decoded {
 
 pub(super) fn write(request: &Request<'_>) -> Decoded {
     let flags = request.flags()?;
-    write_blocks(request, request.is_forced(flags), None)
+    write_blocks(request, flags & FORCE_UNIT_ACCESS != 0, None)
 }
 
 pub(super) fn write_and_verify(request: &Request<'_>) -> Decoded {
@@ -133,8 +130,14 @@ pub(super) fn pre_fetch(request: &Request<'_>) -> Decoded {
     request.on_disk(request.named_blocks().0).map(|_| Plan::default())
 }
 
+/// SBC-3, 5.6.
+pub(super) fn get_lba_status(request: &Request<'_>) -> Decoded {
+    request.on_disk(Extent { start: Lba(number(&request.cdb[2..10])), blocks: 1 })?;
+    Ok(Plan::report(Report::LbaStatus, &request.cdb[10..14]))
+}
+
 pub(super) fn compare_and_write(request: &Request<'_>) -> Decoded {
-    let forced = request.is_forced(request.flags()?);
+    let forced = request.flags()? & FORCE_UNIT_ACCESS != 0;
     request.check_writable()?;
     let extent = Extent { blocks: request.cdb[13].into(), ..request.named_blocks().0 };
     require(extent.blocks <= max_compare_and_write_blocks(request.disk), 13)
@@ -158,7 +161,7 @@ pub(super) fn write_same(request: &Request<'_>) -> Decoded {
         extent.blocks = request.disk.blocks.saturating_sub(extent.start.0).max(1);
     }
     request.within((extent, field), max_blocks(request.disk))?;
-    let (forced, may_deallocate) = (request.is_forced(0), flags & UNMAP != 0);
+    let (forced, may_deallocate) = (false, flags & UNMAP != 0);
     let bytes = request.bytes((flags & NO_DATA == 0).into());
     match bytes {
         _ if !request.brings_exactly(bytes) => Err(Sense::INVALID_INFORMATION_UNIT),

@@ -1,7 +1,7 @@
 //! INQUIRY, with its pages of vital product data (SPC-4, 6.6 and 7.8; SBC-3, 6.6).
 
 use bareib_platform::DiskInfo;
-use bareib_storage::{Export, Identity};
+use bareib_storage::{Cache, Export, Identity};
 
 use super::block::{max_blocks, max_compare_and_write_blocks};
 use super::work::{MAX_UNMAP_BLOCKS, MAX_UNMAP_DESCRIPTORS};
@@ -37,7 +37,7 @@ pub(super) fn write(
     }
     let identity = export.identity().filter(|_| is_present).ok_or(Sense::NO_SUCH_UNIT)?;
     require(PAGES.contains(&page), 2)?;
-    reply.bytes(&[page]).counted(2, |reply| vital(page, identity, disk, reply));
+    reply.bytes(&[page]).counted(2, |reply| vital(page, identity, export.cache(), disk, reply));
     Ok(())
 }
 
@@ -56,24 +56,21 @@ fn standard(export: &Export, reply: &mut Reply<'_>) {
     });
 }
 
-fn vital(page: u8, identity: &Identity, disk: &DiskInfo, reply: &mut Reply<'_>) {
+fn vital(page: u8, identity: &Identity, cache: Cache, disk: &DiskInfo, reply: &mut Reply<'_>) {
     let can_unmap = u64::from(disk.max_deallocate_blocks > 0);
     match page {
         0x00 => reply.bytes(&PAGES),
         0x80 => reply.bytes(identity.serial().as_bytes()),
         0x83 => {
-            // The vendor's name for the unit, its NAA, and the port. Linux ranks the first two
-            // alike, and takes the later.
-            reply.bytes(&[0x02, 0x01, 0]).counted(1, |reply| {
-                reply.text(8, VENDOR).bytes(identity.serial().as_bytes());
-            });
+            // The unit's NAA, and the port. With a T10 designator beside them, multipath-tools and
+            // udev would each pick another.
             reply.bytes(&[0x01, 0x03, 0, 8]).number(8, identity.naa());
             reply.bytes(&[0x01, 0x14, 0, 4]).number(4, RELATIVE_PORT)
         }
         0x86 => {
             const HEAD_ORDERED_SIMPLE: u8 = 0x07;
-            const VOLATILE_CACHE: u8 = 0x01;
-            reply.bytes(&[0, HEAD_ORDERED_SIMPLE, VOLATILE_CACHE]).pad_to(FULL_PAGE_BYTES)
+            let has_volatile_cache = u8::from(cache == Cache::WriteBack);
+            reply.bytes(&[0, HEAD_ORDERED_SIMPLE, has_volatile_cache]).pad_to(FULL_PAGE_BYTES)
         }
         0xb0 => {
             let granularity = blocks_per_physical(disk);

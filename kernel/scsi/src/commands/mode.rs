@@ -1,6 +1,7 @@
 //! The mode pages, which all initiators share (SPC-4, 7.5; SBC-3, 6.5).
 
 use bareib_platform::DiskInfo;
+use bareib_storage::Cache;
 
 use crate::Sense;
 use crate::bytes::{Reply, number};
@@ -25,11 +26,12 @@ const WCE: u8 = 0x04;
 const D_SENSE: u8 = 0x04;
 const SWP: u8 = 0x08;
 
-/// The mode parameters that can be changed.
+/// The mode parameters that vary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Modes {
-    /// Without it, every write is forced.
-    pub(crate) has_write_cache: bool,
+    /// It follows the export's settings. If a client could turn it off, a reset would turn it on
+    /// again behind a client that has stopped flushing.
+    has_write_cache: bool,
     pub(crate) has_descriptor_sense: bool,
     pub(crate) is_protected: bool,
 }
@@ -40,12 +42,20 @@ pub(super) fn is_long(cdb: &[u8; 16]) -> bool {
 }
 
 impl Modes {
-    pub(crate) const DEFAULT: Self =
-        Self { has_write_cache: true, has_descriptor_sense: false, is_protected: false };
     const CHANGEABLE: Self =
-        Self { has_write_cache: true, has_descriptor_sense: true, is_protected: true };
+        Self { has_write_cache: false, has_descriptor_sense: true, is_protected: true };
 
-    /// A page with only the bits that can be changed.
+    pub(crate) fn new(cache: Cache) -> Self {
+        let has_write_cache = cache == Cache::WriteBack;
+        Self { has_write_cache, has_descriptor_sense: false, is_protected: false }
+    }
+
+    /// As they are after a reset.
+    pub(crate) fn defaults(self) -> Self {
+        Self { has_descriptor_sense: false, is_protected: false, ..self }
+    }
+
+    /// A page with only the bits that vary.
     fn variable_bits(self, (code, length): (u8, usize)) -> [u8; 20] {
         let mut page = [0; 20];
         (page[0], page[1]) = (code, length as u8 - 2);
@@ -115,7 +125,7 @@ impl Modes {
                 let page = match control {
                     0 => self.page(kind),
                     1 => Self::CHANGEABLE.variable_bits(kind),
-                    _ => Self::DEFAULT.page(kind),
+                    _ => self.defaults().page(kind),
                 };
                 reply.bytes(&page[..kind.1]);
             }
@@ -150,9 +160,7 @@ impl Modes {
             let kind = kind.ok_or(Sense::invalid_parameter(start))?;
             require_parameter(usize::from(part(start, 2)?[1]) == kind.1 - 2, start + 1)?;
             let page = part(start, kind.1)?;
-            if kind.0 == CACHING {
-                self.has_write_cache = page[2] & WCE != 0;
-            } else if kind.0 == CONTROL {
+            if kind.0 == CONTROL {
                 self.has_descriptor_sense = page[2] & D_SENSE != 0;
                 self.is_protected = page[4] & SWP != 0;
             }

@@ -1,12 +1,12 @@
 //! The commands that are answered from memory.
 
-use bareib_platform::DiskInfo;
+use bareib_platform::{DiskInfo, Lba};
 use bareib_storage::Export;
 
 use super::mode::Modes;
 use super::{inquiry, table};
 use crate::Sense;
-use crate::bytes::Reply;
+use crate::bytes::{Reply, number};
 use crate::reservations::Reservations;
 use crate::sense::{Attentions, require};
 
@@ -17,6 +17,7 @@ pub(crate) enum Report {
     Luns,
     Capacity10,
     Capacity16,
+    LbaStatus,
     Modes,
     Opcodes,
     Functions,
@@ -70,6 +71,7 @@ impl Report {
                 reply.number(8, disk.blocks.saturating_sub(1)).number(4, disk.block_bytes as u64);
                 reply.bytes(&[0, exponent, is_thin << 7]).pad_to(32);
             }
+            Self::LbaStatus => lba_status(export, Lba(number(&cdb[2..10])), reply),
             Self::Modes => modes.sense(cdb, disk, export.is_read_only(), reply)?,
             Self::Opcodes => table::report(cdb, disk, reply)?,
             Self::Functions => {
@@ -82,4 +84,19 @@ impl Report {
         }
         Ok(())
     }
+}
+
+/// "Mapped" also stands for "not known", so it is never wrong.
+fn lba_status(export: &Export, mut start: Lba, reply: &mut Reply<'_>) {
+    const MAX_DESCRIPTORS: usize = 16;
+    reply.counted(4, |reply| {
+        reply.number(4, 0);
+        for _ in 0..MAX_DESCRIPTORS {
+            let Some(run) = export.allocation(start) else { break };
+            // The largest count that keeps the next descriptor on a physical block.
+            let blocks = run.blocks.min(1 << 31);
+            reply.number(8, start.0).number(4, blocks).bytes(&[run.is_hole.into(), 0, 0, 0]);
+            start.0 += blocks;
+        }
+    });
 }

@@ -3,8 +3,8 @@
 use bareib_platform::DiskInfo;
 
 use super::block::{
-    compare_and_write, pre_fetch, read, synchronize_cache, unmap, verify, write, write_and_verify,
-    write_same,
+    compare_and_write, get_lba_status, pre_fetch, read, synchronize_cache, unmap, verify, write,
+    write_and_verify, write_same,
 };
 use super::reports::Report;
 use super::{
@@ -65,6 +65,7 @@ static COMMANDS: &[Entry] = &[
     entry(&[0xa0, 0, X, 0, 0, 0, X, X, X, X, 0, 0], Always, |it| Ok(Plan::report(Report::Luns, &it.cdb[6..10]))),
     entry(&[0x25, 0, 0, 0, 0, 0, 0, 0, 0, 0], Free, |_| Ok(Plan::report(Report::Capacity10, &[8]))),
     entry(&[0x9e, 0x10, 0, 0, 0, 0, 0, 0, 0, 0, X, X, X, X, 0, 0], Free, |it| Ok(Plan::report(Report::Capacity16, &it.cdb[10..14]))),
+    entry(&[0x9e, 0x12, X, X, X, X, X, X, X, X, X, X, X, X, 0, 0], Read, get_lba_status),
     entry(&[0x1a, 0x08, X, X, X, 0], Read, |it| Ok(Plan::report(Report::Modes, &it.cdb[4..5]))),
     entry(&[0x5a, 0x18, X, X, 0, 0, 0, X, X, 0], Read, |it| Ok(Plan::report(Report::Modes, &it.cdb[7..9]))),
     entry(&[0x15, 0x10, 0, 0, X, 0], Write, mode_select),

@@ -137,7 +137,7 @@ impl Work {
                 }
                 unmap_extents(list).nth(steps as usize).map(Operation::Deallocate)
             }
-            // Turning the cache off or protection on must leave nothing in the cache.
+            // Turning protection on must leave nothing in the cache.
             (Self::SelectModes, 0) => Some(Operation::Flush),
             _ => None,
         })

@@ -1,14 +1,14 @@
 //! What reaches beyond one task: aborts, resets, nexus loss, and changes to the unit.
 
 use bareib_platform::Instant;
+use bareib_storage::Fence;
 
 use super::session::ids;
 use super::task::Epoch;
-use super::{Engine, Session, export_of};
-use crate::commands::mode::Modes;
-use crate::reservations::Notice;
+use super::{Engine, Session, Unit, export_of};
+use crate::reservations::{Notice, asks_for_aptpl};
 use crate::sense::Attentions;
-use crate::{Function, FunctionResponse, Lun, Status, TaskId};
+use crate::{Function, FunctionResponse, InitiatorPort, Lun, Sense, Status, TaskId};
 
 /// The other sessions of `session`'s export.
 fn peers<'a>(
@@ -57,8 +57,10 @@ impl Engine<'_> {
     /// Returns how many tasks were aborted.
     fn reset(&mut self, epoch: Epoch, attention: Attentions) -> u64 {
         self.counters.scsi_resets += 1;
-        self.unit.modes = Modes::DEFAULT;
-        self.unit.reservations.reset();
+        self.change_unit(|unit, _| {
+            unit.modes = unit.modes.defaults();
+            unit.reservations.reset();
+        });
         let sessions = peers(&mut self.others, self.session).chain([&mut *self.session]);
         sessions
             .map(|session| {
@@ -76,7 +78,31 @@ impl Engine<'_> {
         assert!(chunks == session.loans, "chunks are missing");
         session.is_closed = true;
         session.functions.clear();
-        self.unit.reservations.lose_nexus(&session.port);
+        if session.has_logged_out {
+            self.storage.part_in_order(&session.client);
+        } else if !session.is_stale {
+            self.unit.lost.add(&session.port, session.knows_capacity);
+        }
+        self.change_unit(|unit, port| unit.reservations.lose_nexus(port));
+    }
+
+    /// Makes a change for this session's port, which then binds the other transports too.
+    pub(super) fn change_unit<T>(
+        &mut self,
+        change: impl FnOnce(&mut Unit, &InitiatorPort) -> T,
+    ) -> T {
+        let outcome = change(self.unit, &self.session.port);
+        self.publish_fence();
+        outcome
+    }
+
+    fn publish_fence(&mut self) {
+        if self.principal.is_none() {
+            let mut fence = Fence::default();
+            fence.reservation = self.unit.reservations.for_strangers();
+            fence.is_write_protected = self.unit.modes.is_protected;
+            self.storage.set_fence(self.session.client.export(), &fence);
+        }
     }
 
     /// Whether the drive has finished with all of the unit's tasks that were aborted up to `epoch`.
@@ -103,16 +129,28 @@ impl Engine<'_> {
         let (_, disk) = export_of(self.storage, self.session);
         let cdb = &self.session.tasks[id.index()].state.command.cdb;
         let modes = self.unit.modes.selected(cdb, disk, list)?;
-        if core::mem::replace(&mut self.unit.modes, modes) != modes {
+        if modes.is_protected && self.principal.is_some() {
+            return Err(Sense::WRITE_PROTECTED.into());
+        }
+        if self.change_unit(|unit, _| core::mem::replace(&mut unit.modes, modes)) != modes {
             peers(&mut self.others, self.session)
                 .for_each(|it| it.attentions |= Attentions::MODES_CHANGED);
         }
         Ok(())
     }
 
-    pub(super) fn change_reservations(&mut self, id: TaskId, list: &[u8]) -> Result<(), Status> {
+    pub(super) fn change_reservations(
+        &mut self,
+        now: Instant,
+        id: TaskId,
+        list: &[u8],
+    ) -> Result<(), Status> {
         let (epoch, cdb) = (self.unit.next_epoch(), self.state(id).command.cdb);
         let own_port = self.session.port.clone();
+        if asks_for_aptpl(&cdb, list) {
+            let why = "reservations do not outlast a restart, so APTPL is refused";
+            self.storage.log(now, self.session.client.export(), format_args!("{why} ({own_port})"));
+        }
         let must_wait =
             self.unit.reservations.change(&own_port, &cdb, list, &mut |port, notice| {
                 if *port == own_port {
@@ -134,6 +172,7 @@ impl Engine<'_> {
                     }
                 }
             })?;
+        self.publish_fence();
         if must_wait && !self.is_drained(epoch) {
             self.state(id).awaits = Some(epoch);
             self.session.awaiting += 1;

@@ -4,6 +4,7 @@ mod buffers;
 mod events;
 mod management;
 mod pieces;
+mod restarts;
 mod session;
 mod task;
 
@@ -18,6 +19,7 @@ use crate::commands::Request;
 use crate::commands::mode::Modes;
 use crate::commands::table::Entry;
 use crate::commands::work::Work;
+use crate::lost_sessions::LostSessions;
 use crate::reservations::{Access, Reservations};
 use crate::{Attribute, Command, Counters, Lun, Sense, Status, TaskId, Transfer};
 
@@ -25,14 +27,19 @@ use crate::{Attribute, Command, Counters, Lun, Sense, Status, TaskId, Transfer};
 pub(crate) struct Unit {
     modes: Modes,
     reservations: Reservations,
+    lost: &'static mut LostSessions,
     /// That of the latest abort.
     pub(crate) epoch: Epoch,
 }
 
 impl Unit {
-    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        let reservations = Reservations::new(arena)?;
-        Ok(Self { modes: Modes::DEFAULT, reservations, epoch: Epoch::default() })
+    pub(crate) fn new(arena: &mut Arena, export: &Export) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            modes: Modes::new(export.cache()),
+            reservations: Reservations::new(arena)?,
+            lost: LostSessions::new(arena)?,
+            epoch: Epoch::default(),
+        })
     }
 
     fn next_epoch(&mut self) -> Epoch {
@@ -46,6 +53,8 @@ pub(crate) struct Engine<'a> {
     pub(crate) storage: &'a mut Storage,
     pub(crate) counters: &'a mut Counters,
     pub(crate) unit: &'a mut Unit,
+    /// If the export is a read-only twin, the unit that has its disk's reservations.
+    pub(crate) principal: Option<&'a Unit>,
     pub(crate) session: &'a mut Session,
     /// Every other session, of any export.
     pub(crate) others: [&'a mut [Option<Session>]; 2],
@@ -109,7 +118,7 @@ impl Engine<'_> {
     fn enable(&mut self, now: Instant, id: TaskId) {
         self.session.dormant -= 1;
         self.state(id).phase = Phase::Enabled;
-        if let Err(status) = self.make_plan(id) {
+        if let Err(status) = self.make_plan(now, id) {
             self.fail(id, status);
         }
         self.advance(now, id);
@@ -138,7 +147,7 @@ impl Engine<'_> {
 
     /// Judges a command, and decides what it needs.
     #[inline]
-    fn make_plan(&mut self, id: TaskId) -> Result<(), Status> {
+    fn make_plan(&mut self, now: Instant, id: TaskId) -> Result<(), Status> {
         let (export, disk) = export_of(self.storage, self.session);
         let session = &mut *self.session;
         let state = &mut session.tasks[id.index()].state;
@@ -161,23 +170,38 @@ impl Engine<'_> {
         let modes = self.unit.modes;
         state.plan =
             entry?.decode(&Request { cdb, transfer, disk, is_read_only, is_ready, modes })?;
-        state.total = match (state.plan.work, state.plan.data) {
-            (Work::Reserve, _) => return self.unit.reservations.reserve(&session.port),
-            (Work::Release, _) => return self.unit.reservations.release(&session.port),
-            (Work::Scan(extent), _) => extent.blocks as u32 * disk.block_bytes as u32,
+        let (plan, block_bytes) = (state.plan, disk.block_bytes as u32);
+        if !session.knows_capacity && !session.is_stale {
+            self.judge_uninformed(now, plan);
+        }
+        if self.session.is_stale && matches!(access, Access::Read | Access::Write) {
+            return Err(Sense::UNIT_FAILURE.into());
+        }
+        let total = match (plan.work, plan.data) {
+            // Whoever may only read must not be able to shut the writers out.
+            (Work::Reserve | Work::ChangeReservations, _) if self.principal.is_some() => {
+                return Err(Sense::WRITE_PROTECTED.into());
+            }
+            (Work::Reserve, _) => {
+                return self.change_unit(|it, port| it.reservations.reserve(port));
+            }
+            (Work::Release, _) => {
+                return self.change_unit(|it, port| it.reservations.release(port));
+            }
+            (Work::Scan(extent), _) => extent.blocks as u32 * block_bytes,
             (_, Transfer::None) => 0,
             (_, Transfer::In(wanted)) => wanted.min(transfer.in_bytes()),
             (_, Transfer::Out(wanted)) if wanted <= transfer.out_bytes() => wanted,
             // The residual tells of the blocks that did not come (RFC 7143, 11.4.5.1).
             (work, _)
-                if work.is_divisible()
-                    && transfer.out_bytes().is_multiple_of(disk.block_bytes as u32) =>
+                if work.is_divisible() && transfer.out_bytes().is_multiple_of(block_bytes) =>
             {
                 transfer.out_bytes()
             }
             _ => return Err(Sense::INVALID_INFORMATION_UNIT.into()),
         };
-        if let (Work::Report(report), 0) = (state.plan.work, state.total) {
+        self.state(id).total = total;
+        if let (Work::Report(report), 0) = (plan.work, total) {
             // It may still be invalid, or overflow.
             self.write_report(id, report, &mut [])?;
         }

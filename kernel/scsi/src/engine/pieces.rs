@@ -71,7 +71,7 @@ impl Engine<'_> {
         if !self.has_room_for(id) {
             return;
         }
-        match self.next_operation(id, slot) {
+        match self.next_operation(now, id, slot) {
             Ok(Some(operation)) => self.submit(now, id, slot, operation),
             Ok(None) if matches!(self.state(id).plan.data, Transfer::In(_)) => {
                 self.session.tasks[id.index()].pieces[slot].state = PieceState::Finished;
@@ -83,14 +83,19 @@ impl Engine<'_> {
     }
 
     #[inline]
-    fn next_operation(&mut self, id: TaskId, slot: usize) -> Result<Option<Operation>, Status> {
+    fn next_operation(
+        &mut self,
+        now: Instant,
+        id: TaskId,
+        slot: usize,
+    ) -> Result<Option<Operation>, Status> {
         let task = &self.session.tasks[id.index()];
         let is_in_memory = matches!(
             task.state.plan.work,
             Work::Report(_) | Work::SelectModes | Work::ChangeReservations
         );
         if is_in_memory && task.pieces[slot].progress.steps == 0 {
-            self.work_in_memory(id, slot)?;
+            self.work_in_memory(now, id, slot)?;
         }
         let (_, disk) = export_of(self.storage, self.session);
         let task = &mut self.session.tasks[id.index()];
@@ -99,14 +104,14 @@ impl Engine<'_> {
         Ok(task.state.plan.work.next_operation(disk, piece.progress, buffer)?)
     }
 
-    fn work_in_memory(&mut self, id: TaskId, slot: usize) -> Result<(), Status> {
+    fn work_in_memory(&mut self, now: Instant, id: TaskId, slot: usize) -> Result<(), Status> {
         let piece = &mut self.session.tasks[id.index()].pieces[slot];
         let mut buffer = piece.buffer.take().expect("a piece that is ready has its buffer");
         let data = &mut buffer[..piece.progress.bytes as usize];
         let result = match self.state(id).plan.work {
             Work::Report(report) => self.write_report(id, report, data),
             Work::SelectModes => self.select_modes(id, data),
-            _ => self.change_reservations(id, data),
+            _ => self.change_reservations(now, id, data),
         };
         let task = &mut self.session.tasks[id.index()];
         (task.pieces[slot].buffer, task.pieces[slot].progress.bytes) =
@@ -128,7 +133,7 @@ impl Engine<'_> {
             export,
             disk,
             modes: self.unit.modes,
-            reservations: &self.unit.reservations,
+            reservations: &self.principal.unwrap_or(self.unit).reservations,
             attentions: &mut self.session.attentions,
         };
         let mut reply = Reply::new(buffer);
@@ -177,8 +182,7 @@ impl Engine<'_> {
             Err(error) => {
                 let (_, disk) = export_of(self.storage, self.session);
                 let work = &self.session.tasks[id.index()].state.plan.work;
-                let sense = Sense::of_io(work.in_own_data(error, disk), is_write, offset);
-                self.fail(id, sense.into());
+                self.fail(id, Sense::of_io(work.in_own_data(error, disk), is_write, offset));
             }
             Ok(()) if task.state.is_doomed() => self.session.wind_down(self.storage, id),
             Ok(()) => {}

@@ -15,6 +15,12 @@ pub(crate) struct Session {
     pub(crate) is_closed: bool,
     /// Its tasks wait until the drive has finished with those aborted up to then.
     pub(crate) fence: Option<Epoch>,
+    /// Whether its initiator has said that it is leaving.
+    pub(crate) has_logged_out: bool,
+    /// Whether its initiator has read the disk's capacity during this boot.
+    pub(super) knows_capacity: bool,
+    /// Whether it knew a RAM disk before a restart.
+    pub(super) is_stale: bool,
     pub(super) max_receives: usize,
     pub(super) attentions: Attentions,
     pub(super) free: heapless::Vec<TaskId, QUEUE_DEPTH>,
@@ -58,6 +64,9 @@ impl Session {
             tasks,
             is_closed: false,
             fence: None,
+            has_logged_out: false,
+            knows_capacity: false,
+            is_stale: false,
             max_receives: max_receives.clamp(1, TASK_WINDOW),
             // It cannot know what has happened since its last session, a reboot included.
             attentions: Attentions::POWER_ON_OR_RESET,

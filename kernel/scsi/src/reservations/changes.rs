@@ -39,6 +39,15 @@ pub(crate) fn check_out_cdb(cdb: &[u8; 16]) -> Result<u32, Sense> {
     if is_plausible { Ok(length as u32) } else { Err(Sense::PARAMETER_LIST_LENGTH) }
 }
 
+/// Whether a command wants its registration to outlast a loss of power, which none does here.
+pub(crate) fn asks_for_aptpl(cdb: &[u8; 16], list: &[u8]) -> bool {
+    match cdb[1] & 0x1f {
+        REGISTER | REGISTER_AND_IGNORE => list[FLAGS_FIELD] & THROUGH_POWER_LOSS != 0,
+        REGISTER_AND_MOVE => list[17] & THROUGH_POWER_LOSS != 0,
+        _ => false,
+    }
+}
+
 impl Reservations {
     /// Carries out a command that has passed [`check_out_cdb`]. Returns whether it must wait for
     /// aborted tasks.

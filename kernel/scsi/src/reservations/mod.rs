@@ -4,9 +4,11 @@
 
 mod changes;
 
-use bareib_platform::{Arena, OutOfMemory};
+use core::fmt;
 
-pub(crate) use self::changes::{Notice, check_out_cdb};
+use bareib_platform::{Arena, OutOfMemory, Report};
+
+pub(crate) use self::changes::{Notice, asks_for_aptpl, check_out_cdb};
 use crate::bytes::Reply;
 use crate::commands::inquiry::RELATIVE_PORT;
 use crate::{InitiatorPort, Status};
@@ -40,6 +42,17 @@ impl Kind {
 
     fn lets_anyone_read(self) -> bool {
         matches!(self.0, 1 | 5 | 7)
+    }
+
+    fn name(self) -> &'static str {
+        match self.0 {
+            1 => "write exclusive",
+            3 => "exclusive access",
+            5 => "write exclusive, registrants only",
+            6 => "exclusive access, registrants only",
+            7 => "write exclusive, all registrants",
+            _ => "exclusive access, all registrants",
+        }
     }
 
     fn admits_registrants(self) -> bool {
@@ -121,6 +134,25 @@ impl Reservations {
 
     pub(crate) fn reset(&mut self) {
         self.reserver = None;
+    }
+
+    /// What holds for those who cannot register.
+    pub(crate) fn for_strangers(&self) -> Option<bareib_storage::Reservation> {
+        let (is_exclusive, description) = match (&self.reserver, self.persistent) {
+            (Some(port), _) => (true, Report::new(format_args!("RESERVE by {port}"))),
+            (None, Some(it)) => {
+                let holder = self.registrations[it.holder].as_ref();
+                let holder = holder.filter(|_| !it.kind.is_held_by_all());
+                let held_by = fmt::from_fn(|f| match holder {
+                    Some(Registration { key, port, .. }) => write!(f, ", key {key:#x} of {port}"),
+                    None => Ok(()),
+                });
+                let description = Report::new(format_args!("{}{held_by}", it.kind.name()));
+                (!it.kind.lets_anyone_read(), description)
+            }
+            (None, None) => return None,
+        };
+        Some(bareib_storage::Reservation { is_exclusive, description })
     }
 
     /// PERSISTENT RESERVE IN (SPC-4, 6.15).

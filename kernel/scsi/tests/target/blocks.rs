@@ -34,7 +34,7 @@ fn each_size_of_cdb_names_the_same_blocks() {
         assert!(rig.drive.data[0x102 * BLOCK..][..data.len()] == data);
         assert!(rig.get(&format!("{read}{fields}")) == data);
     }
-    let mut large = Rig::with("nvme0", Drive::new(1 << 40, 4096), 0);
+    let mut large = Rig::with("serial:S1", Drive::new(1 << 40, 4096), 0);
     large.get("88 00 000000ffffffffff 00000001");
     assert_eq!(large.drive.seen, [Read(extent((1 << 40) - 1, 1))]);
 }
@@ -55,7 +55,7 @@ fn durability_is_asked_of_the_drive_and_waited_for() {
         ("91", 0, &[Flush]),
         ("1b 01", 0, &[Flush]),
     ] {
-        let mut rig = Rig::with("nvme0", Drive::new(8, BLOCK), 0);
+        let mut rig = Rig::with("serial:S1,writeback", Drive::new(8, BLOCK), 0);
         rig.drive.is_paused = true;
         let data = vec![0; blocks * BLOCK];
         let transfer =
@@ -69,7 +69,7 @@ fn durability_is_asked_of_the_drive_and_waited_for() {
 
 #[test]
 fn what_is_refused_never_reaches_the_drive() {
-    let mut rig = Rig::with("nvme0", Drive::new(1 << 21, BLOCK), 0);
+    let mut rig = Rig::with("serial:S1", Drive::new(1 << 21, BLOCK), 0);
     for (cdb, bytes, result) in [
         ("2a 00 001ffe01 00 0200", 512 * BLOCK, OUT_OF_RANGE),
         ("8a 00 ffffffffffffffff 00000002", 2 * BLOCK, OUT_OF_RANGE),
@@ -154,11 +154,11 @@ fn long_transfers_keep_the_drive_and_the_wire_busy() {
 
 #[test]
 fn a_drive_error_gives_its_sense_and_no_stale_data() {
-    for (error, of_read, of_write) in [
-        (BlockError::Medium, 0x03_1100, 0x03_0c00),
-        (BlockError::NoSpace, 0x07_2707, 0x07_2707),
-        (BlockError::Device, 0x04_4400, 0x04_4400),
-        (BlockError::Unavailable, 0x04_3e01, 0x04_3e01),
+    for (error, of_read, of_write, of_flush) in [
+        (BlockError::Medium, 0x03_1100, 0x03_0c00, 0x04_0c00),
+        (BlockError::NoSpace, 0x07_2707, 0x07_2707, 0x07_2707),
+        (BlockError::Device, 0x04_4400, 0x04_4400, 0x04_0c00),
+        (BlockError::Unavailable, 0x04_3e01, 0x04_3e01, 0x04_3e01),
     ] {
         let mut rig = Rig::usual();
         rig.drive.broken = 2000 * BLOCK as u64..2001 * BLOCK as u64;
@@ -167,9 +167,9 @@ fn a_drive_error_gives_its_sense_and_no_stale_data() {
         let missing = (4096 * BLOCK - outcome.data.len()) as u32;
         assert_eq!((outcome.result(), outcome.residual()), (of_read, Residual::Underflow(missing)));
         assert!(outcome.data.len() <= 2000 * BLOCK && !outcome.data.contains(&STALE));
-        assert_eq!(rig.result(0, "2f 00 00000000 00 1000"), of_write, "the flush comes first");
+        assert_eq!(rig.result(0, "2f 00 00000000 00 1000"), of_flush, "the flush comes first");
         assert_eq!(rig.run(0, write(0, 4096, 512), &[1; 4096 * BLOCK]).result(), of_write);
-        assert_eq!(rig.result(0, "35"), of_write);
+        assert_eq!(rig.result(0, "35"), of_flush);
         rig.finish();
     }
 }
@@ -203,7 +203,7 @@ fn a_miscompare_names_its_byte() {
 
 #[test]
 fn write_same_repeats_its_block_and_unmaps_only_zeroes() {
-    let mut rig = Rig::usual();
+    let mut rig = Rig::write_back();
     let block = pattern(2, BLOCK);
     assert_eq!(rig.put(0, "41 08 00000001 00 0300", &block).result(), GOOD);
     assert!(

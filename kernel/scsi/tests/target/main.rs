@@ -2,6 +2,7 @@
 
 mod blocks;
 mod initiator;
+mod losses;
 mod reports;
 mod reservations;
 mod rig;

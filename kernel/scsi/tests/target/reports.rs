@@ -20,10 +20,9 @@ fn inquiry_names_the_disk_and_admits_that_ram_is_volatile() {
     assert_eq!(rig.get("12 01 00 00ff"), hex("0000 0007 00 80 83 86 b0 b1 b2"));
     assert_eq!(rig.get("12 01 80 00ff"), b"\0\x80\0\x04S1-1");
     let naa = rig.storage.exports()[0].identity().unwrap().naa();
-    let names =
-        format!("0083 0024 0201000c 6261726569622020 53312d31 01030008 {naa:x} 01140004 00000001");
+    let names = format!("0083 0014 01030008 {naa:x} 01140004 00000001");
     assert_eq!(rig.get("12 01 83 00ff"), hex(&names));
-    assert_eq!(rig.get("12 01 86 0008"), hex("0086 003c 00 07 01 00"));
+    assert_eq!(rig.get("12 01 86 0008"), hex("0086 003c 00 07 00 00"));
     assert_eq!(rig.get("12 01 b1 0008"), hex("00b1 003c 0001 0000"));
     for cdb in ["12 00 80 00ff", "12 01 b3 00ff", "12 02 00 00ff", "12 01 b3 0000"] {
         assert_eq!(rig.result(0, cdb), INVALID_FIELD, "{cdb}");
@@ -34,7 +33,7 @@ fn inquiry_names_the_disk_and_admits_that_ram_is_volatile() {
 fn limits_and_capacity_follow_the_drive() {
     let mut drive = Drive::new(1 << 34, BLOCK);
     drive.disks[0].physical_block_bytes = 4096;
-    let mut rig = Rig::with("nvme0", drive, 0);
+    let mut rig = Rig::with("serial:S1", drive, 0);
     assert_eq!(rig.get("25"), hex("ffffffff 00000200"));
     assert_eq!(
         rig.get("9e10 0000000000000000 00000010"),
@@ -46,7 +45,7 @@ fn limits_and_capacity_follow_the_drive() {
 
     let mut drive = Drive::new(100, 4096);
     drive.disks[0].max_deallocate_blocks = 0;
-    let mut rig = Rig::with("nvme0", drive, 0);
+    let mut rig = Rig::with("serial:S1", drive, 0);
     assert_eq!(rig.get("25"), hex("00000063 00001000"));
     assert_eq!(rig.get("9e10 0000000000000000 00000020")[12..], [0; 20]);
     assert_eq!(rig.get("12 01 b0 0020"), hex(&format!("00b0 003c 00 10 0001 00002000 {:040}", 0)));
@@ -96,7 +95,7 @@ fn a_reply_is_cut_to_both_lengths() {
 fn exactly_the_listed_commands_are_known() {
     let mut rig = Rig::usual();
     let list = rig.get("a30c 00 000000 00001000");
-    assert_eq!(list[..12], hex("000001a0 28 00 0000 00 00 000a"));
+    assert_eq!(list[..12], hex("000001a8 28 00 0000 00 00 000a"));
     for opcode in 0..=255 {
         let is_listed = list[4..].chunks(8).any(|entry| entry[0] == opcode);
         let is_known = rig.result(0, &format!("{opcode:02x}")) != 0x05_2000;
@@ -105,7 +104,7 @@ fn exactly_the_listed_commands_are_known() {
     }
     assert_eq!(rig.get("a30c 01 28 0000 00000100"), hex("0003 000a 28 18 ffffffff 00 ffff 00"));
     assert_eq!(rig.get("a30c 82 9e 0010 00000006"), hex("0083 0010 9e 10"));
-    assert_eq!(rig.get("a30c 02 9e 0012 00000100"), hex("0001 0000"));
+    assert_eq!(rig.get("a30c 02 9e 0013 00000100"), hex("0001 0000"));
     assert_eq!(rig.result(0, "a30c 01 9e 0010 00000100"), INVALID_FIELD);
     assert_eq!(rig.get("a30d 00 000000 00000100"), hex("da 000000"));
     let with_aca = rig.run(0, command("00 00000000 04", Transfer::None), &[]);
@@ -131,7 +130,7 @@ fn mode_pages_have_current_changeable_and_default_values() {
     let long = format!("0022 00 10 0100 0010 0000000000002000 0000000000000200 {control}");
     assert_eq!(rig.get("5a 10 8a 00 000000 00ff"), hex(&long));
     assert_eq!(rig.get("1a 08 4a 00 ff"), hex("0f 00 10 00 0a0a 04 00 08 00000000000000"));
-    assert_eq!(rig.get("1a 08 08 00 07"), hex("17 00 10 00 0812 04"));
+    assert_eq!(rig.get("1a 08 08 00 07"), hex("17 00 10 00 0812 00"));
     assert_eq!(rig.get("1a 08 3f ff ff").len(), 4 + 12 + 16 + 20 + 12 + 12);
     assert_eq!(rig.result(0, "1a 00 ca 00 ff"), 0x05_3900);
     assert_eq!(
@@ -158,15 +157,11 @@ fn selected_modes_hold_for_everyone_until_a_reset() {
     assert_eq!(rig.put(0, "15 11 0000 04", &[0; 4]).result(), INVALID_FIELD);
     let other_block = hex("00000008 00000000 00001000");
     assert_eq!(rig.put(0, "15 10 0000 0c", &other_block).result(), INVALID_PARAMETER);
-    assert_eq!((rig.get("1a 08 08 00 07")[6], rig.drive.seen.len()), (0x04, 0));
-
-    assert_eq!(select(&mut rig, no_cache).result(), GOOD);
-    assert_eq!([rig.result(1, "00"), rig.result(0, "00")], [0x06_2a01, GOOD]);
-    rig.run(1, write(1, 1, 0), &[0; BLOCK]);
-    let forced = BlockOperation::Write { extent: extent(1, 1), forced: true };
-    assert_eq!(rig.drive.seen, [BlockOperation::Flush, forced]);
+    assert_eq!(rig.drive.seen, []);
 
     assert_eq!(select(&mut rig, "0a0a 24 10 08000000 ffff 0000").result(), GOOD);
+    assert_eq!([rig.result(1, "00"), rig.result(0, "00")], [0x06_2a01, GOOD]);
+    assert_eq!(rig.drive.seen, [BlockOperation::Flush]);
     assert_eq!(rig.run(0, write(1, 1, BLOCK), &[1; BLOCK]).sense(), hex("72 07 2702 000000 00"));
     let invalid = rig.run(0, command("28 20", Transfer::None), &[]);
     assert_eq!(invalid.sense(), hex("72 05 2400 000000 08 0206 0000 c00001 00"));
@@ -176,4 +171,40 @@ fn selected_modes_hold_for_everyone_until_a_reset() {
     rig.manage(2, Lun(0), Function::LogicalUnitReset);
     assert_eq!(rig.result(0, "00"), 0x06_2903);
     assert_eq!(rig.run(0, write(1, 1, BLOCK), &[1; BLOCK]).result(), GOOD);
+}
+
+#[test]
+fn lba_status_claims_a_hole_only_where_one_is_known() {
+    let status = |lba: u64| format!("9e 12 {lba:016x} 00001000");
+    let mut rig = Rig::with("serial:S1", Drive::new(3 << 30, BLOCK), 0);
+    let expected = "00000024 00000000  0000000000000005 80000000 00000000  \
+        0000000080000005 3ffffffb 00000000";
+    assert_eq!(rig.get(&status(5)), hex(expected));
+    assert_eq!(rig.result(0, &status(3 << 30)), OUT_OF_RANGE);
+
+    let mut rig = Rig::with("ram:64K", Drive::new(8, BLOCK), 0);
+    assert_eq!(rig.run(0, write(9, 1, 0), &[1; BLOCK]).result(), GOOD);
+    let expected = "00000034 00000000  0000000000000001 00000007 01000000  \
+        0000000000000008 00000008 00000000  0000000000000010 00000070 01000000";
+    assert_eq!(rig.get(&status(1)), hex(expected));
+}
+
+#[test]
+fn the_write_cache_follows_the_settings_and_no_client_or_reset_changes_it() {
+    for (mut rig, wce) in [(Rig::usual(), 0), (Rig::write_back(), 4)] {
+        // Its current, changeable and default values.
+        assert_eq!(
+            ["08", "48", "88"].map(|page| rig.get(&format!("1a 08 {page} 00 ff"))[6]),
+            [wce, 0, wce]
+        );
+        assert_eq!(rig.get("12 01 86 00ff")[6], wce / 4);
+        let mut list = rig.get("1a 08 08 00 ff");
+        list[..4].fill(0);
+        assert_eq!(rig.put(0, "15 10 0000 18", &list).result(), GOOD);
+        list[6] ^= 4;
+        assert_eq!(rig.put(0, "15 10 0000 18", &list).result(), INVALID_PARAMETER);
+        rig.manage(0, Lun(0), bareib_scsi::Function::LogicalUnitReset);
+        assert_eq!(rig.result(0, "00"), 0x06_2903);
+        assert_eq!(rig.get("1a 08 08 00 ff")[6], wce);
+    }
 }

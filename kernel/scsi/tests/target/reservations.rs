@@ -1,6 +1,7 @@
 //! RESERVE, and persistent reservations.
 
-use bareib_scsi::{Function, Lun, Transfer};
+use bareib_scsi::{Function, InitiatorPort, Lun, Transfer};
+use bareib_storage::{IoError, Operation, Transports};
 
 use crate::rig::Rig;
 use crate::support::*;
@@ -205,4 +206,74 @@ fn the_sixty_fifth_registration_is_refused() {
         rig.result(0, "00");
         assert_eq!(rig.out(0, REGISTER, 0, 0, 1), if who < 65 { GOOD } else { 0x05_5504 });
     }
+}
+
+impl Rig {
+    /// What a client over NBD may do: read, and write.
+    fn over_nbd(&mut self) -> [Result<(), IoError>; 2] {
+        let id = self.storage.exports()[0].id();
+        let client = self.storage.attach(id, Transports::NBD, [10, 0, 0, 9].into()).unwrap();
+        let write = Operation::Write { extent: extent(0, 1), forced: false };
+        let verdicts =
+            [Operation::Read(extent(0, 1)), write].map(|it| self.storage.check(&client, it));
+        self.storage.detach(client);
+        verdicts
+    }
+
+    /// The fourth initiator comes through the twin.
+    fn open_twin(&mut self) {
+        self.open_on(1, 3, InitiatorPort::iscsi("iqn.reader", [0; 6]).unwrap()).unwrap();
+        assert_eq!(self.result(3, "00"), POWER_ON);
+    }
+}
+
+#[test]
+fn every_kind_of_reservation_binds_nbd_and_a_twin_and_is_logged() {
+    const RESERVED: Result<(), IoError> = Err(IoError::Reserved);
+    for (kind, is_exclusive) in
+        [(1, false), (3, true), (5, false), (6, true), (7, false), (8, true)]
+    {
+        let mut rig = Rig::reserved(kind);
+        rig.open_twin();
+        assert_eq!(rig.over_nbd(), [if is_exclusive { RESERVED } else { Ok(()) }, RESERVED]);
+        assert_eq!(
+            rig.run(3, read(0, 1), &[]).result(),
+            if is_exclusive { CONFLICT } else { GOOD }
+        );
+        let seen = rig.run(3, command("5e 01 0000000000 0018", Transfer::In(24)), &[]).data;
+        assert_eq!(seen[21], kind);
+        let holder = ", key 0xa of iqn.2026-12.test:host,i,0x00000000ab00";
+        assert_eq!(rig.log()[0].ends_with(holder), kind < 7);
+        assert_eq!(rig.out(0, RELEASE, kind, 10, 0), GOOD);
+        assert_eq!((rig.over_nbd(), rig.log()), ([Ok(()); 2], vec!["not reserved".to_owned()]));
+    }
+    let mut rig = Rig::usual();
+    assert_eq!((rig.result(0, "16"), rig.over_nbd()), (GOOD, [RESERVED; 2]));
+    rig.open(0).unwrap();
+    assert_eq!(rig.over_nbd(), [Ok(()); 2], "a RESERVE ends with its session");
+}
+
+#[test]
+fn write_protection_binds_nbd_until_a_reset_and_a_twin_can_fence_nobody() {
+    const PROTECTED: u32 = 0x07_2700;
+    let protect = hex("00000000 0a0a 2010 0800 0000 ffff 0000");
+    let mut rig = Rig::usual();
+    rig.open_twin();
+    assert_eq!(rig.put(3, "15 10 0000 10", &protect).result(), PROTECTED);
+    assert_eq!([rig.result(3, "16"), rig.out(3, REGISTER, 0, 0, 1)], [PROTECTED; 2]);
+    assert_eq!(rig.over_nbd(), [Ok(()); 2]);
+
+    assert_eq!(rig.put(0, "15 10 0000 10", &protect).result(), GOOD);
+    assert_eq!(rig.log(), ["write-protected, not reserved"]);
+    for (who, verdict) in [(3, Err(IoError::Protected)), (0, Ok(()))] {
+        rig.manage(who, Lun(0), Function::LogicalUnitReset);
+        assert_eq!(rig.over_nbd(), [Ok(()), verdict]);
+    }
+}
+
+#[test]
+fn a_refused_aptpl_is_logged() {
+    let mut rig = Rig::usual();
+    assert_eq!(rig.put(0, "5f 00 00 0000 00000018", &list(0, 1, 1)).result(), INVALID_PARAMETER);
+    assert!(rig.log()[0].contains("APTPL is refused (iqn.2026-12.test:host,"));
 }

@@ -1,11 +1,11 @@
-//! A machine with one export, and its initiators.
+//! A machine with an export and its twin, and its initiators.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use bareib_platform::{Arena, Instant};
 use bareib_scsi::{Command, Function, FunctionResponse, InitiatorPort, Lun, Scsi, TASK_WINDOW};
 use bareib_storage::{
-    AllowList, Capacities, Config, ExportName, Source, Storage, Transports, Usage,
+    AllowList, Cache, Capacities, Config, ExportName, Source, Storage, Transports, Usage,
 };
 use bareib_test_drive::Drive;
 
@@ -24,13 +24,16 @@ pub(crate) struct Rig {
 }
 
 impl Rig {
-    /// `source` is as in the settings. Beyond each client's two, there are `shared` buffers.
+    /// `source` is as in the settings, or ends in `,writeback`. Beyond each client's two, there are `shared` buffers.
     pub(crate) fn new(arena: &mut Arena, source: &str, drive: Drive, shared: usize) -> Self {
         let mut config = Config::default();
         config.access.allow = AllowList::parse("10.0.0.0/24");
         let export = config.export(ExportName::parse("a").unwrap()).unwrap();
-        export.source = Some(Source::parse(source.trim_end_matches(",ro")).unwrap());
-        export.is_read_only = source.ends_with(",ro");
+        let (source, flag) = source.split_once(',').unwrap_or((source, ""));
+        (export.source, export.is_read_only) = (Some(Source::parse(source).unwrap()), flag == "ro");
+        export.access.cache = (flag == "writeback").then_some(Cache::WriteBack);
+        let twin = config.export(ExportName::parse("twin").unwrap()).unwrap();
+        (twin.source, twin.is_read_only) = (Source::parse("nvme0"), true);
         let mut storage =
             Storage::new(arena, &config, Capacities::new(6, shared, shared * 16)).unwrap();
         storage.set_node_name("store");
@@ -47,12 +50,18 @@ impl Rig {
     }
 
     pub(crate) fn open_as(&mut self, who: usize, port: InitiatorPort) -> Option<()> {
-        let id = self.storage.exports()[0].id();
+        self.open_on(0, who, port)
+    }
+
+    /// Export 1 is a read-only one of the drive.
+    pub(crate) fn open_on(&mut self, export: usize, who: usize, port: InitiatorPort) -> Option<()> {
+        let id = self.storage.exports()[export].id();
         let client = self.storage.attach(id, Transports::ISCSI, PEER).ok()?;
         if who < self.initiators.len() {
             self.initiators.remove(who).close(&mut self.scsi, &mut self.storage);
         }
-        let nexus = self.scsi.open(client, port, TASK_WINDOW - who % TASK_WINDOW);
+        let nexus =
+            self.scsi.open(&mut self.storage, client, port, TASK_WINDOW - who % TASK_WINDOW);
         self.initiators.insert(who, Initiator::new(nexus));
         Some(())
     }

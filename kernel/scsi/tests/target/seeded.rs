@@ -73,7 +73,7 @@ fn round(rig: &mut Rig, seed: u64) {
 #[test]
 fn every_task_ends_with_the_right_data_and_nothing_stays_held() {
     for shared in [0, 1, 3, 16] {
-        let mut rig = Rig::with("nvme0", Drive::new(BLOCKS, BLOCK), shared);
+        let mut rig = Rig::with("serial:S1", Drive::new(BLOCKS, BLOCK), shared);
         for seed in 0..ROUNDS {
             println!("{shared} shared buffers, seed {seed}");
             round(&mut rig, seed);

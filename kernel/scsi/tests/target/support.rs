@@ -1,6 +1,6 @@
 //! Short ways to write commands and to read their outcomes.
 
-use bareib_platform::{Arena, Extent, Lba};
+use bareib_platform::{Arena, Extent, Instant, Lba};
 use bareib_scsi::{Command, Lun, Residual, Status, Transfer};
 use bareib_test_drive::Drive;
 
@@ -86,12 +86,22 @@ impl Rig {
         for who in 0..3 {
             rig.open(who).unwrap();
             assert_eq!([rig.result(who, "00"), rig.result(who, "00")], [POWER_ON, GOOD]);
+            assert_eq!(rig.result(who, "25"), GOOD);
         }
         rig
     }
 
     pub(crate) fn usual() -> Self {
-        Self::with("nvme0", Drive::new(BLOCKS, BLOCK), 16)
+        Self::with("serial:S1", Drive::new(BLOCKS, BLOCK), 16)
+    }
+
+    pub(crate) fn write_back() -> Self {
+        Self::with("serial:S1,writeback", Drive::new(BLOCKS, BLOCK), 16)
+    }
+
+    pub(crate) fn log(&mut self) -> Vec<String> {
+        let notices = std::iter::from_fn(|| self.storage.next_notice(Instant::ZERO));
+        notices.filter(|it| it.0.index() == 0).map(|it| it.1.to_string()).collect()
     }
 
     /// Runs a command as far as it will go, and returns its tag.

@@ -12,7 +12,7 @@ fn with(attribute: Attribute, mut command: Command) -> Command {
 }
 
 fn scarce() -> Rig {
-    Rig::with("nvme0", Drive::new(BLOCKS, BLOCK), 0)
+    Rig::with("serial:S1", Drive::new(BLOCKS, BLOCK), 0)
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn dormant_tasks_that_hold_every_buffer_are_turned_away() {
 
 #[test]
 fn more_pieces_than_a_client_may_submit_wait_their_turn() {
-    let mut rig = Rig::with("nvme0", Drive::new(BLOCKS, BLOCK), 32);
+    let mut rig = Rig::with("serial:S1", Drive::new(BLOCKS, BLOCK), 32);
     rig.drive.is_paused = true;
     for index in 0..QUEUE_DEPTH {
         rig.begin(0, read(0, if index < 2 { 1024 } else { 1 }), &[]);

@@ -1,5 +1,8 @@
 //! The exports, over a drive that does what each test tells it to.
 
+mod durability;
+mod fencing;
+mod holes;
 mod naming;
 mod operations;
 mod rig;

@@ -1,7 +1,7 @@
 //! What operations do to a disk.
 
-use bareib_platform::{BlockError, BlockOperation, DriveState};
-use bareib_storage::{IoError, Operation, Usage};
+use bareib_platform::{BlockError, BlockOperation, DriveState, Lba};
+use bareib_storage::{BlockPart, Cache, IoError, Operation, Usage};
 
 use crate::rig::{BLOCK, BLOCKS, Rig, config, drive, extent, write};
 
@@ -12,7 +12,8 @@ fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
         let mut drive = drive("S");
         drive.disks[0].max_transfer_blocks = [1, 7, 4096][seed as usize % 3];
         drive.disks[0].max_zero_blocks = [0, 100][seed as usize % 2];
-        let mut rig = Rig::new(&config(&[if seed < 20 { "nvme0" } else { "ram:1M" }]), [drive]);
+        let mut rig =
+            Rig::new(&config(&[if seed < 20 { "serial:S/1" } else { "ram:1M" }]), [drive]);
         let client = rig.attach(0).unwrap();
         let mut oracle = vec![0; BLOCKS as usize * BLOCK];
         for _ in 0..100 {
@@ -51,7 +52,9 @@ fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
 fn every_piece_of_a_forced_operation_is_forced() {
     let mut drive = drive("S");
     drive.disks[0].max_transfer_blocks = 2;
-    let mut rig = Rig::new(&config(&["nvme0"]), [drive]);
+    let mut config = config(&["serial:S/1"]);
+    config.access.cache = Some(Cache::WriteBack);
+    let mut rig = Rig::new(&config, [drive]);
     let client = rig.attach(0).unwrap();
     let (extent, forced) = (extent(0, 4), true);
     rig.run(&client, Operation::WriteZeroes { extent, forced, may_deallocate: false }, &[])
@@ -69,7 +72,7 @@ fn every_piece_of_a_forced_operation_is_forced() {
 
 #[test]
 fn of_two_clients_that_compare_and_write_one_wins() {
-    let mut rig = Rig::new(&config(&["nvme0"]), [drive("S")]);
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
     let clients = [rig.attach(0).unwrap(), rig.attach(0).unwrap()];
     let swap = Operation::CompareAndWrite { extent: extent(5, 1), forced: false };
     for (client, mark) in clients.iter().zip([1, 2]) {
@@ -97,7 +100,7 @@ fn a_comparison_in_pieces_names_the_first_difference_and_needs_no_right_to_write
 
 #[test]
 fn no_write_comes_between_a_comparison_and_its_write() {
-    let mut rig = Rig::new(&config(&["nvme0"]), [drive("S")]);
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
     let client = rig.attach(0).unwrap();
     rig.submit(&client, write(1, 1), &[]);
     rig.submit(
@@ -111,7 +114,7 @@ fn no_write_comes_between_a_comparison_and_its_write() {
     assert_eq!(rig.drives[0].seen.len(), 1);
     rig.drives[0].is_paused = false;
     rig.settle();
-    let written = |start| BlockOperation::Write { extent: extent(start, 1), forced: false };
+    let written = |start| BlockOperation::Write { extent: extent(start, 1), forced: true };
     assert_eq!(
         rig.drives[0].seen,
         [written(1), BlockOperation::Read(extent(2, 1)), written(2), written(3)]
@@ -120,7 +123,7 @@ fn no_write_comes_between_a_comparison_and_its_write() {
 
 #[test]
 fn what_is_refused_never_reaches_the_drive() {
-    let mut rig = Rig::new(&config(&["nvme0", "nvme0,ro"]), [drive("S")]);
+    let mut rig = Rig::new(&config(&["serial:S/1", "nvme0,ro"]), [drive("S")]);
     let (writer, reader) = (rig.attach(0).unwrap(), rig.attach(1).unwrap());
     for (start, blocks) in [(BLOCKS, 1), (BLOCKS + 1, 0), (1, BLOCKS), (u64::MAX, 2), (2, u64::MAX)]
     {
@@ -144,7 +147,7 @@ fn what_is_refused_never_reaches_the_drive() {
 
 #[test]
 fn a_failed_drive_gives_errors_and_leaves_other_exports_alone() {
-    let mut rig = Rig::new(&config(&["nvme0", "nvme1"]), [drive("S"), drive("T")]);
+    let mut rig = Rig::new(&config(&["serial:S/1", "serial:T/1"]), [drive("S"), drive("T")]);
     let (first, second) = (rig.attach(0).unwrap(), rig.attach(1).unwrap());
     rig.drives[0].broken = 0..1;
     assert_eq!(rig.run(&first, write(0, 1), &[]), Err(BlockError::Medium.into()));
@@ -163,4 +166,62 @@ fn a_failed_drive_gives_errors_and_leaves_other_exports_alone() {
     let (_, writes) =
         rig.storage.exports()[0].statistics().kinds().find(|it| it.0 == "write").unwrap();
     assert_eq!((writes.count, writes.errors, writes.bytes), (3, 2, 1024));
+}
+
+#[test]
+fn parts_of_one_block_are_all_kept_however_their_writers_interleave() {
+    for seed in 0..20 {
+        let mut drive = drive("S");
+        drive.random.seed(seed);
+        let mut rig = Rig::new(&config(&["serial:S/1"]), [drive]);
+        let clients = [2, 3, 4].map(|host| rig.attach_nbd(host));
+        let part = |offset| BlockPart { block: Lba(5), offset, bytes: 100 };
+        let forced = false;
+        rig.submit(&clients[0], write(5, 1), &[9; BLOCK]);
+        rig.submit(&clients[1], Operation::WritePart { part: part(1), forced }, &[1; BLOCK]);
+        rig.submit(&clients[2], Operation::WritePart { part: part(101), forced }, &[2; BLOCK]);
+        rig.submit(&clients[0], Operation::ZeroPart { part: part(412), forced }, &[3; BLOCK]);
+        [0, 1, 2, 0].into_iter().for_each(|who| _ = rig.finish(&clients[who]).unwrap());
+        let expected = [&[9][..], &[1; 100], &[2; 100], &[9; 211], &[0; 100]].concat();
+        assert_eq!(rig.drives[0].data[5 * BLOCK..6 * BLOCK], expected);
+        let overlong = Operation::ZeroPart { part: part(413), forced };
+        assert_eq!(rig.run(&clients[0], overlong, &[]), Err(IoError::OutOfRange));
+    }
+}
+
+#[test]
+fn during_a_reset_scsi_is_told_to_wait_and_nbd_is_kept_waiting() {
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
+    let (scsi, nbd) = (rig.attach(0).unwrap(), rig.attach_nbd(3));
+    rig.drives[0].is_paused = true;
+    rig.submit(&scsi, write(1, 1), &[1; BLOCK]);
+    rig.submit(&nbd, write(2, 1), &[2; BLOCK]);
+    rig.settle();
+    // The drive hands back what it was given.
+    let drive = &mut rig.drives[0];
+    (drive.state, drive.is_paused) = (DriveState::Starting, false);
+    (drive.broken, drive.error) = (0..u64::MAX, BlockError::NotReady);
+    rig.wait(10);
+    assert!(rig.storage.next_completion(&scsi).is_none() && rig.storage.poll_at().is_some());
+    rig.wait(1);
+    assert_eq!(rig.finish(&scsi), Err(BlockError::NotReady.into()));
+    rig.wait(100);
+    assert!(rig.storage.next_completion(&nbd).is_none());
+    (rig.drives[0].state, rig.drives[0].starts, rig.drives[0].broken) =
+        (DriveState::Ready, 2, 0..0);
+    assert!(rig.finish(&nbd).is_ok());
+    assert_eq!((rig.drives[0].data[BLOCK], rig.drives[0].data[2 * BLOCK]), (0, 2));
+    assert_eq!(rig.storage.poll_at(), None);
+}
+
+#[test]
+fn a_write_fault_can_stand_for_a_full_drive() {
+    let mut config = config(&["serial:S/1"]);
+    config.access.write_fault_is_no_space = Some(true);
+    let mut rig = Rig::new(&config, [drive("S")]);
+    let client = rig.attach(0).unwrap();
+    rig.drives[0].broken = 0..1;
+    assert_eq!(rig.run(&client, write(0, 1), &[]), Err(BlockError::NoSpace.into()));
+    let read = Operation::Read(extent(0, 1));
+    assert_eq!(rig.run(&client, read, &[]), Err(BlockError::Medium.into()));
 }

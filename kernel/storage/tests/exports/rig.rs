@@ -1,6 +1,7 @@
 //! A machine around drives in memory.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use bareib_platform::{Arena, Extent, Instant, Lba};
 use bareib_storage::{
@@ -48,6 +49,7 @@ pub(crate) fn write(start: u64, blocks: u64) -> Operation {
 pub(crate) struct Rig {
     pub(crate) storage: Storage,
     pub(crate) drives: Vec<Drive>,
+    pub(crate) now: Instant,
 }
 
 impl Rig {
@@ -56,18 +58,25 @@ impl Rig {
         let mut storage =
             Storage::new(&mut arena, config, Capacities::new(CLIENTS, 32, 64)).unwrap();
         storage.set_node_name("store");
-        let mut rig = Self { storage, drives: drives.into() };
+        let mut rig = Self { storage, drives: drives.into(), now: Instant::ZERO };
         rig.settle();
         rig
     }
 
     pub(crate) fn settle(&mut self) {
         loop {
-            self.storage.collect(Instant::ZERO, &mut self.drives);
-            let has_moved = self.storage.dispatch(Instant::ZERO, &mut self.drives);
+            self.storage.collect(self.now, &mut self.drives);
+            let has_moved = self.storage.dispatch(self.now, &mut self.drives);
             if !has_moved && !self.drives.iter().any(Drive::is_busy) {
                 return;
             }
+        }
+    }
+
+    pub(crate) fn wait(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.now += Duration::from_secs(1);
+            self.settle();
         }
     }
 
@@ -75,10 +84,21 @@ impl Rig {
         self.storage.attach(self.storage.exports()[export].id(), Transports::ISCSI, PEER)
     }
 
+    /// A client of the first export, from 10.0.0.`host`.
+    pub(crate) fn attach_nbd(&mut self, host: u8) -> Client {
+        let peer = [10, 0, 0, host].into();
+        self.storage.attach(self.storage.exports()[0].id(), Transports::NBD, peer).unwrap()
+    }
+
+    pub(crate) fn log(&mut self) -> Vec<String> {
+        let notices = std::iter::from_fn(|| self.storage.next_notice(self.now));
+        notices.map(|(export, line)| format!("{}: {line}", export.index())).collect()
+    }
+
     pub(crate) fn submit(&mut self, client: &Client, operation: Operation, data: &[u8]) {
         let mut buffer = self.storage.take_buffer(client, BUFFER_BYTES).unwrap();
         buffer[..data.len()].copy_from_slice(data);
-        self.storage.submit(Instant::ZERO, client, 0, operation, Some(buffer));
+        self.storage.submit(self.now, client, 0, operation, Some(buffer));
     }
 
     /// The next completion, with all of its buffer.

@@ -46,7 +46,7 @@ fn one_address_has_one_share_over_all_transports() {
 fn a_long_operation_holds_nobody_up() {
     let mut drive = drive("S");
     drive.disks[0].max_deallocate_blocks = 1;
-    let mut rig = Rig::new(&config(&["nvme0"]), [drive]);
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive]);
     let (slow, quick) = (rig.attach(0).unwrap(), rig.attach(0).unwrap());
     rig.submit(&slow, Operation::Deallocate(extent(0, BLOCKS)), &[]);
     rig.run(&quick, Operation::Flush, &[]).unwrap();
@@ -59,7 +59,7 @@ fn a_long_operation_holds_nobody_up() {
 
 #[test]
 fn a_departed_client_s_buffers_wait_for_the_drive_and_its_queue_is_dropped() {
-    let mut rig = Rig::new(&config(&["nvme0"]), [drive("S")]);
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
     let client = rig.attach(0).unwrap();
     rig.drives[0].is_paused = true;
     (0..18).for_each(|start| rig.submit(&client, write(start, 1), &[]));

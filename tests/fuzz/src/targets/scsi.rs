@@ -41,7 +41,7 @@ fn run(bytes: &[u8]) -> bool {
     let [is_read_only, has_large_blocks, has_shared_buffers] = [(); 3].map(|()| input.bool());
     let block_bytes = if has_large_blocks { 4096 } else { 512 };
     let drive = Drive::new((DISK_BYTES / block_bytes) as u64, block_bytes);
-    let source = if is_read_only { "nvme0,ro" } else { "nvme0" };
+    let source = if is_read_only { "nvme0,ro" } else { "serial:S1" };
     let mut rig = Rig::new(&mut arena, source, drive, usize::from(has_shared_buffers) * 4);
     for who in 0..INITIATORS {
         rig.open(who).unwrap();
