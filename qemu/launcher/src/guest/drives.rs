@@ -8,7 +8,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::error::{Cannot, Result};
 use crate::host::process::path_of;
-use crate::scenario::{Drive, Namespace};
+use crate::scenario::{Drive, Namespace, Node, Os};
 
 /// For each drive, a file for each namespace.
 pub(crate) struct Media(Vec<Vec<File>>);
@@ -33,15 +33,18 @@ impl Media {
 pub(super) enum Syncing {
     /// The file has no name, and so ends with the run.
     Never,
-    /// The only way to sync the writes that have the FUA bit.
+    /// The image has been told to follow each write that must be durable with a flush.
+    AtFlush,
+    /// For any other guest, the only way to sync the writes that have the FUA bit.
     AtEveryWrite,
 }
 
 impl Syncing {
-    pub(super) fn of(file: &File) -> Self {
-        match file.metadata().is_ok_and(|file| file.nlink() == 0) {
-            true => Self::Never,
-            false => Self::AtEveryWrite,
+    pub(super) fn of(node: &Node, file: &File) -> Self {
+        match (&node.os, &node.iso) {
+            _ if file.metadata().is_ok_and(|file| file.nlink() == 0) => Self::Never,
+            (Os::Bareib { .. }, None) => Self::AtFlush,
+            _ => Self::AtEveryWrite,
         }
     }
 
@@ -53,9 +56,10 @@ impl Syncing {
             Self::Never => {
                 (format!("driver=file,filename={path},cache.no-flush=on"), "write-cache=on")
             }
+            Self::AtFlush => (format!("driver=file,filename={path}"), "write-cache=on"),
             // `file` skips the sync of the first write after a flush: it asks whether anything has
-            // changed before it has counted that write. `blkreplay` passes requests on as they are,
-            // and syncs after `file` has returned.
+            // changed before it has counted that write. The filter `blkreplay` syncs after `file`
+            // has returned. Its price is that zeroing punches no hole.
             Self::AtEveryWrite => (
                 format!("driver=blkreplay,image.driver=file,image.filename={path}"),
                 "write-cache=off",

@@ -41,7 +41,7 @@ impl Equipment<'_> {
         if let Some(address) = node.passthrough {
             machine.real_card(address);
         }
-        machine.drives(&node.drives, self.media)?;
+        machine.drives(node, self.media)?;
         match (&node.iso, &node.os) {
             (Some(iso), _) => machine.iso(iso, self.firmware)?,
             (None, Os::Bareib { settings, overrides }) => {

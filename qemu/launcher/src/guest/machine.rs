@@ -16,7 +16,7 @@ use crate::error::{Cannot, Result};
 use crate::host::linux::System;
 use crate::host::process::{Process, memory_file, path_of};
 use crate::passthrough::PciAddress;
-use crate::scenario::{Drive, GuestFile, Linux, MAX_DRIVES, Node, Os};
+use crate::scenario::{GuestFile, Linux, MAX_DRIVES, Node, Os};
 
 /// How long QEMU waits for the card model, which a busy host may hold up. Its own default is 5 s.
 const CARD_TIMEOUT_MILLIS: u32 = 60_000;
@@ -99,15 +99,15 @@ impl Machine {
         );
     }
 
-    pub(super) fn drives(&mut self, drives: &[Drive], media: &Media) -> Result<()> {
-        for (index, (drive, slot)) in drives.iter().zip(DRIVE_SLOTS).enumerate() {
+    pub(super) fn drives(&mut self, node: &Node, media: &Media) -> Result<()> {
+        for (index, (drive, slot)) in node.drives.iter().zip(DRIVE_SLOTS).enumerate() {
             let controller = format!("nvme,id=nvme{index},addr={slot:x}.0,serial=");
             self.option("-device", with_value(controller, drive.serial.as_ref()));
             let files = drive.namespaces.iter().zip(media.of_drive(index));
             for ((namespace, file), id) in files.zip(1..) {
                 let file = file.try_clone().cannot("copy a descriptor")?;
                 let (name, block_bytes) = (format!("nvme{index}n{id}"), namespace.block_bytes);
-                let (storage, cache) = Syncing::of(&file).options(&file);
+                let (storage, cache) = Syncing::of(node, &file).options(&file);
                 let read_only = if namespace.is_read_only { "on" } else { "off" };
                 let rules = format!("node-name={name},read-only={read_only},discard=unmap");
                 self.option("-blockdev", format!("{storage},{rules}"));

@@ -29,6 +29,7 @@ pub(crate) use transcript::Transcript;
 use crate::error::{Cannot, Error, Result};
 use crate::host::process::Process;
 use crate::scenario::Node;
+use crate::stdio::note;
 use crate::text::last_lines;
 
 /// A command fits in the socket's buffer, so this passes only if QEMU has stopped reading.
@@ -50,6 +51,8 @@ pub(crate) struct Guest {
     escapes: Option<EscapeFilter>,
     reply: Option<Reply>,
     qemu_output: Transcript,
+    /// Why the host has last failed a read or a write of a disk.
+    disk_error: String,
     open_streams: usize,
 }
 
@@ -93,6 +96,7 @@ impl Guest {
             escapes: node.iso.as_ref().map(|_| EscapeFilter::default()),
             reply: None,
             qemu_output: Transcript::new(QEMU_OUTPUT_BYTES),
+            disk_error: String::new(),
             open_streams,
         })
     }
@@ -115,10 +119,25 @@ impl Guest {
         match stream {
             Stream::Serial => return self.console.feed_serial(&bytes),
             Stream::AgentLog => return self.console.feed_agent_log(&bytes),
-            Stream::Qemu => self.qemu_output.push(&bytes),
+            Stream::Qemu => {
+                self.qemu_output.push(&bytes);
+                self.note_disk_error();
+            }
             Stream::AgentReplies => {}
         }
         Vec::new()
+    }
+
+    /// QEMU's NVMe tells the guest only that a command has failed. The reason is in its own output.
+    fn note_disk_error(&mut self) {
+        let text = String::from_utf8_lossy(self.qemu_output.bytes());
+        let last_line = text.rsplit('\n').nth(1).unwrap_or_default();
+        if let Some((_, cause)) = last_line.split_once("aio failed: ")
+            && cause != self.disk_error
+        {
+            note(format_args!("node {}: the host cannot read or write a disk: {cause}", self.name));
+            self.disk_error = cause.to_owned();
+        }
     }
 
     /// The script with which a linux node does one of the things in `duties.sh`.

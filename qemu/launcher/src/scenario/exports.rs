@@ -1,24 +1,24 @@
-//! Matches a bareib node's exports with its `disks`.
+//! Matches a bareib node's exports with its `disks`, and tells the image what it must know of them.
 //!
 //! The image writes only to a namespace that is named by its drive's serial number. A scenario's
 //! drives never change places, so the launcher can look that name up for `nvmeN`.
 
 use bareib_node::Settings;
 use bareib_platform::NamespaceId;
-use bareib_storage::{ExportConfig, Source};
+use bareib_storage::{Access, ExportConfig, Source};
 
 use super::disks::Drive;
 use crate::text::at_setting;
 
-/// The words that, applied after `text`, name each writable export's namespace in full.
-pub(super) fn by_serial(text: &str, drives: &[Drive]) -> Result<String, String> {
+/// The words to apply after `text`, for each writable export that is on one of `drives`.
+pub(crate) fn overrides(text: &str, drives: &[Drive]) -> Result<String, String> {
     let mut settings = Settings::default();
     settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
-    let mut words = Vec::new();
-    for export in settings.storage().exports() {
+    let (storage, mut words) = (settings.storage(), Vec::new());
+    for export in storage.exports() {
         let key = format!("export.{}", export.name);
-        let value = value(export, drives).map_err(|cause| at_setting(text, &key, cause))?;
-        words.extend(value.map(|value| format!("{key}={value}")));
+        let own = words_for(&key, export, &storage.access, drives);
+        words.extend(own.map_err(|cause| at_setting(text, &key, cause))?);
     }
     let words = words.join(" ");
     // Two spellings of one namespace show only now.
@@ -26,7 +26,35 @@ pub(super) fn by_serial(text: &str, drives: &[Drive]) -> Result<String, String> 
     Ok(words)
 }
 
-fn value(export: &ExportConfig, drives: &[Drive]) -> Result<Option<String>, String> {
+fn words_for(
+    key: &str,
+    export: &ExportConfig,
+    common: &Access,
+    drives: &[Drive],
+) -> Result<Vec<String>, String> {
+    let place = locate(export, drives)?.filter(|_| !export.is_read_only);
+    let Some((Drive { serial, namespaces }, number)) = place else { return Ok(Vec::new()) };
+    let source = quoted(&format!("serial:{serial}/{number}")).ok_or_else(|| {
+        format!("settings cannot spell the serial {serial:?}: it has both kinds of quotation mark")
+    })?;
+    let (mut words, namespace) = (vec![format!("{key}={source}")], &namespaces[number - 1]);
+    if namespace.file.is_some() {
+        // QEMU's NVMe ignores the FUA bit, and syncs a file only when it is flushed.
+        words.push(format!("{key}.fua=flush"));
+    }
+    let choice = export.access.write_fault_is_no_space.or(common.write_fault_is_no_space);
+    if choice.is_none() && !namespace.is_read_only {
+        // It reports every failed write as a Write Fault, and a full host disk is the usual cause.
+        words.push(format!("{key}.write-fault=no-space"));
+    }
+    Ok(words)
+}
+
+/// The drive that an export is on, and the number of its namespace.
+fn locate<'a>(
+    export: &ExportConfig,
+    drives: &'a [Drive],
+) -> Result<Option<(&'a Drive, usize)>, String> {
     let Some(source) = &export.source else { return Ok(None) };
     let lacks = |what| format!("the export `{}` is on {source}, but {what}", export.name);
     let (drive, namespace) = match source {
@@ -46,21 +74,11 @@ fn value(export: &ExportConfig, drives: &[Drive]) -> Result<Option<String>, Stri
         }
         _ => return Ok(None),
     };
-    let (NamespaceId(number), last) = (namespace.unwrap_or(NamespaceId(1)), drive.namespaces.len());
-    if number as usize > last {
-        return Err(lacks(format!("that drive's last namespace is {last}")));
+    let number = namespace.map_or(1, |NamespaceId(number)| number as usize);
+    match drive.namespaces.len() {
+        last if number > last => Err(lacks(format!("that drive's last namespace is {last}"))),
+        _ => Ok(Some((drive, number))),
     }
-    if export.is_read_only {
-        return Ok(None);
-    }
-    let serial = &drive.serial;
-    let value = quoted(&format!("serial:{serial}/{number}")).filter(|_| !serial.contains(','));
-    value.map(Some).ok_or_else(|| {
-        lacks(format!(
-            "settings cannot spell that drive's serial {serial:?}: give it one without a comma, \
-             and with one kind of quotation mark at most"
-        ))
-    })
 }
 
 /// `text` as a setting's value, unless it has both kinds of quotation mark.

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use disks::{Drive, MAX_DRIVES, Namespace};
 use document::{Field, Mistake, Parsed, line_at};
-pub(crate) use exports::quoted;
+pub(crate) use exports::{overrides, quoted};
 pub(crate) use fault::{Cables, Fault};
 pub(crate) use files::GuestFile;
 pub(crate) use gateway::{Forward, Gateway, ISCSI_PORT};

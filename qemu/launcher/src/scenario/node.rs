@@ -87,7 +87,7 @@ impl Os {
                 },
                 None => Self::Bareib {
                     settings: settings(name, args).map_err(bad_settings)?,
-                    overrides: exports::by_serial(args, drives)
+                    overrides: exports::overrides(args, drives)
                         .map_err(|cause| bad_settings(format!("`args`: {cause}")))?,
                 },
             },

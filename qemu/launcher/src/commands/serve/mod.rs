@@ -21,6 +21,8 @@ use crate::units;
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+const CACHE_MODES: [&str; 2] = ["writethrough", "writeback"];
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Raw disk files. Each becomes an export that is named after it
@@ -29,6 +31,9 @@ pub(crate) struct Arguments {
     /// Refuse writes, and open the files for reading only
     #[arg(long)]
     read_only: bool,
+    /// When a write is synced to this host's disk: before it is acknowledged, or when the client asks
+    #[arg(long, default_value = CACHE_MODES[0], value_parser = CACHE_MODES, value_name = "MODE")]
+    cache: String,
     /// Serve a file's bytes as they are, even if it looks like a qcow2, VMDK, VDI or VHD image
     #[arg(long)]
     raw: bool,
@@ -72,7 +77,7 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<()> {
         note("serving until interrupted");
         session.stay_up_until(|_| false)
     });
-    // QEMU has written all that was acknowledged, but perhaps only to the host's cache.
+    // With write-back, what was acknowledged may be only in the host's cache.
     let written = arguments.disks.iter().filter(|_| !arguments.read_only);
     outcome.and(written.map(|path| sync(path)).fold(Ok(()), Result::and))
 }

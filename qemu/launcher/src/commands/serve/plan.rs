@@ -8,7 +8,6 @@ use std::path::Path;
 
 use bareib_connectx::Profile;
 use bareib_iscsi::target_name;
-use bareib_node::Settings;
 use bareib_sockets::InterfaceAddress;
 use bareib_storage::{Credentials, MAX_EXPORTS};
 
@@ -16,7 +15,7 @@ use super::Arguments;
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::{
     APPLIANCE_MIB, Drive, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, Namespace, Node, Os,
-    Scenario, check_name, quoted,
+    Scenario, check_name, overrides, quoted,
 };
 use crate::text::decode;
 
@@ -60,11 +59,12 @@ impl Plan {
         }
         let exports = export_names(arguments.disks.iter().map(AsRef::as_ref));
         let drives = drives(arguments).map_err(Error::Setup)?;
-        let settings = settings(arguments, &exports, &drives)?;
+        let settings = settings(arguments, &exports)?;
+        let overrides = overrides(&settings, &drives).cannot("set up the appliance")?;
         let node = Node {
             name: arguments.name.clone(),
             drives,
-            os: Os::Bareib { settings, overrides: String::new() },
+            os: Os::Bareib { settings, overrides },
             memory_mib: APPLIANCE_MIB,
             card: Some(Profile::default()),
             has_root_port: false,
@@ -119,12 +119,13 @@ fn drives(arguments: &Arguments) -> std::result::Result<Vec<Drive>, String> {
     Ok(drives)
 }
 
-fn settings(arguments: &Arguments, exports: &[String], drives: &[Drive]) -> Result<String> {
-    let name = &arguments.name;
-    let mut text = format!("name={name} ip={NODE_IP}/{PREFIX_BITS} allow={GATEWAY_IP}");
+fn settings(arguments: &Arguments, exports: &[String]) -> Result<String> {
+    let Arguments { name, cache, .. } = arguments;
+    let mut text =
+        format!("name={name} ip={NODE_IP}/{PREFIX_BITS} allow={GATEWAY_IP} cache={cache}");
     let access = if arguments.read_only { ",ro" } else { "" };
-    for (export, Drive { serial, .. }) in exports.iter().zip(drives) {
-        let _ = write!(text, " export.{export}=serial:{serial}/1{access}");
+    for (index, export) in exports.iter().enumerate() {
+        let _ = write!(text, " export.{export}=nvme{index}{access}");
     }
     let files = [("chap", &arguments.chap_file), ("chap-mutual", &arguments.chap_mutual_file)];
     for (key, path) in files {
@@ -134,7 +135,6 @@ fn settings(arguments: &Arguments, exports: &[String], drives: &[Drive]) -> Resu
             let _ = write!(text, " {key}={value}");
         }
     }
-    Settings::default().apply(text.as_bytes()).cannot("set up the appliance")?;
     Ok(text)
 }
 

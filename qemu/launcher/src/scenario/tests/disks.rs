@@ -84,7 +84,7 @@ fn an_appliance_gets_more_memory() {
     }
 }
 
-/// The command line of a node with `args`, and with the drives `ONE`, `T "2"` and `A,B`.
+/// The command line of a node with `args`, and with the drives `ONE`, `T "2"` and `A,B`, which is read-only.
 fn overrides(args: &str) -> Result<String, String> {
     let text = format!(
         "[node.n]
@@ -93,7 +93,7 @@ fn overrides(args: &str) -> Result<String, String> {
         disks = [
             {{ serial = 'ONE', size = '1M' }},
             {{ serial = 'T \"2\"', namespaces = [{{ size = '1M' }}, {{ size = '1M' }}] }},
-            {{ serial = 'A,B', size = '1M' }},
+            {{ serial = 'A,B', size = '1M', read-only = true }},
         ]"
     );
     let scenario = Scenario::parse("s", text.as_bytes(), Path::new(""));
@@ -109,10 +109,17 @@ fn writable_exports_are_named_by_serial() {
         ("export.a=nvme0 # export.b=nvme1", r#"export.a="serial:ONE/1""#),
         ("EXPORT.a = 'NVMe1n2,rw'", r#"export.a='serial:T "2"/2'"#),
         (r#"export.a='serial:t "2"' export.b=ram:1M"#, r#"export.a='serial:T "2"/1'"#),
+        ("export.a=nvme2", r#"export.a="serial:A,B/1""#),
         ("export.a=nvme2,ro export.b=serial:DEAD", ""),
     ] {
-        assert_eq!(overrides(args).as_deref(), Ok(words));
+        assert_eq!(overrides(&format!("write-fault=medium-error {args}")).as_deref(), Ok(words));
     }
+}
+
+#[test]
+fn a_write_fault_means_no_space_unless_the_drive_is_read_only() {
+    let words = overrides("export.a=nvme0 export.b=nvme2").unwrap();
+    assert!(words.contains("a.write-fault=no-space") && !words.contains("b.write"), "{words}");
 }
 
 #[test]
@@ -124,7 +131,6 @@ fn an_export_needs_its_drive() {
         ),
         ("export.a=nvme0n2", "that drive's last namespace is 1"),
         ("export.a=serial:ONE/2", "that drive's last namespace is 1"),
-        ("export.a=nvme2", "give it one without a comma"),
         ("export.a=nvme0 export.b=serial:one/1", "could both write"),
     ] {
         let message = overrides(args).unwrap_err();
