@@ -9,6 +9,8 @@ iscsid
 name_disk() {
     until [ -e "/sys/block/$2/queue/scheduler" ]; do sleep 0.1; done
     echo none >"/sys/block/$2/queue/scheduler"
+    # A server that syncs each write cannot be compared with one that does not.
+    grep -qx 'write back' "/sys/block/$2/queue/write_cache" || { echo "$1 is not write-back"; exit 1; }
     ln -s "$2" "/dev/$1"
 }
 

@@ -168,7 +168,8 @@ fn image_settings(text: &str) -> std::result::Result<String, String> {
     let check = |text: &str| Settings::default().apply(text.as_bytes());
     check(text).map_err(|cause| cause.to_string())?;
     // The image refuses a key that is given twice.
-    let ours = [("ip", "10.0.0.1/8"), ("mode", "connected"), ("mtu", "2044")];
+    let ours =
+        [("ip", "10.0.0.1/8"), ("mode", "connected"), ("mtu", "2044"), ("cache", "writeback")];
     match ours.into_iter().find(|(key, value)| check(&format!("{text}\n{key}={value}")).is_err()) {
         Some((key, _)) => Err(format!("the cases set `{key}=` themselves")),
         None => Ok(text.trim().to_owned()),
@@ -207,5 +208,6 @@ mod tests {
             image_settings("MODE = datagram"),
             Err("the cases set `mode=` themselves".into())
         );
+        assert!(image_settings("cache=writethrough").unwrap_err().contains("`cache=` themselves"));
     }
 }

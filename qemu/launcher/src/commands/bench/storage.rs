@@ -113,10 +113,14 @@ pub(super) fn measure(
             ..Default::default()
         });
     }
-    report.table(protocols[protocols.len() - 1]).notes.push(format!(
-        "fio on one Linux client, {mode} mode, {} MiB drives, runs of {:?}",
-        arguments.disk_size, plan.length
-    ));
+    report.table(protocols[protocols.len() - 1]).notes.extend([
+        format!(
+            "fio on one Linux client, {mode} mode, {} MiB drives, runs of {:?}",
+            arguments.disk_size, plan.length
+        ),
+        "Both servers are write-back. A write job ends with a flush, which counts in its time."
+            .into(),
+    ]);
     Ok(())
 }
 
@@ -130,7 +134,8 @@ fn filled_drive(mib: u32) -> Result<File> {
 fn scenario(mode: &str, settings: &str, drives: &[File; 2]) -> Result<Scenario> {
     let [image_drive, linux_drive] = drives.each_ref().map(path_of);
     let ours = format!("ip=192.168.77.1/24 mode={mode} export.bench=nvme0 allow=192.168.77.3");
-    let args = toml_string(&format!("{ours}\n{settings}"));
+    // As LIO and nbdkit do. `attach.sh` checks that the client sees it so on every disk.
+    let args = toml_string(&format!("{ours} cache=writeback\n{settings}"));
     let text = format!(
         "[node.image]
         os = 'bareib'
