@@ -55,6 +55,7 @@ pub(crate) struct Identity {
     pub(crate) firmware: heapless::String<8>,
     pub(crate) last_namespace: u32,
     pub(crate) has_volatile_cache: bool,
+    ignores_fua: bool,
     max_transfer_bytes: u64,
     /// Each is zero if the drive lacks the command.
     max_zero_bytes: u64,
@@ -77,6 +78,7 @@ impl Identity {
             firmware: text(&page[64..72]),
             last_namespace: u32::from_le_bytes(field(page, 516)),
             has_volatile_cache: vwc & 1 != 0,
+            ignores_fua: quirks.ignores_fua,
             max_transfer_bytes,
             // MDTS is not meant for a command without data, but there are drives that apply it.
             max_zero_bytes: offered(ONCS_WRITE_ZEROES, max_transfer_bytes),
@@ -127,7 +129,7 @@ impl Identity {
             info.physical_block_bytes = granule_bytes.min(MAX_PHYSICAL_BLOCK_BYTES);
         }
         info.is_write_protected = nsattr & 1 != 0;
-        info.has_volatile_cache = self.has_volatile_cache;
+        (info.has_volatile_cache, info.ignores_fua) = (self.has_volatile_cache, self.ignores_fua);
         info.zeroes_can_deallocate =
             info.max_zero_blocks > 0 && dlfeat & 0xf == DLFEAT_ZEROES_DEALLOCATE;
         Ok(Some(info))

@@ -9,6 +9,8 @@ pub(crate) struct Quirks {
     pub(crate) reset_pause: Duration,
     /// It offers Write Zeroes, which does not work.
     pub(crate) has_bad_write_zeroes: bool,
+    /// It acknowledges a write with FUA that is still in its cache.
+    pub(crate) ignores_fua: bool,
     /// The size of its queues if CAP.MQES reads as zero.
     pub(crate) hidden_queue_entries: usize,
     /// It fails with more than one command at a time.
@@ -23,7 +25,7 @@ const RESET_PAUSE: Duration = Duration::from_millis(2300);
 const FUNCTION_RESET_PAUSE: Duration = Duration::from_millis(250);
 
 impl Quirks {
-    /// By the drive's PCI identity. These are the drives that Linux 6.12 knows to need them.
+    /// By the drive's PCI identity. But for FUA, these are the drives that Linux 6.12 knows to need them.
     pub(crate) fn of(vendor: u16, device: u16) -> Self {
         const SAMSUNG_PM1725: (u16, u16) = (0x144d, 0xa821);
         const SAMSUNG_PM1725A: (u16, u16) = (0x144d, 0xa822);
@@ -46,6 +48,8 @@ impl Quirks {
                     | (0x2646, 0x5016 | 0x5018 | 0x501a | 0x501b | 0x501e | 0x502f)
                     | (0x8086, 0x5845 | 0xf1a5)
             ),
+            // QEMU's drive, under either of its identities.
+            ignores_fua: matches!(id, (0x1b36, 0x0010) | (0x8086, 0x5845)),
             hidden_queue_entries: if is_pm1725 { 64 } else { 0 },
             is_serial: matches!(id, (0x106b, 0x2001) | (0x1217, 0x8760)),
             // Intel DC P3700 and P4510, and Solidigm P44 Pro.

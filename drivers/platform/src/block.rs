@@ -53,6 +53,8 @@ pub struct DiskInfo {
     pub zeroes_can_deallocate: bool,
     /// Whether a write without FUA can be lost until a flush.
     pub has_volatile_cache: bool,
+    /// Whether the drive is known to leave a write with FUA in that cache too.
+    pub ignores_fua: bool,
     /// Whether the drive refuses all writes.
     pub is_write_protected: bool,
 }
@@ -72,6 +74,7 @@ impl DiskInfo {
             max_zero_blocks: 0,
             zeroes_can_deallocate: false,
             has_volatile_cache: true,
+            ignores_fua: false,
             is_write_protected: false,
         }
     }

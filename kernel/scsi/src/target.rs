@@ -93,7 +93,7 @@ impl Scsi {
         let session = self.sessions[index].insert(Session::new(client, port, tasks, max_receives));
         session.fence = has_predecessor.then_some(self.units[export.index()].epoch);
         self.end = self.end.max(index + 1);
-        self.engine(storage, index).inherit_knowledge();
+        self.engine(storage, index).inherit_probe();
         Nexus { index, export }
     }
 

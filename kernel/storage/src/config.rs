@@ -69,7 +69,8 @@ pub struct Access {
     pub chap_mutual: Option<Credentials>,
     /// When a write is acknowledged.
     pub cache: Option<Cache>,
-    /// Whether a write with FUA is followed by a flush, for a drive that ignores that bit.
+    /// Whether a write with FUA is followed by a flush, for a drive that ignores that bit. By
+    /// default it is, if the drive is known to.
     pub flushes_for_fua: Option<bool>,
     /// Whether a write that fails as a medium error is reported as a lack of space, for a virtual
     /// drive that has no other way to say that it is full.

@@ -79,21 +79,36 @@ impl Storage {
                 continue;
             }
             let since = *self.exports[export].resetting_since.get_or_insert(now);
+            // Once it has begun to write, a second try would compare against its own data.
+            let Export { exclusive, pieces_in_flight, .. } = self.exports[export];
+            let is_idle = |index: &u32| {
+                pieces_in_flight == 0
+                    && self.jobs[*index as usize].as_ref().is_some_and(|it| !it.is_writing())
+            };
+            if exclusive.filter(is_idle).is_some_and(|index| self.defer_if_due(now, since, index)) {
+                self.exports[export].exclusive = None;
+            }
             for _ in 0..self.exports[export].waiting.len() {
-                let waiting = &mut self.exports[export].waiting;
-                let index = waiting.pop().expect("it has been counted");
-                let job = self.jobs[index as usize].as_mut().expect("the job exists");
-                let place = &self.places[job.client];
-                let is_due = place.is_scsi && now - job.submitted_at.max(since) >= HOLD_LIMIT;
-                if is_due || place.is_detached() {
-                    job.result = Some(Err(BlockError::NotReady.into()));
-                    self.counters.storage_requests_deferred += u64::from(!place.is_detached());
-                    self.hand_over(index);
-                } else {
-                    waiting.push(index).expect("it has just left");
+                let index = self.exports[export].waiting.pop().expect("it has been counted");
+                if !self.defer_if_due(now, since, index) {
+                    self.exports[export].waiting.push(index).expect("it has just left");
                 }
             }
         }
+    }
+
+    /// Returns whether it has ended the job.
+    fn defer_if_due(&mut self, now: Instant, resetting_since: Instant, index: u32) -> bool {
+        let job = self.jobs[index as usize].as_mut().expect("the job exists");
+        let place = &self.places[job.client];
+        let is_late = now - job.submitted_at.max(resetting_since) >= HOLD_LIMIT;
+        let is_due = place.is_detached() || (place.is_scsi && is_late);
+        if is_due {
+            job.result = Some(Err(BlockError::NotReady.into()));
+            self.counters.storage_requests_deferred += u64::from(!place.is_detached());
+            self.hand_over(index);
+        }
+        is_due
     }
 
     /// Hands the drives what has been submitted, with one doorbell each.

@@ -23,17 +23,17 @@ impl Storage {
         let Some(writer) = self.places[client.place].writer.filter(|_| has_cache) else {
             return false;
         };
-        export.unflushed.set_lost_writes(writer, true);
+        export.unflushed.doubt(writer);
         self.counters.storage_write_losses += 1;
         true
     }
 
     /// Says that a client is leaving in good order, and so has had every answer. If one told of
-    /// lost writes, its host's flushes can succeed again.
+    /// lost writes, its host's flushes succeed again once the last of its clients has left so.
     pub fn part_in_order(&mut self, client: &Client) {
         let place = &self.places[client.place];
-        if let Some(writer) = place.writer.filter(|_| place.knows_of_loss) {
-            self.exports[client.export.0].unflushed.set_lost_writes(writer, false);
+        if let Some(writer) = place.writer {
+            self.exports[client.export.0].unflushed.part(writer, place.knows_of_loss);
         }
     }
 

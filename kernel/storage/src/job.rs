@@ -19,6 +19,8 @@ pub(crate) struct Job {
     /// Whether a flush is to follow its last write, and whether that has begun.
     pub(crate) ends_with_flush: bool,
     is_ending: bool,
+    /// Whether a reset of the drive has handed it back.
+    was_deferred: bool,
     /// How the drive's cache stood when its first piece began, and its latest.
     pub(crate) first_mark: Option<Mark>,
     pub(crate) mark: Mark,
@@ -50,6 +52,7 @@ impl Job {
             result: None,
             ends_with_flush: false,
             is_ending: false,
+            was_deferred: false,
             first_mark: None,
             mark: Mark::default(),
             is_cached: false,
@@ -154,8 +157,10 @@ impl Job {
         *(if self.needs_spare(disk) { &mut *spare } else { &mut self.buffer }) = piece.buffer;
         let is_last = self.done_blocks == self.operation.extent().blocks;
         if piece.result == Err(BlockError::NotReady) {
-            // The same piece goes to the drive again, once that is back.
+            // The same piece goes to the drive again, but only once: it may be what crashes it.
             self.done_blocks -= self.piece_blocks;
+            let is_repeat = core::mem::replace(&mut self.was_deferred, true);
+            self.result = is_repeat.then_some(Err(BlockError::Unavailable.into()));
         } else if let Err(error) = piece.result {
             self.result = Some(Err(error.into()));
         } else if !self.is_reading {

@@ -188,6 +188,11 @@ impl Storage {
         self.discard_finished(client.place);
     }
 
+    /// The address that a client came from.
+    pub fn peer(&self, client: &Client) -> IpAddr {
+        self.places[client.place].peer.expect("it has not been detached")
+    }
+
     /// A page-aligned buffer of at least `bytes`, which may hold another client's data.
     ///
     /// A client that holds fewer than two always gets one.
@@ -260,8 +265,10 @@ impl Storage {
         let index = self.free_jobs.pop_newest().expect("there are jobs for every client's depth");
         let place = &mut self.places[client.place];
         place.jobs += 1;
-        let operation = if place.writer.is_some() { operation } else { operation.with_fua() };
         let export = &mut self.exports[client.export.0];
+        // A host from before a restart may have been told that there is no cache, and never flush.
+        let may_cache = place.writer.is_some_and(|it| !export.unflushed.has_lost_writes(it));
+        let operation = if may_cache { operation } else { operation.with_fua() };
         let disk = export.disk().expect("an export with a client has a disk");
         let buffer_blocks = buffer.as_ref().map_or(0, DmaBuffer::capacity) / disk.block_bytes;
         let checked = export.check(operation, place.is_scsi).and_then(|()| {
@@ -271,7 +278,8 @@ impl Storage {
         });
         let job =
             self.jobs[index as usize].insert(Job::new(now, client.place, tag, operation, buffer));
-        job.ends_with_flush = export.access.flushes_for_fua == Some(true) && operation.has_fua();
+        job.ends_with_flush =
+            export.access.flushes_for_fua.unwrap_or(disk.ignores_fua) && operation.has_fua();
         // Through a twin, a flush that failed would go unnoticed by those who wrote.
         let is_needless =
             job.is_empty(disk) || (operation == Operation::Flush && export.is_read_only);

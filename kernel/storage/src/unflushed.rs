@@ -35,6 +35,16 @@ struct Writer {
     /// The number of its last write that went only to the cache.
     last_write: u64,
     has_lost_writes: bool,
+    /// Whether a session that was told of that has left in good order.
+    knows_of_loss: bool,
+}
+
+impl Writer {
+    /// Returns whether that is news.
+    fn lose_writes(&mut self) -> bool {
+        self.knows_of_loss = false;
+        !core::mem::replace(&mut self.has_lost_writes, true)
+    }
 }
 
 /// How things stood when a request went to the drive.
@@ -91,7 +101,9 @@ impl Unflushed {
         let writer = &mut self.writers[writer.0];
         writer.last_write = self.now.writes;
         // It may have been in the cache when a flush failed.
-        writer.has_lost_writes |= began.failed_flushes != self.now.failed_flushes;
+        if began.failed_flushes != self.now.failed_flushes {
+            writer.lose_writes();
+        }
     }
 
     pub(crate) fn flushed(&mut self, began: Mark) {
@@ -110,14 +122,23 @@ impl Unflushed {
         self.now.losses += 1;
         let settled = core::mem::replace(&mut self.settled, self.now.writes);
         let losers = self.writers.iter_mut().filter(|it| it.last_write > settled);
-        losers.map(|it| usize::from(!core::mem::replace(&mut it.has_lost_writes, true))).sum()
+        losers.map(|it| usize::from(it.lose_writes())).sum()
     }
 
+    #[inline]
     pub(crate) fn has_lost_writes(&self, writer: WriterId) -> bool {
         self.writers[writer.0].has_lost_writes
     }
 
-    pub(crate) fn set_lost_writes(&mut self, writer: WriterId, has_lost_writes: bool) {
-        self.writers[writer.0].has_lost_writes = has_lost_writes;
+    pub(crate) fn doubt(&mut self, writer: WriterId) {
+        self.writers[writer.0].lose_writes();
+    }
+
+    /// A session is leaving in good order. The loss stays for as long as the host has others: they
+    /// may belong to other programs, which have not heard of it.
+    pub(crate) fn part(&mut self, writer: WriterId, knows_of_loss: bool) {
+        let writer = &mut self.writers[writer.0];
+        writer.knows_of_loss |= knows_of_loss;
+        writer.has_lost_writes &= !(writer.knows_of_loss && writer.sessions == 1);
     }
 }

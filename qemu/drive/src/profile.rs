@@ -102,7 +102,8 @@ pub struct Profile {
 impl Default for Profile {
     fn default() -> Self {
         Self {
-            pci_id: (0x1b36, 0x0010),
+            // No known drive has it, so no quirk applies.
+            pci_id: (0x1b36, 0x00ff),
             serial: "MODEL0001".into(),
             version: (1, 4),
             namespaces: vec![Namespace::new(1, 1 << 30, 512)],

@@ -88,7 +88,7 @@ pub fn chap_response(challenge: &Pdu, secret: &str) -> String {
 }
 
 impl<N: Net> Initiator<N> {
-    /// Logs in, clears the unit attention and reads the capacity. A failure resets the connection.
+    /// Logs in, and clears the unit attention. A failure resets the connection.
     #[track_caller]
     pub fn log_in(mut self, net: &mut N, login: Login<'_>) -> Result<Self, Error> {
         if let Err(error) = self.negotiate(net, login) {
@@ -97,7 +97,6 @@ impl<N: Net> Initiator<N> {
         }
         if login.export.is_some() {
             self.run(net, &[0], &[], 0);
-            self.run(net, &[0x25], &[], 8);
         }
         Ok(self)
     }

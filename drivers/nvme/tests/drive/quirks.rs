@@ -113,3 +113,13 @@ fn a_drive_that_must_be_disabled_before_a_function_reset_is() {
     lab.await_state(DriveState::Ready);
     lab.assert_said("the drive did not become ready");
 }
+
+#[test]
+fn qemu_s_drive_is_known_to_ignore_fua() {
+    for (id, ignores_fua) in
+        [((0x1b36, 0x0010), true), ((0x8086, 0x5845), true), ((0x144d, 0xa808), false)]
+    {
+        let lab = Lab::started(profile(|it| it.pci_id = id));
+        assert_eq!(lab.driver.disks()[0].ignores_fua, ignores_fua);
+    }
+}

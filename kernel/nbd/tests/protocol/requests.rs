@@ -205,6 +205,9 @@ fn lost_writes_fail_every_flush_of_their_address_until_it_has_left_in_order() {
     for _ in 0..2 {
         assert_eq!(verdicts(&rig.say(&mut flusher, &flush)), [(2, EIO)]);
     }
-    rig.say(&mut flusher, &request(DISC, 0, 0, 0, 0));
-    assert_eq!(verdicts(&rig.say(&mut writer, &flush)), [(2, 0)]);
+    for link in [&mut flusher, &mut writer] {
+        rig.say(link, &request(DISC, 0, 0, 0, 0));
+    }
+    let mut link = rig.open("disk", false);
+    assert_eq!(verdicts(&rig.say(&mut link, &flush)), [(2, 0)]);
 }

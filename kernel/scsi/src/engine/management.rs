@@ -81,7 +81,7 @@ impl Engine<'_> {
         if session.has_logged_out {
             self.storage.part_in_order(&session.client);
         } else if !session.is_stale {
-            self.unit.lost.add(&session.port, session.knows_capacity);
+            self.unit.lost.add(self.storage, session);
         }
         self.change_unit(|unit, port| unit.reservations.lose_nexus(port));
     }

@@ -148,6 +148,9 @@ impl Engine<'_> {
     /// Judges a command, and decides what it needs.
     #[inline]
     fn make_plan(&mut self, now: Instant, id: TaskId) -> Result<(), Status> {
+        if !self.session.has_probed && !self.session.is_stale {
+            self.judge_unprobed(now, id);
+        }
         let (export, disk) = export_of(self.storage, self.session);
         let session = &mut *self.session;
         let state = &mut session.tasks[id.index()].state;
@@ -171,9 +174,6 @@ impl Engine<'_> {
         state.plan =
             entry?.decode(&Request { cdb, transfer, disk, is_read_only, is_ready, modes })?;
         let (plan, block_bytes) = (state.plan, disk.block_bytes as u32);
-        if !session.knows_capacity && !session.is_stale {
-            self.judge_uninformed(now, plan);
-        }
         if self.session.is_stale && matches!(access, Access::Read | Access::Write) {
             return Err(Sense::UNIT_FAILURE.into());
         }

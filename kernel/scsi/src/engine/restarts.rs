@@ -2,24 +2,25 @@
 //!
 //! A RAM disk has lost all its data, and a write-back export may have lost unflushed writes.
 
-use bareib_platform::{Extent, Instant, Lba};
-use bareib_storage::{Export, Operation};
+use bareib_platform::Instant;
 
 use super::{Engine, export_of};
-use crate::commands::Plan;
-use crate::commands::reports::Report;
-use crate::commands::work::Work;
+use crate::TaskId;
+use crate::commands::table::Entry;
+use crate::lost_sessions::Initiator;
+use crate::reservations::Access;
 
 impl Engine<'_> {
-    /// For a new session. An initiator that has reconnected keeps what it knew.
-    pub(crate) fn inherit_knowledge(&mut self) {
-        let (port, export) = (&self.session.port, self.session.client.export());
+    /// For a new session. An initiator that has reconnected need not probe the disk again.
+    pub(crate) fn inherit_probe(&mut self) {
+        let (own, export) =
+            (Initiator::of(self.storage, self.session), self.session.client.export());
         let mut others = self.others.iter().flat_map(|it| it.iter()).flatten();
-        self.session.knows_capacity = self.unit.lost.knows_capacity(port)
+        self.session.has_probed = self.unit.lost.has_probed(own)
             || others.any(|it| {
                 it.client.export() == export
-                    && it.knows_capacity
-                    && it.port.initiator() == port.initiator()
+                    && it.has_probed
+                    && Initiator::of(self.storage, it) == own
             });
     }
 
@@ -30,25 +31,19 @@ impl Engine<'_> {
         }
     }
 
-    /// Some initiators reconnect with a login that looks new, but then skip READ CAPACITY. One that
-    /// has not sent that in this boot, and asks for what only an earlier boot had, is from then.
+    /// Some initiators reconnect with a login that looks new, but then go straight on with their
+    /// I/O. A new one first asks whether the disk is ready, or how large it is.
     #[cold]
-    pub(super) fn judge_uninformed(&mut self, now: Instant, plan: Plan) {
-        let (export, disk) = export_of(self.storage, self.session);
-        let wants_lost_data = match plan.work {
-            Work::Report(Report::Capacity10 | Report::Capacity16) => {
-                self.session.knows_capacity = true;
-                return;
+    pub(super) fn judge_unprobed(&mut self, now: Instant, id: TaskId) {
+        const TEST_UNIT_READY: u8 = 0x00;
+        let cdb = self.state(id).command.cdb;
+        let (_, disk) = export_of(self.storage, self.session);
+        match Entry::find(&cdb, disk).map(|entry| entry.access(&cdb)) {
+            Ok(Access::Read | Access::Write) if uses_medium(cdb[0]) => self.outlive_restart(now),
+            _ if cdb[0] == TEST_UNIT_READY || is_read_capacity(&cdb) => {
+                self.session.has_probed = true
             }
-            Work::Read(start) => {
-                let blocks = u64::from(plan.data.in_bytes()) / disk.block_bytes as u64;
-                has_hole(export, Extent { start, blocks })
-            }
-            Work::Nothing => plan.prelude == Some(Operation::Flush) && !export.is_volatile(),
-            _ => false,
-        };
-        if wants_lost_data {
-            self.outlive_restart(now);
+            _ => {}
         }
     }
 
@@ -56,7 +51,7 @@ impl Engine<'_> {
         let (export, _) = export_of(self.storage, self.session);
         let (id, session) = (export.id(), &mut *self.session);
         session.is_stale = export.is_volatile();
-        session.knows_capacity = !session.is_stale;
+        session.has_probed = !session.is_stale;
         let effect = match session.is_stale {
             true => "its data is gone, so it gets errors",
             false if self.storage.doubt_earlier_writes(&session.client) => {
@@ -71,13 +66,12 @@ impl Engine<'_> {
     }
 }
 
-fn has_hole(export: &Export, Extent { start, blocks }: Extent) -> bool {
-    let mut at = start.0;
-    while let Some(run) = export.allocation(Lba(at)).filter(|_| at < start.0 + blocks) {
-        if run.is_hole {
-            return true;
-        }
-        at += run.blocks;
-    }
-    false
+/// Of the commands that a reservation can forbid: all but those for mode pages, lists of what is
+/// supported, and starting or locking the unit.
+fn uses_medium(opcode: u8) -> bool {
+    !matches!(opcode, 0x15 | 0x1a | 0x1b | 0x1e | 0x55 | 0x5a | 0xa3)
+}
+
+fn is_read_capacity(cdb: &[u8; 16]) -> bool {
+    matches!(cdb, [0x25, ..] | [0x9e, 0x10, ..])
 }

@@ -17,8 +17,8 @@ pub(crate) struct Session {
     pub(crate) fence: Option<Epoch>,
     /// Whether its initiator has said that it is leaving.
     pub(crate) has_logged_out: bool,
-    /// Whether its initiator has read the disk's capacity during this boot.
-    pub(super) knows_capacity: bool,
+    /// Whether its initiator has probed the disk during this boot.
+    pub(crate) has_probed: bool,
     /// Whether it knew a RAM disk before a restart.
     pub(super) is_stale: bool,
     pub(super) max_receives: usize,
@@ -65,7 +65,7 @@ impl Session {
             is_closed: false,
             fence: None,
             has_logged_out: false,
-            knows_capacity: false,
+            has_probed: false,
             is_stale: false,
             max_receives: max_receives.clamp(1, TASK_WINDOW),
             // It cannot know what has happened since its last session, a reboot included.

@@ -1,7 +1,7 @@
 //! Initiators whose data has been lost, with a drive's cache or in a restart.
 
 use bareib_platform::Instant;
-use bareib_scsi::InitiatorPort;
+use bareib_scsi::{InitiatorPort, Transfer};
 use bareib_test_drive::Drive;
 
 use crate::rig::Rig;
@@ -20,7 +20,7 @@ impl Rig {
         if is_resumed {
             self.scsi.resume(Instant::ZERO, &mut self.storage, &self.initiators[3].nexus);
         }
-        assert_eq!(self.result(3, "00"), POWER_ON);
+        assert_eq!(self.run(3, command("03 00 0000 12", Transfer::In(18)), &[]).data[12], 0x29);
     }
 
     fn log_out(&mut self) {
@@ -71,12 +71,17 @@ fn a_session_from_before_a_restart_gets_errors_from_a_ram_disk_as_often_as_it_re
 }
 
 #[test]
-fn so_does_one_that_looks_new_but_reads_what_was_never_written_without_asking_the_capacity() {
+fn so_does_one_that_looks_new_but_goes_straight_to_its_blocks() {
     let mut rig = ram();
-    rig.log_in("iqn.old", 1, false);
-    assert_eq!(rig.run(3, write(0, 8, 0), &[1; 8 * BLOCK]).result(), GOOD);
-    assert_eq!(rig.run(3, read(0, 8), &[]).result(), GOOD);
-    assert_eq!(rig.read_and_write(), [UNIT_FAILURE; 2]);
+    assert_eq!(rig.run(0, write(0, 128, 0), &[1; 128 * BLOCK]).result(), GOOD);
+    for first in [read(0, 1), write(0, 1, 0)] {
+        rig.log_in("iqn.old", 1, false);
+        assert_eq!(rig.result(3, "12 01 80 00ff"), GOOD);
+        assert_eq!(rig.run(3, first, &[2; BLOCK]).result(), UNIT_FAILURE);
+        assert_eq!((rig.result(3, "00"), rig.read_and_write()), (GOOD, [UNIT_FAILURE; 2]));
+    }
+    rig.log_in("iqn.new", 1, false);
+    assert_eq!((rig.result(3, "00"), rig.read_and_write()), (GOOD, [GOOD; 2]));
 }
 
 #[test]

@@ -86,7 +86,6 @@ impl Rig {
         for who in 0..3 {
             rig.open(who).unwrap();
             assert_eq!([rig.result(who, "00"), rig.result(who, "00")], [POWER_ON, GOOD]);
-            assert_eq!(rig.result(who, "25"), GOOD);
         }
         rig
     }

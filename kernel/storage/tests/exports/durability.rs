@@ -131,8 +131,16 @@ fn hosts_beyond_the_table_are_written_through() {
 #[test]
 fn for_a_drive_that_ignores_fua_a_flush_follows_each_write_and_must_succeed() {
     let mut config = config(&["serial:S/1"]);
-    config.access.flushes_for_fua = Some(true);
-    let mut rig = Rig::new(&config, [drive("S")]);
+    for (setting, ignores_fua, pieces) in [(Some(true), false, 2), (Some(false), true, 1)] {
+        let mut drive = drive("S");
+        (config.access.flushes_for_fua, drive.disks[0].ignores_fua) = (setting, ignores_fua);
+        let mut rig = Rig::new(&config, [drive]);
+        let _client = rig.writer(2);
+        assert_eq!(rig.drives[0].seen.len(), pieces);
+    }
+    let mut drive = drive("S");
+    (config.access.flushes_for_fua, drive.disks[0].ignores_fua) = (None, true);
+    let mut rig = Rig::new(&config, [drive]);
     let client = rig.attach(0).unwrap();
     let (part, forced) = (BlockPart { block: Lba(0), offset: 1, bytes: 1 }, false);
     for (operation, flushes) in [
@@ -155,4 +163,27 @@ fn for_a_drive_that_ignores_fua_a_flush_follows_each_write_and_must_succeed() {
     (rig.drives[0].cache_losses, rig.drives[0].allowance) = (1, usize::MAX);
     assert_eq!(rig.finish(&client), Err(IoError::WritesLost));
     assert!(rig.run(&client, write(0, 1), &[]).is_ok());
+}
+
+#[test]
+fn one_client_does_not_take_a_loss_away_from_the_others_of_its_host() {
+    let mut rig = write_back();
+    let (first, second) = (rig.writer(2), rig.writer(2));
+    rig.drives[0].cache_losses += 1;
+    for client in [first, second] {
+        assert_eq!(rig.flush(&client), Err(IoError::WritesLost));
+        rig.storage.part_in_order(&client);
+        rig.storage.detach(client);
+    }
+    let client = rig.attach_nbd(2);
+    assert_eq!(rig.flush(&client), Ok(()));
+}
+
+#[test]
+fn a_client_from_before_a_restart_is_written_through_since_it_may_never_flush() {
+    let mut rig = write_back();
+    let client = rig.attach(0).unwrap();
+    assert!(rig.storage.doubt_earlier_writes(&client));
+    rig.run(&client, write(0, 1), &[]).unwrap();
+    assert_eq!(rig.drives[0].seen, [BlockOperation::Write { extent: extent(0, 1), forced: true }]);
 }

@@ -225,3 +225,28 @@ fn a_write_fault_can_stand_for_a_full_drive() {
     let read = Operation::Read(extent(0, 1));
     assert_eq!(rig.run(&client, read, &[]), Err(BlockError::Medium.into()));
 }
+
+#[test]
+fn a_request_that_keeps_crashing_its_drive_is_given_up() {
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
+    let client = rig.attach_nbd(2);
+    (rig.drives[0].broken, rig.drives[0].error) = (0..1, BlockError::NotReady);
+    assert_eq!(rig.run(&client, write(0, 1), &[]), Err(BlockError::Unavailable.into()));
+    assert_eq!(rig.drives[0].seen.len(), 2);
+}
+
+#[test]
+fn a_comparison_that_has_the_export_to_itself_is_told_to_wait_too() {
+    let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
+    let client = rig.attach(0).unwrap();
+    rig.drives[0].is_paused = true;
+    rig.submit(&client, Operation::CompareAndWrite { extent: extent(0, 1), forced: false }, &[]);
+    rig.settle();
+    let drive = &mut rig.drives[0];
+    (drive.state, drive.is_paused) = (DriveState::Starting, false);
+    (drive.broken, drive.error) = (0..1, BlockError::NotReady);
+    rig.wait(11);
+    assert_eq!(rig.finish(&client), Err(BlockError::NotReady.into()));
+    (rig.drives[0].state, rig.drives[0].starts) = (DriveState::Ready, 2);
+    assert!(rig.run(&client, write(1, 1), &[]).is_ok());
+}
