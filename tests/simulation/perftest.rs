@@ -1,10 +1,12 @@
 //! perftest and `rping` between two nodes.
 
 mod guards;
+mod stock;
 
 use std::time::Duration;
 
 use bareib_hosted::MachineConfig;
+use bareib_infiniband::wire::packet::Packet;
 use bareib_tests::{HostId, Treatment, World};
 
 use crate::{MOMENT, SECOND};
@@ -57,24 +59,21 @@ fn assert_all_is_let_go(world: &mut World, hosts: [HostId; 2]) {
 }
 
 /// Lets `edit` change the data of each TCP segment of `bytes` that goes to, or comes from, 18515.
-fn edit_set_up(
-    world: &mut World,
+/// It gives `None` for any other packet.
+fn edit_tap(
     is_to_server: bool,
     bytes: usize,
-    edit: impl Fn(&mut [u8]) + Send + 'static,
-) -> std::sync::mpsc::Receiver<Vec<u8>> {
+    edit: impl Fn(&mut [u8]),
+) -> impl Fn(&Packet<'_>) -> Option<Treatment> {
     const TCP: usize = 4 + 20;
-    world.tap(move |packet, note| {
+    move |packet| {
         let mut frame = packet.payload.to_vec();
         let port = TCP + 2 * usize::from(is_to_server);
         let data = frame.get(TCP + 12).map(|offset| TCP + 4 * usize::from(offset >> 4));
         let is_set_up = frame.starts_with(&[8, 0, 0, 0, 0x45])
             && frame.get(port..port + 2) == Some(&18515_u16.to_be_bytes())
             && data == frame.len().checked_sub(bytes);
-        let (true, Some(data)) = (is_set_up, data) else {
-            note(frame);
-            return Treatment::Pass;
-        };
+        let data = data.filter(|_| is_set_up)?;
         let sum = |bytes: &[u8]| -> u32 {
             bytes.iter().zip([8, 0].iter().cycle()).map(|(&byte, by)| u32::from(byte) << by).sum()
         };
@@ -82,7 +81,23 @@ fn edit_set_up(
         edit(&mut frame[data..]);
         let checksum = (before + 0xffff * 64 - sum(&frame[data..])) % 0xffff;
         frame[TCP + 16..TCP + 18].copy_from_slice(&(checksum as u16).to_be_bytes());
-        Treatment::Replace(frame)
+        Some(Treatment::Replace(frame))
+    }
+}
+
+/// Puts that on the fabric, and collects the payloads of the other packets.
+fn edit_set_up(
+    world: &mut World,
+    is_to_server: bool,
+    bytes: usize,
+    edit: impl Fn(&mut [u8]) + Send + 'static,
+) -> std::sync::mpsc::Receiver<Vec<u8>> {
+    let edit = edit_tap(is_to_server, bytes, edit);
+    world.tap(move |packet, note| {
+        edit(packet).unwrap_or_else(|| {
+            note(packet.payload.to_vec());
+            Treatment::Pass
+        })
     })
 }
 
@@ -177,6 +192,9 @@ fn what_cannot_be_worked_out_needs_the_console() {
         ("ib_read_bw -b -s 64", "this -b test"),
     ] {
         assert_fails(&mut world, client, &format!("{test} 10.0.0.2"), "reset by peer");
+        world.run_for(SECOND);
+        // A stock ib_write_lat does not look at TCP, so its RDMA connection has had to break.
+        assert_eq!(world[client].count("rdma_broken"), 1);
         assert!(world[server].transcript().contains(&format!("{name} needs the same command")));
         world[server].type_bytes(format!("{test} -p 7000\r").as_bytes());
         world.run_for(MOMENT);

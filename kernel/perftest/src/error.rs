@@ -43,8 +43,25 @@ pub enum Error {
     /// The client runs this kind of test, which a server cannot work out by itself.
     #[error("{0} needs the same command, without an address, on this console first")]
     NeedsConsole(&'static str),
-    /// The client said that it runs another test than the console's.
-    #[error("the client has another program or other options")]
+    /// Nothing acknowledged the probe of the client's queue pair.
+    #[error("no answer over RC, the only -c that is supported")]
+    Unreliable,
+    /// The client's request broke the connection.
+    #[error("the card refused a request: atomics and messages above 8 MiB are not supported")]
+    BadRequest,
+    /// The client neither began its test, nor let the server begin.
+    #[error(
+        "the client waits: --reversed and atomics are not supported; reads with -o 1 need the console"
+    )]
+    Passive,
+    /// The figures in the client's report contradict each other, or are zero.
+    #[error("the client reports no figures; --reversed is not supported")]
+    NoFigures,
+    /// The server has answered in MiB/s where the client counts in Gbit/s, or the reverse.
+    #[error("the client's unit was misjudged, and is known now: run the test again")]
+    MisjudgedUnit,
+    /// The peer runs another test than the console's.
+    #[error("the peer has another program or other options")]
     Mismatch,
     /// What `rping` got back is not what it offered.
     #[error("the data came back changed")]

@@ -8,6 +8,7 @@ use bareib_rdma::{Connection, Rdma, State};
 use bareib_sockets::Sockets;
 use bareib_storage::{AllowList, LogLimit};
 
+use crate::verbs::Unit;
 use crate::{Counters, Error};
 
 /// Where text goes.
@@ -24,6 +25,8 @@ pub(crate) struct Desk {
     pub(crate) counters: Counters,
     /// How the console's command has ended, until the console has asked.
     pub(crate) outcome: Option<Result<(), Error>>,
+    /// The true unit of the last client that was answered in the wrong one, for its next try.
+    pub(crate) misjudged_unit: Option<Unit>,
 }
 
 pub(crate) struct Host<'a, 'b> {
@@ -36,7 +39,8 @@ pub(crate) struct Host<'a, 'b> {
 
 impl Desk {
     pub(crate) fn new(allow: Option<AllowList>) -> Self {
-        Self { allow, refusals: LogLimit::default(), counters: Counters::default(), outcome: None }
+        let (refusals, counters) = (LogLimit::default(), Counters::default());
+        Self { allow, refusals, counters, outcome: None, misjudged_unit: None }
     }
 }
 

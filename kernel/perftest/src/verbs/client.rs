@@ -6,7 +6,7 @@ use bareib_perf::{CONNECT_LIMIT, PATIENCE};
 use bareib_platform::Instant;
 use bareib_sockets::StreamError;
 
-use super::figures::{Bandwidth, Results};
+use super::figures::{Bandwidth, Results, Unit};
 use super::histogram::Histogram;
 use super::plan::{Plan, Verb};
 use super::session::Session;
@@ -102,7 +102,10 @@ impl Client {
         if let (Some(Results::Bandwidth(own)), Ok(words), true) =
             (&mut self.results, self.words[..].try_into(), self.plan.is_duplex)
         {
-            *own = own.plus(Bandwidth::from_words(words));
+            let theirs = Bandwidth::from_words(words);
+            let unit =
+                theirs.unit().filter(|_| theirs.bytes == own.bytes).ok_or(Error::Mismatch)?;
+            *own = own.plus(theirs.converted(unit, Unit::Mib));
         }
         self.results.iter().for_each(|results| host.output.print(format_args!("{results}")));
         Poll::Ready(Ok(()))

@@ -38,6 +38,11 @@ impl Fixed {
         Self(shift.and_then(|shift| significand.checked_shr(shift)).unwrap_or(0))
     }
 
+    /// Times a fraction.
+    pub(crate) fn scaled(self, numerator: u128, denominator: u128) -> Self {
+        Self((u128::from(self.0) * numerator / denominator).try_into().unwrap_or(u64::MAX))
+    }
+
     fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
@@ -55,7 +60,25 @@ impl fmt::Display for Fixed {
     }
 }
 
-/// What a bandwidth test found. Rates are in MiB/s, and in millions of messages a second.
+/// What a stock program counts bandwidth in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unit {
+    Mib,
+    /// With `--report_gbits`.
+    Gbit,
+}
+
+impl Unit {
+    fn bytes(self) -> u128 {
+        match self {
+            Self::Mib => 1 << 20,
+            Self::Gbit => 125_000_000,
+        }
+    }
+}
+
+/// What a bandwidth test found. Rates are in MiB/s, except on the wire, and in millions of messages
+/// a second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Bandwidth {
     pub(crate) bytes: u64,
@@ -102,10 +125,19 @@ impl Bandwidth {
         }
     }
 
-    /// The average in MiB/s, also if the peer reports its bandwidth in other units.
-    pub(crate) fn mib_per_second(&self) -> Fixed {
-        let bytes = u128::from(self.message_rate.0).saturating_mul(self.bytes.into());
-        Fixed::ratio(bytes.saturating_mul(1_000_000) >> Fixed::PLACES, 1 << 20)
+    pub(crate) fn converted(self, from: Unit, to: Unit) -> Self {
+        let [peak, average] =
+            [self.peak, self.average].map(|it| it.scaled(from.bytes(), to.bytes()));
+        Self { peak, average, ..self }
+    }
+
+    /// The unit in which the average agrees with the size and the message rate, if there is one.
+    pub(crate) fn unit(&self) -> Option<Unit> {
+        let bytes = u128::from(u32::try_from(self.bytes).ok()?);
+        [Unit::Mib, Unit::Gbit].into_iter().find(|unit| {
+            let expected = self.message_rate.scaled(bytes * 1_000_000, unit.bytes());
+            self.average < expected.scaled(2, 1) && expected < self.average.scaled(2, 1)
+        })
     }
 }
 
@@ -172,7 +204,9 @@ mod tests {
         let table = Results::Bandwidth(figures.plus(figures)).to_string();
         let row: Vec<_> = table.lines().nth(2).unwrap().split_whitespace().collect();
         assert_eq!(row, ["65536", "5000", "0.00", "6250.00", "0.100000"]);
-        assert_eq!(figures.mib_per_second().to_string(), "3125.00");
+        let in_gbits = figures.converted(Unit::Mib, Unit::Gbit);
+        assert_eq!(in_gbits.average.to_string(), "26.21");
+        assert_eq!([figures.unit(), in_gbits.unit()], [Some(Unit::Mib), Some(Unit::Gbit)]);
         assert_eq!(f64::from_bits(figures.to_words()[3]), 3125.0);
     }
 
@@ -194,7 +228,8 @@ mod tests {
         fn any_report_can_be_shown(words in any::<[u64; Bandwidth::WORDS]>()) {
             let report = Bandwidth::from_words(words);
             prop_assert_eq!(Results::Bandwidth(report.plus(report)).to_string().lines().count(), 4);
-            prop_assert!(report.mib_per_second().to_string().contains('.'));
+            let unit = report.unit().unwrap_or(Unit::Gbit);
+            prop_assert!(report.converted(unit, Unit::Mib).average >= report.average);
         }
     }
 }

@@ -8,14 +8,16 @@
 //! | has written already | `ib_write_bw`, which is over | waits |
 //! | sends | a send test | answers each message with one like it, if the client takes those |
 //! | starts to write | `ib_write_bw -b` | writes as much as it sees arriving |
-//! | does nothing | `ib_write_lat`, in which the server begins | begins |
+//! | has connected late, or does nothing | `ib_write_lat`, in which the server begins | begins |
+//! | writes, and uses up a receive | a test with `--write_with_imm` | makes it fail |
 
 use core::time::Duration;
 
 use bareib_platform::Instant;
-use bareib_rdma::Operation;
+use bareib_rdma::{Closure, Operation, RegionState, WorkError};
 
 use super::plan::Verb;
+use super::probe::Connected;
 use super::session::Session;
 use super::traffic::{OPENER, Pace, Traffic};
 use super::wire::PAGE_BYTES;
@@ -23,9 +25,12 @@ use crate::host::Host;
 use crate::{Error, MAX_MESSAGE_BYTES};
 
 /// A stock client times its CPU for a quarter of a second before its first send. Writing to one
-/// that was only slow would break its connection. This wait is in none of the client's samples.
+/// that was only slow would break its connection.
 const SILENCE: Duration = Duration::from_secs(1);
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+
+const LONG_WRITE_LAT: Error = Error::NeedsConsole("ib_write_lat above 4096 bytes");
+pub(crate) const IMMEDIATE: Error = Error::Unsupported("--write_with_imm");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Guess {
@@ -35,23 +40,54 @@ pub(crate) enum Guess {
     Waiting(Instant),
     /// For the answer to the first message of `ib_write_lat`, until then.
     Opened(Instant),
+    /// With `-a`, that program goes on to messages of twice the size.
+    Answered,
     /// The client's writes may yet turn out to be longer.
     Writing,
+    /// The test cannot be served, and the client looks at nothing but its buffer and its card.
+    ///
+    /// So the region is closed, and each place in which `ib_write_lat` may await its first message
+    /// gets one, up to the end of the buffer. Either the client's answer or the write beyond that
+    /// end breaks its connection, which it reports.
+    Failing { cause: Error, next_bytes: usize, until: Instant },
 }
 
 impl Guess {
     /// At the fourth keys.
-    pub(crate) fn new(host: &Host<'_, '_>, session: &Session) -> (Self, Option<Traffic>) {
+    pub(crate) fn new(
+        host: &Host<'_, '_>,
+        session: &Session,
+        connected: Connected,
+    ) -> (Self, Option<Traffic>) {
         if session.theirs.is_some_and(|keys| keys.reads > 1) || is_written(host, session, 8) {
             return (Self::Settled, None);
         }
         let echo = Traffic::new(host.now, Verb::Send, Pace::Follows, 0);
-        (Self::Waiting(host.now + SILENCE), Some(echo))
+        let silence = match connected {
+            Connected::Early => ANSWER_LIMIT,
+            Connected::Late => Duration::ZERO,
+            Connected::Unknown => SILENCE,
+        };
+        (Self::Waiting(host.now + silence), Some(echo))
     }
 
     /// Whether the region must be looked at in every pass.
     pub(crate) fn watches(self) -> bool {
-        matches!(self, Self::Waiting(_) | Self::Opened(_))
+        matches!(self, Self::Waiting(_) | Self::Opened(_) | Self::Failing { .. })
+    }
+
+    /// What `error` means at this point.
+    pub(crate) fn cause_of(self, error: Error) -> Error {
+        match (self, error) {
+            (Self::Failing { cause, .. }, _) => cause,
+            (Self::Opened(_), Error::Work(WorkError::RemoteAccess | WorkError::Remote)) => {
+                Error::Passive
+            }
+            (_, Error::Closed(Closure::Broken) | Error::Work(WorkError::Length)) => {
+                Error::BadRequest
+            }
+            _ => error,
+        }
     }
 
     pub(crate) fn revise(
@@ -60,13 +96,16 @@ impl Guess {
         session: &Session,
         traffic: &mut Traffic,
     ) -> Result<(), Error> {
-        let (now, remote) = (host.now, session.theirs.unwrap_or_default().memory);
+        let now = host.now;
         match *self {
-            Self::Waiting(_) if traffic.heard > 0 => *self = Self::Settled,
+            Self::Waiting(_) | Self::Writing if traffic.heard > 0 => {
+                match is_written(host, session, 8) {
+                    true => self.fail(host, session, traffic, IMMEDIATE),
+                    false => *self = Self::Settled,
+                }
+            }
             Self::Waiting(_) if is_written(host, session, 8) => {
-                // The client's buffer follows one that starts on a page and has the messages' size.
-                let bytes = PAGE_BYTES + remote.address.0 as usize % PAGE_BYTES;
-                *traffic = Traffic::new(now, Verb::Write, Pace::Free, bytes as u32);
+                *traffic = Traffic::new(now, Verb::Write, Pace::Free, least_bytes(session) as u32);
                 *self = Self::Writing;
                 return self.revise(host, session, traffic);
             }
@@ -78,22 +117,68 @@ impl Guess {
                 }
             }
             Self::Waiting(until) if now >= until => {
-                session.post(host.rdma, Operation::Write(remote), OPENER);
+                session.post(host.rdma, Operation::Write(session.remote_memory()), OPENER);
                 *self = Self::Opened(now + ANSWER_LIMIT);
             }
             Self::Opened(until) => {
-                let is_set = |&at: &usize| host.rdma.peek_region(session.region, at) == Some(1);
-                if let Some(last) = (0..PAGE_BYTES).find(is_set) {
+                if let Some(bytes) = (1..=PAGE_BYTES).find(|&it| is_answered(host, session, it)) {
                     (traffic.verb, traffic.pace) = (Verb::Write, Pace::Leads);
-                    (*self, traffic.bytes, traffic.posted) = (Self::Settled, last as u32 + 1, 1);
+                    (*self, traffic.bytes, traffic.posted) = (Self::Answered, bytes as u32, 1);
                 } else if now >= until {
-                    return Err(Error::NeedsConsole("ib_write_lat above 4096 bytes"));
+                    self.fail(host, session, traffic, LONG_WRITE_LAT);
                 }
+            }
+            Self::Answered => {
+                let bytes = 2 * traffic.bytes as usize;
+                if bytes <= MAX_MESSAGE_BYTES && is_answered(host, session, bytes) {
+                    (traffic.bytes, traffic.posted, traffic.heard) = (bytes as u32, 1, 0);
+                    if bytes < MAX_MESSAGE_BYTES {
+                        open(host, session, 2 * bytes);
+                    }
+                }
+            }
+            Self::Failing { cause, until, .. } if now >= until => return Err(cause),
+            Self::Failing { cause, mut next_bytes, until } => {
+                let is_closed = host.rdma.region_state(session.region) == RegionState::Closed;
+                while is_closed && open(host, session, next_bytes) {
+                    next_bytes += PAGE_BYTES;
+                }
+                *self = Self::Failing { cause, next_bytes, until };
             }
             Self::Waiting(_) | Self::Settled => {}
         }
         Ok(())
     }
+
+    fn fail(
+        &mut self,
+        host: &mut Host<'_, '_>,
+        session: &Session,
+        traffic: &mut Traffic,
+        cause: Error,
+    ) {
+        host.rdma.close_region(session.region);
+        (traffic.verb, traffic.pace) = (Verb::Send, Pace::Listens);
+        let (next_bytes, until) = (least_bytes(session), host.now + ANSWER_LIMIT);
+        *self = Self::Failing { cause, next_bytes, until };
+    }
+}
+
+/// The size of the client's messages, less some whole pages, unless they are smaller than a page.
+/// Its buffer follows one that starts on a page and has the messages' size.
+fn least_bytes(session: &Session) -> usize {
+    PAGE_BYTES + session.remote_memory().address.0 as usize % PAGE_BYTES
+}
+
+/// Writes the last byte of the first message of `ib_write_lat` at this size, if there is room.
+fn open(host: &mut Host<'_, '_>, session: &Session, bytes: usize) -> bool {
+    let last = session.remote_memory().offset(bytes - 1);
+    session.post(host.rdma, Operation::Write(last), OPENER.start..OPENER.start + 1)
+}
+
+/// Whether the answer to that message has come.
+fn is_answered(host: &Host<'_, '_>, session: &Session, bytes: usize) -> bool {
+    host.rdma.peek_region(session.region, bytes - 1) == Some(1)
 }
 
 /// Whether the eight bytes before `end` have changed. A stock client's data is random.

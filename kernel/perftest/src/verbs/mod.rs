@@ -6,6 +6,8 @@ mod guess;
 mod histogram;
 mod meter;
 mod plan;
+mod probe;
+mod report;
 mod server;
 mod session;
 mod traffic;
@@ -19,6 +21,7 @@ use bareib_rdma::{Declarations, DeclareError, Rdma};
 use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
 
 use self::client::Client;
+pub(crate) use self::figures::Unit;
 use self::histogram::Histogram;
 pub(crate) use self::plan::Options;
 pub use self::plan::PROGRAMS;
@@ -69,7 +72,7 @@ impl Service {
                 rdma,
                 arena,
                 (MAX_DEPTH.into(), RECEIVE_DEPTH),
-                None,
+                Some(PORT),
                 OPENER.end,
             )?,
             histogram: Histogram::new(arena)?,
@@ -102,6 +105,14 @@ impl Service {
     pub(crate) fn poll(&mut self, host: &mut Host<'_, '_>) {
         // A test that has just ended must not turn the next one away.
         self.poll_test(host);
+        while let Some(connection) = host.rdma.next_request(self.scratch.pool) {
+            let client = host.rdma.peer(&connection).ip();
+            if host.admits(SERVICE, client, false) {
+                let error = Error::Unsupported("the RDMA connection manager (-R, -z)");
+                host.conclude(SERVICE, client, false, Err(error));
+            }
+            self.scratch.retire(host.rdma, connection, 0);
+        }
         // Until the region is clean, the next client waits in the backlog.
         if !self.scratch.tidy(host.rdma) {
             return;
@@ -223,7 +234,9 @@ impl Service {
         self.scratch.retire(host.rdma, session.connection, dirty_bytes);
         match outcome {
             // The peer is still to read why.
-            Ok(()) | Err(Error::Unsupported(_)) => host.sockets.close(host.now, session.control),
+            Ok(()) | Err(Error::Unsupported(_) | Error::Unreliable) => {
+                host.sockets.close(host.now, session.control)
+            }
             Err(_) => host.sockets.abort(session.control),
         }
     }

@@ -8,15 +8,17 @@ use bareib_platform::Instant;
 use bareib_sockets::StreamError;
 
 use super::SERVICE;
-use super::figures::{Bandwidth, Fixed, Results};
-use super::guess::Guess;
+use super::figures::{Results, Unit};
+use super::guess::{Guess, IMMEDIATE};
 use super::histogram::Histogram;
 use super::plan::{Plan, Verb};
+use super::probe::Probe;
+use super::report::Reports;
 use super::session::Session;
 use super::traffic::{Pace, Traffic};
 use super::wire::{self, KEYS_BYTES, Kind, Message};
-use crate::Error;
 use crate::host::Host;
+use crate::{Error, MAX_MESSAGE_BYTES};
 
 /// After the third keys the client may run its test, of which our CPU sees nothing.
 const TEST_LIMIT: Duration = Duration::from_secs(MAX_SECONDS as u64 + 60);
@@ -25,18 +27,15 @@ pub(crate) struct Server {
     /// How many messages of the opening have been answered, and how many keys.
     opened: usize,
     keys: u32,
-    /// The client's report, as far as it has been answered.
-    words: heapless::Vec<u64, { Bandwidth::WORDS }>,
     last_answer: Instant,
     /// From the third keys to the fourth.
     pause: Duration,
+    probe: Probe,
     guess: Guess,
     pub(crate) traffic: Option<Traffic>,
     /// Whether the traffic has a part still to play, and so a deadline.
     is_running: bool,
-    /// The last report of each side.
-    theirs: Option<Bandwidth>,
-    own: Bandwidth,
+    reports: Reports,
 }
 
 impl Server {
@@ -44,14 +43,13 @@ impl Server {
         Self {
             opened: 0,
             keys: 0,
-            words: heapless::Vec::new(),
             last_answer: now,
             pause: Duration::ZERO,
+            probe: Probe::default(),
             guess: Guess::Settled,
             traffic: None,
             is_running: false,
-            theirs: None,
-            own: Bandwidth::default(),
+            reports: Reports::default(),
         }
     }
 
@@ -65,9 +63,20 @@ impl Server {
             if let Err(error) = self.run(host, session, histogram) {
                 // A client that has said farewell may take its queue pair away at any moment.
                 if self.keys < 5 {
-                    return Poll::Ready(Err(error));
+                    if error == Error::Unreliable {
+                        explain(host, session, Kind::Keys, &error);
+                    }
+                    let is_guessing = session.plan.is_none();
+                    return Poll::Ready(Err(if is_guessing {
+                        self.guess.cause_of(error)
+                    } else {
+                        error
+                    }));
                 }
                 self.is_running = false;
+            }
+            if matches!(self.guess, Guess::Failing { .. }) {
+                return Poll::Pending;
             }
             match self.answer(host, session) {
                 Poll::Ready(Ok(())) => self.last_answer = host.now,
@@ -86,14 +95,15 @@ impl Server {
         match &self.traffic {
             Some(traffic) if self.guess.watches() || traffic.watches() => Instant::ZERO,
             Some(traffic) if self.is_running && session.plan.is_some() => traffic.poll_at(),
-            _ => self.deadline(),
+            Some(traffic) => traffic.trial_at().unwrap_or(self.deadline()),
+            None => self.deadline(),
         }
     }
 
     /// The table of a test that has ended, if this side has one.
     pub(crate) fn results(&self, plan: &Plan, histogram: &Histogram) -> Option<Results> {
-        match self.theirs {
-            Some(theirs) => Some(Results::Bandwidth(theirs.plus(self.own))),
+        match self.reports.theirs {
+            Some(theirs) => Some(Results::Bandwidth(theirs.plus(self.reports.own))),
             None => self.traffic.as_ref()?.results(plan, histogram),
         }
     }
@@ -101,11 +111,11 @@ impl Server {
     /// Logs a line for a test that has ended.
     pub(crate) fn log(&self, host: &mut Host<'_, '_>, session: &Session) {
         let mut log = |news| host.log(SERVICE, session.peer, &news);
-        match (self.theirs, self.traffic.as_ref().filter(|it| it.heard > 0)) {
+        match (self.reports.theirs, self.traffic.as_ref().filter(|it| it.heard > 0)) {
             (Some(theirs), _) => {
                 let (count, bytes) = (theirs.iterations, theirs.bytes);
-                let rate = theirs.plus(self.own).mib_per_second();
-                let ways = if self.own.iterations > 0 { " each way" } else { "" };
+                let rate = theirs.plus(self.reports.own).average;
+                let ways = if self.reports.own.iterations > 0 { " each way" } else { "" };
                 log(format_args!("{count} messages of {bytes} bytes{ways}, {rate} MiB/s"));
             }
             (None, Some(traffic @ Traffic { heard, bytes, .. })) => {
@@ -134,6 +144,7 @@ impl Server {
         histogram: &mut Histogram,
     ) -> Result<(), Error> {
         let Some(traffic) = &mut self.traffic else {
+            self.probe.poll(host, session)?;
             return host.is_established(&session.connection).map(drop);
         };
         // A send that has finished must be heard before the silence is judged.
@@ -154,21 +165,28 @@ impl Server {
     ) -> Poll<Result<(), Error>> {
         let kind = match Kind::OPENING.get(self.opened) {
             Some(&kind) => kind,
-            None if !self.words.is_empty() => Kind::Word,
-            // A report starts with a size, whose first byte is zero. Keys are text.
-            None if ready!(session.peek(host, 1))?[0] == 0 && self.keys >= 4 => Kind::Word,
-            None => Kind::Keys,
+            None if self.keys < 4 => Kind::Keys,
+            None if !self.reports.words.is_empty() => Kind::Word,
+            None => Kind::after_test(&ready!(session.peek(host, Kind::Word.bytes()))?),
         };
         let message = ready!(session.peek(host, kind.bytes()))?;
         let answer = match kind {
-            Kind::Version => greet(session, &message).map(|()| wire::version(None))?,
-            Kind::Word => ready!(self.swap_word(host.now, session, wire::number(kind, &message)))?,
+            Kind::Version => self.greet(session, &message).map(|()| wire::version(None))?,
+            Kind::Word => ready!(self.swap_word(host, session, wire::number(kind, &message)))?,
             _ => {
-                let heard = match self.theirs {
+                // The client of a write latency test has nothing more to say, unless it has
+                // posted receives for immediate data.
+                let is_write_lat =
+                    self.guess.watches() || self.traffic.as_ref().is_some_and(Traffic::watches);
+                let heard = match self.reports.theirs {
                     Some(_) if self.keys >= 5 => Err(Error::Unsupported("-a with -b")),
+                    None if is_write_lat => Err(IMMEDIATE),
                     _ => session.hear(host, kind, &message),
                 };
                 heard.inspect_err(|error| explain(host, session, kind, error))?;
+                if self.keys == 2 {
+                    ready!(self.probe.wait());
+                }
                 ready!(session.own(host, kind))?
             }
         };
@@ -182,57 +200,67 @@ impl Server {
         Poll::Ready(Ok(()))
     }
 
-    fn count_keys(&mut self, host: &Host<'_, '_>, session: &Session) {
+    /// Checks the client's version, and takes its plan if it tells one.
+    fn greet(&mut self, session: &mut Session, message: &Message) -> Result<(), Error> {
+        match (session.plan, wire::read_version(message)?) {
+            (Some(own), Some(theirs)) if own != (Plan { depth: own.depth, ..theirs }) => {
+                return Err(Error::Mismatch);
+            }
+            (own, Some(theirs)) => {
+                (session.plan, self.reports.unit) = (own.or(Some(theirs)), Some(Unit::Mib))
+            }
+            (_, None) => session.probes = true,
+        }
+        Ok(())
+    }
+
+    fn count_keys(&mut self, host: &mut Host<'_, '_>, session: &Session) {
         self.keys = self.keys.saturating_add(1);
-        if self.keys == 4 {
+        if self.keys == 2 && session.probes {
+            self.probe.send(host, session);
+        } else if self.keys == 4 {
             self.pause = host.now - self.last_answer;
             (self.guess, self.traffic) = match &session.plan {
                 Some(plan) => (Guess::Settled, Traffic::planned(host.now, plan, false)),
-                None => Guess::new(host, session),
+                None => Guess::new(host, session, self.probe.connected),
             };
-        } else if self.guess.watches() && self.keys == 5 {
-            self.guess = Guess::Settled;
         }
     }
 
     /// Our figure in return for one of the client's, once we have it.
     fn swap_word(
         &mut self,
-        now: Instant,
+        host: &mut Host<'_, '_>,
         session: &Session,
         word: u64,
     ) -> Poll<Result<Message, Error>> {
-        let answer = match self.words[..] {
-            [] if session.plan.is_none() => self.check_guess(now, word).map(|()| word)?,
-            [] | [_] => word,
-            [_, iterations] => {
-                ready!(self.finish(session, iterations));
-                // A client that has sought no peak would show ours as that of both directions.
-                if word == 0 {
-                    self.own.peak = Fixed::default();
-                }
-                self.own.to_words()[2]
+        match (&self.reports.words[..], session.plan) {
+            ([], Some(plan)) if word != plan.bytes.into() => {
+                return Poll::Ready(Err(Error::Mismatch));
             }
-            _ => self.own.to_words()[self.words.len()],
-        };
-        self.words.extend([word]);
-        if let Ok(words) = self.words[..].try_into() {
-            self.theirs = Some(Bandwidth::from_words(words));
-            self.words.clear();
+            ([], plan) => {
+                self.reports.elapsed = host.now - self.last_answer;
+                if plan.is_none() {
+                    self.check_guess(word)?;
+                }
+            }
+            (&[_, iterations], _) => ready!(self.finish(session, iterations)),
+            _ => {}
         }
-        Poll::Ready(Ok(wire::message(&answer.to_be_bytes())))
+        Poll::Ready(Ok(wire::message(&self.reports.swap(word, host.desk)?.to_be_bytes())))
     }
 
     /// Refuses to report on a bidirectional test in which we have not played our part.
-    fn check_guess(&mut self, now: Instant, bytes: u64) -> Result<(), Error> {
+    fn check_guess(&mut self, bytes: u64) -> Result<(), Error> {
         let guess = core::mem::replace(&mut self.guess, Guess::Settled);
         let own_bytes = self.traffic.as_ref().filter(|it| it.posted > 0).map(|it| it.bytes);
         match own_bytes {
+            _ if !(1..=MAX_MESSAGE_BYTES as u64).contains(&bytes) => Err(Error::NoFigures),
             Some(own) if guess == Guess::Writing && u64::from(own) != bytes => {
                 Err(Error::NeedsConsole("ib_write_bw -b at this size"))
             }
             // In one direction the test comes before the fourth keys, and the report right after.
-            None if now - self.last_answer > self.pause => Err(Error::NeedsConsole("this -b test")),
+            None if self.reports.elapsed > self.pause => Err(Error::NeedsConsole("this -b test")),
             _ => Ok(()),
         }
     }
@@ -254,21 +282,10 @@ impl Server {
             if traffic.pace == Pace::Free && traffic.posted > traffic.limit {
                 meter.cut_back(iterations);
             }
-            self.own = meter.bandwidth(traffic.bytes);
+            self.reports.own = meter.bandwidth(traffic.bytes);
         }
         Poll::Ready(())
     }
-}
-
-/// Checks the client's version, and takes its plan if it tells one.
-fn greet(session: &mut Session, message: &Message) -> Result<(), Error> {
-    match (session.plan, wire::read_version(message)?) {
-        (Some(own), Some(theirs)) if own != (Plan { depth: own.depth, ..theirs }) => {
-            return Err(Error::Mismatch);
-        }
-        (own, theirs) => session.plan = own.or(theirs),
-    }
-    Ok(())
 }
 
 /// The protocol has no refusal, but a stock client prints keys that it cannot read.

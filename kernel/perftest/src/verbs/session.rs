@@ -3,7 +3,7 @@
 use core::net::IpAddr;
 use core::task::{Poll, ready};
 
-use bareib_infiniband::Mtu;
+use bareib_infiniband::{Mtu, Psn};
 use bareib_perf::framing;
 use bareib_rdma::{
     Access, Connection, Endpoint, Operation, Rdma, ReadDepths, RegionId, RegionState, RemoteMemory,
@@ -30,6 +30,8 @@ pub(crate) struct Session {
     pub(crate) region: RegionId,
     /// `None` in a server that nobody has told.
     pub(crate) plan: Option<Plan>,
+    /// Whether this is a server that is to [probe](super::probe) a stock client.
+    pub(crate) probes: bool,
     /// As much of the peer's next message as has come.
     arrived: heapless::Vec<u8, KEYS_BYTES>,
     mtu: Mtu,
@@ -56,6 +58,7 @@ impl Session {
             connection,
             region,
             plan,
+            probes: false,
             arrived: heapless::Vec::new(),
             mtu: MAX_MTU,
             page_bytes: PAGE_BYTES,
@@ -68,6 +71,12 @@ impl Session {
     /// How much of the region the test uses.
     pub(crate) fn extent(&self) -> usize {
         self.plan.map_or(MAX_MESSAGE_BYTES, |plan| self.page_bytes.max(plan.bytes as usize))
+    }
+
+    /// The peer's buffer.
+    #[inline]
+    pub(crate) fn remote_memory(&self) -> RemoteMemory {
+        self.theirs.as_ref().map(|keys| keys.memory).unwrap_or_default()
     }
 
     /// The first `bytes` of the peer's next message, which stays until it is [taken](Self::take).
@@ -147,7 +156,8 @@ impl Session {
                     self.post_receives(host);
                 }
                 let reads = if self.may_use(Verb::Read) { end.reads.served } else { 1 };
-                Keys { lid: end.lid, reads, qpn: end.qpn, psn: end.psn, memory }.to_message()
+                let psn = Psn((end.psn.0 + u32::from(self.probes)) & wire::MAX_24_BITS as u32);
+                Keys { lid: end.lid, reads, qpn: end.qpn, psn, memory }.to_message()
             }
             Kind::Version | Kind::Word => wire::message(&[]),
         }))

@@ -26,6 +26,9 @@ pub(crate) const OPENER: Range<usize> = RAMP.end..RAMP.end + PAGE_BYTES;
 /// Up to this many receives are replaced only in a pass that has no message to hold up.
 const MAX_OWED_RECEIVES: usize = 8;
 
+/// What a byte takes at 2 Gbit/s, which is slower than any link.
+const SLOW_BYTE_TIME: Duration = Duration::from_nanos(4);
+
 /// What lets a side post.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -135,7 +138,7 @@ impl Traffic {
         // that its repetitions take nothing from the test.
         let is_trial = plan.is_none() && self.verb == Verb::Send && self.finished == 0;
         let depth = match plan {
-            _ if is_trial => 1,
+            _ if is_trial => self.trial_at().is_none_or(|at| at <= now).into(),
             Some(plan) if !plan.is_ping_pong() => plan.depth,
             _ => MAX_DEPTH / 2,
         };
@@ -155,6 +158,13 @@ impl Traffic {
             let count = self.count(plan);
             self.meter.iter_mut().for_each(|meter| meter.note(now, count, posted));
         }
+    }
+
+    /// When an empty first answer may leave, while the test may be one of latency. Any sooner, and
+    /// it would make the client's shortest round trip.
+    pub(crate) fn trial_at(&self) -> Option<Instant> {
+        let is_due = self.pace == Pace::Follows && (self.heard, self.posted) == (1, 0);
+        self.meter.as_ref().filter(|_| is_due).map(|it| it.start + SLOW_BYTE_TIME * self.bytes)
     }
 
     /// Whether this side has done all that `plan` asks of it.
@@ -246,7 +256,7 @@ impl Traffic {
     }
 
     fn post(&self, rdma: &mut Rdma<'_>, session: &Session, is_empty: bool) -> bool {
-        let remote = session.theirs.as_ref().map(|keys| keys.memory).unwrap_or_default();
+        let remote = session.remote_memory();
         let operation = match self.verb {
             Verb::Send => Operation::Send,
             Verb::Write => Operation::Write(remote),

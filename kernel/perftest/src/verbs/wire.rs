@@ -16,7 +16,7 @@ const HAS_PLAN: u8 = 0x80;
 const IS_TIMED: u8 = 0x10;
 const IS_DUPLEX: u8 = 0x08;
 const PROGRAM: u8 = 0x07;
-const MAX_24_BITS: u64 = 0xff_ffff;
+pub(crate) const MAX_24_BITS: u64 = 0xff_ffff;
 
 /// The stock programs spread small messages over a page, so no buffer is smaller.
 pub(crate) const PAGE_BYTES: usize = 4096;
@@ -42,6 +42,11 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) const OPENING: [Self; 4] =
         [Self::Version, Self::PageSize, Self::CacheLine, Self::Mtu];
+
+    /// What a message after the test is, by its first eight bytes.
+    pub(crate) fn after_test(start: &Message) -> Self {
+        if start[0].is_ascii_hexdigit() && start[4] == b':' { Self::Keys } else { Self::Word }
+    }
 
     pub(crate) fn bytes(self) -> usize {
         [16, 4, 4, 2, KEYS_BYTES, 8][self as usize]
@@ -173,7 +178,7 @@ pub fn check_message(bytes: &[u8]) -> bool {
     let message = message(&bytes[..bytes.len().min(KEYS_BYTES)]);
     let report =
         Bandwidth::from_words(core::array::from_fn(|at| big_endian(&message[8 * at..][..8])));
-    let shown = heapless::format!(512; "{}{}", Results::Bandwidth(report), report.mib_per_second());
+    let shown = heapless::format!(512; "{}{:?}", Results::Bandwidth(report), report.unit());
     assert!(shown.is_ok());
     assert!(read_mtu(&message).is_err() || read_mtu(&message).map(mtu).unwrap()[0] == message[0]);
     let plan = read_version(&message).inspect(|plan| {
