@@ -13,6 +13,7 @@ mod fabric_tools;
 mod frame_sizes;
 mod idleness;
 mod interrupts;
+mod iperf;
 mod iscsi;
 mod iser;
 mod latency;

@@ -44,6 +44,12 @@ pub enum Error {
     /// The client asked for more than 16 streams.
     #[error("at most {MAX_STREAMS} streams are supported, in both directions together")]
     TooManyStreams,
+    /// The iperf2 server cannot take all of a client's streams.
+    #[error("there is no room for all of the client's streams (-P)")]
+    Crowded,
+    /// An iperf2 client has connected, and no more.
+    #[error("the client sends nothing, as when there is no room for all of its streams (-P)")]
+    Silent,
     /// The client asked for a test of more than a day.
     #[error("a test may last at most {MAX_SECONDS} seconds")]
     TooLong,

@@ -1,7 +1,7 @@
 //! iperf2 and iperf3 over TCP and UDP, as servers and as clients, without an operating system.
 //!
 //! Every TCP figure counts bytes that were received or acknowledged, never bytes that were only
-//! buffered. A test has at most 16 streams and lasts at most a day. It is given up if a peer takes
+//! buffered. A test lasts at most a day. It is given up if a peer takes
 //! 10 s to connect, or delivers nothing for 30 s.
 //!
 //! ```
@@ -46,7 +46,7 @@ use bareib_sockets::{OpenError, Sockets, StreamError};
 pub use client::Client;
 pub use error::Error;
 
-/// The most streams of one test, and the most that the iperf2 server receives at once.
+/// The most streams of a client's test, and of one that the iperf3 server runs.
 const MAX_STREAMS: usize = 16;
 /// How long a test may last, which is iperf3's own limit.
 pub const MAX_SECONDS: u32 = 86_400;

@@ -59,22 +59,34 @@ impl Stream {
                 Err(failure) => Err(failure),
             };
         }
-        let mut window = plan.window_bytes.unwrap_or(usize::MAX).saturating_sub(in_flight);
-        for _ in 0..MAX_WRITES {
-            let offer = |room: &mut [u8]| {
-                // The first stretch is all of the buffer that this connection has not written.
-                // After this it holds nothing of an earlier one, and can be sent again as it is.
-                if self.written == 0 {
-                    room.fill(0);
-                }
-                room.len().min(plan.message_bytes).min(window)
-            };
-            let added @ 1.. = sockets.send_with(&self.connection, offer)? else { break };
-            self.written += added as u64;
-            window -= added;
-        }
-        Ok(())
+        let window = plan.window_bytes.unwrap_or(usize::MAX).saturating_sub(in_flight);
+        write_zeros(sockets, &self.connection, &mut self.written, plan.message_bytes, window)
     }
+}
+
+/// Sends up to `most` bytes in writes of `message_bytes`, and adds them to the connection's `written`.
+#[inline]
+pub(crate) fn write_zeros(
+    sockets: &mut Sockets,
+    connection: &Connection,
+    written: &mut u64,
+    message_bytes: usize,
+    mut most: usize,
+) -> Result<(), StreamError> {
+    for _ in 0..MAX_WRITES {
+        let offer = |room: &mut [u8]| {
+            // The first stretch is all of the buffer that this connection has not written.
+            // After this it holds nothing of an earlier one, and can be sent again as it is.
+            if *written == 0 {
+                room.fill(0);
+            }
+            room.len().min(message_bytes).min(most)
+        };
+        let added @ 1.. = sockets.send_with(connection, offer)? else { break };
+        *written += added as u64;
+        most -= added;
+    }
+    Ok(())
 }
 
 /// The streams of one test, and its clock.

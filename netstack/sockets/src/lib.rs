@@ -56,6 +56,7 @@ mod opening;
 mod outgoing;
 mod pacing;
 mod reassembly;
+mod refusal;
 mod shares;
 mod shelf;
 mod sockets;

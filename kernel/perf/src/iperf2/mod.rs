@@ -3,7 +3,9 @@
 mod bounceback;
 mod client;
 mod header;
+mod sender;
 mod server;
+mod session;
 mod udp_client;
 mod udp_report;
 mod udp_server;
@@ -15,3 +17,5 @@ pub(crate) use udp_client::UdpClient;
 pub(crate) use udp_server::UdpServer;
 
 pub(crate) const PORT: u16 = 5001;
+/// The most connections that the server has at once, and the most flows of datagrams.
+pub(crate) const MAX_SESSIONS: usize = 64;

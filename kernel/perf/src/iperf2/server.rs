@@ -1,143 +1,109 @@
-//! Receives and counts over TCP, or answers requests. iperf2 has no message for a refusal, so a
-//! refused client is reset.
+//! Takes in TCP connections, and sees to it that a client gets all of its streams or none.
 
 use core::fmt::Write;
-use core::task::{Poll, ready};
+use core::net::IpAddr;
+use core::task::Poll;
 use core::time::Duration;
 
 use bareib_platform::Instant;
-use bareib_sockets::{BufferSize, Listener, OpenError, Sockets, StreamError};
+use bareib_sockets::{BufferSize, Listener, OpenError, Sockets};
 
-use super::PORT;
-use super::bounceback::Responder;
-use super::header::{self, Verdict};
-use crate::figures::Transfer;
-use crate::report::Seconds;
-use crate::streams::Stream;
-use crate::{Error, MAX_SECONDS, MAX_STREAMS, PATIENCE, framing};
+use super::session::Session;
+use super::{MAX_SESSIONS, PORT};
+use crate::Error;
+
+/// How long Linux tries to connect, and so how late a crowded client's other streams may come.
+const CROWDING_TIME: Duration = Duration::from_secs(130);
 
 pub(crate) struct Server {
     listener: Listener,
-    tests: heapless::Vec<Test, MAX_STREAMS>,
-}
-
-struct Test {
-    stream: Stream,
-    /// The first bytes, until they have been judged.
-    header: Option<heapless::Vec<u8, { header::MAX_BYTES }>>,
-    responder: Option<Responder>,
-    started: Instant,
-    moved_at: Instant,
+    sessions: heapless::Vec<Session, MAX_SESSIONS>,
+    /// The last client that has lost a stream before its start, and until when that matters.
+    crowded: Option<(IpAddr, Instant)>,
 }
 
 impl Server {
     pub(crate) fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
-        let listener = sockets.listen(PORT, BufferSize::Bulk, MAX_STREAMS)?;
-        Ok(Self { listener, tests: heapless::Vec::new() })
+        let listener = sockets.listen(PORT, BufferSize::Bulk, MAX_SESSIONS)?;
+        Ok(Self { listener, sessions: heapless::Vec::new(), crowded: None })
     }
 
     pub(crate) fn poll(&mut self, now: Instant, sockets: &mut Sockets, log: &mut dyn Write) {
-        for index in (0..self.tests.len()).rev() {
-            if let Poll::Ready(outcome) = self.tests[index].poll(now, sockets) {
-                self.tests.swap_remove(index).end(now, sockets, outcome, log);
+        // A client opens all of its streams before it says, on each, how many there are.
+        self.accept(now, sockets);
+        let mut index = 0;
+        while let Some(session) = self.sessions.get_mut(index) {
+            let (had_begun, mut progress) = (session.has_begun(), session.poll(now, sockets));
+            let (client, streams) = (session.peer.ip(), session.streams);
+            let back = session.take_way_back(progress);
+            if !had_begun && self.lacks_streams(now, sockets, &self.sessions[index]) {
+                progress = Poll::Ready(Err(Error::Crowded));
+            }
+            match progress {
+                Poll::Ready(outcome) => {
+                    if matches!(outcome, Err(Error::Silent | Error::Crowded)) {
+                        self.crowded = Some((client, now + CROWDING_TIME));
+                    }
+                    if !outcome.is_err_and(|it| self.sessions[index].outlasts(sockets, it, log)) {
+                        self.sessions.remove(index).end(now, sockets, outcome, log);
+                    }
+                }
+                Poll::Pending => index += 1,
+            }
+            if let (Some((port, order)), Poll::Pending | Poll::Ready(Ok(()))) = (back, progress) {
+                let session = match self.sessions.is_full() {
+                    true => Err(OpenError::Exhausted),
+                    false => Session::connect(now, sockets, (client, port).into(), order, streams),
+                };
+                match session {
+                    Ok(session) => self.sessions.extend([session]),
+                    Err(error) => {
+                        _ = writeln!(log, "iperf: {client}: {}", Error::Open(error));
+                        self.turn_away(now, sockets, client, log);
+                    }
+                }
+                // Sessions may have gone, and looking at one twice does no harm.
+                index = 0;
             }
         }
-        while let Some(connection) = sockets.accept(&self.listener) {
-            let (stream, header) = (Stream::new(connection), Some(heapless::Vec::new()));
-            let mut test = Test { stream, header, responder: None, started: now, moved_at: now };
-            if self.tests.is_full() {
-                test.end(now, sockets, Err(Error::TooManyStreams), log);
-            } else if let Poll::Ready(outcome) = test.poll(now, sockets) {
-                test.end(now, sockets, outcome, log);
-            } else {
-                self.tests.extend([test]);
-            }
-        }
+        self.accept(now, sockets);
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        self.tests.iter().map(Test::deadline).min()
-    }
-}
-
-impl Test {
-    fn deadline(&self) -> Instant {
-        let longest = Duration::from_secs(MAX_SECONDS.into()) + PATIENCE;
-        (self.moved_at + PATIENCE).min(self.started + longest)
+        self.sessions.iter().map(Session::poll_at).min()
     }
 
-    fn poll(&mut self, now: Instant, sockets: &mut Sockets) -> Poll<Result<(), Error>> {
-        match self.receive(now, sockets) {
-            Poll::Ready(Err(Error::Lost(StreamError::Finished))) => Poll::Ready(Ok(())),
-            Poll::Pending if now >= self.deadline() => Poll::Ready(Err(Error::TimedOut)),
-            other => other,
+    fn accept(&mut self, now: Instant, sockets: &mut Sockets) {
+        while !self.sessions.is_full() {
+            let Some(connection) = sockets.accept(&self.listener) else { return };
+            self.sessions.extend([Session::new(now, sockets, connection)]);
         }
+        sockets.make_room(&self.listener);
     }
 
-    fn receive(&mut self, now: Instant, sockets: &mut Sockets) -> Poll<Result<(), Error>> {
-        while let Some(start) = &mut self.header {
-            let connection = &self.stream.connection;
-            match header::examine(start)? {
-                Verdict::Incomplete(wanted) => {
-                    ready!(framing::fill(sockets, connection, start, wanted))?;
-                }
-                Verdict::Bounceback => {
-                    sockets.set_nodelay(connection);
-                    self.responder = Some(Responder::new(start));
-                    self.header = None;
-                }
-                Verdict::Accept(reply) => {
-                    framing::send(sockets, connection, reply)?;
-                    self.stream.delivered = start.len() as u64;
-                    self.header = None;
-                }
-            }
-        }
-        if let Some(responder) = &mut self.responder {
-            let before = responder.answered();
-            let outcome = responder.poll(now, sockets, &self.stream.connection);
-            if responder.answered() != before {
-                self.moved_at = now;
-            }
-            return outcome;
-        }
-        let before = self.stream.delivered;
-        self.stream.receive(sockets)?;
-        if self.stream.delivered != before {
-            self.moved_at = now;
-        }
-        Poll::Pending
+    /// Whether a session belongs to a test of more streams than its client has here.
+    ///
+    /// That alone is no fault, as some options spread a test over addresses or over time.
+    fn lacks_streams(&self, now: Instant, sockets: &Sockets, session: &Session) -> bool {
+        let client = session.peer.ip();
+        let has_lost_one = self.crowded.is_some_and(|(it, until)| it == client && now < until);
+        session.streams > self.sessions.iter().filter(|it| it.peer.ip() == client).count()
+            && (has_lost_one || self.sessions.is_full() || sockets.is_full(BufferSize::Bulk))
     }
 
-    fn end(
-        self,
+    /// Ends the other streams of a client that has been denied one, lest their sum pass for its test's.
+    fn turn_away(
+        &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        outcome: Result<(), Error>,
+        client: IpAddr,
         log: &mut dyn Write,
     ) {
-        let Stream { connection, delivered, .. } = self.stream;
-        let peer = sockets.peer_address(&connection);
-        match outcome {
-            Ok(()) => {
-                let time = now - self.started;
-                _ = match self.responder.map(|responder| responder.answered()) {
-                    Some(count) => {
-                        writeln!(
-                            log,
-                            "iperf: {peer}: answered {count} requests in {} s",
-                            Seconds(time)
-                        )
-                    }
-                    None => {
-                        writeln!(log, "iperf: {peer}: received {}", Transfer::new(time, delivered))
-                    }
-                };
-                sockets.close(now, connection);
-            }
-            Err(error) => {
-                _ = writeln!(log, "iperf: {peer}: {error}");
-                sockets.abort(connection);
+        self.crowded = Some((client, now + CROWDING_TIME));
+        let is_its = |it: &Session| it.peer.ip() == client && it.streams > 1;
+        while let Some(index) = self.sessions.iter().position(is_its) {
+            if !self.sessions[index].outlasts(sockets, Error::Crowded, log) {
+                self.sessions.remove(index).end(now, sockets, Err(Error::Crowded), log);
             }
         }
     }

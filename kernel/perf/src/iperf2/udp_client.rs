@@ -34,6 +34,8 @@ pub(crate) struct UdpClient {
     options: Options,
     source: IpAddr,
     flows: Flows,
+    /// When each flow's first datagram started the server's clock.
+    opened_at: heapless::Vec<Instant, MAX_STREAMS>,
     reports: [Option<Transfer>; MAX_STREAMS],
     phase: Phase,
 }
@@ -50,7 +52,8 @@ impl UdpClient {
         let mut flows = Flows::new(socket, options.plan, Layout::Iperf2 { is_wide: true });
         flows.start(now);
         let phase = Phase::Opening { next_at: now };
-        Ok(Self { options, source, flows, reports: [None; MAX_STREAMS], phase })
+        let (opened_at, reports) = (heapless::Vec::new(), [None; MAX_STREAMS]);
+        Ok(Self { options, source, flows, opened_at, reports, phase })
     }
 
     pub(crate) fn poll(
@@ -60,7 +63,11 @@ impl UdpClient {
         out: &mut dyn Write,
     ) -> Poll<Result<(), Error>> {
         let Self {
-            options: Options { server, duration, interval, plan, .. }, flows, reports, ..
+            options: Options { server, duration, interval, plan, .. },
+            flows,
+            opened_at,
+            reports,
+            ..
         } = self;
         loop {
             self.phase = match &mut self.phase {
@@ -70,6 +77,7 @@ impl UdpClient {
                     let port = flows.socket().port() + index as u16;
                     flows.add(SocketAddr::new(self.source, port), *server);
                     flows.send_on(now, sockets, index, 1)?;
+                    opened_at.extend([now]);
                     if flows.is_complete() {
                         _ = writeln!(out, "{HEADING}");
                         flows.start(now);
@@ -104,7 +112,12 @@ impl UdpClient {
                     let mut unreported =
                         (0..flows.len()).filter(|&it| reports[it].is_none()).peekable();
                     if unreported.peek().is_none() {
-                        let server_s = |index: usize| reports[index].unwrap_or_default();
+                        // Each flow was idle until the last one had been opened.
+                        let server_s = |index: usize| {
+                            let report = reports[index].unwrap_or_default();
+                            let idle = opened_at[opened_at.len() - 1] - opened_at[index];
+                            Transfer { to: report.to.saturating_sub(idle), ..report }
+                        };
                         report::summarise(plan, |index| flows.transfer(index), server_s, out);
                         return Poll::Ready(Ok(()));
                     } else if now >= *next_at {

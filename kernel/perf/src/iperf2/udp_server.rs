@@ -10,18 +10,21 @@ use core::time::Duration;
 use bareib_platform::Instant;
 use bareib_sockets::{Burst, Datagram, OpenError, Sockets, UdpSocket};
 
-use super::{PORT, header, udp_report};
+use super::{MAX_SESSIONS, PORT, header, udp_report};
 use crate::udp::{Layout, Meter, Stamp, word};
-use crate::{Error, MAX_STREAMS, PATIENCE};
+use crate::{Error, PATIENCE};
 
 /// What comes before the header of the client's settings.
 const STAMP_BYTES: usize = 16;
 /// How long a flow is remembered after its end, for a client whose report was lost.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// In one pass. A client that is not among them sends again.
+const MAX_REFUSALS: usize = 8;
+
 pub(crate) struct UdpServer {
     socket: UdpSocket,
-    tests: heapless::Vec<Test, MAX_STREAMS>,
+    tests: heapless::Vec<Test, MAX_SESSIONS>,
 }
 
 struct Test {
@@ -41,6 +44,14 @@ enum State {
     Refused,
 }
 
+/// What becomes of a datagram.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Taken,
+    Ignored,
+    Refused,
+}
+
 impl UdpServer {
     pub(crate) fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
         let socket = sockets.bind_udp(PORT)?;
@@ -51,13 +62,20 @@ impl UdpServer {
     #[inline]
     pub(crate) fn poll(&mut self, now: Instant, sockets: &mut Sockets, log: &mut dyn Write) {
         let Self { socket, tests } = self;
+        let mut refused = heapless::Vec::<Datagram, MAX_REFUSALS>::new();
         sockets.drain_datagrams(socket, |datagram, data| {
             let is_its = |it: &Test| it.peer == datagram.peer && it.local == datagram.destination;
-            match tests.iter().position(is_its) {
+            let outcome = match tests.iter().position(is_its) {
                 Some(index) => tests[index].receive(now, datagram, data, log),
                 None => admit(tests, now, datagram, data, log),
+            };
+            if outcome == Outcome::Refused {
+                _ = refused.push(*datagram);
             }
+            outcome == Outcome::Taken
         });
+        // Nothing else ends a client that waits for datagrams.
+        refused.iter().for_each(|datagram| sockets.refuse_datagram(now, datagram));
         tests.retain_mut(|test| {
             test.report(now, sockets);
             if now >= test.deadline() && test.state == State::Running {
@@ -80,16 +98,24 @@ fn admit(
     datagram: &Datagram,
     data: &[u8],
     log: &mut dyn Write,
-) -> bool {
-    let Some(test) = Test::new(now, datagram, data) else { return false };
+) -> Outcome {
+    let Some(test) = Test::new(now, datagram, data) else { return Outcome::Ignored };
     let spent = tests.iter().enumerate().filter(|(_, test)| test.state != State::Running);
     if let Some((index, _)) =
         spent.min_by_key(|(_, test)| test.heard_at).filter(|_| tests.is_full())
     {
         tests.swap_remove(index);
     }
-    tests.push(test).is_ok()
-        && tests.last_mut().is_some_and(|it| it.begin(now, datagram, data, log))
+    match (tests.push(test), tests.last_mut()) {
+        (Ok(()), Some(test)) => test.begin(now, datagram, data, log),
+        (unplaced, _) => {
+            let first = unplaced.err().and_then(|test| Stamp::read(test.layout, data));
+            if first.is_some_and(|stamp| stamp.number == 1) {
+                _ = writeln!(log, "iperf: {}: {}", datagram.peer, Error::Crowded);
+            }
+            Outcome::Refused
+        }
+    }
 }
 
 impl Test {
@@ -115,11 +141,11 @@ impl Test {
         datagram: &Datagram,
         data: &[u8],
         log: &mut dyn Write,
-    ) -> bool {
+    ) -> Outcome {
         if let Err(error) = header::examine_datagram(data.get(STAMP_BYTES..).unwrap_or(&[])) {
             _ = writeln!(log, "iperf: {}: {error}", self.peer);
             self.state = State::Refused;
-            return false;
+            return Outcome::Refused;
         }
         self.receive(now, datagram, data, log)
     }
@@ -131,12 +157,12 @@ impl Test {
         datagram: &Datagram,
         data: &[u8],
         log: &mut dyn Write,
-    ) -> bool {
-        let Some(stamp) = Stamp::read(self.layout, data) else { return false };
+    ) -> Outcome {
+        let Some(stamp) = Stamp::read(self.layout, data) else { return Outcome::Ignored };
         self.heard_at = now;
         if (self.state, stamp.number > 0) == (State::Running, true) {
             self.meter.record(now, stamp, datagram.bytes);
-            return true;
+            return Outcome::Taken;
         }
         self.receive_other(now, stamp, (datagram, data), log)
     }
@@ -148,7 +174,7 @@ impl Test {
         stamp: Stamp,
         (datagram, data): (&Datagram, &[u8]),
         log: &mut dyn Write,
-    ) -> bool {
+    ) -> Outcome {
         match (&mut self.state, stamp.number) {
             (State::Running, ..=-1) => {
                 self.meter.expect(stamp.number.unsigned_abs() - 1);
@@ -163,13 +189,14 @@ impl Test {
             }
             // A client that is bound to a port starts its next test.
             (State::Over { .. }, 1) => {
-                let Some(next) = Self::new(now, datagram, data) else { return false };
+                let Some(next) = Self::new(now, datagram, data) else { return Outcome::Ignored };
                 *self = next;
                 return self.begin(now, datagram, data, log);
             }
-            _ => return false,
+            (State::Refused, _) => return Outcome::Refused,
+            _ => return Outcome::Ignored,
         }
-        true
+        Outcome::Taken
     }
 
     fn report(&mut self, now: Instant, sockets: &mut Sockets) {

@@ -18,6 +18,8 @@ pub(super) struct Parameters {
     bidirectional: bool,
     bandwidth: u64,
     fqrate: u64,
+    burst: u64,
+    names_congestion_control: bool,
     num: u64,
     blockcount: u64,
     /// Zero if the client goes by size, or runs until it is stopped.
@@ -45,6 +47,12 @@ impl Parameters {
                 Error::Unsupported("a TCP rate limit with -R or --bidir")
             }
             Self { fqrate: 1.., .. } if sends => Error::Unsupported("--fq-rate with -R or --bidir"),
+            Self { burst: 1.., .. } if sends => {
+                Error::Unsupported("a burst size with -R or --bidir")
+            }
+            Self { udp: false, names_congestion_control: true, .. } if sends => {
+                Error::Unsupported("-C with -R or --bidir")
+            }
             Self { num, blockcount, .. } if sends && num | blockcount != 0 => {
                 Error::Unsupported("-n or -k with -R or --bidir")
             }
@@ -65,6 +73,8 @@ impl Parameters {
             "bidirectional" => self.bidirectional = value.boolean()?,
             "bandwidth" => self.bandwidth = value.unsigned()?,
             "fqrate" => self.fqrate = value.unsigned()?,
+            "burst" => self.burst = value.unsigned()?,
+            "congestion" => self.names_congestion_control = value.skip().map(|()| true)?,
             "num" => self.num = value.unsigned()?,
             "blockcount" => self.blockcount = value.unsigned()?,
             "time" => self.time = value.unsigned()?,
@@ -140,10 +150,10 @@ pub(super) fn request(options: &Options) -> impl fmt::Display {
     })
 }
 
-/// Our results. Nothing here measures CPU use or retransmissions.
+/// Our results. Nothing here measures CPU use or retransmissions, so those are -1.
 pub(super) fn results(transfers: impl Iterator<Item = Transfer> + Clone) -> impl fmt::Display {
     fmt::from_fn(move |f| {
-        f.write_str(r#"{"cpu_util_total":0,"cpu_util_user":0,"cpu_util_system":0,"#)?;
+        f.write_str(r#"{"cpu_util_total":-1,"cpu_util_user":-1,"cpu_util_system":-1,"#)?;
         f.write_str(r#""sender_has_retransmits":0,"streams":["#)?;
         for (index, Transfer { to, bytes, datagrams, .. }) in transfers.clone().enumerate() {
             let (comma, id) = (if index == 0 { "" } else { "," }, stream_id(index));

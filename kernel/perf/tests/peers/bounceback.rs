@@ -68,7 +68,7 @@ fn requests_may_come_byte_by_byte_and_ask_for_any_size_of_reply() {
 }
 
 #[test]
-fn requests_that_cannot_be_served_are_reset() {
+fn requests_that_cannot_be_served_end_the_connection() {
     for (changes, cause) in [
         (&[(1, 63)][..], "does not speak"),
         (&[(3, 0x0800_0000), (15, 0)], "does not speak"),
@@ -78,7 +78,8 @@ fn requests_that_cannot_be_served_are_reset() {
     ] {
         let mut pair = Pair::new();
         let connection = pair.dial(5001, &request(changes));
-        assert_eq!(pair.near.sockets.send_room(&connection), Err(StreamError::Reset));
+        let end = pair.near.sockets.receive_slice(&connection, &mut [0]);
+        assert_eq!(end, Err(StreamError::Finished));
         assert!(pair.log.contains(cause), "{}", pair.log);
     }
 }

@@ -100,6 +100,8 @@ fn what_is_not_offered_gets_iperf3_s_own_refusal() {
         (framed(r#"{"bidirectional":true,"parallel":9}"#), error(6), "in both directions"),
         (framed(r#"{"reverse":true,"bandwidth":5,"parallel":1}"#), error(13), "rate limit"),
         (framed(r#"{"reverse":true,"num":5,"parallel":1}"#), error(13), "-n or -k"),
+        (framed(r#"{"reverse":true,"congestion":"bbr","parallel":1}"#), error(13), "-C with"),
+        (framed(r#"{"reverse":true,"burst":5,"parallel":1}"#), error(13), "a burst size"),
         (framed(r#"{"parallel":17}"#), error(6), "at most 16 streams"),
         (framed(r#"{"parallel":1,"time":86401}"#), error(5), "at most 86400 seconds"),
         (framed("[]"), vec![9, 11], "does not speak"),
@@ -140,14 +142,10 @@ fn silent_connections_block_no_iperf3_test_and_are_let_go() {
 }
 
 #[test]
-fn iperf2_resets_a_stream_too_many_and_those_that_stall() {
+fn iperf2_resets_streams_that_stall() {
     let mut pair = Pair::new();
     let streams = Vec::from_iter((0..16).map(|_| pair.dial(5001, &[0; 100])));
-    pair.start("iperf");
-    pair.run_for(1.0);
-    assert!(matches!(pair.runs[0].outcome, Poll::Ready(Err(_))));
-    assert!(pair.log.contains("at most 16 streams"));
-    pair.run_for(30.0);
+    pair.run_for(31.0);
     for connection in streams {
         assert_eq!(pair.near.sockets.send_room(&connection), Err(StreamError::Reset));
         pair.near.sockets.abort(connection);

@@ -3,5 +3,6 @@
 mod bounceback;
 mod faults;
 mod figures;
+mod iperf2_server;
 mod rig;
 mod udp;

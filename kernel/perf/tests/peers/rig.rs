@@ -33,6 +33,7 @@ pub(crate) struct Wire {
     pub(crate) udp_packets: u64,
     pub(crate) udp_bytes: usize,
     pub(crate) is_cut: bool,
+    pub(crate) last_packet: Vec<u8>,
     pub(crate) carried_stale_bytes: bool,
 }
 
@@ -52,6 +53,7 @@ impl Link for Wire {
 
     fn send(&mut self, _: IpAddr, packet: Vec<u8>) {
         self.carried_stale_bytes |= packet.as_chunks().0.contains(&[STALE; 8]);
+        self.last_packet.clone_from(&packet);
         let time = Duration::from_secs_f64(packet.len() as f64 * 8e-6 / LINK_MBITS);
         self.free_at = self.free_at.max(self.now) + time;
         let mut fate = Some(Duration::ZERO);

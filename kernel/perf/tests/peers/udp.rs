@@ -166,15 +166,19 @@ fn iperf2_counts_what_belongs_to_no_test() {
     }
     let reverse = words(&[1, 0, 0, 0, 0x6c01_0080, 0, 0, 0, 0, 0, 0, 0, 0x0400_0000]);
     (0..3).for_each(|_| send(&mut pair, &socket, 5001, &reverse));
-    assert_eq!(pair.log, "iperf: 10.0.0.1:9: sending (-R, --full-duplex) is not supported\n");
+    assert_eq!(
+        pair.log,
+        "iperf: 10.0.0.1:9: -u with -R, -d, -r or --full-duplex is not supported\n"
+    );
     assert_eq!((pair.far.sockets.counters().udp_unwanted, pair.far.wire.udp_packets), (7, 0));
-    // The seventeenth flow finds no room.
-    for port in 100..117 {
+    // The 65th flow finds no room.
+    for port in 100..165 {
         let socket = pair.near.sockets.bind_udp(port).unwrap();
         send(&mut pair, &socket, 5001, &words(&[1, 0, 0]));
         pair.near.sockets.unbind_udp(socket);
     }
     assert_eq!(pair.far.sockets.counters().udp_unwanted, 8);
+    assert!(pair.log.contains(":164: there is no room"), "{}", pair.log);
 }
 
 #[test]
