@@ -83,7 +83,7 @@ const VIA: Key<ExportConfig> = Key {
     set: |export, value| Transports::parse(value).map(|it| export.via = Some(it)),
 };
 
-/// Whether the value of `key` is a secret, which no message may show.
+/// Whether the value of `key` is read as a secret.
 pub(super) fn is_secret(key: &str) -> bool {
     let last = key.rsplit('.').next().unwrap_or(key);
     // With one dot, the last part is the name of an export.

@@ -6,7 +6,7 @@ use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
 use bareib_iscsi::Portal;
 use bareib_sockets::{AllowList, InterfaceAddress};
 
-use super::{Idle, Problem, Settings, exports};
+use super::{Idle, Problem, Settings};
 
 /// A setting that is kept in a `T`.
 pub(super) struct Key<T> {
@@ -29,9 +29,11 @@ impl<T> Key<T> {
     ) -> Result<(), Problem> {
         let value = value.filter(|it| !it.is_empty());
         let value = value.ok_or_else(|| Problem::NoValue(typed.into(), self.expected))?;
-        // A comma in place of a space runs the next setting into this value.
-        let names_chap = value.as_bytes().windows(4).any(|it| it.eq_ignore_ascii_case(b"chap"));
-        let may_be_secret = exports::is_secret(typed) || value.contains('=') || names_chap;
+        let names_chap =
+            |text: &str| text.as_bytes().windows(4).any(|it| it.eq_ignore_ascii_case(b"chap"));
+        // A forgotten NAME makes `export.chap` the key of a source, and a comma in place of a space
+        // runs the next setting into this value.
+        let may_be_secret = names_chap(typed) || value.contains('=') || names_chap(value);
         (self.set)(target, value).ok_or_else(|| match may_be_secret {
             true => Problem::BadSecret(typed.into(), self.expected),
             false => Problem::BadValue(typed.into(), value.into(), self.expected),

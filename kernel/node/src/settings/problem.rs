@@ -38,6 +38,11 @@ pub(super) enum Problem {
          settings"
     )]
     TrailingComma(Excerpt),
+    #[error(
+        "the value of {0} ends in `,` or `;`: drop that, since spaces part settings, or put \
+         USER:SECRET in quotes if it belongs to the secret"
+    )]
+    SeparatorAfterSecret(Excerpt),
     #[error("a comma stands where a key should; settings are parted by spaces or line ends")]
     StrayComma,
     #[error("only `#` starts a comment, and settings are parted by spaces or line ends")]
@@ -101,6 +106,7 @@ impl Problem {
             | Self::OpenQuote(_)
             | Self::TypographicQuote(_)
             | Self::TrailingComma(_)
+            | Self::SeparatorAfterSecret(_)
             | Self::QuotedPart(_)
             | Self::Invisible(_)
             | Self::ForeignCharacter(_) => Self::UnknownSecret,

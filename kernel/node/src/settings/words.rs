@@ -1,6 +1,7 @@
 //! Splits settings text into lines, and those into keys and values.
 
 use super::Problem;
+use super::exports::is_secret;
 use super::mistakes::{check_secret, is_free_text, is_typographic_quote};
 
 /// The lines of `text`, whichever way they end.
@@ -76,10 +77,13 @@ impl<'a> Words<'a> {
 
     fn unquoted(&mut self, key: &str) -> Result<&'a str, Problem> {
         let value = if is_free_text(key) { self.take_until(is_space) } else { self.phrase() };
+        self.skip_blanks();
         if value.starts_with(is_typographic_quote) {
             Err(Problem::TypographicQuote(key.into()))
         } else if value.ends_with(',') && !is_free_text(key) {
             Err(Problem::TrailingComma(key.into()))
+        } else if value.ends_with([',', ';']) && is_secret(key) && !self.is_at_end() {
+            Err(Problem::SeparatorAfterSecret(key.into()))
         } else {
             check_secret(key, value, false).map(|()| value)
         }

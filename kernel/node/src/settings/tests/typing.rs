@@ -37,7 +37,9 @@ fn spaces_within_a_list_or_before_a_unit_change_nothing() {
 #[test]
 fn a_secret_or_a_name_is_taken_as_it_is_typed() {
     for (text, meant) in [
-        ("chap=u:ends, name=x", "ends,"),
+        ("chap=u:ends, \nname=x", "ends,"),
+        ("chap=u:ends; # name=x", "ends;"),
+        ("chap='u:ends,' name=x", "ends,"),
         ("chap=u:a,b#c;d'e\"", "a,b#c;d'e\""),
         ("chap = u:c2VjcmV0==", "c2VjcmV0=="),
         ("chap=u:64 mode=datagram", "64"),
@@ -52,7 +54,7 @@ fn a_secret_or_a_name_is_taken_as_it_is_typed() {
 
 #[test]
 fn a_mistake_gets_its_line_and_its_cause_and_shows_no_secret() {
-    let cases: [(&[u8], &str); 34] = [
+    let cases: [(&[u8], &str); 39] = [
         (b"name: store", "`name` needs `=` before its value, and not `:`"),
         (b"export.a.chap:user:hunter2", "`export.a.chap` needs `=`"),
         (b"password: hunter2", "a word with `:` is no setting"),
@@ -66,6 +68,11 @@ fn a_mistake_gets_its_line_and_its_cause_and_shows_no_secret() {
         (b"\"chap=user:hunter2\"", "never around a key"),
         (b"mode=datagram, chap=user:hunter2", "`mode` ends in a comma"),
         (b"allow=10.0.0.1, # and\n10.0.0.2", "`allow` ends in a comma"),
+        (b"chap=user:hunter2, allow=10.0.0.2", "`chap` ends in `,` or `;`: drop that"),
+        (b"export.a.chap-mutual=user:hunter2; port=1", "put USER:SECRET in quotes"),
+        (b"export.chap=user:hunter2", "`export.chap` has a bad value"),
+        (b"export.chap-mutual=user:hunter2", "`export.chap-mutual` has a bad value"),
+        (b"export.a-CHAP=user:hunter2", "has a bad value"),
         (b"name='x', port=1", "a comma stands where a key should"),
         (b"allow=10.0.0.1, chap:user:hunter2", "`allow` has a bad value"),
         (b"export.a=ram:1.5 GiB", "cannot be `ram:1.5 GiB`"),
@@ -119,7 +126,7 @@ fn settings_that_contradict_each_other_get_a_line_too() {
 
 /// `~` marks where blanks may stand, and `|` parts the settings.
 const TEMPLATE: &str = "name~=~store,|ip~=~10.0.0.1/24|allow~=~10.0.0.2~,~fd00::/8|port~=~2|\
-    export.a~=~ram:~64~MiB~,~ro|export.a.via~=~iscsi~,~iser|chap~=~user:hunter2,|spin~=~5~ms|\
+    export.a~=~ram:~64~MiB~,~ro|export.a.via~=~iscsi~,~iser|chap~=~user:hunter2,x|spin~=~5~ms|\
     poll-bytes~=~64~K|chap-mutual~=~'it: hunter2 #'|join~=~239.1.2.3~,~ff05::7";
 
 fn typed_at_random(random: &mut Rng) -> Vec<u8> {
@@ -169,7 +176,7 @@ fn a_stray_quote_or_byte_never_changes_a_secret_or_shows_it() {
         match parse(&text) {
             Ok(it) => {
                 let chap = it.storage.access.chap.unwrap();
-                assert_eq!((chap.user(), chap.secret()), ("user", &b"hunter2,"[..]));
+                assert_eq!((chap.user(), chap.secret()), ("user", &b"hunter2,x"[..]));
             }
             Err(message) => {
                 let is_right = message.starts_with("line ") && !message.contains("hunter");
