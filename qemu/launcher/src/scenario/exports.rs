@@ -26,6 +26,37 @@ pub(crate) fn overrides(text: &str, drives: &[Drive]) -> Result<String, String> 
     Ok(words)
 }
 
+/// Fails unless an image that gets `text` and no overrides, as an ISO does, can serve its exports.
+pub(super) fn check_unaided(text: &str, drives: &[Drive]) -> Result<(), String> {
+    let mut settings = Settings::default();
+    settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
+    settings.storage().exports().iter().try_for_each(|export| {
+        let key = format!("export.{}", export.name);
+        check_source(&key, export, drives).map_err(|cause| at_setting(text, &key, cause))
+    })
+}
+
+fn check_source(key: &str, export: &ExportConfig, drives: &[Drive]) -> Result<(), String> {
+    let place = locate(export, drives);
+    let Some(source @ Source::Position { drive, namespace }) = &export.source else {
+        return place.map(drop);
+    };
+    let cause = match place {
+        Ok(_) if export.is_read_only => return Ok(()),
+        Ok(_) => format!("the export `{}` is writable, so it cannot be on {source}", export.name),
+        Err(cause) if drives.get(*drive).is_some() => return Err(cause),
+        Err(cause) => cause,
+    };
+    let serial = drives.get(*drive).map_or("DATA", |drive| &drive.serial);
+    let number = namespace.map_or(1, |NamespaceId(number)| number);
+    let value = format!("serial:{serial}/{number}{}", if export.is_read_only { ",ro" } else { "" });
+    let value = quoted(&value).filter(|_| value.contains(' ')).unwrap_or(value);
+    Err(format!(
+        "{cause}; make the ISO with `{key}={value}`, and give its drive in `disks` the key \
+         `serial = {serial:?}`"
+    ))
+}
+
 fn words_for(
     key: &str,
     export: &ExportConfig,

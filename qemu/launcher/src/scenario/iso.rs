@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bareib_node::Settings;
 
+use super::disks::Drive;
 use super::document::Parsed;
+use super::exports;
 use super::files;
 use super::keys::Keys;
 use super::node::Node;
@@ -61,12 +63,14 @@ impl Iso {
     }
 
     /// The image's settings in it, from which its node's address and default memory follow.
-    pub(super) fn settings(&self) -> Result<String, String> {
+    pub(super) fn settings(&self, drives: &[Drive]) -> Result<String, String> {
         let name = self.path.display();
         let text = File::open(&self.path).and_then(|mut file| iso9660::settings(&mut file));
         let text = text.map_err(|cause| format!("cannot read {name}: {cause}"))?;
         Settings::default().apply(&text).map_err(|cause| format!("in {name}: {cause}"))?;
-        Ok(String::from_utf8_lossy(&text).into_owned())
+        let text = String::from_utf8_lossy(&text).into_owned();
+        exports::check_unaided(&text, drives).map_err(|cause| format!("in {name}: {cause}"))?;
+        Ok(text)
     }
 
     /// Fails if one of `nodes` could write to it, as a disk.

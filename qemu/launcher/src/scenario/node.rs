@@ -82,7 +82,7 @@ impl Os {
         Ok(match kind {
             Kind::Bareib => match iso {
                 Some(iso) => Self::Bareib {
-                    settings: iso.settings().map_err(bad_settings)?,
+                    settings: iso.settings(drives).map_err(bad_settings)?,
                     overrides: String::new(),
                 },
                 None => Self::Bareib {

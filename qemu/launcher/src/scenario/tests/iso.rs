@@ -5,6 +5,9 @@ fn list(text: &str) -> Result<String, String> {
     for (name, content) in [
         ("a.iso", disc("SETTINGS.TXT;1", "ip=10.0.0.1/8 allow=10.0.0.0/8 export.a=ram:64M")),
         ("bad.iso", disc("SETTINGS.TXT;1", "colour=red")),
+        ("rw.iso", disc("SETTINGS.TXT;1", "allow=10.0.0.2\nexport.data=nvme0\n")),
+        ("ro.iso", disc("SETTINGS.TXT;1", "export.data=nvme0,ro")),
+        ("serial.iso", disc("SETTINGS.TXT;1", "export.data=serial:S1/1")),
         ("text", b"hello".into()),
         ("blank.iso", vec![0; 2048]),
     ] {
@@ -49,6 +52,21 @@ fn mistakes_are_named() {
         let message = list(&format!("node.a = {{ {keys} }}")).unwrap_err();
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn the_exports_inside_must_suit_the_drives() {
+    let boot = |iso, disks| list(&format!("node.a = {{ os = 'bareib', iso = '{iso}'{disks} }}"));
+    let disks = ", disks = { size = '1M', serial = 'S1' }";
+    for (iso, disks, parts) in [
+        ("rw.iso", disks, ["line 2: ", "`export.data=serial:S1/1`", "`serial = \"S1\"`"]),
+        ("ro.iso", "", ["no `disks`", "`export.data=serial:DATA/1,ro`", "`serial = \"DATA\"`"]),
+    ] {
+        let message = boot(iso, disks).unwrap_err();
+        assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+    }
+    boot("ro.iso", disks).unwrap();
+    boot("serial.iso", disks).unwrap();
 }
 
 #[test]
