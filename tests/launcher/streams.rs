@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, fcntl_setfl, mknodat};
 
-use crate::support::{PATIENCE, Sandbox, bareib, trials};
+use crate::support::{PATIENCE, Sandbox, bareib, trials, wait_until};
 
 trials! {
     lost_results_change_the_exit_status,
@@ -46,29 +46,34 @@ fn lost_remarks_change_nothing() {
 }
 
 fn clients_are_served_whatever_standard_error_does() {
-    let sandbox = Sandbox::new();
-    let host = "host = { ip = '10.0.0.9/24', forward = '0=a:8' }";
-    sandbox.write("s.toml", format!("{NODE}{host}"));
-    mknodat(CWD, sandbox.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
-    let running = sandbox.start(&mut in_shell("run s.toml 2>pipe"));
-    let mut lines = BufReader::new(fs::File::open(sandbox.path("pipe")).unwrap()).lines();
-    let mut await_line = |start| lines.by_ref().flatten().find(|it| it.starts_with(start)).unwrap();
-    let forward = await_line("forwarding ");
-    await_line("staying up");
+    for is_closed_at_last in [true, false] {
+        let sandbox = Sandbox::new();
+        let host = "host = { ip = '10.0.0.9/24', forward = '0=a:8' }";
+        sandbox.write("s.toml", format!("{NODE}{host}"));
+        mknodat(CWD, sandbox.path("pipe"), FileType::Fifo, Mode::RWXU, 0).unwrap();
+        let running = sandbox.start(&mut in_shell("run -v s.toml 2>pipe"));
+        let mut lines = BufReader::new(fs::File::open(sandbox.path("pipe")).unwrap()).lines();
+        let forward = lines.by_ref().flatten().find(|it| it.starts_with("forwarding ")).unwrap();
 
-    // Nothing listens on that port, so each client gets a reset, and standard error a line.
-    let is_answered = || {
-        let mut client = TcpStream::connect(forward.split(' ').nth(1).unwrap()).unwrap();
-        client.set_read_timeout(Some(PATIENCE)).unwrap();
-        client.read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::ConnectionReset)
-    };
-    let filler = fs::File::options().write(true).open(sandbox.path("pipe")).unwrap();
-    fcntl_setfl(&filler, OFlags::NONBLOCK).unwrap();
-    while rustix::io::write(&filler, b".").is_ok() {}
-    assert!(is_answered() && is_answered(), "with a pipe that nobody reads");
-    drop(lines);
-    assert!(is_answered() && is_answered(), "with a pipe that is closed");
-    running.stop();
+        // The consoles of the node and of the gateway have their links still to report.
+        let filler = fs::File::options().write(true).open(sandbox.path("pipe")).unwrap();
+        fcntl_setfl(&filler, OFlags::NONBLOCK).unwrap();
+        while rustix::io::write(&filler, b".").is_ok() {}
+        wait_until("the run is ready", || running.read("stdout").contains("ready"));
+
+        // Nothing listens on that port, so each client gets a reset, and standard error a line.
+        let is_answered = || {
+            let mut client = TcpStream::connect(forward.split(' ').nth(1).unwrap()).unwrap();
+            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::ConnectionReset)
+        };
+        assert!(is_answered() && is_answered(), "with a pipe that nobody reads");
+        if is_closed_at_last {
+            drop(lines);
+            assert!(is_answered() && is_answered(), "with a pipe that is closed");
+        }
+        running.stop();
+    }
 }
 
 fn two_outputs_cannot_be_one_file() {

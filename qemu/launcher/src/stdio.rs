@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -40,17 +40,25 @@ pub(crate) fn note(line: impl Display) {
 
 /// The same, for a thread that must not wait: the line is dropped if its reader is not keeping up.
 pub(crate) fn try_note(line: impl Display) {
-    let stderr = io::stderr();
+    /// What a pipe that has any room is sure to take (`PIPE_BUF`).
+    const MAX_BYTES: usize = 4096;
+    /// Keeps another thread from taking the room that this one has seen.
+    static TURN: Mutex<()> = Mutex::new(());
+
+    let mut bytes = line.to_string().into_bytes();
+    bytes.truncate(MAX_BYTES - 1);
+    bytes.push(b'\n');
+    let (stderr, _turn) = (io::stderr(), TURN.lock());
     let mut watched = [PollFd::new(&stderr, PollFlags::OUT)];
     if poll(&mut watched, Some(&Timespec::default())) == Ok(1) {
         // Not through the standard library's lock, which a thread that waits may hold.
-        let _ = rustix::io::write(&stderr, format!("{line}\n").as_bytes());
+        let _ = rustix::io::write(&stderr, &bytes);
     }
 }
 
-/// Copies lines of a node's console to standard error.
-pub(crate) fn show_lines(node: &str, lines: &[Vec<u8>]) {
+/// Copies lines of a node's console to standard error, with [`note`] or [`try_note`].
+pub(crate) fn show_lines(node: &str, lines: &[Vec<u8>], write: fn(String)) {
     for line in lines {
-        note(format_args!("{node}| {}", String::from_utf8_lossy(line).trim_end()));
+        write(format!("{node}| {}", String::from_utf8_lossy(line).trim_end()));
     }
 }

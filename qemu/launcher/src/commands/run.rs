@@ -11,7 +11,7 @@ use crate::host::outputs;
 use crate::junit::{self, Case};
 use crate::scenario::{Gateway, Scenario, find_node, require_fabric};
 use crate::session::{Host, Options, Session, log_path};
-use crate::stdio::{note, print};
+use crate::stdio::{note, print, try_note};
 
 /// How much of the end of a step's output is sure to be in a JUnit report.
 const REPORTED_OUTPUT_BYTES: usize = 64 << 10;
@@ -155,7 +155,7 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         if let Some(node) = console {
             session.interact(node)?;
         } else if arguments.keep || scenario.steps.is_empty() {
-            note("staying up until interrupted");
+            try_note("staying up until interrupted");
             session.stay_up_until(|_| false)?;
         }
         Ok(())

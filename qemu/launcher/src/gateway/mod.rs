@@ -22,6 +22,7 @@ use crate::error::{Cannot, Result};
 use crate::guest::{Console, Dialect};
 use crate::host::process::memory_file;
 use crate::scenario;
+use crate::stdio::{show_lines, try_note};
 use crate::subnet::{LocalCard, Subnet};
 use crate::text::stable_hash;
 
@@ -134,7 +135,7 @@ impl Terminal for Screen {
         let bytes: Vec<_> = bytes.iter().copied().filter(|byte| *byte != b'\r').collect();
         let lines = self.console.lock().feed_serial(&bytes);
         if self.verbose {
-            crate::stdio::show_lines(scenario::Gateway::NAME, &lines);
+            show_lines(scenario::Gateway::NAME, &lines, try_note);
         }
     }
 }

@@ -29,7 +29,7 @@ pub(crate) use transcript::Transcript;
 use crate::error::{Cannot, Error, Result};
 use crate::host::process::Process;
 use crate::scenario::Node;
-use crate::stdio::note;
+use crate::stdio::try_note;
 use crate::text::last_lines;
 
 /// A command fits in the socket's buffer, so this passes only if QEMU has stopped reading.
@@ -135,7 +135,10 @@ impl Guest {
         if let Some((_, cause)) = last_line.split_once("aio failed: ")
             && cause != self.disk_error
         {
-            note(format_args!("node {}: the host cannot read or write a disk: {cause}", self.name));
+            try_note(format_args!(
+                "node {}: the host cannot read or write a disk: {cause}",
+                self.name
+            ));
             self.disk_error = cause.to_owned();
         }
     }

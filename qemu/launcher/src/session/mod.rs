@@ -23,7 +23,7 @@ use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
 use crate::host::linux::System;
 use crate::host::text_variable;
 use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
-use crate::stdio::{print, show_lines};
+use crate::stdio::{note, print, show_lines, try_note};
 use crate::subnet::{Boot, Service, Subnet};
 use crate::{interrupt, units};
 
@@ -78,6 +78,8 @@ pub(crate) struct Session<'a> {
     manager_runs: bool,
     attachment: Option<Attachment>,
     verbose: bool,
+    /// Whether clients may depend on it, so that it must not wait for a reader of standard error.
+    is_serving: bool,
 }
 
 impl<'a> Session<'a> {
@@ -142,6 +144,7 @@ impl<'a> Session<'a> {
             manager_runs: scenario.manager != Manager::None,
             attachment: None,
             verbose: options.verbose,
+            is_serving: scenario.gateway.is_some(),
         };
         for (index, node) in scenario.nodes.iter().enumerate() {
             let guest = session.boot(index, node, Boot::Cold)?;
@@ -225,6 +228,7 @@ impl<'a> Session<'a> {
 
     /// Keeps the nodes running until `is_over`, or a signal comes, or something goes wrong.
     pub(crate) fn stay_up_until(&mut self, mut is_over: impl FnMut(&Self) -> bool) -> Result<()> {
+        self.is_serving = true;
         while !is_over(self) {
             match self.listen() {
                 Err(Error::Interrupted { .. }) => break,
@@ -262,7 +266,7 @@ impl<'a> Session<'a> {
             let guest = &mut self.guests[output.guest];
             let lines = guest.feed(output);
             if self.verbose {
-                show_lines(&guest.name, &lines);
+                show_lines(&guest.name, &lines, if self.is_serving { try_note } else { note });
             }
         }
     }

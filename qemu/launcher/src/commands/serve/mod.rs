@@ -14,7 +14,7 @@ use super::built_in;
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::ISCSI_PORT;
 use crate::session::{Host, Options, Session};
-use crate::stdio::{note, print};
+use crate::stdio::{print, try_note};
 use crate::units;
 
 /// Longer than the image waits for a drive.
@@ -74,7 +74,7 @@ pub(crate) fn serve(arguments: &Arguments) -> Result<()> {
     let outcome = Session::run(&Host::prepare()?, &plan.scenario, options, |session| {
         await_exports(session)?;
         print(format!("ready\n{}", directions::text(arguments, &plan, session.forwarded())));
-        note("serving until interrupted");
+        try_note("serving until interrupted");
         session.stay_up_until(|_| false)
     });
     // With write-back, what was acknowledged may be only in the host's cache.
