@@ -36,6 +36,7 @@
 mod addresses;
 mod agenda;
 mod allow_list;
+mod census;
 mod checksum;
 mod clock;
 mod coalesce;

@@ -4,13 +4,13 @@
 //! one from the address that holds the most, if that holds at least two more than the newcomer's.
 //! Protected connections, and those that we opened, are neither counted nor evicted.
 
-use core::iter;
 use core::net::IpAddr;
 use core::time::Duration;
 
 use bareib_platform::Instant;
 use smoltcp::wire::{IPV6_HEADER_LEN, IpProtocol};
 
+use crate::census::Census;
 use crate::connection::{Key, Owner, Slot};
 use crate::ip::Header;
 use crate::table::longest_silent;
@@ -52,13 +52,13 @@ impl Sockets {
 
     /// The connection that `listener` should be given next.
     pub(crate) fn next_arrival(&self, listener: usize) -> Option<usize> {
-        let waiting = self.arrivals(listener);
-        let firsts = addresses(waiting.clone()).filter_map(|peer| {
-            let index = longest_silent(of(peer, waiting.clone()))?;
-            let held = of(peer, self.accepted(listener)).count();
-            Some((held, self.table.slots[index].heard_at, index))
-        });
-        firsts.min().map(|(.., index)| index)
+        if self.table.arrivals[listener].is_empty() {
+            return None;
+        }
+        let held = census(self.accepted(listener));
+        let ranks =
+            self.arrivals(listener).map(|(index, it)| (held.count(it.peer()), it.heard_at, index));
+        ranks.min().map(|(.., index)| index)
     }
 
     /// A listening socket for the connection attempt `key`, if there is room for it now.
@@ -127,13 +127,15 @@ impl Sockets {
     /// The slot of a full pool that a new connection from `peer` may have.
     fn victim_in_pool(&self, size: BufferSize, peer: IpAddr) -> Option<usize> {
         let evictable = self.table.slots_of(size).filter(|(_, slot)| slot.is_evictable());
-        let count = |address| of(address, evictable.clone()).count();
+        let census = census(evictable.clone());
         let held = self.held_syns.iter().filter(|it| (it.size, it.key.peer.ip()) == (size, peer));
-        let own = count(peer) + held.count();
-        victim(evictable.clone(), own).or_else(|| {
+        let own = census.count(peer) + held.count();
+        victim(evictable, &census, own).or_else(|| {
             // A flood of SYNs displaces its own kind, but not the handshake of a more modest peer.
             let half_open = self.table.slots_of(size).filter(|(_, slot)| slot.is_half_open());
-            longest_silent(half_open.filter(|(_, it)| it.peer() == peer || count(it.peer()) > own))
+            longest_silent(
+                half_open.filter(|(_, it)| it.peer() == peer || census.count(it.peer()) > own),
+            )
         })
     }
 
@@ -145,7 +147,8 @@ impl Sockets {
         }
         let evictable = accepted.filter(|(_, slot)| slot.is_evictable());
         let peer = self.table.slots[self.next_arrival(listener)?].peer();
-        victim(evictable.clone(), of(peer, evictable).count())
+        let census = census(evictable.clone());
+        victim(evictable, &census, census.count(peer))
     }
 
     fn arrivals(&self, listener: usize) -> impl Slots<'_> {
@@ -169,17 +172,14 @@ fn of<'a>(peer: IpAddr, slots: impl Slots<'a>) -> impl Slots<'a> {
     slots.filter(move |(_, slot)| slot.peer() == peer)
 }
 
-/// Each peer's address, once. This needs no table, and is quick while addresses are few.
-fn addresses<'a>(slots: impl Slots<'a>) -> impl Iterator<Item = IpAddr> {
-    let peers = slots.map(|(_, slot)| slot.peer());
-    iter::successors(peers.clone().min(), move |last| peers.clone().filter(|it| it > last).min())
+fn census<'a>(slots: impl Slots<'a>) -> Census {
+    slots.map(|(_, slot)| slot.peer()).collect()
 }
 
 /// Which of `slots` gives way to an address that holds `own` of them: the one that is least missed,
 /// of the address that holds the most. A lead of only one would have the two take turns for ever.
-fn victim<'a>(slots: impl Slots<'a>, own: usize) -> Option<usize> {
-    let counts = addresses(slots.clone()).map(|peer| (of(peer, slots.clone()).count(), peer));
-    let (_, greediest) = counts.max().filter(|&(most, _)| most >= own + 2)?;
+fn victim<'a>(slots: impl Slots<'a>, census: &Census, own: usize) -> Option<usize> {
+    let (_, greediest) = census.greediest().filter(|&(most, _)| most >= own + 2)?;
     let worth = |slot: &Slot| (slot.established, slot.owner == Owner::Service, slot.heard_at);
     of(greediest, slots).min_by_key(|(_, slot)| worth(slot)).map(|(index, _)| index)
 }

@@ -11,7 +11,7 @@ use crate::sockets::MAX_LISTENERS;
 use crate::{BufferSize, Config, StreamError};
 
 /// The most connections in all pools together.
-const MAX_CONNECTIONS: usize = IndexSet::CAPACITY;
+pub(crate) const MAX_CONNECTIONS: usize = IndexSet::CAPACITY;
 
 /// The seat of an [`Agenda`](crate::Agenda) that is woken by a connection's news.
 #[derive(Clone, Copy)]
