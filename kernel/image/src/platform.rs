@@ -173,7 +173,7 @@ impl Platform {
     /// Has the power button give an [`Event`], where the firmware might cut the power at once. The
     /// log says whether it does.
     pub fn take_power_button(&mut self) {
-        let button = PowerButton::take(self.firmware.fadt());
+        let button = PowerButton::take(&self.firmware);
         let mut log = |text: fmt::Arguments<'_>| log(&mut self.console, &self.clock, text);
         match button {
             Ok(_) => log(format_args!("the power button does an orderly poweroff")),

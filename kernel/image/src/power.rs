@@ -77,31 +77,52 @@ pub(crate) fn enter_acpi_mode(fadt: Fadt<'_>) -> bool {
     is_ours()
 }
 
-/// Returns only if the machine stays on, with the reason.
-pub(crate) fn switch_off(firmware: &Firmware) -> &'static str {
-    let Some(types) = firmware.soft_off_types() else { return "ACPI has no _S5 object" };
-    let types = types.map(|sleep_type| u32::from(sleep_type) << SLEEP_TYPE_SHIFT);
-    let fadt = firmware.fadt();
-    if let Some(control) = open(fadt.sleep_control()) {
-        control.write((types[0] | SLEEP_ENABLE) >> REDUCED_SHIFT);
-    } else if let controls @ [Some(_), _] = fadt.pm1_control().map(open) {
-        // Many chipsets obey even if the firmware does not answer.
-        enter_acpi_mode(fadt);
-        for status in fadt.pm1_status() {
-            open(status).inspect(|status| status.write(ALL_EVENTS));
+/// The registers that switch the machine off, open so that a failing image can use them too.
+pub(crate) struct SoftOff {
+    types: [u32; 2],
+    sleep_control: Option<OpenRegister>,
+    controls: [Option<OpenRegister>; 2],
+    statuses: [Option<OpenRegister>; 2],
+}
+
+impl SoftOff {
+    pub(crate) fn find(firmware: &Firmware) -> Result<Self, &'static str> {
+        let types = firmware.soft_off_types().ok_or("ACPI has no _S5 object")?;
+        let fadt = firmware.fadt();
+        let (sleep_control, controls) = (open(fadt.sleep_control()), fadt.pm1_control().map(open));
+        sleep_control.or(controls[0]).ok_or("ACPI names no sleep register")?;
+        let types = types.map(|sleep_type| u32::from(sleep_type) << SLEEP_TYPE_SHIFT);
+        Ok(Self { types, sleep_control, controls, statuses: fadt.pm1_status().map(open) })
+    }
+
+    pub(crate) fn request(&self) {
+        if let Some(control) = self.sleep_control {
+            return control.write((self.types[0] | SLEEP_ENABLE) >> REDUCED_SHIFT);
         }
+        self.statuses.iter().flatten().for_each(|status| status.write(ALL_EVENTS));
         // Some chipsets need the type before the command.
         for command in [0, SLEEP_ENABLE] {
-            for (control, sleep_type) in controls.iter().zip(types) {
+            for (control, sleep_type) in self.controls.iter().zip(self.types) {
                 control.inspect(|control| {
                     control
                         .write(control.read() & !(0xf << SLEEP_TYPE_SHIFT) | sleep_type | command)
                 });
             }
         }
-    } else {
-        return "ACPI names no sleep register";
     }
+}
+
+/// Returns only if the machine stays on, with the reason.
+pub(crate) fn switch_off(firmware: &Firmware) -> &'static str {
+    let soft_off = match SoftOff::find(firmware) {
+        Ok(soft_off) => soft_off,
+        Err(cause) => return cause,
+    };
+    if soft_off.sleep_control.is_none() {
+        // Many chipsets obey even if the firmware does not answer.
+        enter_acpi_mode(firmware.fadt());
+    }
+    soft_off.request();
     pause(POWER_OFF_MILLIS);
     "the machine ignores ACPI's request"
 }

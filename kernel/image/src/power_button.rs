@@ -6,16 +6,20 @@
 use core::time::Duration;
 
 use bareib_platform::Instant;
+use spin::Once;
 
-use crate::firmware::Fadt;
-use crate::power::{enter_acpi_mode, open};
+use crate::firmware::Firmware;
+use crate::power::{SoftOff, enter_acpi_mode, open};
 use crate::register::OpenRegister;
 
 /// In the status register, where a one clears it, and in the enable register.
 const PRESSED: u32 = 1 << 8;
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 
-#[derive(Debug)]
+/// For an image that has halted: the firmware no longer answers a button that was taken from it.
+static TAKEN: Once<(PowerButton, SoftOff)> = Once::new();
+
+#[derive(Clone, Debug)]
 pub(crate) struct PowerButton {
     /// PM1a's and PM1b's. The bit may be in either.
     statuses: [Option<OpenRegister>; 2],
@@ -24,7 +28,8 @@ pub(crate) struct PowerButton {
 
 impl PowerButton {
     /// Takes the button from the firmware, or says why it cannot be had.
-    pub(crate) fn take(fadt: Fadt<'_>) -> Result<Self, &'static str> {
+    pub(crate) fn take(firmware: &Firmware) -> Result<Self, &'static str> {
+        let fadt = firmware.fadt();
         if !fadt.has_fixed_power_button() {
             return Err("ACPI describes no fixed one");
         }
@@ -35,6 +40,9 @@ impl PowerButton {
         // The press that switched the machine on may still be latched.
         button.take_press(Instant::ZERO);
         fadt.pm1_enable().into_iter().filter_map(open).for_each(|enable| enable.write(PRESSED));
+        if let Ok(soft_off) = SoftOff::find(firmware) {
+            TAKEN.call_once(|| (button.clone(), soft_off));
+        }
         Ok(button)
     }
 
@@ -46,4 +54,14 @@ impl PowerButton {
         let pressed = self.statuses.iter().flatten().filter(|status| shows_press(status.read()));
         pressed.map(|status| status.write(PRESSED)).count() > 0
     }
+}
+
+/// Switches the machine off at once if the button has been pressed. Returns whether the button is
+/// ours to watch.
+pub(crate) fn obey_while_halted() -> bool {
+    let Some((button, soft_off)) = TAKEN.get() else { return false };
+    if button.clone().take_press(Instant::ZERO) {
+        soft_off.request();
+    }
+    true
 }

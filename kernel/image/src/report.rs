@@ -7,7 +7,7 @@ use bareib_platform::PciFunction;
 use spin::Once;
 use x86_64::instructions::{hlt, interrupts};
 
-use crate::{Function, Mmio, clock, console, pci, power, watchdog};
+use crate::{Function, Mmio, clock, console, pci, power, power_button, watchdog};
 
 const PVPANIC_PANICKED: u8 = 1;
 /// A hypervisor that has been told of the failure ends the machine within this, with its devices
@@ -91,7 +91,13 @@ fn stop(kind: &str, cause: &dyn Display) -> ! {
         power::reset();
     }
     loop {
-        if is_watchdog_stopped { hlt() } else { watchdog::feed() }
+        // No interrupt could end a `hlt`, so the button is polled without rest.
+        let has_button = power_button::obey_while_halted();
+        match (is_watchdog_stopped, has_button) {
+            (false, _) => watchdog::feed(),
+            (true, true) => core::hint::spin_loop(),
+            (true, false) => hlt(),
+        }
     }
 }
 

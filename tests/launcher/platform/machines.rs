@@ -22,6 +22,7 @@ trials! {
     machines_reset_and_switch_off_with_and_without_acpi,
     the_power_button_is_taken_where_acpi_has_one,
     the_power_button_shuts_a_node_down_in_order,
+    the_power_button_switches_a_halted_machine_off,
     copies_and_sums_are_right_whatever_the_cpu_offers,
     avx_is_enabled_and_survives_an_interrupt,
 }
@@ -120,6 +121,13 @@ fn the_power_button_is_taken_where_acpi_has_one() {
     }
     Guest::probe("button", "-machine pc,acpi=off")
         .shows("the power button is left to the firmware: ACPI describes no fixed one$");
+}
+
+fn the_power_button_switches_a_halted_machine_off() {
+    let mut probe = Guest::probe("button", "-action reboot=reset,panic=none");
+    probe.shows("listening$").types(".");
+    probe.shows("^fatal: end of input$").types("\x01csystem_powerdown\n");
+    probe.exits_with(0);
 }
 
 fn the_power_button_shuts_a_node_down_in_order() {
