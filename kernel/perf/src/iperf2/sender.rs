@@ -13,7 +13,7 @@ use crate::streams::write_zeros;
 const PACING_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(super) struct Sender {
-    order: Order,
+    pub(super) order: Order,
     started: Instant,
     written: u64,
     pub(super) acknowledged: u64,

@@ -3,6 +3,7 @@
 use core::fmt::Write;
 use core::net::SocketAddr;
 use core::task::{Poll, ready};
+use core::time::Duration;
 
 use bareib_platform::Instant;
 use bareib_sockets::{BufferSize, Connection, OpenError, Sockets, StreamError};
@@ -14,6 +15,10 @@ use crate::figures::Transfer;
 use crate::report::Seconds;
 use crate::streams::Stream;
 use crate::{CONNECT_LIMIT, Error, PATIENCE, framing};
+
+/// A client with `-d` may send its header before its own listener is ready.
+const CONNECT_RETRIES: u8 = 20;
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Session {
     pub(super) peer: SocketAddr,
@@ -29,6 +34,7 @@ pub(super) struct Session {
     sender: Option<Sender>,
     /// What is still to be sent on a connection of our own.
     way_back: Option<Order>,
+    retries: u8,
     started: Instant,
     moved_at: Instant,
     /// Whether it is to be polled at once.
@@ -47,6 +53,7 @@ impl Session {
             responder: None,
             sender: None,
             way_back: None,
+            retries: 0,
             started: now,
             moved_at: now,
             is_due: true,
@@ -175,6 +182,7 @@ impl Session {
 
     fn advance(&mut self, now: Instant, sockets: &mut Sockets) -> Poll<Result<(), Error>> {
         ready!(self.read_header(now, sockets))?;
+        ready!(self.retry_if_refused(now, sockets)).map_err(Error::Open)?;
         if let Some(responder) = &mut self.responder {
             return responder.poll(now, sockets, &self.stream.connection);
         }
@@ -187,6 +195,27 @@ impl Session {
         }
         received?;
         Poll::Pending
+    }
+
+    fn retry_if_refused(
+        &mut self,
+        now: Instant,
+        sockets: &mut Sockets,
+    ) -> Poll<Result<(), OpenError>> {
+        if let Some(sender) = &mut self.sender
+            && sockets.handshake(&self.stream.connection) == Poll::Ready(Err(StreamError::Refused))
+            && self.retries < CONNECT_RETRIES
+        {
+            let retry_at = self.started + RETRY_INTERVAL;
+            if now < retry_at {
+                sender.wake_at = Some(retry_at);
+                return Poll::Pending;
+            }
+            let next = Self::connect(now, sockets, self.peer, sender.order, self.streams)?;
+            let refused = core::mem::replace(self, Self { retries: self.retries + 1, ..next });
+            sockets.abort(refused.stream.connection);
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn read_header(&mut self, now: Instant, sockets: &mut Sockets) -> Poll<Result<(), Error>> {

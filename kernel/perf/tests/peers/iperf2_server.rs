@@ -65,6 +65,22 @@ fn it_connects_back_at_once_or_afterwards() {
     pair.assert_nothing_is_held();
 }
 
+#[test]
+fn it_waits_a_moment_for_the_clients_listener() {
+    let mut pair = Pair::new();
+    let too_soon = pair.dial(5001, &header(DUAL, 1, 1000, 0));
+    pair.run_for(2.0);
+    assert!(pair.log.contains("connection refused"), "{}", pair.log);
+    let in_time = pair.dial(5001, &header(DUAL, 1, 1000, 0));
+    pair.run_for(0.3);
+    let listener = pair.near.sockets.listen(PORT, BufferSize::Bulk, 1).unwrap();
+    pair.run_for(0.1);
+    let back = pair.near.sockets.accept(&listener).unwrap();
+    assert_eq!(fetch(&mut pair, back), 1000);
+    [too_soon, in_time].into_iter().for_each(|it| pair.near.sockets.abort(it));
+    pair.assert_nothing_is_held();
+}
+
 /// Opens `count` streams of a test of `streams`, and returns how many are being served.
 fn served(pair: &mut Pair, count: usize, streams: u32) -> usize {
     let connections = Vec::from_iter((0..count).map(|_| pair.dial(5001, &[])));
