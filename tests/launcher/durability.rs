@@ -108,7 +108,7 @@ fn a_scenario_syncs_its_files_but_no_scratch_disk() {
     running.stop();
 }
 
-/// The launcher cannot tell a custom node, or an ISO, to flush in place of FUA.
+/// Another kernel does not know that it must flush in place of FUA.
 fn a_guest_that_relies_on_fua_gets_every_write_synced() {
     let sandbox = sandbox_with_a_disk();
     sandbox.start(bareib().args(["image", "--no-iso"])).finish().passed();
@@ -117,7 +117,7 @@ fn a_guest_that_relies_on_fua_gets_every_write_synced() {
         [node.s]
         os = 'custom'
         kernel = 'bareib.elf'
-        args = 'ip=10.0.0.1/24 allow=10.0.0.9 export.data=serial:DATA/1'
+        args = 'ip=10.0.0.1/24 allow=10.0.0.9 export.data=serial:DATA/1 fua=native'
         disks = { file = 'data.img', serial = 'DATA' }";
     let mut running = traced(sandbox.write("s.toml", scenario), &[], &["run", "s.toml", "--keep"]);
     let mut client = Client::attach(running.forwarded("s:10809"), "data");

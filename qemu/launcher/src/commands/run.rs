@@ -35,7 +35,7 @@ pub(crate) struct Arguments {
     /// Stay up after the steps, until interrupted
     #[arg(long)]
     keep: bool,
-    /// Let every user of this host use the forwards, even if a node has a disk file
+    /// Let every user of this host use the forwards, even if a node has a drive or an export
     #[arg(long)]
     any_user: bool,
     /// Copy every node's console to standard error

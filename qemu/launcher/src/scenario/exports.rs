@@ -69,10 +69,6 @@ fn words_for(
         format!("settings cannot spell the serial {serial:?}: it has both kinds of quotation mark")
     })?;
     let (mut words, namespace) = (vec![format!("{key}={source}")], &namespaces[number - 1]);
-    if namespace.file.is_some() {
-        // QEMU's NVMe ignores the FUA bit, and syncs a file only when it is flushed.
-        words.push(format!("{key}.fua=flush"));
-    }
     let choice = export.access.write_fault_is_no_space.or(common.write_fault_is_no_space);
     if choice.is_none() && !namespace.is_read_only {
         // It reports every failed write as a Write Fault, and a full host disk is the usual cause.

@@ -125,8 +125,8 @@ impl Scenario {
         })
     }
 
-    pub(crate) fn has_disk_files(&self) -> bool {
-        self.nodes.iter().flat_map(|node| &node.drives).flat_map(Drive::files).next().is_some()
+    pub(crate) fn has_storage(&self) -> bool {
+        self.nodes.iter().any(Node::has_storage)
     }
 
     /// A step in full.

@@ -179,6 +179,16 @@ impl Node {
         inputs
     }
 
+    /// Whether it has a drive, or exports a RAM disk.
+    pub(super) fn has_storage(&self) -> bool {
+        let exports = |text: &str| {
+            let mut settings = Settings::default();
+            settings.apply(text.as_bytes()).is_ok() && !settings.storage().exports().is_empty()
+        };
+        !self.drives.is_empty()
+            || matches!(&self.os, Os::Bareib { settings, .. } if exports(settings))
+    }
+
     /// Whether it has a card, emulated or real.
     pub(crate) fn has_card(&self) -> bool {
         self.card.is_some() || self.passthrough.is_some()

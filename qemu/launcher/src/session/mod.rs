@@ -49,7 +49,7 @@ pub(crate) struct Options<'a> {
     pub(crate) logs: Option<&'a Path>,
     /// Whether every console line goes to standard error.
     pub(crate) verbose: bool,
-    /// Whether forwards that could lead to a disk file let in every user of the host.
+    /// Whether forwards that could lead to a disk let in every user of the host.
     pub(crate) any_user: bool,
 }
 
@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
             let card = node.card.as_ref().map(|profile| subnet.add_card(&node.name, profile));
             chassis.card = card.transpose()?;
         }
-        let is_private = scenario.has_disk_files() && !options.any_user;
+        let is_private = scenario.has_storage() && !options.any_user;
         let gateway = scenario
             .gateway
             .as_ref()
