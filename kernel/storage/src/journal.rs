@@ -3,9 +3,9 @@
 use core::fmt::Display;
 use core::time::Duration;
 
-use bareib_platform::{Instant, Report};
+use bareib_platform::{Instant, LogLimit, Report};
 
-use crate::{ExportId, LogLimit, Storage};
+use crate::{ExportId, Storage};
 
 /// How soon [`LogLimit`] has room again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);

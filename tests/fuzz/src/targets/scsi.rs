@@ -1,10 +1,10 @@
 //! The SCSI target, facing initiators that send any CDB with any data, at any pace.
 
 #[allow(dead_code, reason = "the target's tests use more of it")]
-#[path = "../../../../kernel/scsi/tests/target/initiator.rs"]
+#[path = "../../../../services/scsi/tests/target/initiator.rs"]
 mod initiator;
 #[allow(dead_code, reason = "the target's tests use more of it")]
-#[path = "../../../../kernel/scsi/tests/target/rig.rs"]
+#[path = "../../../../services/scsi/tests/target/rig.rs"]
 mod rig;
 
 use bareib_platform::BlockOperation;

@@ -24,6 +24,9 @@ impl<const BURST: u32, const INTERVAL_MS: u64> RateLimit<BURST, INTERVAL_MS> {
     }
 }
 
+/// How much peers can make a service log: a burst of eight lines, and then one a second.
+pub type LogLimit = RateLimit<8, 1000>;
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -46,7 +46,7 @@ pub use fifo::Fifo;
 pub use index_set::IndexSet;
 pub use pci::{MsiMessage, PciAddress, PciFunction, Registers};
 pub use pool::BufferPool;
-pub use rate_limit::RateLimit;
+pub use rate_limit::{LogLimit, RateLimit};
 pub use report::Report;
 pub use time::{Instant, earliest};
 pub use timers::Timers;

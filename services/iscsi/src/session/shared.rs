@@ -3,9 +3,9 @@
 use core::fmt;
 use core::time::Duration;
 
-use bareib_platform::{IndexSet, Instant};
+use bareib_platform::{IndexSet, Instant, LogLimit};
 use bareib_scsi::Scsi;
-use bareib_storage::{LogLimit, Storage};
+use bareib_storage::Storage;
 
 use super::{Phase, Session};
 use crate::{Counters, Entropy, Portal};

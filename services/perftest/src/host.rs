@@ -3,10 +3,9 @@
 use core::fmt::{Arguments, Display};
 use core::net::IpAddr;
 
-use bareib_platform::Instant;
+use bareib_platform::{Instant, LogLimit};
 use bareib_rdma::{Connection, Rdma, State};
-use bareib_sockets::Sockets;
-use bareib_storage::{AllowList, LogLimit};
+use bareib_sockets::{AllowList, Sockets};
 
 use crate::verbs::Unit;
 use crate::{Counters, Error};

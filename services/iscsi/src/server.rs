@@ -2,11 +2,11 @@
 
 use core::fmt;
 
-use bareib_platform::{Arena, IndexSet, Instant, OutOfMemory, earliest};
+use bareib_platform::{Arena, IndexSet, Instant, LogLimit, OutOfMemory, earliest};
 use bareib_rdma::{Declarations, DeclareError, Rdma};
 use bareib_scsi::Scsi;
 use bareib_sockets::{Agenda, BufferSize, OpenError, Sockets};
-use bareib_storage::{LogLimit, Storage};
+use bareib_storage::Storage;
 
 use crate::session::{Context, Session};
 use crate::table::{Carrier, Table};

@@ -3,8 +3,7 @@
 use core::fmt::Display;
 use core::net::IpAddr;
 
-use bareib_platform::{Instant, Report, counters};
-use bareib_storage::LogLimit;
+use bareib_platform::{Instant, LogLimit, Report, counters};
 
 /// The most that [`LogLimit`] lets through in one pass.
 const BURST_LINES: usize = 8;
