@@ -16,8 +16,9 @@ pub(super) const TARGET: Target = Target { name: "perftest", run, seeds, quick_c
 
 const SETTINGS: &str = "rdma-bench=on allow=10.0.0.0/24";
 const MOMENT: Duration = Duration::from_millis(20);
-/// What the server has said once it has connected: its opening, and its keys four times.
-const ANSWERS_BYTES: usize = 26 + 4 * 59;
+/// What the server has said once it has connected: its opening, its keys twice, and then either
+/// those again or why it refuses. A raw client has no queue pair with which to answer a probe.
+const ANSWERS_BYTES: usize = 26 + 3 * 59;
 
 /// The first byte. Few values start nodes, which takes as long as thousands of parses.
 const NODES: u8 = 0;
@@ -104,7 +105,8 @@ fn seeds() -> Vec<Vec<u8>> {
     for version in [version(&[]), plan] {
         let opening = [&version[..], &[0, 0, 16, 0, 0, 0, 0, 64], b"4\0"].concat();
         let messages = [opening, keys.repeat(4), report.clone(), keys.to_vec()];
-        seeds.push(on_nodes(&[&messages.map(|bytes| piece(&[SEND], &bytes)).concat()]));
+        let sent = messages.map(|bytes| piece(&[SEND], &bytes)).concat();
+        seeds.push(on_nodes(&[&sent, &[WAIT, 12]]));
     }
     for line in ["rping -c -a 10.0.0.2 -C 9 -Vv\r", "ib_send_bw -b -s 99 -n 9 10.0.0.2\r"] {
         let (typed, edit) = (piece(&[TYPE, 0], line.as_bytes()), one_edit(34, 1));
