@@ -40,14 +40,17 @@ impl Queues {
     /// The segment for the work's own memory, which empty work lacks. `None` if it has no such bytes.
     fn local_side(&self, id: QpId, work: &Work) -> Option<Option<DataSegment>> {
         let key = self.numbers.key_in(self.qps.get(id.0)?.domain);
-        let buffer = match &work.memory {
-            Memory::Buffer(buffer) => buffer,
-            Memory::Region(region) => self.regions.get(region.0)?.memory.buffer(),
+        let extent = match &work.memory {
+            Memory::Buffer(buffer) => (buffer.address(), buffer.capacity()),
+            Memory::Region(region) => {
+                let memory = &self.regions.get(region.0)?.memory;
+                (memory.address(), memory.size_bytes())
+            }
             _ => return None,
         };
         match work.range.start == work.range.end {
             true => Some(None),
-            false => segment_in(buffer, &work.range, key).map(Some),
+            false => segment_in(extent, &work.range, key).map(Some),
         }
     }
 

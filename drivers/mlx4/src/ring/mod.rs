@@ -17,7 +17,7 @@ pub(crate) use shared::Shared;
 
 use core::ops::Range;
 
-use bareib_platform::DmaBuffer;
+use bareib_platform::{BusAddress, DmaBuffer};
 
 use crate::layout::{DataSegment, LocalKey};
 
@@ -31,16 +31,16 @@ pub(crate) fn segment(buffer: &DmaBuffer, bytes: usize, key: LocalKey) -> Option
     fits.then(|| DataSegment { bytes: bytes as u32, key, address: buffer.address().0 })
 }
 
-/// The same for a `range` that is not empty.
+/// The same for a `range` that is not empty, of the `capacity` bytes at `start`.
 pub(crate) fn segment_in(
-    buffer: &DmaBuffer,
+    (start, capacity): (BusAddress, usize),
     range: &Range<usize>,
     key: LocalKey,
 ) -> Option<DataSegment> {
-    let start = segment(buffer, range.end, key).filter(|_| !range.is_empty())?;
-    Some(DataSegment {
+    let fits = !range.is_empty() && range.end <= capacity.min(MAX_SEGMENT_BYTES);
+    fits.then(|| DataSegment {
         bytes: range.len() as u32,
-        address: start.address + range.start as u64,
+        address: start.offset(range.start).0,
         key,
     })
 }
@@ -48,4 +48,16 @@ pub(crate) fn segment_in(
 /// A size as contexts hold it.
 pub(crate) fn log2(power_of_two: usize) -> u8 {
     power_of_two.ilog2() as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_needs_only_the_address_and_size_of_its_memory() {
+        let found = |range| segment_in((BusAddress(0x1000), 64), &range, LocalKey(7));
+        assert_eq!(found(8..64).map(|it| (it.address, it.bytes)), Some((0x1008, 56)));
+        assert!(found(8..65).is_none() && found(8..8).is_none());
+    }
 }

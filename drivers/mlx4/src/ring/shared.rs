@@ -7,7 +7,8 @@ use crate::PAGE_BYTES;
 
 const WORD_BYTES: usize = size_of::<u32>();
 
-/// A buffer that is reached through volatile accesses of 32 bits.
+/// A buffer that is reached through volatile accesses of 32 bits. It never lends the [`DmaBuffer`],
+/// which would give a slice of bytes that the card may be writing.
 pub(crate) struct Shared(DmaBuffer);
 
 impl Shared {
@@ -28,11 +29,6 @@ impl Shared {
 
     pub(crate) fn size_bytes(&self) -> usize {
         self.0.capacity()
-    }
-
-    /// For its address and size.
-    pub(crate) fn buffer(&self) -> &DmaBuffer {
-        &self.0
     }
 
     /// Its bytes, at a time when the card has no way to reach them.
