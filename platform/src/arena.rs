@@ -31,18 +31,37 @@ impl Arena {
     /// # Safety
     ///
     /// The memory must be initialised, used by nothing else, and stay valid for as long as the
-    /// arena or anything cut from it is in use. If any of it is given to a device, the device must
-    /// see it as one contiguous range at `address`, which must have the same offset in a 4 KiB page
-    /// as `memory`.
+    /// arena or anything cut from it is in use. A device that is given any of it must see it as one
+    /// contiguous range at `address`, or find nothing there. `address` must have the same offset in
+    /// a 4 KiB page as `memory`.
     pub unsafe fn new(memory: NonNull<[u8]>, address: BusAddress) -> Self {
         Self { next: memory.cast(), next_address: address, free_bytes: memory.len() }
     }
 
     /// Takes over `memory`, for devices that see the CPU's own addresses.
-    pub fn identity_mapped(memory: &'static mut [u8]) -> Self {
+    ///
+    /// # Safety
+    ///
+    /// Every device that is given any of it must reach it at the CPU's address. In a process, or
+    /// behind an IOMMU, a device would write somewhere else. So safe code cannot make this claim:
+    ///
+    /// ```compile_fail,E0133
+    /// bareib_platform::Arena::identity_mapped(vec![0; 4096].leak());
+    /// ```
+    pub unsafe fn identity_mapped(memory: &'static mut [u8]) -> Self {
         let memory = NonNull::from(memory);
-        // SAFETY: the exclusive `'static` borrow is consumed, and the two addresses are equal.
+        // SAFETY: the exclusive `'static` borrow is consumed, and the caller vouches for the address.
         unsafe { Self::new(memory, BusAddress(memory.addr().get() as u64)) }
+    }
+
+    /// Takes over `memory`, for code that drives no device. Its buffers have bus addresses at which
+    /// no machine has memory, so a device that is given one by mistake overwrites nothing.
+    pub fn without_devices(memory: &'static mut [u8]) -> Self {
+        /// Physical addresses have at most 56 bits on every architecture.
+        const NOWHERE: u64 = 1 << 62;
+        let page_offset = memory.as_ptr().addr() as u64 % 4096;
+        // SAFETY: the exclusive `'static` borrow is consumed, and no device can reach the memory.
+        unsafe { Self::new(NonNull::from(memory), BusAddress(NOWHERE + page_offset)) }
     }
 
     /// How much has not been handed out.
@@ -125,7 +144,7 @@ mod tests {
     use super::*;
 
     fn arena(bytes: usize) -> Arena {
-        Arena::identity_mapped(vec![0; bytes].leak())
+        Arena::without_devices(vec![0; bytes].leak())
     }
 
     #[test]
@@ -136,8 +155,15 @@ mod tests {
         let table = arena.table(4, |_, index| Ok::<_, OutOfMemory>(index as u64)).unwrap();
         assert_eq!(second.address().0 % 4096, 0);
         assert!(second.address() >= first.address().offset(3));
-        assert!(table.as_ptr().addr() as u64 >= second.address().offset(100).0);
+        assert!(table.as_ptr().addr() >= second.as_ptr_range().end.addr());
         assert_eq!(table, [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn safe_code_gets_no_bus_address_that_could_be_memory() {
+        let buffer = arena(1 << 16).dma(8, 4096).unwrap();
+        assert!(buffer.address().0 >= 1 << 56);
+        assert_eq!(buffer.as_ptr().addr().get() % 4096, 0);
     }
 
     #[test]

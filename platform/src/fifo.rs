@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn behaves_like_a_bounded_deque() {
-        let mut arena = Arena::identity_mapped(vec![0; 4096].leak());
+        let mut arena = Arena::without_devices(vec![0; 4096].leak());
         for capacity in 0..5 {
             let mut fifo = Fifo::new(&mut arena, capacity).unwrap();
             let mut oracle = VecDeque::new();

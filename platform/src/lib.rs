@@ -8,7 +8,7 @@
 //! use bareib_platform::{Arena, BufferPool};
 //!
 //! // All memory is shared out at start-up, and never given back.
-//! let mut arena = Arena::identity_mapped(vec![0; 1 << 20].leak());
+//! let mut arena = Arena::without_devices(vec![0; 1 << 20].leak());
 //! let mut pool = BufferPool::new(&mut arena, 1, 4096)?;
 //!
 //! // A buffer is an owned value, which a driver holds for as long as its device does.

@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn behaves_like_a_search_of_every_deadline() {
         const COUNT: usize = 37;
-        let mut arena = Arena::identity_mapped(vec![0; 4096].leak());
+        let mut arena = Arena::without_devices(vec![0; 4096].leak());
         let (mut timers, mut oracle) = (Timers::new(&mut arena, COUNT).unwrap(), [None; COUNT]);
         for step in 0..20_000_u32 {
             let random = step.wrapping_mul(2_654_435_761).rotate_left(13).wrapping_mul(0x85eb_ca6b);

@@ -65,5 +65,5 @@ const CACHE_LINE_BYTES: usize = 64;
 /// Memory for unit tests, full of junk as a machine's may be.
 #[cfg(test)]
 fn test_arena() -> bareib_platform::Arena {
-    bareib_platform::Arena::identity_mapped(vec![0xa5; 1 << 20].leak())
+    bareib_platform::Arena::without_devices(vec![0xa5; 1 << 20].leak())
 }

@@ -86,7 +86,7 @@ impl Rig {
         let mut config = Config::default();
         let none = Pool { connections: 0, buffer_bytes: 0 };
         (config.small, config.bulk) = (none, none);
-        let mut arena = Arena::identity_mapped(vec![0; 1 << 20].leak());
+        let mut arena = Arena::without_devices(vec![0; 1 << 20].leak());
         let mut sockets = Sockets::new(&mut arena, &config, 1).unwrap();
         let mut dhcp = Dhcp::new(&mut sockets, 1).unwrap();
         dhcp.set_host_name("store");

@@ -22,7 +22,7 @@
 //!     sockets.transmit(now, link, 64 << 10);
 //! }
 //!
-//! let mut arena = Arena::identity_mapped(vec![0; 128 << 20].leak());
+//! let mut arena = Arena::without_devices(vec![0; 128 << 20].leak());
 //! let mut sockets = Sockets::new(&mut arena, &Config::default(), 1)?;
 //! let listener = sockets.listen(17, BufferSize::Small, 4)?;
 //! // Clients appear once the link's packets are given to `Sockets::receive`.

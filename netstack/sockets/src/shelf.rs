@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn queues_keep_their_order_and_lose_no_place() {
         let mut shelf =
-            Shelf::new(&mut Arena::identity_mapped(vec![0; 1 << 20].leak()), 1).unwrap();
+            Shelf::new(&mut Arena::without_devices(vec![0; 1 << 20].leak()), 1).unwrap();
         let mut queues: [(Queue, VecDeque<(u32, usize)>); 3] = Default::default();
         let mut random = fastrand::Rng::with_seed(1);
         for label in 0..20_000 {

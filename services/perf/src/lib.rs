@@ -9,7 +9,7 @@
 //! use bareib_platform::{Arena, Instant};
 //! use bareib_sockets::{Config, Sockets};
 //!
-//! let mut arena = Arena::identity_mapped(vec![0; 128 << 20].leak());
+//! let mut arena = Arena::without_devices(vec![0; 128 << 20].leak());
 //! let mut sockets = Sockets::new(&mut arena, &Config::default(), 1)?;
 //! let mut servers = Servers::new(&mut sockets)?;
 //!

@@ -54,7 +54,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new(config: &Config, drives: impl Into<Vec<Drive>>) -> Self {
-        let mut arena = Arena::identity_mapped(vec![0xee; 12 << 20].leak());
+        let mut arena = Arena::without_devices(vec![0xee; 12 << 20].leak());
         let mut storage =
             Storage::new(&mut arena, config, Capacities::new(CLIENTS, 32, 64)).unwrap();
         storage.set_node_name("store");

@@ -52,7 +52,7 @@ fn server() -> Sockets {
     let mut config = Config::default();
     config.address = InterfaceAddress::new(SERVER, 24);
     config.bulk = Pool { connections: 1, buffer_bytes: 1 << 17 };
-    Sockets::new(&mut Arena::identity_mapped(vec![0; 2 << 20].leak()), &config, 1).unwrap()
+    Sockets::new(&mut Arena::without_devices(vec![0; 2 << 20].leak()), &config, 1).unwrap()
 }
 
 fn tcp<'a>(packet: &Ipv4Packet<&'a [u8]>) -> TcpRepr<'a> {

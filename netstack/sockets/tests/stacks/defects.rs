@@ -56,7 +56,7 @@ fn no_size_of_buffer_can_be_overrun() {
         let mut config = Config::default();
         config.address = InterfaceAddress::new(FAR, 24);
         config.bulk = Pool { connections: 1, buffer_bytes };
-        let mut arena = Arena::identity_mapped(vec![0; 4 << 20].leak());
+        let mut arena = Arena::without_devices(vec![0; 4 << 20].leak());
         let machine = &mut peer.machine;
         machine.sockets = Sockets::new(&mut arena, &config, 1).unwrap();
         machine.listener = machine.sockets.listen(PORT, BufferSize::Bulk, 1).unwrap();

@@ -137,7 +137,7 @@ impl Machine {
         config.large_datagrams = 2;
         config.small = Pool { connections: POOL, buffer_bytes: SMALL_BYTES };
         config.bulk = Pool { connections: POOL, buffer_bytes: BULK_BYTES };
-        let mut arena = Arena::identity_mapped(vec![0; 2600 << 10].leak());
+        let mut arena = Arena::without_devices(vec![0; 2600 << 10].leak());
         let mut random = Rng::with_seed(seed ^ u64::from(address.to_bits()) << 32);
         let mut sockets = Sockets::new(&mut arena, &config, random.u64(..)).unwrap();
         sockets.set_addresses(&addresses(address, &[LINK_LOCAL, GLOBAL]));

@@ -81,7 +81,7 @@ impl Rig {
                 _ => {}
             }
         }
-        let arena = &mut Arena::identity_mapped(vec![0; 32 << 20].leak());
+        let arena = &mut Arena::without_devices(vec![0; 32 << 20].leak());
         let mut ends = [(1, ring_bytes), (2, 256 << 10)].map(|(host, buffer_bytes)| {
             let mut config = bareib_sockets::Config::default();
             config.address = InterfaceAddress::new(Ipv4Addr::new(10, 0, 0, host), 24);

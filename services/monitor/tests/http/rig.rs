@@ -150,7 +150,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        let mut arena = Arena::identity_mapped(vec![0xee; 8 << 20].leak());
+        let mut arena = Arena::without_devices(vec![0xee; 8 << 20].leak());
         let [mut server, client] = [SERVER, Ipv4Addr::new(10, 0, 0, 1)].map(|address| {
             let mut config = Config::default();
             (config.address, config.bulk.connections) = (InterfaceAddress::new(address, 24), 0);

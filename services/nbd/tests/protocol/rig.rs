@@ -87,7 +87,7 @@ impl Rig {
             export.access.chap = Credentials::parse("user:secret").filter(|_| name == "locked");
         }
         let bytes = (3 << 20) + large * PIECE + small * (8 << 10);
-        let mut arena = Arena::identity_mapped(vec![0xee; bytes].leak());
+        let mut arena = Arena::without_devices(vec![0xee; bytes].leak());
         let capacities = Capacities::new(CLIENTS, large, small);
         let mut storage = Storage::new(&mut arena, &config, capacities).unwrap();
         storage.set_node_name("store");

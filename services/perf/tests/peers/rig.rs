@@ -81,7 +81,7 @@ impl Machine {
         config.address = InterfaceAddress::new(address, 24);
         config.bulk.buffer_bytes = 256 << 10;
         config.large_datagrams = 4;
-        let mut arena = Arena::identity_mapped(vec![STALE; 14 << 20].leak());
+        let mut arena = Arena::without_devices(vec![STALE; 14 << 20].leak());
         let sockets = Sockets::new(&mut arena, &config, address.to_bits().into()).unwrap();
         Self { sockets, wire: Wire::default() }
     }

@@ -81,7 +81,7 @@ impl Outcome {
 impl Rig {
     /// With three initiators that have had their first unit attention.
     pub(crate) fn with(source: &str, drive: Drive, shared: usize) -> Self {
-        let mut arena = Arena::identity_mapped(vec![0xaa; (4 << 20) + shared * (256 << 10)].leak());
+        let mut arena = Arena::without_devices(vec![0xaa; (4 << 20) + shared * (256 << 10)].leak());
         let mut rig = Self::new(&mut arena, source, drive, shared);
         for who in 0..3 {
             rig.open(who).unwrap();
