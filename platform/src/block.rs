@@ -101,8 +101,8 @@ pub enum BlockOperation {
     Write {
         /// Where.
         extent: Extent,
-        /// Whether it completes only once it would survive a power cut.
-        forced: bool,
+        /// Force unit access: it completes only once it would survive a power cut.
+        fua: bool,
     },
     /// Completes once every write that had completed before would survive a power cut.
     Flush,
@@ -113,7 +113,7 @@ pub enum BlockOperation {
         /// Where.
         extent: Extent,
         /// As for a write.
-        forced: bool,
+        fua: bool,
         /// Whether the drive may also deallocate them.
         may_deallocate: bool,
     },

@@ -10,6 +10,7 @@ mod console;
 mod dhcp;
 mod drives;
 mod fabric_tools;
+mod fault_simulation;
 mod frame_sizes;
 mod idleness;
 mod interrupts;
@@ -39,7 +40,6 @@ mod shares;
 mod subnet_manager;
 mod tcp_defects;
 mod tuning;
-mod turmoil;
 
 use std::time::Duration;
 

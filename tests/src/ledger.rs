@@ -42,7 +42,7 @@ pub struct Errand {
     /// How much.
     pub bytes: usize,
     /// Whether it has FUA.
-    pub is_forced: bool,
+    pub has_fua: bool,
     blocks: Range<usize>,
     /// For each of those, the place in its history that this errand reads, adds or flushes.
     places: Vec<usize>,
@@ -53,8 +53,8 @@ impl Errand {
     pub fn for_nbd(&self) -> Request {
         match &self.action {
             Action::Read => Request::read(self.offset, self.bytes),
-            Action::Write(data) => Request::write(self.offset, data).forced(self.is_forced),
-            Action::Zero => Request::write_zeroes(self.offset, self.bytes).forced(self.is_forced),
+            Action::Write(data) => Request::write(self.offset, data).with_fua(self.has_fua),
+            Action::Zero => Request::write_zeroes(self.offset, self.bytes).with_fua(self.has_fua),
             Action::Trim => Request::trim(self.offset, self.bytes),
             Action::Flush => Request::flush(),
         }
@@ -69,12 +69,12 @@ impl Errand {
     ) -> (Vec<u8>, Vec<u8>, usize) {
         let (lba, blocks) = ((base + self.offset) / block_bytes as u64, self.bytes / block_bytes);
         let mut write = cdb(0x8a, lba, blocks);
-        write[1] = if self.is_forced { FORCE_UNIT_ACCESS } else { 0 };
+        write[1] = if self.has_fua { FORCE_UNIT_ACCESS } else { 0 };
         match &self.action {
             Action::Read => (cdb(0x88, lba, blocks), Vec::new(), self.bytes),
             Action::Write(data) => (write, data.clone(), 0),
             Action::Flush => (cdb(0x91, 0, 0), Vec::new(), 0),
-            Action::Zero if !self.is_forced => (cdb(0x93, lba, blocks), vec![0; block_bytes], 0),
+            Action::Zero if !self.has_fua => (cdb(0x93, lba, blocks), vec![0; block_bytes], 0),
             Action::Trim if has_unmap => {
                 let (head, count) = ([0, 22, 0, 16, 0, 0, 0, 0], (blocks as u64) << 32);
                 let list = [head, lba.to_be_bytes(), count.to_be_bytes()].concat();
@@ -151,8 +151,8 @@ impl Ledger {
             4..7 => Action::Read,
             _ => Action::Write(Vec::new()),
         };
-        let is_forced = action.sets_data() && random.u8(..4) == 0 && !self.never_flushes;
-        let mut errand = self.errand(action, blocks.clone(), is_forced);
+        let has_fua = action.sets_data() && random.u8(..4) == 0 && !self.never_flushes;
+        let mut errand = self.errand(action, blocks.clone(), has_fua);
         for (block, place) in self.blocks[blocks].iter_mut().zip(&mut errand.places) {
             block.is_busy = true;
             let value = match &mut errand.action {
@@ -192,7 +192,7 @@ impl Ledger {
                 block.current = place;
             }
             let is_through = errand.action.sets_data() && !self.is_write_back;
-            if is_through || errand.is_forced || errand.action == Action::Flush {
+            if is_through || errand.has_fua || errand.action == Action::Flush {
                 block.safe = block.safe.max(place);
             }
             if errand.action == Action::Read {
@@ -227,12 +227,12 @@ impl Ledger {
         }
     }
 
-    fn errand(&self, action: Action, blocks: Range<usize>, is_forced: bool) -> Errand {
+    fn errand(&self, action: Action, blocks: Range<usize>, has_fua: bool) -> Errand {
         Errand {
             action,
             offset: (blocks.start * self.block_bytes) as u64,
             bytes: blocks.len() * self.block_bytes,
-            is_forced,
+            has_fua,
             places: self.blocks[blocks.clone()].iter().map(|block| block.current).collect(),
             blocks,
         }

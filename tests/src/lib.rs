@@ -7,6 +7,7 @@
 
 mod console;
 mod control;
+pub mod fault_simulation;
 mod flow;
 mod forge;
 mod host;
@@ -16,7 +17,6 @@ pub mod ledger;
 pub mod nbd;
 mod peer;
 mod tap;
-pub mod turmoil;
 mod world;
 
 pub use console::Console;

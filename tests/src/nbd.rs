@@ -79,9 +79,9 @@ impl Request {
         Self { command: 6, ..Self::read(offset, bytes) }
     }
 
-    /// The same with FUA, if `is_forced`.
-    pub fn forced(self, is_forced: bool) -> Self {
-        Self { flags: self.flags | u16::from(is_forced), ..self }
+    /// The same with FUA, if `has_fua`.
+    pub fn with_fua(self, has_fua: bool) -> Self {
+        Self { flags: self.flags | u16::from(has_fua), ..self }
     }
 
     /// As it goes on the wire.

@@ -8,7 +8,7 @@ use crate::driver::Mlx4;
 use crate::error::Fault;
 use crate::ports::Request;
 use crate::queues::Action;
-use crate::ring::Reports;
+use crate::ring::CqEq;
 
 /// Whom the command in progress is for.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ impl<P: PciFunction> Mlx4<P> {
             if let Some((region, command)) = self.queues.next_region_command(mailboxes) {
                 return Some((Job::Region(region), command));
             }
-            let completions = &Reports::of(&mut self.reports).completions;
+            let completions = &CqEq::of(&mut self.cq_eq).completions;
             if let Some((qp, action, command)) = self.queues.next_command(mailboxes, completions) {
                 return Some((Job::Qp(qp, action), command));
             }

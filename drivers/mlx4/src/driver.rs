@@ -19,7 +19,7 @@ use crate::pci::Pci;
 use crate::ports::Ports;
 use crate::queues::Queues;
 use crate::reset::{self, Reset};
-use crate::ring::Reports;
+use crate::ring::CqEq;
 
 /// Failed firmware raises no interrupt, so its error buffer is read this often.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ pub struct Mlx4<P: PciFunction> {
     pub(crate) choice: Choice<P>,
     pub(crate) hcr: Hcr,
     pub(crate) setup: Setup,
-    pub(crate) reports: Option<Reports>,
+    pub(crate) cq_eq: Option<CqEq>,
     pub(crate) queues: Queues,
     pub(crate) ports: Ports,
     pub(crate) groups: Groups,
@@ -85,7 +85,7 @@ impl<P: PciFunction> Mlx4<P> {
             choice: Choice::default(),
             hcr: Hcr::new(arena)?,
             setup: Setup::default(),
-            reports: None,
+            cq_eq: None,
             queues: Queues::new(arena)?,
             ports: Ports::default(),
             groups: Groups::new(arena)?,

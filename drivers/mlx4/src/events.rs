@@ -9,7 +9,7 @@ use bareib_platform::{PciFunction, Report};
 use crate::error::Fault;
 use crate::layout::{Eqe, EventKind, Features, Limits};
 use crate::ports::{self, MAX_PORTS};
-use crate::ring::Reports;
+use crate::ring::CqEq;
 use crate::{Counters, Mlx4};
 
 const MAX_NOTICES: usize = 4;
@@ -45,7 +45,7 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// Replaces the news of the card that ran. Of several failures, the first is the cause.
+    /// Replaces the events of the card that ran. Of several failures, the first is the cause.
     pub(crate) fn failed(&mut self, fault: Fault) {
         let failed = self.failed.take().or_else(|| Some(Report::new(fault)));
         *self = Self { failed, notices: mem::take(&mut self.notices), ..Self::default() };
@@ -85,8 +85,8 @@ impl<P: PciFunction> Mlx4<P> {
     /// Handles the events that the card has written, for one lap of their ring at most.
     #[inline]
     pub(crate) fn read_events(&mut self) -> Result<(), Fault> {
-        for _ in 0..Reports::of(&mut self.reports).events.entries() {
-            match Reports::of(&mut self.reports).events.pop(&self.pci.doorbells) {
+        for _ in 0..CqEq::of(&mut self.cq_eq).events.entries() {
+            match CqEq::of(&mut self.cq_eq).events.pop(&self.pci.doorbells) {
                 Some(event) => self.handle_event(event)?,
                 None => break,
             }
@@ -98,7 +98,7 @@ impl<P: PciFunction> Mlx4<P> {
         self.counters.events += 1;
         let understood = match event.kind {
             EventKind::COMPLETION if event.subject == self.queues.numbers().cqn => {
-                Reports::of(&mut self.reports).completions.notified();
+                CqEq::of(&mut self.cq_eq).completions.notified();
                 true
             }
             EventKind::PORT_STATE | EventKind::PORT_MANAGEMENT => {

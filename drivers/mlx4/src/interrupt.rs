@@ -7,7 +7,7 @@ use bareib_platform::PciFunction;
 
 use crate::Mlx4;
 use crate::command::Command;
-use crate::ring::Reports;
+use crate::ring::CqEq;
 
 /// A test whose interrupt has not been seen to arrive.
 pub(crate) struct InterruptTest {
@@ -30,21 +30,21 @@ impl<P: PciFunction> Mlx4<P> {
         self.interrupt_test = self
             .interrupts()
             .map(|interrupts_before| InterruptTest { interrupts_before, is_reported: false });
-        let has_rung = Reports::of(&mut self.reports).events.arm(&self.pci.doorbells);
+        let has_rung = CqEq::of(&mut self.cq_eq).events.arm(&self.pci.doorbells);
         self.counters.arm_doorbells += u64::from(has_rung);
         Command::nop()
     }
 
-    /// Logs the outcome if that is news. The first call comes when the interrupt is long overdue.
+    /// Logs the outcome if it has changed. The first call comes when the interrupt is long overdue.
     pub(crate) fn judge_interrupt_test(&mut self) {
         let is_missing = self.must_be_polled();
         let Some(test) = self.interrupt_test.take() else { return };
         if is_missing != test.is_reported {
-            let news = match is_missing {
+            let message = match is_missing {
                 true => "its interrupt does not arrive, so it is polled and the CPU never halts",
                 false => "its interrupt has arrived after all, so polling ends",
             };
-            self.outbox.notice(news, &mut self.counters);
+            self.outbox.notice(message, &mut self.counters);
         }
         self.interrupt_test = is_missing.then_some(InterruptTest { is_reported: true, ..test });
     }

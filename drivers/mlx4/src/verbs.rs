@@ -3,15 +3,15 @@
 use core::task::Poll;
 
 use bareib_infiniband::verbs::{
-    Arming, Completion, ControlError, Destination, Event, Finish, IpOffloads, LinkLayer, QpConfig,
-    QpId, QpParameters, QpState, ReceiveQueue, SrqId, Verbs,
+    Arming, Completion, ControlError, Destination, Event, IpOffloads, LinkLayer, QpConfig, QpId,
+    QpParameters, QpState, ReceiveQueue, SrqId, TxOffload, Verbs,
 };
 use bareib_infiniband::wire::mad::MAD_BYTES;
 use bareib_infiniband::{Gid, Lid, PortNumber, Qpn};
 use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory, PciFunction};
 
 use crate::Mlx4;
-use crate::ring::Reports;
+use crate::ring::CqEq;
 
 impl<P: PciFunction> Mlx4<P> {
     /// Has `seed` pick the high bits of the queue pairs' numbers, from the card's next start on.
@@ -25,8 +25,8 @@ impl<P: PciFunction> Mlx4<P> {
 
     /// The rings that the card writes, while they can be believed.
     #[inline]
-    fn live_reports(&self) -> Option<&Reports> {
-        self.reports.as_ref().filter(|_| self.is_running())
+    fn live_cq_eq(&self) -> Option<&CqEq> {
+        self.cq_eq.as_ref().filter(|_| self.is_running())
     }
 
     /// Whether a completion or an event is waiting. It only reads memory.
@@ -34,7 +34,7 @@ impl<P: PciFunction> Mlx4<P> {
     pub fn has_news(&self) -> bool {
         !self.outbox.is_empty()
             || self.queues.has_news()
-            || self.live_reports().is_some_and(|Reports { completions, events }| {
+            || self.live_cq_eq().is_some_and(|CqEq { completions, events }| {
                 completions.is_pending() || events.is_pending()
             })
     }
@@ -84,7 +84,7 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
             return Arming::Failed;
         }
         if self.is_running() {
-            let Reports { completions, events } = Reports::of(&mut self.reports);
+            let CqEq { completions, events } = CqEq::of(&mut self.cq_eq);
             let doorbells = &self.pci.doorbells;
             self.counters.arm_doorbells += u64::from(events.arm(doorbells))
                 + u64::from(completions.arm(doorbells, self.queues.numbers()));
@@ -171,15 +171,15 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
     }
 
     #[inline]
-    fn post_unfinished(
+    fn post_offloaded(
         &mut self,
         qp: QpId,
         buffer: DmaBuffer,
         bytes: usize,
         destination: &Destination,
-        finish: Finish,
+        offload: TxOffload,
     ) -> Result<(), DmaBuffer> {
-        self.queues.post_unfinished(qp, buffer, bytes, destination, finish)
+        self.queues.post_offloaded(qp, buffer, bytes, destination, offload)
     }
 
     #[inline]
@@ -190,7 +190,7 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
     #[inline]
     fn flush(&mut self) {
         if self.is_running() {
-            Reports::of(&mut self.reports).completions.publish();
+            CqEq::of(&mut self.cq_eq).completions.publish();
             self.counters.send_doorbells += self.queues.flush(&self.pci.doorbells);
         }
     }
@@ -200,7 +200,7 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
         if !self.is_running() {
             return self.queues.next_after_failure();
         }
-        let completions = &mut Reports::of(&mut self.reports).completions;
+        let completions = &mut CqEq::of(&mut self.cq_eq).completions;
         self.queues.next_completion(completions, &mut self.counters).unwrap_or_else(|fault| {
             self.fail(fault);
             None

@@ -108,7 +108,7 @@ impl BringUp {
             return Err(Fault::Impossible("completion"));
         }
         self.is_outstanding = false;
-        self.admin.release(controller);
+        self.admin.ring_completion_doorbell(controller);
         let next = self.digest(completion.result(), controller, log)?;
         next.into_iter().for_each(|step| self.post(now, step, controller, io));
         Ok(next.is_none())
@@ -144,7 +144,7 @@ impl BringUp {
         // The identifier FFFFh stands for "no command" in a drive's error log.
         self.command_id = (self.command_id + 1) % 0x8000;
         self.admin.push(self.command_id, command);
-        self.admin.announce(controller);
+        self.admin.ring_submission_doorbell(controller);
         self.is_outstanding = true;
     }
 
@@ -158,7 +158,7 @@ impl BringUp {
         while let Ok(Some(completion)) = self.admin.pop() {
             self.is_outstanding &= completion.id() != self.command_id;
         }
-        self.admin.release(controller);
+        self.admin.ring_completion_doorbell(controller);
     }
 
     /// Returns the step that follows.

@@ -104,8 +104,8 @@ impl Command {
     }
 
     #[inline]
-    pub(crate) fn forced(self, is_forced: bool) -> Self {
-        self.with(FORCE_UNIT_ACCESS, is_forced)
+    pub(crate) fn with_fua(self, has_fua: bool) -> Self {
+        self.with(FORCE_UNIT_ACCESS, has_fua)
     }
 
     #[inline]

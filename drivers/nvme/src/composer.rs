@@ -6,11 +6,11 @@ use crate::command::Command;
 use crate::shared::Shared;
 use crate::{MAX_TRANSFER_BYTES, PAGE_BYTES};
 
-/// A place's PRP list, for every page but the first. Its size keeps it within one page.
+/// A slot's PRP list, for every page but the first. Its size keeps it within one page.
 const LIST_WORDS: usize = MAX_TRANSFER_BYTES / PAGE_BYTES;
 const _: () = assert!(PAGE_BYTES.is_multiple_of(LIST_WORDS * size_of::<u64>()));
 
-/// A page for every place would take a megabyte for each drive.
+/// A page for every slot would take a megabyte for each drive.
 const MAX_DEALLOCATIONS: usize = 32;
 const PAGE_WORDS: usize = PAGE_BYTES / size_of::<u64>();
 
@@ -19,17 +19,17 @@ pub(crate) struct Composer {
     /// Some drives read all 256 ranges of a deallocation, whatever its count says. So each has a
     /// page of its own, in which all ranges but the first stay empty.
     ranges: Shared,
-    /// The place that has each of those pages, and how many are taken.
+    /// The slot that has each of those pages, and how many are taken.
     range_users: [Option<u8>; MAX_DEALLOCATIONS],
     deallocations: usize,
 }
 
 impl Composer {
-    /// With a list for each of so many places.
-    pub(crate) fn new(arena: &mut Arena, places: usize) -> Result<Self, OutOfMemory> {
+    /// With a list for each of so many slots.
+    pub(crate) fn new(arena: &mut Arena, slots: usize) -> Result<Self, OutOfMemory> {
         let mut ranges = Shared::new(arena, MAX_DEALLOCATIONS * PAGE_BYTES)?;
         ranges.clear();
-        let lists = Shared::new(arena, places * LIST_WORDS * size_of::<u64>())?;
+        let lists = Shared::new(arena, slots * LIST_WORDS * size_of::<u64>())?;
         Ok(Self { lists, ranges, range_users: [None; _], deallocations: 0 })
     }
 
@@ -64,9 +64,9 @@ impl Composer {
             BlockOperation::Read(extent) if fits(extent, disk.max_transfer_blocks) => {
                 Command::read(namespace, extent, self.describe(list, request, bytes(extent)))
             }
-            BlockOperation::Write { extent, forced } if fits(extent, disk.max_transfer_blocks) => {
+            BlockOperation::Write { extent, fua } if fits(extent, disk.max_transfer_blocks) => {
                 let pages = self.describe(list, request, bytes(extent));
-                Command::write(namespace, extent, pages).forced(forced)
+                Command::write(namespace, extent, pages).with_fua(fua)
             }
             BlockOperation::Flush => Command::flush(namespace),
             BlockOperation::Deallocate(extent) if fits(extent, disk.max_deallocate_blocks) => {
@@ -78,7 +78,7 @@ impl Composer {
                 }
                 Command::deallocate(namespace, self.ranges.address_of(page * PAGE_WORDS))
             }
-            BlockOperation::WriteZeroes { extent, forced, may_deallocate }
+            BlockOperation::WriteZeroes { extent, fua, may_deallocate }
                 if fits(extent, disk.max_zero_blocks) =>
             {
                 Command::write_zeroes(
@@ -86,7 +86,7 @@ impl Composer {
                     extent,
                     may_deallocate && disk.zeroes_can_deallocate,
                 )
-                .forced(forced)
+                .with_fua(fua)
             }
             _ => return None,
         })

@@ -160,7 +160,7 @@ impl<P: PciFunction> Controller<P> {
     }
 
     /// Tells an enabled drive that it is about to lose power.
-    pub(crate) fn announce_shutdown(&self) {
+    pub(crate) fn notify_shutdown(&self) {
         self.registers.write32(CC, CC_SETTINGS | CC_ENABLE | CC_NORMAL_SHUTDOWN);
     }
 

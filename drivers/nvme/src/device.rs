@@ -66,10 +66,12 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
         let (Some(controller), Phase::Running) = (&self.controller, self.phase) else { return };
         let (with_drive, queue) = (self.requests.with_drive(), &mut self.requests.queue);
         // Only when the drive could otherwise find its completion queue full.
-        if with_drive + queue.unreleased() >= queue.entries() {
-            self.log.counters.nvme_head_doorbells += u64::from(queue.release(controller));
+        if with_drive + queue.unacknowledged() >= queue.entries() {
+            self.log.counters.nvme_head_doorbells +=
+                u64::from(queue.ring_completion_doorbell(controller));
         }
-        self.log.counters.nvme_tail_doorbells += u64::from(queue.announce(controller));
+        self.log.counters.nvme_tail_doorbells +=
+            u64::from(queue.ring_submission_doorbell(controller));
     }
 
     #[inline]
@@ -94,7 +96,8 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
                     self.bring_up.discard_answers(controller);
                 }
                 let queue = &mut self.requests.queue;
-                self.log.counters.nvme_head_doorbells += u64::from(queue.release(controller));
+                self.log.counters.nvme_head_doorbells +=
+                    u64::from(queue.ring_completion_doorbell(controller));
                 queue.has_completion()
             }
             (_, Phase::Configuring) => self.bring_up.admin.has_completion(),

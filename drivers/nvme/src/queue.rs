@@ -24,9 +24,9 @@ pub(crate) struct QueuePair {
     head: usize,
     /// The phase tag of a new completion.
     phase: bool,
-    has_unannounced: bool,
-    /// Completions that were taken, and that the drive still counts as waiting.
-    unreleased: usize,
+    has_new_commands: bool,
+    /// Completions that were taken since the completion doorbell was last rung.
+    unacknowledged: usize,
 }
 
 impl QueuePair {
@@ -40,24 +40,24 @@ impl QueuePair {
             tail: 0,
             head: 0,
             phase: true,
-            has_unannounced: false,
-            unreleased: 0,
+            has_new_commands: false,
+            unacknowledged: 0,
         })
     }
 
     /// Empties it for a drive that has been reset. `entries` is at most what it was made with.
     pub(crate) fn reset(&mut self, entries: usize) {
         self.completions.clear();
-        (self.entries, self.tail, self.head, self.unreleased) = (entries, 0, 0, 0);
-        (self.phase, self.has_unannounced) = (true, false);
+        (self.entries, self.tail, self.head, self.unacknowledged) = (entries, 0, 0, 0);
+        (self.phase, self.has_new_commands) = (true, false);
     }
 
     pub(crate) fn entries(&self) -> usize {
         self.entries
     }
 
-    pub(crate) fn unreleased(&self) -> usize {
-        self.unreleased
+    pub(crate) fn unacknowledged(&self) -> usize {
+        self.unacknowledged
     }
 
     pub(crate) fn submissions_at(&self) -> BusAddress {
@@ -74,25 +74,31 @@ impl QueuePair {
             self.submissions.write(self.tail * Command::WORDS + index, word);
         }
         self.tail = self.after(self.tail);
-        self.has_unannounced = true;
+        self.has_new_commands = true;
     }
 
-    /// Tells the drive of new commands. Returns whether there were any.
+    /// Writes the submission queue's tail, if there are new commands. Returns whether there were.
     #[inline]
-    pub(crate) fn announce(&mut self, controller: &Controller<impl PciFunction>) -> bool {
-        if self.has_unannounced {
+    pub(crate) fn ring_submission_doorbell(
+        &mut self,
+        controller: &Controller<impl PciFunction>,
+    ) -> bool {
+        if self.has_new_commands {
             controller.write_tail(self.id, self.tail);
         }
-        core::mem::take(&mut self.has_unannounced)
+        core::mem::take(&mut self.has_new_commands)
     }
 
-    /// Gives the drive back the entries that were taken. Returns whether there were any.
+    /// Writes the completion queue's head, if entries were taken. Returns whether any were.
     #[inline]
-    pub(crate) fn release(&mut self, controller: &Controller<impl PciFunction>) -> bool {
-        if self.unreleased > 0 {
+    pub(crate) fn ring_completion_doorbell(
+        &mut self,
+        controller: &Controller<impl PciFunction>,
+    ) -> bool {
+        if self.unacknowledged > 0 {
             controller.write_head(self.id, self.head);
         }
-        core::mem::take(&mut self.unreleased) > 0
+        core::mem::take(&mut self.unacknowledged) > 0
     }
 
     #[inline]
@@ -113,7 +119,7 @@ impl QueuePair {
         }
         self.head = self.after(self.head);
         self.phase ^= self.head == 0;
-        self.unreleased += 1;
+        self.unacknowledged += 1;
         Ok(Some(completion))
     }
 

@@ -14,11 +14,11 @@ use crate::log::Log;
 use crate::queue::{IO_QUEUE, QueuePair};
 use crate::timeout::Oldest;
 
-/// The most requests at a time. A command's identifier has the place in its low byte.
-const PLACES: usize = 256;
+/// The most requests at a time. A command's identifier has the slot in its low byte.
+const SLOTS: usize = 256;
 /// Twice as many, so that completion entries can be given back in batches.
-const MAX_ENTRIES: usize = 2 * PLACES;
-/// The high byte counts a place's commands. It stops short of FFh, since FFFFh means "no command".
+const MAX_ENTRIES: usize = 2 * SLOTS;
+/// The high byte counts a slot's commands. It stops short of FFh, since FFFFh means "no command".
 const GENERATIONS: u8 = 0xff;
 const MAX_ATTEMPTS: u8 = 2;
 /// The shortest time between two notices of failed commands.
@@ -43,14 +43,14 @@ struct Job {
 }
 
 #[derive(Default)]
-struct Place {
+struct Slot {
     job: Option<Job>,
     generation: u8,
 }
 
 pub(crate) struct Requests {
     pub(crate) queue: QueuePair,
-    places: &'static mut [Place],
+    slots: &'static mut [Slot],
     composer: Composer,
     free: Fifo<u8>,
     over: Fifo<u8>,
@@ -62,14 +62,14 @@ pub(crate) struct Requests {
 
 impl Requests {
     pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        let mut free = Fifo::new(arena, PLACES)?;
-        (0..PLACES).for_each(|index| free.push(index as u8).expect("each place has room"));
+        let mut free = Fifo::new(arena, SLOTS)?;
+        (0..SLOTS).for_each(|index| free.push(index as u8).expect("each slot has room"));
         Ok(Self {
             queue: QueuePair::new(arena, IO_QUEUE, MAX_ENTRIES)?,
-            composer: Composer::new(arena, PLACES)?,
-            places: arena.defaults(PLACES)?,
+            composer: Composer::new(arena, SLOTS)?,
+            slots: arena.defaults(SLOTS)?,
             free,
-            over: Fifo::new(arena, PLACES)?,
+            over: Fifo::new(arena, SLOTS)?,
             with_drive: 0,
             has_succeeded: false,
             next_notice_at: Instant::ZERO,
@@ -81,12 +81,12 @@ impl Requests {
     }
 
     pub(crate) fn depth(&self) -> usize {
-        PLACES.min(self.queue.entries() - 1)
+        SLOTS.min(self.queue.entries() - 1)
     }
 
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        PLACES - self.free.len() < self.depth() && self.composer.has_room()
+        SLOTS - self.free.len() < self.depth() && self.composer.has_room()
     }
 
     #[inline]
@@ -100,9 +100,9 @@ impl Requests {
     }
 
     pub(crate) fn oldest(&self) -> Option<Oldest> {
-        let with_drive = (0..=u8::MAX).zip(&*self.places).filter_map(|(index, place)| {
-            let job = place.job.as_ref().filter(|job| job.stage == Stage::WithDrive)?;
-            let id = u16::from_le_bytes([index, place.generation]);
+        let with_drive = (0..=u8::MAX).zip(&*self.slots).filter_map(|(index, slot)| {
+            let job = slot.job.as_ref().filter(|job| job.stage == Stage::WithDrive)?;
+            let id = u16::from_le_bytes([index, slot.generation]);
             Some(Oldest { serial: job.serial, id, issued_at: job.issued_at })
         });
         with_drive.min_by_key(|it| it.serial)
@@ -119,7 +119,7 @@ impl Requests {
         let index = self.free.pop_newest().expect("the caller has checked for room");
         let disk = disks.find(request.namespace);
         let command = disk.and_then(|disk| self.composer.compose(index, &request, disk));
-        self.places[usize::from(index)].job = Some(Job {
+        self.slots[usize::from(index)].job = Some(Job {
             request,
             stage: Stage::Recalled,
             command: command.unwrap_or_default(),
@@ -146,9 +146,9 @@ impl Requests {
     #[inline]
     pub(crate) fn collect(&mut self) -> Option<BlockCompletion> {
         let index = self.over.pop()?;
-        self.free.push(index).expect("each place has room");
+        self.free.push(index).expect("each slot has room");
         let Some(Job { request, stage: Stage::Over(result), .. }) =
-            self.places[usize::from(index)].job.take()
+            self.slots[usize::from(index)].job.take()
         else {
             unreachable!("only jobs that are over are queued");
         };
@@ -158,7 +158,7 @@ impl Requests {
     /// Takes back what the drive was given. It must no longer be able to reach memory.
     pub(crate) fn recall(&mut self, log: &mut Log) {
         self.with_drive = 0;
-        let jobs = self.places.iter_mut().filter_map(|place| place.job.as_mut());
+        let jobs = self.slots.iter_mut().filter_map(|slot| slot.job.as_mut());
         jobs.filter(|job| job.stage == Stage::WithDrive)
             .for_each(|job| job.stage = Stage::Recalled);
         self.abandon_if(log, |job| job.attempts >= MAX_ATTEMPTS);
@@ -180,7 +180,7 @@ impl Requests {
             self.abandon(log);
         }
         for index in 0..=u8::MAX {
-            let job = self.places[usize::from(index)].job.as_ref();
+            let job = self.slots[usize::from(index)].job.as_ref();
             if job.is_some_and(|job| job.stage == Stage::Recalled) && self.with_drive < self.depth()
             {
                 self.issue(now, index, log);
@@ -198,7 +198,7 @@ impl Requests {
     fn end_recalled(&mut self, error: BlockError, is_meant: impl Fn(&Job) -> bool) -> u64 {
         let mut count = 0;
         for index in 0..=u8::MAX {
-            let job = self.places[usize::from(index)].job.as_ref();
+            let job = self.slots[usize::from(index)].job.as_ref();
             if job.is_some_and(|job| job.stage == Stage::Recalled && is_meant(job)) {
                 self.end(index, Err(error));
                 count += 1;
@@ -210,9 +210,9 @@ impl Requests {
     #[inline]
     fn take_in(&mut self, now: Instant, entry: Completion, log: &mut Log) -> Result<(), Fault> {
         let [index, generation] = entry.id().to_le_bytes();
-        let place = &self.places[usize::from(index)];
-        let job = (place.job.as_ref())
-            .filter(|job| job.stage == Stage::WithDrive && place.generation == generation)
+        let slot = &self.slots[usize::from(index)];
+        let job = (slot.job.as_ref())
+            .filter(|job| job.stage == Stage::WithDrive && slot.generation == generation)
             .ok_or(Fault::Impossible("completion"))?;
         self.with_drive -= 1;
         let Err(status) = entry.result() else {
@@ -240,25 +240,25 @@ impl Requests {
 
     #[inline]
     fn issue(&mut self, now: Instant, index: u8, log: &mut Log) {
-        let place = &mut self.places[usize::from(index)];
-        let job = place.job.as_mut().expect("the place is taken");
-        place.generation = (place.generation + 1) % GENERATIONS;
+        let slot = &mut self.slots[usize::from(index)];
+        let job = slot.job.as_mut().expect("the slot is taken");
+        slot.generation = (slot.generation + 1) % GENERATIONS;
         log.counters.nvme_commands += 1;
         log.counters.nvme_retries += u64::from(job.attempts > 0);
         (job.stage, job.attempts) = (Stage::WithDrive, job.attempts + 1);
         (job.issued_at, job.serial) = (now, log.counters.nvme_commands);
         self.with_drive += 1;
-        self.queue.push(u16::from_le_bytes([index, place.generation]), &job.command);
+        self.queue.push(u16::from_le_bytes([index, slot.generation]), &job.command);
     }
 
     #[inline]
     fn end(&mut self, index: u8, result: Result<(), BlockError>) {
-        let job = self.places[usize::from(index)].job.as_mut().expect("the place is taken");
+        let job = self.slots[usize::from(index)].job.as_mut().expect("the slot is taken");
         job.stage = Stage::Over(result);
         if let BlockOperation::Deallocate(_) = job.request.operation {
             self.composer.release_ranges(index);
         }
-        self.over.push(index).expect("each place has room");
+        self.over.push(index).expect("each slot has room");
     }
 }
 

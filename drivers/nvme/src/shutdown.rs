@@ -17,11 +17,11 @@ const FLUSH_TAG: u32 = u32::MAX;
 const DELETIONS: [fn(u16) -> Command; 2] =
     [Command::delete_submission_queue, Command::delete_completion_queue];
 /// For a drive that is not running. It may have writes in its cache, or count an unsafe shutdown.
-const START_PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a drive that does not delete a queue. It is shut down all the same.
-const DELETE_PATIENCE: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The stock driver never waits longer, whatever a drive says that it needs.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(60);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(60);
 const NOT_FLUSHED: &str = "the drive could not be flushed";
 
 #[derive(Clone, Copy, Default)]
@@ -43,7 +43,7 @@ enum Stage {
         failures: u64,
     },
     DeletingQueues,
-    Announced,
+    Notified,
     Over,
 }
 
@@ -60,7 +60,7 @@ impl<P: PciFunction> Nvme<P> {
             Stage::Flushing => self.flush_next(now),
             Stage::Starting { failures } => self.await_start(now, failures),
             Stage::DeletingQueues => self.delete_next(now),
-            Stage::Announced => self.await_shutdown(now),
+            Stage::Notified => self.await_shutdown(now),
             Stage::Over => {
                 self.controller.iter().for_each(|controller| _ = controller.cut_off());
                 return Poll::Ready(self.shutdown.trouble.map(Report::new).map_or(Ok(()), Err));
@@ -103,7 +103,7 @@ impl<P: PciFunction> Nvme<P> {
 
     fn begin_last_start(&mut self, now: Instant) {
         self.shutdown.stage = Stage::Starting { failures: self.counters().nvme_failures };
-        (self.shutdown.submitted, self.shutdown.deadline) = (0, now + START_PATIENCE);
+        (self.shutdown.submitted, self.shutdown.deadline) = (0, now + START_TIMEOUT);
     }
 
     fn await_start(&mut self, now: Instant, failures: u64) {
@@ -135,10 +135,10 @@ impl<P: PciFunction> Nvme<P> {
         if let Some(deletion) = DELETIONS.get(shutdown.submitted) {
             bring_up.submit(&deletion(IO_QUEUE), controller);
             (shutdown.submitted, shutdown.deadline) =
-                (shutdown.submitted + 1, now + DELETE_PATIENCE);
+                (shutdown.submitted + 1, now + DELETE_TIMEOUT);
         } else {
-            controller.announce_shutdown();
-            (shutdown.stage, shutdown.deadline) = (Stage::Announced, now + SHUTDOWN_PATIENCE);
+            controller.notify_shutdown();
+            (shutdown.stage, shutdown.deadline) = (Stage::Notified, now + SHUTDOWN_TIMEOUT);
         }
     }
 

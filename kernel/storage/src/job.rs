@@ -114,33 +114,33 @@ impl Job {
         let (operation, offset_blocks) = match self.operation {
             _ if self.is_ending => (BlockOperation::Flush, 0),
             Operation::Read(_) => (BlockOperation::Read(extent), self.done_blocks),
-            Operation::Write { forced, .. } => {
-                (BlockOperation::Write { extent, forced }, self.done_blocks)
+            Operation::Write { fua, .. } => {
+                (BlockOperation::Write { extent, fua }, self.done_blocks)
             }
             Operation::Flush => (BlockOperation::Flush, 0),
             Operation::Deallocate(_) => (BlockOperation::Deallocate(extent), 0),
-            Operation::WriteZeroes { forced, .. } if needs_spare => {
+            Operation::WriteZeroes { fua, .. } if needs_spare => {
                 buffer
                     .iter_mut()
                     .for_each(|zeroes| zeroes[..blocks as usize * disk.block_bytes].fill(0));
-                (BlockOperation::Write { extent, forced }, 0)
+                (BlockOperation::Write { extent, fua }, 0)
             }
-            Operation::WriteZeroes { forced, may_deallocate, .. } => {
-                (BlockOperation::WriteZeroes { extent, forced, may_deallocate }, 0)
+            Operation::WriteZeroes { fua, may_deallocate, .. } => {
+                (BlockOperation::WriteZeroes { extent, fua, may_deallocate }, 0)
             }
             Operation::Compare(_) => (BlockOperation::Read(extent), 0),
             _ if self.is_reading => (BlockOperation::Read(extent), 0),
-            Operation::WritePart { forced, .. } | Operation::ZeroPart { forced, .. } => {
-                (BlockOperation::Write { extent, forced }, 0)
+            Operation::WritePart { fua, .. } | Operation::ZeroPart { fua, .. } => {
+                (BlockOperation::Write { extent, fua }, 0)
             }
-            Operation::CompareAndWrite { forced, .. } => {
-                (BlockOperation::Write { extent, forced }, whole.blocks + self.done_blocks)
+            Operation::CompareAndWrite { fua, .. } => {
+                (BlockOperation::Write { extent, fua }, whole.blocks + self.done_blocks)
             }
         };
         self.is_cached = matches!(
             operation,
-            BlockOperation::Write { forced: false, .. }
-                | BlockOperation::WriteZeroes { forced: false, .. }
+            BlockOperation::Write { fua: false, .. }
+                | BlockOperation::WriteZeroes { fua: false, .. }
         );
         (self.piece_blocks, self.done_blocks) = (blocks, self.done_blocks + blocks);
         let buffer_offset = offset_blocks as usize * disk.block_bytes;

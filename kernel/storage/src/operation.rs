@@ -29,9 +29,9 @@ pub enum Operation {
     Write {
         /// Where.
         extent: Extent,
-        /// Whether it completes only once it would survive a power cut. Unless the export is
-        /// write-back, every write does.
-        forced: bool,
+        /// Force unit access: it completes only once it would survive a power cut. Unless the
+        /// export is write-back, every write does.
+        fua: bool,
     },
     /// Completes once every write to the export that had completed before, by any client, would
     /// survive a power cut.
@@ -43,7 +43,7 @@ pub enum Operation {
         /// Where.
         extent: Extent,
         /// As for a write.
-        forced: bool,
+        fua: bool,
         /// Whether the drive may also deallocate them.
         may_deallocate: bool,
     },
@@ -55,7 +55,7 @@ pub enum Operation {
         /// Where.
         extent: Extent,
         /// As for a write.
-        forced: bool,
+        fua: bool,
     },
     /// Writes the start of the buffer into part of a block. The block is read, changed and written
     /// with no other operation on the export in between.
@@ -63,14 +63,14 @@ pub enum Operation {
         /// Where.
         part: BlockPart,
         /// As for a write.
-        forced: bool,
+        fua: bool,
     },
     /// The same with zeroes, and without a buffer.
     ZeroPart {
         /// Where.
         part: BlockPart,
         /// As for a write.
-        forced: bool,
+        fua: bool,
     },
 }
 
@@ -100,13 +100,13 @@ impl Operation {
     /// The same, but it completes only once it would survive a power cut.
     #[inline]
     pub(crate) fn with_fua(mut self) -> Self {
-        if let Self::Write { forced, .. }
-        | Self::WriteZeroes { forced, .. }
-        | Self::CompareAndWrite { forced, .. }
-        | Self::WritePart { forced, .. }
-        | Self::ZeroPart { forced, .. } = &mut self
+        if let Self::Write { fua, .. }
+        | Self::WriteZeroes { fua, .. }
+        | Self::CompareAndWrite { fua, .. }
+        | Self::WritePart { fua, .. }
+        | Self::ZeroPart { fua, .. } = &mut self
         {
-            *forced = true;
+            *fua = true;
         }
         self
     }

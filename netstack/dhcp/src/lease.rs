@@ -69,7 +69,7 @@ impl fmt::Display for Lease {
     }
 }
 
-/// News for the log. After any of it, [`Dhcp::lease`](crate::Dhcp::lease) may have changed.
+/// An event for the log. After any, [`Dhcp::lease`](crate::Dhcp::lease) may have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {

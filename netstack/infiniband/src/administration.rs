@@ -25,7 +25,7 @@ pub enum QueryError {
     Nonsense,
 }
 
-/// A place for one question at a time, whose answer is an `R`.
+/// A slot for one question at a time, whose answer is an `R`.
 ///
 /// A question must end in an answer or in [`cancel`](Self::cancel), on the port that it began on.
 #[derive(Debug, Default)]

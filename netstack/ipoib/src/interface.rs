@@ -233,7 +233,7 @@ impl Ipoib {
         self.review_awake_soon();
     }
 
-    /// The same, for news that concerns no neighbour but one that has just been looked up.
+    /// The same, for an event that concerns no neighbour but one that has just been looked up.
     #[inline]
     pub(crate) fn review_awake_soon(&mut self) {
         self.review_at = Some(Instant::ZERO);

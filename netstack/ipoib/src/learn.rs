@@ -28,8 +28,8 @@ impl<V: Verbs> Attached<'_, V> {
         let Some(own) = self.ipoib.config.address else { return };
         let asked_for = (arp.is_request && arp.target == own.address()).then(|| arp.target.into());
         if arp.sender == own.address() {
-            let is_news = self.ipoib.own.claim4.defend(self.now);
-            self.conflict(is_news, Notice::AddressConflict { address: arp.sender.into(), lid });
+            let is_new = self.ipoib.own.claim4.defend(self.now);
+            self.conflict(is_new, Notice::AddressConflict { address: arp.sender.into(), lid });
         } else if own.is_host(arp.sender) {
             let report = Report { hardware, lid, asked_for, overrides: true, confirms: true };
             self.report(arp.sender.into(), asked_for.is_some(), report);
@@ -99,19 +99,19 @@ impl<V: Verbs> Attached<'_, V> {
 
     fn contested(&mut self, address: Ipv6Addr, lid: Option<Lid>) {
         let Some(own) = self.ipoib.own.find6(address) else { return };
-        let (is_news, notice) = match own.is_usable() {
+        let (is_new, notice) = match own.is_usable() {
             true => {
                 let notice = Notice::AddressConflict { address: address.into(), lid };
                 (own.claim.defend(self.now), notice)
             }
             false => (own.concede(self.now), Notice::AddressTaken { address: address.into(), lid }),
         };
-        self.conflict(is_news, notice);
+        self.conflict(is_new, notice);
     }
 
-    fn conflict(&mut self, is_news: bool, notice: Notice) {
+    fn conflict(&mut self, is_new: bool, notice: Notice) {
         self.ipoib.counters.address_conflicts += 1;
-        if is_news {
+        if is_new {
             self.ipoib.notices.push(notice, &mut self.ipoib.counters);
         }
         self.ipoib.review_awake_soon();

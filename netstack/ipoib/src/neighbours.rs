@@ -22,7 +22,7 @@ pub(crate) struct Neighbours {
     /// The entries that are in use or have something under way. A packet or a timer makes the
     /// interface look at these only.
     awake: IndexSet,
-    /// When every entry is next looked at: after news that may concern any, or as one expires.
+    /// When every entry is next looked at: after an event that may concern any, or as one expires.
     pub(crate) sweep_at: Option<Instant>,
 }
 

@@ -2,7 +2,7 @@
 
 use core::ops::{Deref, DerefMut};
 
-use bareib_infiniband::verbs::{Destination, Finish, QpId, Verbs};
+use bareib_infiniband::verbs::{Destination, QpId, TxOffload, Verbs};
 use bareib_platform::{Arena, BufferPool, DmaBuffer, OutOfMemory};
 
 use crate::Counters;
@@ -18,15 +18,15 @@ pub struct Frame {
     buffer: DmaBuffer,
     bytes: usize,
     /// What the card must still do to it.
-    pub(crate) finish: Option<Finish>,
+    pub(crate) offload: Option<TxOffload>,
 }
 
 impl Frame {
     /// The largest packet that it puts on the wire.
     #[inline]
     fn largest_packet_bytes(&self) -> usize {
-        match self.finish {
-            Some(Finish::Segments { header_bytes, segment_bytes }) => {
+        match self.offload {
+            Some(TxOffload::Segments { header_bytes, segment_bytes }) => {
                 usize::from(header_bytes) - Header::BYTES + usize::from(segment_bytes)
             }
             _ => self.len(),
@@ -106,7 +106,7 @@ impl Outbox {
     pub(crate) fn allocate(&mut self, packet_bytes: usize) -> Option<Frame> {
         let bytes =
             packet_bytes.checked_add(Header::BYTES).filter(|&it| it <= CONNECTED_FRAME_BYTES)?;
-        Some(Frame { buffer: self.class(bytes).pool.take()?, bytes, finish: None })
+        Some(Frame { buffer: self.class(bytes).pool.take()?, bytes, offload: None })
     }
 
     #[inline]
@@ -143,17 +143,17 @@ impl Outbox {
         if frame.largest_packet_bytes() > way.mtu {
             return self.discard(frame, &mut counters.tx_too_large);
         }
-        let Frame { buffer, bytes, finish } = frame;
-        let outcome = match (finish, &way.destination) {
+        let Frame { buffer, bytes, offload } = frame;
+        let outcome = match (offload, &way.destination) {
             (None, destination) => verbs.post_send(way.qp, buffer, bytes, destination.as_ref()),
-            (Some(finish), Some(to)) => verbs.post_unfinished(way.qp, buffer, bytes, to, finish),
+            (Some(offload), Some(to)) => verbs.post_offloaded(way.qp, buffer, bytes, to, offload),
             (Some(_), None) => Err(buffer),
         };
         match outcome {
             Ok(()) => {
-                counters.tx_checksums_offloaded += u64::from(finish.is_some());
+                counters.tx_checksums_offloaded += u64::from(offload.is_some());
                 counters.tx_large_sends +=
-                    u64::from(matches!(finish, Some(Finish::Segments { .. })));
+                    u64::from(matches!(offload, Some(TxOffload::Segments { .. })));
                 counters.tx_bytes += bytes as u64;
                 *match way.destination {
                     Some(_) => &mut counters.tx_datagrams,
@@ -161,7 +161,7 @@ impl Outbox {
                 } += 1;
             }
             Err(buffer) => {
-                self.discard(Frame { buffer, bytes, finish }, &mut counters.tx_queue_full)
+                self.discard(Frame { buffer, bytes, offload }, &mut counters.tx_queue_full)
             }
         }
     }

@@ -4,7 +4,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::{Finish, Verbs};
+use bareib_infiniband::verbs::{TxOffload, Verbs};
 use bareib_platform::Instant;
 use bareib_sockets::{Abilities, Link, Offload, Route};
 
@@ -180,12 +180,13 @@ impl<V: Verbs> Link for Attached<'_, V> {
     }
 
     #[inline]
-    fn send_unfinished(&mut self, destination: IpAddr, mut frame: Frame, offload: Offload) {
-        frame.finish = Some(match offload {
-            Offload::Checksums => Finish::Checksums,
-            Offload::Segments { header_bytes, segment_bytes } => {
-                Finish::Segments { header_bytes: Header::BYTES as u8 + header_bytes, segment_bytes }
-            }
+    fn send_offloaded(&mut self, destination: IpAddr, mut frame: Frame, offload: Offload) {
+        frame.offload = Some(match offload {
+            Offload::Checksums => TxOffload::Checksums,
+            Offload::Segments { header_bytes, segment_bytes } => TxOffload::Segments {
+                header_bytes: Header::BYTES as u8 + header_bytes,
+                segment_bytes,
+            },
             _ => unreachable!("no route offers {offload:?}"),
         });
         self.send(destination, frame);

@@ -3,10 +3,10 @@
 use core::net::IpAddr;
 
 use bareib_checksum::{Sum, sum};
-use smoltcp::wire::{IPV4_HEADER_LEN, IpProtocol};
 
 use crate::Checksums;
 use crate::ip::{Flaw, Header, Packet};
+use crate::smol::wire::{IPV4_HEADER_LEN, IpProtocol};
 
 const IPV4_CHECKSUM_OFFSET: usize = 10;
 const TCP_CHECKSUM_OFFSET: usize = 16;

@@ -1,6 +1,6 @@
 //! How many connections there can be, and how large their buffers are.
 
-use crate::InterfaceAddress;
+use crate::{InterfaceAddress, smol};
 
 /// The pool from which a connection takes its buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,9 +40,9 @@ pub struct Config {
     pub wide: Pool,
     /// Whether small segments leave at once, without Nagle's algorithm.
     pub nodelay: bool,
-    /// Whether a run of arriving segments of one connection is handed to TCP as one.
+    /// GRO: whether consecutive segments of one connection are handed to TCP as one.
     pub coalesce: bool,
-    /// Whether a long, steady stream is acknowledged less often than once for each batch.
+    /// Stretch ACKs: whether a long, steady stream is acknowledged less often than once a batch.
     pub thin_acks: bool,
     /// How many datagrams of up to 64 KiB can be in reassembly, how many can wait to be read, and
     /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB, and 512 times as
@@ -69,20 +69,6 @@ impl Default for Config {
 impl Pool {
     /// What all of its buffers take together.
     pub fn memory_bytes(self) -> usize {
-        self.connections * (self.buffer_bytes + self.receive_bytes())
-    }
-
-    /// The size of a receive buffer: at most `buffer_bytes`, and safe with smoltcp 0.14.
-    ///
-    /// smoltcp applies its window scale to the unscaled window of its own SYN, and then believes
-    /// that much room to be free: a peer that fills it trips an assertion. At 65535 times a power
-    /// of two, that mistaken window is exactly the buffer.
-    pub(crate) fn receive_bytes(self) -> usize {
-        const UNSCALED_WINDOW: usize = u16::MAX as usize;
-        const MAX_WINDOW_SCALE: u32 = 14;
-        match (self.buffer_bytes / UNSCALED_WINDOW).checked_ilog2() {
-            Some(scale) => UNSCALED_WINDOW << scale.min(MAX_WINDOW_SCALE),
-            None => self.buffer_bytes,
-        }
+        self.connections * (self.buffer_bytes + smol::receive_buffer_bytes(self.buffer_bytes))
     }
 }

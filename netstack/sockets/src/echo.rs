@@ -68,11 +68,11 @@ impl Sockets {
     /// Sends a ping as soon as the link can. At most 16 wait for that.
     pub fn request_echo(&mut self, request: EchoRequest) -> Result<(), OpenError> {
         self.source_towards_host(request.peer)?;
-        self.has_news = true;
+        self.needs_poll = true;
         self.echo.unsent.push_back(request).map_err(|_| OpenError::Exhausted)
     }
 
-    /// The next news of a ping.
+    /// The next reply to a ping, or its failure.
     pub fn next_echo_event(&mut self) -> Option<EchoEvent> {
         self.echo.events.pop_front()
     }
@@ -91,7 +91,7 @@ impl Sockets {
                 Ok(false) => return,
                 Err(failure) => {
                     self.echo.report(failure, &mut self.counters);
-                    self.has_news = true;
+                    self.needs_poll = true;
                 }
             }
             self.echo.unsent.pop_front();

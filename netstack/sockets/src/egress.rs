@@ -3,13 +3,10 @@
 use core::time::Duration;
 
 use bareib_platform::{Instant, earliest};
-use smoltcp::iface::PollResult;
-use smoltcp::socket::tcp::State;
-use smoltcp::wire::TCP_HEADER_LEN;
 
 use crate::connection::Owner;
-use crate::device::{Exchange, MAX_PACKET_BYTES, Sizes};
-use crate::pacing::Rewind;
+use crate::ip::MAX_PACKET_BYTES;
+use crate::smol::Path;
 use crate::{Link, Route, Sockets, StreamError, ip};
 
 /// How often the link is asked again when nothing else happens.
@@ -35,22 +32,22 @@ impl Sockets {
     pub fn transmit(&mut self, now: Instant, link: &mut impl Link, mut budget_bytes: usize) {
         // Services learn of late arrivals and of failures when they next run, so there must be a
         // next time.
-        self.has_news = false;
+        self.needs_poll = false;
         self.finish_batch(now, link);
         let timeouts = self.table.run_timers(now);
         self.counters.tcp_timeouts += timeouts;
-        self.has_news |= timeouts > 0;
+        self.needs_poll |= timeouts > 0;
         self.reassembly.expire(now, &mut self.counters);
         self.transmit_echoes(now, link);
         // Somebody may be waiting for the room that this makes.
         let (own, tcp_waits) =
             ((&self.addresses, &mut self.counters), !self.table.queue.is_empty());
-        self.has_news |= self.outgoing.transmit(now, link, own, tcp_waits);
+        self.needs_poll |= self.outgoing.transmit(now, link, own, tcp_waits);
         let mut blocked = self.echo.is_waiting() || self.outgoing.is_waiting();
         let share_bytes = (budget_bytes / self.table.queue.len().max(1)).max(MIN_SHARE_BYTES);
         for _ in 0..self.table.queue.len() {
             if budget_bytes == 0 {
-                self.has_news = true;
+                self.needs_poll = true;
                 break;
             }
             let Some(index) = self.table.queue.pop() else { break };
@@ -76,8 +73,8 @@ impl Sockets {
 
     /// When [`transmit`](Self::transmit) next has work, which may be in the past.
     pub fn poll_at(&self) -> Option<Instant> {
-        let news = self.has_news.then_some(Instant::ZERO);
-        earliest([news, self.retry_at, self.table.next_timer, self.reassembly.next_deadline])
+        let at_once = self.needs_poll.then_some(Instant::ZERO);
+        earliest([at_once, self.retry_at, self.table.next_timer, self.reassembly.next_deadline])
     }
 
     /// Sends the reset of a connection that has failed, if the link can take it now.
@@ -96,9 +93,7 @@ impl Sockets {
         match slot.owner {
             Owner::Pool => return Turn::Done,
             // Nobody will read this, and a closed window would keep the peer from finishing.
-            Owner::Orphan => {
-                while slot.socket_mut().recv(|it| (it.len(), it.len())).unwrap_or(0) > 0 {}
-            }
+            Owner::Orphan => while slot.socket.read_with(<[u8]>::len) > 0 {},
             Owner::Listener(_) | Owner::Service => {}
         }
         let mut turn = Turn::Done;
@@ -111,7 +106,7 @@ impl Sockets {
         slot.wake_at = wake_at.filter(|&at| at > now);
         // Neither a reset nor TIME-WAIT is worth waiting for a peer that is gone.
         let is_cut_off = matches!(turn, Turn::Unreachable);
-        let is_over = slot.is_over() || (is_cut_off && !slot.socket().is_open());
+        let is_over = slot.socket.is_over() || (is_cut_off && !slot.socket.is_open());
         if is_over && slot.owner != Owner::Service {
             self.table.release(index);
         } else {
@@ -133,73 +128,33 @@ impl Sockets {
             return Turn::Unreachable;
         }
         let peer = slot.key.peer.ip();
-        let (mtu, mut room, abilities) = match link.route(peer) {
+        let (mtu, room, abilities) = match link.route(peer) {
             Route::Ready { mtu, room, abilities } => {
                 (mtu.clamp(ip::min_mtu(peer), MAX_PACKET_BYTES), room, abilities)
             }
-            Route::Unreachable if slot.socket().state() == State::SynSent => {
+            Route::Unreachable if slot.socket.is_connecting() => {
                 slot.fail(StreamError::Unreachable);
-                self.has_news = true;
+                self.needs_poll = true;
                 return Turn::Unreachable;
             }
             Route::Unreachable => return Turn::Unreachable,
             Route::Wait => return Turn::Blocked,
         };
-        slot.sizes = Sizes::new(mtu, abilities.large_send_bytes);
-        let knows_peer = slot.socket().state() != State::SynSent;
-        let room_bytes = mtu - ip::header_bytes(peer) - TCP_HEADER_LEN;
-        slot.pacer.note_path(room_bytes, abilities.is_reliable, knows_peer);
-        let rewind = if slot.is_paced() { slot.pacer.take_rewind(now) } else { None };
-        match rewind {
-            Some(Rewind::Window) => self.counters.tcp_repairs += 1,
-            Some(Rewind::Probe) => {
-                self.counters.tcp_probes += 1;
-                (slot.sizes, room) = (Sizes::new(mtu, None), 1);
-            }
-            None => {}
+        let (path, out) = (Path { peer, mtu, room, abilities }, (link, &mut self.counters));
+        let sent = slot.socket.transmit(now, &mut self.engine, out, path, *budget_bytes);
+        *budget_bytes = budget_bytes.saturating_sub(sent.bytes);
+        if sent.bytes > 0 {
+            let (unread, capacity) = (slot.socket.unread_bytes(), slot.socket.receive_capacity());
+            slot.stretch_acks.note_ack(now, unread, capacity);
         }
-        if rewind.is_some() {
-            slot.rewind();
-        }
-        let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
-        exchange.outlet.numbers = slot.numbers;
-        exchange.outlet.frontier = slot.pacer.frontier();
-        exchange.outlet.offloads_checksums = abilities.checksums && peer.is_ipv4();
-        let (interface, clock) = (self.interfaces.with_sizes(slot.sizes), slot.clock(now));
-        let mut turn = Turn::MoreToSend;
-        for _ in 0..room {
-            if interface.poll_egress(clock, &mut exchange, &mut slot.set) == PollResult::None {
-                turn = Turn::Done;
-                break;
-            }
-            if exchange.outlet.sent_bytes >= *budget_bytes {
-                break;
-            }
-        }
-        *budget_bytes = budget_bytes.saturating_sub(exchange.outlet.sent_bytes);
-        slot.numbers = exchange.outlet.numbers;
-        if exchange.outlet.sent_bytes > 0 {
-            let (unread, capacity) = (slot.socket().recv_queue(), slot.socket().recv_capacity());
-            slot.thinning.note_ack(now, unread, capacity);
-        }
-        if let Some(end) = slot.numbers.latest_end.take() {
-            slot.pacer.note_sent(now, end);
-        }
-        turn
+        if sent.has_more { Turn::MoreToSend } else { Turn::Done }
     }
 
-    /// When smoltcp or the pacer wants to be called for a connection.
+    /// When a connection next has something to send.
     #[inline]
     fn wake_at(&mut self, now: Instant, index: usize) -> Option<Instant> {
         let slot = &self.table.slots[index];
-        if let Some(at) = slot.holds_ack_until().filter(|&at| at > now) {
-            return Some(at);
-        }
-        let pacer_at = if slot.is_paced() { slot.pacer.wake_at() } else { None };
-        if pacer_at.is_some() && slot.pacer.is_awaiting_answer() {
-            return pacer_at;
-        }
-        let smoltcp_at = self.interfaces.with_sizes(slot.sizes).poll_at(slot.clock(now), &slot.set);
-        earliest([pacer_at, smoltcp_at.map(|at| slot.time_of(at))])
+        let delayed_ack = slot.delays_ack_until().filter(|&at| at > now);
+        delayed_ack.or_else(|| slot.socket.poll_at(now, &mut self.engine))
     }
 }

@@ -3,11 +3,11 @@
 use core::net::IpAddr;
 
 use bareib_platform::{Instant, RateLimit};
-use smoltcp::wire::{IPV6_MIN_MTU, IpProtocol};
 
 use crate::addresses::Audience;
 use crate::ip::{Flaw, Header, Packet};
 use crate::outgoing::{Draft, SAFE_PACKET_BYTES};
+use crate::smol::wire::{IPV6_MIN_MTU, IpProtocol};
 use crate::{Link, Route, Sockets, checksum};
 
 /// Type, code, checksum, and four bytes that depend on the type.
@@ -112,7 +112,7 @@ impl Sockets {
         let is_taken = if draft.packet_bytes() <= mtu {
             self.outgoing.send_whole(link, draft, false)
         } else {
-            self.has_news = true;
+            self.needs_poll = true;
             self.outgoing.queue(now, draft)
         };
         self.counters.ip_no_buffer += u64::from(!is_taken);

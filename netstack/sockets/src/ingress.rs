@@ -1,21 +1,15 @@
 //! Checks each arriving packet, and hands it to its connection.
 
-use core::net::IpAddr;
-
 use bareib_platform::Instant;
-use smoltcp::iface::SocketSet;
-use smoltcp::phy::ChecksumCapabilities;
-use smoltcp::socket::tcp::State;
-use smoltcp::wire::{IpProtocol, TcpControl, TcpPacket, TcpRepr};
 
 use crate::addresses::Audience;
-use crate::clock::to_smoltcp;
-use crate::coalesce::{Offer, Piece, RunId};
 use crate::connection::{Key, Owner};
-use crate::device::Exchange;
+use crate::gro::{AggregateId, DataSegment, Offer};
 use crate::icmp::Dialect;
 use crate::ip::{Flaw, Header, Packet};
-use crate::{Checksums, Link, Port, Sockets, StreamError, checksum, guard};
+use crate::smol::wire::IpProtocol;
+use crate::smol::{Phase, Segment};
+use crate::{Checksums, Link, Port, Sockets, StreamError, checksum};
 
 /// Whom a segment is for.
 enum Addressee {
@@ -32,8 +26,8 @@ impl Sockets {
         self.take_in(now, link, packet, Checksums::Unknown);
     }
 
-    /// Like [`receive`](Self::receive), for one packet of several. Its data may be held back, to
-    /// be joined to that of the next, until [`finish_batch`](Self::finish_batch).
+    /// Like [`receive`](Self::receive), for one packet of several. Its data may be held back, for
+    /// GRO to merge with that of the next, until [`finish_batch`](Self::finish_batch).
     #[inline]
     pub fn receive_in_batch(
         &mut self,
@@ -42,16 +36,16 @@ impl Sockets {
         packet: &mut [u8],
         checksums: Checksums,
     ) {
-        let Some(piece) = Piece::parse(packet) else {
-            // It may belong to the connection of a run, which it must not overtake.
+        let Some(segment) = DataSegment::parse(packet) else {
+            // It may belong to the connection of an aggregate, which it must not overtake.
             self.finish_batch(now, link);
             return self.take_in(now, link, packet, checksums);
         };
-        while let Some(coalescer) = &mut self.coalescer {
-            match coalescer.offer(&piece, checksums) {
-                Offer::Joined => return self.counters.tcp_coalesced += 1,
-                Offer::Started => return self.has_news = true,
-                Offer::After(run) => self.take_run(now, link, run),
+        while let Some(gro) = &mut self.gro {
+            match gro.offer(&segment, checksums) {
+                Offer::Merged => return self.counters.tcp_coalesced += 1,
+                Offer::Started => return self.needs_poll = true,
+                Offer::After(aggregate) => self.flush_aggregate(now, link, aggregate),
                 Offer::Declined => break,
             }
         }
@@ -61,17 +55,17 @@ impl Sockets {
     /// Hands on all that [`receive_in_batch`](Self::receive_in_batch) has held back.
     #[inline]
     pub fn finish_batch(&mut self, now: Instant, link: &mut impl Link) {
-        while let Some(run) = self.coalescer.as_ref().and_then(|it| it.any()) {
-            self.take_run(now, link, run);
+        while let Some(aggregate) = self.gro.as_ref().and_then(|it| it.any()) {
+            self.flush_aggregate(now, link, aggregate);
         }
     }
 
     #[inline(never)]
-    fn take_run(&mut self, now: Instant, link: &mut impl Link, run: RunId) {
-        let Some(mut joined) = self.coalescer.as_mut().map(|it| it.close(run)) else { return };
-        self.take_in(now, link, joined.packet(), Checksums::Verified);
-        if let Some(coalescer) = &mut self.coalescer {
-            coalescer.recycle(joined);
+    fn flush_aggregate(&mut self, now: Instant, link: &mut impl Link, aggregate: AggregateId) {
+        let Some(mut merged) = self.gro.as_mut().map(|it| it.flush(aggregate)) else { return };
+        self.take_in(now, link, merged.packet(), Checksums::Verified);
+        if let Some(gro) = &mut self.gro {
+            gro.recycle(merged);
         }
     }
 
@@ -173,33 +167,25 @@ impl Sockets {
         header: &Header,
         packet: &mut [u8],
     ) -> Result<(), Flaw> {
-        let segment = parse_tcp(header, &packet[header.bytes()..]).ok_or(Flaw::Malformed)?;
+        let segment = Segment::parse(header, &packet[header.bytes()..]).ok_or(Flaw::Malformed)?;
         let index = match self.find_addressee(now, link, (header, packet), &segment) {
             Addressee::Connection(index) => index,
             Addressee::ClosedPort => {
-                self.process(now, link, header.source, packet, None);
+                self.engine.refuse(now, (link, &mut self.counters), header.source, packet);
                 return Ok(());
             }
             Addressee::Nobody => return Ok(()),
         };
         let slot = &mut self.table.slots[index];
-        let (before, unread_bytes) = (slot.socket().state(), slot.socket().recv_queue());
-        let data_bytes = segment.payload.len();
-        let window = slot.pace(now, &segment);
-        let mut repair = guard::inspect(slot, &segment);
-        repair.window.get_or_insert(window);
-        repair.apply(header, packet);
-        self.process(now, link, header.source, packet, Some(index));
-        if repair.detaches_fin {
-            let fin = guard::turn_into_fin(header, packet);
-            self.process(now, link, header.source, fin, Some(index));
+        let (data_bytes, unread_bytes) = (segment.data_bytes(), slot.socket.unread_bytes());
+        let repair = slot.socket.inspect(now, slot.established, &segment);
+        let out = (link, &mut self.counters);
+        let phase = slot.socket.receive(now, &mut self.engine, out, (header, packet), &repair);
+        if self.stretches_acks {
+            let readable_bytes = slot.socket.unread_bytes().saturating_sub(unread_bytes);
+            slot.stretch_acks.note_segment(now, data_bytes, readable_bytes);
         }
-        if self.thins_acks {
-            let slot = &mut self.table.slots[index];
-            let readable_bytes = slot.socket().recv_queue().saturating_sub(unread_bytes);
-            slot.thinning.note_segment(now, data_bytes, readable_bytes);
-        }
-        self.note_progress(now, index, before);
+        self.note_progress(index, phase);
         Ok(())
     }
 
@@ -209,25 +195,25 @@ impl Sockets {
         now: Instant,
         link: &mut impl Link,
         (header, packet): (&Header, &[u8]),
-        segment: &TcpRepr,
+        segment: &Segment,
     ) -> Addressee {
         let key = Key {
-            peer: (header.source, segment.src_port).into(),
-            local: (header.destination, segment.dst_port).into(),
+            peer: (header.source, segment.source_port()).into(),
+            local: (header.destination, segment.destination_port()).into(),
         };
         let mut found = self.table.find(&key);
-        if segment.control == TcpControl::Syn && segment.ack_number.is_none() {
+        if segment.opens_connection() {
             // The peer may use a port again before we have finished waiting on its last use.
             let is_spent = |&mut index: &mut usize| {
                 let slot = &self.table.slots[index];
-                slot.owner == Owner::Orphan && !slot.socket().is_open()
+                slot.owner == Owner::Orphan && !slot.socket.is_open()
             };
             if let Some(spent) = found.take_if(is_spent) {
                 self.table.release(spent);
             }
             let listener = self.listeners.iter().position(|it| it.port == key.local.port());
             if let (None, Some(listener)) = (found, listener)
-                && self.passes_firewall(now, header.source, Port::Tcp(segment.dst_port))
+                && self.passes_firewall(now, header.source, Port::Tcp(segment.destination_port()))
             {
                 found = self.answer(now, link, listener, key, packet);
                 if found.is_none() {
@@ -237,55 +223,28 @@ impl Sockets {
             }
         }
         let Some(index) = found else { return Addressee::ClosedPort };
-        if guard::is_unacceptable(&self.table.slots[index], segment) {
+        let slot = &self.table.slots[index];
+        if slot.socket.is_unacceptable(slot.established, segment) {
             self.counters.tcp_unacceptable += 1;
             return Addressee::Nobody;
         }
         Addressee::Connection(index)
     }
 
-    /// Lets smoltcp process the packet. Without a connection it answers as a closed port does.
-    fn process(
-        &mut self,
-        now: Instant,
-        link: &mut impl Link,
-        peer: IpAddr,
-        packet: &[u8],
-        connection: Option<usize>,
-    ) {
-        let mut exchange = Exchange::new(link, peer, self.discard, &mut self.counters.ip_no_buffer);
-        exchange.incoming = Some(packet);
-        let interface = self.interfaces.widest();
-        let Some(slot) = connection.map(|index| &mut self.table.slots[index]) else {
-            let mut nobody = SocketSet::new(&mut [][..]);
-            interface.poll_ingress_single(to_smoltcp(now), &mut exchange, &mut nobody);
-            return;
-        };
-        exchange.outlet.numbers = slot.numbers;
-        exchange.outlet.frontier = slot.pacer.frontier();
-        interface.poll_ingress_single(slot.clock_on_arrival(now), &mut exchange, &mut slot.set);
-        slot.numbers = exchange.outlet.numbers;
-    }
-
-    /// Records what a segment did to its connection, which smoltcp does not remember for us.
-    fn note_progress(&mut self, now: Instant, index: usize, before: State) {
+    /// Records what a segment did to its connection, which the socket does not remember.
+    #[inline]
+    fn note_progress(&mut self, index: usize, phase: Phase) {
         let slot = &mut self.table.slots[index];
-        slot.heard_at = now;
-        match slot.socket().state() {
-            // The peer reset its handshake. The socket would meet the next with this one's window.
-            State::Listen => return self.table.release(index),
-            State::SynSent | State::SynReceived => {}
-            State::Closed if !slot.established => {
+        match phase {
+            Phase::Abandoned => return self.table.release(index),
+            Phase::Handshake => {}
+            Phase::Closed { .. } if !slot.established => {
                 _ = slot.failure.get_or_insert(StreamError::Refused)
             }
-            State::Closed
-                if slot.peer_finished
-                    && before != State::CloseWait
-                    && slot.socket().send_queue() == 0 => {}
-            State::Closed => _ = slot.failure.get_or_insert(StreamError::Reset),
-            state => {
-                slot.peer_finished |=
-                    matches!(state, State::CloseWait | State::Closing | State::TimeWait);
+            Phase::Closed { has_delivered_all: true } if slot.peer_finished => {}
+            Phase::Closed { .. } => _ = slot.failure.get_or_insert(StreamError::Reset),
+            Phase::Synchronised { has_peer_finished } => {
+                slot.peer_finished |= has_peer_finished;
                 if !slot.established {
                     (slot.established, slot.deadline) = (true, None);
                     if let Owner::Listener(listener) = slot.owner {
@@ -296,12 +255,4 @@ impl Sockets {
         }
         self.touch(index);
     }
-}
-
-/// The segment, if smoltcp too will find it well-formed.
-#[inline]
-fn parse_tcp<'a>(header: &Header, payload: &'a [u8]) -> Option<TcpRepr<'a>> {
-    let (source, destination) = (header.source.into(), header.destination.into());
-    let segment = TcpPacket::new_unchecked(payload);
-    TcpRepr::parse(&segment, &source, &destination, &ChecksumCapabilities::ignored()).ok()
 }

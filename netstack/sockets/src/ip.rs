@@ -3,8 +3,8 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use bareib_checksum::sum;
-use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv6Packet};
 
+use crate::smol::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv6Packet};
 use crate::{Checksums, Counters, checksum};
 
 const HOP_LIMIT: u8 = 64;
@@ -15,6 +15,8 @@ const FRAGMENT_HEADER_BYTES: usize = 8;
 pub(crate) const FRAGMENT_UNIT_BYTES: usize = 8;
 /// The largest payload of either family.
 pub(crate) const MAX_PAYLOAD_BYTES: usize = u16::MAX as usize;
+/// The largest packet that IPv4 can describe.
+pub(crate) const MAX_PACKET_BYTES: usize = u16::MAX as usize;
 
 /// Why an arriving packet is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

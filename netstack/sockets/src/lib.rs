@@ -1,9 +1,10 @@
 //! TCP, UDP and ICMP echo over a link that carries IPv4 and IPv6. TCP is smoltcp's.
 //!
 //! This is the one layer through which services reach TCP. It adds a listen backlog, pooled
-//! buffers, an MTU for each destination, offloads, receive coalescing and loss recovery to smoltcp,
-//! and guards against its known defects. It also decides who may connect, by a [`Firewall`], and
-//! shares each pool of connections fairly among the peers' addresses.
+//! buffers, an MTU for each destination, offloads, GRO, stretch ACKs, congestion control and SACK
+//! loss recovery to smoltcp, and guards against its known defects. No smoltcp type is in its API.
+//! It also decides who may connect, by a [`Firewall`], and shares each pool of connections fairly
+//! among the peers' addresses.
 //!
 //! Each connection is a socket set of its own. This layer finds the connection of a packet by
 //! hash, and lets only connections with something to say transmit, so a packet costs the same
@@ -38,16 +39,14 @@ mod agenda;
 mod allow_list;
 mod census;
 mod checksum;
-mod clock;
-mod coalesce;
 mod config;
 mod connection;
-mod device;
+mod datagram_pool;
 mod echo;
 mod egress;
 mod error;
 mod firewall;
-mod guard;
+mod gro;
 mod icmp;
 mod ingress;
 mod interface_address;
@@ -55,15 +54,14 @@ mod ip;
 mod link;
 mod opening;
 mod outgoing;
-mod pacing;
 mod reassembly;
 mod refusal;
 mod shares;
-mod shelf;
+mod smol;
 mod sockets;
 mod stream;
+mod stretch_acks;
 mod table;
-mod thinning;
 mod udp;
 mod udp_echo;
 

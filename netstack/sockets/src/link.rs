@@ -17,14 +17,14 @@ pub trait Link {
     /// Sends a packet, queues it until the next hop is known, or drops and counts it.
     fn send(&mut self, destination: IpAddr, packet: Self::Packet);
 
-    /// Like [`send`](Self::send), for a packet that the link must finish. It is called only within
-    /// the room and the [`Abilities`] that [`route`](Self::route) has just stated.
-    fn send_unfinished(&mut self, _destination: IpAddr, _packet: Self::Packet, offload: Offload) {
+    /// Like [`send`](Self::send), for a packet that needs a transmit offload. It is called only
+    /// within the room and the [`Abilities`] that [`route`](Self::route) has just stated.
+    fn send_offloaded(&mut self, _destination: IpAddr, _packet: Self::Packet, offload: Offload) {
         unreachable!("a link without abilities is not asked for {offload:?}");
     }
 }
 
-/// What a route does beyond carrying finished packets. The default is nothing.
+/// What a route does beyond carrying packets as they are. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Abilities {
@@ -36,13 +36,13 @@ pub struct Abilities {
     pub is_reliable: bool,
 }
 
-/// What is left for the link to do to an IPv4 packet, whose checksum fields are zero.
+/// A transmit offload: what the link is to do to an IPv4 packet, whose checksum fields are zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Offload {
     /// Fill in the checksums of the IP header and of TCP or UDP.
     Checksums,
-    /// Cut a TCP segment into many, and fill in the checksums of each.
+    /// LSO: cut a TCP segment into many, and fill in the checksums of each.
     Segments {
         /// The size of the IP and TCP headers.
         header_bytes: u8,

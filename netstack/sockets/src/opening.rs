@@ -93,10 +93,7 @@ impl Sockets {
         let index = self.table.vacancy(size).or_else(|| longest_silent(half_open));
         let index = index.ok_or(OpenError::Exhausted)?;
         self.open_slot(now, index, key, Owner::Service);
-        let context = self.interfaces.widest().context();
-        (self.table.slots[index].socket_mut())
-            .connect(context, peer, key.local)
-            .expect("the socket is closed and both endpoints are checked");
+        self.table.slots[index].socket.connect(&mut self.engine, peer, key.local);
         self.touch(index);
         Ok(Connection(index))
     }

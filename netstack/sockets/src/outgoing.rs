@@ -5,8 +5,8 @@ use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
 
+use crate::datagram_pool::{DatagramPool, Queue};
 use crate::ip::{self, FRAGMENT_UNIT_BYTES, Header, Part};
-use crate::shelf::{Queue, Shelf};
 use crate::{Addresses, Counters, Link, Route, checksum};
 
 /// How long a datagram waits for its route, or for room on it.
@@ -18,12 +18,12 @@ pub(crate) const SAFE_PACKET_BYTES: usize = 576;
 const BACKLOG_DATAGRAMS: usize = 512;
 const BACKLOG_BYTES: usize = 1 << 20;
 /// How many destinations can be waited for, for each large datagram that there is room for.
-const LANES_FOR_EACH_LARGE: usize = 16;
+const PEERS_FOR_EACH_LARGE: usize = 16;
 
-struct Parcel {
+struct Queued {
     header: Header,
     identifier: u32,
-    /// The size of the payload. What is not on the shelf is zeros.
+    /// The size of the payload. What is not in the pool is zeros.
     bytes: usize,
     /// How much of the payload has left.
     sent_bytes: usize,
@@ -51,17 +51,17 @@ impl<W: FnOnce(&mut [u8])> Draft<W> {
 
 /// The datagrams for one destination, which leave in order.
 #[derive(Default)]
-struct Lane {
+struct PeerQueue {
     destination: Option<IpAddr>,
     queue: Queue,
     bytes: usize,
 }
 
 pub(crate) struct Outgoing {
-    parcels: Shelf<Parcel>,
+    pool: DatagramPool<Queued>,
     /// Those in use come first.
-    lanes: &'static mut [Lane],
-    lanes_in_use: usize,
+    peers: &'static mut [PeerQueue],
+    peers_in_use: usize,
     /// The destination whose datagrams last used up the link's room.
     crowded: Option<IpAddr>,
     identifier: u32,
@@ -73,18 +73,18 @@ impl Outgoing {
         large: usize,
         identifier: u32,
     ) -> Result<Self, OutOfMemory> {
-        let parcels = Shelf::new(arena, large)?;
-        let lanes = arena.defaults(large * LANES_FOR_EACH_LARGE)?;
-        Ok(Self { parcels, lanes, lanes_in_use: 0, crowded: None, identifier })
+        let pool = DatagramPool::new(arena, large)?;
+        let peers = arena.defaults(large * PEERS_FOR_EACH_LARGE)?;
+        Ok(Self { pool, peers, peers_in_use: 0, crowded: None, identifier })
     }
 
     #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        self.lanes_in_use > 0
+        self.peers_in_use > 0
     }
 
     pub(crate) fn is_waiting_for(&self, destination: IpAddr) -> bool {
-        self.lane_of(destination).is_some()
+        self.peer_of(destination).is_some()
     }
 
     /// Writes one packet straight into the link's buffer. Returns whether there was one.
@@ -103,8 +103,8 @@ impl Outgoing {
 
     /// Keeps a datagram for [`transmit`](Self::transmit). Returns whether there was room.
     pub(crate) fn queue(&mut self, now: Instant, draft: Draft<impl FnOnce(&mut [u8])>) -> bool {
-        let Some(lane) = self.lane_for(draft.header.destination) else { return false };
-        self.push(lane, now + WAIT_LIMIT, draft, 0)
+        let Some(peer) = self.peer_for(draft.header.destination) else { return false };
+        self.push(peer, now + WAIT_LIMIT, draft, 0)
     }
 
     /// Keeps up to `most` datagrams for `destination`, each a draft and then `padding_bytes` of
@@ -117,13 +117,13 @@ impl Outgoing {
         (most, padding_bytes): (usize, usize),
         mut draft: impl FnMut(usize) -> Draft<W>,
     ) -> usize {
-        let Some(lane) = self.lane_for(destination) else { return 0 };
+        let Some(peer) = self.peer_for(destination) else { return 0 };
         let deadline = now + WAIT_LIMIT;
         let is_refused = |&index: &usize| {
-            let Lane { queue, bytes, .. } = &self.lanes[lane];
+            let PeerQueue { queue, bytes, .. } = &self.peers[peer];
             queue.len() >= BACKLOG_DATAGRAMS
                 || *bytes >= BACKLOG_BYTES
-                || !self.push(lane, deadline, draft(index), padding_bytes)
+                || !self.push(peer, deadline, draft(index), padding_bytes)
         };
         (0..most).find(is_refused).unwrap_or(most)
     }
@@ -147,33 +147,33 @@ impl Outgoing {
             self.crowded = Some(crowded);
         }
         let (mut index, mut made_room) = (0, false);
-        while let Some(lane) = self.lanes[..self.lanes_in_use].get_mut(index) {
-            let has_moved = lane.transmit(now, link, &mut self.parcels, addresses, counters);
+        while let Some(peer) = self.peers[..self.peers_in_use].get_mut(index) {
+            let has_moved = peer.transmit(now, link, &mut self.pool, addresses, counters);
             made_room |= has_moved;
-            if lane.queue.is_empty() {
-                self.lanes_in_use -= 1;
-                self.lanes.swap(index, self.lanes_in_use);
+            if peer.queue.is_empty() {
+                self.peers_in_use -= 1;
+                self.peers.swap(index, self.peers_in_use);
             } else {
-                self.crowded = lane.destination.filter(|_| has_moved).or(self.crowded);
+                self.crowded = peer.destination.filter(|_| has_moved).or(self.crowded);
                 index += 1;
             }
         }
-        // The lanes take turns at being first, for they share the link's buffers.
-        if made_room && self.lanes_in_use > 1 {
-            self.lanes[..self.lanes_in_use].rotate_left(1);
+        // The queues take turns at being first, for they share the link's buffers.
+        if made_room && self.peers_in_use > 1 {
+            self.peers[..self.peers_in_use].rotate_left(1);
         }
         made_room
     }
 
-    fn lane_of(&self, destination: IpAddr) -> Option<usize> {
-        self.lanes[..self.lanes_in_use].iter().position(|it| it.destination == Some(destination))
+    fn peer_of(&self, destination: IpAddr) -> Option<usize> {
+        self.peers[..self.peers_in_use].iter().position(|it| it.destination == Some(destination))
     }
 
-    /// The destination's lane, or one that becomes it with the first [`push`](Self::push).
-    fn lane_for(&mut self, destination: IpAddr) -> Option<usize> {
-        self.lane_of(destination).or_else(|| {
-            self.lanes.get_mut(self.lanes_in_use)?.destination = Some(destination);
-            Some(self.lanes_in_use)
+    /// The destination's queue, or one that becomes it with the first [`push`](Self::push).
+    fn peer_for(&mut self, destination: IpAddr) -> Option<usize> {
+        self.peer_of(destination).or_else(|| {
+            self.peers.get_mut(self.peers_in_use)?.destination = Some(destination);
+            Some(self.peers_in_use)
         })
     }
 
@@ -186,14 +186,14 @@ impl Outgoing {
         padding_bytes: usize,
     ) -> bool {
         let (identifier, bytes) = (self.next_identifier(), draft.payload_bytes + padding_bytes);
-        let parcel = Parcel { header: draft.header, identifier, bytes, sent_bytes: 0, deadline };
-        let lane = &mut self.lanes[index];
-        let Some(room) = self.parcels.push(&mut lane.queue, parcel, draft.payload_bytes) else {
+        let datagram = Queued { header: draft.header, identifier, bytes, sent_bytes: 0, deadline };
+        let peer = &mut self.peers[index];
+        let Some(room) = self.pool.push(&mut peer.queue, datagram, draft.payload_bytes) else {
             return false;
         };
         draft.finish(room);
-        lane.bytes += bytes;
-        self.lanes_in_use = self.lanes_in_use.max(index + 1);
+        peer.bytes += bytes;
+        self.peers_in_use = self.peers_in_use.max(index + 1);
         true
     }
 
@@ -203,28 +203,28 @@ impl Outgoing {
     }
 }
 
-impl Lane {
+impl PeerQueue {
     /// Returns whether a datagram has left or was given up.
     fn transmit(
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        parcels: &mut Shelf<Parcel>,
+        pool: &mut DatagramPool<Queued>,
         addresses: &Addresses,
         counters: &mut Counters,
     ) -> bool {
         let (mut allowance, mut has_moved) = (Allowance::default(), false);
-        while let Some((parcel, start)) = parcels.oldest(&self.queue) {
-            let source = parcel.header.source;
+        while let Some((datagram, start)) = pool.oldest(&self.queue) {
+            let source = datagram.header.source;
             let is_valid =
-                now < parcel.deadline && (addresses.owns(source) || source.is_unspecified());
-            match is_valid.then(|| parcel.advance(link, &mut allowance, start)) {
+                now < datagram.deadline && (addresses.owns(source) || source.is_unspecified());
+            match is_valid.then(|| datagram.advance(link, &mut allowance, start)) {
                 Some(Progress::Sent) => {}
                 Some(Progress::Blocked) => break,
                 Some(Progress::Failed) | None => counters.ip_unsent += 1,
             }
-            self.bytes -= parcel.bytes;
-            parcels.pop(&mut self.queue);
+            self.bytes -= datagram.bytes;
+            pool.pop(&mut self.queue);
             has_moved = true;
         }
         has_moved
@@ -244,7 +244,7 @@ enum Progress {
     Failed,
 }
 
-impl Parcel {
+impl Queued {
     #[inline]
     fn advance(
         &mut self,

@@ -1,4 +1,4 @@
-//! Puts fragments together again, in a few fixed buffers.
+//! Reassembles IP fragments, in a few fixed buffers.
 
 use core::ops::Range;
 use core::time::Duration;
@@ -27,7 +27,7 @@ struct Partial {
     deadline: Instant,
 }
 
-struct Bench {
+struct ReassemblyBuffer {
     partial: Option<Partial>,
     buffer: &'static mut [u8],
 }
@@ -35,7 +35,7 @@ struct Bench {
 /// A datagram that is whole again. Its buffer must go back, by [`Reassembly::recycle`].
 pub(crate) struct Whole {
     header: Header,
-    bench: usize,
+    slot: usize,
     buffer: &'static mut [u8],
     bytes: usize,
 }
@@ -53,17 +53,17 @@ impl Whole {
 }
 
 pub(crate) struct Reassembly {
-    benches: &'static mut [Bench],
+    slots: &'static mut [ReassemblyBuffer],
     /// No datagram's time is up before this.
     pub(crate) next_deadline: Option<Instant>,
 }
 
 impl Reassembly {
     pub(crate) fn new(arena: &mut Arena, count: usize) -> Result<Self, OutOfMemory> {
-        let benches = arena.table(count, |arena, _| {
-            arena.bytes(MAX_PAYLOAD_BYTES).map(|buffer| Bench { partial: None, buffer })
+        let slots = arena.table(count, |arena, _| {
+            arena.bytes(MAX_PAYLOAD_BYTES).map(|buffer| ReassemblyBuffer { partial: None, buffer })
         })?;
-        Ok(Self { benches, next_deadline: None })
+        Ok(Self { slots, next_deadline: None })
     }
 
     /// Takes in a fragment, and returns the datagram that it completes.
@@ -85,10 +85,10 @@ impl Reassembly {
             counters.ip_fragments_no_room += 1;
             return None;
         };
-        let bench = &mut self.benches[index];
-        let partial = bench.partial.as_mut()?;
+        let slot = &mut self.slots[index];
+        let partial = slot.partial.as_mut()?;
         match partial.claim(&range, part.has_more) {
-            Fit::New => bench.buffer[range].copy_from_slice(packet.payload),
+            Fit::New => slot.buffer[range].copy_from_slice(packet.payload),
             Fit::Repeat => {
                 counters.ip_fragments_repeated += 1;
                 return None;
@@ -96,7 +96,7 @@ impl Reassembly {
             // Nobody can tell which version is meant, so neither is used (RFC 5722).
             Fit::Conflict => {
                 counters.ip_reassembly_conflicts += 1;
-                bench.partial = None;
+                slot.partial = None;
                 return None;
             }
         }
@@ -104,13 +104,13 @@ impl Reassembly {
         if part.offset_bytes == 0 {
             partial.header = packet.header;
         }
-        let done = bench.partial.take_if(|it| it.has_last && it.received_bytes == it.end_bytes)?;
-        let buffer = core::mem::take(&mut bench.buffer);
-        Some(Whole { header: done.header, bench: index, buffer, bytes: done.end_bytes })
+        let done = slot.partial.take_if(|it| it.has_last && it.received_bytes == it.end_bytes)?;
+        let buffer = core::mem::take(&mut slot.buffer);
+        Some(Whole { header: done.header, slot: index, buffer, bytes: done.end_bytes })
     }
 
     pub(crate) fn recycle(&mut self, whole: Whole) {
-        self.benches[whole.bench].buffer = whole.buffer;
+        self.slots[whole.slot].buffer = whole.buffer;
     }
 
     /// Gives up the datagrams whose time is up.
@@ -119,16 +119,16 @@ impl Reassembly {
         if self.next_deadline.is_none_or(|at| at > now) {
             return;
         }
-        for bench in &mut *self.benches {
-            let expired = bench.partial.take_if(|partial| partial.deadline <= now);
+        for slot in &mut *self.slots {
+            let expired = slot.partial.take_if(|partial| partial.deadline <= now);
             counters.ip_reassembly_abandoned += u64::from(expired.is_some());
         }
         self.next_deadline = self.partials().map(|(_, partial)| partial.deadline).min();
     }
 
     fn partials(&self) -> impl Iterator<Item = (usize, &Partial)> {
-        let benches = self.benches.iter().enumerate();
-        benches.filter_map(|(index, bench)| Some((index, bench.partial.as_ref()?)))
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(|(index, slot)| Some((index, slot.partial.as_ref()?)))
     }
 
     fn find_or_start(
@@ -147,13 +147,12 @@ impl Reassembly {
             partial.heard_at + STALL_LIMIT <= now
                 || (partial.header.source == header.source && part.offset_bytes == 0)
         };
-        let index =
-            self.benches.iter().position(|bench| bench.partial.is_none()).or_else(|| {
-                let stalled = self.partials().filter(|(_, partial)| is_stalled(partial));
-                stalled.min_by_key(|(_, partial)| partial.heard_at).map(|(index, _)| index)
-            })?;
+        let index = self.slots.iter().position(|slot| slot.partial.is_none()).or_else(|| {
+            let stalled = self.partials().filter(|(_, partial)| is_stalled(partial));
+            stalled.min_by_key(|(_, partial)| partial.heard_at).map(|(index, _)| index)
+        })?;
         let deadline = now + TIME_LIMIT;
-        let evicted = self.benches[index].partial.replace(Partial {
+        let evicted = self.slots[index].partial.replace(Partial {
             header: *header,
             identifier: part.identifier,
             units: [0; UNIT_WORDS],

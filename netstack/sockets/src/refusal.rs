@@ -1,11 +1,11 @@
 //! What a service needs to turn a client away.
 
 use bareib_platform::Instant;
-use smoltcp::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 
 use crate::icmp::{Dialect, HEADER_BYTES};
 use crate::ip::Header;
 use crate::outgoing::Draft;
+use crate::smol::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 use crate::{BufferSize, Datagram, Sockets};
 
 impl Sockets {
@@ -38,6 +38,6 @@ impl Sockets {
         let payload_bytes = HEADER_BYTES + quoted.bytes() + UDP_HEADER_LEN;
         let is_taken = self.outgoing.queue(now, Draft { header, payload_bytes, write });
         self.counters.ip_no_buffer += u64::from(!is_taken);
-        self.has_news = true;
+        self.needs_poll = true;
     }
 }

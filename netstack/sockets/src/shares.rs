@@ -8,11 +8,11 @@ use core::net::IpAddr;
 use core::time::Duration;
 
 use bareib_platform::Instant;
-use smoltcp::wire::{IPV6_HEADER_LEN, IpProtocol};
 
 use crate::census::Census;
 use crate::connection::{Key, Owner, Slot};
 use crate::ip::Header;
+use crate::smol::wire::{IPV6_HEADER_LEN, IpProtocol};
 use crate::table::longest_silent;
 use crate::{BufferSize, Connection, Link, Listener, Sockets, StreamError};
 
@@ -56,8 +56,9 @@ impl Sockets {
             return None;
         }
         let held = census(self.accepted(listener));
-        let ranks =
-            self.arrivals(listener).map(|(index, it)| (held.count(it.peer()), it.heard_at, index));
+        let ranks = self
+            .arrivals(listener)
+            .map(|(index, it)| (held.count(it.peer()), it.socket.heard_at(), index));
         ranks.min().map(|(.., index)| index)
     }
 
@@ -97,8 +98,7 @@ impl Sockets {
             self.send_reset(now, link, index);
         }
         self.open_slot(now, index, key, Owner::Listener(listener));
-        let socket = self.table.slots[index].socket_mut();
-        socket.listen(key.local.port()).expect("the socket is closed and the port is not 0");
+        self.table.slots[index].socket.listen(key.local.port());
         Some(index)
     }
 
@@ -180,6 +180,7 @@ fn census<'a>(slots: impl Slots<'a>) -> Census {
 /// of the address that holds the most. A lead of only one would have the two take turns for ever.
 fn victim<'a>(slots: impl Slots<'a>, census: &Census, own: usize) -> Option<usize> {
     let (_, greediest) = census.greediest().filter(|&(most, _)| most >= own + 2)?;
-    let worth = |slot: &Slot| (slot.established, slot.owner == Owner::Service, slot.heard_at);
+    let worth =
+        |slot: &Slot| (slot.established, slot.owner == Owner::Service, slot.socket.heard_at());
     of(greediest, slots).min_by_key(|(_, slot)| worth(slot)).map(|(index, _)| index)
 }

@@ -1,19 +1,19 @@
 //! The layer's state.
 
 use bareib_platform::{Arena, Instant, OutOfMemory, counters};
-use smoltcp::wire::IPV6_HEADER_LEN;
 
-use crate::coalesce::Coalescer;
 use crate::connection::Owner;
-use crate::device::{Interfaces, MAX_PACKET_BYTES};
 use crate::echo::Echo;
 use crate::firewall::Denials;
+use crate::gro::Gro;
 use crate::icmp::ErrorLimit;
 use crate::ip::MAX_PAYLOAD_BYTES;
 use crate::opening::Listening;
 use crate::outgoing::Outgoing;
 use crate::reassembly::Reassembly;
 use crate::shares::{HeldSyn, MAX_HELD_SYNS};
+use crate::smol::Engine;
+use crate::smol::wire::IPV6_HEADER_LEN;
 use crate::table::Table;
 use crate::udp::Udp;
 use crate::{Addresses, BufferSize, Config, Firewall, StreamError};
@@ -70,13 +70,13 @@ counters! {
         tcp_evictions,
         /// Segments that came before our SYN had left, or from far outside any window.
         tcp_unacceptable,
-        /// Segments that were joined to the one before.
+        /// Segments that GRO merged with the one before.
         tcp_coalesced: routine,
-        /// Times that a peer's acknowledgements showed data to be lost.
+        /// Loss recoveries that SACK blocks or duplicate ACKs started.
         tcp_repairs,
-        /// Segments sent again because no acknowledgement came in time.
+        /// Segments retransmitted because the retransmission timeout (RTO) expired.
         tcp_probes: routine,
-        /// News of pings that found the queue of unread news full.
+        /// Outcomes of pings that found the queue of unread ones full.
         echo_events_lost,
     }
 }
@@ -88,28 +88,27 @@ counters! {
 pub struct Sockets {
     pub(crate) addresses: Addresses,
     pub(crate) nodelay: bool,
-    pub(crate) thins_acks: bool,
+    pub(crate) stretches_acks: bool,
     pub(crate) table: Table,
     pub(crate) listeners: heapless::Vec<Listening, MAX_LISTENERS>,
     pub(crate) firewall: Firewall,
     pub(crate) denials: Denials,
     pub(crate) held_syns: heapless::Vec<HeldSyn, MAX_HELD_SYNS>,
-    pub(crate) interfaces: Interfaces,
+    pub(crate) engine: Engine,
     pub(crate) echo: Echo,
     pub(crate) udp: Udp,
     pub(crate) outgoing: Outgoing,
     pub(crate) reassembly: Reassembly,
-    /// `None` if coalescing is off.
-    pub(crate) coalescer: Option<Coalescer>,
+    /// `None` if GRO is off.
+    pub(crate) gro: Option<Gro>,
     pub(crate) error_limit: ErrorLimit,
-    pub(crate) discard: &'static mut [u8],
     /// Holds an arriving packet that has to be changed.
     pub(crate) scratch: &'static mut [u8],
     pub(crate) random: fastrand::Rng,
     /// When to offer the link again what it could not take.
     pub(crate) retry_at: Option<Instant>,
     /// Whether something has been queued that the link has not yet been offered.
-    pub(crate) has_news: bool,
+    pub(crate) needs_poll: bool,
     pub(crate) counters: Counters,
 }
 
@@ -125,24 +124,23 @@ impl Sockets {
         Ok(Self {
             addresses: Addresses { v4: config.address, ..Addresses::default() },
             nodelay: config.nodelay,
-            thins_acks: config.thin_acks,
+            stretches_acks: config.thin_acks,
             table: Table::new(arena, config)?,
             listeners: heapless::Vec::new(),
             firewall: Firewall::default(),
             denials: Denials::default(),
             held_syns: heapless::Vec::new(),
-            interfaces: Interfaces::new(random.fork()),
+            engine: Engine::new(arena, random.fork())?,
             echo: Echo::new(random.u16(..)),
             udp: Udp::new(arena, large)?,
             outgoing: Outgoing::new(arena, large, random.fork().u32(..))?,
             reassembly: Reassembly::new(arena, large)?,
-            coalescer: config.coalesce.then(|| Coalescer::new(arena)).transpose()?,
+            gro: config.coalesce.then(|| Gro::new(arena)).transpose()?,
             error_limit: ErrorLimit::default(),
-            discard: arena.bytes(MAX_PACKET_BYTES)?,
             scratch: arena.bytes(IPV6_HEADER_LEN + MAX_PAYLOAD_BYTES)?,
             random,
             retry_at: None,
-            has_news: false,
+            needs_poll: false,
             counters: Counters::default(),
         })
     }
@@ -157,7 +155,7 @@ impl Sockets {
         for index in 0..self.table.slots.len() {
             let slot = &mut self.table.slots[index];
             if slot.owner != Owner::Pool && !addresses.owns(slot.key.local.ip()) {
-                self.counters.tcp_address_lost += u64::from(slot.socket().is_open());
+                self.counters.tcp_address_lost += u64::from(slot.socket.is_open());
                 slot.fail(StreamError::AddressLost);
                 self.touch(index);
             }
@@ -189,6 +187,6 @@ impl Sockets {
     #[inline]
     pub(crate) fn touch(&mut self, index: usize) {
         self.table.enqueue(index);
-        self.has_news = true;
+        self.needs_poll = true;
     }
 }

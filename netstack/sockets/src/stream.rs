@@ -40,13 +40,13 @@ impl Sockets {
     ) -> Result<usize, StreamError> {
         self.table.visits += 1;
         let slot = &mut self.table.slots[connection.0];
-        if !slot.socket().can_recv() {
+        if slot.socket.unread_bytes() == 0 {
             return match slot.peer_finished {
                 true => Err(StreamError::Finished),
                 false => slot.failure.map_or(Ok(0), Err),
             };
         }
-        let taken = slot.socket_mut().recv(|bytes| twice(read(bytes))).unwrap_or(0);
+        let taken = slot.socket.read_with(read);
         if taken > 0 {
             self.touch(connection.0);
         }
@@ -66,8 +66,7 @@ impl Sockets {
         if self.send_room(connection)? == 0 {
             return Ok(0);
         }
-        let socket = self.table.slots[connection.0].socket_mut();
-        let written = socket.send(|room| twice(write(room))).unwrap_or(0);
+        let written = self.table.slots[connection.0].socket.write_with(write);
         if written > 0 {
             self.touch(connection.0);
         }
@@ -98,28 +97,27 @@ impl Sockets {
     #[inline]
     pub fn send_room(&self, connection: &Connection) -> Result<usize, StreamError> {
         let slot = self.slot(connection);
-        let socket = slot.socket();
-        match slot.failure {
-            Some(cause) => Err(cause),
-            None if socket.may_send() => Ok(socket.send_capacity() - socket.send_queue()),
-            None if slot.established => Err(StreamError::Finished),
-            None => Ok(0),
+        match (slot.failure, slot.socket.send_room()) {
+            (Some(cause), _) => Err(cause),
+            (None, Some(bytes)) => Ok(bytes),
+            (None, None) if slot.established => Err(StreamError::Finished),
+            (None, None) => Ok(0),
         }
     }
 
     /// Lets this connection's small segments leave at once, whatever the configuration says.
     pub fn set_nodelay(&mut self, connection: &Connection) {
-        self.table.slots[connection.0].socket_mut().set_nagle_enabled(false);
+        self.table.slots[connection.0].socket.set_nodelay(true);
     }
 
     /// The size of the send buffer.
     pub fn send_capacity(&self, connection: &Connection) -> usize {
-        self.slot(connection).socket().send_capacity()
+        self.slot(connection).socket.send_capacity()
     }
 
     /// How many of the bytes given to send the peer has not acknowledged.
     pub fn unacknowledged(&self, connection: &Connection) -> usize {
-        self.slot(connection).socket().send_queue()
+        self.slot(connection).socket.unacknowledged_bytes()
     }
 
     /// Ends our direction after the bytes already given. Receiving goes on.
@@ -127,7 +125,7 @@ impl Sockets {
     /// A handshake that is not over yet fails, with [`StreamError::Finished`].
     pub fn finish(&mut self, connection: &Connection) {
         match &mut self.table.slots[connection.0] {
-            slot if slot.established => slot.socket_mut().close(),
+            slot if slot.established => slot.socket.close(),
             slot => slot.fail(StreamError::Finished),
         }
         self.touch(connection.0);
@@ -145,7 +143,7 @@ impl Sockets {
     /// Lets go of a connection and resets it. Bytes not yet sent are lost.
     pub fn abort(&mut self, connection: Connection) {
         let slot = &mut self.table.slots[connection.0];
-        slot.socket_mut().abort();
+        slot.socket.abort();
         slot.owner = Owner::Orphan;
         self.touch(connection.0);
     }
@@ -154,11 +152,6 @@ impl Sockets {
     pub(crate) fn slot(&self, connection: &Connection) -> &Slot {
         &self.table.slots[connection.0]
     }
-}
-
-/// smoltcp's closures return a count for the ring, and a value for the caller.
-fn twice(count: usize) -> (usize, usize) {
-    (count, count)
 }
 
 pub(crate) fn copy(from: &[u8], to: &mut [u8]) -> usize {

@@ -194,5 +194,5 @@ impl Table {
 
 /// The index of the slot whose peer was heard from first.
 pub(crate) fn longest_silent<'a>(slots: impl Iterator<Item = (usize, &'a Slot)>) -> Option<usize> {
-    slots.min_by_key(|(_, slot)| slot.heard_at).map(|(index, _)| index)
+    slots.min_by_key(|(_, slot)| slot.socket.heard_at()).map(|(index, _)| index)
 }

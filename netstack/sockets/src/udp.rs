@@ -3,14 +3,14 @@
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
-use smoltcp::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 
 use crate::addresses::Audience;
+use crate::datagram_pool::{DatagramPool, Queue};
 use crate::icmp::Dialect;
 use crate::ip::{Flaw, Header, Packet};
 use crate::opening::EPHEMERAL_PORTS;
 use crate::outgoing::Draft;
-use crate::shelf::{Queue, Shelf};
+use crate::smol::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 use crate::{Link, OpenError, Port, Sockets, checksum};
 
 const MAX_SOCKETS: usize = 12;
@@ -83,16 +83,19 @@ impl Binding {
 
 pub(crate) struct Udp {
     bindings: [Binding; MAX_SOCKETS],
-    arrived: Shelf<Datagram>,
+    arrived: DatagramPool<Datagram>,
 }
 
 impl Udp {
     pub(crate) fn new(arena: &mut Arena, large: usize) -> Result<Self, OutOfMemory> {
-        Ok(Self { bindings: Default::default(), arrived: Shelf::new(arena, large)? })
+        Ok(Self { bindings: Default::default(), arrived: DatagramPool::new(arena, large)? })
     }
 
     #[inline]
-    pub(crate) fn unread(&mut self, socket: &UdpSocket) -> (&mut Shelf<Datagram>, &mut Queue) {
+    pub(crate) fn unread(
+        &mut self,
+        socket: &UdpSocket,
+    ) -> (&mut DatagramPool<Datagram>, &mut Queue) {
         (&mut self.arrived, &mut self.bindings[socket.index].unread)
     }
 
@@ -204,7 +207,7 @@ impl Sockets {
         let padding_bytes = bytes.checked_sub(N).ok_or(OpenError::TooLarge)?;
         let next = |index| draft(source, peer, start(index), padding_bytes);
         let sent = self.outgoing.queue_padded(now, peer.ip(), (count, padding_bytes), next);
-        self.has_news |= sent > 0;
+        self.needs_poll |= sent > 0;
         Ok(sent)
     }
 
@@ -250,7 +253,7 @@ impl Sockets {
     ) -> Result<(), OpenError> {
         check(source, peer, data.len())?;
         let draft = draft(source, peer, data, 0);
-        self.has_news = true;
+        self.needs_poll = true;
         self.outgoing.queue(now, draft).then_some(()).ok_or(OpenError::QueueFull)
     }
 

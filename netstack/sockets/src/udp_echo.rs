@@ -1,10 +1,10 @@
 //! The UDP echo service.
 
 use bareib_platform::Instant;
-use smoltcp::wire::IpProtocol;
 
 use crate::addresses::Audience;
 use crate::ip::Header;
+use crate::smol::wire::IpProtocol;
 use crate::udp::draft;
 use crate::{Datagram, OpenError, Sockets, UdpSocket};
 
@@ -28,7 +28,7 @@ impl UdpEcho {
     /// Answers what has arrived, as far as there is room. Call it before each
     /// [`Sockets::transmit`].
     pub fn poll(&self, now: Instant, sockets: &mut Sockets) {
-        let Sockets { udp, addresses, outgoing, counters, has_news, .. } = sockets;
+        let Sockets { udp, addresses, outgoing, counters, needs_poll, .. } = sockets;
         let (arrived, queue) = udp.unread(&self.0);
         while let Some((&mut Datagram { peer, destination, .. }, data)) = arrived.oldest(queue) {
             let asked = Header::new(peer.ip(), destination.ip(), IpProtocol::Udp);
@@ -41,7 +41,7 @@ impl UdpEcho {
                 if !outgoing.queue(now, draft((source, Self::PORT).into(), peer, data, 0)) {
                     return;
                 }
-                *has_news = true;
+                *needs_poll = true;
             } else {
                 counters.udp_echo_ignored += 1;
             }

@@ -12,8 +12,8 @@ use crate::icm::Icm;
 use crate::memory::Memory;
 use crate::port::Port;
 use crate::queue::completion::Cq;
+use crate::queue::cq_eq::CqEqRing;
 use crate::queue::receive::Srq;
-use crate::queue::report::ReportRing;
 use crate::transport::schedule::Schedule;
 use crate::violation::{Checked, violation};
 use crate::{Bus, Counters, Profile};
@@ -28,7 +28,7 @@ pub(crate) enum Failure {
 /// What exists from INIT_HCA to CLOSE_HCA, apart from queue pairs and regions.
 #[derive(Default)]
 pub(crate) struct Hca {
-    pub(crate) eqs: BTreeMap<u32, ReportRing>,
+    pub(crate) eqs: BTreeMap<u32, CqEqRing>,
     /// The EQ for each type of event.
     pub(crate) event_map: BTreeMap<u8, u32>,
     pub(crate) cqs: BTreeMap<u32, Cq>,
@@ -108,7 +108,7 @@ impl<B: Bus> Device<B> {
         &mut self.memory.host.counters
     }
 
-    /// The place in `ports` of the port with this number.
+    /// The index in `ports` of the port with this number.
     #[inline]
     pub(crate) fn port_index(&self, number: u32) -> Option<usize> {
         (number as usize).checked_sub(1).filter(|&index| index < self.ports.len())

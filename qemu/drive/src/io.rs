@@ -10,7 +10,7 @@ use crate::{Drive, Namespace, Opcode, PAGE_BYTES, Status, Violation, transfer};
 
 const COUNT: u32 = 0xffff;
 const DEALLOCATE_ZEROES: u32 = 1 << 25;
-const FORCED: u32 = 1 << 30;
+const FUA: u32 = 1 << 30;
 const RANGE_BYTES: usize = 16;
 
 impl Drive {
@@ -34,13 +34,13 @@ impl Drive {
                 self.counters.flushes += 1;
             }
             Opcode::READ => {
-                let blocks = extent(command, &namespace, FORCED, self.profile.transfer_shift)?;
+                let blocks = extent(command, &namespace, FUA, self.profile.transfer_shift)?;
                 let mut data = vec![0; (blocks.end - blocks.start) as usize * block_bytes];
                 self.medium(namespace.id).read(blocks.start, block_bytes, &mut data);
                 transfer::deliver(bus, command, &data)?;
             }
             Opcode::WRITE => {
-                let blocks = extent(command, &namespace, FORCED, self.profile.transfer_shift)?;
+                let blocks = extent(command, &namespace, FUA, self.profile.transfer_shift)?;
                 let bytes = (blocks.end - blocks.start) as usize * block_bytes;
                 let data = transfer::fetch(bus, command, bytes)?;
                 let sequence = self.next_change(command);
@@ -51,7 +51,7 @@ impl Drive {
             }
             Opcode::WRITE_ZEROES if self.profile.has_write_zeroes => {
                 let optional = if self.profile.version >= (1, 3) { DEALLOCATE_ZEROES } else { 0 };
-                let blocks = extent(command, &namespace, FORCED | optional, limits.zeroes_shift)?;
+                let blocks = extent(command, &namespace, FUA | optional, limits.zeroes_shift)?;
                 self.counters.deallocations += u64::from(command.dwords[12] & optional != 0);
                 let sequence = self.next_change(command);
                 self.medium(namespace.id).erase(blocks, sequence);
@@ -81,7 +81,7 @@ impl Drive {
     /// Its number, unless it is safe at once.
     fn next_change(&mut self, command: &Command) -> Option<Sequence> {
         self.counters.changes += 1;
-        let is_cached = self.profile.has_volatile_cache && command.dwords[12] & FORCED == 0;
+        let is_cached = self.profile.has_volatile_cache && command.dwords[12] & FUA == 0;
         is_cached.then_some(self.counters.changes)
     }
 }

@@ -38,10 +38,10 @@ impl BlockShift {
 
     /// The write of such a piece.
     #[inline]
-    pub(crate) fn write(self, offset: u64, bytes: usize, forced: bool) -> Operation {
+    pub(crate) fn write(self, offset: u64, bytes: usize, fua: bool) -> Operation {
         match self.skew(offset | bytes as u64) {
-            0 => Operation::Write { extent: self.covering(offset, bytes), forced },
-            _ => Operation::WritePart { part: self.part(offset, bytes), forced },
+            0 => Operation::Write { extent: self.covering(offset, bytes), fua },
+            _ => Operation::WritePart { part: self.part(offset, bytes), fua },
         }
     }
 

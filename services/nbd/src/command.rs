@@ -104,7 +104,7 @@ pub(crate) fn admit(
 fn decode(shift: BlockShift, terms: Terms, header: &RequestHeader) -> Result<Operation, Failure> {
     let RequestHeader { command, flags, offset, bytes, .. } = *header;
     let extent = shift.covering(offset, bytes as usize);
-    let change = Operation::Write { extent, forced: false };
+    let change = Operation::Write { extent, fua: false };
     let (operation, own_flags) = match command {
         Command::READ | Command::WRITE if bytes > MAX_PAYLOAD_BYTES => {
             return Err(Failure::TooLong);

@@ -11,7 +11,7 @@ use crate::session::Context;
 use crate::stream::{drain, fill, skip};
 use crate::transmission::Terms;
 use crate::wire::{CLIENT_FIXED_NEWSTYLE, CLIENT_NO_ZEROES, OptionHeader};
-use crate::{Ending, Stream};
+use crate::{CloseReason, Stream};
 
 /// For the whole handshake, so that neither a trickle of bytes nor endless options extend it.
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
@@ -58,16 +58,16 @@ impl Handshake {
         &mut self,
         context: &mut Context<'_>,
         stream: &mut impl Stream,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         if context.now >= self.deadline {
-            return Err(Ending::TimedOut("in the handshake"));
+            return Err(CloseReason::TimedOut("in the handshake"));
         }
         if !self.send(stream)? || self.outcome.is_some() {
             return Ok(false);
         }
         match self.receive(context, stream) {
             // Port checks, and clients that did not like a reply, leave without a word.
-            Err(Ending::Broken(StreamError::Finished)) => Err(Ending::Done),
+            Err(CloseReason::Broken(StreamError::Finished)) => Err(CloseReason::Done),
             has_more => has_more.and_then(|has_more| Ok(self.send(stream)? && has_more)),
         }
     }
@@ -90,11 +90,11 @@ impl Handshake {
     }
 
     /// Returns whether nothing is left to send.
-    fn send(&mut self, stream: &mut impl Stream) -> Result<bool, Ending> {
+    fn send(&mut self, stream: &mut impl Stream) -> Result<bool, CloseReason> {
         match (drain(stream, &self.negotiation.reply, &mut self.sent_bytes), &self.outcome) {
             (Ok(false), _) => Ok(false),
             // A client need not wait for the acknowledgement of its leaving.
-            (_, Some(Outcome::Leave)) => Err(Ending::Done),
+            (_, Some(Outcome::Leave)) => Err(CloseReason::Done),
             (Err(cause), _) => Err(cause.into()),
             (Ok(true), _) => {
                 self.negotiation.reply.clear();
@@ -109,7 +109,7 @@ impl Handshake {
         &mut self,
         context: &mut Context<'_>,
         stream: &mut impl Stream,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         let bytes = match self.expected {
             Expected::Flags => size_of::<u32>(),
             Expected::Header => OptionHeader::BYTES,
@@ -130,20 +130,20 @@ impl Handshake {
     }
 
     /// Acts on the message in `input`, and returns what follows it.
-    fn interpret(&mut self, context: &mut Context<'_>) -> Result<Expected, Ending> {
+    fn interpret(&mut self, context: &mut Context<'_>) -> Result<Expected, CloseReason> {
         const FITS: &str = "the buffer is longer than any header";
         match self.expected {
             Expected::Flags => {
                 let flags = u32::from_be_bytes(*self.input.first_chunk().expect(FITS));
                 if flags & !(CLIENT_FIXED_NEWSTYLE | CLIENT_NO_ZEROES) != 0 {
-                    return Err(Ending::Protocol("unknown handshake flags"));
+                    return Err(CloseReason::Protocol("unknown handshake flags"));
                 }
                 self.negotiation.wants_padding = flags & CLIENT_NO_ZEROES == 0;
                 Ok(Expected::Header)
             }
             Expected::Header => OptionHeader::parse(self.input.first_chunk().expect(FITS))
                 .map(Expected::Data)
-                .ok_or(Ending::Protocol("an option has the wrong magic number")),
+                .ok_or(CloseReason::Protocol("an option has the wrong magic number")),
             Expected::Data(OptionHeader { code, data_bytes }) => {
                 self.outcome =
                     self.negotiation.answer(context, code, self.input.get(..data_bytes))?;

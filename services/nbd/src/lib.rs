@@ -40,5 +40,5 @@ mod wire;
 
 pub use journal::{Counters, Journal};
 pub use server::{PORT, Server};
-pub use session::{Ending, Session};
+pub use session::{CloseReason, Session};
 pub use stream::Stream;

@@ -10,7 +10,7 @@ use crate::wire::{
     self, ALLOCATION_CONTEXT, ALLOCATION_CONTEXT_ID, GREETING, MAX_PAYLOAD_BYTES, OptionCode,
     OptionReply, feature, info,
 };
-use crate::{Ending, meta_context};
+use crate::{CloseReason, meta_context};
 
 /// The longest description or error message.
 const TEXT_BYTES: usize = 160;
@@ -66,11 +66,11 @@ impl Negotiation {
         context: &mut Context<'_>,
         code: OptionCode,
         data: Option<&[u8]>,
-    ) -> Result<Option<Outcome>, Ending> {
+    ) -> Result<Option<Outcome>, CloseReason> {
         match (code, data) {
             (OptionCode::EXPORT_NAME, Some(name)) => return self.export_name(context, name),
             (OptionCode::EXPORT_NAME, None) => {
-                return Err(Ending::Protocol("the export's name is too long"));
+                return Err(CloseReason::Protocol("the export's name is too long"));
             }
             (OptionCode::ABORT, _) => {
                 self.put(code, OptionReply::Ack, &[]);
@@ -106,10 +106,10 @@ impl Negotiation {
         &mut self,
         context: &mut Context<'_>,
         name: &[u8],
-    ) -> Result<Option<Outcome>, Ending> {
+    ) -> Result<Option<Outcome>, CloseReason> {
         let client = attach(context, name).map_err(|denial| {
             note_denial(context, name, denial);
-            Ending::Refused
+            CloseReason::Refused
         })?;
         let (size, features) = size_and_features(context.storage.export(client.export()));
         let padding: &[u8] = if self.wants_padding { &PADDING } else { &[] };

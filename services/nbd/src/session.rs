@@ -14,7 +14,7 @@ use crate::{Journal, Stream};
 /// Why a session is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Ending {
+pub enum CloseReason {
     /// The client has taken its leave, and everything has been answered.
     #[error("the client has left")]
     Done,
@@ -38,7 +38,7 @@ pub enum Ending {
     ReadCutShort,
 }
 
-impl Ending {
+impl CloseReason {
     /// Whether what has been sent is still to reach the client. If not, it is to be reset.
     pub fn is_orderly(self) -> bool {
         matches!(self, Self::Done | Self::Refused | Self::ReadCutShort)
@@ -55,7 +55,7 @@ pub struct Session {
 enum Phase {
     Handshake(Handshake),
     Transmission(Transmission),
-    Over(Ending),
+    Over(CloseReason),
 }
 
 /// What a session works with during one pass.
@@ -90,7 +90,7 @@ impl Session {
 
     /// Does a bounded amount of work, and returns whether there is more to do at once.
     ///
-    /// By the time it returns an [`Ending`], it has given back all that it had from `storage`.
+    /// By the time it returns a [`CloseReason`], it has given back all that it had from `storage`.
     #[inline]
     pub fn poll(
         &mut self,
@@ -98,14 +98,14 @@ impl Session {
         stream: &mut impl Stream,
         storage: &mut Storage,
         journal: &mut Journal,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         let mut context = Context { now, peer: self.peer, storage, journal };
         let outcome = match &mut self.phase {
             Phase::Transmission(transmission) => transmission.poll(&mut context, stream),
             Phase::Handshake(_) => self.negotiate(&mut context, stream),
-            Phase::Over(ending) => return Err(*ending),
+            Phase::Over(close_reason) => return Err(*close_reason),
         };
-        outcome.inspect_err(|&ending| self.end(&mut context, ending))
+        outcome.inspect_err(|&close_reason| self.end(&mut context, close_reason))
     }
 
     /// When [`poll`](Self::poll) is due even if neither the client nor the drive does anything.
@@ -131,7 +131,7 @@ impl Session {
         &mut self,
         context: &mut Context<'_>,
         stream: &mut impl Stream,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         let Phase::Handshake(handshake) = &mut self.phase else { return Ok(false) };
         let has_more = handshake.poll(context, stream)?;
         let Some((client, terms)) = handshake.take_agreement() else { return Ok(has_more) };
@@ -142,21 +142,23 @@ impl Session {
 
     #[cold]
     #[inline(never)]
-    fn end(&mut self, context: &mut Context<'_>, ending: Ending) {
-        match core::mem::replace(&mut self.phase, Phase::Over(ending)) {
+    fn end(&mut self, context: &mut Context<'_>, close_reason: CloseReason) {
+        match core::mem::replace(&mut self.phase, Phase::Over(close_reason)) {
             Phase::Handshake(handshake) => handshake.release(context.storage),
-            Phase::Transmission(transmission) => transmission.release(context.storage, ending),
+            Phase::Transmission(transmission) => {
+                transmission.release(context.storage, close_reason)
+            }
             Phase::Over(_) => {}
         }
         let counters = &mut context.journal.counters;
-        *match ending {
+        *match close_reason {
             // A refusal has been counted and logged, with its cause.
-            Ending::Done | Ending::Refused => return,
-            Ending::Protocol(_) => &mut counters.nbd_protocol_errors,
-            Ending::TimedOut(_) | Ending::Starving(_) => &mut counters.nbd_timeouts,
-            Ending::Broken(_) => &mut counters.nbd_broken,
-            Ending::ReadCutShort => &mut counters.nbd_reads_cut_short,
+            CloseReason::Done | CloseReason::Refused => return,
+            CloseReason::Protocol(_) => &mut counters.nbd_protocol_errors,
+            CloseReason::TimedOut(_) | CloseReason::Starving(_) => &mut counters.nbd_timeouts,
+            CloseReason::Broken(_) => &mut counters.nbd_broken,
+            CloseReason::ReadCutShort => &mut counters.nbd_reads_cut_short,
         } += 1;
-        context.log(format_args!("dropped: {ending}"));
+        context.log(format_args!("dropped: {close_reason}"));
     }
 }

@@ -54,7 +54,7 @@ pub const MAX_SECONDS: u32 = 86_400;
 pub const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const NO_ANSWER: Error = Error::Connect(StreamError::TimedOut);
 /// How long a test may go without progress.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const STALL_LIMIT: Duration = Duration::from_secs(30);
 
 /// The iperf2 server on port 5001, and the iperf3 server on port 5201.
 pub struct Servers {

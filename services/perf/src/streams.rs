@@ -9,7 +9,7 @@ use bareib_sockets::{BufferSize, Connection, Sockets, StreamError};
 
 use crate::figures::Transfer;
 use crate::plan::Plan;
-use crate::{Error, MAX_STREAMS, PATIENCE, framing};
+use crate::{Error, MAX_STREAMS, STALL_LIMIT, framing};
 
 /// The most writes to one stream in one pass, which tiny messages would otherwise make long.
 const MAX_WRITES: usize = 4096;
@@ -200,7 +200,7 @@ impl Streams {
 
     /// When the test is to be given up, unless a byte is delivered first.
     pub(crate) fn stalls_at(&self) -> Instant {
-        self.moved_at + PATIENCE
+        self.moved_at + STALL_LIMIT
     }
 
     pub(crate) fn is_drained(&self) -> bool {

@@ -84,8 +84,8 @@ impl Host<'_, '_> {
         }
     }
 
-    pub(crate) fn log(&mut self, service: &str, peer: IpAddr, news: &dyn Display) {
-        self.output.log(format_args!("{service}: {peer}: {news}"));
+    pub(crate) fn log(&mut self, service: &str, peer: IpAddr, message: &dyn Display) {
+        self.output.log(format_args!("{service}: {peer}: {message}"));
     }
 
     /// Whether `connection` takes work, or why it never will.

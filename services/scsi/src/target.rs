@@ -11,7 +11,7 @@ use crate::{
 
 /// One initiator port's session with one target.
 #[derive(Debug, PartialEq, Eq)]
-#[must_use = "a nexus keeps its place until it is closed"]
+#[must_use = "a nexus keeps its slot until it is closed"]
 pub struct Nexus {
     index: usize,
     export: ExportId,
@@ -28,7 +28,7 @@ impl Nexus {
 pub struct Scsi {
     units: &'static mut [Unit],
     sessions: &'static mut [Option<Session>],
-    /// No session lies at or beyond this place.
+    /// No session lies at or beyond this slot.
     end: usize,
     /// Every session that is not idle is among these.
     busy: IndexSet,
@@ -87,9 +87,9 @@ impl Scsi {
         let is_predecessor =
             |it: &Session| it.is_closed && it.client.export() == export && it.port == port;
         let has_predecessor = self.sessions.iter().flatten().any(is_predecessor);
-        let place =
+        let slot =
             self.sessions.iter().position(Option::is_none).zip(self.idle_tables.pop_newest());
-        let (index, tasks) = place.expect("there is a place for each client");
+        let (index, tasks) = slot.expect("there is a slot for each client");
         let session = self.sessions[index].insert(Session::new(client, port, tasks, max_receives));
         session.fence = has_predecessor.then_some(self.units[export.index()].epoch);
         self.end = self.end.max(index + 1);

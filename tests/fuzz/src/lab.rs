@@ -1,4 +1,4 @@
-//! Two whole nodes on a fabric, whose cards can be made to lie.
+//! Two whole nodes on a fabric, whose cards can be made to return corrupt data.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -14,8 +14,8 @@ use bareib_platform::{Arena, BusAddress, Instant, earliest};
 use bareib_sockets::Sockets;
 use bareib_tests::Console;
 
+use crate::corruption::{Corruption, corrupt};
 use crate::interceptor::Interceptor;
-use crate::lies::{Lie, distort};
 use crate::memory::Memory;
 use crate::packets::{v4, v6};
 
@@ -37,15 +37,15 @@ pub(crate) enum Channel {
     Entry,
 }
 
-pub(crate) struct LyingBus {
+pub(crate) struct CorruptingBus {
     memory: Memory,
     has_interrupted: bool,
     /// Where the last command wants its reply, as the command register has it.
     mailbox: [u8; 8],
-    pub(crate) lies: Vec<Lie<Channel>>,
+    pub(crate) corruptions: Vec<Corruption<Channel>>,
 }
 
-impl Bus for LyingBus {
+impl Bus for CorruptingBus {
     fn read(&mut self, address: BusAddress, into: &mut [u8]) -> Result<(), DmaError> {
         self.memory.read(address, into)
     }
@@ -53,10 +53,10 @@ impl Bus for LyingBus {
     fn write(&mut self, address: BusAddress, bytes: &[u8]) -> Result<(), DmaError> {
         let written = self.memory.write(address, bytes)?;
         if address.0 == u64::from_be_bytes(self.mailbox) {
-            distort(&mut self.lies, Channel::Mailbox, written);
+            corrupt(&mut self.corruptions, Channel::Mailbox, written);
         } else if (1..=ENTRY_BYTES).contains(&bytes.len()) {
             // A short payload may be hit too, which does no harm.
-            distort(&mut self.lies, Channel::Entry, written);
+            corrupt(&mut self.corruptions, Channel::Entry, written);
         }
         Ok(())
     }
@@ -67,7 +67,7 @@ impl Bus for LyingBus {
 }
 
 struct Shared {
-    fabric: Fabric<Card<LyingBus>>,
+    fabric: Fabric<Card<CorruptingBus>>,
     now: Instant,
 }
 
@@ -75,7 +75,7 @@ struct Shared {
 struct Plug(Rc<RefCell<Shared>>, AdapterId);
 
 impl Plug {
-    fn with<T>(&self, act: impl FnOnce(&mut Card<LyingBus>, Instant) -> T) -> T {
+    fn with<T>(&self, act: impl FnOnce(&mut Card<CorruptingBus>, Instant) -> T) -> T {
         let Shared { fabric, now } = &mut *self.0.borrow_mut();
         act(fabric.adapter_mut(self.1), *now)
     }
@@ -85,7 +85,7 @@ impl Slot for Plug {
     fn read_config(&self, offset: u64, into: &mut [u8]) {
         self.with(|card, now| {
             card.read_config(now, offset, into);
-            distort(&mut card.bus_mut().lies, Channel::Config, into);
+            corrupt(&mut card.bus_mut().corruptions, Channel::Config, into);
         });
     }
 
@@ -96,7 +96,7 @@ impl Slot for Plug {
     fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
         self.with(|card, now| {
             card.read_bar(now, bar, offset as u64, into);
-            distort(&mut card.bus_mut().lies, Channel::Register, into);
+            corrupt(&mut card.bus_mut().corruptions, Channel::Register, into);
         });
     }
 
@@ -137,8 +137,12 @@ impl Lab {
         let machines = [(profile, 0x10), (Profile::default(), 0x20)].map(|(profile, guid)| {
             // SAFETY: only the machine's node gets the arena, and it is dropped before the card.
             let (memory, arena) = unsafe { Memory::new() };
-            let bus =
-                LyingBus { memory, has_interrupted: false, mailbox: [0; 8], lies: Vec::new() };
+            let bus = CorruptingBus {
+                memory,
+                has_interrupted: false,
+                mailbox: [0; 8],
+                corruptions: Vec::new(),
+            };
             let ports: Vec<_> = profile.infiniband_ports().collect();
             let card = Card::new(bus, profile, Guid(guid), 1);
             let id = shared.borrow_mut().fabric.add(now, card, &ports).unwrap();
@@ -163,7 +167,7 @@ impl Lab {
     pub(crate) fn card<T>(
         &self,
         index: usize,
-        act: impl FnOnce(&mut Card<LyingBus>, Instant) -> T,
+        act: impl FnOnce(&mut Card<CorruptingBus>, Instant) -> T,
     ) -> T {
         self.machines[index].plug.with(act)
     }

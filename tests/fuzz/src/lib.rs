@@ -3,11 +3,11 @@
 //! libFuzzer drives them through `run`, and `tests/seeded.rs` with seeded mutations.
 //! `docs/fuzzing.md` is the manual.
 
+mod corruption;
 mod datagrams;
 mod input;
 mod interceptor;
 mod lab;
-mod lies;
 mod memory;
 mod packets;
 mod stack;

@@ -42,7 +42,7 @@ impl Memory {
         Ok(())
     }
 
-    /// A device's write. Returns the bytes where they now lie, for a lie to change them.
+    /// A device's write. Returns the bytes where they now are, so that they can be corrupted.
     pub(crate) fn write(
         &mut self,
         address: BusAddress,

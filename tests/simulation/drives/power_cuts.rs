@@ -84,11 +84,11 @@ fn d4_by_default_every_acknowledged_iser_write_outlasts_a_power_cut() {
 }
 
 #[test]
-fn d4_with_write_back_what_nbd_has_flushed_or_forced_outlasts_a_power_cut() {
+fn d4_with_write_back_what_nbd_has_flushed_or_written_with_fua_outlasts_a_power_cut() {
     check_write_back::<nbd::Client>();
 }
 
 #[test]
-fn d4_with_write_back_what_iscsi_has_flushed_or_forced_outlasts_a_power_cut() {
+fn d4_with_write_back_what_iscsi_has_flushed_or_written_with_fua_outlasts_a_power_cut() {
     check_write_back::<Session>();
 }

@@ -24,7 +24,7 @@ fn what_one_connection_writes_another_reads_over_either_family() {
 
         let mut data = noise(1, 5 << 20);
         writer.run(&mut world, &Request::write(512, &data)).unwrap();
-        writer.submit(&Request::write_zeroes(1024, 1 << 20).forced(true));
+        writer.submit(&Request::write_zeroes(1024, 1 << 20).with_fua(true));
         data[512..][..1 << 20].fill(0);
         assert!(writer.disconnect(&mut world)[0].result.is_ok());
         assert!(reader.run(&mut world, &Request::read(512, data.len())) == Ok(data));

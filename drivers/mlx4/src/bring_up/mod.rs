@@ -17,7 +17,7 @@ use crate::layout::{Features, Firmware, Limits, PortLimits, PortSetup, Region, S
 use crate::pci::Model;
 use crate::plan::{Needs, Plan};
 use crate::ports::{self, MAX_PORTS};
-use crate::ring::{CompletionQueue, EventQueue, Reports};
+use crate::ring::{CompletionQueue, CqEq, EventQueue};
 
 const INTERFACE_REVISION: u16 = 3;
 /// The first silicon, to which Linux trusts no large send.
@@ -167,7 +167,7 @@ impl<P: PciFunction> Mlx4<P> {
                 self.pci.connect();
                 setup.next_mtt = numbers.first_mtt;
                 self.queues.translate(numbers, |ring| setup.translate(ring));
-                let events = &mut Reports::of(&mut self.reports).events;
+                let events = &mut CqEq::of(&mut self.cq_eq).events;
                 let context = events.restart(&numbers, setup.translate(events.memory())).to_bytes();
                 next(
                     Step::CreateEq,
@@ -184,7 +184,7 @@ impl<P: PciFunction> Mlx4<P> {
                 next(Step::CreateRegion, mailboxes.command(Opcode::SW2HW_MPT, numbers.mpt, &region))
             }
             Step::CreateRegion => {
-                let queue = &mut Reports::of(&mut self.reports).completions;
+                let queue = &mut CqEq::of(&mut self.cq_eq).completions;
                 let context = queue.restart(&numbers, setup.translate(queue.memory())).to_bytes();
                 next(Step::CreateCq, mailboxes.command(Opcode::SW2HW_CQ, numbers.cqn, &context))
             }
@@ -225,15 +225,15 @@ impl<P: PciFunction> Mlx4<P> {
 
     fn make_plan(&mut self) -> Result<(), Fault> {
         let mut needs = self.queues.needs();
-        if let (None, Some(arena)) = (&self.reports, &mut self.setup.arena) {
+        if let (None, Some(arena)) = (&self.cq_eq, &mut self.setup.arena) {
             let short = |error: OutOfMemory| Fault::OutOfMemory(error, "completions and events");
             let events = CARD_EVENTS + EVENTS_PER_QP * needs.qps;
-            self.reports = Some(Reports {
+            self.cq_eq = Some(CqEq {
                 completions: CompletionQueue::new(arena, needs.requests).map_err(short)?,
                 events: EventQueue::new(arena, events).map_err(short)?,
             });
         }
-        let Reports { completions, events } = Reports::of(&mut self.reports);
+        let CqEq { completions, events } = CqEq::of(&mut self.cq_eq);
         needs.cq_entries = completions.entries();
         needs.add_ring(completions.memory());
         needs.add_ring(events.memory());

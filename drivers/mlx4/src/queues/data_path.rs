@@ -1,7 +1,8 @@
 //! Posting buffers, and getting each back exactly once.
 
 use bareib_infiniband::verbs::{
-    Arrival, Completion, Destination, Finish, QpId, QpKind, QpState, ReceiveQueue, SrqId, WorkError,
+    Arrival, Completion, Destination, QpId, QpKind, QpState, ReceiveQueue, SrqId, TxOffload,
+    WorkError,
 };
 use bareib_platform::{DmaBuffer, Registers};
 
@@ -53,21 +54,21 @@ impl Queues {
     }
 
     #[inline]
-    pub(crate) fn post_unfinished(
+    pub(crate) fn post_offloaded(
         &mut self,
         id: QpId,
         buffer: DmaBuffer,
         bytes: usize,
         destination: &Destination,
-        finish: Finish,
+        offload: TxOffload,
     ) -> Result<(), DmaBuffer> {
         if self.send_room(id) > 0
             && let Some(data) = segment(&buffer, bytes, self.numbers.key())
-            && let Some(wqe) = self.qps[id].unfinished_request(
+            && let Some(wqe) = self.qps[id].offloaded_request(
                 &buffer[..bytes],
                 data,
                 destination,
-                finish,
+                offload,
                 &self.numbers,
             )
         {

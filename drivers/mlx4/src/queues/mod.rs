@@ -2,7 +2,7 @@
 
 mod data_path;
 mod lifecycle;
-mod loans;
+mod outstanding;
 mod pair;
 mod rdma;
 mod regions;

@@ -1,14 +1,14 @@
 //! One queue pair: its rings, its context and its send requests.
 
 use bareib_infiniband::verbs::{
-    Access, Destination, Finish, QpConfig, QpKind, QpParameters, QpState,
+    Access, Destination, QpConfig, QpKind, QpParameters, QpState, TxOffload,
 };
 use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, Packet};
 use bareib_infiniband::{Lid, Mtu, PortNumber, Psn, QKey, Qpn};
 use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
 
 use super::lifecycle::Progress;
-use super::loans::Loans;
+use super::outstanding::Outstanding;
 use crate::layout::{
     CardState, DataSegment, DatagramSegment, MttOffset, Optional, QpContext, Service,
 };
@@ -36,9 +36,9 @@ pub(super) struct Qp {
     /// Whether the card has its domain's key for all memory.
     pub(super) has_key: bool,
     pub(super) send: SendRing,
-    pub(super) sent: Loans,
+    pub(super) sent: Outstanding,
     pub(super) receive: Option<ReceiveRing>,
-    pub(super) offered: Loans,
+    pub(super) offered: Outstanding,
 }
 
 impl Qp {
@@ -63,8 +63,8 @@ impl Qp {
             domain,
             has_key: false,
             // These come first: a depth that they have room for cannot overflow a ring's size.
-            sent: Loans::new(arena, config.send_depth, is_rdma)?,
-            offered: Loans::new(arena, receive_depth.unwrap_or(0), is_rdma)?,
+            sent: Outstanding::new(arena, config.send_depth, is_rdma)?,
+            offered: Outstanding::new(arena, receive_depth.unwrap_or(0), is_rdma)?,
             send: SendRing::new(arena, config.send_depth, stride)?,
             receive: receive_depth.map(|depth| ReceiveRing::new(arena, depth)).transpose()?,
         })
@@ -217,21 +217,21 @@ impl Qp {
         }
     }
 
-    /// The request that has the card finish `frame`, which `data` describes, if it can.
+    /// The request to send `frame`, which `data` describes, with `offload`, if the card has it.
     #[inline]
-    pub(super) fn unfinished_request(
+    pub(super) fn offloaded_request(
         &self,
         frame: &[u8],
         data: DataSegment,
         to: &Destination,
-        finish: Finish,
+        offload: TxOffload,
         numbers: &Numbers,
     ) -> Option<Wqe> {
         let (address, offloads) = (self.address(to, numbers)?, numbers.ip_offloads);
-        match finish {
+        match offload {
             _ if self.kind != QpKind::Datagram => None,
-            Finish::Checksums if offloads.checksums => Some(Wqe::with_checksums(address, data)),
-            Finish::Segments { header_bytes, segment_bytes: segment_bytes @ 1.. }
+            TxOffload::Checksums if offloads.checksums => Some(Wqe::with_checksums(address, data)),
+            TxOffload::Segments { header_bytes, segment_bytes: segment_bytes @ 1.. }
                 if frame.len() <= offloads.large_send_bytes?
                     && frame.len() > header_bytes.into() =>
             {

@@ -3,14 +3,14 @@
 //! Each keeps its indices in private memory, and believes nothing that the card
 //! could have altered.
 
+mod cq_eq;
 mod receive;
-mod reports;
 mod request;
 mod send;
 mod shared;
 
+pub(crate) use cq_eq::{CompletionQueue, CqEq, EventQueue};
 pub(crate) use receive::{ReceiveRing, SharedRing};
-pub(crate) use reports::{CompletionQueue, EventQueue, Reports};
 pub(crate) use request::Wqe;
 pub(crate) use send::SendRing;
 pub(crate) use shared::Shared;

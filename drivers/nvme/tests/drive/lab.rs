@@ -26,7 +26,7 @@ pub(crate) fn extent(start: u64, blocks: u64) -> Extent {
 }
 
 pub(crate) fn write(start: u64, blocks: u64) -> BlockOperation {
-    BlockOperation::Write { extent: extent(start, blocks), forced: false }
+    BlockOperation::Write { extent: extent(start, blocks), fua: false }
 }
 
 pub(crate) fn read(start: u64, blocks: u64) -> BlockOperation {

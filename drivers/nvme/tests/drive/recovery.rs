@@ -1,4 +1,4 @@
-//! Drives that report errors, stop answering, lie or vanish.
+//! Drives that report errors, stop answering, return corrupt data or vanish.
 
 use std::time::Duration;
 
@@ -71,7 +71,7 @@ fn a_reset_hides_each_passing_fault_from_the_requests() {
         (Fault::Hang, timeout, 60),
         (Fault::Lose(Opcode::WRITE), timeout, 60),
         (Fault::Fatal, "the drive reports a fatal error", 1),
-        // The head, the queue, the place and its generation.
+        // The head, the queue, the slot and its generation.
         (Fault::Garble(1 << 15), impossible, 0),
         (Fault::Garble(1 << 16), impossible, 0),
         (Fault::Garble(1 << 39), impossible, 0),

@@ -18,7 +18,7 @@ fn every_kind_of_drive_keeps_what_it_is_given_at_any_offset_and_length() {
         let disk = lab.driver.disks()[0].clone();
         let (mut expected, mut buffer) = (vec![0; DISK_BYTES], lab.buffer(BUFFER_BYTES, 0));
         for _ in 0..60 {
-            let (kind, forced, may_deallocate) = (random.usize(..6), random.bool(), random.bool());
+            let (kind, fua, may_deallocate) = (random.usize(..6), random.bool(), random.bool());
             let limit = [disk.max_zero_blocks, disk.max_deallocate_blocks].get(kind).copied();
             let limit = limit.unwrap_or(disk.max_transfer_blocks).min(disk.blocks);
             if limit == 0 {
@@ -32,9 +32,9 @@ fn every_kind_of_drive_keeps_what_it_is_given_at_any_offset_and_length() {
             random.fill(buffer.as_mut().unwrap());
             let mut image = buffer.as_ref().unwrap().to_vec();
             let operation = match kind {
-                0 => BlockOperation::WriteZeroes { extent, forced, may_deallocate },
+                0 => BlockOperation::WriteZeroes { extent, fua, may_deallocate },
                 1 => BlockOperation::Deallocate(extent),
-                2 | 3 => BlockOperation::Write { extent, forced },
+                2 | 3 => BlockOperation::Write { extent, fua },
                 _ => BlockOperation::Read(extent),
             };
             match kind {
@@ -105,12 +105,13 @@ fn a_batch_costs_one_register_write_and_a_busy_driver_seldom_writes_the_head() {
 }
 
 #[test]
-fn a_flush_and_a_forced_write_outlast_a_power_cut_and_a_plain_write_need_not() {
+fn a_flush_and_a_fua_write_outlast_a_power_cut_and_a_plain_write_need_not() {
     let mut lab = Lab::started(Profile::default());
     let zeroes =
-        BlockOperation::WriteZeroes { extent: extent(0, 8), forced: true, may_deallocate: true };
-    let forced = BlockOperation::Write { extent: extent(16, 8), forced: true };
-    for operation in [write(0, 8), write(8, 8), BlockOperation::Flush, zeroes, forced, write(24, 8)]
+        BlockOperation::WriteZeroes { extent: extent(0, 8), fua: true, may_deallocate: true };
+    let fua_write = BlockOperation::Write { extent: extent(16, 8), fua: true };
+    for operation in
+        [write(0, 8), write(8, 8), BlockOperation::Flush, zeroes, fua_write, write(24, 8)]
     {
         assert_eq!(lab.run(operation), Ok(()));
     }
@@ -124,11 +125,8 @@ fn a_flush_and_a_forced_write_outlast_a_power_cut_and_a_plain_write_need_not() {
 #[test]
 fn a_request_beyond_a_limit_never_reaches_the_drive() {
     let mut lab = Lab::started(profile(|it| it.has_deallocate = false));
-    let zeroes = BlockOperation::WriteZeroes {
-        extent: extent(0, 65537),
-        forced: false,
-        may_deallocate: false,
-    };
+    let zeroes =
+        BlockOperation::WriteZeroes { extent: extent(0, 65537), fua: false, may_deallocate: false };
     let deallocate = BlockOperation::Deallocate(extent(0, 1));
     for operation in
         [write(0, 0), write(0, 257), write(1 << 21, 1), read(u64::MAX, 2), zeroes, deallocate]

@@ -29,18 +29,18 @@ fn every_kind_of_write_has_fua_unless_the_export_is_write_back() {
         [(Rig::new(&config(&["serial:S/1"]), [drive("S")]), true), (write_back(), false)]
     {
         let client = rig.attach(0).unwrap();
-        let (extent, part, forced) =
+        let (extent, part, fua) =
             (extent(0, 1), BlockPart { block: Lba(0), offset: 1, bytes: 1 }, false);
         for operation in [
-            Operation::Write { extent, forced },
-            Operation::WriteZeroes { extent, forced, may_deallocate: true },
-            Operation::CompareAndWrite { extent, forced },
-            Operation::WritePart { part, forced },
-            Operation::ZeroPart { part, forced },
+            Operation::Write { extent, fua },
+            Operation::WriteZeroes { extent, fua, may_deallocate: true },
+            Operation::CompareAndWrite { extent, fua },
+            Operation::WritePart { part, fua },
+            Operation::ZeroPart { part, fua },
         ] {
             rig.run(&client, operation, &[0; 2 * BLOCK]).unwrap();
             let last = rig.drives[0].seen.pop();
-            assert_eq!(last, Some(BlockOperation::Write { extent, forced: has_fua }));
+            assert_eq!(last, Some(BlockOperation::Write { extent, fua: has_fua }));
         }
     }
 }
@@ -122,7 +122,7 @@ fn hosts_beyond_the_table_are_written_through() {
         let client = rig.attach(0).unwrap();
         rig.storage.identify(&client, &format!("host {host}"));
         rig.run(&client, write(0, 1), &[]).unwrap();
-        let expected = BlockOperation::Write { extent: extent(0, 1), forced: host >= 256 };
+        let expected = BlockOperation::Write { extent: extent(0, 1), fua: host >= 256 };
         assert_eq!(rig.drives[0].seen.pop(), Some(expected), "{host}");
         rig.storage.detach(client);
     }
@@ -142,12 +142,12 @@ fn for_a_drive_that_ignores_fua_a_flush_follows_each_write_and_must_succeed() {
     (config.access.flushes_for_fua, drive.disks[0].ignores_fua) = (None, true);
     let mut rig = Rig::new(&config, [drive]);
     let client = rig.attach(0).unwrap();
-    let (part, forced) = (BlockPart { block: Lba(0), offset: 1, bytes: 1 }, false);
+    let (part, fua) = (BlockPart { block: Lba(0), offset: 1, bytes: 1 }, false);
     for (operation, flushes) in [
         (write(0, 1), 1),
-        (Operation::WriteZeroes { extent: extent(0, 1000), forced, may_deallocate: true }, 1),
-        (Operation::CompareAndWrite { extent: extent(0, 1), forced }, 1),
-        (Operation::WritePart { part, forced }, 1),
+        (Operation::WriteZeroes { extent: extent(0, 1000), fua, may_deallocate: true }, 1),
+        (Operation::CompareAndWrite { extent: extent(0, 1), fua }, 1),
+        (Operation::WritePart { part, fua }, 1),
         (Operation::Read(extent(0, 1)), 0),
     ] {
         rig.run(&client, operation, &[0; 2 * BLOCK]).unwrap();
@@ -185,5 +185,5 @@ fn a_client_from_before_a_restart_is_written_through_since_it_may_never_flush() 
     let client = rig.attach(0).unwrap();
     assert!(rig.storage.doubt_earlier_writes(&client));
     rig.run(&client, write(0, 1), &[]).unwrap();
-    assert_eq!(rig.drives[0].seen, [BlockOperation::Write { extent: extent(0, 1), forced: true }]);
+    assert_eq!(rig.drives[0].seen, [BlockOperation::Write { extent: extent(0, 1), fua: true }]);
 }

@@ -37,7 +37,7 @@ fn the_holes_of_a_ram_disk_are_the_whole_pages_that_were_never_written_or_were_g
         let (extent, kind) = (extent(start as u64, blocks as u64), random.u8(..4));
         let operation = match kind {
             0 => write(extent.start.0, extent.blocks),
-            1 | 2 => Operation::WriteZeroes { extent, forced: false, may_deallocate: kind == 2 },
+            1 | 2 => Operation::WriteZeroes { extent, fua: false, may_deallocate: kind == 2 },
             _ => Operation::Deallocate(extent),
         };
         rig.run(&client, operation, &vec![1; blocks * BLOCK]).unwrap();

@@ -27,11 +27,11 @@ fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
                 0 => (Operation::Read(at), Vec::new()),
                 1 => (write(at.start.0, blocks), fresh.clone()),
                 2 => (
-                    Operation::WriteZeroes { extent: at, forced: false, may_deallocate: true },
+                    Operation::WriteZeroes { extent: at, fua: false, may_deallocate: true },
                     Vec::new(),
                 ),
                 _ => (
-                    Operation::CompareAndWrite { extent: at, forced: false },
+                    Operation::CompareAndWrite { extent: at, fua: false },
                     [&*known, &fresh].concat(),
                 ),
             };
@@ -49,22 +49,21 @@ fn any_run_of_operations_matches_a_plain_array_whatever_the_drive_s_limits() {
 }
 
 #[test]
-fn every_piece_of_a_forced_operation_is_forced() {
+fn every_piece_of_an_operation_with_fua_has_fua() {
     let mut drive = drive("S");
     drive.disks[0].max_transfer_blocks = 2;
     let mut config = config(&["serial:S/1"]);
     config.access.cache = Some(Cache::WriteBack);
     let mut rig = Rig::new(&config, [drive]);
     let client = rig.attach(0).unwrap();
-    let (extent, forced) = (extent(0, 4), true);
-    rig.run(&client, Operation::WriteZeroes { extent, forced, may_deallocate: false }, &[])
-        .unwrap();
-    rig.run(&client, Operation::CompareAndWrite { extent, forced }, &[0; 8 * BLOCK]).unwrap();
-    rig.run(&client, Operation::Write { extent, forced }, &[]).unwrap();
+    let (extent, fua) = (extent(0, 4), true);
+    rig.run(&client, Operation::WriteZeroes { extent, fua, may_deallocate: false }, &[]).unwrap();
+    rig.run(&client, Operation::CompareAndWrite { extent, fua }, &[0; 8 * BLOCK]).unwrap();
+    rig.run(&client, Operation::Write { extent, fua }, &[]).unwrap();
     rig.run(&client, Operation::Flush, &[]).unwrap();
     let seen = &rig.drives[0].seen;
     assert_eq!(
-        seen.iter().filter(|it| matches!(it, BlockOperation::Write { forced: true, .. })).count(),
+        seen.iter().filter(|it| matches!(it, BlockOperation::Write { fua: true, .. })).count(),
         6
     );
     assert_eq!((seen.len(), seen.last()), (9, Some(&BlockOperation::Flush)));
@@ -74,7 +73,7 @@ fn every_piece_of_a_forced_operation_is_forced() {
 fn of_two_clients_that_compare_and_write_one_wins() {
     let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
     let clients = [rig.attach(0).unwrap(), rig.attach(0).unwrap()];
-    let swap = Operation::CompareAndWrite { extent: extent(5, 1), forced: false };
+    let swap = Operation::CompareAndWrite { extent: extent(5, 1), fua: false };
     for (client, mark) in clients.iter().zip([1, 2]) {
         let mut data = [0; 2 * BLOCK];
         data[BLOCK + 9] = mark;
@@ -105,7 +104,7 @@ fn no_write_comes_between_a_comparison_and_its_write() {
     rig.submit(&client, write(1, 1), &[]);
     rig.submit(
         &client,
-        Operation::CompareAndWrite { extent: extent(2, 1), forced: false },
+        Operation::CompareAndWrite { extent: extent(2, 1), fua: false },
         &[0; BLOCK],
     );
     rig.submit(&client, write(3, 1), &[]);
@@ -114,7 +113,7 @@ fn no_write_comes_between_a_comparison_and_its_write() {
     assert_eq!(rig.drives[0].seen.len(), 1);
     rig.drives[0].is_paused = false;
     rig.settle();
-    let written = |start| BlockOperation::Write { extent: extent(start, 1), forced: true };
+    let written = |start| BlockOperation::Write { extent: extent(start, 1), fua: true };
     assert_eq!(
         rig.drives[0].seen,
         [written(1), BlockOperation::Read(extent(2, 1)), written(2), written(3)]
@@ -130,12 +129,12 @@ fn what_is_refused_never_reaches_the_drive() {
         assert_eq!(rig.run(&writer, write(start, blocks), &[]), Err(IoError::OutOfRange));
     }
     assert_eq!(rig.run(&writer, write(0, 257), &[]), Err(IoError::TooLarge));
-    let (extent, forced) = (extent(0, 1), false);
+    let (extent, fua) = (extent(0, 1), false);
     for change in [
         write(0, 1),
         Operation::Deallocate(extent),
-        Operation::WriteZeroes { extent, forced, may_deallocate: false },
-        Operation::CompareAndWrite { extent, forced },
+        Operation::WriteZeroes { extent, fua, may_deallocate: false },
+        Operation::CompareAndWrite { extent, fua },
     ] {
         assert_eq!(rig.run(&reader, change, &[]), Err(IoError::ReadOnly));
     }
@@ -176,15 +175,15 @@ fn parts_of_one_block_are_all_kept_however_their_writers_interleave() {
         let mut rig = Rig::new(&config(&["serial:S/1"]), [drive]);
         let clients = [2, 3, 4].map(|host| rig.attach_nbd(host));
         let part = |offset| BlockPart { block: Lba(5), offset, bytes: 100 };
-        let forced = false;
+        let fua = false;
         rig.submit(&clients[0], write(5, 1), &[9; BLOCK]);
-        rig.submit(&clients[1], Operation::WritePart { part: part(1), forced }, &[1; BLOCK]);
-        rig.submit(&clients[2], Operation::WritePart { part: part(101), forced }, &[2; BLOCK]);
-        rig.submit(&clients[0], Operation::ZeroPart { part: part(412), forced }, &[3; BLOCK]);
+        rig.submit(&clients[1], Operation::WritePart { part: part(1), fua }, &[1; BLOCK]);
+        rig.submit(&clients[2], Operation::WritePart { part: part(101), fua }, &[2; BLOCK]);
+        rig.submit(&clients[0], Operation::ZeroPart { part: part(412), fua }, &[3; BLOCK]);
         [0, 1, 2, 0].into_iter().for_each(|who| _ = rig.finish(&clients[who]).unwrap());
         let expected = [&[9][..], &[1; 100], &[2; 100], &[9; 211], &[0; 100]].concat();
         assert_eq!(rig.drives[0].data[5 * BLOCK..6 * BLOCK], expected);
-        let overlong = Operation::ZeroPart { part: part(413), forced };
+        let overlong = Operation::ZeroPart { part: part(413), fua };
         assert_eq!(rig.run(&clients[0], overlong, &[]), Err(IoError::OutOfRange));
     }
 }
@@ -240,7 +239,7 @@ fn a_comparison_that_has_the_export_to_itself_is_told_to_wait_too() {
     let mut rig = Rig::new(&config(&["serial:S/1"]), [drive("S")]);
     let client = rig.attach(0).unwrap();
     rig.drives[0].is_paused = true;
-    rig.submit(&client, Operation::CompareAndWrite { extent: extent(0, 1), forced: false }, &[]);
+    rig.submit(&client, Operation::CompareAndWrite { extent: extent(0, 1), fua: false }, &[]);
     rig.settle();
     let drive = &mut rig.drives[0];
     (drive.state, drive.is_paused) = (DriveState::Starting, false);

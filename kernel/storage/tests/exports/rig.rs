@@ -43,7 +43,7 @@ pub(crate) fn extent(start: u64, blocks: u64) -> Extent {
 }
 
 pub(crate) fn write(start: u64, blocks: u64) -> Operation {
-    Operation::Write { extent: extent(start, blocks), forced: false }
+    Operation::Write { extent: extent(start, blocks), fua: false }
 }
 
 pub(crate) struct Rig {

@@ -15,7 +15,7 @@ use crate::{Gid, Lid, Mtu, Psn, Qpn};
 pub struct Held(usize);
 
 impl Held {
-    /// Its place, which is below the number of connections.
+    /// Its slot, which is below the number of connections.
     pub fn index(&self) -> usize {
         self.0
     }
@@ -40,7 +40,7 @@ pub struct Endpoint {
 }
 
 impl ConnectionManager {
-    /// Takes a place, to [`request`](Self::request) or [`join`](Self::join) a connection with.
+    /// Takes a slot, to [`request`](Self::request) or [`join`](Self::join) a connection with.
     /// `None` if there is no room just now.
     pub fn reserve(&mut self, now: Instant) -> Option<Held> {
         self.claim(now).map(|index| self.hold(index))
@@ -92,19 +92,19 @@ impl ConnectionManager {
         connection.begin_joined(verbs, port, path, peer);
     }
 
-    /// Whether every place is taken.
+    /// Whether every slot is taken.
     pub fn is_full(&self) -> bool {
         self.free.is_empty()
     }
 
-    /// Stops repeating disconnect requests, by which silent peers would keep their places for
+    /// Stops repeating disconnect requests, by which silent peers would keep their slots for
     /// seconds. Returns whether any connection is on its way out.
     pub fn hurry_closing(&mut self, management: &mut Management) -> bool {
         self.connections.iter_mut().for_each(|it| it.stop_repeating_if_released(management));
         self.connections.iter().any(Connection::is_closing)
     }
 
-    /// Gives a new request a place, where it waits for [`accept`](Self::accept) or is refused by
+    /// Gives a new request a slot, where it waits for [`accept`](Self::accept) or is refused by
     /// [`close`](Self::close). `None` if it was seen before, or has been refused already.
     pub fn offer(
         &mut self,
@@ -137,7 +137,7 @@ impl ConnectionManager {
         self.connections[connection.0].wish_to_close(closure);
     }
 
-    /// Ends `connection`, if it is not over yet, and gives up its place.
+    /// Ends `connection`, if it is not over yet, and gives up its slot.
     pub fn release(&mut self, connection: Held) {
         self.close(&connection, Closure::Disconnected);
         self.connections[connection.0].is_held = false;

@@ -21,7 +21,7 @@ use crate::verbs::{QpId, Verbs};
 use crate::wire::cm::{self, CommunicationId, Exchange, RejectReason, Request, Subject};
 
 /// How long a connection must have been silent before it gives way to another. Without this, more
-/// peers than places would only ever displace each other.
+/// peers than slots would only ever displace each other.
 const EVICTION_SILENCE: Duration = Duration::from_secs(5);
 
 /// How much private data a connection sends and keeps: all that a request can hold.
@@ -51,7 +51,7 @@ counters! {
 ///
 /// Unless they are [`Held`], those that peers open look after themselves: they end when the peer
 /// ends them, when they break, or when they have been silent the longest and another needs their
-/// place.
+/// slot.
 pub struct ConnectionManager {
     connections: &'static mut [Connection],
     /// Reused oldest first: a peer refuses a queue pair that it still remembers as connected.
@@ -119,7 +119,7 @@ impl ConnectionManager {
         }
     }
 
-    /// The place of the connection that uses `qp`, if it is one of these.
+    /// The slot of the connection that uses `qp`, if it is one of these.
     #[inline]
     pub fn index_of(&self, qp: QpId) -> Option<usize> {
         let index = usize::from(qp.0.wrapping_sub(self.connections.first()?.qp.0));
@@ -173,7 +173,7 @@ impl ConnectionManager {
     }
 
     /// Advances every connection. Call it after any other call that takes `&mut self`, and
-    /// whenever a queue pair has changed or `management` has news.
+    /// whenever a queue pair has changed or `management` has had an event.
     pub fn poll(&mut self, verbs: &mut impl Verbs, management: &mut Management) {
         for (index, connection) in self.connections.iter_mut().enumerate() {
             if connection.phase != Phase::Free {
@@ -189,7 +189,7 @@ impl ConnectionManager {
         self.connections.iter_mut().find(|it| it.is_named(datagram, theirs))
     }
 
-    /// Gives a new request a place, with what `decide` has made of it, or else refuses it.
+    /// Gives a new request a slot, with what `decide` has made of it, or else refuses it.
     fn admit<T>(
         &mut self,
         now: Instant,
@@ -220,9 +220,9 @@ impl ConnectionManager {
             .ok()
     }
 
-    /// A free place, with a fresh ID and first sequence number.
+    /// A free slot, with a fresh ID and first sequence number.
     fn claim(&mut self, now: Instant) -> Option<usize> {
-        // A place is free only once its queue pair has stopped, so make room for next time.
+        // A slot is free only once its queue pair has stopped, so make room for next time.
         if self.free.len() <= 1 && !self.connections.iter().any(Connection::is_leaving) {
             let incoming = self.connections.iter_mut().filter(|it| it.is_evictable());
             let quietest = incoming.min_by_key(|it| it.heard_at);

@@ -73,7 +73,7 @@ pub struct MadEngine {
     due: Option<Instant>,
     /// Whether something is due that the send queue had no room for.
     is_backlogged: bool,
-    has_news: bool,
+    has_changed: bool,
     dropped: u64,
 }
 
@@ -91,7 +91,7 @@ impl MadEngine {
             last_id: seed,
             due: None,
             is_backlogged: false,
-            has_news: false,
+            has_changed: false,
             dropped: 0,
         })
     }
@@ -206,7 +206,7 @@ impl MadEngine {
             self.send_due(now, verbs, counters);
         }
         counters.mad_no_room += core::mem::take(&mut self.dropped);
-        core::mem::take(&mut self.has_news)
+        core::mem::take(&mut self.has_changed)
     }
 
     pub(super) fn poll_at(&self) -> Option<Instant> {
@@ -232,7 +232,7 @@ impl MadEngine {
         };
         // A busy responder is simply asked again when the wait is over.
         if response.status != Status::BUSY {
-            (entry.state, entry.mad, self.has_news) = (State::Answered, *response, true);
+            (entry.state, entry.mad, self.has_changed) = (State::Answered, *response, true);
         }
         true
     }
@@ -257,7 +257,7 @@ impl MadEngine {
             };
             if next == State::Unanswered {
                 counters.mad_timeouts += 1;
-                self.has_news = true;
+                self.has_changed = true;
             } else if !self.queue.send(verbs, &entry.mad.to_bytes(), &entry.destination)
                 && self.queue.has_sends_out()
             {

@@ -66,7 +66,7 @@ impl Port {
 pub struct Management {
     ports: [Port; PORTS.len()],
     description: Description,
-    has_news: bool,
+    has_changed: bool,
     counters: Counters,
 }
 
@@ -81,7 +81,7 @@ impl Management {
         let mut management = Self {
             ports: [first?, second?],
             description: Description::new(""),
-            has_news: false,
+            has_changed: false,
             counters: Counters::default(),
         };
         management.set_description(verbs, DEFAULT_DESCRIPTION);
@@ -117,7 +117,7 @@ impl Management {
 
     /// Whether a port's attributes changed or a transaction ended since the last call.
     pub fn take_news(&mut self) -> bool {
-        core::mem::take(&mut self.has_news)
+        core::mem::take(&mut self.has_changed)
     }
 
     /// Takes note of a change in the adapter.
@@ -158,8 +158,9 @@ impl Management {
     #[inline]
     pub fn poll(&mut self, now: Instant, verbs: &mut impl Verbs) {
         for Port { agent, engine } in &mut self.ports {
-            self.has_news |= agent.poll(now, verbs, engine, &self.description, &mut self.counters);
-            self.has_news |= engine.poll(now, verbs, &mut self.counters);
+            self.has_changed |=
+                agent.poll(now, verbs, engine, &self.description, &mut self.counters);
+            self.has_changed |= engine.poll(now, verbs, &mut self.counters);
         }
     }
 

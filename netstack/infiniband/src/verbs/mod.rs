@@ -102,14 +102,14 @@ pub trait Verbs {
     fn ip_offloads(&self) -> IpOffloads;
 
     /// Like [`post_send`](Self::post_send), for a datagram that holds an IPoIB frame with an IPv4
-    /// packet, which the card finishes. The buffer is also given back if the card cannot do that.
-    fn post_unfinished(
+    /// packet that needs a transmit offload. The buffer is also given back if the card lacks that.
+    fn post_offloaded(
         &mut self,
         qp: QpId,
         buffer: DmaBuffer,
         bytes: usize,
         destination: &Destination,
-        finish: Finish,
+        offload: TxOffload,
     ) -> Result<(), DmaBuffer>;
 
     /// Offers all of `buffer` for one incoming message.

@@ -50,19 +50,19 @@ pub struct GlobalRoute {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IpOffloads {
-    /// It takes [`Finish::Checksums`], and sets [`Arrival::has_good_checksums`].
+    /// It takes [`TxOffload::Checksums`], and sets [`Arrival::has_good_checksums`].
     pub checksums: bool,
-    /// It takes [`Finish::Segments`] for frames up to this size.
+    /// It takes [`TxOffload::Segments`] for frames up to this size.
     pub large_send_bytes: Option<usize>,
 }
 
-/// What a card does to an IPv4 packet as it sends it.
+/// A transmit offload: what a card does to an IPv4 packet as it sends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Finish {
+pub enum TxOffload {
     /// It fills in the checksums of the IP header and of TCP or UDP.
     Checksums,
-    /// It cuts a TCP segment into many datagrams, and fills in the checksums of each.
+    /// LSO: it cuts a TCP segment into many datagrams, and fills in the checksums of each.
     Segments {
         /// The size of the IPoIB, IP and TCP headers.
         header_bytes: u8,

@@ -104,7 +104,7 @@ impl Neighbour {
     }
 
     /// Whether, having no step due, it can be left alone until it is used, is heard from, or the
-    /// adapter or the subnet has news.
+    /// adapter or the subnet has had an event.
     pub(crate) fn may_rest(&self, now: Instant) -> bool {
         now >= self.active_until && self.waiting.is_empty() && self.owes_reply.is_none()
     }

@@ -10,7 +10,7 @@ use bareib_platform::Instant;
 /// Packets that follow the peer's last one so closely are replies, which need no answer.
 const REPLY_TIME: Duration = Duration::from_millis(500);
 /// One-way traffic costs the peer one unicast question in a little more than this.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL_NANOS: u64 = 1_000_000_000;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Silence {
         if self.sent_at > heard_at + REPLY_TIME {
             self.since.get_or_insert(now);
         }
-        self.since.take_if(|since| now >= *since + PATIENCE).is_some()
+        self.since.take_if(|since| now >= *since + SILENCE_LIMIT).is_some()
     }
 
     /// The same for all neighbours, so that one pass over the table serves them all.

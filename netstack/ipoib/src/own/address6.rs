@@ -70,7 +70,7 @@ impl Address6 {
         self.state == State::Usable
     }
 
-    /// Gives up an address that is not yet usable. Returns whether that is news.
+    /// Gives up an address that is not yet usable. Returns whether that changed anything.
     pub(crate) fn concede(&mut self, now: Instant) -> bool {
         if !matches!(self.state, State::Taken(_)) {
             self.state = State::Taken(now + RETRY_INTERVAL);

@@ -1,10 +1,10 @@
 //! Two stacks on an in-memory link, and one stack facing a scripted peer, on virtual time.
 
 mod addresses;
-mod coalescing;
 mod defects;
 mod echo;
 mod fragments;
+mod gro;
 mod hostile;
 mod icmp;
 mod lifecycle;

@@ -6,7 +6,7 @@ use smoltcp::wire::{Ipv4Packet, TcpPacket};
 use crate::rig::{FAMILIES, Pair, noise};
 
 /// The packets that a card would make of a TCP `packet`.
-pub(crate) fn finish(packet: &[u8], offload: Offload) -> Vec<Vec<u8>> {
+pub(crate) fn apply(packet: &[u8], offload: Offload) -> Vec<Vec<u8>> {
     let Offload::Segments { header_bytes, segment_bytes } = offload else {
         return vec![seal(packet.to_vec(), 0, true)];
     };

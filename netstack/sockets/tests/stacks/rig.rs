@@ -102,9 +102,9 @@ impl Link for Wire {
         self.has_buffers.then(|| vec![STALE; bytes])
     }
 
-    fn send_unfinished(&mut self, destination: IpAddr, packet: Vec<u8>, offload: Offload) {
+    fn send_offloaded(&mut self, destination: IpAddr, packet: Vec<u8>, offload: Offload) {
         self.large_sends += usize::from(offload != Offload::Checksums);
-        offloads::finish(&packet, offload).into_iter().for_each(|it| self.send(destination, it));
+        offloads::apply(&packet, offload).into_iter().for_each(|it| self.send(destination, it));
     }
 
     fn send(&mut self, _: IpAddr, packet: Vec<u8>) {

@@ -12,8 +12,8 @@ use crate::hcr::Command;
 use crate::icm::Table;
 use crate::offload::large_send::LOG_MAX_LARGE_SEND_BYTES;
 use crate::port::GUIDS;
+use crate::queue::cq_eq;
 use crate::queue::receive::MAX_RECEIVE_WQE_BYTES;
-use crate::queue::report;
 use crate::queue::send::MAX_SEND_WQE_BYTES;
 use crate::registers::{CLEAR_INTERRUPT, ERROR_BUFFER, ERROR_BUFFER_DWORDS};
 use crate::violation::{Checked, require};
@@ -92,10 +92,10 @@ impl<B: Bus> Device<B> {
             (0x13, max_log_entries(Table::Qp)),
             (0x14, reserved.log_srqs << 4),
             (0x15, max_log_entries(Table::Srq)),
-            (0x19, report::MAX_LOG_ENTRIES), // in a CQ
+            (0x19, cq_eq::MAX_LOG_ENTRIES), // in a CQ
             (0x1a, reserved.log_cqs & 0xf),
             (0x1b, max_log_entries(Table::Cq)),
-            (0x1c, report::MAX_LOG_ENTRIES), // in an EQ
+            (0x1c, cq_eq::MAX_LOG_ENTRIES), // in an EQ
             (0x1d, max_log_entries(Table::Mpt)),
             (0x1e, reserved.log_eqs & 0xf),
             (0x1f, max_log_entries(Table::Eq)),

@@ -9,8 +9,8 @@ use crate::hcr::Command;
 use crate::icm::{PAGE_BYTES, Table};
 use crate::memory::Ring;
 use crate::queue::completion::Cq;
+use crate::queue::cq_eq::{CqEqContext, CqEqRing};
 use crate::queue::receive::{MAX_RECEIVE_WQE_BYTES, ReceiveQueue, Srq, SrqContext};
-use crate::queue::report::{ReportContext, ReportRing};
 use crate::region::Mpt;
 use crate::registers::{EQS_PER_PAGE, FIRST_QUEUE_PAGE};
 use crate::violation::{Checked, require, violation};
@@ -140,14 +140,14 @@ impl<B: Bus> Device<B> {
             DoorbellPage,
             "the doorbell of EQ {eqn} is on UAR page {page}, which is reserved"
         );
-        let context = ReportContext::from_bytes(&self.read_input(command)?);
+        let context = CqEqContext::from_bytes(&self.read_input(command)?);
         require!(
             context.signal < MSIX_VECTORS,
             CommandParameter,
             "there is no vector {}",
             context.signal
         );
-        let ring = ReportRing::new(&mut self.memory, context, self.hca.has_wide_eqes)?;
+        let ring = CqEqRing::new(&mut self.memory, context, self.hca.has_wide_eqes)?;
         self.hca.eqs.insert(eqn, ring);
         self.occupy(Table::Eq, eqn);
         Ok(())
@@ -184,11 +184,11 @@ impl<B: Bus> Device<B> {
             CommandParameter,
             "initialising a CQ in software is not offered"
         );
-        let context = ReportContext::from_bytes(&self.read_input(command)?);
+        let context = CqEqContext::from_bytes(&self.read_input(command)?);
         existing(&mut self.hca.eqs, Table::Eq, context.signal.into())?;
         self.check_doorbell_page(context.doorbell_page)?;
         self.check_doorbell_record(context.doorbell_record, 8)?;
-        let ring = ReportRing::new(&mut self.memory, context, self.hca.has_wide_cqes)?;
+        let ring = CqEqRing::new(&mut self.memory, context, self.hca.has_wide_cqes)?;
         self.hca.cqs.insert(cqn, Cq::new(ring));
         self.occupy(Table::Cq, cqn);
         Ok(())

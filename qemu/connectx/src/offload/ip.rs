@@ -13,7 +13,7 @@ const UDP_HEADER_BYTES: usize = 8;
 /// "More fragments", and the fragment's offset.
 const FRAGMENT_MASK: u16 = 0x3fff;
 
-/// Places of 16-bit fields, from the start of the datagram.
+/// Offsets of 16-bit fields, from the start of the datagram.
 pub(super) const IPV4_LENGTH: usize = LINK_HEADER_BYTES + 2;
 pub(super) const IPV4_IDENTIFIER: usize = LINK_HEADER_BYTES + 4;
 pub(super) const IPV4_CHECKSUM: usize = LINK_HEADER_BYTES + 10;
@@ -87,7 +87,7 @@ impl IpPacket {
         (packet.header.end <= datagram.len()).then_some(packet)
     }
 
-    /// The place of the TCP or UDP checksum, if the packet holds one whole segment of either.
+    /// The offset of the TCP or UDP checksum, if the packet holds one whole segment of either.
     #[inline]
     pub(super) fn checksum_field(&self, datagram: &[u8]) -> Option<usize> {
         let segment = datagram.get(self.header.end..self.end).filter(|_| !self.is_fragment)?;

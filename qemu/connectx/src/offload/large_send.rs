@@ -15,7 +15,7 @@ pub(crate) const LOG_MAX_LARGE_SEND_BYTES: u8 = 17;
 /// The MSS and the length of the headers come before the headers.
 const SIZES_BYTES: usize = 4;
 
-/// Places in a TCP header, and its flags.
+/// Offsets in a TCP header, and its flags.
 const SEQUENCE: usize = 4;
 const DATA_OFFSET: usize = 12;
 const FLAGS: usize = 13;

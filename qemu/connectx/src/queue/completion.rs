@@ -2,8 +2,8 @@
 
 use bareib_infiniband::{Lid, Qpn, ServiceLevel, wire_code, wire_struct};
 
+use super::cq_eq::{CqEqContext, CqEqRing, ENTRY_BYTES};
 use super::event::{Event, kind};
-use super::report::{ENTRY_BYTES, ReportContext, ReportRing};
 use crate::device::Device;
 use crate::memory::Memory;
 use crate::violation::{Checked, require, violation};
@@ -82,7 +82,7 @@ struct Arming {
 }
 
 pub(crate) struct Cq {
-    pub(crate) ring: ReportRing,
+    pub(crate) ring: CqEqRing,
     arming: Option<Arming>,
     /// The sequence number of the last arming that fired. Drivers start at 1.
     fired_sequence: u32,
@@ -92,8 +92,8 @@ pub(crate) struct Cq {
 }
 
 impl Cq {
-    pub(crate) fn new(ring: ReportRing) -> Self {
-        let is_armed = ring.context.state == ReportContext::STATE_ARMED;
+    pub(crate) fn new(ring: CqEqRing) -> Self {
+        let is_armed = ring.context.state == CqEqContext::STATE_ARMED;
         let arming = is_armed.then_some(Arming { sequence: 0, only_solicited: false });
         Self { ring, arming, fired_sequence: 0, last_solicited: None, has_failed: false }
     }
@@ -104,7 +104,7 @@ impl Cq {
         if self.ring.is_full() {
             let record = memory.host.read_array(self.ring.context.doorbell_record)?;
             self.ring.context.consumer = u32::from_be_bytes(record) & 0xff_ffff;
-            let ReportContext { producer, consumer, .. } = self.ring.context;
+            let CqEqContext { producer, consumer, .. } = self.ring.context;
             require!(!self.ring.is_full(), CqOverrun, "full: {producer} written, {consumer} read");
         }
         self.ring.push(memory, entry)

@@ -2,7 +2,7 @@
 
 use bareib_infiniband::{PortNumber, Qpn};
 
-use super::report::{ENTRY_BYTES, ReportContext, ReportRing};
+use super::cq_eq::{CqEqContext, CqEqRing, ENTRY_BYTES};
 use crate::Bus;
 use crate::device::Device;
 use crate::violation::{Checked, violation};
@@ -76,7 +76,7 @@ impl<B: Bus> Device<B> {
         let can_write = self.is_running();
         let Some(eq) = self.hca.eqs.get_mut(&eqn).filter(|_| can_write) else { return };
         let outcome = if eq.is_full() {
-            let ReportContext { producer, consumer, .. } = eq.context;
+            let CqEqContext { producer, consumer, .. } = eq.context;
             Err(violation!(EqOverrun, "EQ {eqn} is full: {producer} written, {consumer} read"))
         } else {
             eq.push(&mut self.memory, event.0)
@@ -95,7 +95,7 @@ impl<B: Bus> Device<B> {
         })?;
         eq.context.consumer = doorbell & 0xff_ffff;
         if doorbell >> 31 != 0 && eq.context.state != STATE_ALWAYS_ARMED {
-            eq.context.state = ReportContext::STATE_ARMED;
+            eq.context.state = CqEqContext::STATE_ARMED;
             if eq.written_since(eq.context.consumer) != 0
                 && let Some(vector) = fire(eq)
             {
@@ -107,9 +107,9 @@ impl<B: Bus> Device<B> {
 }
 
 /// The vector to raise, if the queue is armed.
-fn fire(eq: &mut ReportRing) -> Option<u16> {
+fn fire(eq: &mut CqEqRing) -> Option<u16> {
     match eq.context.state {
-        ReportContext::STATE_ARMED => eq.context.state = STATE_FIRED,
+        CqEqContext::STATE_ARMED => eq.context.state = STATE_FIRED,
         STATE_ALWAYS_ARMED => {}
         _ => return None,
     }

@@ -23,7 +23,7 @@ enum Content {
     Atomic(u64),
 }
 
-/// A responder resource: one request, kept until a later one needs its place.
+/// A responder resource: one request, kept until a later one needs its index.
 #[derive(Clone, Copy)]
 struct Reply {
     /// A repeated read may ask for less, and then these two are those of its rest.
@@ -46,7 +46,7 @@ impl Reply {
 pub(super) struct Replies {
     /// Oldest first.
     kept: VecDeque<Reply>,
-    /// The place of the first that is due.
+    /// The index of the first that is due.
     next: Option<usize>,
     /// Replies and the queue pair's own requests take turns.
     went_last: bool,
@@ -124,9 +124,9 @@ impl Qp {
         if !self.context.serves_atomics || !address.is_multiple_of(ATOMIC_BYTES.into()) {
             return Err(Refusal::Invalid);
         }
-        let place = (self.domain(), Access::Atomic, Segment { bytes: ATOMIC_BYTES, key, address });
+        let target = (self.domain(), Access::Atomic, Segment { bytes: ATOMIC_BYTES, key, address });
         let mut bytes = [0; _];
-        device.memory.gather(place, 0, &mut bytes[..]).map_err(Refusal::of_remote_access)?;
+        device.memory.gather(target, 0, &mut bytes[..]).map_err(Refusal::of_remote_access)?;
         let original = u64::from_le_bytes(bytes);
         let new = match opcode {
             Opcode::RC_FETCH_ADD => Some(original.wrapping_add(swap_or_add)),
@@ -135,7 +135,7 @@ impl Qp {
         if let Some(new) = new {
             device
                 .memory
-                .scatter(place, 0, &new.to_le_bytes())
+                .scatter(target, 0, &new.to_le_bytes())
                 .map_err(Refusal::of_remote_access)?;
         }
         device.counters().atomics_served += 1;
@@ -151,8 +151,8 @@ impl Qp {
     ) -> bool {
         let psn = packet.bth.psn;
         let holds = |reply: &Reply| psn.since(reply.first_psn) < reply.packets;
-        let Some(place) = self.replies.kept.iter().position(holds) else { return false };
-        let old = self.replies.kept[place];
+        let Some(index) = self.replies.kept.iter().position(holds) else { return false };
+        let old = self.replies.kept[index];
         let packets = old.packets - psn.since(old.first_psn);
         let content = match old.content {
             Content::Atomic(_) if packet.atomic.is_some() => old.content,
@@ -166,7 +166,7 @@ impl Qp {
             }
             _ => return false,
         };
-        self.replies.kept[place] =
+        self.replies.kept[index] =
             Reply { first_psn: psn, content, packets, sent_packets: 0, ..old };
         self.replies.find_next();
         self.wake(device);
@@ -193,19 +193,19 @@ impl Qp {
             }
             packet.clear();
         }
-        let place = self.replies.next?;
+        let index = self.replies.next?;
         self.replies.went_last = true;
-        self.send_reply(device, place, packet)
+        self.send_reply(device, index, packet)
     }
 
     fn send_reply<B: Bus>(
         &mut self,
         device: &mut Device<B>,
-        place: usize,
+        index: usize,
         packet: &mut Vec<u8>,
     ) -> Option<Departure> {
-        let outcome = self.build_reply(device, &self.replies.kept[place], packet);
-        let reply = &mut self.replies.kept[place];
+        let outcome = self.build_reply(device, &self.replies.kept[index], packet);
+        let reply = &mut self.replies.kept[index];
         let (departure, refusal) = match outcome {
             Ok(departure) => (Some(departure), None),
             Err(violation) => (None, Some(Refusal::of_remote_access(violation))),

@@ -155,7 +155,7 @@ impl Session {
             (opcode::LOGIN, _) => return Err("a login within its session"),
             (opcode::SNACK, _) if self.origin.is_rdma() => Intake::Rejected(Reason::ProtocolError),
             (opcode::SNACK, _) => Intake::Rejected(Reason::Snack),
-            // The answer to our ping, or news of ExpStatSN.
+            // The answer to our ping, or an update of ExpStatSN.
             (opcode::NOP_OUT, _) if !has_tag => return Ok(Intake::Ignored),
             (opcode::COMMAND..=opcode::LOGOUT, _) if !has_tag => {
                 Intake::Rejected(Reason::InvalidField)

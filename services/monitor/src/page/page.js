@@ -1,7 +1,7 @@
 "use strict";
 
 const PAUSE_MS = 1000;
-const PATIENCE_MS = 4000;
+const TIMEOUT_MS = 4000;
 // The width of the plot's viewBox.
 const PLOT_SECONDS = 120;
 
@@ -133,7 +133,7 @@ function plot(newest) {
 
 async function fetchStatus() {
   try {
-    const response = await fetch("status.json", { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch("status.json", { signal: AbortSignal.timeout(TIMEOUT_MS) });
     return response.ok ? await response.json() : null;
   } catch {
     return null;

@@ -11,7 +11,7 @@ use crate::command::Failure;
 use crate::session::Context;
 use crate::stream::{fill, skip};
 use crate::wire::{Command, FLAG_FUA, FLAG_NO_HOLE, FLAG_ONE_EXTENT, RequestHeader};
-use crate::{Ending, Stream, command};
+use crate::{CloseReason, Stream, command};
 
 const ACTIVITY: &str = "in the middle of a request";
 
@@ -63,7 +63,7 @@ impl Transmission {
         &mut self,
         context: &mut Context<'_>,
         stream: &mut impl Stream,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         let mut spent_bytes = 0;
         while spent_bytes < BUDGET_BYTES {
             let cost = match self.input.expected {
@@ -84,7 +84,7 @@ impl Transmission {
         &mut self,
         context: &mut Context<'_>,
         stream: &mut impl Stream,
-    ) -> Result<Option<usize>, Ending> {
+    ) -> Result<Option<usize>, CloseReason> {
         let input = &mut self.input;
         match (fill(stream, &mut input.header, &mut input.received_bytes), input.received_bytes) {
             // Between requests a client may be silent for as long as it likes.
@@ -100,7 +100,7 @@ impl Transmission {
             (Ok(true), _) => input.pause.end(),
         }
         let header = RequestHeader::parse(&input.header)
-            .ok_or(Ending::Protocol("a request has the wrong magic number"))?;
+            .ok_or(CloseReason::Protocol("a request has the wrong magic number"))?;
         if header.command == Command::DISCONNECT {
             input.expected = Expected::NothingAfterDisconnect;
             return Ok(None);
@@ -119,19 +119,19 @@ impl Transmission {
         let RequestHeader { command, cookie, offset, bytes, flags } = *header;
         let admitted =
             command::admit(context.storage, &self.client, (self.shift, self.terms), header);
-        let forced = flags & FLAG_FUA != 0;
+        let fua = flags & FLAG_FUA != 0;
         let id = self.requests.insert(Request {
             kind: match command {
                 Command::READ => Kind::Read,
                 Command::BLOCK_STATUS => Kind::Status { is_single: flags & FLAG_ONE_EXTENT != 0 },
-                Command::TRIM if forced => Kind::ForcedTrim,
+                Command::TRIM if fua => Kind::FuaTrim,
                 _ => Kind::Other,
             },
             cookie,
             offset,
             bytes: bytes as usize,
             skew: self.shift.skew(offset),
-            forced,
+            fua,
             failure: admitted.err(),
             ..Request::default()
         });
@@ -148,9 +148,8 @@ impl Transmission {
             Ok(Command::WRITE_ZEROES) => {
                 let (extent, may_deallocate) = (inner(self), flags & FLAG_NO_HOLE == 0);
                 let edges = self.shift.edges(offset, bytes as usize);
-                let whole = Operation::WriteZeroes { extent, forced, may_deallocate };
-                for operation in
-                    edges.map(|part| Operation::ZeroPart { part, forced }).chain([whole])
+                let whole = Operation::WriteZeroes { extent, fua, may_deallocate };
+                for operation in edges.map(|part| Operation::ZeroPart { part, fua }).chain([whole])
                 {
                     self.submit(context, tag, operation, None);
                 }
@@ -174,7 +173,7 @@ impl Transmission {
         context: &mut Context<'_>,
         stream: &mut impl Stream,
         id: RequestId,
-    ) -> Result<Option<usize>, Ending> {
+    ) -> Result<Option<usize>, CloseReason> {
         let (request, input) = (&mut self.requests[id], &mut self.input);
         let offset = request.offset.wrapping_add(request.started_bytes as u64);
         let bytes = self.shift.write_piece_bytes(offset, request.bytes - request.started_bytes);
@@ -200,7 +199,7 @@ impl Transmission {
             input.expected = Expected::Header;
         }
         if let Some(buffer) = input.buffer.take() {
-            let write = self.shift.write(offset, bytes, request.forced);
+            let write = self.shift.write(offset, bytes, request.fua);
             self.submit(context, Tag::new(id, 0), write, Some(buffer));
         }
         self.offer_reply(id);

@@ -18,7 +18,7 @@ use self::reads::Reads;
 use self::requests::{Kind, Requests, Tag};
 use crate::blocks::BlockShift;
 use crate::session::Context;
-use crate::{Ending, Stream};
+use crate::{CloseReason, Stream};
 
 /// What one connection may move in each direction in one pass.
 const BUDGET_BYTES: usize = 512 << 10;
@@ -82,7 +82,7 @@ impl Transmission {
         &mut self,
         context: &mut Context<'_>,
         stream: &mut impl Stream,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         let mut send_budget = BUDGET_BYTES;
         if self.is_answering() {
             while let Some(completion) = context.storage.next_completion(&self.client) {
@@ -99,14 +99,14 @@ impl Transmission {
             has_more |= self.send(context, stream, &mut send_budget)? || send_budget == 0;
         }
         if self.input.has_ended() && !self.is_answering() {
-            return Err(Ending::Done);
+            return Err(CloseReason::Done);
         }
         Ok(has_more)
     }
 
     /// Gives everything back. Pieces that are with the drive end unseen.
-    pub(crate) fn release(mut self, storage: &mut Storage, ending: Ending) {
-        if ending == Ending::Done {
+    pub(crate) fn release(mut self, storage: &mut Storage, close_reason: CloseReason) {
+        if close_reason == CloseReason::Done {
             storage.part_in_order(&self.client);
         }
         let buffers = self.input.take_buffer().into_iter().chain(self.output.take_buffer());
@@ -133,7 +133,7 @@ impl Transmission {
         context.storage.submit(context.now, &self.client, tag.0, operation, buffer);
     }
 
-    fn complete(&mut self, context: &mut Context<'_>, done: Completion) -> Result<(), Ending> {
+    fn complete(&mut self, context: &mut Context<'_>, done: Completion) -> Result<(), CloseReason> {
         let tag = Tag(done.tag);
         let (id, storage) = (tag.request(), &mut *context.storage);
         let request = &mut self.requests[id];
@@ -145,12 +145,12 @@ impl Transmission {
                 request.is_open = false;
                 self.reads.abandon(storage, &self.client, id, buffer);
                 if self.output.is_streaming(id) {
-                    return Err(Ending::ReadCutShort);
+                    return Err(CloseReason::ReadCutShort);
                 }
             }
             (_, Some(buffer), _) => self.reads.return_write_buffer(storage, &self.client, buffer),
-            (Kind::ForcedTrim, None, None) => {
-                // A drive's deallocation cannot be forced. The completion has just made room.
+            (Kind::FuaTrim, None, None) => {
+                // A drive's deallocation has no FUA bit. The completion has just made room.
                 request.kind = Kind::Other;
                 self.submit(context, tag, Operation::Flush, None);
             }

@@ -12,7 +12,7 @@ use super::{Framing, MESSAGE_COST_BYTES, Transmission};
 use crate::command::Failure;
 use crate::session::Context;
 use crate::stream::drain;
-use crate::{Ending, Stream, wire};
+use crate::{CloseReason, Stream, wire};
 
 const MESSAGE_BYTES: usize = 64;
 /// The most in one reply to a block status request. The client asks again for the rest.
@@ -76,7 +76,7 @@ impl Transmission {
         context: &mut Context<'_>,
         stream: &mut impl Stream,
         budget_bytes: &mut usize,
-    ) -> Result<bool, Ending> {
+    ) -> Result<bool, CloseReason> {
         let mut has_finished = false;
         while *budget_bytes > 0 && (self.output.is_sending() || self.compose_next(context.storage))
         {

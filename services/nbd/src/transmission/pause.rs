@@ -8,7 +8,7 @@ use core::time::Duration;
 use bareib_platform::Instant;
 use bareib_storage::{Client, Shortages};
 
-use crate::Ending;
+use crate::CloseReason;
 use crate::session::Context;
 
 /// How long any client may take over a header, or over one piece of data. Single bytes do not
@@ -38,13 +38,13 @@ impl Pause {
         context: &Context<'_>,
         client: &Client,
         activity: &'static str,
-    ) -> Result<(), Ending> {
+    ) -> Result<(), CloseReason> {
         let (now, shortages) = (context.now, context.storage.shortages());
         let waiting =
             self.0.get_or_insert(Waiting { since: now, check_at: now + GRACE, shortages });
         if now >= waiting.check_at {
             if context.storage.starves_others(client, waiting.shortages) {
-                return Err(Ending::Starving(activity));
+                return Err(CloseReason::Starving(activity));
             }
             (waiting.check_at, waiting.shortages) = (now + CHECK_INTERVAL, shortages);
         }

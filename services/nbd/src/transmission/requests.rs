@@ -40,7 +40,7 @@ pub(super) enum Kind {
         is_single: bool,
     },
     /// A trim that a flush has still to follow.
-    ForcedTrim,
+    FuaTrim,
     #[default]
     Other,
 }
@@ -53,7 +53,7 @@ pub(super) struct Request {
     pub(super) bytes: usize,
     /// How far into its block it starts.
     pub(super) skew: usize,
-    pub(super) forced: bool,
+    pub(super) fua: bool,
     /// How much of a read has been submitted, or of a write taken in.
     pub(super) started_bytes: usize,
     /// How much of a read has been passed on to be sent.

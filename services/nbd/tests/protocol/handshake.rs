@@ -1,6 +1,6 @@
 //! The greeting and the options.
 
-use bareib_nbd::Ending;
+use bareib_nbd::CloseReason;
 use bareib_sockets::StreamError;
 
 use crate::messages::*;
@@ -56,10 +56,10 @@ fn a_whole_dialogue_is_the_same_wherever_either_direction_pauses() {
         let mut link = rig.dial(PEER);
         (link.pipe.receivable, link.pipe.sendable) = pause;
         let mut heard = rig.say(&mut link, &said);
-        assert_eq!(link.ending, None);
+        assert_eq!(link.close_reason, None);
         (link.pipe.receivable, link.pipe.sendable) = (usize::MAX, usize::MAX);
         heard.extend(rig.say(&mut link, &[]));
-        assert_eq!((&heard, link.ending), (&expected, Some(Ending::Done)), "{pause:?}");
+        assert_eq!((&heard, link.close_reason), (&expected, Some(CloseReason::Done)), "{pause:?}");
     }
 }
 
@@ -72,7 +72,7 @@ fn a_client_can_go_or_stall_at_any_byte_and_leaves_nothing_behind() {
             rig.say(&mut link, &said[..at]);
             link.pipe.end = Some(end);
             rig.settle(&mut link);
-            assert!(link.ending.is_some());
+            assert!(link.close_reason.is_some());
             rig.reset(link);
         }
     }
@@ -84,7 +84,10 @@ fn a_client_can_go_or_stall_at_any_byte_and_leaves_nothing_behind() {
         rig.settle(&mut link);
         let is_in_handshake =
             at < expected.windows(4).position(|it| it == bytes("668e33ef")).unwrap();
-        assert_eq!(link.ending, is_in_handshake.then_some(Ending::TimedOut("in the handshake")));
+        assert_eq!(
+            link.close_reason,
+            is_in_handshake.then_some(CloseReason::TimedOut("in the handshake"))
+        );
         rig.reset(link);
     }
 }
@@ -102,7 +105,7 @@ fn export_name_is_answered_with_or_without_padding() {
     }
     let mut link = greeted(&mut rig);
     assert_eq!(rig.say(&mut link, &option(1, b"private")), []);
-    assert_eq!(link.ending, Some(Ending::Refused));
+    assert_eq!(link.close_reason, Some(CloseReason::Refused));
 }
 
 #[test]
@@ -179,7 +182,7 @@ fn bad_and_unsupported_options_get_errors_and_the_handshake_goes_on() {
     }
     assert_eq!(rig.journal.counters().nbd_options_refused, 8);
     assert_eq!(option_replies(&rig.say(&mut link, &option(2, &[]))), [(ACK, String::new())]);
-    assert_eq!(link.ending, Some(Ending::Done));
+    assert_eq!(link.close_reason, Some(CloseReason::Done));
 }
 
 #[test]
@@ -193,7 +196,7 @@ fn what_is_not_nbd_ends_the_connection() {
     ] {
         let mut link = rig.dial(PEER);
         rig.say(&mut link, &said);
-        assert!(matches!(link.ending, Some(Ending::Protocol(_))));
+        assert!(matches!(link.close_reason, Some(CloseReason::Protocol(_))));
         rig.reset(link);
     }
     assert_eq!(rig.journal.counters().nbd_protocol_errors, 4);
@@ -221,6 +224,6 @@ fn options_do_not_extend_the_handshake_or_flood_the_log() {
         lines += rig.log().len();
         rig.wait(&mut link, 1);
     }
-    assert_eq!(link.ending, Some(Ending::TimedOut("in the handshake")));
+    assert_eq!(link.close_reason, Some(CloseReason::TimedOut("in the handshake")));
     assert_eq!((lines, rig.journal.counters().nbd_log_withheld), (17, 183));
 }

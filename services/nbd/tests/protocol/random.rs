@@ -1,6 +1,6 @@
 //! Seeded mixtures of requests, at random paces of the client and the drive.
 
-use bareib_nbd::Ending;
+use bareib_nbd::CloseReason;
 use bareib_test_drive::{DEALLOCATED, noise};
 use fastrand::Rng;
 
@@ -73,14 +73,14 @@ fn every_request_gets_the_right_reply_at_any_pace_and_nothing_is_left_behind() {
             link.pipe.sendable = random.usize(..send);
             rig.drive.allowance = random.usize(..drive / 8);
             rig.pass(&mut link);
-            if link.ending.is_some() {
+            if link.close_reason.is_some() {
                 break;
             }
         }
-        match link.ending {
+        match link.close_reason {
             None => assert!(steps < 50, "seed {seed} is stuck"),
-            Some(Ending::ReadCutShort) => assert!(!is_structured, "seed {seed}"),
-            Some(ending) => {
+            Some(CloseReason::ReadCutShort) => assert!(!is_structured, "seed {seed}"),
+            Some(close_reason) => {
                 let read_of = |cookie| {
                     let (offset, bytes, _) = batch.expected[cookie as usize];
                     (offset, bytes)
@@ -88,7 +88,10 @@ fn every_request_gets_the_right_reply_at_any_pace_and_nothing_is_left_behind() {
                 let mut heard = replies(&link.pipe.to_client, read_of);
                 heard.sort_by_key(|&(cookie, _)| cookie);
                 let expected = (0..).zip(batch.expected.into_iter().map(|it| it.2));
-                assert!(ending == Ending::Done && heard.into_iter().eq(expected), "seed {seed}");
+                assert!(
+                    close_reason == CloseReason::Done && heard.into_iter().eq(expected),
+                    "seed {seed}"
+                );
                 assert!(rig.drive.data == batch.disk, "seed {seed}");
                 complete += 1;
             }

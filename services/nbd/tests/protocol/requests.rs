@@ -1,6 +1,6 @@
 //! Each command, and each way in which one can be refused or fail.
 
-use bareib_nbd::Ending;
+use bareib_nbd::CloseReason;
 use bareib_platform::{BlockError, BlockOperation, Extent, Lba};
 use bareib_sockets::StreamError;
 use bareib_test_drive::noise;
@@ -20,11 +20,11 @@ fn each_command_is_acknowledged_only_after_the_drive_has_done_all_of_it() {
     let mut rig = Rig::new();
     let mut link = rig.open("disk", false);
     let (far, one) = (DISK_BYTES - BLOCK as u64, extent(DISK_BYTES / BLOCK as u64 - 1, 1));
-    let zeroes = |forced, may_deallocate| vec![WriteZeroes { extent: one, forced, may_deallocate }];
-    let forced_pieces = [extent(0, 32), extent(32, 1)].map(|extent| Write { extent, forced: true });
+    let zeroes = |fua, may_deallocate| vec![WriteZeroes { extent: one, fua, may_deallocate }];
+    let fua_pieces = [extent(0, 32), extent(32, 1)].map(|extent| Write { extent, fua: true });
     let cases = [
-        (write(0, 7, far, &[1; BLOCK]), vec![Write { extent: one, forced: false }]),
-        (write(FUA, 7, 0, &vec![1; PIECE + BLOCK]), forced_pieces.into()),
+        (write(0, 7, far, &[1; BLOCK]), vec![Write { extent: one, fua: false }]),
+        (write(FUA, 7, 0, &vec![1; PIECE + BLOCK]), fua_pieces.into()),
         (request(FLUSH, 0, 7, 0, 0), vec![Flush]),
         (request(FLUSH, FUA, 7, 0, 0), vec![Flush]),
         (request(TRIM, 0, 7, 0, 0xffff_f000), vec![Deallocate(extent(0, 0xf_ffff))]),
@@ -133,7 +133,7 @@ fn d5_a_failure_in_any_piece_is_an_error_and_the_connection_goes_on() {
         assert_eq!(replies(&heard, |_| (0, 6 * PIECE)), [(1, Err(EIO))]);
         let heard = rig.say(&mut link, &write(0, 2, 0, &vec![0; 20 * PIECE]));
         assert_eq!(verdicts(&heard), [(2, EIO)]);
-        assert_eq!((link.ending, rig.storage.usage().buffers), (None, 0));
+        assert_eq!((link.close_reason, rig.storage.usage().buffers), (None, 0));
         rig.reset(link);
     }
 }
@@ -158,7 +158,7 @@ fn d5_a_simple_reply_that_has_begun_is_cut_short_and_never_padded() {
     let heard = rig.say(&mut link, &request(READ, 0, 1, 0, 6 * PIECE));
     let header = bytes("67446698 00000000 0000000000000001");
     assert!(heard == [&header, &rig.drive.data[..3 * PIECE]].concat());
-    assert_eq!(link.ending, Some(Ending::ReadCutShort));
+    assert_eq!(link.close_reason, Some(CloseReason::ReadCutShort));
     assert_eq!(rig.journal.counters().nbd_reads_cut_short, 1);
     rig.reset(link);
 }
@@ -173,13 +173,13 @@ fn what_precedes_a_disconnect_is_carried_out_and_what_follows_is_not() {
         rig.drive.allowance = 0;
         rig.say(&mut link, &write(0, 9, 0, &[1; BLOCK]));
         link.pipe.end = end;
-        while link.ending.is_none() {
+        while link.close_reason.is_none() {
             rig.drive.allowance = 1;
             rig.settle(&mut link);
         }
         let answered = if end == Some(StreamError::Reset) { 0 } else { 5 };
         assert_eq!(verdicts(&link.pipe.to_client).len(), answered);
-        assert_eq!((link.ending, rig.drive.seen.len()), (Some(Ending::Done), 10));
+        assert_eq!((link.close_reason, rig.drive.seen.len()), (Some(CloseReason::Done), 10));
         rig.reset(link);
     }
 }
@@ -190,7 +190,7 @@ fn a_write_that_ends_early_does_not_write_its_unfilled_buffer() {
     let mut link = rig.open("disk", false);
     link.pipe.end = Some(StreamError::Finished);
     rig.say(&mut link, &write(0, 1, 0, &[1; 2 * BLOCK])[..28 + BLOCK]);
-    assert_eq!(link.ending, Some(Ending::Broken(StreamError::Finished)));
+    assert_eq!(link.close_reason, Some(CloseReason::Broken(StreamError::Finished)));
     assert_eq!(rig.drive.seen, []);
     rig.reset(link);
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use bareib_nbd::{Ending, Journal, Session, Stream};
+use bareib_nbd::{CloseReason, Journal, Session, Stream};
 use bareib_platform::{Arena, Instant};
 use bareib_sockets::StreamError;
 use bareib_storage::{
@@ -59,7 +59,7 @@ impl Stream for Pipe {
 pub(crate) struct Link {
     pub(crate) pipe: Pipe,
     pub(crate) session: Session,
-    pub(crate) ending: Option<Ending>,
+    pub(crate) close_reason: Option<CloseReason>,
 }
 
 pub(crate) struct Rig {
@@ -100,7 +100,7 @@ impl Rig {
         let (to_server, to_client) = Default::default();
         let pipe =
             Pipe { to_server, to_client, receivable: usize::MAX, sendable: usize::MAX, end: None };
-        Link { pipe, session: Session::new(self.now, peer), ending: None }
+        Link { pipe, session: Session::new(self.now, peer), close_reason: None }
     }
 
     /// A connection in the transmission phase.
@@ -135,7 +135,7 @@ impl Rig {
         self.storage.collect(self.now, drives);
         let outcome =
             link.session.poll(self.now, &mut link.pipe, &mut self.storage, &mut self.journal);
-        link.ending = outcome.err();
+        link.close_reason = outcome.err();
         let has_more = self.storage.dispatch(self.now, drives) || outcome == Ok(true);
         has_more || self.drive.is_busy()
     }
@@ -150,7 +150,7 @@ impl Rig {
         link.pipe.to_server.clear();
         (link.pipe.end, self.drive.allowance) = (Some(StreamError::Reset), usize::MAX);
         self.settle(&mut link);
-        assert!(link.ending.is_some());
+        assert!(link.close_reason.is_some());
         assert_eq!(self.storage.usage(), Usage::default());
     }
 }

@@ -1,6 +1,6 @@
 //! Buffers, budgets and deadlines.
 
-use bareib_nbd::Ending;
+use bareib_nbd::CloseReason;
 use bareib_test_drive::noise;
 
 use crate::messages::*;
@@ -119,9 +119,9 @@ fn a_paused_client_goes_after_a_minute_if_another_lacks_its_buffers() {
     rig.wait(&mut paused, 30);
     rig.say(&mut active, &request(READ, 0, 1, 0, DATA_BYTES));
     rig.wait(&mut paused, 29);
-    assert_eq!(paused.ending, None);
+    assert_eq!(paused.close_reason, None);
     rig.wait(&mut paused, 1);
-    assert_eq!(paused.ending, Some(Ending::Starving("in the middle of a reply")));
+    assert_eq!(paused.close_reason, Some(CloseReason::Starving("in the middle of a reply")));
     rig.reset(active);
 }
 
@@ -140,12 +140,12 @@ fn a_trickle_of_bytes_does_not_keep_a_place_that_another_needs_but_whole_pieces_
         let (mut link, idlers) = (rig.open("disk", true), [(); 2].map(|()| rig.open("disk", true)));
         link.pipe.to_server.extend(said);
         for step in 0..if activity.is_some() { 7 } else { 20 } {
-            assert_eq!(link.ending, None, "at step {step}");
+            assert_eq!(link.close_reason, None, "at step {step}");
             rig.say(&mut rig.dial(OTHER_PEER), &[FLAGS, &go("private")].concat());
             (link.pipe.receivable, link.pipe.sendable) = pace;
             rig.wait(&mut link, 10);
         }
-        assert_eq!(link.ending, activity.map(Ending::Starving));
+        assert_eq!(link.close_reason, activity.map(CloseReason::Starving));
         for mut idler in idlers {
             rig.say(&mut idler, &request(DISC, 0, 0, 0, 0));
         }

@@ -14,7 +14,7 @@ use super::sender::Sender;
 use crate::figures::Transfer;
 use crate::report::Seconds;
 use crate::streams::Stream;
-use crate::{CONNECT_LIMIT, Error, PATIENCE, framing};
+use crate::{CONNECT_LIMIT, Error, STALL_LIMIT, framing};
 
 /// A client with `-d` may send its header before its own listener is ready.
 const CONNECT_RETRIES: u8 = 20;
@@ -169,7 +169,7 @@ impl Session {
 
     fn deadline(&self) -> Instant {
         match self.has_begun() {
-            true => (self.moved_at + PATIENCE).min(self.started + Amount::LONGEST + PATIENCE),
+            true => (self.moved_at + STALL_LIMIT).min(self.started + Amount::LONGEST + STALL_LIMIT),
             false => self.started + CONNECT_LIMIT,
         }
     }

@@ -12,7 +12,7 @@ use bareib_sockets::{Burst, Datagram, OpenError, Sockets, UdpSocket};
 
 use super::{MAX_SESSIONS, PORT, header, udp_report};
 use crate::udp::{Layout, Meter, Stamp, word};
-use crate::{Error, PATIENCE};
+use crate::{Error, STALL_LIMIT};
 
 /// What comes before the header of the client's settings.
 const STAMP_BYTES: usize = 16;
@@ -212,6 +212,6 @@ impl Test {
     }
 
     fn deadline(&self) -> Instant {
-        self.heard_at + if self.state == State::Running { PATIENCE } else { LINGER }
+        self.heard_at + if self.state == State::Running { STALL_LIMIT } else { LINGER }
     }
 }

@@ -15,7 +15,7 @@ use crate::options::Options;
 use crate::progress::Progress;
 use crate::report::{self, HEADING};
 use crate::streams::Stage;
-use crate::{CONNECT_LIMIT, Error, PATIENCE, framing};
+use crate::{CONNECT_LIMIT, Error, STALL_LIMIT, framing};
 
 enum Phase {
     Connecting,
@@ -78,7 +78,7 @@ impl Client {
         out: &mut dyn Write,
     ) -> Poll<Result<(), Error>> {
         while let Some(next) = ready!(self.finish_phase(now, sockets, out))? {
-            (self.phase, self.deadline) = (next, now + PATIENCE);
+            (self.phase, self.deadline) = (next, now + STALL_LIMIT);
         }
         Poll::Ready(Ok(()))
     }

@@ -103,8 +103,8 @@ fn drop_arrival(arrival: Arrival, sockets: &mut Sockets, cause: Error, log: &mut
 pub(super) fn report(
     sockets: &Sockets,
     client: &Connection,
-    news: impl core::fmt::Display,
+    message: impl core::fmt::Display,
     log: &mut dyn Write,
 ) {
-    _ = writeln!(log, "iperf3: {}: {news}", sockets.peer_address(client));
+    _ = writeln!(log, "iperf3: {}: {message}", sockets.peer_address(client));
 }

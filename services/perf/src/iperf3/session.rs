@@ -15,7 +15,7 @@ use super::server::report;
 use crate::figures::Transfer;
 use crate::plan::Plan;
 use crate::streams::{Stage, Streams};
-use crate::{CONNECT_LIMIT, Error, PATIENCE};
+use crate::{CONNECT_LIMIT, Error, STALL_LIMIT};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -130,7 +130,7 @@ impl Session {
                     self.data =
                         Data::for_server(sockets, self.plan, self.asked.has_wide_numbers())?;
                     self.control.announce(sockets, State::CreateStreams)?;
-                    (Phase::AwaitingStreams, PATIENCE)
+                    (Phase::AwaitingStreams, STALL_LIMIT)
                 }
                 Phase::AwaitingStreams => {
                     let is_complete = match &mut self.data {
@@ -147,7 +147,7 @@ impl Session {
                     self.data.start(now, sockets);
                     let omitted = Some(self.asked.omitted()).filter(|time| !time.is_zero());
                     let omitting_until = omitted.map(|time| now + time);
-                    (Phase::Running { omitting_until }, self.asked.longest() + PATIENCE)
+                    (Phase::Running { omitting_until }, self.asked.longest() + STALL_LIMIT)
                 }
                 Phase::Running { omitting_until } => {
                     ready!(self.run(now, sockets, omitting_until))?;
@@ -162,7 +162,7 @@ impl Session {
                         );
                     }
                     self.control.announce(sockets, State::ExchangeResults)?;
-                    (Phase::AwaitingResults, PATIENCE)
+                    (Phase::AwaitingResults, STALL_LIMIT)
                 }
                 Phase::AwaitingResults => {
                     self.data.discard(sockets);

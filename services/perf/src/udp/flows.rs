@@ -10,7 +10,7 @@ use super::{Layout, Meter, Stamp};
 use crate::figures::{Datagrams, Transfer};
 use crate::plan::Plan;
 use crate::streams::Stage;
-use crate::{Error, MAX_STREAMS, PATIENCE};
+use crate::{Error, MAX_STREAMS, STALL_LIMIT};
 
 /// How many datagrams one of several streams queues before the next has its turn.
 const TURN_DATAGRAMS: u64 = 16;
@@ -216,7 +216,7 @@ impl Flows {
 
     /// When the test is to be given up, unless a datagram moves first.
     pub(crate) fn stalls_at(&self) -> Instant {
-        self.moved_at + PATIENCE + self.time_for(1)
+        self.moved_at + STALL_LIMIT + self.time_for(1)
     }
 
     pub(crate) fn sent(&self, stream: usize) -> u64 {

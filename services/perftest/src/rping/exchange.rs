@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use core::task::Poll;
 
 use bareib_infiniband::wire_struct;
-use bareib_perf::PATIENCE;
+use bareib_perf::STALL_LIMIT;
 use bareib_platform::Instant;
 use bareib_rdma::{
     Access, Closure, Connection, Operation, RegionId, RegionState, RemoteAddress, RemoteKey,
@@ -69,7 +69,7 @@ impl Exchange {
         options: Options,
     ) -> Self {
         let wait = if options.server.is_some() { Wait::Closed } else { Wait::Message };
-        let deadline = host.now + PATIENCE;
+        let deadline = host.now + STALL_LIMIT;
         let exchange =
             Self { connection, options, regions, wait, offers: 0, has_message: false, deadline };
         exchange.post(host, Operation::Receive, regions.inbox, Offer::BYTES);
@@ -106,7 +106,7 @@ impl Exchange {
             Ok(false) => {}
             Ok(true) => {
                 while let Some(wait) = if is_server { self.serve(host)? } else { self.ask(host)? } {
-                    (self.wait, self.deadline) = (wait, host.now + PATIENCE);
+                    (self.wait, self.deadline) = (wait, host.now + STALL_LIMIT);
                 }
             }
         }

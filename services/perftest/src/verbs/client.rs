@@ -2,7 +2,7 @@
 
 use core::task::{Poll, ready};
 
-use bareib_perf::{CONNECT_LIMIT, PATIENCE};
+use bareib_perf::{CONNECT_LIMIT, STALL_LIMIT};
 use bareib_platform::Instant;
 use bareib_sockets::StreamError;
 
@@ -97,7 +97,7 @@ impl Client {
                 Step::Run => ready!(self.run(host, session, histogram))?,
             }
             (self.steps, self.has_sent, self.deadline) =
-                (self.steps + 1, false, host.now + PATIENCE);
+                (self.steps + 1, false, host.now + STALL_LIMIT);
         }
         if let (Some(Results::Bandwidth(own)), Ok(words), true) =
             (&mut self.results, self.words[..].try_into(), self.plan.is_duplex)

@@ -110,7 +110,7 @@ impl Server {
 
     /// Logs a line for a test that has ended.
     pub(crate) fn log(&self, host: &mut Host<'_, '_>, session: &Session) {
-        let mut log = |news| host.log(SERVICE, session.peer, &news);
+        let mut log = |message| host.log(SERVICE, session.peer, &message);
         match (self.reports.theirs, self.traffic.as_ref().filter(|it| it.heard > 0)) {
             (Some(theirs), _) => {
                 let (count, bytes) = (theirs.iterations, theirs.bytes);

@@ -3,7 +3,7 @@
 use core::ops::Range;
 use core::time::Duration;
 
-use bareib_perf::PATIENCE;
+use bareib_perf::STALL_LIMIT;
 use bareib_platform::Instant;
 use bareib_rdma::{Operation, Rdma, WorkError};
 
@@ -108,7 +108,7 @@ impl Traffic {
         self.advance(now, host.rdma, session, histogram);
         self.failure.take().map_or(Ok(()), Err)?;
         host.is_established(&session.connection)?;
-        let is_stalled = now >= self.last_progress + PATIENCE
+        let is_stalled = now >= self.last_progress + STALL_LIMIT
             && (self.watches() || session.plan.is_some_and(|plan| !self.is_done(now, &plan)));
         if is_stalled { Err(Error::TimedOut) } else { Ok(()) }
     }
@@ -185,8 +185,9 @@ impl Traffic {
 
     /// For a side that is not done.
     pub(crate) fn poll_at(&self) -> Instant {
-        let end = self.meter.as_ref().and_then(Meter::end).unwrap_or(self.last_progress + PATIENCE);
-        if self.watches() { Instant::ZERO } else { end.min(self.last_progress + PATIENCE) }
+        let end =
+            self.meter.as_ref().and_then(Meter::end).unwrap_or(self.last_progress + STALL_LIMIT);
+        if self.watches() { Instant::ZERO } else { end.min(self.last_progress + STALL_LIMIT) }
     }
 
     /// When this side last got on, if it has one message under way at a time.

@@ -83,7 +83,7 @@ impl Request<'_> {
 pub(super) fn read(request: &Request<'_>) -> Decoded {
     let (flags, extent) = (request.flags()?, request.extent()?);
     let plan = Plan::new(Work::Read(extent.start), Transfer::In(request.bytes(extent.blocks)));
-    // A forced read is of the medium, so the cache must reach that first.
+    // A read with FUA is of the medium, so the cache must reach that first.
     Ok(plan.after_flush(flags & FORCE_UNIT_ACCESS != 0))
 }
 
@@ -102,10 +102,10 @@ pub(super) fn write_and_verify(request: &Request<'_>) -> Decoded {
 }
 
 #[inline]
-fn write_blocks(request: &Request<'_>, forced: bool, then: Option<Verification>) -> Decoded {
+fn write_blocks(request: &Request<'_>, fua: bool, then: Option<Verification>) -> Decoded {
     request.check_writable()?;
     let Extent { start, blocks } = request.extent()?;
-    Ok(Plan::new(Work::Write { start, forced, then }, Transfer::Out(request.bytes(blocks))))
+    Ok(Plan::new(Work::Write { start, fua, then }, Transfer::Out(request.bytes(blocks))))
 }
 
 pub(super) fn verify(request: &Request<'_>) -> Decoded {
@@ -137,14 +137,14 @@ pub(super) fn get_lba_status(request: &Request<'_>) -> Decoded {
 }
 
 pub(super) fn compare_and_write(request: &Request<'_>) -> Decoded {
-    let forced = request.flags()? & FORCE_UNIT_ACCESS != 0;
+    let fua = request.flags()? & FORCE_UNIT_ACCESS != 0;
     request.check_writable()?;
     let extent = Extent { blocks: request.cdb[13].into(), ..request.named_blocks().0 };
     require(extent.blocks <= max_compare_and_write_blocks(request.disk), 13)
         .map_err(Sense::refusal)?;
     let bytes = 2 * request.bytes(request.on_disk(extent)?.blocks);
     require(request.brings_exactly(bytes), 13)?;
-    Ok(Plan::new(Work::CompareAndWrite { extent, forced }, Transfer::Out(bytes)))
+    Ok(Plan::new(Work::CompareAndWrite { extent, fua }, Transfer::Out(bytes)))
 }
 
 pub(super) fn write_same(request: &Request<'_>) -> Decoded {
@@ -161,14 +161,12 @@ pub(super) fn write_same(request: &Request<'_>) -> Decoded {
         extent.blocks = request.disk.blocks.saturating_sub(extent.start.0).max(1);
     }
     request.within((extent, field), max_blocks(request.disk))?;
-    let (forced, may_deallocate) = (false, flags & UNMAP != 0);
+    let (fua, may_deallocate) = (false, flags & UNMAP != 0);
     let bytes = request.bytes((flags & NO_DATA == 0).into());
     match bytes {
         _ if !request.brings_exactly(bytes) => Err(Sense::INVALID_INFORMATION_UNIT),
-        0 => Ok(Plan::only(Operation::WriteZeroes { extent, forced, may_deallocate })),
-        _ => {
-            Ok(Plan::new(Work::WriteSame { extent, forced, may_deallocate }, Transfer::Out(bytes)))
-        }
+        0 => Ok(Plan::only(Operation::WriteZeroes { extent, fua, may_deallocate })),
+        _ => Ok(Plan::new(Work::WriteSame { extent, fua, may_deallocate }, Transfer::Out(bytes))),
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) enum Work {
     Read(Lba),
     Write {
         start: Lba,
-        forced: bool,
+        fua: bool,
         then: Option<Verification>,
     },
     /// Reads, and sends nothing.
@@ -36,12 +36,12 @@ pub(crate) enum Work {
     CompareSame(Extent),
     WriteSame {
         extent: Extent,
-        forced: bool,
+        fua: bool,
         may_deallocate: bool,
     },
     CompareAndWrite {
         extent: Extent,
-        forced: bool,
+        fua: bool,
     },
     Unmap,
     Report(Report),
@@ -104,30 +104,26 @@ impl Work {
             (Self::Read(start) | Self::Scan(Extent { start, .. }), 0) => {
                 Some(Operation::Read(own(start)))
             }
-            (Self::Write { start, forced, .. }, 0) => {
-                Some(Operation::Write { extent: own(start), forced })
+            (Self::Write { start, fua, .. }, 0) => {
+                Some(Operation::Write { extent: own(start), fua })
             }
             (Self::Write { start, then: Some(Verification::Readable), .. }, 1) => {
                 Some(Operation::Read(own(start)))
             }
             (Self::Write { start, then: Some(Verification::Equal), .. }, 1)
             | (Self::Compare(start), 0) => Some(Operation::Compare(own(start))),
-            (Self::CompareAndWrite { extent, forced }, 0) => {
-                Some(Operation::CompareAndWrite { extent, forced })
+            (Self::CompareAndWrite { extent, fua }, 0) => {
+                Some(Operation::CompareAndWrite { extent, fua })
             }
             (Self::CompareSame(extent), _) => {
                 repeat(extent, disk, steps, buffer).map(Operation::Compare)
             }
-            (Self::WriteSame { extent, forced, may_deallocate }, _) => {
+            (Self::WriteSame { extent, fua, may_deallocate }, _) => {
                 if buffer[..disk.block_bytes].iter().all(|&byte| byte == 0) {
-                    (steps == 0).then_some(Operation::WriteZeroes {
-                        extent,
-                        forced,
-                        may_deallocate,
-                    })
+                    (steps == 0).then_some(Operation::WriteZeroes { extent, fua, may_deallocate })
                 } else {
                     repeat(extent, disk, steps, buffer)
-                        .map(|extent| Operation::Write { extent, forced })
+                        .map(|extent| Operation::Write { extent, fua })
                 }
             }
             (Self::Unmap, _) => {

@@ -52,7 +52,7 @@ pub(super) struct Piece {
 pub(super) struct State {
     pub(super) phase: Phase,
     pub(super) command: Command,
-    /// Its place in the order of arrival.
+    /// Its slot in the order of arrival.
     pub(super) serial: u64,
     pub(super) plan: Plan,
     /// The bytes that it works on, that have been given to pieces, and that have been moved.
@@ -145,7 +145,7 @@ impl State {
 }
 
 /// Tasks in the order in which they joined, each at most once. An entry may outlive its task, and
-/// then only causes a needless look at the next one in that place.
+/// then only causes a needless look at the next one in that slot.
 pub(super) struct Queue {
     order: heapless::Deque<TaskId, QUEUE_DEPTH>,
     members: [bool; QUEUE_DEPTH],

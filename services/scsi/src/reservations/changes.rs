@@ -68,9 +68,9 @@ impl Reservations {
                 return Err(Sense::PARAMETER_LIST_LENGTH.into());
             }
         }
-        let own = self.find(port).map(|(place, it)| (place, it.key));
+        let own = self.find(port).map(|(slot, it)| (slot, it.key));
         allow(action == REGISTER_AND_IGNORE || key == own.map_or(0, |(_, key)| key))?;
-        match (action, own.map(|(place, _)| place)) {
+        match (action, own.map(|(slot, _)| slot)) {
             (REGISTER | REGISTER_AND_IGNORE, own) => {
                 self.register(port, own, new_key, list[FLAGS_FIELD], notify)?;
             }
@@ -116,19 +116,18 @@ impl Reservations {
         Ok(())
     }
 
-    /// Registers a port, or changes its key. Returns its place.
+    /// Registers a port, or changes its key. Returns its slot.
     fn enter(
         &mut self,
         port: &InitiatorPort,
         key: u64,
         is_for_all_ports: bool,
     ) -> Result<usize, Sense> {
-        let place = self.find(port).map(|(place, _)| place);
-        let place = place.or_else(|| self.registrations.iter().position(Option::is_none));
-        let place = place.ok_or(Sense::NO_ROOM_TO_REGISTER)?;
-        self.registrations[place] =
-            Some(Registration { port: port.clone(), key, is_for_all_ports });
-        Ok(place)
+        let slot = self.find(port).map(|(slot, _)| slot);
+        let slot = slot.or_else(|| self.registrations.iter().position(Option::is_none));
+        let slot = slot.ok_or(Sense::NO_ROOM_TO_REGISTER)?;
+        self.registrations[slot] = Some(Registration { port: port.clone(), key, is_for_all_ports });
+        Ok(slot)
     }
 
     fn take(&mut self, own: usize, kind: Kind) -> Result<(), Status> {
@@ -166,12 +165,12 @@ impl Reservations {
             require_parameter(victim_key != 0, NEW_KEY_FIELD)?;
             allow(self.registered().any(|(_, it)| it.key == victim_key))?;
         }
-        for (place, slot) in self.registrations.iter_mut().enumerate() {
+        for (slot, entry) in self.registrations.iter_mut().enumerate() {
             // Whoever takes the reservation stays registered, even under the victims' key.
-            let is_spared = place == own && taken.is_some();
+            let is_spared = slot == own && taken.is_some();
             let is_victim = |it: &mut Registration| victim_key == 0 || it.key == victim_key;
-            let Some(victim) = slot.take_if(|it| !is_spared && is_victim(it)) else { continue };
-            if place != own {
+            let Some(victim) = entry.take_if(|it| !is_spared && is_victim(it)) else { continue };
+            if slot != own {
                 notify(&victim.port, Notice::Attention(Attentions::REGISTRATIONS_PREEMPTED));
             }
             if aborts {
@@ -208,7 +207,7 @@ impl Reservations {
         let heir = InitiatorPort::from_transport_id(transport_id).filter(|heir| heir != port);
         let heir = heir.ok_or(Sense::invalid_parameter(BASIC_LIST_BYTES))?;
         let holder = match self.find(&heir) {
-            Some((place, _)) => place,
+            Some((slot, _)) => slot,
             None => self.enter(&heir, key, false)?,
         };
         self.persistent = Some(Reservation { kind, holder });
@@ -219,7 +218,7 @@ impl Reservations {
     }
 
     fn tell_others(&self, own: usize, attention: Attentions, notify: Notify<'_>) {
-        for (_, other) in self.registered().filter(|&(place, _)| place != own) {
+        for (_, other) in self.registered().filter(|&(slot, _)| slot != own) {
             notify(&other.port, Notice::Attention(attention));
         }
     }

@@ -74,7 +74,7 @@ struct Registration {
 #[derive(Clone, Copy)]
 struct Reservation {
     kind: Kind,
-    /// The place of a registration. It means nothing if all hold the reservation.
+    /// The slot of a registration. It means nothing if all hold the reservation.
     holder: usize,
 }
 
@@ -181,8 +181,8 @@ impl Reservations {
     }
 
     fn full_status(&self, reply: &mut Reply<'_>) {
-        for (place, registration) in self.registered() {
-            let held = self.persistent.filter(|it| it.is_held_by(place));
+        for (slot, registration) in self.registered() {
+            let held = self.persistent.filter(|it| it.is_held_by(slot));
             let flags = u8::from(registration.is_for_all_ports) << 1 | u8::from(held.is_some());
             reply.number(8, registration.key).number(4, 0);
             reply.bytes(&[flags, held.map_or(0, |it| it.kind.0)]).number(6, RELATIVE_PORT);
@@ -197,7 +197,7 @@ impl Reservations {
     }
 
     fn registered(&self) -> impl Iterator<Item = (usize, &Registration)> {
-        self.registrations.iter().enumerate().filter_map(|(place, it)| Some((place, it.as_ref()?)))
+        self.registrations.iter().enumerate().filter_map(|(slot, it)| Some((slot, it.as_ref()?)))
     }
 
     fn find(&self, port: &InitiatorPort) -> Option<(usize, &Registration)> {
@@ -206,7 +206,7 @@ impl Reservations {
 
     /// Whether there is a persistent reservation that gives `port` full access.
     fn admits(&self, port: &InitiatorPort) -> bool {
-        self.persistent.zip(self.find(port)).is_some_and(|(it, (place, _))| it.admits(place))
+        self.persistent.zip(self.find(port)).is_some_and(|(it, (slot, _))| it.admits(slot))
     }
 }
 

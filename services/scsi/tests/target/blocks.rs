@@ -42,13 +42,13 @@ fn each_size_of_cdb_names_the_same_blocks() {
 #[test]
 fn durability_is_asked_of_the_drive_and_waited_for() {
     let one = extent(5, 1);
-    let forced = Write { extent: one, forced: true };
+    let fua_write = Write { extent: one, fua: true };
     for (cdb, blocks, operations) in [
-        ("2a 00 00000005 00 0001", 1, &[Write { extent: one, forced: false }][..]),
-        ("2a 08 00000005 00 0001", 1, &[forced]),
-        ("2e 00 00000005 00 0001", 1, &[forced, Read(one)]),
-        ("2e 02 00000005 00 0001", 1, &[forced, Read(one)]),
-        ("89 08 0000000000000005 00000001", 2, &[Read(one), forced]),
+        ("2a 00 00000005 00 0001", 1, &[Write { extent: one, fua: false }][..]),
+        ("2a 08 00000005 00 0001", 1, &[fua_write]),
+        ("2e 00 00000005 00 0001", 1, &[fua_write, Read(one)]),
+        ("2e 02 00000005 00 0001", 1, &[fua_write, Read(one)]),
+        ("89 08 0000000000000005 00000001", 2, &[Read(one), fua_write]),
         ("28 08 00000005 00 0001", 0, &[Flush, Read(one)]),
         ("2f 00 00000005 00 0001", 0, &[Flush, Read(one)]),
         ("35 02", 0, &[Flush]),
@@ -213,7 +213,7 @@ fn write_same_repeats_its_block_and_unmaps_only_zeroes() {
     rig.drive.seen.clear();
     rig.put(0, "41 08 00000001 00 0300", &[0; BLOCK]);
     rig.put(0, "93 01 0000000000001000 00000000", &[]);
-    let zeroes = |extent, may_deallocate| WriteZeroes { extent, forced: false, may_deallocate };
+    let zeroes = |extent, may_deallocate| WriteZeroes { extent, fua: false, may_deallocate };
     assert_eq!(rig.drive.seen, [zeroes(extent(1, 768), true), zeroes(extent(4096, 4096), false)]);
 }
 

@@ -213,7 +213,7 @@ impl Rig {
     fn over_nbd(&mut self) -> [Result<(), IoError>; 2] {
         let id = self.storage.exports()[0].id();
         let client = self.storage.attach(id, Transports::NBD, [10, 0, 0, 9].into()).unwrap();
-        let write = Operation::Write { extent: extent(0, 1), forced: false };
+        let write = Operation::Write { extent: extent(0, 1), fua: false };
         let verdicts =
             [Operation::Read(extent(0, 1)), write].map(|it| self.storage.check(&client, it));
         self.storage.detach(client);

@@ -1,5 +1,5 @@
-//! The NVMe driver, facing a drive that lies: in its configuration space, its registers, its
-//! Identify pages and its completions.
+//! The NVMe driver, facing corrupt data from a drive: in its configuration space, its registers,
+//! its Identify pages and its completions.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -15,14 +15,14 @@ use bareib_platform::{
 };
 
 use crate::Target;
+use crate::corruption::{Corruption, corrupt};
 use crate::input::Input;
-use crate::lies::{Lie, distort};
 use crate::memory::Memory;
 
 pub(super) const TARGET: Target = Target { name: "nvme", run, seeds, quick_cases: 1000 };
 
 const BUFFER_BYTES: usize = 16 << 10;
-/// More than any honest start takes. A drive that lies can keep the driver scanning for longer.
+/// More than any sound start takes. Corrupt data can keep the driver scanning for longer.
 const MAX_ROUNDS: usize = 5000;
 const FAULTS: [Fault; 9] = [
     Fault::Hang,
@@ -36,7 +36,7 @@ const FAULTS: [Fault; 9] = [
     Fault::Fail(Opcode::IDENTIFY, Status::INTERNAL_ERROR),
 ];
 
-const LIE: u8 = 0;
+const CORRUPT: u8 = 0;
 const WAIT: u8 = 1;
 const REQUEST: u8 = 2;
 const FAULT: u8 = 3;
@@ -52,13 +52,13 @@ enum Channel {
 
 struct Wires {
     memory: Memory,
-    lies: Vec<Lie<Channel>>,
+    corruptions: Vec<Corruption<Channel>>,
 }
 
 impl Wires {
-    fn distorted(&mut self, channel: Channel, value: u32) -> u32 {
+    fn corrupted(&mut self, channel: Channel, value: u32) -> u32 {
         let mut bytes = value.to_le_bytes();
-        distort(&mut self.lies, channel, &mut bytes);
+        corrupt(&mut self.corruptions, channel, &mut bytes);
         u32::from_le_bytes(bytes)
     }
 }
@@ -70,7 +70,7 @@ impl Bus for Wires {
 
     fn write(&mut self, address: BusAddress, bytes: &[u8]) -> Result<(), DmaError> {
         let channel = if bytes.len() == 16 { Channel::Completion } else { Channel::Page };
-        distort(&mut self.lies, channel, self.memory.write(address, bytes)?);
+        corrupt(&mut self.corruptions, channel, self.memory.write(address, bytes)?);
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl PciFunction for Port {
 
     fn read_config(&self, offset: u16) -> u32 {
         let Machine { drive, wires, now } = &mut *self.0.borrow_mut();
-        wires.distorted(Channel::Config, drive.read_config(*now, offset))
+        wires.corrupted(Channel::Config, drive.read_config(*now, offset))
     }
 
     fn write_config(&self, offset: u16, value: u32) {
@@ -122,7 +122,7 @@ impl Registers for Port {
     fn read32(&self, offset: usize) -> u32 {
         assert!(offset.is_multiple_of(4) && offset < self.size_bytes());
         let Machine { drive, wires, now } = &mut *self.0.borrow_mut();
-        wires.distorted(Channel::Register, drive.read_register(*now, self.1, offset))
+        wires.corrupted(Channel::Register, drive.read_register(*now, self.1, offset))
     }
 
     fn write32(&self, offset: usize, value: u32) {
@@ -177,13 +177,13 @@ impl Lab {
         let Some(disk) = disks.get(usize::from(place) % disks.len().max(1)) else { return };
         let blocks =
             count.min((BUFFER_BYTES / disk.block_bytes) as u64).min(disk.max_transfer_blocks);
-        let (extent, forced) = (Extent { start: Lba(place.into()), blocks }, place % 2 == 0);
+        let (extent, fua) = (Extent { start: Lba(place.into()), blocks }, place % 2 == 0);
         let operation = match kind {
             0 => BlockOperation::Read(extent),
-            1 => BlockOperation::Write { extent, forced },
+            1 => BlockOperation::Write { extent, fua },
             2 => BlockOperation::Flush,
             3 => BlockOperation::Deallocate(extent),
-            _ => BlockOperation::WriteZeroes { extent, forced, may_deallocate: true },
+            _ => BlockOperation::WriteZeroes { extent, fua, may_deallocate: true },
         };
         if self.driver.has_room() && self.buffers.idle() > 0 {
             let (namespace, buffer) = (disk.namespace, self.buffers.take());
@@ -208,8 +208,8 @@ fn check(disk: &DiskInfo) {
     }
 }
 
-fn lie(input: &mut Input) -> Lie<Channel> {
-    Lie {
+fn corruption(input: &mut Input) -> Corruption<Channel> {
+    Corruption {
         channel: input.pick(&[
             Channel::Config,
             Channel::Register,
@@ -229,13 +229,13 @@ fn run(bytes: &[u8]) -> bool {
     let drive = Drive::new(Profile::random(&mut fastrand::Rng::with_seed(seed), 1 << 21), seed);
     // SAFETY: the lab holds all that is cut from the arena, and the memory lasts as long as it does.
     let (memory, mut arena) = unsafe { Memory::new() };
-    let wires = Wires { memory, lies: Vec::new() };
+    let wires = Wires { memory, corruptions: Vec::new() };
     let machine = Rc::new(RefCell::new(Machine { drive, wires, now: Instant::ZERO }));
     let port = Port(machine.clone(), 0);
     [0x10, 0x20].into_iter().for_each(|bar| port.write_config(bar, u32::from(bar) << 24));
     let mut step = input.step(REPAIR + 1);
-    while step == Some(LIE) {
-        machine.borrow_mut().wires.lies.push(lie(&mut input));
+    while step == Some(CORRUPT) {
+        machine.borrow_mut().wires.corruptions.push(corruption(&mut input));
         step = input.step(REPAIR + 1);
     }
     let mut lab = Lab {
@@ -248,7 +248,7 @@ fn run(bytes: &[u8]) -> bool {
     for tag in 0..200 {
         match step {
             None => break,
-            Some(LIE) => machine.borrow_mut().wires.lies.push(lie(&mut input)),
+            Some(CORRUPT) => machine.borrow_mut().wires.corruptions.push(corruption(&mut input)),
             Some(WAIT) => _ = lab.run_for(input.pause()),
             Some(REQUEST) => lab.request(tag, &mut input),
             Some(FAULT) => machine.borrow_mut().drive.inject(input.pick(&FAULTS)),
@@ -256,8 +256,8 @@ fn run(bytes: &[u8]) -> bool {
         }
         step = input.step(REPAIR + 1);
     }
-    // A drive that denies having been cut off may keep its buffers, so the lies end here.
-    machine.borrow_mut().wires.lies.clear();
+    // A drive that denies having been cut off may keep its buffers, so corruption ends here.
+    machine.borrow_mut().wires.corruptions.clear();
     let has_waited = lab.outstanding.is_empty() || (0..3).any(|_| lab.run_for(LONGEST_STALL));
     assert!(has_waited, "the driver spins");
     assert_eq!(lab.outstanding, BTreeSet::new(), "requests never came back");
@@ -269,11 +269,13 @@ fn seeds() -> Vec<Vec<u8>> {
     let traffic: Vec<_> =
         (0..5).flat_map(|kind| [REQUEST, kind, 23, kind]).chain([WAIT, 4]).collect();
     let mut seeds = Vec::new();
-    // Lies that change nothing or come late, for mutation to move to where they matter.
+    // Corruptions that change nothing or come late, for mutation to move to where they matter.
     for (profile, (channel, skipped)) in
         (0..).zip([(0, 63), (1, 63), (2, 0), (2, 1), (2, 2), (2, 3), (3, 0), (3, 9)])
     {
-        seeds.push([&[profile, LIE, channel, skipped, 3, 4, 0, 0][..], &start, &traffic].concat());
+        seeds.push(
+            [&[profile, CORRUPT, channel, skipped, 3, 4, 0, 0][..], &start, &traffic].concat(),
+        );
     }
     for fault in 0..FAULTS.len() as u8 {
         let harm = [&[FAULT, fault][..], &traffic, &[WAIT, 14, REPAIR, WAIT, 14]].concat();

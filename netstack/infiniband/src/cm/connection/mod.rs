@@ -29,7 +29,7 @@ pub(super) enum Phase {
     /// Theirs: the reply is repeated until the peer confirms it, or sends data.
     Replying,
     Established,
-    /// The place is free again once the queue pair has stopped and nobody holds it.
+    /// The slot is free again once the queue pair has stopped and nobody holds it.
     Closed(Closure),
 }
 

@@ -12,7 +12,7 @@ use super::message::{Header, Incoming, Outgoing};
 use crate::options::Options;
 use crate::progress::Progress;
 use crate::report::{Label, per_second};
-use crate::{CONNECT_LIMIT, Error, PATIENCE};
+use crate::{CONNECT_LIMIT, Error, STALL_LIMIT};
 
 pub(crate) struct Requester {
     pub(crate) connection: Connection,
@@ -93,7 +93,7 @@ impl Requester {
     pub(crate) fn deadline(&self) -> (Instant, Error) {
         match self.progress {
             None => (self.started + CONNECT_LIMIT, crate::NO_ANSWER),
-            Some(_) => (self.asked_at + PATIENCE, Error::TimedOut),
+            Some(_) => (self.asked_at + STALL_LIMIT, Error::TimedOut),
         }
     }
 

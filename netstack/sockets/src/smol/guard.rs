@@ -3,7 +3,7 @@
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::{TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
 
-use crate::connection::Slot;
+use super::Socket;
 use crate::ip::Header;
 
 /// No window is as large as this (RFC 7323).
@@ -11,22 +11,22 @@ const WINDOW_LIMIT_BYTES: u32 = 1 << 30;
 
 /// What smoltcp knows of a connection but does not tell, as read from its segments.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Numbers {
+pub(super) struct Numbers {
     /// The acknowledgement number that we last sent.
     acknowledged: Option<TcpSeqNumber>,
     /// Whether the window that went with it was closed.
     is_window_closed: bool,
     /// Where the data that we have sent ends, probes aside. `None` until our SYN has left.
     data_end: Option<TcpSeqNumber>,
-    /// Where the latest SYN or data ended, until the pacer has been told.
-    pub(crate) latest_end: Option<TcpSeqNumber>,
+    /// Where the latest SYN or data ended, until congestion control has been told.
+    pub(super) latest_end: Option<TcpSeqNumber>,
     /// Whether smoltcp was last shown a closed window, so that all it sends are probes.
     is_probing: bool,
 }
 
 impl Numbers {
     #[inline]
-    pub(crate) fn note_sent(&mut self, segment: &TcpPacket<&[u8]>) {
+    pub(super) fn note_sent(&mut self, segment: &TcpPacket<&[u8]>) {
         if segment.rst() {
             return;
         }
@@ -49,15 +49,15 @@ impl Numbers {
 #[derive(Default)]
 pub(crate) struct Repair {
     sequence: Option<TcpSeqNumber>,
-    pub(crate) window: Option<u16>,
+    pub(super) window: Option<u16>,
     /// smoltcp cuts data to its window, yet takes a FIN behind what it cut off, and so ends the
     /// stream short. A FIN on its own is taken only at the right place.
-    pub(crate) detaches_fin: bool,
+    pub(super) detaches_fin: bool,
 }
 
 impl Repair {
     #[inline]
-    pub(crate) fn apply(&self, header: &Header, packet: &mut [u8]) {
+    pub(super) fn apply(&self, header: &Header, packet: &mut [u8]) {
         let mut segment = TcpPacket::new_unchecked(&mut packet[header.bytes()..]);
         if let Some(sequence) = self.sequence {
             segment.set_seq_number(sequence);
@@ -72,7 +72,7 @@ impl Repair {
 }
 
 /// Turns a packet of data into the FIN that follows that data.
-pub(crate) fn turn_into_fin<'a>(header: &Header, packet: &'a mut [u8]) -> &'a [u8] {
+pub(super) fn turn_into_fin<'a>(header: &Header, packet: &'a mut [u8]) -> &'a [u8] {
     let mut segment = TcpPacket::new_unchecked(&mut packet[header.bytes()..]);
     let data_bytes = segment.payload_mut().len();
     segment.set_seq_number(segment.seq_number() + data_bytes);
@@ -84,29 +84,30 @@ pub(crate) fn turn_into_fin<'a>(header: &Header, packet: &'a mut [u8]) -> &'a [u
 
 /// Whether smoltcp's arithmetic on sequence numbers could underflow on this segment.
 #[inline]
-pub(crate) fn is_unacceptable(slot: &Slot, segment: &TcpRepr) -> bool {
-    if !slot.established {
+pub(super) fn is_unacceptable(socket: &Socket, is_established: bool, segment: &TcpRepr) -> bool {
+    if !is_established {
         // Before its own SYN has left, smoltcp has no window to measure the peer's against.
-        return slot.socket().state() == State::SynSent && slot.numbers.data_end.is_none();
+        return socket.inner().state() == State::SynSent && socket.numbers.data_end.is_none();
     }
     // Half the number space away, "before" and "after" change places.
-    slot.numbers.acknowledged.is_some_and(|expected| {
+    socket.numbers.acknowledged.is_some_and(|expected| {
         segment.seq_number.0.wrapping_sub(expected.0).unsigned_abs() > WINDOW_LIMIT_BYTES
     })
 }
 
 /// The repair that a segment needs.
 #[inline]
-pub(crate) fn inspect(slot: &mut Slot, segment: &TcpRepr) -> Repair {
+pub(super) fn inspect(socket: &mut Socket, is_established: bool, segment: &TcpRepr) -> Repair {
     if matches!(segment.control, TcpControl::Syn | TcpControl::Rst) {
         return Repair::default();
     }
     let repair = Repair {
-        sequence: renumber_late_ack(slot, segment).or_else(|| renumber_early_ack(slot, segment)),
-        window: hides_closed_window(&slot.numbers, segment).then_some(1),
+        sequence: renumber_late_ack(socket, is_established, segment)
+            .or_else(|| renumber_early_ack(socket, is_established, segment)),
+        window: hides_closed_window(&socket.numbers, segment).then_some(1),
         detaches_fin: segment.control == TcpControl::Fin && !segment.payload.is_empty(),
     };
-    slot.numbers.is_probing = segment.window_len == 0 && repair.window.is_none();
+    socket.numbers.is_probing = segment.window_len == 0 && repair.window.is_none();
     repair
 }
 
@@ -116,12 +117,16 @@ pub(crate) fn inspect(slot: &mut Slot, segment: &TcpRepr) -> Repair {
 /// ignores acknowledgements numbered like that. Two such stacks that both lost acknowledgements
 /// would repeat themselves to each other for ever.
 #[inline]
-fn renumber_late_ack(slot: &Slot, segment: &TcpRepr) -> Option<TcpSeqNumber> {
-    let expected = slot.numbers.acknowledged.filter(|_| segment.segment_len() == 0)?;
+fn renumber_late_ack(
+    socket: &Socket,
+    is_established: bool,
+    segment: &TcpRepr,
+) -> Option<TcpSeqNumber> {
+    let expected = socket.numbers.acknowledged.filter(|_| segment.segment_len() == 0)?;
     // One byte behind is a keep-alive, which must draw an answer.
-    let late_bytes = 2..=slot.socket().recv_capacity();
+    let late_bytes = 2..=socket.inner().recv_capacity();
     let behind = expected.0.wrapping_sub(segment.seq_number.0) as usize;
-    (slot.established && late_bytes.contains(&behind)).then_some(expected)
+    (is_established && late_bytes.contains(&behind)).then_some(expected)
 }
 
 /// The expected sequence number, for a bare acknowledgement whose own lies beyond our closed window.
@@ -130,11 +135,15 @@ fn renumber_late_ack(slot: &Slot, segment: &TcpRepr) -> Option<TcpSeqNumber> {
 /// ignores acknowledgements numbered like that, against RFC 9293, 3.10.7.4. A service that must
 /// send before it can read would never learn that the peer's window has opened.
 #[inline]
-fn renumber_early_ack(slot: &Slot, segment: &TcpRepr) -> Option<TcpSeqNumber> {
-    let applies = slot.numbers.is_window_closed && slot.established && segment.segment_len() == 0;
-    let expected = slot.numbers.acknowledged.filter(|_| applies)?;
+fn renumber_early_ack(
+    socket: &Socket,
+    is_established: bool,
+    segment: &TcpRepr,
+) -> Option<TcpSeqNumber> {
+    let applies = socket.numbers.is_window_closed && is_established && segment.segment_len() == 0;
+    let expected = socket.numbers.acknowledged.filter(|_| applies)?;
     let ahead = segment.seq_number.0.wrapping_sub(expected.0) as usize;
-    (1..=slot.socket().recv_capacity()).contains(&ahead).then_some(expected)
+    (1..=socket.inner().recv_capacity()).contains(&ahead).then_some(expected)
 }
 
 /// Whether the window closes anywhere but at the end of what we have sent.

@@ -8,8 +8,8 @@ use bareib_sockets::UdpSocket;
 
 use super::{Member, PerBoot, Stage, Workload, some_size};
 use crate::HostId;
+use crate::fault_simulation::stage::GROUPS;
 use crate::flow::pattern;
-use crate::turmoil::stage::GROUPS;
 
 const NUMBER_BYTES: usize = size_of::<u32>();
 const LARGEST: usize = 65507;

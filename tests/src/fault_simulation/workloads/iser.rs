@@ -11,7 +11,7 @@ use crate::iser::{Initiator, Kit, login};
 use crate::ledger::{Errand, scsi_answer};
 use crate::{Host, HostId, World};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Session {
     initiator: Initiator,
@@ -51,7 +51,7 @@ impl DiskClient for Session {
         }
         let outcomes = self.initiator.outcomes.drain(..).filter(|it| it.tag != self.first_tag);
         let answers = outcomes.map(|it| (it.tag.into(), scsi_answer(it))).collect();
-        (answers, is_alive && world.now() < self.content_at + PATIENCE)
+        (answers, is_alive && world.now() < self.content_at + STALL_LIMIT)
     }
 
     fn abort(self, world: &mut World) {

@@ -1,4 +1,4 @@
-//! How long an acknowledgement may take (RFC 6298).
+//! The round-trip time, and from it the retransmission timeout, or RTO (RFC 6298).
 
 use core::time::Duration;
 
@@ -9,21 +9,21 @@ use smoltcp::wire::TcpSeqNumber;
 const INITIAL_NANOS: u64 = 200_000_000;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct RoundTrip {
-    /// The smoothed time and its variation.
+pub(super) struct RttEstimator {
+    /// SRTT and RTTVAR.
     estimate_nanos: Option<(u64, u64)>,
     /// The end of the segment that is being timed, and when it left.
     timed: Option<(TcpSeqNumber, Instant)>,
 }
 
-impl RoundTrip {
+impl RttEstimator {
     /// New data up to `end` has left.
     #[inline]
     pub(super) fn start(&mut self, now: Instant, end: TcpSeqNumber) {
         self.timed.get_or_insert((end, now));
     }
 
-    /// After a retransmission, nobody knows which copy an acknowledgement is for.
+    /// Karn's rule: after a retransmission, nobody knows which copy an ACK is for.
     pub(super) fn abandon(&mut self) {
         self.timed = None;
     }
@@ -41,7 +41,7 @@ impl RoundTrip {
     }
 
     #[inline]
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn rto(&self) -> Duration {
         let nanos = self.estimate_nanos.map(|(mean, spread)| mean + mean.max(4 * spread));
         Duration::from_nanos(nanos.unwrap_or(INITIAL_NANOS))
     }

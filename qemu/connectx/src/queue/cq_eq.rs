@@ -15,7 +15,7 @@ const OWNER: u8 = 0x80;
 
 wire_struct! {
     /// The context of an EQ or a CQ. The two differ only where a field says so.
-    pub(crate) struct ReportContext[64] {
+    pub(crate) struct CqEqContext[64] {
         collapsed: bool = (1, 5, 1),
         ignores_overrun: bool = (1, 6, 1),
         state: u8 = (2, 4, 4),
@@ -34,25 +34,25 @@ wire_struct! {
     }
 }
 
-impl ReportContext {
+impl CqEqContext {
     pub(crate) const STATE_ARMED: u8 = 9;
 }
 
-pub(crate) struct ReportRing {
+pub(crate) struct CqEqRing {
     ring: Ring,
     /// As the driver gave it, with the two indices kept up to date.
-    pub(crate) context: ReportContext,
+    pub(crate) context: CqEqContext,
 }
 
-impl ReportRing {
+impl CqEqRing {
     /// Takes the ring over: every entry becomes junk that the owner bit marks as not yet written.
     /// A wide ring has 64 bytes for each entry, of which the second half holds it.
     pub(crate) fn new<B: Bus>(
         memory: &mut Memory<B>,
-        context: ReportContext,
+        context: CqEqContext,
         is_wide: bool,
     ) -> Checked<Self> {
-        let ReportContext { log_entries, producer, .. } = context;
+        let CqEqContext { log_entries, producer, .. } = context;
         require!(log_entries <= MAX_LOG_ENTRIES, CommandParameter, "2^{log_entries} entries");
         require!(!context.collapsed, CommandParameter, "collapsed queues are not offered");
         let list = memory.page_list(context.mtt_offset, u32::from(context.log_pages) + 12)?;

@@ -1,4 +1,4 @@
-//! The two rings that the card writes: completions and events.
+//! The two rings that the card writes: the completion queue (CQ) and the event queue (EQ).
 
 use core::sync::atomic::{Ordering, fence};
 
@@ -11,21 +11,20 @@ use crate::layout::{CqContext, Cqe, ENTRY_BYTES, EqContext, Eqe, MttOffset};
 use crate::pci::Bar;
 use crate::plan::Numbers;
 
-/// The card is told how far the driver has read at least this often, and each ring is larger by
-/// as much.
-const UNREPORTED_ENTRIES: usize = 64;
+/// The card is given the consumer index at least this often, and each ring is larger by as much.
+const UNPUBLISHED_ENTRIES: usize = 64;
 const INDEX_MASK: u32 = 0xff_ffff;
 
-/// The rings that the card writes. Their sizes follow from all the declarations.
-pub(crate) struct Reports {
+/// The completion and event queues. Their sizes follow from all the declarations.
+pub(crate) struct CqEq {
     pub(crate) completions: CompletionQueue,
     pub(crate) events: EventQueue,
 }
 
-impl Reports {
+impl CqEq {
     #[inline]
-    pub(crate) fn of(reports: &mut Option<Self>) -> &mut Self {
-        reports.as_mut().expect("the rings are cut early in the first start")
+    pub(crate) fn of(cq_eq: &mut Option<Self>) -> &mut Self {
+        cq_eq.as_mut().expect("the rings are cut early in the first start")
     }
 }
 
@@ -36,18 +35,18 @@ struct Ring {
     memory: Shared,
     entries: usize,
     consumed: u64,
-    reported: u64,
+    published: u64,
 }
 
 impl Ring {
     fn new(arena: &mut Arena, capacity: usize) -> Result<Self, OutOfMemory> {
-        let entries = (capacity + UNREPORTED_ENTRIES + 1).next_power_of_two();
+        let entries = (capacity + UNPUBLISHED_ENTRIES + 1).next_power_of_two();
         let memory = Shared::pages(arena, entries * ENTRY_BYTES)?;
-        Ok(Self { memory, entries, consumed: 0, reported: 0 })
+        Ok(Self { memory, entries, consumed: 0, published: 0 })
     }
 
     fn restart(&mut self) {
-        (self.consumed, self.reported) = (0, 0);
+        (self.consumed, self.published) = (0, 0);
     }
 
     #[inline]
@@ -74,15 +73,15 @@ impl Ring {
     }
 
     #[inline]
-    fn must_report(&self) -> bool {
-        self.consumed - self.reported >= UNREPORTED_ENTRIES as u64
+    fn must_publish(&self) -> bool {
+        self.consumed - self.published >= UNPUBLISHED_ENTRIES as u64
     }
 
     /// The consumer index, which the caller passes on to the card.
     #[inline]
-    fn report(&mut self) -> u32 {
+    fn take_consumer_index(&mut self) -> u32 {
         fence(Ordering::Release);
-        self.reported = self.consumed;
+        self.published = self.consumed;
         self.consumed as u32 & INDEX_MASK
     }
 }
@@ -145,7 +144,7 @@ impl CompletionQueue {
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Cqe> {
         let entry = self.ring.pop()?;
-        if self.ring.must_report() {
+        if self.ring.must_publish() {
             self.publish();
         }
         Some(Cqe::from_bytes(&entry))
@@ -153,8 +152,8 @@ impl CompletionQueue {
 
     #[inline]
     pub(crate) fn publish(&mut self) {
-        if self.ring.reported != self.ring.consumed {
-            self.record.store(0, self.ring.report());
+        if self.ring.published != self.ring.consumed {
+            self.record.store(0, self.ring.take_consumer_index());
         }
     }
 
@@ -166,7 +165,7 @@ impl CompletionQueue {
             return false;
         }
         let request = (self.sequence & 3) << 28 | ANY_COMPLETION;
-        let index = self.ring.report();
+        let index = self.ring.take_consumer_index();
         self.record.store(0, index);
         self.record.store(4, request | index);
         doorbells.write_pair(numbers.uar_offset() + DOORBELL, request | numbers.cqn, index);
@@ -237,8 +236,8 @@ impl EventQueue {
     pub(crate) fn pop(&mut self, doorbells: &Bar<impl Registers>) -> Option<Eqe> {
         let entry = self.ring.pop()?;
         self.armed = false;
-        if self.ring.must_report() {
-            doorbells.write(self.doorbell, self.ring.report());
+        if self.ring.must_publish() {
+            doorbells.write(self.doorbell, self.ring.take_consumer_index());
         }
         Some(Eqe::from_bytes(&entry))
     }
@@ -249,7 +248,7 @@ impl EventQueue {
         if self.armed {
             return false;
         }
-        doorbells.write(self.doorbell, ARM | self.ring.report());
+        doorbells.write(self.doorbell, ARM | self.ring.take_consumer_index());
         self.armed = true;
         true
     }

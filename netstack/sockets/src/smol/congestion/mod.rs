@@ -1,13 +1,13 @@
-//! Decides how much a connection may have in flight, and what it sends again.
+//! Congestion control and loss recovery: how much may be in flight, and what is retransmitted.
 //!
-//! smoltcp ignores selective acknowledgements, repairs one segment of a window and waits out a long
-//! timeout for any other. So its congestion control is off, and this module steers it with two
-//! levers. It sets the window that smoltcp is shown in each arriving segment. And it *rewinds*
-//! smoltcp, by moving the connection's clock past the timeout, which makes it send that window
-//! again from the first unacknowledged byte. With a window the size of a hole, just the hole is sent.
+//! smoltcp ignores SACK, fast-retransmits one segment of a window and waits out a long RTO for any
+//! other. So its congestion control is off, and this module steers it in two ways. It sets the
+//! window that smoltcp is shown in each arriving segment. And it *rewinds* smoltcp, by moving the
+//! connection's clock past smoltcp's RTO, which makes it retransmit that window from the first
+//! unacknowledged byte. With a window the size of a hole, just the hole is sent.
 
 mod recovery;
-mod round_trip;
+mod rto;
 mod window;
 
 use core::time::Duration;
@@ -16,20 +16,20 @@ use bareib_platform::Instant;
 use smoltcp::storage::Assembler;
 use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 
-use self::recovery::Episode;
-use self::round_trip::RoundTrip;
+use self::recovery::Recovery;
+use self::rto::RttEstimator;
 use self::window::CongestionWindow;
 
 /// The segment size of a peer that states none (RFC 9293).
 const DEFAULT_SEGMENT_BYTES: usize = 536;
-/// This many later segments show that one is lost, and not merely overtaken (RFC 6675).
-const LOSS_THRESHOLD: usize = 3;
-/// The shortest wait for an acknowledgement. A peer's CPU is often away for a few milliseconds.
-const MIN_PATIENCE: Duration = Duration::from_millis(10);
+/// DupThresh (RFC 6675): this many later segments show that one is lost, not merely reordered.
+const DUP_THRESH: usize = 3;
+/// The shortest retransmission timeout (RTO). A peer's CPU is often away for a few milliseconds.
+const MIN_RTO: Duration = Duration::from_millis(10);
 /// The same on a link that repairs its own losses, where silence nearly always means a busy peer.
-const MIN_PATIENCE_IF_RELIABLE: Duration = Duration::from_millis(200);
-const MAX_PATIENCE: Duration = Duration::from_secs(12);
-/// A peer holds back the acknowledgement of a single segment: Linux for 40 ms.
+const MIN_RTO_IF_RELIABLE: Duration = Duration::from_millis(200);
+const MAX_RTO: Duration = Duration::from_secs(12);
+/// A peer delays the ACK of a single segment: Linux for 40 ms.
 const PEER_ACK_DELAY: Duration = Duration::from_millis(50);
 
 /// How far `to` lies beyond `from`, or zero.
@@ -40,14 +40,14 @@ fn beyond(from: TcpSeqNumber, to: TcpSeqNumber) -> usize {
 
 /// What must happen before smoltcp next sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rewind {
+pub(super) enum Rewind {
     /// It is to send the window that it was last shown.
     Window,
     /// It is to send one segment, and then be left alone until the peer answers.
     Probe,
 }
 
-pub(crate) struct Pacer {
+pub(super) struct CongestionControl {
     peer_scale: u8,
     peer_segment_bytes: usize,
     peer_window_bytes: usize,
@@ -55,27 +55,27 @@ pub(crate) struct Pacer {
     shown: u16,
     segment_bytes: usize,
     is_reliable: bool,
-    /// The first byte that is not acknowledged. `None` until our SYN has left.
+    /// SND.UNA: the first byte that is not acknowledged. `None` until our SYN has left.
     oldest: Option<TcpSeqNumber>,
     /// Where all that we have sent ends, and where the latest segment did.
     highest: TcpSeqNumber,
     latest: TcpSeqNumber,
-    /// What the peer holds out of order, counted from `oldest`.
-    held: Assembler,
-    duplicates: usize,
-    /// Whether the last episode's needless copies may still be drawing duplicates (RFC 6582).
-    expects_echoes: bool,
-    congestion: CongestionWindow,
-    round_trip: RoundTrip,
-    episode: Option<Episode>,
+    /// The SACK scoreboard: what the peer holds out of order, counted from `oldest`.
+    sacked: Assembler,
+    duplicate_acks: usize,
+    /// Whether the last recovery's retransmissions may still be drawing duplicate ACKs (RFC 6582).
+    expects_stale_duplicates: bool,
+    cwnd: CongestionWindow,
+    rtt: RttEstimator,
+    recovery: Option<Recovery>,
     rewind: Option<Rewind>,
     is_awaiting_answer: bool,
-    /// Since when we have waited for progress, and how often in vain.
+    /// When the retransmission timer was started, and how often in a row it has expired.
     waiting_since: Instant,
     timeouts: u32,
 }
 
-impl Default for Pacer {
+impl Default for CongestionControl {
     fn default() -> Self {
         Self {
             peer_scale: 0,
@@ -87,12 +87,12 @@ impl Default for Pacer {
             oldest: None,
             highest: TcpSeqNumber(0),
             latest: TcpSeqNumber(0),
-            held: Assembler::new(),
-            duplicates: 0,
-            expects_echoes: false,
-            congestion: CongestionWindow::default(),
-            round_trip: RoundTrip::default(),
-            episode: None,
+            sacked: Assembler::new(),
+            duplicate_acks: 0,
+            expects_stale_duplicates: false,
+            cwnd: CongestionWindow::default(),
+            rtt: RttEstimator::default(),
+            recovery: None,
             rewind: None,
             is_awaiting_answer: false,
             waiting_since: Instant::ZERO,
@@ -101,27 +101,27 @@ impl Default for Pacer {
     }
 }
 
-impl Pacer {
+impl CongestionControl {
     /// Takes the peer's terms from its SYN, and returns the window field to show in that.
-    pub(crate) fn note_syn(&mut self, syn: &TcpRepr) -> u16 {
+    pub(super) fn note_syn(&mut self, syn: &TcpRepr) -> u16 {
         self.peer_scale = syn.window_scale.unwrap_or(0);
         let stated = syn.max_seg_size.filter(|&bytes| bytes > 0);
         self.peer_segment_bytes = stated.map_or(DEFAULT_SEGMENT_BYTES, usize::from);
         self.peer_window_bytes = syn.window_len.into();
         self.segment_bytes = self.segment_bytes.min(self.peer_segment_bytes);
-        self.peer_window_bytes.min(self.congestion.bytes(self.segment_bytes)) as u16
+        self.peer_window_bytes.min(self.cwnd.bytes(self.segment_bytes)) as u16
     }
 
     /// Takes note of the path, on which a segment can hold `room_bytes`.
     #[inline]
-    pub(crate) fn note_path(&mut self, room_bytes: usize, is_reliable: bool, knows_peer: bool) {
+    pub(super) fn note_path(&mut self, room_bytes: usize, is_reliable: bool, knows_peer: bool) {
         let limit = if knows_peer { self.peer_segment_bytes } else { usize::MAX };
         (self.segment_bytes, self.is_reliable) = (room_bytes.min(limit), is_reliable);
     }
 
     /// Our SYN or data has left. The last segment ended at `end`.
     #[inline]
-    pub(crate) fn note_sent(&mut self, now: Instant, end: TcpSeqNumber) {
+    pub(super) fn note_sent(&mut self, now: Instant, end: TcpSeqNumber) {
         self.latest = end;
         if self.oldest.is_none() {
             (self.oldest, self.highest) = (Some(end), end);
@@ -130,14 +130,14 @@ impl Pacer {
                 self.waiting_since = now;
             }
             self.highest = end;
-            self.round_trip.start(now, end);
+            self.rtt.start(now, end);
         }
     }
 
     /// Learns from a segment after the peer's SYN, and returns the window field to show in it.
     /// `queued_bytes` is what our send buffer holds.
     #[inline]
-    pub(crate) fn note_segment(
+    pub(super) fn note_segment(
         &mut self,
         now: Instant,
         segment: &TcpRepr,
@@ -155,16 +155,16 @@ impl Pacer {
             return self.window_field(segment.window_len);
         }
         let is_duplicate = is_repeat && window_bytes == self.peer_window_bytes;
-        self.duplicates += usize::from(is_duplicate && !self.expects_echoes);
+        self.duplicate_acks += usize::from(is_duplicate && !self.expects_stale_duplicates);
         (self.peer_window_bytes, self.is_awaiting_answer) = (window_bytes, false);
         if acknowledged > 0 {
             self.advance(now, ack, acknowledged);
         }
-        if segment.sack_ranges[0].is_some() || self.duplicates > 0 {
-            self.weigh_evidence(now, ack, &segment.sack_ranges);
+        if segment.sack_ranges[0].is_some() || self.duplicate_acks > 0 {
+            self.detect_loss(now, ack, &segment.sack_ranges);
         }
         let mut field = self.window_field(segment.window_len);
-        // smoltcp would start a repair of its own on the third acknowledgement that is like the last.
+        // smoltcp would start a fast retransmit of its own on the third duplicate ACK.
         if is_repeat && field == self.shown && segment.window_len > 1 {
             field = if field < segment.window_len { field + 1 } else { field - 1 };
         }
@@ -174,7 +174,7 @@ impl Pacer {
 
     /// When [`take_rewind`](Self::take_rewind) next has something, which may be in the past.
     #[inline]
-    pub(crate) fn wake_at(&self) -> Option<Instant> {
+    pub(super) fn wake_at(&self) -> Option<Instant> {
         if self.rewind.is_some() {
             return Some(Instant::ZERO);
         }
@@ -183,20 +183,20 @@ impl Pacer {
         if flight_bytes == 0 || (self.peer_window_bytes == 0 && !self.is_awaiting_answer) {
             return None;
         }
-        let floor = if self.is_reliable { MIN_PATIENCE_IF_RELIABLE } else { MIN_PATIENCE };
-        let mut patience = self.round_trip.patience().max(floor);
-        if self.episode.is_none() && flight_bytes < 2 * self.segment_bytes && !self.is_reliable {
-            patience += PEER_ACK_DELAY;
+        let floor = if self.is_reliable { MIN_RTO_IF_RELIABLE } else { MIN_RTO };
+        let mut rto = self.rtt.rto().max(floor);
+        if self.recovery.is_none() && flight_bytes < 2 * self.segment_bytes && !self.is_reliable {
+            rto += PEER_ACK_DELAY;
         }
         if self.timeouts > 0 {
-            patience = patience.saturating_mul(1 << self.timeouts.min(16));
+            rto = rto.saturating_mul(1 << self.timeouts.min(16));
         }
-        Some(self.waiting_since + patience.min(MAX_PATIENCE))
+        Some(self.waiting_since + rto.min(MAX_RTO))
     }
 
     /// Whether smoltcp must be rewound now. The caller then does that.
     #[inline]
-    pub(crate) fn take_rewind(&mut self, now: Instant) -> Option<Rewind> {
+    pub(super) fn take_rewind(&mut self, now: Instant) -> Option<Rewind> {
         if self.rewind.is_none() && self.wake_at().is_some_and(|at| at <= now) {
             self.time_out(now);
             return Some(Rewind::Probe);
@@ -206,14 +206,14 @@ impl Pacer {
 
     /// Whether smoltcp, which believes in a wide window, must be kept from sending.
     #[inline]
-    pub(crate) fn is_awaiting_answer(&self) -> bool {
+    pub(super) fn is_awaiting_answer(&self) -> bool {
         self.is_awaiting_answer
     }
 
     /// While smoltcp is rewound, the sequence number that the peer expects on an acknowledgement.
     #[inline]
-    pub(crate) fn frontier(&self) -> Option<TcpSeqNumber> {
-        let oldest = self.episode.and(self.oldest)?;
+    pub(super) fn frontier(&self) -> Option<TcpSeqNumber> {
+        let oldest = self.recovery.and(self.oldest)?;
         Some(oldest + self.flight_bytes().min(self.peer_window_bytes))
     }
 
@@ -226,38 +226,38 @@ impl Pacer {
     fn advance(&mut self, now: Instant, ack: TcpSeqNumber, acknowledged: usize) {
         let flight_bytes = self.flight_bytes();
         (self.oldest, self.highest) = (Some(ack), self.highest.max(ack));
-        (self.waiting_since, self.timeouts, self.duplicates) = (now, 0, 0);
-        self.round_trip.note_ack(now, ack);
-        // A peer that holds the very next byte has dropped what it once reported.
-        if !self.held.is_empty()
-            && self.held.add_then_remove_front(0, acknowledged) != Ok(acknowledged)
+        (self.waiting_since, self.timeouts, self.duplicate_acks) = (now, 0, 0);
+        self.rtt.note_ack(now, ack);
+        // If the very next byte was SACKed, the peer has reneged and dropped it.
+        if !self.sacked.is_empty()
+            && self.sacked.add_then_remove_front(0, acknowledged) != Ok(acknowledged)
         {
-            self.held.clear();
+            self.sacked.clear();
         }
-        self.expects_echoes = self.episode.is_some_and(|episode| ack == episode.end);
-        match self.episode {
-            None => self.congestion.grow(acknowledged, flight_bytes, self.segment_bytes),
-            Some(episode) => self.advance_episode(episode, ack, acknowledged),
+        self.expects_stale_duplicates = self.recovery.is_some_and(|recovery| ack == recovery.end);
+        match self.recovery {
+            None => self.cwnd.grow(acknowledged, flight_bytes, self.segment_bytes),
+            Some(recovery) => self.advance_recovery(recovery, ack, acknowledged),
         }
     }
 
-    fn held_bytes(&self) -> usize {
-        self.held.iter_data().map(|(left, right)| right - left).sum()
+    fn sacked_bytes(&self) -> usize {
+        self.sacked.iter_data().map(|(left, right)| right - left).sum()
     }
 
     /// As much of the peer's window field `offered` as may be in flight.
     #[inline]
     fn window_field(&self, offered: u16) -> u16 {
-        let window_bytes = self.congestion.bytes(self.segment_bytes);
-        let bytes = match self.episode {
-            // Segments that have left the network make room for others (RFC 3042).
-            None if self.held.is_empty() => {
-                window_bytes + self.duplicates.min(LOSS_THRESHOLD) * self.segment_bytes
+        let window_bytes = self.cwnd.bytes(self.segment_bytes);
+        let bytes = match self.recovery {
+            // Segments that have left the network make room: limited transmit (RFC 3042).
+            None if self.sacked.is_empty() => {
+                window_bytes + self.duplicate_acks.min(DUP_THRESH) * self.segment_bytes
             }
-            None => window_bytes + self.held_bytes(),
-            Some(episode) => {
-                let hole = self.held.iter_data().next().map(|(left, _)| left);
-                hole.unwrap_or(episode.allowance_bytes).min(window_bytes)
+            None => window_bytes + self.sacked_bytes(),
+            Some(recovery) => {
+                let hole = self.sacked.iter_data().next().map(|(left, _)| left);
+                hole.unwrap_or(recovery.allowance_bytes).min(window_bytes)
             }
         };
         let field = (bytes + (1 << self.peer_scale) - 1) >> self.peer_scale;

@@ -1,4 +1,4 @@
-//! Segments of one batch are joined, and nothing else changes.
+//! GRO: segments of one batch are merged, and nothing else changes.
 
 use bareib_sockets::{BufferSize, Checksums, StreamError};
 
@@ -20,7 +20,7 @@ fn deliver<'a>(pair: &mut Pair, packets: impl IntoIterator<Item = &'a Vec<u8>>) 
 }
 
 #[test]
-fn interleaved_connections_are_joined_each_for_itself() {
+fn interleaved_connections_are_merged_each_for_itself() {
     for [_, target] in FAMILIES {
         let (mut pair, first, first_far) = Pair::connected_to(target, 1);
         let second = pair.dial(PORT, BufferSize::Bulk);

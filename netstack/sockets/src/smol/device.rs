@@ -7,41 +7,38 @@ use smoltcp::iface::{self, Interface};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
 use smoltcp::wire::{HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
-use crate::guard::Numbers;
-use crate::ip::Header;
+use super::guard::Numbers;
+use crate::ip::{Header, MAX_PACKET_BYTES};
 use crate::{Link, Offload, checksum};
 
-/// The largest packet that IPv4 can describe.
-pub(crate) const MAX_PACKET_BYTES: usize = u16::MAX as usize;
-
 /// Joins smoltcp to the link for one exchange with one peer.
-pub(crate) struct Exchange<'a, L> {
-    pub(crate) incoming: Option<&'a [u8]>,
-    pub(crate) outlet: Outlet<'a, L>,
+pub(super) struct Exchange<'a, L> {
+    pub(super) incoming: Option<&'a [u8]>,
+    pub(super) outlet: Outlet<'a, L>,
 }
 
 /// Where smoltcp's packets go.
-pub(crate) struct Outlet<'a, L> {
-    pub(crate) link: &'a mut L,
-    pub(crate) peer: IpAddr,
+pub(super) struct Outlet<'a, L> {
+    pub(super) link: &'a mut L,
+    pub(super) peer: IpAddr,
     /// Takes a packet for which the link has no room. smoltcp 0.14 forgets a fast retransmit, and
     /// its timer with it, if it is refused a buffer; a packet that is merely lost is sent again.
-    pub(crate) discard: &'a mut [u8],
-    pub(crate) discarded: &'a mut u64,
+    pub(super) discard: &'a mut [u8],
+    pub(super) discarded: &'a mut u64,
     /// How many bytes have left.
-    pub(crate) sent_bytes: usize,
+    pub(super) sent_bytes: usize,
     /// Those of the connection, kept up to date as its segments leave.
-    pub(crate) numbers: Numbers,
+    pub(super) numbers: Numbers,
     /// The least sequence number for a bare acknowledgement, while smoltcp is rewound.
-    pub(crate) frontier: Option<TcpSeqNumber>,
+    pub(super) frontier: Option<TcpSeqNumber>,
     /// Whether the link fills in checksums.
-    pub(crate) offloads_checksums: bool,
+    pub(super) offloads_checksums: bool,
     /// The size to which the link is to cut the next segment.
     segment_bytes: Option<NonZeroU16>,
 }
 
 impl<'a, L> Exchange<'a, L> {
-    pub(crate) fn new(
+    pub(super) fn new(
         link: &'a mut L,
         peer: IpAddr,
         discard: &'a mut [u8],
@@ -62,7 +59,7 @@ impl<'a, L> Exchange<'a, L> {
     }
 }
 
-pub(crate) struct Incoming<'a>(&'a [u8]);
+pub(super) struct Incoming<'a>(&'a [u8]);
 
 impl phy::RxToken for Incoming<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
@@ -98,7 +95,7 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
         };
         match (packet, offload) {
             (Some(packet), None) => self.link.send(self.peer, packet),
-            (Some(packet), Some(offload)) => self.link.send_unfinished(self.peer, packet, offload),
+            (Some(packet), Some(offload)) => self.link.send_offloaded(self.peer, packet, offload),
             (None, _) => *self.discarded += 1,
         }
         result
@@ -135,18 +132,18 @@ impl<'a, L: Link> phy::Device for Exchange<'a, L> {
 
 /// How large the packets are that smoltcp makes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Sizes {
+pub(super) struct Sizes {
     mtu: usize,
     /// The largest IPv4 packet, if the link cuts those into segments.
     large_send_bytes: Option<NonZeroUsize>,
 }
 
 impl Sizes {
-    pub(crate) const WIDEST: Self = Self { mtu: MAX_PACKET_BYTES, large_send_bytes: None };
+    pub(super) const WIDEST: Self = Self { mtu: MAX_PACKET_BYTES, large_send_bytes: None };
 
     /// A large send holds whole segments, so that none in its middle is short.
     #[inline]
-    pub(crate) fn new(mtu: usize, large_send_bytes: Option<usize>) -> Self {
+    pub(super) fn new(mtu: usize, large_send_bytes: Option<usize>) -> Self {
         const HEADERS_BYTES: usize = IPV4_HEADER_LEN + TCP_HEADER_LEN;
         let large_send_bytes = large_send_bytes.filter(|&bytes| bytes > mtu).and_then(|bytes| {
             let bytes = bytes.min(MAX_PACKET_BYTES);
@@ -167,7 +164,7 @@ impl Sizes {
     }
 }
 
-pub(crate) enum NoToken {}
+pub(super) enum NoToken {}
 
 impl phy::TxToken for NoToken {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, _: usize, _: F) -> R {
@@ -198,23 +195,23 @@ impl phy::Device for Sizes {
 /// An interface has a single MTU, fixed for life, but holds no state of a connection. So each
 /// connection transmits through the one that fits its peer just then, which sets both the segment
 /// size that it offers and the one that it sends, also when the path changes under it.
-pub(crate) struct Interfaces {
+pub(super) struct Interfaces {
     by_sizes: heapless::Vec<(Sizes, Interface), 8>,
     random: fastrand::Rng,
 }
 
 impl Interfaces {
-    pub(crate) fn new(random: fastrand::Rng) -> Self {
+    pub(super) fn new(random: fastrand::Rng) -> Self {
         Self { by_sizes: heapless::Vec::new(), random }
     }
 
     /// The interface for work in which the MTU plays no part.
-    pub(crate) fn widest(&mut self) -> &mut Interface {
+    pub(super) fn widest(&mut self) -> &mut Interface {
         self.with_sizes(Sizes::WIDEST)
     }
 
     #[inline]
-    pub(crate) fn with_sizes(&mut self, sizes: Sizes) -> &mut Interface {
+    pub(super) fn with_sizes(&mut self, sizes: Sizes) -> &mut Interface {
         let known = self.by_sizes.iter().position(|(known, _)| *known == sizes);
         let index = known.unwrap_or_else(|| self.add(sizes));
         &mut self.by_sizes[index].1

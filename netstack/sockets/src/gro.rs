@@ -1,17 +1,18 @@
-//! Joins consecutive TCP segments of a batch into one, so that smoltcp handles them at one go.
+//! Generic receive offload (GRO): merges consecutive TCP segments of a batch into one aggregate,
+//! which TCP then handles as a single segment.
 
 use bareib_checksum::{Sum, copy_and_sum, sum};
 use bareib_platform::{Arena, OutOfMemory};
-use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, TCP_HEADER_LEN};
 
+use crate::smol::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, TCP_HEADER_LEN};
 use crate::{Checksums, checksum};
 
-/// How many connections can be joined up at once, when their segments arrive interleaved.
-const RUNS: usize = 4;
-/// Half of the largest packet: a run then stays in a CPU's first cache between its two copies.
-const RUN_BYTES: usize = 33 << 10;
-/// Joining costs a copy, which outweighs smoltcp's work for a segment that is larger than this.
-const MAX_PIECE_BYTES: usize = 4096;
+/// How many connections can have an aggregate at once, when their segments arrive interleaved.
+const MAX_FLOWS: usize = 4;
+/// Half of the largest packet, so that an aggregate stays in the L1 cache between its two copies.
+const AGGREGATE_BYTES: usize = 33 << 10;
+/// Merging costs a copy, which outweighs TCP's work for a segment that is larger than this.
+const MAX_SEGMENT_BYTES: usize = 4096;
 /// A smaller segment is seldom followed by more.
 const MIN_FIRST_BYTES: usize = 512;
 
@@ -40,10 +41,10 @@ impl Flow {
 }
 
 /// A segment that holds data and says nothing else but its acknowledgement and window.
-pub(crate) struct Piece<'a> {
+pub(crate) struct DataSegment<'a> {
     flow: Flow,
     sequence: u32,
-    /// The acknowledgement and the window, which all pieces of a run share.
+    /// The acknowledgement and the window, which all segments of an aggregate share.
     feedback: (u32, u16),
     is_pushed: bool,
     headers: &'a [u8],
@@ -55,7 +56,7 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
     *bytes[offset..].first_chunk().expect("the field lies within the header")
 }
 
-impl<'a> Piece<'a> {
+impl<'a> DataSegment<'a> {
     /// `None` for any other packet, well-formed or not.
     #[inline]
     pub(crate) fn parse(packet: &'a [u8]) -> Option<Self> {
@@ -85,16 +86,16 @@ impl<'a> Piece<'a> {
         let tcp = headers.last_chunk::<TCP_HEADER_LEN>()?;
         let flags = u16::from_be_bytes(field(tcp, 12));
         let ports = u32::from_ne_bytes(field(tcp, 0));
-        (flags & !PUSH == PLAIN_SEGMENT && (1..=MAX_PIECE_BYTES).contains(&data.len())).then(|| {
-            Self {
+        (flags & !PUSH == PLAIN_SEGMENT && (1..=MAX_SEGMENT_BYTES).contains(&data.len())).then(
+            || Self {
                 flow: Flow { ports, addresses, headers_bytes: HEADERS_BYTES },
                 sequence: u32::from_be_bytes(field(tcp, 4)),
                 feedback: (u32::from_ne_bytes(field(tcp, 8)), u16::from_ne_bytes(field(tcp, 14))),
                 is_pushed: flags & PUSH != 0,
                 headers,
                 data,
-            }
-        })
+            },
+        )
     }
 
     /// Copies the data to `room`, and returns whether the packet is undamaged.
@@ -119,9 +120,9 @@ impl<'a> Piece<'a> {
     }
 }
 
-/// The pieces of one connection so far, behind the headers of the first.
+/// The segments of one connection so far, behind the headers of the first.
 #[derive(Default)]
-struct Run {
+struct Aggregate {
     flow: Flow,
     next_sequence: u32,
     feedback: (u32, u16),
@@ -129,107 +130,111 @@ struct Run {
     bytes: usize,
 }
 
-impl Run {
+impl Aggregate {
     #[inline]
-    fn continues_with(&self, piece: &Piece) -> bool {
-        (self.next_sequence, self.feedback) == (piece.sequence, piece.feedback)
-            && self.bytes + piece.data.len() <= RUN_BYTES
+    fn continues_with(&self, segment: &DataSegment) -> bool {
+        (self.next_sequence, self.feedback) == (segment.sequence, segment.feedback)
+            && self.bytes + segment.data.len() <= AGGREGATE_BYTES
     }
 
     #[inline(always)]
-    fn append(&mut self, piece: &Piece, checksums: Checksums) -> bool {
-        let end = self.bytes + piece.data.len();
-        let is_undamaged = piece.copy_data(&mut self.buffer[self.bytes..end], checksums);
+    fn append(&mut self, segment: &DataSegment, checksums: Checksums) -> bool {
+        let end = self.bytes + segment.data.len();
+        let is_undamaged = segment.copy_data(&mut self.buffer[self.bytes..end], checksums);
         if is_undamaged {
             self.bytes = end;
-            self.next_sequence = piece.sequence.wrapping_add(piece.data.len() as u32);
+            self.next_sequence = segment.sequence.wrapping_add(segment.data.len() as u32);
         }
         is_undamaged
     }
 }
 
-/// What became of a piece.
+/// What became of a segment.
 pub(crate) enum Offer {
-    /// It continues a run.
-    Joined,
+    /// It continues an aggregate.
+    Merged,
     /// It starts one.
     Started,
-    /// This run must be delivered before the piece is offered again.
-    After(RunId),
+    /// This aggregate must be delivered before the segment is offered again.
+    After(AggregateId),
     /// It is to be delivered as it is.
     Declined,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct RunId(usize);
+pub(crate) struct AggregateId(usize);
 
-/// The packet that a run has become. Its data is verified; its checksum fields mean nothing.
-pub(crate) struct Joined {
+/// A flushed aggregate, as a packet. Its data is verified; its checksum fields mean nothing.
+pub(crate) struct Merged {
     buffer: &'static mut [u8],
     bytes: usize,
 }
 
-impl Joined {
+impl Merged {
     pub(crate) fn packet(&mut self) -> &mut [u8] {
         &mut self.buffer[..self.bytes]
     }
 }
 
-pub(crate) struct Coalescer {
+pub(crate) struct Gro {
     /// The open ones come first.
-    runs: [Run; RUNS],
+    aggregates: [Aggregate; MAX_FLOWS],
     open: usize,
 }
 
-impl Coalescer {
+impl Gro {
     pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        let mut runs = <[Run; RUNS]>::default();
-        for run in &mut runs {
-            run.buffer = arena.bytes(RUN_BYTES)?;
+        let mut aggregates = <[Aggregate; MAX_FLOWS]>::default();
+        for aggregate in &mut aggregates {
+            aggregate.buffer = arena.bytes(AGGREGATE_BYTES)?;
         }
-        Ok(Self { runs, open: 0 })
+        Ok(Self { aggregates, open: 0 })
     }
 
     #[inline]
-    pub(crate) fn offer(&mut self, piece: &Piece, checksums: Checksums) -> Offer {
-        if let Some(index) = self.runs[..self.open].iter().position(|it| it.flow.is(&piece.flow)) {
-            let run = &mut self.runs[index];
-            let has_joined = run.continues_with(piece) && run.append(piece, checksums);
-            return if has_joined { Offer::Joined } else { Offer::After(RunId(index)) };
+    pub(crate) fn offer(&mut self, segment: &DataSegment, checksums: Checksums) -> Offer {
+        if let Some(index) =
+            self.aggregates[..self.open].iter().position(|it| it.flow.is(&segment.flow))
+        {
+            let aggregate = &mut self.aggregates[index];
+            let has_merged =
+                aggregate.continues_with(segment) && aggregate.append(segment, checksums);
+            return if has_merged { Offer::Merged } else { Offer::After(AggregateId(index)) };
         }
-        let is_promising = !piece.is_pushed && piece.data.len() >= MIN_FIRST_BYTES;
-        let Some(run) = self.runs.get_mut(self.open).filter(|_| is_promising) else {
+        let is_promising = !segment.is_pushed && segment.data.len() >= MIN_FIRST_BYTES;
+        let Some(aggregate) = self.aggregates.get_mut(self.open).filter(|_| is_promising) else {
             return Offer::Declined;
         };
-        (run.flow, run.feedback, run.bytes) = (piece.flow, piece.feedback, piece.headers.len());
-        run.buffer[..run.bytes].copy_from_slice(piece.headers);
-        if !run.append(piece, checksums) {
+        (aggregate.flow, aggregate.feedback, aggregate.bytes) =
+            (segment.flow, segment.feedback, segment.headers.len());
+        aggregate.buffer[..aggregate.bytes].copy_from_slice(segment.headers);
+        if !aggregate.append(segment, checksums) {
             return Offer::Declined;
         }
         self.open += 1;
         Offer::Started
     }
 
-    /// Any run that is open.
+    /// Any aggregate that is open.
     #[inline]
-    pub(crate) fn any(&self) -> Option<RunId> {
-        self.open.checked_sub(1).map(RunId)
+    pub(crate) fn any(&self) -> Option<AggregateId> {
+        self.open.checked_sub(1).map(AggregateId)
     }
 
-    /// Ends a run. [`recycle`](Self::recycle) must follow before the next offer.
-    pub(crate) fn close(&mut self, RunId(index): RunId) -> Joined {
+    /// Flushes an aggregate. [`recycle`](Self::recycle) must follow before the next offer.
+    pub(crate) fn flush(&mut self, AggregateId(index): AggregateId) -> Merged {
         self.open -= 1;
-        self.runs.swap(index, self.open);
-        let Run { flow, buffer, bytes, .. } = &mut self.runs[self.open];
+        self.aggregates.swap(index, self.open);
+        let Aggregate { flow, buffer, bytes, .. } = &mut self.aggregates[self.open];
         let (offset, length) = match flow.headers_bytes {
             IPV4_HEADERS_BYTES => (2, *bytes),
             _ => (4, *bytes - IPV6_HEADER_LEN),
         };
         buffer[offset..][..2].copy_from_slice(&(length as u16).to_be_bytes());
-        Joined { buffer: core::mem::take(buffer), bytes: *bytes }
+        Merged { buffer: core::mem::take(buffer), bytes: *bytes }
     }
 
-    pub(crate) fn recycle(&mut self, joined: Joined) {
-        self.runs[self.open].buffer = joined.buffer;
+    pub(crate) fn recycle(&mut self, merged: Merged) {
+        self.aggregates[self.open].buffer = merged.buffer;
     }
 }

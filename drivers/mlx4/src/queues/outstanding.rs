@@ -1,15 +1,15 @@
-//! What a queue pair's own rings have lent to the card.
+//! A queue pair's outstanding work requests: posted, and not yet completed.
 
 use bareib_infiniband::verbs::Work;
 use bareib_platform::{Arena, DmaBuffer, Fifo, OutOfMemory};
 
 /// The requests on one ring, oldest first. Only one of the two lists has any room.
-pub(super) struct Loans {
+pub(super) struct Outstanding {
     pub(super) buffers: Fifo<DmaBuffer>,
     pub(super) work: Fifo<Work>,
 }
 
-impl Loans {
+impl Outstanding {
     pub(super) fn new(arena: &mut Arena, depth: usize, is_rdma: bool) -> Result<Self, OutOfMemory> {
         let (buffers, work) = if is_rdma { (0, depth) } else { (depth, 0) };
         Ok(Self { buffers: Fifo::new(arena, buffers)?, work: Fifo::new(arena, work)? })

@@ -13,7 +13,7 @@ pub(super) const FAMILY: Family = Family { name: "card_faults", strike, heal };
 const COMMANDS: [u16; 12] =
     [0x07, 0x09, 0x19, 0x1a, 0x1b, 0x1d, 0x1e, 0x21, 0x24, 0x25, 0x26, 0x27];
 const INTERNAL_ERROR: u8 = 1;
-/// The driver's patience with a command, the longest pause before a restart, and the restart.
+/// The driver's command timeout, the longest pause before a restart, and the restart.
 const HANG_TIME: Duration = Duration::from_secs(60 + 32 + 10);
 
 fn strike(stage: &mut Stage, member: &Member, _: PortNumber) -> String {

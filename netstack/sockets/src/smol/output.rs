@@ -1,0 +1,99 @@
+//! Lets smoltcp send, and makes it retransmit.
+
+use core::net::IpAddr;
+
+use bareib_platform::{Instant, earliest};
+use smoltcp::iface::PollResult;
+use smoltcp::wire::TCP_HEADER_LEN;
+
+use super::clock::from_smoltcp;
+use super::congestion::Rewind;
+use super::device::{Exchange, Sizes};
+use super::{Engine, Socket};
+use crate::{Abilities, Counters, Link, ip};
+
+/// smoltcp's longest RTO, on its own clock.
+const LONGEST_RTO: smoltcp::time::Duration = smoltcp::time::Duration::from_secs(60);
+
+/// A route that is ready.
+pub(crate) struct Path {
+    pub(crate) peer: IpAddr,
+    pub(crate) mtu: usize,
+    /// How many packets the link is sure to take.
+    pub(crate) room: usize,
+    pub(crate) abilities: Abilities,
+}
+
+/// What came of a turn to send.
+pub(crate) struct Sent {
+    pub(crate) bytes: usize,
+    /// Whether it stopped for lack of room or of budget.
+    pub(crate) has_more: bool,
+}
+
+impl Socket {
+    /// Sends until `budget_bytes` have left, or the path has no room.
+    #[inline]
+    pub(crate) fn transmit(
+        &mut self,
+        now: Instant,
+        engine: &mut Engine,
+        (link, counters): (&mut impl Link, &mut Counters),
+        Path { peer, mtu, mut room, abilities }: Path,
+        budget_bytes: usize,
+    ) -> Sent {
+        self.sizes = Sizes::new(mtu, abilities.large_send_bytes);
+        let room_bytes = mtu - ip::header_bytes(peer) - TCP_HEADER_LEN;
+        self.congestion.note_path(room_bytes, abilities.is_reliable, !self.is_connecting());
+        let rewind = if self.may_have_flight() { self.congestion.take_rewind(now) } else { None };
+        match rewind {
+            Some(Rewind::Window) => counters.tcp_repairs += 1,
+            Some(Rewind::Probe) => {
+                counters.tcp_probes += 1;
+                (self.sizes, room) = (Sizes::new(mtu, None), 1);
+            }
+            None => {}
+        }
+        if rewind.is_some() {
+            self.skew += LONGEST_RTO;
+        }
+        let mut exchange = Exchange::new(link, peer, engine.discard, &mut counters.ip_no_buffer);
+        exchange.outlet.numbers = self.numbers;
+        exchange.outlet.frontier = self.congestion.frontier();
+        exchange.outlet.offloads_checksums = abilities.checksums && peer.is_ipv4();
+        let (interface, clock) = (engine.interfaces.with_sizes(self.sizes), self.clock(now));
+        let mut has_more = true;
+        for _ in 0..room {
+            if interface.poll_egress(clock, &mut exchange, &mut self.set) == PollResult::None {
+                has_more = false;
+                break;
+            }
+            if exchange.outlet.sent_bytes >= budget_bytes {
+                break;
+            }
+        }
+        self.numbers = exchange.outlet.numbers;
+        if let Some(end) = self.numbers.latest_end.take() {
+            self.congestion.note_sent(now, end);
+        }
+        Sent { bytes: exchange.outlet.sent_bytes, has_more }
+    }
+
+    /// When [`transmit`](Self::transmit) next has work, which may be in the past.
+    #[inline]
+    pub(crate) fn poll_at(&self, now: Instant, engine: &mut Engine) -> Option<Instant> {
+        let retransmit_at = if self.may_have_flight() { self.congestion.wake_at() } else { None };
+        if retransmit_at.is_some() && self.congestion.is_awaiting_answer() {
+            return retransmit_at;
+        }
+        let smoltcp_at =
+            engine.interfaces.with_sizes(self.sizes).poll_at(self.clock(now), &self.set);
+        earliest([retransmit_at, smoltcp_at.map(|at| from_smoltcp(at - self.skew))])
+    }
+
+    /// Whether there may be data in flight.
+    #[inline]
+    fn may_have_flight(&self) -> bool {
+        self.is_open() && self.unacknowledged_bytes() > 0
+    }
+}
