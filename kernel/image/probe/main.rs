@@ -68,6 +68,7 @@ fn main(machine: Result<Machine, BootError>) -> ! {
         b"high-bar" => devices::high_bar(&platform),
         b"dma" => devices::dma(&platform, arena),
         b"extended-config" => devices::extended_config(&platform),
+        b"pci-twice" => fatal(platform.pci_functions().chain(platform.pci_functions()).count()),
         b"bytes" => bytes::check(arena),
         b"interrupt-avx" => bytes::interrupt_avx(platform),
         b"time-bytes" => bytes::time(platform, arena),

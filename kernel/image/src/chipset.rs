@@ -26,13 +26,25 @@ impl Chipset {
     pub(crate) fn find() -> Self {
         let mut found = Self::default();
         for function in pci::functions() {
-            match (function.read_config(0), function.class()) {
-                (PVPANIC_ID, _) => found.pvpanic = Some(function),
-                (I6300ESB_ID, _) => found.i6300esb = Some(function),
-                (id, ISA_BRIDGE_CLASS) if id as u16 == INTEL => found.intel_lpc = Some(function),
-                (_, class) => found.has_vga |= class == VGA_CLASS,
+            match found.field_for(&function) {
+                Some(field) => *field = Some(function),
+                None => found.has_vga |= function.class() == VGA_CLASS,
             }
         }
         found
+    }
+
+    /// Whether the platform drives `function`, so that nothing else may.
+    pub(crate) fn includes(function: &Function) -> bool {
+        Self::default().field_for(function).is_some()
+    }
+
+    fn field_for(&mut self, function: &Function) -> Option<&mut Option<Function>> {
+        match (function.read_config(0), function.class()) {
+            (PVPANIC_ID, _) => Some(&mut self.pvpanic),
+            (I6300ESB_ID, _) => Some(&mut self.i6300esb),
+            (id, ISA_BRIDGE_CLASS) if id as u16 == INTEL => Some(&mut self.intel_lpc),
+            _ => None,
+        }
     }
 }

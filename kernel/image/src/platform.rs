@@ -1,5 +1,6 @@
 //! Bringing the machine up, and what a main loop needs from it afterwards.
 
+use core::cell::Cell;
 use core::fmt::{self, Write};
 use core::ptr::{self, NonNull};
 
@@ -69,6 +70,7 @@ pub struct Platform {
     grace_seconds: u32,
     power_button: Option<PowerButton>,
     nmi_events: RateLimit<5, 10_000>,
+    is_pci_taken: Cell<bool>,
 }
 
 impl Platform {
@@ -133,7 +135,7 @@ impl Platform {
 
         let (alarm, grace_seconds) =
             (Alarm::new(timer_hz), (arena.free_bytes() >> GRACE_SHIFT) as u32);
-        let (power_button, nmi_events) = Default::default();
+        let (power_button, nmi_events, is_pci_taken) = Default::default();
         let platform = Self {
             machine,
             firmware,
@@ -144,6 +146,7 @@ impl Platform {
             grace_seconds,
             power_button,
             nmi_events,
+            is_pci_taken,
         };
         (platform, arena)
     }
@@ -187,9 +190,16 @@ impl Platform {
         &self.machine
     }
 
-    /// Every PCI function, in address order.
+    /// Hands over the PCI functions in address order, but for those that the platform drives: the
+    /// watchdog, the ISA bridge and `pvpanic`.
+    ///
+    /// # Panics
+    ///
+    /// On a second call. Two drivers of one device would each reuse memory that it still writes.
+    #[track_caller]
     pub fn pci_functions(&self) -> impl Iterator<Item = Function> + use<> {
-        pci::functions()
+        assert!(!self.is_pci_taken.replace(true), "the PCI functions have been taken already");
+        pci::functions().filter(|function| !Chipset::includes(function))
     }
 
     /// A seed that differs from boot to boot.

@@ -1,12 +1,16 @@
 //! Reports of faults and hangs, and the reset that follows.
 
+use std::process::Command;
+
 use super::Guest;
-use crate::support::trials;
+use crate::support::{Sandbox, trials};
 
 trials! {
     a_panic_is_one_line_after_the_queued_output,
     a_panic_within_a_report_is_reported_too,
     each_exception_is_named_with_its_registers,
+    a_device_cannot_get_two_drivers,
+    a_build_whose_handlers_could_use_avx_is_refused,
     an_unknown_nmi_is_logged_and_survived,
     a_failure_is_signalled_without_a_uart,
     a_reset_follows_a_panic_but_not_a_fatal_report,
@@ -34,6 +38,21 @@ fn each_exception_is_named_with_its_registers() {
         Guest::probe(exercise, "")
             .reports(&format!(r"^panic: {cause}, RIP 0x1\w{{5}}, RSP 0x\w{{6}}, CR2 {cr2}$"));
     }
+}
+
+fn a_device_cannot_get_two_drivers() {
+    Guest::probe("pci-twice", "").reports("^panic: the PCI functions have been taken already at ");
+}
+
+fn a_build_whose_handlers_could_use_avx_is_refused() {
+    let compile = |cpu: &str| {
+        let mut rustc = Command::new("rustc");
+        rustc.args(["--crate-type=lib", "--emit=metadata", &format!("-Ctarget-cpu={cpu}")]);
+        rustc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../kernel/image/src/baseline.rs"));
+        Sandbox::new().start(&mut rustc).finish()
+    };
+    compile("x86-64-v2").passed();
+    assert!(compile("x86-64-v3").exited(1).stderr.contains("do not save AVX registers"));
 }
 
 fn an_unknown_nmi_is_logged_and_survived() {

@@ -5,6 +5,7 @@
 
 use core::arch::asm;
 use core::arch::x86_64::__m128i;
+use core::mem::MaybeUninit;
 
 pub(super) const VECTOR_BYTES: usize = 16;
 pub(super) const BLOCK_BYTES: usize = 4 * VECTOR_BYTES;
@@ -13,7 +14,7 @@ pub(super) const BLOCK_BYTES: usize = 4 * VECTOR_BYTES;
 ///
 /// A vector must be readable at `source + offset`.
 #[inline(always)]
-pub(super) unsafe fn load_halves(source: *const u8, offset: usize) -> __m128i {
+pub(super) unsafe fn load_halves(source: *const u8, offset: usize) -> MaybeUninit<__m128i> {
     let vector;
     // SAFETY: the caller vouches for the bytes.
     unsafe {

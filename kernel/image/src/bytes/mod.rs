@@ -9,6 +9,7 @@ mod tuning;
 use core::arch::asm;
 use core::arch::x86_64::_mm_set1_epi64x;
 use core::cmp::Ordering;
+use core::mem::MaybeUninit;
 
 use self::blocks::{BLOCK_BYTES, VECTOR_BYTES, copy_blocks, fill_blocks, load_halves};
 pub(crate) use self::tuning::Tuning;
@@ -22,13 +23,15 @@ const STRIDE_BYTES: usize = STRIDE_BLOCKS * BLOCK_BYTES;
 #[repr(C, packed)]
 struct Unaligned<T>(T);
 
+/// What is copied may be padding or part of a pointer, and neither is a valid integer.
+///
 /// # Safety
 ///
-/// `source + offset` must be readable as a `T`.
+/// As many bytes as a `T` has must be readable at `source + offset`.
 #[inline(always)]
-unsafe fn load<T: Copy>(source: *const u8, offset: usize) -> T {
-    // SAFETY: the caller vouches for the bytes, and the wrapper needs no alignment.
-    unsafe { (*source.add(offset).cast::<Unaligned<T>>()).0 }
+unsafe fn load<T: Copy>(source: *const u8, offset: usize) -> MaybeUninit<T> {
+    // SAFETY: the caller vouches for the range, any bytes will do, and the wrapper needs no alignment.
+    unsafe { (*source.add(offset).cast::<Unaligned<MaybeUninit<T>>>()).0 }
 }
 
 /// # Safety
@@ -228,15 +231,17 @@ pub(crate) unsafe fn fill(target: *mut u8, value: u8, len: usize, tuning: &Tunin
 ///
 /// # Safety
 ///
-/// `len` bytes must be readable at both `left` and `right`.
+/// `len` initialised bytes must be readable at both `left` and `right`.
 #[inline(always)]
 pub(crate) unsafe fn compare(left: *const u8, right: *const u8, len: usize) -> Ordering {
     // SAFETY: each use is at an offset with a whole word after it.
-    let words = |at| unsafe { (load::<u64>(left, at), load::<u64>(right, at)) };
+    let word = |side, at| unsafe { load::<u64>(side, at).assume_init() };
+    let words = |at| (word(left, at), word(right, at));
     let differ = |at| words(at).0 ^ words(at).1;
     let Some(last) = len.checked_sub(WORD_BYTES) else {
         // SAFETY: each offset is below `len`.
-        let orders = (0..len).map(|at| unsafe { load::<u8>(left, at).cmp(&load(right, at)) });
+        let byte = |side, at| unsafe { load::<u8>(side, at).assume_init() };
+        let orders = (0..len).map(|at| byte(left, at).cmp(&byte(right, at)));
         return orders.fold(Ordering::Equal, Ordering::then);
     };
     let mut done = 0;

@@ -62,6 +62,22 @@ fn copies_a_whole_frame() {
 }
 
 #[test]
+fn copies_padding_and_pointers() {
+    fn copied<T: Copy>(value: T) -> T {
+        let (source, mut target) = ((&raw const value).cast(), MaybeUninit::<T>::uninit());
+        // SAFETY: both are a `T`, and the copy initialises all of the target but its padding.
+        unsafe {
+            let _: MaybeUninit<u8> = load::<u8>(source, size_of::<T>() - 1);
+            copy(target.as_mut_ptr().cast(), source, size_of::<T>(), &Tuning::new());
+            target.assume_init()
+        }
+    }
+    assert_eq!(copied((1_u16, 2_u8)), (1, 2));
+    assert_eq!(copied((&3_u32, 4_u8)), (&3, 4));
+    assert_eq!(copied([(&5_u32, 6_u8); 3]), [(&5, 6); 3]);
+}
+
+#[test]
 fn fills_every_length_at_every_alignment() {
     let original = noise(LONGEST + 32);
     for tuning in &tunings() {
