@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const TARGET: &str = "x86_64-unknown-linux-gnu";
+use flags::{RUSTFLAGS, TARGET};
+
+#[path = "src/image/flags.rs"]
+mod flags;
 
 /// Variables that start like this are the outer build's flags, wrappers and instrumentation.
 const OUTER_SETTINGS: &[&str] = &[
@@ -25,8 +28,7 @@ fn main() {
     let target_folder = target_folder(&path_in("OUT_DIR"));
 
     let image = build_image(&workspace, &target_folder);
-    let loaded = without_sections(fs::read(&image).expect("the image was built"));
-    fs::write(path_in("OUT_DIR").join("bareib.elf"), loaded).expect("the folder is writable");
+    fs::copy(&image, path_in("OUT_DIR").join("bareib.elf")).expect("the image was built");
     watch_sources(&image, &workspace, &target_folder);
 
     let commit = commit(&workspace).map(|commit| format!(" ({commit})")).unwrap_or_default();
@@ -49,8 +51,10 @@ fn build_image(workspace: &Path, target_folder: &Path) -> PathBuf {
             cargo.env_remove(name);
         }
     }
-    let mut flags = vec!["-Crelocation-model=static".to_owned()];
-    flags.extend(local_folders().map(|it| format!("--remap-path-prefix={}=", it.display())));
+    let mut flags = RUSTFLAGS.map(str::to_owned).to_vec();
+    let own = [workspace.canonicalize().expect("the workspace exists"), target_folder.to_owned()];
+    let folders = own.into_iter().chain(local_folders());
+    flags.extend(folders.map(|it| format!("--remap-path-prefix={}=", it.display())));
     // Set rather than removed, so that they also override cargo's configuration files.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     cargo.env("CARGO_BUILD_BUILD_DIR", target_folder);
@@ -67,7 +71,6 @@ fn is_offline() -> bool {
 }
 
 /// The folders of this machine that panic messages would name: the toolchain's, and each registry's.
-/// The workspace's own files have relative names already.
 fn local_folders() -> impl Iterator<Item = PathBuf> {
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
@@ -111,29 +114,6 @@ fn commit(workspace: &Path) -> Option<String> {
 fn output_of(command: &mut Command) -> Option<String> {
     let output = command.output().ok().filter(|output| output.status.success())?;
     Some(String::from_utf8(output.stdout).ok()?.trim_end().to_owned())
-}
-
-/// Cuts an ELF64 file after its last segment. The symbols that go are a tenth of it, and no loader
-/// reads them. Stripping at link time would leave no copy with which to look up an address.
-fn without_sections(mut elf: Vec<u8>) -> Vec<u8> {
-    let field = |offset: usize, bytes: usize| {
-        elf[offset..][..bytes].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
-    };
-    let (e_phoff, e_phentsize, e_phnum) = (field(0x20, 8), field(0x36, 2), field(0x38, 2));
-    let ends = (0..e_phnum).map(|index| {
-        let header = e_phoff + index * e_phentsize;
-        let (p_offset, p_filesz) = (field(header + 8, 8), field(header + 0x20, 8));
-        p_offset + p_filesz
-    });
-    let end = ends.max().expect("the image has segments");
-    let (table, e_shentsize) = (end.next_multiple_of(8), field(0x3a, 2));
-    elf.truncate(end);
-    // GRUB refuses a file without a table of sections, so it gets one with only the null entry.
-    elf.resize(table + e_shentsize, 0);
-    let (e_shoff, e_shnum_and_shstrndx) = (0x28..0x30, 0x3c..0x40);
-    elf[e_shoff].copy_from_slice(&table.to_le_bytes());
-    elf[e_shnum_and_shstrndx].copy_from_slice(&[1, 0, 0, 0]);
-    elf
 }
 
 fn watch(file: &Path) {

@@ -5,6 +5,7 @@ mod capture;
 mod commands;
 mod conformance;
 mod custom;
+mod debugging;
 mod disks;
 mod durability;
 mod endings;
@@ -45,6 +46,7 @@ fn main() {
         steps::trials(),
         faults::trials(),
         endings::trials(),
+        debugging::trials(),
         gateway::trials(),
         disks::trials(),
         durability::trials(),

@@ -29,6 +29,7 @@
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(not(feature = "runtime"), allow(dead_code, reason = "the runtime is the only caller"))]
 
+mod backtrace;
 #[cfg(feature = "runtime")]
 mod baseline;
 mod bytes;

@@ -7,6 +7,7 @@ use bareib_platform::PciFunction;
 use spin::Once;
 use x86_64::instructions::{hlt, interrupts};
 
+use crate::backtrace::Backtrace;
 use crate::{Function, Mmio, clock, console, pci, power, power_button, watchdog};
 
 const PVPANIC_PANICKED: u8 = 1;
@@ -35,12 +36,12 @@ pub(crate) fn reboot_after(seconds: u32) {
 /// they would be the same.
 pub fn fatal(cause: impl Display) -> ! {
     reboot_after(0);
-    stop("fatal", &cause)
+    stop("fatal", &cause, None)
 }
 
 /// Reports a bug or a hardware failure, and resets the machine or halts.
-pub(crate) fn panic(cause: impl Display) -> ! {
-    stop("panic", &cause)
+pub(crate) fn panic(origin: Backtrace, cause: impl Display) -> ! {
+    stop("panic", &cause, Some(origin))
 }
 
 /// Turns a start-up error into a `fatal:` report.
@@ -62,7 +63,7 @@ pub(crate) fn leave_main_loop() {
     console::flush();
 }
 
-fn stop(kind: &str, cause: &dyn Display) -> ! {
+fn stop(kind: &str, cause: &dyn Display, origin: Option<Backtrace>) -> ! {
     static ENTRIES: AtomicU8 = AtomicU8::new(0);
     interrupts::disable();
     let reboot_seconds = REBOOT_SECONDS.load(Relaxed);
@@ -75,6 +76,9 @@ fn stop(kind: &str, cause: &dyn Display) -> ! {
         write_line(format_args!("{kind}: {cause}"));
         if reboot_seconds != 0 {
             write_line(format_args!("the machine restarts in {reboot_seconds} s"));
+        }
+        if let Some(origin) = origin {
+            write_line(format_args!("backtrace: {origin}"));
         }
         console::queue(b"\r\n");
         console::flush();

@@ -3,14 +3,16 @@
 use core::ffi::c_int;
 use core::panic::PanicInfo;
 
+use crate::backtrace::Backtrace;
 use crate::bytes::{self, Tuning};
 use crate::report;
 
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
+    let origin = Backtrace::here();
     match info.location() {
-        Some(location) => report::panic(format_args!("{} at {location}", info.message())),
-        None => report::panic(info.message()),
+        Some(location) => report::panic(origin, format_args!("{} at {location}", info.message())),
+        None => report::panic(origin, info.message()),
     }
 }
 

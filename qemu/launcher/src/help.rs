@@ -60,6 +60,7 @@ A scenario:
 Examples:
   bareib run ping.toml
   bareib run ping.toml --console client               # then a root shell; Ctrl-] ends it
+  bareib run ping.toml --gdb image                    # prints the command that attaches GDB
   bareib run ping.toml --junit ping.xml --logs logs   # in CI
   BAREIB_READY_TIMEOUT=5m bareib run ping.toml        # on a busy host
 

@@ -10,6 +10,7 @@ mod gateway;
 mod guest;
 mod help;
 mod host;
+mod image;
 mod interrupt;
 mod iso9660;
 mod junit;
@@ -27,9 +28,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-
-/// The bare-metal image, as an ELF file.
-const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bareib.elf"));
 
 /// Boots bareib images and other guests under QEMU, on an emulated InfiniBand fabric.
 #[derive(Parser)]
@@ -130,14 +128,5 @@ mod tests {
         let requirement = line.split('"').nth(1).unwrap();
         // `=0.14` would still let in 0.14.1.
         assert!(requirement.starts_with('=') && requirement.split('.').count() == 3, "{line}");
-    }
-
-    #[test]
-    fn the_image_names_no_folder_of_its_builder() {
-        let text = String::from_utf8_lossy(super::IMAGE);
-        let workspace = env!("CARGO_MANIFEST_DIR").strip_suffix("qemu/launcher").unwrap();
-        for folder in ["/registry/src/", "/toolchains/", &format!("{workspace}kernel/")] {
-            assert!(!text.contains(folder), "the image names {folder}");
-        }
     }
 }

@@ -20,7 +20,7 @@ trials! {
 
 fn a_panic_is_one_line_after_the_queued_output() {
     Guest::probe("panic", "")
-        .reports(r"^an unfinished line\npanic: first line second line at \S+main.rs:\d+:\d+\n");
+        .reports(r"^an unfinished line\npanic: first line second line at \S+main.rs:\d+:\d+\nbacktrace:( 0x1\w{5}){3,}\n");
 }
 
 fn a_panic_within_a_report_is_reported_too() {

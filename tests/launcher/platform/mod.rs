@@ -22,7 +22,7 @@ static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
         .args(["build", "--quiet", "--package", "bareib-image", "--features", "probe"])
         .args(["--profile", "image", "--target", TARGET, "--target-dir"])
         .arg(&folder)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Crelocation-model=static")
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Crelocation-model=static\x1f-Cforce-frame-pointers=yes")
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .status();
     assert!(built.unwrap().success(), "the probe does not build");

@@ -22,7 +22,10 @@ pub(super) fn report(frame: &Frame) -> ! {
         Ok(ExceptionVector::MachineCheck) => "machine check",
         _ => "CPU exception",
     };
-    report::panic(format_args!(
-        "{name}: vector {vector}, error code {error_code:#x}, RIP {rip:#x}, RSP {rsp:#x}, CR2 {cr2:#x}"
-    ))
+    report::panic(
+        frame.origin(),
+        format_args!(
+            "{name}: vector {vector}, error code {error_code:#x}, RIP {rip:#x}, RSP {rsp:#x}, CR2 {cr2:#x}"
+        ),
+    )
 }

@@ -18,6 +18,7 @@ pub(crate) use self::local_apic::LocalApic;
 #[cfg(feature = "probe")]
 pub use self::local_apic::lock_x2apic;
 pub(crate) use self::tables::install;
+use crate::backtrace::Backtrace;
 use crate::{console, report, watchdog};
 
 const NMI_VECTOR: u8 = 2;
@@ -37,6 +38,7 @@ static ARRIVALS: [AtomicU32; 256] = [const { AtomicU32::new(0) }; _];
 /// The top of the handler's stack, as the CPU and `stubs.s` leave it.
 #[repr(C)]
 struct Frame {
+    rbp: u64,
     vector: u64,
     /// Zero for vectors that have none.
     error_code: u64,
@@ -44,6 +46,12 @@ struct Frame {
     cs: u64,
     rflags: u64,
     rsp: u64,
+}
+
+impl Frame {
+    fn origin(&self) -> Backtrace {
+        Backtrace { rip: self.rip, rbp: self.rbp }
+    }
 }
 
 extern "C" fn handle(frame: &Frame) {
@@ -60,9 +68,10 @@ extern "C" fn handle(frame: &Frame) {
             TIMER_EXPIRED.store(true, SeqCst);
             if let Some(seconds) = watchdog::beat() {
                 let Frame { rip, rsp, .. } = frame;
-                report::panic(format_args!(
-                    "hang: stuck for {seconds} s, RIP {rip:#x}, RSP {rsp:#x}"
-                ));
+                report::panic(
+                    frame.origin(),
+                    format_args!("hang: stuck for {seconds} s, RIP {rip:#x}, RSP {rsp:#x}"),
+                );
             }
         }
         CONSOLE_VECTOR => _ = console::receive(),

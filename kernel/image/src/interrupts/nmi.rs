@@ -20,9 +20,9 @@ static COUNT: AtomicU32 = AtomicU32::new(0);
 static LAST_RIP: AtomicU64 = AtomicU64::new(0);
 
 /// It may have interrupted the holder of any lock, so it takes none unless it ends the image.
-pub(super) fn handle(&Frame { rip, rsp, .. }: &Frame) {
+pub(super) fn handle(frame @ &Frame { rip, rsp, .. }: &Frame) {
     if let Some(error) = hardware_error(STATUS.read()) {
-        report::panic(format_args!("NMI for {error}: RIP {rip:#x}, RSP {rsp:#x}"));
+        report::panic(frame.origin(), format_args!("NMI for {error}: RIP {rip:#x}, RSP {rsp:#x}"));
     }
     LAST_RIP.store(rip, SeqCst);
     COUNT.fetch_add(1, SeqCst);

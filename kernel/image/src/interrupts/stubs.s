@@ -16,21 +16,22 @@ bareib_interrupt_stubs:
     .set .Lvector, .Lvector + 1
 .endr
 
-# The CPU's five words, the stub's two and these nine leave the stack on a 16-byte boundary.
+# The CPU's five words, the stub's two, these ten and a spare one leave the stack on a 16-byte boundary.
 .Lsave_and_handle:
+    pushq %rbp
     .irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
     pushq %\register
     .endr
     leaq 9 * 8(%rsp), %rdi
-    subq $512, %rsp
+    subq $512 + 8, %rsp
     fxsave64 (%rsp)
     cld
     callq {handle}
     fxrstor64 (%rsp)
-    addq $512, %rsp
+    addq $512 + 8, %rsp
     .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
     popq %\register
     .endr
-    addq $2 * 8, %rsp
+    addq $3 * 8, %rsp
     iretq
 .popsection

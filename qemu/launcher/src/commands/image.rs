@@ -14,10 +14,11 @@ use crate::error::{Cannot, Error, Result};
 use crate::host::cache::Cache;
 use crate::host::grub::Grub;
 use crate::host::is_same_file;
+use crate::image::Image;
+use crate::interrupt;
 use crate::iso9660::MAX_READ_BYTES;
 use crate::stdio::{note, print};
 use crate::text::{at_setting, decode};
-use crate::{IMAGE, interrupt};
 
 /// File modes, before the umask.
 const PUBLIC: u32 = 0o666;
@@ -41,17 +42,19 @@ pub(crate) fn image(arguments: &Arguments) -> Result<()> {
     let [elf, iso] = ["bareib.elf", "bareib.iso"].map(|name| out.join(name));
     let settings = settings.as_ref().map(|path| read_settings(path, &[&elf, &iso])).transpose()?;
     let settings = settings.unwrap_or_default();
+    let image = Image::STOCK.stripped();
     let grub = (!no_iso).then(|| Grub::obtain(&Cache::locate()?)).transpose().map_err(|cause| {
         Error::Setup(format!("{cause}\n--no-iso writes bareib.elf alone, and fetches nothing"))
     })?;
 
     // From here on there are temporary files to remove, so signals are caught.
     interrupt::check()?;
-    let disc = grub.map(|grub| grub.iso(IMAGE, settings.as_bytes())).transpose();
+    let disc = grub.map(|grub| grub.iso(&image, settings.as_bytes())).transpose();
     interrupt::check()?;
     let disc = disc?;
     let mode = if has_secret(&settings) { PRIVATE } else { PUBLIC };
-    let outputs = [Some((&elf, IMAGE, PUBLIC)), disc.as_deref().map(|disc| (&iso, disc, mode))];
+    let outputs =
+        [Some((&elf, &image[..], PUBLIC)), disc.as_deref().map(|disc| (&iso, disc, mode))];
 
     // A full disk must not cost the files that were there, nor leave one old and one new.
     let mut drafts = Vec::new();

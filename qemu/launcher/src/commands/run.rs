@@ -32,6 +32,9 @@ pub(crate) struct Arguments {
     /// After the steps, connect this terminal to a node's console
     #[arg(long, value_name = "NODE", conflicts_with = "keep")]
     console: Option<String>,
+    /// Hold a node before its first instruction until GDB attaches, and let nothing time out
+    #[arg(long, value_name = "NODE")]
+    gdb: Option<String>,
     /// Stay up after the steps, until interrupted
     #[arg(long)]
     keep: bool,
@@ -42,7 +45,7 @@ pub(crate) struct Arguments {
     #[arg(long, short)]
     verbose: bool,
     /// Only check the scenario, and list its nodes and steps
-    #[arg(long, conflicts_with_all = ["capture", "keep", "junit", "logs", "console"])]
+    #[arg(long, conflicts_with_all = ["capture", "keep", "junit", "logs", "console", "gdb"])]
     check: bool,
 }
 
@@ -129,6 +132,8 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
     parts.plan(&scenario);
     let console = arguments.console.as_ref().map(|name| find_node(&scenario.nodes, name));
     let console = console.transpose().cannot("open the console")?;
+    let gdb = arguments.gdb.as_ref().map(|name| find_node(&scenario.nodes, name));
+    let gdb = gdb.transpose().cannot("wait for a debugger")?;
     if arguments.capture.is_some() {
         require_fabric(&scenario.nodes, "--capture").map_err(Error::Setup)?;
     }
@@ -137,6 +142,7 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         logs: arguments.logs.as_deref(),
         verbose: arguments.verbose,
         any_user: arguments.any_user,
+        gdb,
     };
     Session::run(&Host::prepare_for(&scenario)?, &scenario, options, |session| {
         print("ready\n");

@@ -65,6 +65,8 @@ pub(crate) struct Console {
     pub(crate) has_lost_link: bool,
     /// The line with which the guest gave up.
     pub(crate) last_words: Option<String>,
+    /// The addresses that an image printed after them.
+    pub(super) backtrace: Vec<u64>,
     pub(super) farewell: Option<Farewell>,
 }
 
@@ -82,6 +84,7 @@ impl Console {
             answers: dialect == Dialect::Custom,
             link: Link::Unreported,
             last_words: None,
+            backtrace: Vec::new(),
             farewell: None,
         }
     }
@@ -141,6 +144,13 @@ impl Console {
         };
         if ends && self.last_words.is_none() {
             self.last_words = Some(line.replace(char::is_control, ""));
+        }
+        if let Some(words) = line.strip_prefix("backtrace: ")
+            && self.last_words.is_some()
+            && self.backtrace.is_empty()
+        {
+            let address = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+            self.backtrace = words.split(' ').map_while(address).collect();
         }
         if self.dialect == Dialect::Bareib {
             self.answers |= prompt_status(line.as_bytes()).is_some();
@@ -219,7 +229,8 @@ mod tests {
         console.feed_serial(b"> \n[1.200] link up: LID 3\nbareib> echo panic: no\n");
         assert_eq!((console.answers, &console.link), (true, &Link::Up));
         assert_eq!(console.last_words, None);
-        console.feed_serial(b"panic: first\nfatal: second\n");
+        console.feed_serial(b"backtrace: 0x1\npanic: first\nbacktrace: 0x2 0xa\nfatal: second\n");
+        assert_eq!(console.backtrace, [2, 10]);
         assert_eq!(console.last_words.as_deref(), Some("panic: first"));
     }
 

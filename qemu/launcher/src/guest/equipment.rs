@@ -8,10 +8,11 @@ use std::process::Command;
 use bareib_node::Settings;
 
 use super::machine::Machine;
-use super::{Duties, Media};
+use super::{Debugger, Duties, Media};
 use crate::error::{Cannot, Result};
 use crate::host::linux::System;
 use crate::host::process::memory_file;
+use crate::image::Image;
 use crate::scenario::{Node, Os};
 
 /// What a node needs from outside its table in order to boot.
@@ -22,6 +23,9 @@ pub(crate) struct Equipment<'a> {
     pub(crate) media: &'a Media,
     /// A `key=value` for a bareib node, unless its `args` have that key or it boots an ISO.
     pub(crate) default_setting: Option<String>,
+    /// What a bareib node boots, unless it has an ISO.
+    pub(crate) image: Option<Image>,
+    pub(crate) debugger: Option<&'a mut Debugger>,
     /// What a linux node boots.
     pub(crate) system: Option<&'a System>,
     /// The firmware, unless it is QEMU's own.
@@ -41,12 +45,16 @@ impl Equipment<'_> {
         if let Some(address) = node.passthrough {
             machine.real_card(address);
         }
+        if let Some(debugger) = self.debugger {
+            debugger.connect_to(&mut machine)?;
+        }
         machine.drives(node, self.media)?;
         match (&node.iso, &node.os) {
             (Some(iso), _) => machine.iso(iso, self.firmware)?,
             (None, Os::Bareib { settings, overrides }) => {
                 let settings = with_default(settings, self.default_setting.as_deref());
-                machine.file_option("-kernel", memory_file(crate::IMAGE)?);
+                let image = self.image.expect("a bareib node is given an image");
+                machine.file_option("-kernel", memory_file(&image.stripped())?);
                 machine.file_option("-initrd", memory_file(settings.as_bytes())?);
                 machine.option("-append", overrides);
             }

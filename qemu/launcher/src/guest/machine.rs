@@ -72,8 +72,13 @@ impl Machine {
     }
 
     /// Lets QEMU open `file` by its [`path_of`].
-    pub(super) fn lend(&mut self, file: File) {
+    pub(super) fn lend(&mut self, file: impl Into<OwnedFd>) {
         self.lent.push(file.into());
+    }
+
+    /// Holds the CPU before its first instruction, until a debugger lets it go.
+    pub(super) fn start_paused(&mut self) {
+        self.command.arg("-S");
     }
 
     /// Plugs in the card whose model listens on `socket`.

@@ -1,6 +1,7 @@
 //! One running node: its QEMU process, its console and its commands.
 
 mod console;
+mod debugger;
 mod drives;
 mod equipment;
 mod iso;
@@ -17,6 +18,7 @@ use std::sync::mpsc::SyncSender;
 use std::time::Duration;
 
 pub(crate) use console::{Console, Dialect, Farewell, Link};
+pub(crate) use debugger::Debugger;
 pub(crate) use drives::Media;
 pub(crate) use equipment::Equipment;
 use iso::EscapeFilter;
@@ -28,6 +30,7 @@ pub(crate) use transcript::Transcript;
 
 use crate::error::{Cannot, Error, Result};
 use crate::host::process::Process;
+use crate::image::Image;
 use crate::scenario::Node;
 use crate::stdio::try_note;
 use crate::text::last_lines;
@@ -44,6 +47,8 @@ pub(crate) struct Guest {
     pub(crate) name: String,
     pub(crate) console: Console,
     dialect: Dialect,
+    /// What it runs, if the launcher has that.
+    image: Option<Image>,
     process: Process,
     serial: UnixStream,
     commands: UnixStream,
@@ -64,7 +69,7 @@ impl Guest {
         index: usize,
         outputs: &SyncSender<Output>,
     ) -> Result<Self> {
-        let log = equipment.log.take();
+        let (log, image) = (equipment.log.take(), equipment.image);
         let mut machine = equipment.assemble(node)?;
         let serial = machine.serial_port()?;
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
@@ -90,6 +95,7 @@ impl Guest {
             name: node.name.clone(),
             console: Console::new(dialect, log),
             dialect,
+            image,
             process,
             serial,
             commands,
@@ -202,7 +208,9 @@ impl Guest {
     pub(crate) fn fault(&mut self) -> Option<Error> {
         let name = self.name.clone();
         if let Some(words) = &self.console.last_words {
-            return Some(Error::Failed(format!("node {name} stopped: {words}")));
+            let image = self.image.filter(|_| !self.console.backtrace.is_empty());
+            let calls = image.map(|it| it.explain(&self.console.backtrace)).unwrap_or_default();
+            return Some(Error::Failed(format!("node {name} stopped: {words}{calls}")));
         }
         if !self.has_stopped() {
             return None;

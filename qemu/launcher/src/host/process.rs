@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, OFlags, memfd_create};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{self, Resource, Rlimit, Signal};
 
@@ -122,6 +123,18 @@ pub(crate) fn memory_file(content: &[u8]) -> Result<File> {
     let mut file = File::from(memfd_create("bareib", MemfdFlags::CLOEXEC).cannot("make a memfd")?);
     file.write_all(content).cannot("fill a memfd")?;
     Ok(file)
+}
+
+/// A listening socket, and the descriptor whose [`path_of`] is its address. It leaves no file behind,
+/// and no other user can reach it.
+pub(crate) fn unnamed_listener() -> std::io::Result<(UnixListener, OwnedFd)> {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let folder = tempfile::Builder::new().prefix("bareib").permissions(private).tempdir()?;
+    // Through `/proc` the address is short, however long the temporary folder's path is.
+    let handle = File::open(folder.path())?;
+    let path = format!("{}/socket", path_of(&handle));
+    let listener = UnixListener::bind(&path)?;
+    Ok((listener, rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
 }
 
 /// The path by which this process, or a child that is lent `fd`, opens it again.

@@ -8,6 +8,7 @@ use crate::host::facts::Facts;
 use crate::host::linux::System;
 use crate::host::ovmf;
 use crate::host::qemu::{Accelerator, Purpose, Qemu};
+use crate::image::Image;
 use crate::passthrough;
 use crate::scenario::{Firmware, Node, Os, Scenario};
 
@@ -36,6 +37,10 @@ impl Host {
         let qemu = Qemu::obtain(&cache, purpose)?;
         let (accelerator, _) = qemu.accelerator()?;
         Ok(Self { cache, qemu, accelerator })
+    }
+
+    pub(super) fn image_of(&self, node: &Node) -> Option<Image> {
+        (matches!(node.os, Os::Bareib { .. }) && node.iso.is_none()).then_some(Image::STOCK)
     }
 
     pub(super) fn system_of(&self, node: &Node) -> Result<Option<System>> {

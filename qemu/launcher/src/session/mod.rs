@@ -19,9 +19,10 @@ use interactive::Attachment;
 
 use crate::error::{Cannot, Error, Result};
 use crate::gateway::Gateway;
-use crate::guest::{Duties, Equipment, Farewell, Guest, Link, Media, Output};
+use crate::guest::{Debugger, Duties, Equipment, Farewell, Guest, Link, Media, Output};
 use crate::host::linux::System;
 use crate::host::text_variable;
+use crate::image::Image;
 use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
 use crate::stdio::{note, print, show_lines, try_note};
 use crate::subnet::{Boot, Service, Subnet};
@@ -41,6 +42,9 @@ const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(2);
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const READY_TIMEOUT_PER_LINUX_NODE: Duration = Duration::from_secs(30);
 
+/// What every timeout becomes while a debugger may hold a node.
+const DEBUG_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Options<'a> {
     /// Where to record the fabric's packets.
@@ -51,10 +55,14 @@ pub(crate) struct Options<'a> {
     pub(crate) verbose: bool,
     /// Whether forwards that could lead to a disk let in every user of the host.
     pub(crate) any_user: bool,
+    /// The node that waits for a debugger.
+    pub(crate) gdb: Option<usize>,
 }
 
 /// What stays of a node from one boot to the next.
 struct Chassis {
+    image: Option<Image>,
+    debugger: Option<Debugger>,
     system: Option<System>,
     firmware: Option<PathBuf>,
     media: Media,
@@ -92,6 +100,7 @@ impl<'a> Session<'a> {
     ) -> Result<T> {
         let patience = ready_timeout(scenario)?;
         let mut session = Self::start(host, scenario, options)?;
+        let patience = session.timeout(patience);
         let outcome = session.wait_until_ready(patience).and_then(|()| work(&mut session));
 
         session.subnet.audit();
@@ -110,11 +119,23 @@ impl<'a> Session<'a> {
         let log =
             |name: &str| options.logs.map(|folder| create_log(scenario, folder, name)).transpose();
         let mut chassis = Vec::new();
-        for node in &scenario.nodes {
+        for (index, node) in scenario.nodes.iter().enumerate() {
             let media = Media::open(&node.drives)?;
             let (log, system) = (log(&node.name)?, host.system_of(node)?);
             let firmware = host.firmware_of(node)?;
-            chassis.push(Chassis { system, firmware, media, card: None, server: None, log });
+            let image = host.image_of(node);
+            let debugger =
+                (options.gdb == Some(index)).then(|| Debugger::new(image)).transpose()?;
+            chassis.push(Chassis {
+                image,
+                debugger,
+                system,
+                firmware,
+                media,
+                card: None,
+                server: None,
+                log,
+            });
         }
         interrupt::check()?;
 
@@ -149,8 +170,16 @@ impl<'a> Session<'a> {
         for (index, node) in scenario.nodes.iter().enumerate() {
             let guest = session.boot(index, node, Boot::Cold)?;
             session.guests.push(guest);
+            if let Some(debugger) = &session.chassis[index].debugger {
+                note(format_args!("node {} waits for: {}", node.name, debugger.command()));
+            }
         }
         Ok(session)
+    }
+
+    /// How long to wait for what should take `usual` at most.
+    fn timeout(&self, usual: Duration) -> Duration {
+        if self.chassis.iter().any(|it| it.debugger.is_some()) { DEBUG_TIMEOUT } else { usual }
     }
 
     /// Starts a node's QEMU. Any earlier one must have ended.
@@ -168,6 +197,8 @@ impl<'a> Session<'a> {
             card: socket,
             media: &chassis.media,
             default_setting: portal,
+            image: chassis.image,
+            debugger: chassis.debugger.as_mut(),
             system: chassis.system.as_ref(),
             firmware: chassis.firmware.as_deref(),
             duties: Duties {

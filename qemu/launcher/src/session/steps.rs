@@ -23,7 +23,7 @@ impl Session<'_> {
             show(bytes);
             output.push(bytes);
         };
-        let timeout = step.timeout;
+        let timeout = self.timeout(step.timeout);
         let outcome = match &step.action {
             Action::Run { node, command, .. } => self.command(*node, command, timeout, &mut record),
             Action::Expect { node, pattern } => {

@@ -3,7 +3,6 @@
 //! It takes all the doorbells that wait, carries their packets, and then raises the interrupts. So
 //! a send passes through no second thread, and a doorbell that comes meanwhile wakes nobody.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -12,14 +11,13 @@ use std::time::Duration;
 
 use bareib_platform::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Fabric;
 use super::connection::Connection;
 use super::device::Device;
 use super::hub::Hub;
-use crate::host::process::path_of;
+use crate::host::process::unnamed_listener;
 
 enum Socket {
     Listening(UnixListener),
@@ -48,14 +46,10 @@ impl Service {
 impl Client {
     /// Also gives a descriptor whose `/proc` path connects to a socket without a name.
     ///
-    /// QEMU takes nothing but a path. This one leaves no file behind, and no other user can reach it.
+    /// QEMU takes nothing but a path.
     pub(super) fn listen(node: &str, device: Device) -> io::Result<(Self, OwnedFd, Service)> {
-        let folder = tempfile::Builder::new().prefix("bareib").tempdir()?;
-        // Through `/proc` the address is short, however long the temporary folder's path is.
-        let handle = File::open(folder.path())?;
-        let path = format!("{}/card", path_of(&handle));
-        let socket = Socket::Listening(UnixListener::bind(&path)?);
-        let address = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let (listener, address) = unnamed_listener()?;
+        let socket = Socket::Listening(listener);
         let (sender, receiver) = channel();
         let client = Self { node: node.to_owned(), device, socket, _service: sender };
         Ok((client, address, Service(receiver)))
