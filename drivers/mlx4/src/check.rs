@@ -2,22 +2,13 @@
 
 use core::task::Poll;
 
+use bareib_infiniband::Check;
 use bareib_platform::{PciFunction, Report};
 
 use crate::Mlx4;
 use crate::command::{Answer, Command, Mailboxes, Opcode};
 
 const LONGEST_BOARD_ID: usize = 64;
-
-/// Something that [`Mlx4::begin_check`] can try.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Check {
-    /// The firmware takes a command, and writes its answer to memory.
-    Command,
-    /// The firmware writes an event. That raises an interrupt if the card has been armed.
-    Event,
-}
 
 #[derive(Default)]
 pub(crate) struct Checker {

@@ -32,6 +32,7 @@
 #![deny(unsafe_code)]
 
 mod bring_up;
+mod card;
 mod check;
 mod choice;
 mod command;
@@ -52,7 +53,7 @@ mod reset;
 mod ring;
 mod verbs;
 
-pub use check::Check;
+pub use bareib_infiniband::Check;
 pub use driver::Mlx4;
 pub use error::ProbeError;
 pub use info::{CardInfo, Counters};

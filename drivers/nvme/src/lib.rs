@@ -31,6 +31,7 @@ mod composer;
 mod controller;
 mod counters;
 mod device;
+mod drive;
 mod driver;
 mod error;
 mod function_reset;

@@ -1,6 +1,6 @@
 //! What transports do with exports.
 
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr};
 
 use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
 
@@ -108,6 +108,11 @@ impl Storage {
         &self.exports[id.0]
     }
 
+    /// The export with this name, in any case.
+    pub fn find(&self, name: &str) -> Option<ExportId> {
+        self.exports.iter().find(|export| export.name().eq_ignore_ascii_case(name)).map(Export::id)
+    }
+
     /// The most clients that can be attached.
     pub fn max_clients(&self) -> usize {
         self.places.len()
@@ -139,9 +144,23 @@ impl Storage {
         transport: Transports,
         peer: IpAddr,
     ) -> Result<Client, Refusal> {
+        let admitted = self.exports[id.0].admits(transport, peer);
+        admitted.inspect_err(|_| self.counters.storage_clients_denied += 1)?;
+        self.add_client(id, peer, (Transports::ISCSI | Transports::ISER).contains(transport))
+    }
+
+    /// Lets a service keep data of its own on an export. The rules for peers do not apply to it.
+    ///
+    /// The export is [unavailable](Refusal::Unavailable) until its drive has started.
+    pub fn attach_local(&mut self, id: ExportId) -> Result<Client, Refusal> {
+        // Waiting for the drive is no fault, so it is not counted.
+        self.exports[id.0].obstacle.map_or(Ok(()), |_| Err(Refusal::Unavailable))?;
+        self.add_client(id, Ipv4Addr::LOCALHOST.into(), false)
+    }
+
+    fn add_client(&mut self, id: ExportId, peer: IpAddr, is_scsi: bool) -> Result<Client, Refusal> {
         let place = self.free_place(peer);
         let (export, counters) = (&mut self.exports[id.0], &mut self.counters);
-        export.admits(transport, peer).inspect_err(|_| counters.storage_clients_denied += 1)?;
         if export.obstacle.is_some() {
             counters.storage_clients_unserved += 1;
             return Err(Refusal::Unavailable);
@@ -150,7 +169,7 @@ impl Storage {
         let index = place.inspect_err(|_| counters.storage_clients_no_room += 1)?;
         let place = &mut self.places[index];
         (place.export, place.peer, place.knows_of_loss) = (Some(id), Some(peer), false);
-        place.is_scsi = (Transports::ISCSI | Transports::ISER).contains(transport);
+        place.is_scsi = is_scsi;
         place.writer = export.unflushed.join(HostId::of(peer));
         export.clients += 1;
         Ok(Client { place: index, export: id })
@@ -222,6 +241,19 @@ impl Storage {
     #[inline]
     pub fn wake(&mut self) {
         self.has_progress = true;
+    }
+
+    /// Whether, since the last [`dispatch`](Self::dispatch), an operation has ended, a buffer has
+    /// become free or an export has changed.
+    #[inline]
+    pub fn has_progress(&self) -> bool {
+        self.has_progress
+    }
+
+    /// Whether no operation is under way, and no transport has anything to look at.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        !self.has_progress && self.free_jobs.len() == self.jobs.len()
     }
 
     /// How many more operations the client can submit now.

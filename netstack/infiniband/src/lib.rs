@@ -25,9 +25,11 @@
 
 mod address;
 pub mod administration;
+mod card;
 pub mod cm;
 pub mod management;
 pub mod verbs;
 pub mod wire;
 
 pub use address::{Gid, Guid, Lid, Mtu, PKey, PortNumber, Psn, QKey, Qpn, ServiceLevel};
+pub use card::{Card, Check};

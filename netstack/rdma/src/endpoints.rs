@@ -90,6 +90,19 @@ impl Endpoints {
         self.pools.iter().map(|pool| pool.manager.in_use()).sum()
     }
 
+    /// How many pools have been declared.
+    pub fn pools(&self) -> usize {
+        self.pools.len()
+    }
+
+    /// The number of each pool, in the order of declaration, for which
+    /// [`next_request`](Rdma::next_request) or [`next_news`](Rdma::next_news) has something.
+    #[inline]
+    pub fn ready_pools(&self) -> impl Iterator<Item = usize> {
+        let is_ready = |pool: &Pool| !pool.news.is_empty() || !pool.requests.is_empty();
+        (0..self.pools.len()).filter(move |&index| is_ready(&self.pools[index]))
+    }
+
     /// Takes note that the subnet or the link has news.
     #[inline]
     pub fn review_soon(&mut self) {

@@ -69,6 +69,7 @@ impl Sockets {
     pub fn request_echo(&mut self, request: EchoRequest) -> Result<(), OpenError> {
         self.source_towards_host(request.peer)?;
         self.needs_poll = true;
+        self.table.readiness.pingers |= self.table.readiness.caller;
         self.echo.unsent.push_back(request).map_err(|_| OpenError::Exhausted)
     }
 

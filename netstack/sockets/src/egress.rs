@@ -38,6 +38,7 @@ impl Sockets {
         self.counters.tcp_timeouts += timeouts;
         self.needs_poll |= timeouts > 0;
         self.reassembly.expire(now, &mut self.counters);
+        self.wake_senders();
         self.transmit_echoes(now, link);
         // Somebody may be waiting for the room that this makes.
         let (own, tcp_waits) =
@@ -52,6 +53,7 @@ impl Sockets {
             }
             let Some(index) = self.table.queue.pop() else { break };
             self.table.slots[index].queued = false;
+            self.table.readiness.ready |= self.table.tags[index];
             let granted_bytes = share_bytes.min(budget_bytes);
             let mut left_bytes = granted_bytes;
             let turn = self.take_turn(now, link, index, &mut left_bytes);

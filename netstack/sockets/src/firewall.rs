@@ -7,7 +7,7 @@ use bareib_platform::{Instant, RateLimit};
 
 use crate::{AllowList, OpenError, Sockets};
 
-const MAX_RULES: usize = 24;
+const MAX_RULES: usize = 48;
 /// How many denials are reported at once, and are remembered so as not to repeat them.
 const BURST: usize = 8;
 /// A client that keeps trying is reported this often, and leaves the log to the others meanwhile.
@@ -38,7 +38,7 @@ impl Firewall {
         Self { everywhere, rules: heapless::Vec::new() }
     }
 
-    /// Adds a rule that admits `peers` to `ports`. There can be 24.
+    /// Adds a rule that admits `peers` to `ports`. There can be 48.
     pub fn admit(&mut self, ports: &'static [Port], peers: AllowList) -> Result<(), OpenError> {
         self.rules.push((ports, peers)).map_err(|_| OpenError::Exhausted)
     }

@@ -64,6 +64,7 @@ impl Sockets {
         let dialect = Dialect::of(header.source);
         if (kind, code, audience) == (dialect.echo_reply, 0, Audience::Us) {
             self.echo.receive_reply(now, packet, &mut self.counters);
+            self.table.readiness.ready |= self.table.readiness.pingers;
         } else if (kind, code) == (dialect.echo_request, 0) && audience != Audience::Broadcast {
             let source = self.addresses.source_of_reply(header).ok_or(Flaw::NotForUs)?;
             let header = Header::new(source, header.source, dialect.protocol);

@@ -24,6 +24,7 @@ pub(crate) struct Listening {
     pub(crate) port: u16,
     pub(crate) size: BufferSize,
     pub(crate) backlog: usize,
+    tag: u32,
 }
 
 impl Sockets {
@@ -41,7 +42,7 @@ impl Sockets {
         if port == 0 || self.listeners.iter().any(|listening| listening.port == port) {
             return Err(OpenError::PortInUse);
         }
-        let listening = Listening { port, size, backlog };
+        let listening = Listening { port, size, backlog, tag: self.table.readiness.caller };
         self.listeners.push(listening).map_err(|_| OpenError::Exhausted)?;
         Ok(Listener(self.listeners.len() - 1))
     }
@@ -109,6 +110,10 @@ impl Sockets {
 
     pub(crate) fn open_slot(&mut self, now: Instant, index: usize, key: Key, owner: Owner) {
         self.counters.tcp_evictions += u64::from(self.table.claim(index, key));
+        self.table.tags[index] = match owner {
+            Owner::Listener(listener) => self.listeners[listener].tag,
+            _ => self.table.readiness.caller,
+        };
         let slot = &mut self.table.slots[index];
         slot.renew(now, key, owner, self.nodelay);
         slot.deadline = Some(now + HANDSHAKE_LIMIT);

@@ -7,6 +7,7 @@ use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory, Timers, earli
 use heapless::index_map::FnvIndexMap;
 
 use crate::connection::{Key, Owner, Slot};
+use crate::readiness::Readiness;
 use crate::sockets::MAX_LISTENERS;
 use crate::{BufferSize, Config, StreamError};
 
@@ -38,6 +39,9 @@ pub(crate) struct Table {
     /// For each listener, the seats that have news.
     pub(crate) news: [IndexSet; MAX_LISTENERS],
     watchers: &'static mut [Option<Watcher>],
+    /// For each slot, the tag of its user.
+    pub(crate) tags: &'static mut [u32],
+    pub(crate) readiness: Readiness,
     /// Bulk slots come first, then small ones, then tiny ones.
     first_small: usize,
     first_tiny: usize,
@@ -74,6 +78,8 @@ impl Table {
             arrivals: Default::default(),
             news: Default::default(),
             watchers: arena.defaults(count)?,
+            tags: arena.defaults(count)?,
+            readiness: Readiness::default(),
             first_small,
             first_tiny,
             visits: 0,
@@ -147,6 +153,7 @@ impl Table {
     /// Notes that a connection may have something to send, and news for its service.
     #[inline]
     pub(crate) fn enqueue(&mut self, index: usize) {
+        self.readiness.ready |= self.tags[index];
         if let Some(Watcher { listener, seat }) = self.watchers[index] {
             self.news[listener].insert(seat);
         }

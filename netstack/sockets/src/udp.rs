@@ -70,6 +70,7 @@ struct Binding {
     ports: u16,
     /// Whether it is a service's, which only the peers that the firewall admits can reach.
     is_guarded: bool,
+    tag: u32,
     kept_bytes: usize,
     unread: Queue,
 }
@@ -104,6 +105,7 @@ impl Udp {
         first_port: u16,
         ports: u16,
         is_guarded: bool,
+        tag: u32,
     ) -> Result<UdpSocket, OpenError> {
         let is_taken = |port| port == 0 || self.bindings.iter().any(|it| it.has(port));
         if (0..ports).any(|offset| is_taken(first_port + offset)) {
@@ -115,6 +117,7 @@ impl Udp {
             first_port,
             ports,
             is_guarded,
+            tag,
             kept_bytes: usize::MAX,
             unread: Queue::default(),
         };
@@ -126,7 +129,7 @@ impl Sockets {
     /// Takes datagrams for `port` from now on, from the peers that the [`Firewall`](crate::Firewall)
     /// admits. There can be 12 sockets.
     pub fn bind_udp(&mut self, port: u16) -> Result<UdpSocket, OpenError> {
-        self.udp.bind(port, 1, true)
+        self.udp.bind(port, 1, true, self.table.readiness.caller)
     }
 
     /// One socket for `ports` free ports in a row, at least one, from the dynamic range. It is for
@@ -136,7 +139,7 @@ impl Sockets {
         // All sockets together leave most of the range free, so this ends almost at once.
         loop {
             let first = self.random.u16(*EPHEMERAL_PORTS.start()..=EPHEMERAL_PORTS.end() - ports);
-            match self.udp.bind(first, ports, false) {
+            match self.udp.bind(first, ports, false, self.table.readiness.caller) {
                 Err(OpenError::PortInUse) => {}
                 outcome => return outcome,
             }
@@ -208,6 +211,7 @@ impl Sockets {
         let next = |index| draft(source, peer, start(index), padding_bytes);
         let sent = self.outgoing.queue_padded(now, peer.ip(), (count, padding_bytes), next);
         self.needs_poll |= sent > 0;
+        self.note_sender();
         Ok(sent)
     }
 
@@ -254,6 +258,7 @@ impl Sockets {
         check(source, peer, data.len())?;
         let draft = draft(source, peer, data, 0);
         self.needs_poll = true;
+        self.note_sender();
         self.outgoing.queue(now, draft).then_some(()).ok_or(OpenError::QueueFull)
     }
 
@@ -284,6 +289,7 @@ impl Sockets {
                 destination: (header.destination, udp.dst_port()).into(),
                 bytes: udp.payload().len(),
             };
+            self.table.readiness.ready |= binding.tag;
             let kept = &udp.payload()[..datagram.bytes.min(binding.kept_bytes)];
             match arrived.push(&mut binding.unread, datagram, kept.len()) {
                 Some(room) => room.copy_from_slice(kept),

@@ -28,6 +28,9 @@ impl UdpEcho {
     /// Answers what has arrived, as far as there is room. Call it before each
     /// [`Sockets::transmit`].
     pub fn poll(&self, now: Instant, sockets: &mut Sockets) {
+        if sockets.has_datagram(&self.0) {
+            sockets.note_sender();
+        }
         let Sockets { udp, addresses, outgoing, counters, needs_poll, .. } = sockets;
         let (arrived, queue) = udp.unread(&self.0);
         while let Some((&mut Datagram { peer, destination, .. }, data)) = arrived.oldest(queue) {
