@@ -42,7 +42,7 @@ fn path_in(variable: &str) -> PathBuf {
 /// Writes nothing outside `target_folder`, since the sources may be read-only or shared.
 fn build_image(workspace: &Path, target_folder: &Path) -> PathBuf {
     let mut cargo = Command::new(path_in("CARGO"));
-    cargo.current_dir(workspace).args(["build", "--locked", "--package", "bareib-image"]);
+    cargo.current_dir(workspace).args(["build", "--locked", "--package", "bareib-node"]);
     cargo.args(["--bin", "bareib-image", "--features", "bare-metal", "--profile", "image"]);
     cargo.args(["--target", TARGET, "--target-dir"]).arg(target_folder);
     cargo.args(is_offline().then_some("--offline"));

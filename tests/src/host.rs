@@ -70,7 +70,8 @@ impl Host {
 
     /// The value of a counter or a gauge, which must exist.
     pub fn count(&self, name: &str) -> u64 {
-        let found = self.node.counters().chain(self.node.gauges()).find(|&(it, _)| it == name);
+        let mut found = None;
+        self.node.metrics(|it| found = found.or(Some(it.named()).filter(|it| it.0 == name)));
         found.unwrap_or_else(|| panic!("no counter is called {name}")).1
     }
 

@@ -138,8 +138,13 @@ impl<T: Default> ConnectionTable<T> {
         let others_from_peer = peers.filter(|&it| it == peer).count();
         let slot = self.slots.iter().position(Option::is_none).expect("the table is not full");
         self.poll_set.seat(sockets, &connection, slot);
-        self.slots[slot] =
-            Some(Session { connection, state: T::default(), deadline: None, slot, others_from_peer });
+        self.slots[slot] = Some(Session {
+            connection,
+            state: T::default(),
+            deadline: None,
+            slot,
+            others_from_peer,
+        });
         self.clients += 1;
         slot
     }

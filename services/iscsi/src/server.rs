@@ -4,6 +4,7 @@ use core::fmt;
 
 use bareib_platform::{Arena, IndexSet, Instant, LogLimit, OutOfMemory, earliest};
 use bareib_rdma::{Declarations, DeclareError, Rdma};
+pub use bareib_runtime::Entropy;
 use bareib_scsi::Scsi;
 use bareib_sockets::{Agenda, BufferSize, OpenError, Sockets};
 use bareib_storage::Storage;
@@ -18,9 +19,6 @@ pub const PORT: u16 = 3260;
 /// Sessions beyond the exports' clients, so that there is always one for a login or for discovery.
 const SPARE_SESSIONS: usize = 4;
 const BACKLOG: usize = 32;
-
-/// A source of numbers that nobody can predict. It gives `None` when it has failed.
-pub type Entropy = fn() -> Option<u64>;
 
 /// What the target uses of its machine during a pass.
 pub struct Machine<'a> {

@@ -29,8 +29,10 @@ mod metrics;
 mod request;
 mod response;
 mod server;
+mod service;
 mod source;
 mod text;
 
 pub use server::{Counters, Monitor, PORT, StartError};
+pub use service::{Http, HttpSettings};
 pub use source::{Gauge, LinkUp, Neighbour, Source};

@@ -5,6 +5,7 @@ use core::net::IpAddr;
 
 use bareib_infiniband::{Lid, PKey, PortNumber};
 use bareib_platform::{Counter, Instant};
+pub use bareib_runtime::Gauge;
 use bareib_sockets::Sockets;
 use bareib_storage::Export;
 
@@ -93,25 +94,6 @@ impl Neighbour {
     /// A neighbour of which nothing else is known yet.
     pub fn new(ip: IpAddr, state: &'static str) -> Self {
         Self { ip, state, link_address: None, lid: None, connected: false, mtu: None }
-    }
-}
-
-/// How much of a resource is in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Gauge {
-    /// Lower-case words joined by `_`.
-    pub name: &'static str,
-    /// A sentence that says what is counted.
-    pub description: &'static str,
-    /// How many there are now.
-    pub value: u64,
-}
-
-impl Gauge {
-    /// A gauge with these fields.
-    pub fn new(name: &'static str, description: &'static str, value: u64) -> Self {
-        Self { name, description, value }
     }
 }
 

@@ -33,6 +33,7 @@ mod journal;
 mod meta_context;
 mod options;
 mod server;
+mod service;
 mod session;
 mod stream;
 mod transmission;
@@ -40,5 +41,6 @@ mod wire;
 
 pub use journal::{Counters, Journal};
 pub use server::{PORT, Server};
+pub use service::Nbd;
 pub use session::{CloseReason, Session};
 pub use stream::Stream;

@@ -1,4 +1,4 @@
-//! One running bareib machine: settings, bring-up, poll loop and console.
+//! The stock bareib node: the list of built-in services, on an mlx4 card and NVMe drives.
 //!
 //! A [`Node`] takes its clock, memory, PCI functions and terminal from its caller, so the same code
 //! runs on bare metal and in a host process.
@@ -31,25 +31,24 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
-mod appliance;
-mod capacities;
-mod cards;
-mod commands;
-mod console;
-mod ending;
-mod error;
-mod lease;
-mod loopback;
-mod network;
-mod node;
-mod report;
-mod services;
-mod settings;
-mod spelling;
-mod spin;
+pub use bareib_runtime::{Activity, Entropy, MachineSettings, SettingsError, StartError, Terminal};
 
-pub use bareib_iscsi::Entropy;
-pub use console::Terminal;
-pub use error::StartError;
-pub use node::{Activity, Node};
-pub use settings::{MachineSettings, Settings, SettingsError};
+/// The built-in services, in the order in which they are polled and `help` lists their commands.
+pub type Stock = (
+    bareib_shell::Overview,
+    bareib_shell::Ping,
+    bareib_perf::Iperf,
+    bareib_perftest::Perftest,
+    bareib_shell::SelfTest,
+    bareib_monitor::Http,
+    bareib_echo::Discard,
+    bareib_echo::Echo,
+    bareib_nbd::Nbd,
+    bareib_iscsi::Iscsi,
+);
+
+/// The settings of a node that runs the built-in services.
+pub type Settings = bareib_runtime::Settings<Stock>;
+
+/// One machine with one mlx4 card. It runs the services that its settings are for.
+pub type Node<P> = bareib_runtime::Runtime<bareib_mlx4::Mlx4<P>, bareib_nvme::Nvme<P>>;

@@ -34,6 +34,7 @@ mod options;
 mod plan;
 mod progress;
 mod report;
+mod service;
 mod streams;
 mod udp;
 
@@ -45,6 +46,7 @@ use bareib_platform::{Instant, earliest};
 use bareib_sockets::{OpenError, Sockets, StreamError};
 pub use client::Client;
 pub use error::Error;
+pub use service::{Iperf, IperfSettings};
 
 /// The most streams of a client's test, and of one that the iperf3 server runs.
 const MAX_STREAMS: usize = 16;

@@ -24,6 +24,7 @@ mod error;
 mod host;
 mod rping;
 mod scratch;
+mod service;
 mod verbs;
 
 use core::time::Duration;
@@ -35,6 +36,7 @@ use bareib_sockets::{AllowList, OpenError, Sockets};
 pub use error::Error;
 pub use host::Output;
 use host::{Desk, Host};
+pub use service::Perftest;
 pub use verbs::PROGRAMS;
 #[cfg(feature = "fuzzing")]
 pub use verbs::check_message;

@@ -2,6 +2,7 @@
 
 mod forwarder;
 mod owner;
+mod pool;
 mod relay;
 
 use std::fs::File;
@@ -12,12 +13,13 @@ use std::sync::Arc;
 
 use bareib_connectx::Profile;
 use bareib_hosted::Function;
-use bareib_node::{Activity, Node, Settings, Terminal};
+use bareib_node::{Activity, Node, Terminal};
 use bareib_platform::earliest;
 use forwarder::Forwarder;
 use parking_lot::{Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
+use self::pool::Settings;
 use crate::error::{Cannot, Result};
 use crate::guest::{Console, Dialect};
 use crate::host::process::memory_file;
@@ -51,7 +53,7 @@ impl Gateway {
         let user = is_private.then(|| rustix::process::geteuid().as_raw());
         let forwarder = Forwarder::listen(&plan.forwards, user)?;
         let addresses = forwarder.addresses();
-        let mut settings = Settings::for_relay();
+        let mut settings = pool::settings();
         settings.apply(plan.settings().as_bytes()).cannot("set up the gateway")?;
         let (lifeline, watched) = UnixStream::pair().cannot("make a socket pair")?;
         let console = Arc::new(Mutex::new(Console::new(Dialect::Bareib, log)));

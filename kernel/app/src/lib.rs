@@ -1,0 +1,56 @@
+//! Makes a bare-metal image of a list of services, for a machine with an mlx4 card.
+//!
+//! A binary that is `#![no_std]` and `#![no_main]` names its services in [`main!`]. It needs this
+//! crate's feature `bare-metal`, and the flags and linker script that `docs/boot.md` gives.
+//! `docs/service.md` describes how to write a [`Service`].
+//!
+//! ```
+//! use bareib_app::sockets::{BufferSize, ConnectionTable, Turn};
+//! use bareib_app::{Context, Next, Service, Setup, StartError};
+//!
+//! struct Sink(ConnectionTable<()>);
+//!
+//! impl Service for Sink {
+//!     type Settings = ();
+//!
+//!     fn start(_: &(), setup: &mut Setup<'_>) -> Result<Self, StartError> {
+//!         setup.listen(9, BufferSize::Bulk, 8).map(Self)
+//!     }
+//!
+//!     fn poll(&mut self, context: &mut Context<'_>) -> Next {
+//!         self.0.serve(context.now, context.sockets, |sockets, client| {
+//!             while sockets.receive_with(&client.connection, <[u8]>::len)? > 0 {}
+//!             Ok(Turn::Wait)
+//!         })
+//!     }
+//! }
+//!
+//! bareib_app::main!(Sink);
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod machine;
+
+#[doc(hidden)]
+pub use bareib_boot as boot;
+pub use bareib_platform as platform;
+pub use bareib_rdma as rdma;
+pub use bareib_runtime::*;
+pub use bareib_sockets as sockets;
+pub use bareib_storage as storage;
+pub use machine::run;
+
+/// Makes the binary boot, and run these [`Services`].
+#[macro_export]
+macro_rules! main {
+    ($($services:ty),+ $(,)?) => {
+        $crate::boot::entry!(
+            $crate::run::<
+                ($($services,)+),
+                { <($($services,)+) as $crate::Services>::ANY_USES_DISKS },
+            >
+        );
+    };
+}

@@ -1,0 +1,183 @@
+//! Every setting: its name, what it takes, and where that goes.
+
+use bareib_infiniband::management::PORTS;
+use bareib_infiniband::{PKey, PortNumber};
+use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
+use bareib_sockets::{AllowList, InterfaceAddress};
+
+use super::{Idle, NodeSettings, Problem};
+
+/// A setting that is kept in a `T`.
+pub struct Key<T> {
+    /// What stands before the `=`, in any case.
+    pub name: &'static str,
+    /// Completes the sentence "expected ...".
+    pub expected: &'static str,
+    /// Takes a value, which is not empty, or gives `None` to refuse it.
+    pub set: fn(&mut T, &str) -> Option<()>,
+}
+
+impl<T> Key<T> {
+    /// A setting that is `on` or `off`, and whose value goes to [`parse_switch`].
+    pub const fn switch(name: &'static str, set: fn(&mut T, &str) -> Option<()>) -> Self {
+        Self { name, expected: "on or off", set }
+    }
+
+    /// A setting like `allow`, whose value goes to [`AllowList::parse`].
+    pub const fn subnets(name: &'static str, set: fn(&mut T, &str) -> Option<()>) -> Self {
+        Self { name, expected: SUBNETS, set }
+    }
+
+    pub(super) fn is_called(&self, typed: &str) -> bool {
+        self.name.eq_ignore_ascii_case(typed)
+    }
+
+    pub(super) fn apply(
+        &self,
+        target: &mut T,
+        typed: &str,
+        value: Option<&str>,
+    ) -> Result<(), Problem> {
+        apply(typed, value, self.expected, &mut |value| (self.set)(target, value))
+    }
+}
+
+/// Gives `set` the value of the key that was `typed`, and says what is wrong if that is refused.
+pub(super) fn apply(
+    typed: &str,
+    value: Option<&str>,
+    expected: &'static str,
+    set: &mut dyn FnMut(&str) -> Option<()>,
+) -> Result<(), Problem> {
+    let value = value.filter(|it| !it.is_empty());
+    let value = value.ok_or_else(|| Problem::NoValue(typed.into(), expected))?;
+    let names_chap =
+        |text: &str| text.as_bytes().windows(4).any(|it| it.eq_ignore_ascii_case(b"chap"));
+    // A forgotten NAME makes `export.chap` the key of a source, and a comma in place of a space
+    // runs the next setting into this value.
+    let may_be_secret = names_chap(typed) || value.contains('=') || names_chap(value);
+    set(value).ok_or_else(|| match may_be_secret {
+        true => Problem::BadSecret(typed.into(), expected),
+        false => Problem::BadValue(typed.into(), value.into(), expected),
+    })
+}
+
+pub(super) const SUBNETS: &str =
+    "up to 8 subnets or addresses, parted by commas, such as 192.168.77.0/24";
+
+pub(super) const KEYS: [Key<NodeSettings>; 13] = [
+    Key {
+        name: "ip",
+        expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
+        set: |settings, value| {
+            (settings.dhcp, settings.link.address) = (value.eq_ignore_ascii_case("dhcp"), None);
+            if settings.dhcp {
+                return Some(());
+            }
+            let (address, prefix_bits) = value.split_once('/')?;
+            let address = InterfaceAddress::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
+            settings.link.address = Some(address);
+            Some(())
+        },
+    },
+    Key {
+        name: "gateway",
+        expected: "an IPv4 address",
+        set: |settings, value| value.parse().ok().map(|it| settings.link.gateway = Some(it)),
+    },
+    Key {
+        name: "dhcp-client-id",
+        expected: "bytes in hexadecimal, parted by colons, such as 00:62:6f:78",
+        set: |settings, value| value.parse().ok().map(|it| settings.dhcp_client_id = Some(it)),
+    },
+    Key {
+        name: "ip6",
+        expected: "a host's IPv6 address and its prefix length, such as fd00::1/64",
+        set: |settings, value| {
+            let (address, prefix_bits) = value.split_once('/')?;
+            let address = InterfaceAddress6::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
+            settings.link.address6 = Some(address);
+            Some(())
+        },
+    },
+    Key {
+        name: "gateway6",
+        expected: "a host's IPv6 address",
+        set: |settings, value| {
+            let gateway = value.parse().ok().filter(|&it| InterfaceAddress6::is_host(it));
+            gateway.map(|it| settings.link.gateway6 = Some(it))
+        },
+    },
+    Key {
+        name: "join",
+        expected: "up to 8 multicast addresses, parted by commas",
+        set: |settings, value| {
+            settings.link.groups = GroupList::default();
+            let mut groups = value.split(',').map(|group| group.trim().parse().ok());
+            groups.try_for_each(|group| settings.link.groups.add(group?).ok())
+        },
+    },
+    Key {
+        name: "allow",
+        expected: SUBNETS,
+        set: |settings, value| AllowList::parse(value).map(|it| settings.allow = Some(it)),
+    },
+    Key {
+        name: "mode",
+        expected: "connected or datagram",
+        set: |settings, value| {
+            let modes = [("connected", Mode::Connected), ("datagram", Mode::Datagram)];
+            choose(value, &modes).map(|it| settings.link.mode = it)
+        },
+    },
+    Key {
+        name: "pkey",
+        expected: "a partition key in hexadecimal, such as 0x8001",
+        set: |settings, value| {
+            let digits = value.strip_prefix("0x").or(value.strip_prefix("0X"))?;
+            let pkey = PKey(u16::from_str_radix(digits, 16).ok()?);
+            pkey.is_valid().then(|| settings.link.pkey = pkey.full())
+        },
+    },
+    Key {
+        name: "port",
+        expected: "1, 2 or auto",
+        set: |settings, value| {
+            let [first, second]: [PortNumber; 2] = PORTS;
+            let ports = [("1", Some(first)), ("2", Some(second)), ("auto", None)];
+            choose(value, &ports).map(|it| settings.link.port = it)
+        },
+    },
+    Key {
+        name: "name",
+        expected: "1 to 64 bytes of text without control characters",
+        set: |settings, value| {
+            settings.name = value.try_into().ok()?;
+            (!value.contains(char::is_control)).then_some(())
+        },
+    },
+    Key {
+        name: "nodelay",
+        expected: "on or off",
+        set: |settings, value| parse_switch(value).map(|it| settings.nodelay = it),
+    },
+    Key {
+        name: "idle",
+        expected: "halt or poll",
+        set: |settings, value| {
+            choose(value, &[("halt", Idle::Halt), ("poll", Idle::Poll)])
+                .map(|it| settings.idle = it)
+        },
+    },
+];
+
+pub(super) fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
+    choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|&(_, choice)| choice)
+}
+
+/// Reads `on`, `yes`, `true` or `1`, or `off`, `no`, `false` or `0`, in any case.
+pub fn parse_switch(value: &str) -> Option<bool> {
+    let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
+    let is_on = is_among(["on", "yes", "true", "1"]);
+    (is_on || is_among(["off", "no", "false", "0"])).then_some(is_on)
+}

@@ -1,0 +1,190 @@
+//! Settings for experiments: offloads, ring sizes, budgets and buffers.
+
+use core::ops::RangeInclusive;
+use core::time::Duration;
+
+use bareib_ipoib::wire::CONNECTED_MTU;
+use bareib_storage::{ExportConfig, Source, parse_size};
+
+use super::keys::{Key, choose, parse_switch};
+use super::{NodeSettings, Problem};
+
+/// IPv6 is always on, and needs this much (RFC 8200).
+const SMALLEST_MTU: usize = 1280;
+/// Longer than a round trip on a real fabric, and than most under emulation.
+pub(super) const DEFAULT_SPIN: Duration = Duration::from_micros(200);
+
+/// What does not go straight into the link's configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tuning {
+    /// As it was typed. Unset, it follows the checksum offload.
+    lso: Option<bool>,
+    pub(crate) coalesce: bool,
+    pub(crate) thin_acks: bool,
+    pub(crate) relaxed_ordering: bool,
+    pub(crate) budget: Budget,
+    /// The longest that the loop goes on without work.
+    pub(crate) spin: Duration,
+    /// Unset, these two depend on what the node is for, and on its memory.
+    pub(crate) socket_buffer_bytes: Option<usize>,
+    pub(crate) wide_sockets: Option<usize>,
+}
+
+/// The most that one pass of the loop does.
+///
+/// A pass rings each doorbell once, so larger budgets save register writes; smaller ones get
+/// acknowledgements out sooner, and keep both ends of a transfer busy at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Budget {
+    pub(crate) completions: usize,
+    /// Taken in, and as many sent.
+    pub(crate) bytes: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            lso: None,
+            coalesce: true,
+            thin_acks: true,
+            relaxed_ordering: false,
+            budget: Budget { completions: 512, bytes: 512 << 10 },
+            spin: Duration::ZERO,
+            socket_buffer_bytes: None,
+            wide_sockets: None,
+        }
+    }
+}
+
+pub(super) const TUNING_KEYS: [Key<NodeSettings>; 15] = [
+    Key {
+        name: "mtu",
+        expected: "a number from 1280 to 65520",
+        set: |settings, value| {
+            number(value, SMALLEST_MTU..=CONNECTED_MTU).map(|it| settings.link.mtu = it)
+        },
+    },
+    Key {
+        name: "checksum-offload",
+        expected: "on or off",
+        set: |settings, value| parse_switch(value).map(|it| settings.link.checksum_offload = it),
+    },
+    Key {
+        name: "lso",
+        expected: "on or off",
+        set: |settings, value| parse_switch(value).map(|it| settings.tuning.lso = Some(it)),
+    },
+    Key {
+        name: "coalesce",
+        expected: "on or off",
+        set: |settings, value| parse_switch(value).map(|it| settings.tuning.coalesce = it),
+    },
+    Key {
+        name: "thin-acks",
+        expected: "on or off",
+        set: |settings, value| parse_switch(value).map(|it| settings.tuning.thin_acks = it),
+    },
+    Key {
+        name: "relaxed-ordering",
+        expected: "on or off",
+        set: |settings, value| parse_switch(value).map(|it| settings.tuning.relaxed_ordering = it),
+    },
+    Key {
+        name: "datagram-send-ring",
+        expected: "a number from 16 to 4096",
+        set: |settings, value| number(value, 16..=4096).map(|it| settings.link.datagram_sends = it),
+    },
+    Key {
+        name: "datagram-receive-ring",
+        expected: "a number from 16 to 8192",
+        set: |settings, value| {
+            number(value, 16..=8192).map(|it| settings.link.datagram_receives = it)
+        },
+    },
+    Key {
+        name: "connected-send-ring",
+        expected: "a number from 8 to 512",
+        set: |settings, value| number(value, 8..=512).map(|it| settings.link.connected_sends = it),
+    },
+    Key {
+        name: "connected-receive-ring",
+        expected: "a number from 8 to 4096",
+        set: |settings, value| {
+            number(value, 8..=4096).map(|it| settings.link.connected_receives = it)
+        },
+    },
+    Key {
+        name: "poll-budget",
+        expected: "a number of completions from 1 to 16384",
+        set: |settings, value| {
+            number(value, 1..=16384).map(|it| settings.tuning.budget.completions = it)
+        },
+    },
+    Key {
+        name: "poll-bytes",
+        expected: "a size from 4K to 64M",
+        set: |settings, value| {
+            size(value, 4 << 10..=64 << 20).map(|it| settings.tuning.budget.bytes = it)
+        },
+    },
+    Key {
+        name: "spin",
+        expected: "off, or a time of up to 10ms, such as 50us",
+        set: |settings, value| {
+            let spin = time(value).filter(|&it| it <= Duration::from_millis(10));
+            spin.map(|it| settings.tuning.spin = it)
+        },
+    },
+    Key {
+        name: "socket-buffer",
+        expected: "a size from 16K to 64M",
+        set: |settings, value| {
+            size(value, 16 << 10..=64 << 20)
+                .map(|it| settings.tuning.socket_buffer_bytes = Some(it))
+        },
+    },
+    Key {
+        name: "wide-sockets",
+        expected: "a number from 1 to 256",
+        set: |settings, value| {
+            number(value, 1..=256).map(|it| settings.tuning.wide_sockets = Some(it))
+        },
+    },
+];
+
+impl NodeSettings {
+    /// Works out what follows from these settings, or finds that they contradict others.
+    pub(super) fn settle_tuning(&mut self, exports: &[ExportConfig]) -> Result<(), Problem> {
+        let Self { link, tuning, .. } = self;
+        if tuning.lso == Some(true) && !link.checksum_offload {
+            return Err(Problem::LsoWithoutChecksums);
+        }
+        link.segmentation_offload = tuning.lso.unwrap_or(link.checksum_offload);
+        link.fit_send_buffers();
+        let mut writable = exports.iter().filter(|export| {
+            !export.is_read_only && !matches!(export.source, Some(Source::Ram { .. }))
+        });
+        match writable.next().filter(|_| tuning.relaxed_ordering) {
+            Some(export) => Err(Problem::RelaxedOrdering(export.name.clone())),
+            None => Ok(()),
+        }
+    }
+}
+
+fn number(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
+    value.parse().ok().filter(|it| range.contains(it))
+}
+
+fn time(value: &str) -> Option<Duration> {
+    if parse_switch(value) == Some(false) {
+        return Some(Duration::ZERO);
+    }
+    let (digits, unit) = value.split_at(value.find(|it: char| !it.is_ascii_digit())?);
+    // The micro sign and the Greek letter look alike.
+    let micros = [("us", 1), ("\u{b5}s", 1), ("\u{3bc}s", 1), ("ms", 1000)];
+    Some(Duration::from_micros(choose(unit.trim_start(), &micros)?) * digits.parse().ok()?)
+}
+
+fn size(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
+    parse_size(value)?.try_into().ok().filter(|it| range.contains(it))
+}
