@@ -28,6 +28,7 @@ mod modes;
 mod nbd;
 mod neighbours;
 mod offloads;
+mod own_service;
 mod partitions;
 mod perftest;
 mod power_button;

@@ -6,9 +6,10 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use bareib_hosted::{MachineConfig, Subnet};
-use bareib_node::{Node, Settings};
+use bareib_node::{Node, Stock};
 use bareib_platform::{Arena, Instant, earliest};
 use bareib_rdma::Declarations;
+use bareib_runtime::{Services, Settings};
 
 use crate::Host;
 use crate::iser::Kit;
@@ -84,8 +85,22 @@ impl World {
         self.add_with(settings, config, |_, _| ()).0
     }
 
-    /// The same, and `declare` reserves RDMA pools and memory for the test's own use, until a reboot.
+    /// The same, and it runs the services `L` in place of the stock ones.
+    pub fn add_running<L: Services>(&mut self, settings: &str, config: MachineConfig) -> HostId {
+        self.boot::<L, ()>(settings, config, |_, _| ()).0
+    }
+
+    /// Boots a host, and `declare` reserves RDMA pools and memory for the test's own use, until a reboot.
     pub fn add_with<T>(
+        &mut self,
+        settings: &str,
+        config: MachineConfig,
+        declare: impl FnMut(&mut Declarations<'_>, &mut Arena) -> T,
+    ) -> (HostId, T) {
+        self.boot::<Stock, T>(settings, config, declare)
+    }
+
+    fn boot<L: Services, T>(
         &mut self,
         settings: &str,
         mut config: MachineConfig,
@@ -96,7 +111,7 @@ impl World {
         config.profile.reset_wait = Duration::from_secs(1);
         let (machine, arena) = self.subnet.add_machine(config).unwrap();
         self.boots += 1;
-        let (settings, mut declared) = (read(address, settings), None);
+        let (settings, mut declared) = (read::<L>(address, settings), None);
         let node =
             Node::start_with(&settings, machine.devices(), arena, self.boots, |rdma, arena| {
                 declared = Some(declare(rdma, arena));
@@ -120,9 +135,14 @@ impl World {
 
     /// Restarts a host's software, while its devices go on running.
     pub fn reboot(&mut self, id: HostId, settings: &str) {
+        self.reboot_running::<Stock>(id, settings);
+    }
+
+    /// The same, into the services `L`.
+    pub fn reboot_running<L: Services>(&mut self, id: HostId, settings: &str) {
         self.boots += 1;
         let host = &mut self.hosts[id.0];
-        let (settings, functions) = (read(host.address, settings), host.machine.devices());
+        let (settings, functions) = (read::<L>(host.address, settings), host.machine.devices());
         #[expect(unsafe_code, reason = "a copy of the memory would take longer than most tests")]
         // SAFETY: all that was cut from the old arena is in the old node, which is replaced here.
         // If the new one cannot start, the panic ends the world.
@@ -215,7 +235,7 @@ impl World {
     }
 }
 
-fn read(address: Ipv4Addr, text: &str) -> Settings {
+fn read<L: Services>(address: Ipv4Addr, text: &str) -> Settings<L> {
     let mut settings = Settings::default();
     if !text.split_whitespace().any(|word| word.starts_with("ip=")) {
         settings.apply(format!("ip={address}/24").as_bytes()).unwrap();

@@ -101,6 +101,24 @@ trait Target {
     fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem>;
 }
 
+/// A target that takes any key.
+struct Lenient<'a>(&'a mut dyn Target);
+
+impl Target for Lenient<'_> {
+    fn has_key(&self, key: &str) -> bool {
+        self.0.has_key(key)
+    }
+
+    fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
+        match self.0.set(key, value) {
+            Err(Problem::UnknownKey(..)) if value.is_some() && !mistakes::is_known(self, key) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}
+
 impl<L: Services> Settings<L> {
     /// The defaults for a node that has a CPU to itself, on which it may spin while that pays. A
     /// node in a host process shares its thread with the very things that it waits for.
@@ -112,8 +130,22 @@ impl<L: Services> Settings<L> {
 
     /// Applies the settings in `text` over those so far. On an error, nothing changes.
     pub fn apply(&mut self, text: &[u8]) -> Result<(), SettingsError> {
+        self.apply_by(text, |reader, draft| reader.read(draft))
+    }
+
+    /// The same, but unknown keys are skipped. It is for a tool that checks the settings of an
+    /// image with other services than `L`.
+    pub fn apply_known(&mut self, text: &[u8]) -> Result<(), SettingsError> {
+        self.apply_by(text, |reader, draft| reader.read(&mut Lenient(draft)))
+    }
+
+    fn apply_by(
+        &mut self,
+        text: &[u8],
+        read: fn(&mut Reader<'_>, &mut Self) -> Result<(), SettingsError>,
+    ) -> Result<(), SettingsError> {
         let (mut draft, mut reader) = (self.clone(), Reader::new(text));
-        reader.read(&mut draft)?;
+        read(&mut reader, &mut draft)?;
         draft.settle().map_err(|it| reader.blame(it))?;
         *self = draft;
         Ok(())

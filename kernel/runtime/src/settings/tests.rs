@@ -140,6 +140,16 @@ fn an_image_without_disks_has_allow_but_no_exports() {
 }
 
 #[test]
+fn a_tool_can_skip_the_keys_of_other_services() {
+    let mut settings = Settings::default();
+    settings.apply_known(b"kv.size=5 name=store greeting='a b'").unwrap();
+    assert_eq!(settings, parse("name=store").unwrap());
+    for bad in ["kv.size=5 mode=fast", "export.a=ram:4K export.a.alow=::/0", "word"] {
+        assert!(settings.apply_known(bad.as_bytes()).is_err(), "{bad}");
+    }
+}
+
+#[test]
 fn no_message_shows_a_secret() {
     for text in [
         "chap=hunter2",
