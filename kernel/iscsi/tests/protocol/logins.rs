@@ -8,7 +8,8 @@ use bareib_storage::Usage;
 use crate::iscsi::{Error, Login, Pdu, chap_response};
 use crate::rig::{CHAP, CLIENTS, Client, MUTUAL_SECRET, Rig};
 
-const DISCOVERY: Login<'_> = Login { export: None, isid: 0, chap: None, keys: "" };
+const DISCOVERY: Login<'_> =
+    Login { export: None, isid: 0, expected_status: 0, chap: None, keys: "" };
 
 fn names(export: &str) -> String {
     Login::to(export).names()
