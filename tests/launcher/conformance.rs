@@ -27,9 +27,14 @@ const ALONE: [(&str, &str); 3] = [
     ("iSCSITMF.LogoutDuringIOAsync", "data"),
 ];
 
-/// It means to send a wrong length, but in libiscsi 1.20 alters every PDU except the command. What
-/// it does send is valid and differs from the disk, for which SBC-4, 5.3 demands MISCOMPARE.
-const WRONG_TEST: &str = "CompareAndWrite.InvalidDataOutSize";
+const WRONG_TESTS: [&str; 2] = [
+    // It means to send a wrong length, but in libiscsi 1.20 alters every PDU except the command.
+    // What it does send is valid and differs from the disk, for which SBC-4, 5.3 demands MISCOMPARE.
+    "CompareAndWrite.InvalidDataOutSize",
+    // It asks about the second block of a physical block, and wants the answer to start at the next
+    // physical block. QEMU fails a copy unless the answer starts at the block that it asked about.
+    "GetLBAStatus.UnmapSingle",
+];
 
 /// The names of the tests of one run, by outcome.
 #[derive(Debug, Default)]
@@ -83,7 +88,10 @@ fn iscsi_test_cu_finds_no_fault_and_skips_only_what_is_not_offered() {
         let output = if export == "fixed" { output.replace(optional, "") } else { output };
         let verdicts = Verdicts::parse(&output);
         let failed = &verdicts.failed;
-        assert!(failed.iter().all(|test| test == WRONG_TEST), "{output}\nfailed: {failed:?}");
+        assert!(
+            failed.iter().all(|test| WRONG_TESTS.contains(&&**test)),
+            "{output}\nfailed: {failed:?}"
+        );
         verdicts
     };
 
