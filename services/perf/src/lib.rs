@@ -35,6 +35,7 @@ mod plan;
 mod progress;
 mod report;
 mod service;
+pub mod statistics;
 mod streams;
 mod udp;
 

@@ -6,6 +6,7 @@ use core::time::Duration;
 
 use crate::figures::{Datagrams, Reception, Transfer};
 use crate::plan::{Direction, Plan};
+use crate::statistics::ratio;
 
 pub(crate) const HEADING: &str = "[ ID] Interval           Transfer      Bitrate";
 
@@ -35,14 +36,13 @@ impl Label {
             Some(index) => write!(out, "[{:3}]", index + 1),
             None => write!(out, "[SUM]"),
         };
-        _ = write!(out, "{} {:6}-{:<6} sec", self.role, Seconds(from), Seconds(to));
+        _ = write!(out, "{} {:6.2}-{:<6.2} sec", self.role, from.as_secs_f64(), to.as_secs_f64());
     }
 }
 
 impl Transfer {
     fn megabits_per_second(self) -> Figure {
-        let hundredths = (u128::from(self.bytes) * 8 * 100_000).checked_div(self.time().as_nanos());
-        Figure(hundredths.unwrap_or(0).try_into().unwrap_or(u64::MAX))
+        Figure(ratio(self.bytes as f64 * 8e3, self.time().as_nanos() as f64))
     }
 
     /// A line of a client's table.
@@ -61,11 +61,9 @@ impl Transfer {
                     count
                 }
                 Datagrams::Received(Reception { expected, lost, out_of_order, jitter }) => {
-                    let micros = (jitter.as_nanos() + 500) / 1000;
-                    write!(f, "  {}.{:03} ms  {lost}/{expected} (", micros / 1000, micros % 1000)?;
-                    let share = (u128::from(lost) * 10_000).checked_div(expected.into());
-                    pad_hundredths(f, share.unwrap_or(0))?;
-                    f.write_str("%)")?;
+                    let millis = jitter.as_secs_f64() * 1e3;
+                    let percent = ratio(lost as f64 * 100.0, expected as f64);
+                    write!(f, "  {millis:.3} ms  {lost}/{expected} ({percent:.2}%)")?;
                     if let Some(count) = out_of_order {
                         write!(f, "  {count} out-of-order")?;
                     }
@@ -81,7 +79,8 @@ impl Transfer {
 impl fmt::Display for Transfer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (size, rate) = (Size(self.bytes), self.megabits_per_second());
-        write!(f, "{size} in {} s, {rate} Mbit/s{}", Seconds(self.time()), self.datagram_columns())
+        let seconds = self.time().as_secs_f64();
+        write!(f, "{size} in {seconds:.2} s, {rate} Mbit/s{}", self.datagram_columns())
     }
 }
 
@@ -114,15 +113,13 @@ pub(crate) fn summarise(
     }
 }
 
-/// Hundredths, shown without the decimals that a large number does not need.
-struct Figure(u64);
+/// A number, shown without the decimals that a large one does not need.
+struct Figure(f64);
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            hundredths @ ..10_000 => pad_hundredths(f, hundredths.into()),
-            hundredths => (hundredths / 100).fmt(f),
-        }
+        let (width, decimals) = (f.width().unwrap_or(0), if self.0 < 99.995 { 2 } else { 0 });
+        write!(f, "{:width$.decimals$}", self.0)
     }
 }
 
@@ -130,32 +127,13 @@ struct Size(u64);
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (shift, unit) = match self.0.max(1).ilog2() {
-            30.. => (30, " GBytes"),
-            20.. => (20, " MBytes"),
-            _ => (10, " KBytes"),
+        let (unit_bytes, unit) = match self.0.max(1).ilog2() {
+            30.. => (1 << 30, " GBytes"),
+            20.. => (1 << 20, " MBytes"),
+            _ => (1 << 10, " KBytes"),
         };
-        Figure(((u128::from(self.0) * 100) >> shift) as u64).fmt(f)?;
+        Figure(self.0 as f64 / f64::from(unit_bytes)).fmt(f)?;
         f.write_str(unit)
-    }
-}
-
-pub(crate) struct Seconds(pub(crate) Duration);
-
-impl fmt::Display for Seconds {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        pad_hundredths(f, (self.0.as_millis() + 5) / 10)
-    }
-}
-
-/// Integers only, because printing floats would add several kilobytes to the image.
-fn pad_hundredths(f: &mut fmt::Formatter<'_>, hundredths: u128) -> fmt::Result {
-    let text: heapless::String<48> =
-        heapless::format!("{}.{:02}", hundredths / 100, hundredths % 100)?;
-    let width = f.width().unwrap_or(0);
-    match f.align() {
-        Some(fmt::Alignment::Left) => write!(f, "{text:<width$}"),
-        _ => write!(f, "{text:>width$}"),
     }
 }
 
@@ -172,8 +150,8 @@ mod tests {
     #[test]
     fn sizes_are_binary_and_rates_decimal() {
         let ten = Duration::from_secs(10);
-        assert_eq!(line(ten, 5 << 30), "[SUM]   0.00-10.00  sec   5.00 GBytes   4294 Mbits/sec\n");
-        assert_eq!(line(ten, 3 << 19), "[SUM]   0.00-10.00  sec   1.50 MBytes   1.25 Mbits/sec\n");
+        assert_eq!(line(ten, 5 << 30), "[SUM]   0.00-10.00  sec   5.00 GBytes   4295 Mbits/sec\n");
+        assert_eq!(line(ten, 3 << 19), "[SUM]   0.00-10.00  sec   1.50 MBytes   1.26 Mbits/sec\n");
     }
 
     #[test]

@@ -12,7 +12,6 @@ use super::bounceback::Responder;
 use super::header::{self, Amount, Order, Request, Verdict, Way};
 use super::sender::Sender;
 use crate::figures::Transfer;
-use crate::report::Seconds;
 use crate::streams::Stream;
 use crate::{CONNECT_LIMIT, Error, STALL_LIMIT, framing};
 
@@ -153,7 +152,11 @@ impl Session {
             };
         }
         if let Some(count) = self.responder.map(|responder| responder.answered()) {
-            _ = writeln!(log, "iperf: {peer}: answered {count} requests in {} s", Seconds(time));
+            _ = writeln!(
+                log,
+                "iperf: {peer}: answered {count} requests in {:.2} s",
+                time.as_secs_f64()
+            );
         } else if self.receives {
             _ = writeln!(
                 log,

@@ -1,150 +1,79 @@
-//! Reads JSON in one pass. Fractions become durations directly, since the conversion to floating
-//! point and its tables would take 14 KB of the image.
+//! Reads a peer's JSON, within bounds.
 
+use core::fmt;
+use core::marker::PhantomData;
 use core::time::Duration;
 
-/// Skipping a value recurses, and a stack has no room for thousands of levels.
-const MAX_DEPTH: u8 = 32;
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
-/// The rest of a document. Each method takes one value, or returns `None` if it is malformed.
-pub(super) struct Reader<'a> {
-    rest: &'a str,
-    depth: u8,
+use crate::Error;
+
+/// The parser recurses into the values that it skips, and sets no limit of its own. No document
+/// nests deeper than it has opening brackets, of which stock messages have fewer than twenty.
+const MAX_BRACKETS: usize = 256;
+
+pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
+    if json.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() > MAX_BRACKETS {
+        return Err(Error::Protocol);
+    }
+    serde_json_core::from_slice(json).map(|(value, _)| value).map_err(|_| Error::Protocol)
 }
 
-/// Takes the value of the member with this name, in which escapes are left as they are.
-type Member<'a, 'f> = &'f mut dyn FnMut(&str, &mut Reader<'a>) -> Option<()>;
+/// `None` for a number of seconds that is negative, or beyond what a clock can show.
+pub(super) fn duration(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds).ok().filter(|it| it.as_nanos() <= u64::MAX.into())
+}
 
-impl<'a> Reader<'a> {
-    /// Reads a document that is one object.
-    pub(super) fn document(json: &'a [u8], member: Member<'a, '_>) -> Option<()> {
-        let mut reader = Self { rest: str::from_utf8(json).ok()?, depth: 0 };
-        reader.object(member)?;
-        reader.peek().is_none().then_some(())
-    }
+/// An array of at most `N` elements.
+pub(super) struct List<T, const N: usize>(pub(super) heapless::Vec<T, N>);
 
-    pub(super) fn object(&mut self, member: Member<'a, '_>) -> Option<()> {
-        self.list(*b"{}", &mut |reader| {
-            let name = reader.string()?;
-            reader.take(b':')?;
-            member(name, reader)
-        })
-    }
-
-    pub(super) fn array(&mut self, element: &mut dyn FnMut(&mut Self) -> Option<()>) -> Option<()> {
-        self.list(*b"[]", element)
-    }
-
-    pub(super) fn boolean(&mut self) -> Option<bool> {
-        self.word()?.parse().ok()
-    }
-
-    pub(super) fn unsigned<T: TryFrom<u64>>(&mut self) -> Option<T> {
-        self.word()?.parse::<u64>().ok()?.try_into().ok()
-    }
-
-    /// A number or a literal, as it is written.
-    pub(super) fn word(&mut self) -> Option<&'a str> {
-        self.peek()?;
-        let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
-        let word;
-        (word, self.rest) =
-            self.rest.split_at_checked(self.rest.bytes().take_while(is_part).count())?;
-        (!word.is_empty()).then_some(word)
-    }
-
-    pub(super) fn skip(&mut self) -> Option<()> {
-        match self.peek()? {
-            b'{' => self.object(&mut |_, value| value.skip()),
-            b'[' => self.array(&mut Self::skip),
-            b'"' => self.string().map(drop),
-            _ => self.word().map(drop),
-        }
-    }
-
-    fn list(
-        &mut self,
-        [open, close]: [u8; 2],
-        item: &mut dyn FnMut(&mut Self) -> Option<()>,
-    ) -> Option<()> {
-        self.take(open).filter(|()| self.depth < MAX_DEPTH)?;
-        self.depth += 1;
-        if self.peek()? != close {
-            item(self)?;
-            while self.take(b',').is_some() {
-                item(self)?;
-            }
-        }
-        self.depth -= 1;
-        self.take(close)
-    }
-
-    fn string(&mut self) -> Option<&'a str> {
-        self.take(b'"')?;
-        let mut is_escaped = false;
-        let length = self.rest.bytes().position(|byte| {
-            let is_end = byte == b'"' && !is_escaped;
-            is_escaped = byte == b'\\' && !is_escaped;
-            is_end
-        })?;
-        let text;
-        (text, self.rest) = self.rest.split_at_checked(length)?;
-        self.take(b'"').map(|()| text)
-    }
-
-    fn take(&mut self, sign: u8) -> Option<()> {
-        self.peek().filter(|&next| next == sign)?;
-        self.rest = self.rest.get(1..)?;
-        Some(())
-    }
-
-    fn peek(&mut self) -> Option<u8> {
-        self.rest = self.rest.trim_ascii_start();
-        self.rest.bytes().next()
+impl<'a, T: Deserialize<'a>, const N: usize> Deserialize<'a> for List<T, N> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(ListVisitor(PhantomData))
     }
 }
 
-/// A number of seconds such as `1.25` or `3.5e-05`, to the nearest nanosecond.
-pub(super) fn seconds(number: &str) -> Option<Duration> {
-    let (digits, exponent) = match number.bytes().position(|byte| matches!(byte, b'e' | b'E')) {
-        Some(at) => (number.get(..at)?, number.get(at + 1..)?.parse::<i16>().ok()?),
-        None => (number, 0),
-    };
-    let point = digits.bytes().position(|byte| byte == b'.');
-    let whole_digits = i16::try_from(point.unwrap_or(digits.len())).ok().filter(|&it| it > 0)?;
-    // Tenths of a nanosecond decide the rounding, and further digits need only be digits.
-    let mut wanted = i32::from(whole_digits) + i32::from(exponent) + 10;
-    let mut tenths = 0_u128;
-    for (_, byte) in digits.bytes().enumerate().filter(|&(at, _)| Some(at) != point) {
-        let digit = char::from(byte).to_digit(10)?;
-        if wanted > 0 {
-            tenths = tenths.checked_mul(10)?.checked_add(digit.into())?;
-            wanted -= 1;
-        }
+struct ListVisitor<T, const N: usize>(PhantomData<T>);
+
+impl<'a, T: Deserialize<'a>, const N: usize> Visitor<'a> for ListVisitor<T, N> {
+    type Value = List<T, N>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "an array of at most {N} elements")
     }
-    let tenths = (0..wanted).try_fold(tenths, |tenths, _| tenths.checked_mul(10))?;
-    u64::try_from(tenths.checked_add(5)? / 10).ok().map(Duration::from_nanos)
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut elements: A) -> Result<Self::Value, A::Error> {
+        let mut list = heapless::Vec::new();
+        while let Some(element) = elements.next_element()? {
+            list.push(element).map_err(|_| de::Error::invalid_length(N + 1, &self))?;
+        }
+        Ok(List(list))
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
-    fn is_read(json: &str) -> bool {
-        Reader::document(json.as_bytes(), &mut |_, value| value.skip()).is_some()
+    #[derive(serde::Deserialize)]
+    struct Document {
+        list: Option<List<u8, 2>>,
+    }
+
+    fn read(json: &str) -> Option<Vec<u8>> {
+        let document: Document = parse(json.as_bytes()).ok()?;
+        Some(document.list.map_or(Vec::new(), |list| list.0.to_vec()))
     }
 
     #[test]
     fn any_value_can_be_skipped() {
-        assert!(is_read("{}"));
-        assert!(is_read(r#" { "a" : [ -1.5e+3, null, {"b":[]} ], "c\\" : "\"}é" } "#));
+        let json = r#" { "a" : [ -1.5e+3, null, {"b":[]} ], "c\\" : "\"}é", "list": [1, 2] } "#;
+        assert_eq!(read(json), Some(vec![1, 2]));
     }
 
     #[test]
-    fn malformed_documents_are_refused() {
-        let documents = [
+    fn malformed_documents_and_long_lists_are_refused() {
+        for json in [
             "",
             "[]",
             "{}x",
@@ -153,29 +82,16 @@ mod tests {
             r#"{"a":1,}"#,
             r#"{"a":[1}"#,
             r#"{"a":"\"}"#,
-        ];
-        assert_eq!(documents.map(is_read), [false; 8]);
+            r#"{"list":[1,2,3]}"#,
+        ] {
+            assert_eq!(read(json), None, "{json}");
+        }
     }
 
     #[test]
     fn only_numbers_that_fit_are_durations() {
-        assert_eq!(seconds("3.5E-05"), Some(Duration::from_micros(35)));
-        assert_eq!(seconds("1e-300"), Some(Duration::ZERO));
-        for number in ["", "-1", ".5", "1.2.3", "1e", "1e+300", "2e10", "null", "0.00000000000x"] {
-            assert_eq!(seconds(number), None, "{number}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn seconds_agree_with_floating_point(digits in 0.0..10.0_f64, exponent in -12..5) {
-            let value = digits * 10_f64.powi(exponent);
-            for number in [format!("{value}"), format!("{value:e}")] {
-                let error = seconds(&number).unwrap().abs_diff(Duration::from_secs_f64(value));
-                prop_assert!(error.as_nanos() <= 1, "{number}");
-            }
-        }
+        assert_eq!(duration(3.5e-5), Some(Duration::from_micros(35)));
+        assert_eq!(duration(1e-300), Some(Duration::ZERO));
+        assert_eq!([-1.0, 1e300, 2e10, f64::NAN].map(duration), [None; 4]);
     }
 }

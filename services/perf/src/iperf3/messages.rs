@@ -3,7 +3,10 @@
 use core::fmt::{self, Write};
 use core::time::Duration;
 
-use super::json::{self, Reader};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::json::{self, List};
 use crate::figures::{Datagrams, Reception, Transfer};
 use crate::options::Options;
 use crate::plan::{Direction, Plan};
@@ -11,7 +14,8 @@ use crate::udp::{self, Layout};
 use crate::{Error, MAX_SECONDS, MAX_STREAMS};
 
 /// What a client asks for. Members that are not named here are ignored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub(super) struct Parameters {
     udp: bool,
     sctp: bool,
@@ -19,7 +23,7 @@ pub(super) struct Parameters {
     bandwidth: u64,
     fqrate: u64,
     burst: u64,
-    names_congestion_control: bool,
+    congestion: Option<IgnoredAny>,
     num: u64,
     blockcount: u64,
     /// Zero if the client goes by size, or runs until it is stopped.
@@ -36,9 +40,7 @@ pub(super) struct Parameters {
 impl Parameters {
     /// Reads a request, and refuses one that cannot be served as asked.
     pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
-        let mut asked = Self::default();
-        Reader::document(json, &mut |name, value| asked.read(name, value))
-            .ok_or(Error::Protocol)?;
+        let asked: Self = json::parse(json)?;
         let sends = asked.reverse || asked.bidirectional;
         let datagram_sizes = udp::sizes(Layout::Iperf3 { is_wide: asked.has_wide_numbers() });
         Err(match asked {
@@ -50,7 +52,7 @@ impl Parameters {
             Self { burst: 1.., .. } if sends => {
                 Error::Unsupported("a burst size with -R or --bidir")
             }
-            Self { udp: false, names_congestion_control: true, .. } if sends => {
+            Self { udp: false, congestion: Some(_), .. } if sends => {
                 Error::Unsupported("-C with -R or --bidir")
             }
             Self { num, blockcount, .. } if sends && num | blockcount != 0 => {
@@ -64,30 +66,6 @@ impl Parameters {
             _ if asked.time.max(asked.omit) > MAX_SECONDS => Error::TooLong,
             _ => return Ok(asked),
         })
-    }
-
-    fn read(&mut self, member: &str, value: &mut Reader<'_>) -> Option<()> {
-        match member {
-            "udp" => self.udp = value.boolean()?,
-            "sctp" => self.sctp = value.boolean()?,
-            "bidirectional" => self.bidirectional = value.boolean()?,
-            "bandwidth" => self.bandwidth = value.unsigned()?,
-            "fqrate" => self.fqrate = value.unsigned()?,
-            "burst" => self.burst = value.unsigned()?,
-            "congestion" => self.names_congestion_control = value.skip().map(|()| true)?,
-            "num" => self.num = value.unsigned()?,
-            "blockcount" => self.blockcount = value.unsigned()?,
-            "time" => self.time = value.unsigned()?,
-            "omit" => self.omit = value.unsigned()?,
-            "parallel" => self.parallel = value.unsigned()?,
-            "reverse" => self.reverse = value.boolean()?,
-            "len" => self.len = value.unsigned()?,
-            "window" => self.window = value.unsigned()?,
-            "nodelay" => self.nodelay = value.boolean()?,
-            "udp_counters_64bit" => self.udp_counters_64bit = value.unsigned()?,
-            _ => value.skip()?,
-        }
-        Some(())
     }
 
     pub(super) fn plan(self) -> Plan {
@@ -163,43 +141,30 @@ pub(super) fn results(transfers: impl Iterator<Item = Transfer> + Clone) -> impl
                 Datagrams::Received(reception) => reception,
             };
             write!(f, r#"{comma}{{"id":{id},"bytes":{bytes},"retransmits":-1,"#)?;
-            write!(f, r#""jitter":{}.{:09},"#, jitter.as_secs(), jitter.subsec_nanos())?;
+            write!(f, r#""jitter":{:.9},"#, jitter.as_secs_f64())?;
             write!(f, r#""errors":{lost},"omitted_errors":0,"packets":{expected},"#)?;
             f.write_str(r#""omitted_packets":0,"start_time":0,"#)?;
-            write!(f, r#""end_time":{}.{:06}}}"#, to.as_secs(), to.subsec_micros())?;
+            write!(f, r#""end_time":{:.6}}}"#, to.as_secs_f64())?;
         }
         f.write_str("]}")
     })
 }
 
-#[derive(Default)]
-struct StreamResult<'a> {
+#[derive(Deserialize)]
+struct Results {
+    streams: List<StreamResult, MAX_STREAMS>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StreamResult {
     id: usize,
     bytes: Option<u64>,
     packets: u64,
     errors: u64,
-    jitter: Option<&'a str>,
+    jitter: Option<f64>,
     /// Early releases send no times.
-    end_time: Option<&'a str>,
-}
-
-impl<'a> StreamResult<'a> {
-    fn read(object: &mut Reader<'a>) -> Option<Self> {
-        let mut stream = Self::default();
-        object.object(&mut |member, value| {
-            match member {
-                "id" => stream.id = value.unsigned()?,
-                "bytes" => stream.bytes = Some(value.unsigned()?),
-                "packets" => stream.packets = value.unsigned()?,
-                "errors" => stream.errors = value.unsigned()?,
-                "jitter" => stream.jitter = Some(value.word()?),
-                "end_time" => stream.end_time = Some(value.word()?).filter(|&it| it != "null"),
-                _ => value.skip()?,
-            }
-            Some(())
-        })?;
-        Some(stream)
-    }
+    end_time: Option<f64>,
 }
 
 pub(super) type Transfers = heapless::Vec<Transfer, MAX_STREAMS>;
@@ -209,15 +174,10 @@ pub(super) fn parse_results(
     json: &[u8],
     own: impl Iterator<Item = Transfer>,
 ) -> Result<Transfers, Error> {
-    let mut streams = heapless::Vec::<_, MAX_STREAMS>::new();
-    Reader::document(json, &mut |member, value| match member {
-        "streams" => value.array(&mut |it| streams.push(StreamResult::read(it)?).ok()),
-        _ => value.skip(),
-    })
-    .ok_or(Error::Protocol)?;
+    let Results { streams: List(streams) } = json::parse(json)?;
     let peer_s = |(index, own): (usize, Transfer)| {
         let stream = streams.iter().find(|stream| stream.id == stream_id(index))?;
-        let time = stream.end_time.map_or(Some(own.to), json::seconds)?;
+        let time = stream.end_time.map_or(Some(own.to), json::duration)?;
         let datagrams = match own.datagrams {
             Datagrams::None => Datagrams::None,
             Datagrams::Received(_) => Datagrams::Sent(stream.packets),
@@ -225,7 +185,7 @@ pub(super) fn parse_results(
                 expected: stream.packets,
                 lost: stream.errors,
                 out_of_order: None,
-                jitter: stream.jitter.map_or(Some(Duration::ZERO), json::seconds)?,
+                jitter: stream.jitter.map_or(Some(Duration::ZERO), json::duration)?,
             }),
         };
         Some(Transfer { datagrams, ..Transfer::new(time, stream.bytes?) })

@@ -77,7 +77,9 @@ fn both_directions_run_at_once() {
         let (sent_total, received) = received.split_once('\n').unwrap();
         assert!(sent.contains("[RX-C]   0.00-1.00") && !received.contains("[TX-C]"), "{output}");
         for total in [sent_total, received] {
-            assert!((85.0..=LINK_MBITS).contains(&last_figure(total, "Mbits/sec")), "{output}");
+            // The server starts to send just before the client starts its clock.
+            let rates = 85.0..=LINK_MBITS + 1.0;
+            assert!(rates.contains(&last_figure(total, "Mbits/sec")), "{output}");
         }
         assert!(pair.log.contains(": received ") && pair.log.contains(": sent "));
         pair.assert_nothing_is_held();

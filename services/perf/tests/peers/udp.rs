@@ -60,7 +60,7 @@ fn losses_are_counted() {
                 text.contains(if count(program) == 1000 {
                     " 50/1000 (5.00%) "
                 } else {
-                    " 50/1001 (4.99%) "
+                    " 50/1001 (5.00%) "
                 }),
                 "{text}"
             );

@@ -2,12 +2,12 @@
 
 use core::task::{Poll, ready};
 
+use bareib_perf::statistics::Histogram;
 use bareib_perf::{CONNECT_LIMIT, STALL_LIMIT};
 use bareib_platform::Instant;
 use bareib_sockets::StreamError;
 
 use super::figures::{Bandwidth, Results, Unit};
-use super::histogram::Histogram;
 use super::plan::{Plan, Verb};
 use super::session::Session;
 use super::traffic::Traffic;

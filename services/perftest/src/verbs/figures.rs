@@ -3,62 +3,12 @@
 use core::fmt;
 use core::time::Duration;
 
+use bareib_perf::statistics::{Histogram, Totals, ratio};
+
 const RULE: &str =
     "---------------------------------------------------------------------------------------";
-const NANOS_PER_SECOND: u128 = 1_000_000_000;
-
-/// A number with 32 binary places. The image does no floating-point arithmetic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Fixed(u64);
-
-impl Fixed {
-    const PLACES: u32 = 32;
-    /// Of an IEEE 754 double.
-    const FRACTION_BITS: u32 = 52;
-    const EXPONENT_BIAS: u32 = 1023;
-
-    /// Zero if the denominator is, and the largest value if the ratio is larger.
-    pub(crate) fn ratio(numerator: u128, denominator: u128) -> Self {
-        let scaled = numerator.saturating_mul(1 << Self::PLACES).checked_div(denominator);
-        Self(scaled.unwrap_or(0).try_into().unwrap_or(u64::MAX))
-    }
-
-    /// The bits of a double.
-    pub(crate) fn to_double(self) -> u64 {
-        let Some(top) = self.0.checked_ilog2() else { return 0 };
-        let fraction = self.0 << (63 - top) << 1 >> (64 - Self::FRACTION_BITS);
-        u64::from(Self::EXPONENT_BIAS + top - Self::PLACES) << Self::FRACTION_BITS | fraction
-    }
-
-    /// Zero for what is negative, too large or not a number.
-    pub(crate) fn from_double(bits: u64) -> Self {
-        let significand = 1 << 63 | bits << (63 - Self::FRACTION_BITS);
-        let exponent = (bits >> Self::FRACTION_BITS) as u32;
-        let shift = (Self::EXPONENT_BIAS + 63 - Self::PLACES).checked_sub(exponent);
-        Self(shift.and_then(|shift| significand.checked_shr(shift)).unwrap_or(0))
-    }
-
-    /// Times a fraction.
-    pub(crate) fn scaled(self, numerator: u128, denominator: u128) -> Self {
-        Self((u128::from(self.0) * numerator / denominator).try_into().unwrap_or(u64::MAX))
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
-    }
-}
-
-/// Rounded to the precision, of up to six places, and then padded to the width.
-impl fmt::Display for Fixed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let places = f.precision().unwrap_or(2);
-        let scale = 10_u64.pow(places as u32);
-        let half = 1 << (Self::PLACES - 1);
-        let scaled = ((u128::from(self.0) * u128::from(scale) + half) >> Self::PLACES) as u64;
-        let text = heapless::format!(24; "{}.{:0places$}", scaled / scale, scaled % scale)?;
-        write!(f, "{:1$}", text.as_str(), f.width().unwrap_or(0))
-    }
-}
+/// No rate in a peer's report is believed beyond this, so that none overflows a sum or a column.
+const MAX_RATE: f64 = 4e9;
 
 /// What a stock program counts bandwidth in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,23 +19,23 @@ pub(crate) enum Unit {
 }
 
 impl Unit {
-    fn bytes(self) -> u128 {
+    fn bytes(self) -> f64 {
         match self {
-            Self::Mib => 1 << 20,
-            Self::Gbit => 125_000_000,
+            Self::Mib => 1024.0 * 1024.0,
+            Self::Gbit => 1e9 / 8.0,
         }
     }
 }
 
 /// What a bandwidth test found. Rates are in MiB/s, except on the wire, and in millions of messages
 /// a second.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Bandwidth {
     pub(crate) bytes: u64,
     pub(crate) iterations: u64,
-    pub(crate) peak: Fixed,
-    pub(crate) average: Fixed,
-    pub(crate) message_rate: Fixed,
+    pub(crate) peak: f64,
+    pub(crate) average: f64,
+    pub(crate) message_rate: f64,
 }
 
 impl Bandwidth {
@@ -94,69 +44,91 @@ impl Bandwidth {
 
     /// With no peak.
     pub(crate) fn new(bytes: u32, iterations: u64, time: Duration) -> Self {
-        let (count, nanos) = (u128::from(iterations), time.as_nanos());
+        let per_second = ratio(iterations as f64 * 1e9, time.as_nanos() as f64);
         Self {
             bytes: bytes.into(),
             iterations,
-            peak: Fixed::default(),
-            average: Fixed::ratio(count * u128::from(bytes) * NANOS_PER_SECOND, nanos << 20),
-            message_rate: Fixed::ratio(count * 1000, nanos),
+            peak: 0.0,
+            average: per_second * f64::from(bytes) / Unit::Mib.bytes(),
+            message_rate: per_second / 1e6,
         }
     }
 
     pub(crate) fn to_words(self) -> [u64; Self::WORDS] {
-        let [peak, average, rate] =
-            [self.peak, self.average, self.message_rate].map(Fixed::to_double);
+        let [peak, average, rate] = [self.peak, self.average, self.message_rate].map(f64::to_bits);
         [self.bytes, self.iterations, peak, average, rate]
     }
 
     pub(crate) fn from_words([bytes, iterations, rates @ ..]: [u64; Self::WORDS]) -> Self {
-        let [peak, average, message_rate] = rates.map(Fixed::from_double);
+        let [peak, average, message_rate] = rates.map(rate_of_word);
         Self { bytes, iterations, peak, average, message_rate }
     }
 
     /// Both directions together.
     pub(crate) fn plus(self, other: Self) -> Self {
         Self {
-            peak: self.peak.plus(other.peak),
-            average: self.average.plus(other.average),
-            message_rate: self.message_rate.plus(other.message_rate),
+            peak: self.peak + other.peak,
+            average: self.average + other.average,
+            message_rate: self.message_rate + other.message_rate,
             ..self
         }
     }
 
     pub(crate) fn converted(self, from: Unit, to: Unit) -> Self {
-        let [peak, average] =
-            [self.peak, self.average].map(|it| it.scaled(from.bytes(), to.bytes()));
-        Self { peak, average, ..self }
+        let factor = from.bytes() / to.bytes();
+        Self { peak: self.peak * factor, average: self.average * factor, ..self }
     }
 
     /// The unit in which the average agrees with the size and the message rate, if there is one.
     pub(crate) fn unit(&self) -> Option<Unit> {
-        let bytes = u128::from(u32::try_from(self.bytes).ok()?);
+        let bytes = f64::from(u32::try_from(self.bytes).ok()?);
         [Unit::Mib, Unit::Gbit].into_iter().find(|unit| {
-            let expected = self.message_rate.scaled(bytes * 1_000_000, unit.bytes());
-            self.average < expected.scaled(2, 1) && expected < self.average.scaled(2, 1)
+            let expected = self.message_rate * 1e6 * bytes / unit.bytes();
+            self.average < 2.0 * expected && expected < 2.0 * self.average
         })
     }
 }
 
+/// A rate in a peer's report. Zero for one that is negative, too large or not a number.
+pub(crate) fn rate_of_word(word: u64) -> f64 {
+    Some(f64::from_bits(word)).filter(|&rate| 0.0 < rate && rate <= MAX_RATE).unwrap_or(0.0)
+}
+
+/// The columns of the latency table in µs, for round trips that are `legs` latencies long.
+///
+/// As in the stock programs, the slowest round trip is left out, and the next one counts only as
+/// the maximum.
+pub(crate) fn latency_columns(round_trips: &Histogram, legs: u32) -> [f64; 7] {
+    let Totals { count, mut sum, mut squares, least, most } = round_trips.totals();
+    for slow in most.map(u128::from) {
+        (sum, squares) = (sum - slow, squares - slow * slow);
+    }
+    let count = count.saturating_sub(2).max(1);
+    let mean = sum / u128::from(count);
+    let deviation = (squares / u128::from(count)).saturating_sub(mean * mean).isqrt();
+    let at = |per_mille: u64| {
+        round_trips.ranked_nanos((count * per_mille).div_ceil(1000)).min(most[1]).max(least)
+    };
+    [least, most[1], at(500), mean as u64, deviation as u64, at(990), at(999)]
+        .map(|nanos| nanos as f64 / f64::from(1000 * legs))
+}
+
 /// What one side has to show for a test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Results {
     Bandwidth(Bandwidth),
     /// The least, the most, the median, the mean, its deviation and two percentiles, in µs.
     Latency {
         bytes: u32,
         iterations: u64,
-        micros: [Fixed; 7],
+        micros: [f64; 7],
     },
     /// Of a test that ran for a time.
     MeanLatency {
         bytes: u32,
         iterations: u64,
-        micros: Fixed,
-        per_second: Fixed,
+        micros: f64,
+        per_second: f64,
     },
 }
 
@@ -169,7 +141,7 @@ impl fmt::Display for Results {
                 write!(
                     f,
                     "BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]\n \
-                 {bytes:<10} {iterations:<14} {peak:19} {average:21} {message_rate:.6}"
+                 {bytes:<10} {iterations:<14} {peak:<19.2} {average:<21.2} {message_rate:.6}"
                 )?
             }
             Self::Latency { bytes, iterations, micros } => {
@@ -180,12 +152,13 @@ impl fmt::Display for Results {
                      {bytes:<10} {iterations:<14}"
                 )?;
                 for (figure, width) in micros.iter().zip([14, 12, 18, 14, 15, 22, 0]) {
-                    write!(f, " {figure:width$}")?;
+                    write!(f, " {figure:<width$.2}")?;
                 }
             }
             Self::MeanLatency { bytes, iterations, micros, per_second } => write!(
                 f,
-                "t_avg[usec]    tps average\n {bytes:<10} {iterations:<14} {micros:14} {per_second}"
+                "t_avg[usec]    tps average\n \
+                 {bytes:<10} {iterations:<14} {micros:<14.2} {per_second:.2}"
             )?,
         }
         write!(f, "\n{RULE}\n")
@@ -205,24 +178,30 @@ mod tests {
         let row: Vec<_> = table.lines().nth(2).unwrap().split_whitespace().collect();
         assert_eq!(row, ["65536", "5000", "0.00", "6250.00", "0.100000"]);
         let in_gbits = figures.converted(Unit::Mib, Unit::Gbit);
-        assert_eq!(in_gbits.average.to_string(), "26.21");
+        assert_eq!(format!("{:.2}", in_gbits.average), "26.21");
         assert_eq!([figures.unit(), in_gbits.unit()], [Some(Unit::Mib), Some(Unit::Gbit)]);
         assert_eq!(f64::from_bits(figures.to_words()[3]), 3125.0);
     }
 
+    #[test]
+    fn the_slowest_round_trip_is_left_out() {
+        let mut round_trips = Histogram::default();
+        for nanos in (1..=1001).map(|step| 20 * step).chain([1 << 32]) {
+            round_trips.record(Duration::from_nanos(nanos));
+        }
+        let shown = latency_columns(&round_trips, 2).map(|figure| format!("{figure:.2}"));
+        assert_eq!(shown, ["0.01", "10.01", "5.02", "5.00", "2.89", "9.90", "10.00"]);
+    }
+
+    #[test]
+    fn an_impossible_rate_counts_as_none() {
+        for odd in [-1.0, -0.0, f64::NAN, f64::INFINITY, 5e9] {
+            assert_eq!(rate_of_word(odd.to_bits()).to_bits(), 0);
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn doubles_are_converted_as_the_cpu_would(raw in any::<u64>(), shift in 11..64) {
-            let fixed = Fixed(raw >> shift);
-            let double = fixed.0 as f64 / 2_f64.powi(32);
-            prop_assert_eq!(fixed.to_double(), double.to_bits());
-            prop_assert_eq!(Fixed::from_double(double.to_bits()), fixed);
-            for odd in [-double, f64::NAN, f64::INFINITY, 5e9, 1e-300] {
-                prop_assert_eq!(Fixed::from_double(odd.to_bits()), Fixed(0));
-            }
-        }
 
         #[test]
         fn any_report_can_be_shown(words in any::<[u64; Bandwidth::WORDS]>()) {

@@ -2,9 +2,10 @@
 
 use core::time::Duration;
 
+use bareib_perf::statistics::ratio;
 use bareib_platform::Instant;
 
-use super::figures::{Bandwidth, Fixed};
+use super::figures::Bandwidth;
 use super::plan::Length;
 
 /// A peak is sought in stretches of this many messages, which is twice the deepest queue.
@@ -97,10 +98,9 @@ impl Meter {
     }
 
     /// The microseconds of each of a round trip's `legs`, and the round trips in a second.
-    pub(crate) fn pace(&self, legs: u32) -> (Fixed, Fixed) {
-        let (nanos, count) = ((self.to.at - self.from.at).as_nanos(), u128::from(self.count()));
-        let micros = Fixed::ratio(nanos, count * u128::from(1000 * legs));
-        (micros, Fixed::ratio(count * 1_000_000_000, nanos))
+    pub(crate) fn pace(&self, legs: u32) -> (f64, f64) {
+        let (seconds, count) = ((self.to.at - self.from.at).as_secs_f64(), self.count() as f64);
+        (ratio(seconds * 1e6, count * f64::from(legs)), ratio(count, seconds))
     }
 
     fn after(&self, seconds: u32) -> Instant {

@@ -3,7 +3,6 @@
 mod client;
 mod figures;
 mod guess;
-mod histogram;
 mod meter;
 mod plan;
 mod probe;
@@ -16,13 +15,13 @@ mod wire;
 use core::net::SocketAddr;
 use core::task::Poll;
 
+use bareib_perf::statistics::Histogram;
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
 use bareib_rdma::{Declarations, DeclareError, Rdma};
 use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets};
 
 use self::client::Client;
 pub(crate) use self::figures::Unit;
-use self::histogram::Histogram;
 pub(crate) use self::plan::Options;
 pub use self::plan::PROGRAMS;
 use self::plan::{MAX_DEPTH, PORT, Plan};
@@ -75,7 +74,7 @@ impl Service {
                 Some(PORT),
                 OPENER.end,
             )?,
-            histogram: Histogram::new(arena)?,
+            histogram: Histogram::default(),
             command: None,
             test: None,
         })

@@ -6,12 +6,12 @@
 
 use core::time::Duration;
 
-use super::figures::{Bandwidth, Fixed, Unit};
+use super::figures::{Bandwidth, Unit, rate_of_word};
 use crate::Error;
 use crate::host::Desk;
 
 /// The units are 119 apart. This is nearer to Gbit/s than half way, as most clients use MiB/s.
-const GBIT_RATIO: u128 = 40;
+const GBIT_RATIO: f64 = 40.0;
 
 #[derive(Default)]
 pub(crate) struct Reports {
@@ -33,12 +33,12 @@ impl Reports {
         self.words.extend([word]);
         match self.words[..] {
             // A client that has sought no peak would show ours as that of both directions.
-            [_, _, 0] => self.own.peak = Fixed::default(),
+            [_, _, 0] => self.own.peak = 0.0,
             [bytes, iterations, _] | [bytes, iterations, _, _]
                 if has_part && self.unit.is_none() =>
             {
                 let least = Bandwidth::new(bytes as u32, iterations, self.elapsed).average;
-                let judged = judge(Fixed::from_double(word), least, self.own.average);
+                let judged = judge(rate_of_word(word), least, self.own.average);
                 self.unit = desk.misjudged_unit.take().or(Some(judged));
             }
             _ => {}
@@ -65,8 +65,8 @@ impl Reports {
 }
 
 /// The unit of the client's `rate`, which in MiB/s is at least `least`, and probably near `own`.
-fn judge(rate: Fixed, least: Fixed, own: Fixed) -> Unit {
-    let is_too_low = rate.scaled(2, 1) < least || rate.scaled(GBIT_RATIO, 1) < own;
+fn judge(rate: f64, least: f64, own: f64) -> Unit {
+    let is_too_low = rate * 2.0 < least || rate * GBIT_RATIO < own;
     if is_too_low { Unit::Gbit } else { Unit::Mib }
 }
 
@@ -89,7 +89,7 @@ mod tests {
         let answers: Result<Vec<_>, _> =
             theirs.to_words().iter().map(|&word| reports.swap(word, desk)).collect();
         let average = f64::from_bits(answers?[3]);
-        assert_eq!(reports.theirs.unwrap().average.to_string(), "1000.00");
+        assert_eq!(format!("{:.2}", reports.theirs.unwrap().average), "1000.00");
         Ok((average * 100.0).round() / 100.0)
     }
 

@@ -3,6 +3,7 @@
 use core::task::{Poll, ready};
 use core::time::Duration;
 
+use bareib_perf::statistics::Histogram;
 use bareib_perf::{CONNECT_LIMIT, MAX_SECONDS};
 use bareib_platform::Instant;
 use bareib_sockets::StreamError;
@@ -10,7 +11,6 @@ use bareib_sockets::StreamError;
 use super::SERVICE;
 use super::figures::{Results, Unit};
 use super::guess::{Guess, IMMEDIATE};
-use super::histogram::Histogram;
 use super::plan::{Plan, Verb};
 use super::probe::Probe;
 use super::report::Reports;

@@ -4,11 +4,11 @@ use core::ops::Range;
 use core::time::Duration;
 
 use bareib_perf::STALL_LIMIT;
+use bareib_perf::statistics::Histogram;
 use bareib_platform::Instant;
 use bareib_rdma::{Operation, Rdma, WorkError};
 
-use super::figures::Results;
-use super::histogram::Histogram;
+use super::figures::{Results, latency_columns};
 use super::meter::Meter;
 use super::plan::{Length, MAX_DEPTH, Plan, Verb};
 use super::session::{RECEIVE_START, Session};
@@ -146,7 +146,7 @@ impl Traffic {
         let posted = self.posted;
         while self.posted < goal && self.post(rdma, session, is_trial) {
             if plan.is_some_and(|plan| plan.is_latency) && self.posted > 0 {
-                histogram.add(now - self.last_post);
+                histogram.record(now - self.last_post);
             }
             (self.posted, self.last_post) = (self.posted + 1, now);
         }
@@ -219,7 +219,11 @@ impl Traffic {
             let (micros, per_second) = meter.pace(legs);
             Results::MeanLatency { bytes, iterations: meter.count(), micros, per_second }
         } else {
-            Results::Latency { bytes, iterations: self.posted, micros: histogram.micros(legs) }
+            Results::Latency {
+                bytes,
+                iterations: self.posted,
+                micros: latency_columns(histogram, legs),
+            }
         })
     }
 

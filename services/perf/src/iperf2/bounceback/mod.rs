@@ -1,6 +1,5 @@
 //! `--bounceback`: requests and replies over one TCP connection, one at a time.
 
-mod latencies;
 mod message;
 mod requester;
 mod responder;

@@ -7,11 +7,11 @@ use core::time::Duration;
 use bareib_platform::Instant;
 use bareib_sockets::{BufferSize, Connection, Sockets};
 
-use super::latencies::Latencies;
 use super::message::{Header, Incoming, Outgoing};
 use crate::options::Options;
 use crate::progress::Progress;
 use crate::report::{Label, per_second};
+use crate::statistics::{Histogram, Totals};
 use crate::{CONNECT_LIMIT, Error, STALL_LIMIT};
 
 pub(crate) struct Requester {
@@ -21,7 +21,7 @@ pub(crate) struct Requester {
     progress: Option<Progress>,
     request: Outgoing,
     reply: Incoming,
-    latencies: Latencies,
+    latencies: Histogram,
     started: Instant,
     asked_at: Instant,
     /// The time and the count at the last report.
@@ -44,7 +44,7 @@ impl Requester {
             progress: None,
             request: Outgoing::new(Header::request(now, 1, bytes), bytes),
             reply: Incoming::default(),
-            latencies: Latencies::new(),
+            latencies: Histogram::default(),
             started: now,
             asked_at: now,
             printed: (Duration::ZERO, 0),
@@ -73,7 +73,7 @@ impl Requester {
             };
             ready!(self.reply.poll(sockets, &self.connection, size))?;
             self.latencies.record(now - self.asked_at);
-            let (time, count) = (now - self.started, self.latencies.count());
+            let (time, count) = (now - self.started, self.latencies.totals().count);
             if self.progress.as_mut().is_some_and(|progress| progress.take_turn(now)) {
                 self.print(out, self.printed, time);
                 _ = writeln!(out);
@@ -81,7 +81,7 @@ impl Requester {
             }
             if time >= duration {
                 self.print(out, (Duration::ZERO, 0), time);
-                _ = writeln!(out, "  rtt {}", self.latencies);
+                self.print_latencies(out);
                 return Poll::Ready(Ok(()));
             }
             let header = Header::request(now, self.number(), plan.message_bytes);
@@ -99,11 +99,23 @@ impl Requester {
 
     /// That of the request under way.
     fn number(&self) -> u32 {
-        (self.latencies.count() + 1) as u32
+        (self.latencies.totals().count + 1) as u32
+    }
+
+    fn print_latencies(&self, out: &mut dyn Write) {
+        let Totals { count, least, most: [most, _], .. } = self.latencies.totals();
+        let percentile =
+            |percent: u64| self.latencies.ranked_nanos((count * percent).div_ceil(100) - 1);
+        let [least, median, p99, most] =
+            [least, percentile(50), percentile(99), most].map(|nanos| nanos as f64 / 1e3);
+        _ = writeln!(
+            out,
+            "  rtt min/median/p99/max = {least:.1}/{median:.1}/{p99:.1}/{most:.1} us"
+        );
     }
 
     fn print(&self, out: &mut dyn Write, (from, before): (Duration, u64), to: Duration) {
-        let count = self.latencies.count() - before;
+        let count = self.latencies.totals().count - before;
         Label::new(&self.options.plan, 0..1).print(out, from, to);
         _ = write!(out, "  {count} transactions  {} trans/sec", per_second(count, to - from));
     }
