@@ -1,19 +1,11 @@
-//! An iSCSI initiator that runs on a simulated host. It shares no code or constant with the target.
-//!
-//! The target's own tests borrow these files.
-
-mod initiator;
-mod login;
-mod pdu;
+//! The iSCSI initiator, on a simulated host.
 
 use std::time::Duration;
 
+pub use bareib_initiator::*;
 use bareib_platform::Instant;
 use bareib_sockets::Sockets;
 
-pub use self::initiator::{Initiator, Net, Outcome};
-pub use self::login::{Error, Login, chap_response};
-pub use self::pdu::{Digests, Pdu, cdb};
 use crate::{Host, HostId, World};
 
 impl Net for World {

@@ -15,10 +15,12 @@
 //! }
 //! ```
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
 
 mod pending;
+#[expect(unsafe_code, reason = "`pci_types` makes each access to configuration space unsafe")]
+pub mod topology;
 
 use core::fmt;
 use core::time::Duration;

@@ -1,11 +1,12 @@
 //! The client on the real socket layer, facing a server whose every byte the test writes.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use bareib_dhcp::{ClientId, Dhcp, State};
 use bareib_platform::{Arena, Instant};
-use bareib_sockets::{Addresses, Config, Link, Pool, Route, Sockets};
+use bareib_sockets::{Addresses, Config, Pool, Sockets};
+use bareib_test_link::Wire;
 use smoltcp::wire::{IpProtocol, Ipv4Packet, Ipv4Repr, UdpPacket, UdpRepr};
 
 const SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
@@ -55,25 +56,6 @@ impl Message {
     }
 }
 
-#[derive(Default)]
-struct Wire(Vec<Vec<u8>>);
-
-impl Link for Wire {
-    type Packet = Vec<u8>;
-
-    fn route(&mut self, _: IpAddr) -> Route {
-        Route::ready(2044, 1)
-    }
-
-    fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
-        Some(vec![0xee; bytes])
-    }
-
-    fn send(&mut self, _: IpAddr, packet: Vec<u8>) {
-        self.0.push(packet);
-    }
-}
-
 struct Rig {
     now: Instant,
     sockets: Sockets,
@@ -117,10 +99,10 @@ impl Rig {
 
     /// Runs until the client sends something. `None` if it never will.
     fn next(&mut self) -> Option<Message> {
-        let mut wire = Wire::default();
+        let mut wire = Wire::new(2044, 1);
         for _ in 0..10 {
             self.sockets.transmit(self.now, &mut wire, usize::MAX);
-            if let Some(bytes) = wire.0.pop() {
+            if let Some(bytes) = wire.packets.pop() {
                 let packet = Ipv4Packet::new_checked(&bytes[..]).unwrap();
                 let udp = UdpPacket::new_checked(packet.payload()).unwrap();
                 let ends = [packet.src_addr(), packet.dst_addr()];
@@ -149,7 +131,7 @@ impl Rig {
             |room| room.copy_from_slice(message),
             &Default::default(),
         );
-        self.sockets.receive(self.now, &mut Wire::default(), &mut bytes);
+        self.sockets.receive(self.now, &mut Wire::new(2044, 1), &mut bytes);
         self.poll();
     }
 

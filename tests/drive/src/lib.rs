@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use bareib_platform::{
     BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DiskInfo, DriveState,
-    Instant, NamespaceId, Report,
+    Extent, Instant, Lba, NamespaceId, Report,
 };
 
 /// What a failed read leaves in its buffer.
@@ -175,6 +175,11 @@ impl BlockDevice for Drive {
     fn arm(&mut self) -> bool {
         false
     }
+}
+
+/// So many blocks from `start`.
+pub fn extent(start: u64, blocks: u64) -> Extent {
+    Extent { start: Lba(start), blocks }
 }
 
 /// Bytes that depend only on `seed`.

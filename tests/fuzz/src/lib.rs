@@ -5,7 +5,6 @@
 
 mod corruption;
 mod datagrams;
-mod input;
 mod interceptor;
 mod lab;
 mod memory;
@@ -13,6 +12,7 @@ mod packets;
 mod stack;
 mod targets;
 
+use bareib_test_rigs::input;
 pub use targets::TARGETS;
 
 /// A group of parsers, and a way to feed them.

@@ -1,10 +1,10 @@
 //! The machine's PCI functions, with the bus numbers and BARs that firmware gave them.
 
 mod config;
-mod topology;
 
 use core::iter::successors;
 
+use bareib_pci::topology;
 use bareib_platform::{MsiMessage, PciFunction};
 use pci_types::{ConfigRegionAccess, PciAddress};
 

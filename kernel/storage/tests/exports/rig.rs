@@ -3,12 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use bareib_platform::{Arena, Extent, Instant, Lba};
+use bareib_platform::{Arena, Instant};
 use bareib_storage::{
     AllowList, BUFFER_BYTES, Capacities, Client, Config, ExportName, IoError, Operation, Refusal,
     Source, Storage, Transports,
 };
 use bareib_test_drive::Drive;
+pub(crate) use bareib_test_drive::extent;
 
 pub(crate) const BLOCK: usize = 512;
 pub(crate) const BLOCKS: u64 = 2048;
@@ -36,10 +37,6 @@ pub(crate) fn config(sources: &[&str]) -> Config {
         export.is_read_only = text.ends_with(",ro");
     }
     config
-}
-
-pub(crate) fn extent(start: u64, blocks: u64) -> Extent {
-    Extent { start: Lba(start), blocks }
 }
 
 pub(crate) fn write(start: u64, blocks: u64) -> Operation {

@@ -1,11 +1,12 @@
 //! IPoIB frames as a host's packet filter saw them.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 
 use bareib_infiniband::Qpn;
 use bareib_ipoib::wire::{Arp, EtherType, HardwareAddress, Header};
 use bareib_platform::{Arena, Instant};
-use bareib_sockets::{BufferSize, Config, Counters, InterfaceAddress, Link, Pool, Route, Sockets};
+use bareib_sockets::{BufferSize, Config, Counters, InterfaceAddress, Pool, Sockets};
+use bareib_test_link::Wire;
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
     Icmpv4Message, Icmpv4Packet, IpProtocol, Ipv4Packet, TcpControl, TcpPacket, TcpRepr,
@@ -28,24 +29,10 @@ fn bodies(kind: EtherType) -> Option<Vec<Vec<u8>>> {
     Some(checked.map(|(_, body)| body.to_vec()).collect())
 }
 
-#[derive(Default)]
-struct Sent(Vec<Vec<u8>>);
-
-impl Link for Sent {
-    type Packet = Vec<u8>;
-
-    fn route(&mut self, _: IpAddr) -> Route {
-        Route::ready(65520, 8)
-    }
-
-    fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
-        Some(vec![0; bytes])
-    }
-
-    fn send(&mut self, destination: IpAddr, packet: Vec<u8>) {
-        assert_eq!(destination, CLIENT);
-        self.0.push(packet);
-    }
+fn wire() -> Wire {
+    let mut wire = Wire::new(65520, 8);
+    wire.peer = Some(CLIENT.into());
+    wire
 }
 
 fn server() -> Sockets {
@@ -83,13 +70,13 @@ fn every_ip_packet_passes_our_checksums_and_draws_the_right_answer() {
     let Some(bodies) = bodies(EtherType::IPV4) else { return };
     let mut answers = Vec::new();
     for body in &bodies {
-        let (mut sockets, mut sent) = (server(), Sent::default());
+        let (mut sockets, mut sent) = (server(), wire());
         sockets.listen(22, BufferSize::Bulk, 1).unwrap();
         sockets.receive(Instant::ZERO, &mut sent, &mut body.to_vec());
         sockets.transmit(Instant::ZERO, &mut sent, usize::MAX);
-        assert_eq!((sockets.counters(), sent.0.len()), (&Counters::default(), 1));
+        assert_eq!((sockets.counters(), sent.packets.len()), (&Counters::default(), 1));
         let [asked, answer] =
-            [body, &sent.0[0]].map(|it| Ipv4Packet::new_checked(&it[..]).unwrap());
+            [body, &sent.packets[0]].map(|it| Ipv4Packet::new_checked(&it[..]).unwrap());
         assert!(answer.verify_checksum());
         if asked.next_header() == IpProtocol::Icmp {
             let reply = Icmpv4Packet::new_checked(answer.payload()).unwrap();
@@ -115,7 +102,7 @@ fn every_ip_packet_passes_our_checksums_and_draws_the_right_answer() {
 #[test]
 fn one_flipped_bit_anywhere_in_an_ip_packet_is_caught() {
     let Some(bodies) = bodies(EtherType::IPV4) else { return };
-    let (mut sockets, mut sent, mut flips) = (server(), Sent::default(), 0);
+    let (mut sockets, mut sent, mut flips) = (server(), wire(), 0);
     for body in bodies {
         for bit in 0..body.len() * 8 {
             let mut damaged = body.clone();
@@ -125,5 +112,5 @@ fn one_flipped_bit_anywhere_in_an_ip_packet_is_caught() {
         }
     }
     assert_eq!(sockets.counters().named().map(|(_, count)| count).sum::<u64>(), flips);
-    assert!(sent.0.is_empty());
+    assert!(sent.packets.is_empty());
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use bareib_connectx::{Bar, Profile, Rule};
 use bareib_fabric::Adapter;
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -6,8 +6,7 @@ use bareib_connectx::Rule;
 use bareib_fabric::Adapter;
 use bareib_infiniband::Psn;
 use bareib_infiniband::wire::packet::{Opcode, Packet};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 fn only(packets: u32, payload: &[u8]) -> Packet<'_> {
     packet(Opcode::RC_SEND_ONLY, QP, psn(packets), payload)

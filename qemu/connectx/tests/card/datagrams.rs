@@ -7,8 +7,7 @@ use bareib_fabric::Adapter;
 use bareib_infiniband::wire::packet::{Grh, Packet};
 use bareib_infiniband::wire::smp::{PortInfo, PortState};
 use bareib_infiniband::{Gid, Lid, PKey, PortNumber, QKey};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 fn inline(data: &[u8]) -> Bytes {
     bytes().dword(0, 1 << 31 | data.len() as u32).put(4, data)

@@ -5,8 +5,7 @@ use std::time::Duration;
 use bareib_connectx::Fault;
 use bareib_fabric::Adapter;
 use bareib_infiniband::wire::packet::Opcode;
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 #[test]
 fn a_fatal_error_stops_the_card_until_it_is_reset() {

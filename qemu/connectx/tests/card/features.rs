@@ -2,8 +2,7 @@
 
 use bareib_connectx::Rule;
 use bareib_infiniband::wire::smp::PortInfo;
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 const FULL: &str = "connectx3-full";
 const BLUEFLAME_PAGES: u32 = 1024;

@@ -5,8 +5,6 @@ mod connections;
 mod datagrams;
 mod faults;
 mod features;
-mod guest;
-mod host;
 mod management;
 mod memory;
 mod offloads;
@@ -16,6 +14,3 @@ mod rdma_loss;
 mod rdma_requests;
 mod rdma_service;
 mod registration;
-
-/// What decides the moves of a [`guest::Guest`].
-type Choices = fastrand::Rng;

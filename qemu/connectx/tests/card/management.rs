@@ -9,9 +9,9 @@ use bareib_infiniband::wire::packet::Packet;
 use bareib_infiniband::wire::smp::{self, MKey, NodeInfo, PortInfo, PortState, Smp};
 use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, PortNumber};
 use bareib_platform::Instant;
+use bareib_test_rigs::card::*;
 
 use crate::datagrams::bucket;
-use crate::host::*;
 
 const SECOND_PORT: PortNumber = PortNumber(2);
 

@@ -1,8 +1,7 @@
 //! Rules 3 to 7: memory given to the firmware, tables, translation and protection.
 
 use bareib_connectx::{Profile, Rule};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 #[test]
 fn rule_03_map_entries_are_aligned_few_and_distinct() {
@@ -130,7 +129,7 @@ fn rule_05_objects_exist_once_and_outlive_their_users() {
 #[test]
 fn rule_06_mtt_offsets_are_relative_and_entries_present() {
     let mut host = Host::started(Profile::default());
-    let (cq, context) = host.reports(4);
+    let (cq, context) = host.plan_ring(4);
     let offset = u64::from(context.get(0x1c));
     for wrong in [table(7) + offset, offset + 1] {
         host.refuse(0x16, CQ + 1, &context.clone().qword(0x18, wrong), Rule::MttEntry);

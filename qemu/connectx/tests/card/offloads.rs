@@ -1,8 +1,7 @@
 //! Rule 18: checksum offload and large sends.
 
 use bareib_connectx::{Profile, Rule};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 const LSO: u32 = 0x0e;
 const BLH: u32 = 1 << 6;

@@ -2,8 +2,7 @@
 
 use bareib_connectx::{Profile, Rule};
 use bareib_fabric::Adapter;
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 /// An active card with a UD queue pair, and a send that it can repeat.
 fn sender() -> (Host, Qp, Bytes) {
@@ -15,7 +14,7 @@ fn sender() -> (Host, Qp, Bytes) {
 #[test]
 fn rule_08_the_first_eq_lies_beyond_the_reserved_uars() {
     let mut host = Host::started(profile("many-reserved"));
-    let (_, context) = host.reports(4);
+    let (_, context) = host.plan_ring(4);
     host.refuse(0x13, 27, &context.dword(0x14, 0), Rule::DoorbellPage);
     host.ring_eq(27, 0);
     host.expect(Rule::DoorbellPage);
@@ -25,7 +24,7 @@ fn rule_08_the_first_eq_lies_beyond_the_reserved_uars() {
 fn rule_08_queues_use_pages_from_128_up() {
     let mut host = Host::started(Profile::default());
     for page in [127_u32, 256] {
-        let ((_, context), qp) = (host.reports(4), host.plan(QP, UD));
+        let ((_, context), qp) = (host.plan_ring(4), host.plan(QP, UD));
         host.refuse(0x16, CQ + 1, &context.dword(0x0c, 4 << 24 | page), Rule::DoorbellPage);
         host.refuse(0x19, QP, &qp.with(0x0c, &page.to_be_bytes()).mailbox(0), Rule::DoorbellPage);
     }
@@ -141,11 +140,11 @@ fn rule_09_the_owner_byte_is_written_last() {
 #[test]
 fn a_ring_may_start_within_its_first_page() {
     let mut host = Host::started(Profile::default());
-    let (pages, _) = host.reports(8);
+    let (pages, _) = host.plan_ring(8);
     let mtt = host.translate(pages.ring, 8192);
     host.create_eq(EQ + 1, 3, |context| context.dword(8, 4096 - 64).qword(0x18, mtt));
     assert_eq!(host.command(0x12, 0, 1 << 0xa, EQ + 1), 0);
-    let mut eq = Reports { ring: pages.ring + 4096 - 64, entries: 8, ..pages };
+    let mut eq = Ring { ring: pages.ring + 4096 - 64, entries: 8, ..pages };
     for _ in 0..8 {
         assert!(eq.take(&mut host).is_none());
         raise_event(&mut host);
@@ -197,8 +196,8 @@ fn rule_10_counters_run_past_the_ring_and_their_16_and_24_bit_wraps() {
     let mut host = Host::active();
     host.succeed(0x17, CQ, &bytes());
     host.succeed(0x14, EQ, &bytes());
-    host.events = Reports { read: START, ..host.create_eq(EQ, 2, from_start) };
-    host.cq = Reports { read: START, ..host.create_cq(CQ, 2, from_start) };
+    host.events = Ring { read: START, ..host.create_eq(EQ, 2, from_start) };
+    host.cq = Ring { read: START, ..host.create_cq(CQ, 2, from_start) };
     let (mut qp, data, buffer) = (host.qp(QP, UD), host.data(b"ping"), host.allocate(64));
     for round in 0..70_000_u32 {
         host.post_scatter(&mut qp, &segment(64, KEY, buffer));

@@ -3,20 +3,22 @@
 use std::collections::HashSet;
 
 use bareib_connectx::{Counters, Rule};
-
-use crate::Choices;
-use crate::guest::Guest;
-use crate::host::*;
+use bareib_test_rigs::card::*;
+use bareib_test_rigs::guest::Guest;
+use bareib_test_rigs::input::Input;
 
 const STEPS: usize = 1500;
+/// More than that many steps take.
+const INPUT_BYTES: usize = 64 * STEPS;
 
 fn play(seed: u64, rules: &mut HashSet<Rule>) -> (Counters, Bytes) {
     println!("seed {seed}");
-    let mut guest = Guest::new(Choices::with_seed(seed));
+    let mut guest = Guest::new(Input::seeded(seed, INPUT_BYTES));
     for _ in 0..STEPS {
         guest.step();
         rules.extend(guest.host.card.take_violations().iter().map(|violation| violation.rule));
     }
+    assert!(!guest.random.is_empty());
     let Guest { mut host, memory, .. } = guest;
     (host.card.counters().clone(), host.load(memory.start, (memory.end - memory.start) as usize))
 }
@@ -48,7 +50,7 @@ fn a_random_guest_never_makes_the_card_panic() {
 
 #[test]
 fn random_tables_never_make_the_card_panic() {
-    let mut guest = Guest::new(Choices::with_seed(0));
+    let mut guest = Guest::new(Input::seeded(0, INPUT_BYTES));
     let mut accepted = 0;
     for _ in 0..500 {
         guest.host.command(0x08, 0, 0, 0);

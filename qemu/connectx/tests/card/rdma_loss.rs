@@ -1,8 +1,7 @@
 //! Rule 19: every operation between two cards, over a cable that loses, repeats and reorders packets.
 
 use bareib_fabric::Adapter;
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 const REQUESTS: usize = 45;
 /// Each request has its own part of the peer's region. The atomics share a number after those.

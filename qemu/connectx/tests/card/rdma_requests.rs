@@ -2,8 +2,7 @@
 
 use bareib_connectx::{Fault, Rule};
 use bareib_infiniband::wire::packet::{AtomicEth, Opcode, Packet};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 const FIRST: Opcode = Opcode::RC_READ_RESPONSE_FIRST;
 const MIDDLE: Opcode = Opcode::RC_READ_RESPONSE_MIDDLE;

@@ -4,8 +4,7 @@ use bareib_connectx::{Profile, Rule};
 use bareib_fabric::Adapter;
 use bareib_infiniband::Qpn;
 use bareib_infiniband::wire::packet::{AtomicEth, Opcode, Packet, Reth};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 const LENGTH: u64 = 6000;
 

@@ -2,8 +2,7 @@
 
 use bareib_connectx::Rule;
 use bareib_infiniband::wire::packet::{Opcode, Packet, Reth};
-
-use crate::host::*;
+use bareib_test_rigs::card::*;
 
 /// Another variant of the free region's key.
 const NEW_KEY: u32 = REMOTE_KEY + 1;

@@ -8,8 +8,7 @@ use bareib_infiniband::wire::sa::{
     self, JoinState, MemberComponents, MemberRecord, PathComponents, PathRecord, Rate, Selector,
 };
 use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, QKey};
-
-use crate::rig::{BROADCAST, PORT, Subnet, TO_JOIN, record_in};
+use bareib_test_rigs::fabric::{BROADCAST, PORT, Subnet, TO_JOIN, record_in};
 
 const FULL: JoinState = JoinState::FULL_MEMBER;
 pub(crate) const BY_GIDS: PathComponents =
@@ -19,29 +18,6 @@ const TO_CREATE: MemberComponents = MemberComponents::all();
 
 fn ipv4_group(number: u16) -> Gid {
     Gid((0xff12_401b_ffff_u128 << 80 | u128::from(number)).to_be_bytes())
-}
-
-impl Subnet {
-    pub(crate) fn path(
-        &mut self,
-        components: PathComponents,
-        record: PathRecord,
-    ) -> Option<Result<PathRecord, Status>> {
-        let record = PathRecord { source_gid: self.card(0).gid(), ..record };
-        let request =
-            sa::request(Method::GET, sa::PATH_RECORD, components.bits(), record.to_bytes());
-        let response = self.ask_administrator(0, request)?;
-        Some(record_in(&response).map(|record| PathRecord::from_bytes(&record)))
-    }
-
-    pub(crate) fn towards(&mut self, n: usize) -> PathRecord {
-        PathRecord { destination_gid: self.card(n).gid(), ..PathRecord::default() }
-    }
-
-    /// A request for `group`, modelled on the broadcast group.
-    fn creation(&mut self, n: usize, group: Gid, join_state: JoinState) -> MemberRecord {
-        MemberRecord { group, join_state, ..self.join_broadcast(n).unwrap() }
-    }
 }
 
 #[test]

@@ -6,8 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use bareib_infiniband::Lid;
 use bareib_infiniband::wire::packet::seal;
-
-use crate::rig::Subnet;
+use bareib_test_rigs::fabric::Subnet;
 
 struct Disk(mpsc::Sender<Vec<u8>>);
 

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use bareib_infiniband::wire::smp::PortState;
 use bareib_infiniband::{Lid, Qpn};
+use bareib_test_rigs::fabric::{PORT, Subnet, datagram};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-
-use crate::rig::{PORT, Subnet, datagram};
 
 /// Mostly the values that get past a check.
 fn byte() -> impl Strategy<Value = u8> {

@@ -5,8 +5,7 @@ use std::time::Duration;
 use bareib_fabric::{Impairment, ImpairmentError, MAX_DELAY, PacketClass};
 use bareib_infiniband::wire::packet::Packet;
 use bareib_infiniband::{Lid, Qpn};
-
-use crate::rig::{DATA_QPN, PORT, Subnet, datagram};
+use bareib_test_rigs::fabric::{DATA_QPN, PORT, Subnet, datagram};
 
 const DELAY: Duration = Duration::from_millis(5);
 

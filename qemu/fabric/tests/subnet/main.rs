@@ -7,6 +7,5 @@ mod impairments;
 mod manager;
 mod performance;
 mod policy;
-mod rig;
 mod switch;
 mod tiers;

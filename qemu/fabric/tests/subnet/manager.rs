@@ -3,21 +3,10 @@
 use std::time::Duration;
 
 use bareib_fabric::{MAX_SWITCH_PORTS, Verdict};
+use bareib_infiniband::Lid;
 use bareib_infiniband::wire::mad::{AttributeId, Method};
-use bareib_infiniband::wire::smp::{self, PortState, SmInfo, Smp};
-use bareib_infiniband::{Gid, Lid, Mtu, PKey};
-
-use crate::rig::{PORT, Subnet, smp_packet};
-
-impl Subnet {
-    pub(crate) fn assert_configured(&mut self, n: usize) {
-        let card = self.card(n);
-        assert_eq!(card.info.state, PortState::ACTIVE);
-        assert_eq!((card.info.lid, card.info.sm_lid), (Lid(n as u16 + 2), Lid(1)));
-        assert_eq!((card.info.gid_prefix, card.pkeys[0]), (Gid::DEFAULT_PREFIX, PKey::DEFAULT));
-        assert_eq!(card.info.neighbour_mtu, Mtu::BYTES_4096);
-    }
-}
+use bareib_infiniband::wire::smp::{self, SmInfo, Smp};
+use bareib_test_rigs::fabric::{PORT, Subnet, smp_packet};
 
 #[test]
 fn a_full_switch_comes_up_at_once_and_falls_idle() {

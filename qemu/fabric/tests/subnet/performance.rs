@@ -3,8 +3,7 @@
 use bareib_fabric::{PortCounters, PortError};
 use bareib_infiniband::wire::mad::{AttributeId, Class, Mad, Method, Status};
 use bareib_infiniband::{Lid, Qpn};
-
-use crate::rig::{PORT, Subnet, datagram};
+use bareib_test_rigs::fabric::{PORT, Subnet, datagram};
 
 const BASIC: u16 = 0x12;
 const EXTENDED: u16 = 0x1d;

@@ -4,24 +4,12 @@ use bareib_fabric::PolicyError;
 use bareib_infiniband::wire::mad::Method;
 use bareib_infiniband::wire::sa::{self, JoinState, PathComponents, PathRecord, Rate};
 use bareib_infiniband::{Lid, Mtu, PKey, PortNumber};
+use bareib_test_rigs::fabric::{BROADCAST, Card, PORT, Subnet, TO_JOIN};
 
 use crate::administrator::BY_GIDS;
-use crate::rig::{BROADCAST, Card, PORT, Subnet, TO_JOIN};
 
 const FULL: PKey = PKey(0x8012);
 const LIMITED: PKey = PKey(0x0012);
-
-impl Subnet {
-    fn set_partitions(&mut self, n: usize, keys: &[PKey]) {
-        self.fabric.set_partitions(self.now, self.ids[n], PORT, keys).unwrap();
-        self.settle();
-    }
-
-    fn set_broadcast_group(&mut self, group: Option<(Mtu, Rate)>) {
-        self.fabric.set_broadcast_group(self.now, PKey::DEFAULT, group).unwrap();
-        self.settle();
-    }
-}
 
 #[test]
 fn a_port_moves_to_another_lid_and_stays_there() {

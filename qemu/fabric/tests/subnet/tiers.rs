@@ -7,8 +7,7 @@ use bareib_infiniband::wire::mad::{AttributeId, Class, Method};
 use bareib_infiniband::wire::smp::{self, NodeInfo, PortInfo, PortState, Smp};
 use bareib_infiniband::{Lid, Mtu};
 use bareib_platform::Instant;
-
-use crate::rig::{Card, PORT, Subnet, smp_packet};
+use bareib_test_rigs::fabric::{Card, PORT, Subnet, smp_packet};
 
 const THIRD_LEAF: Lid = Lid(2051);
 

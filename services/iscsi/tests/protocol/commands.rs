@@ -1,9 +1,9 @@
 //! Data in both directions, the window, and task management.
 
+use bareib_initiator::{Login, Pdu, cdb};
 use bareib_sockets::StreamError;
 use bareib_test_drive::noise;
 
-use crate::iscsi::{Login, Pdu, cdb};
 use crate::rig::{Client, Rig};
 
 const NO_TAG: u32 = u32::MAX;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::iscsi::{Login, Net, Pdu, cdb};
 use crate::rig::{Client, Rig};
+use bareib_initiator::{Login, Net, Pdu, cdb};
 
 /// Calls `act` every second, and returns the seconds until the target lets go and its reason.
 fn lifetime(

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use bareib_initiator::{Error, Login, Pdu, chap_response};
 use bareib_sockets::StreamError;
 use bareib_storage::Usage;
 
-use crate::iscsi::{Error, Login, Pdu, chap_response};
 use crate::rig::{CHAP, CLIENTS, Client, MUTUAL_SECRET, Rig};
 
 const DISCOVERY: Login<'_> =

@@ -6,15 +6,3 @@ mod logins;
 mod random;
 mod requests;
 mod rig;
-
-#[path = "../../../../tests/src/iscsi"]
-#[allow(dead_code, unreachable_pub, reason = "the simulation has these files, and uses the rest")]
-mod iscsi {
-    mod initiator;
-    mod login;
-    mod pdu;
-
-    pub(crate) use self::initiator::{Initiator, Net};
-    pub(crate) use self::login::{Error, Login, chap_response};
-    pub(crate) use self::pdu::{Digests, Pdu, cdb};
-}

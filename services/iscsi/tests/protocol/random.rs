@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use bareib_initiator::{Login, Pdu, cdb};
 use bareib_test_drive::noise;
 use fastrand::Rng;
 
-use crate::iscsi::{Login, Pdu, cdb};
 use crate::rig::{Client, Rig};
 
 const TASK_SET_FULL: u8 = 0x28;

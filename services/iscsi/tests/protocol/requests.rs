@@ -1,9 +1,9 @@
 //! Text, pings, rejects, sequence numbers and logouts.
 
+use bareib_initiator::{Login, Pdu};
 use bareib_sockets::StreamError;
 use bareib_test_drive::noise;
 
-use crate::iscsi::{Login, Pdu};
 use crate::rig::Rig;
 
 fn listing(exports: &[&str]) -> String {

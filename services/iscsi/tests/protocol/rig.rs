@@ -1,19 +1,19 @@
 //! A target and its peer, joined by a perfect wire. The target runs only when a node would.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use bareib_initiator::{Error, Initiator, Login, Net};
 use bareib_iscsi::{Counters, Entropy, Machine, Portal, Server};
 use bareib_platform::{Arena, BlockDevice, Instant, earliest};
 use bareib_scsi::Scsi;
-use bareib_sockets::{InterfaceAddress, Link, Pool, Route, Sockets};
+use bareib_sockets::{InterfaceAddress, Pool, Sockets};
 use bareib_storage::{
     AllowList, Capacities, Config, Credentials, ExportName, Source, Storage, Transports, Usage,
 };
 use bareib_test_drive::Drive;
-
-use crate::iscsi::{Error, Initiator, Login, Net};
+use bareib_test_link::Wire;
 
 pub(crate) const CLIENTS: usize = 3;
 const DISK_BLOCKS: u64 = 16384;
@@ -22,25 +22,6 @@ pub(crate) const MUTUAL_SECRET: &str = "open-sesame-2";
 const TARGET: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 
 pub(crate) type Client = Initiator<Rig>;
-
-#[derive(Default)]
-struct Wire(Vec<Vec<u8>>);
-
-impl Link for Wire {
-    type Packet = Vec<u8>;
-
-    fn route(&mut self, _: IpAddr) -> Route {
-        Route::ready(65520, 1000)
-    }
-
-    fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
-        Some(vec![0; bytes])
-    }
-
-    fn send(&mut self, _: IpAddr, packet: Vec<u8>) {
-        self.0.push(packet);
-    }
-}
 
 pub(crate) struct Rig {
     pub(crate) now: Instant,
@@ -86,7 +67,7 @@ impl Rig {
             let mut config = bareib_sockets::Config::default();
             config.address = InterfaceAddress::new(Ipv4Addr::new(10, 0, 0, host), 24);
             config.bulk = Pool { connections: 12, buffer_bytes };
-            (Sockets::new(arena, &config, host.into()).unwrap(), Wire::default())
+            (Sockets::new(arena, &config, host.into()).unwrap(), Wire::new(65520, 1000))
         });
         let capacities = Capacities::new(CLIENTS, shared_buffers, shared_buffers);
         let mut storage = Storage::new(arena, &config, capacities).unwrap();
@@ -153,11 +134,11 @@ impl Rig {
         let Self { now, storage, scsi, log, ends: [(own, sent), (peer, coming)], .. } = self;
         peer.transmit(*now, coming, 1 << 20);
         let due = earliest([own.poll_at(), self.server.poll_at(), self.drive.poll_at()]);
-        if !self.is_busy && coming.0.is_empty() && due.is_none_or(|due| due > *now) {
+        if !self.is_busy && coming.packets.is_empty() && due.is_none_or(|due| due > *now) {
             *now = earliest([due, peer.poll_at(), Some(end)]).unwrap().max(*now);
             return;
         }
-        coming.0.drain(..).for_each(|mut packet| own.receive(*now, sent, &mut packet));
+        coming.packets.drain(..).for_each(|mut packet| own.receive(*now, sent, &mut packet));
         let drives = std::slice::from_mut(&mut self.drive);
         storage.collect(*now, drives);
         scsi.poll(*now, storage);
@@ -165,7 +146,7 @@ impl Rig {
             Machine { sockets: own, rdma: None, storage, scsi, entropy: self.entropy, log };
         self.is_busy = self.server.poll(*now, machine) | storage.dispatch(*now, drives);
         own.transmit(*now, sent, 1 << 20);
-        sent.0.drain(..).for_each(|mut packet| peer.receive(*now, coming, &mut packet));
+        sent.packets.drain(..).for_each(|mut packet| peer.receive(*now, coming, &mut packet));
     }
 }
 

@@ -8,9 +8,8 @@ use std::time::Duration;
 use bareib_infiniband::{Lid, PKey, PortNumber};
 use bareib_monitor::{Gauge, LinkUp, Monitor, Neighbour, PORT, Source};
 use bareib_platform::{Arena, Counter, Instant, counters, earliest};
-use bareib_sockets::{
-    BufferSize, Config, Connection, InterfaceAddress, Link, Route, Sockets, StreamError,
-};
+use bareib_sockets::{BufferSize, Config, Connection, InterfaceAddress, Sockets, StreamError};
+use bareib_test_link::Wire;
 
 const SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
 const LATENCY: Duration = Duration::from_micros(50);
@@ -89,26 +88,6 @@ impl Source for Node {
     }
 }
 
-/// The packets that one machine has sent.
-#[derive(Default)]
-struct Outbox(Vec<Vec<u8>>);
-
-impl Link for Outbox {
-    type Packet = Vec<u8>;
-
-    fn route(&mut self, _: IpAddr) -> Route {
-        Route::ready(2044, 64)
-    }
-
-    fn allocate(&mut self, bytes: usize) -> Option<Vec<u8>> {
-        Some(vec![0; bytes])
-    }
-
-    fn send(&mut self, _: IpAddr, packet: Vec<u8>) {
-        self.0.push(packet);
-    }
-}
-
 pub(crate) struct Response {
     pub(crate) status: u16,
     pub(crate) head: String,
@@ -144,8 +123,8 @@ pub(crate) struct Rig {
     pub(crate) monitor_bytes: usize,
     pub(crate) server: Sockets,
     pub(crate) client: Sockets,
-    from_server: Outbox,
-    from_client: Outbox,
+    from_server: Wire,
+    from_client: Wire,
 }
 
 impl Rig {
@@ -171,8 +150,8 @@ impl Rig {
             monitor_bytes: free_bytes - arena.free_bytes(),
             server,
             client,
-            from_server: Outbox::default(),
-            from_client: Outbox::default(),
+            from_server: Wire::new(2044, 64),
+            from_client: Wire::new(2044, 64),
         }
     }
 
@@ -182,12 +161,12 @@ impl Rig {
         self.client.transmit(self.now, &mut self.from_client, usize::MAX);
         while let Some(next) = self.next_event().filter(|&next| next <= end) {
             self.now = next;
-            for mut packet in std::mem::take(&mut self.from_client.0) {
+            for mut packet in std::mem::take(&mut self.from_client.packets) {
                 self.server.receive(next, &mut self.from_server, &mut packet);
             }
             self.monitor.poll(next, &mut self.server, &self.node);
             self.server.transmit(next, &mut self.from_server, usize::MAX);
-            for mut packet in std::mem::take(&mut self.from_server.0) {
+            for mut packet in std::mem::take(&mut self.from_server.packets) {
                 self.client.receive(next, &mut self.from_client, &mut packet);
             }
             self.client.transmit(next, &mut self.from_client, usize::MAX);
@@ -196,7 +175,7 @@ impl Rig {
     }
 
     fn next_event(&self) -> Option<Instant> {
-        let arrival = (!self.from_client.0.is_empty()).then_some(self.now);
+        let arrival = (!self.from_client.packets.is_empty()).then_some(self.now);
         earliest([arrival, self.monitor.poll_at(), self.server.poll_at(), self.client.poll_at()])
             .map(|at| at.max(self.now + LATENCY))
     }

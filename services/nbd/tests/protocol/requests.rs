@@ -1,18 +1,14 @@
 //! Each command, and each way in which one can be refused or fail.
 
 use bareib_nbd::CloseReason;
-use bareib_platform::{BlockError, BlockOperation, Extent, Lba};
+use bareib_platform::{BlockError, BlockOperation};
 use bareib_sockets::StreamError;
-use bareib_test_drive::noise;
+use bareib_test_drive::{extent, noise};
 
 use crate::messages::*;
 use crate::rig::{BLOCK, DATA_BYTES, DISK_BYTES, PIECE, Rig};
 
 const MAX_BYTES: usize = 32 << 20;
-
-fn extent(start: u64, blocks: u64) -> Extent {
-    Extent { start: Lba(start), blocks }
-}
 
 #[test]
 fn each_command_is_acknowledged_only_after_the_drive_has_done_all_of_it() {

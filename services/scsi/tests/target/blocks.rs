@@ -3,10 +3,9 @@
 use bareib_platform::BlockError;
 use bareib_platform::BlockOperation::{Deallocate, Flush, Read, Write, WriteZeroes};
 use bareib_scsi::{DeliveryFailure, Residual, TASK_WINDOW, Transfer};
-use bareib_test_drive::{DEALLOCATED, Drive, STALE};
 
-use crate::rig::Rig;
-use crate::support::*;
+use bareib_test_drive::{DEALLOCATED, Drive, STALE, extent, noise};
+use bareib_test_rigs::scsi::*;
 
 const MISCOMPARE: u32 = 0x0e_1d00;
 
@@ -29,7 +28,7 @@ fn each_size_of_cdb_names_the_same_blocks() {
         ("8a", "88", "00 0000000000000102 00000100"),
     ];
     for (seed, (write, read, fields)) in (0..).zip(forms) {
-        let data = pattern(seed, 256 * BLOCK);
+        let data = noise(seed, 256 * BLOCK);
         assert_eq!(rig.put(0, &format!("{write}{fields}"), &data).result(), GOOD);
         assert!(rig.drive.data[0x102 * BLOCK..][..data.len()] == data);
         assert!(rig.get(&format!("{read}{fields}")) == data);
@@ -142,7 +141,7 @@ fn residuals_tell_what_was_not_moved() {
 #[test]
 fn long_transfers_keep_the_drive_and_the_wire_busy() {
     let mut rig = Rig::usual();
-    let data = pattern(1, 4096 * BLOCK);
+    let data = noise(1, 4096 * BLOCK);
     for command in [write(0, 4096, 0), read(0, 4096)] {
         rig.drive.is_paused = true;
         rig.begin(0, command, &data);
@@ -204,7 +203,7 @@ fn a_miscompare_names_its_byte() {
 #[test]
 fn write_same_repeats_its_block_and_unmaps_only_zeroes() {
     let mut rig = Rig::write_back();
-    let block = pattern(2, BLOCK);
+    let block = noise(2, BLOCK);
     assert_eq!(rig.put(0, "41 08 00000001 00 0300", &block).result(), GOOD);
     assert!(
         rig.drive.data[..770 * BLOCK]

@@ -1,37 +1,13 @@
 //! Initiators whose data has been lost, with a drive's cache or in a restart.
 
-use bareib_platform::Instant;
-use bareib_scsi::{InitiatorPort, Transfer};
 use bareib_test_drive::Drive;
-
-use crate::rig::Rig;
-use crate::support::*;
+use bareib_test_rigs::scsi::*;
 
 /// Both are hardware errors, which Linux does not retry.
 const WRITES_LOST: u32 = 0x04_0c00;
 const UNIT_FAILURE: u32 = 0x04_3e01;
 const FLUSH: &str = "35";
 const READ_CAPACITY: &str = "25";
-
-impl Rig {
-    /// Opens a session for `host` as the fourth initiator, and clears its unit attention.
-    fn log_in(&mut self, host: &str, isid: u8, is_resumed: bool) {
-        self.open_as(3, InitiatorPort::iscsi(host, [0, 0, 0, 0, 0, isid]).unwrap()).unwrap();
-        if is_resumed {
-            self.scsi.resume(Instant::ZERO, &mut self.storage, &self.initiators[3].nexus);
-        }
-        assert_eq!(self.run(3, command("03 00 0000 12", Transfer::In(18)), &[]).data[12], 0x29);
-    }
-
-    fn log_out(&mut self) {
-        self.scsi.log_out(&self.initiators[3].nexus);
-        self.initiators.remove(3).close(&mut self.scsi, &mut self.storage);
-    }
-
-    fn read_and_write(&mut self) -> [u32; 2] {
-        [self.run(3, read(64, 1), &[]).result(), self.run(3, write(0, 1, 0), &[1; BLOCK]).result()]
-    }
-}
 
 fn ram() -> Rig {
     Rig::with("ram:64K", Drive::new(8, BLOCK), 16)

@@ -3,9 +3,7 @@
 use bareib_platform::BlockOperation;
 use bareib_scsi::{Function, Lun, Residual, Transfer};
 use bareib_test_drive::Drive;
-
-use crate::rig::Rig;
-use crate::support::*;
+use bareib_test_rigs::scsi::*;
 
 #[test]
 fn inquiry_names_the_disk_and_admits_that_ram_is_volatile() {

@@ -1,13 +1,9 @@
 //! RESERVE, and persistent reservations.
 
-use bareib_scsi::{Function, InitiatorPort, Lun, Transfer};
-use bareib_storage::{IoError, Operation, Transports};
+use bareib_scsi::{Function, Lun, Transfer};
+use bareib_storage::IoError;
+use bareib_test_rigs::scsi::*;
 
-use crate::rig::Rig;
-use crate::support::*;
-
-const REGISTER: u8 = 0;
-const RESERVE: u8 = 1;
 const RELEASE: u8 = 2;
 const CLEAR: u8 = 3;
 const PREEMPT: u8 = 4;
@@ -16,47 +12,9 @@ const REGISTER_AND_IGNORE: u8 = 6;
 const RELEASED: u32 = 0x06_2a04;
 const UNREGISTERED: u32 = 0x06_2a05;
 
-fn list(key: u64, new_key: u64, flags: u8) -> Vec<u8> {
-    hex(&format!("{key:016x} {new_key:016x} 00000000 {flags:02x} 000000"))
-}
-
 fn transport_id(who: u8) -> Vec<u8> {
     [&hex("45 00 0028"), format!("iqn.2026-12.test:host,i,0x00000000ab{who:02x}\0\0").as_bytes()]
         .concat()
-}
-
-impl Rig {
-    /// Ports 0 and 1 are registered, with keys 10 and 11, and the first has reserved.
-    fn reserved(kind: u8) -> Self {
-        let mut rig = Self::usual();
-        assert_eq!([0, 1].map(|who| rig.out(who, REGISTER, 0, 0, 10 + who as u64)), [GOOD; 2]);
-        assert_eq!(rig.out(0, RESERVE, kind, 10, 0), GOOD);
-        rig
-    }
-
-    fn out(&mut self, who: usize, action: u8, kind: u8, key: u64, new_key: u64) -> u32 {
-        let cdb = format!("5f {action:02x} {kind:02x} 0000 00000018");
-        self.put(who, &cdb, &list(key, new_key, 0)).result()
-    }
-
-    fn status(&mut self, who: usize, action: u8) -> Vec<u8> {
-        let cdb = format!("5e {action:02x} 0000000000 1000");
-        self.run(who, command(&cdb, Transfer::In(4096)), &[]).data
-    }
-
-    /// The holder's key and the type.
-    fn reservation(&mut self) -> Option<(u8, u8)> {
-        let data = self.status(2, 1);
-        data.get(21).map(|&kind| (data[15], kind))
-    }
-
-    fn access(&mut self, who: usize) -> [bool; 2] {
-        ["28", "2a"].map(|cdb| match self.result(who, cdb) {
-            GOOD => true,
-            CONFLICT => false,
-            other => panic!("{other:#x}"),
-        })
-    }
 }
 
 #[test]
@@ -205,25 +163,6 @@ fn the_sixty_fifth_registration_is_refused() {
         rig.open_as(0, port).unwrap();
         rig.result(0, "00");
         assert_eq!(rig.out(0, REGISTER, 0, 0, 1), if who < 65 { GOOD } else { 0x05_5504 });
-    }
-}
-
-impl Rig {
-    /// What a client over NBD may do: read, and write.
-    fn over_nbd(&mut self) -> [Result<(), IoError>; 2] {
-        let id = self.storage.exports()[0].id();
-        let client = self.storage.attach(id, Transports::NBD, [10, 0, 0, 9].into()).unwrap();
-        let write = Operation::Write { extent: extent(0, 1), fua: false };
-        let verdicts =
-            [Operation::Read(extent(0, 1)), write].map(|it| self.storage.check(&client, it));
-        self.storage.detach(client);
-        verdicts
-    }
-
-    /// The fourth initiator comes through the twin.
-    fn open_twin(&mut self) {
-        self.open_on(1, 3, InitiatorPort::iscsi("iqn.reader", [0; 6]).unwrap()).unwrap();
-        assert_eq!(self.result(3, "00"), POWER_ON);
     }
 }
 

@@ -1,11 +1,10 @@
 //! Random mixes of commands, paces and aborts, with few buffers and with many.
 
 use bareib_scsi::{Attribute, Function, Lun};
-use bareib_test_drive::Drive;
 use fastrand::Rng;
 
-use crate::rig::Rig;
-use crate::support::*;
+use bareib_test_drive::{Drive, noise};
+use bareib_test_rigs::scsi::*;
 
 const ROUNDS: u64 = 150;
 /// Each command of a round has a stretch of the disk to itself, so its outcome is certain.
@@ -25,7 +24,7 @@ fn disturb(rig: &mut Rig, random: &mut Rng, who: usize, tag: u32) {
 /// In a calm round nothing excuses a failure.
 fn round(rig: &mut Rig, seed: u64) {
     let mut random = Rng::with_seed(seed);
-    let (is_calm, noise) = (seed.is_multiple_of(3), pattern(seed, 2 * STRETCH_BLOCKS * BLOCK));
+    let (is_calm, noise) = (seed.is_multiple_of(3), noise(seed, 2 * STRETCH_BLOCKS * BLOCK));
     let (before, mut sent) = (rig.drive.data.clone(), Vec::new());
     for start in (0..STRETCHES).map(|index| index * STRETCH_BLOCKS) {
         let most = if random.bool() { 16 } else { STRETCH_BLOCKS };

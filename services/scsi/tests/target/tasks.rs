@@ -1,10 +1,9 @@
 //! Ordering, scarce buffers, task management and the loss of a nexus.
 
 use bareib_scsi::{Attribute, Command, Function, FunctionResponse, Lun, QUEUE_DEPTH};
-use bareib_test_drive::Drive;
 
-use crate::rig::Rig;
-use crate::support::*;
+use bareib_test_drive::{Drive, extent, noise};
+use bareib_test_rigs::scsi::*;
 
 fn with(attribute: Attribute, mut command: Command) -> Command {
     command.attribute = attribute;
@@ -36,7 +35,7 @@ fn attributes_decide_what_reaches_the_drive() {
 #[test]
 fn two_buffers_carry_a_full_queue_of_writes_with_unsolicited_data() {
     let mut rig = scarce();
-    let data = pattern(3, 600 * BLOCK);
+    let data = noise(3, 600 * BLOCK);
     for index in 0..QUEUE_DEPTH {
         rig.queue(0, write(index % 8 * 600, 600, 64 << 10), &data, false);
         // Earlier writes get to solicit, and their data then lies behind this one's.

@@ -1,20 +1,14 @@
 //! The card model's guest side: registers, commands, contexts, rings and arriving packets.
 //!
-//! The guest is that of the model's own tests, with the input in place of its dice.
-
-#[path = "../../../../qemu/connectx/tests/card/guest.rs"]
-#[allow(dead_code, reason = "the model's tests use more of it")]
-mod guest;
-#[path = "../../../../qemu/connectx/tests/card/host/mod.rs"]
-#[allow(dead_code, reason = "the model's tests use more of it")]
-mod host;
+//! The guest is that of the model's own tests, driven by the fuzzer's input.
 
 use std::time::Duration;
 
-use self::guest::Guest;
-use self::host::{LID, PORT, QP, RC, init_hca, reliable};
+use bareib_test_rigs::card::{LID, PORT, QP, RC, init_hca, reliable};
+use bareib_test_rigs::guest::Guest;
+
 use crate::Target;
-use crate::input::Input as Choices;
+use crate::input::Input;
 
 pub(super) const TARGET: Target = Target { name: "card", run, seeds, quick_cases: 30 };
 
@@ -22,7 +16,7 @@ const INIT_HCA: u16 = 0x07;
 const CLOSE_HCA: u16 = 0x08;
 
 fn run(bytes: &[u8]) -> bool {
-    let mut guest = Guest::new(Choices::new(bytes));
+    let mut guest = Guest::new(Input::new(bytes));
     if guest.random.u8(..8) == 7 {
         let mut tables = init_hca();
         guest.random.damage(&mut tables.0);

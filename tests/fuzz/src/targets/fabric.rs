@@ -1,9 +1,5 @@
 //! The fabric's switch, agents, manager and administrator, facing adapters that send anything.
 
-#[path = "../../../../qemu/fabric/tests/subnet/rig.rs"]
-#[allow(dead_code, reason = "the fabric's tests use more of it")]
-mod rig;
-
 use std::time::Duration;
 
 use bareib_fabric::Sender;
@@ -11,8 +7,8 @@ use bareib_infiniband::wire::mad::Method;
 use bareib_infiniband::wire::sa::{self, JoinState, MemberRecord, PathRecord};
 use bareib_infiniband::wire::smp::PortState;
 use bareib_infiniband::{Gid, Guid, Lid};
+use bareib_test_rigs::fabric::{BROADCAST, DATA_QPN, PORT, Subnet, TO_JOIN, datagram};
 
-use self::rig::{BROADCAST, PORT, Subnet, TO_JOIN};
 use crate::Target;
 use crate::datagrams::{management, requests};
 use crate::input::{Input, one_edit, piece};
@@ -91,7 +87,7 @@ fn seeds() -> Vec<Vec<u8>> {
         sa::request(Method::DELETE, sa::MEMBER_RECORD, TO_JOIN.bits(), member.to_bytes()),
     ];
     seeds.push(asked.iter().flat_map(|mad| to_switch(&mad.to_bytes().to_vec())).collect());
-    let data = |to| piece(&[PACKET, 0], &rig::datagram(Lid(2), to, rig::DATA_QPN, b"data"));
+    let data = |to| piece(&[PACKET, 0], &datagram(Lid(2), to, DATA_QPN, b"data"));
     let joined = to_switch(&asked[0].to_bytes().to_vec());
     seeds.push([joined, data(Lid(3)), data(Lid::FIRST_MULTICAST), vec![REPLUG, 0]].concat());
     let spoil =

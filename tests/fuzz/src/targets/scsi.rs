@@ -1,18 +1,11 @@
 //! The SCSI target, facing initiators that send any CDB with any data, at any pace.
 
-#[allow(dead_code, reason = "the target's tests use more of it")]
-#[path = "../../../../services/scsi/tests/target/initiator.rs"]
-mod initiator;
-#[allow(dead_code, reason = "the target's tests use more of it")]
-#[path = "../../../../services/scsi/tests/target/rig.rs"]
-mod rig;
-
 use bareib_platform::BlockOperation;
 use bareib_scsi::{Attribute, Command, DeliveryFailure, Function, Lun, Status, Transfer};
 use bareib_storage::BUFFER_BYTES;
 use bareib_test_drive::{Drive, STALE};
+use bareib_test_rigs::scsi::Rig;
 
-use self::rig::Rig;
 use crate::Target;
 use crate::input::{Input, piece};
 use crate::memory::Memory;

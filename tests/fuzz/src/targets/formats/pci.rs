@@ -1,10 +1,8 @@
 //! The image's search for functions and BARs, on buses whose headers hold anything.
 
-#[path = "../../../../../kernel/image/src/pci/topology.rs"]
-mod topology;
-
 use std::cell::RefCell;
 
+use bareib_pci::topology;
 use pci_types::{ConfigRegionAccess, MAX_BARS, PciAddress};
 
 const WORDS: usize = 10;

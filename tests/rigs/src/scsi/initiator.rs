@@ -29,26 +29,26 @@ struct Task {
 
 /// How a task ended. It has no response if it was aborted.
 #[derive(Debug)]
-pub(crate) struct Outcome {
-    pub(crate) response: Option<Response>,
-    pub(crate) data: Vec<u8>,
+pub struct Outcome {
+    pub response: Option<Response>,
+    pub data: Vec<u8>,
 }
 
-pub(crate) struct Initiator {
-    pub(crate) nexus: Nexus,
-    pub(crate) outcomes: BTreeMap<u32, Outcome>,
-    pub(crate) answers: Vec<FunctionResponse>,
+pub struct Initiator {
+    pub nexus: Nexus,
+    pub outcomes: BTreeMap<u32, Outcome>,
+    pub answers: Vec<FunctionResponse>,
     /// While set, nothing is taken from its stream.
-    pub(crate) is_silent: bool,
+    pub is_silent: bool,
     /// What becomes of the next data that it sends.
-    pub(crate) failure: Option<DeliveryFailure>,
+    pub failure: Option<DeliveryFailure>,
     stream: VecDeque<Item>,
     tasks: BTreeMap<u32, Task>,
     sending: Vec<Chunk>,
 }
 
 impl Initiator {
-    pub(crate) fn new(nexus: Nexus) -> Self {
+    pub fn new(nexus: Nexus) -> Self {
         Self {
             nexus,
             outcomes: BTreeMap::new(),
@@ -62,7 +62,7 @@ impl Initiator {
     }
 
     /// If it `overtakes`, it comes between the last command and the end of that one's data.
-    pub(crate) fn queue(&mut self, command: Command, data: Vec<u8>, overtakes: bool) {
+    pub fn queue(&mut self, command: Command, data: Vec<u8>, overtakes: bool) {
         let overtaken = self.stream.pop_back_if(|it| overtakes && matches!(it, Item::End(_)));
         self.stream.push_back(Item::Command(command, data));
         let has_data = command.unsolicited_bytes > 0;
@@ -71,12 +71,12 @@ impl Initiator {
         self.stream.extend(has_data.then_some(Item::End(command.tag)));
     }
 
-    pub(crate) fn is_done(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         self.stream.is_empty() && self.tasks.is_empty()
     }
 
     /// Returns whether anything was sent or received.
-    pub(crate) fn pass(&mut self, scsi: &mut Scsi, storage: &mut Storage) -> bool {
+    pub fn pass(&mut self, scsi: &mut Scsi, storage: &mut Storage) -> bool {
         let mut has_moved = false;
         while !self.is_silent && self.receive(scsi, storage) {
             has_moved = true;
@@ -90,7 +90,7 @@ impl Initiator {
         has_moved
     }
 
-    pub(crate) fn close(mut self, scsi: &mut Scsi, storage: &mut Storage) {
+    pub fn close(mut self, scsi: &mut Scsi, storage: &mut Storage) {
         self.sending.drain(..).for_each(|chunk| scsi.sent(storage, &self.nexus, chunk));
         for id in self.tasks.values().map(|task| task.id).collect::<Vec<_>>() {
             self.give_back(scsi, storage, id);

@@ -7,59 +7,59 @@ use bareib_infiniband::{Gid, Lid, PKey, Psn, QKey, Qpn};
 use super::{Bytes, Host, LID, PORT, bytes};
 
 // Beyond the reserved ranges of every profile.
-pub(crate) const EQ: u32 = 28;
-pub(crate) const CQ: u32 = 0x200;
-pub(crate) const SRQ: u32 = 0x100;
-pub(crate) const MPT: u32 = 0x400;
-pub(crate) const SPECIAL_QPS: u32 = 0x400;
-pub(crate) const QP: u32 = 0x408;
-pub(crate) const PD: u32 = 0x12_3456;
-pub(crate) const PAGE: u32 = 130;
-pub(crate) const VECTOR: u16 = 3;
+pub const EQ: u32 = 28;
+pub const CQ: u32 = 0x200;
+pub const SRQ: u32 = 0x100;
+pub const MPT: u32 = 0x400;
+pub const SPECIAL_QPS: u32 = 0x400;
+pub const QP: u32 = 0x408;
+pub const PD: u32 = 0x12_3456;
+pub const PAGE: u32 = 130;
+pub const VECTOR: u16 = 3;
 
-pub(crate) const KEY: u32 = key(MPT);
-pub(crate) const QKEY: u32 = 0xb1b;
-pub(crate) const PEER: Lid = Lid(9);
-pub(crate) const PEER_QP: u32 = 0x777;
+pub const KEY: u32 = key(MPT);
+pub const QKEY: u32 = 0xb1b;
+pub const PEER: Lid = Lid(9);
+pub const PEER_QP: u32 = 0x777;
 /// Both directions start here, just before the numbers wrap.
-pub(crate) const FIRST_PSN: Psn = Psn(0xff_fffe);
+pub const FIRST_PSN: Psn = Psn(0xff_fffe);
 
-pub(crate) const RC: u32 = 0;
-pub(crate) const UD: u32 = 3;
-pub(crate) const MLX: u32 = 7;
-pub(crate) const SIGNALLED: u32 = 0xc;
+pub const RC: u32 = 0;
+pub const UD: u32 = 3;
+pub const MLX: u32 = 7;
+pub const SIGNALLED: u32 = 0xc;
 /// 64 entries of 128 bytes, of which 17 are headroom. 64 receive entries of 32 bytes follow.
 const SEND_BYTES: u64 = 64 * 128;
 
-pub(crate) const fn key(index: u32) -> u32 {
+pub const fn key(index: u32) -> u32 {
     index << 8 | 0x77
 }
 
 /// A region for all memory, unless more fields are set.
-pub(crate) fn region(index: u32, flags: u32) -> Bytes {
+pub fn region(index: u32, flags: u32) -> Bytes {
     bytes().dword(0, flags).dword(8, 0x7700_0000 | index).dword(12, PD).dword(0x28, 1 << 22)
 }
 
-pub(crate) fn segment(length: usize, key: u32, address: u64) -> Bytes {
+pub fn segment(length: usize, key: u32, address: u64) -> Bytes {
     bytes().dword(0, length as u32).dword(4, key).qword(8, address)
 }
 
-pub(crate) fn pattern(length: usize) -> Vec<u8> {
+pub fn pattern(length: usize) -> Vec<u8> {
     (0..length).map(|at| (at % 251) as u8).collect()
 }
 
 /// An EQ or a CQ.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Reports {
-    pub(crate) ring: u64,
-    pub(crate) entries: u32,
-    pub(crate) record: u64,
-    pub(crate) read: u32,
+pub struct Ring {
+    pub ring: u64,
+    pub entries: u32,
+    pub record: u64,
+    pub read: u32,
 }
 
-impl Reports {
+impl Ring {
     /// Reads the next entry, if it is there, without telling the card.
-    pub(crate) fn take(&mut self, host: &mut Host) -> Option<Bytes> {
+    pub fn take(&mut self, host: &mut Host) -> Option<Bytes> {
         let entry = host.load(self.ring + u64::from(self.read % self.entries) * 32, 32);
         let is_valid = (entry.0[31] >> 7 != 0) == (self.read & self.entries != 0);
         self.read += u32::from(is_valid);
@@ -68,22 +68,22 @@ impl Reports {
 }
 
 #[derive(Clone)]
-pub(crate) struct Qp {
-    pub(crate) number: u32,
-    pub(crate) ring: u64,
-    pub(crate) record: u64,
+pub struct Qp {
+    pub number: u32,
+    pub ring: u64,
+    pub record: u64,
     /// With every field of every transition.
-    pub(crate) context: Bytes,
-    pub(crate) sends: u32,
-    pub(crate) receives: u32,
+    pub context: Bytes,
+    pub sends: u32,
+    pub receives: u32,
 }
 
 impl Qp {
-    pub(crate) fn mailbox(&self, optional: u32) -> Bytes {
+    pub fn mailbox(&self, optional: u32) -> Bytes {
         bytes().dword(0, optional).put(8, &self.context.0)
     }
 
-    pub(crate) fn with(mut self, offset: usize, field: &[u8]) -> Self {
+    pub fn with(mut self, offset: usize, field: &[u8]) -> Self {
         self.context = self.context.put(offset, field);
         self
     }
@@ -91,7 +91,7 @@ impl Qp {
 
 impl Host {
     /// A zeroed ring, and the context that EQs and CQs share.
-    pub(crate) fn reports(&mut self, log_entries: u32) -> (Reports, Bytes) {
+    pub fn plan_ring(&mut self, log_entries: u32) -> (Ring, Bytes) {
         let (ring, record) = (self.allocate(32 << log_entries), self.allocate(8));
         let mtt = self.translate(ring, 32 << log_entries);
         let context = bytes()
@@ -99,43 +99,43 @@ impl Host {
             .dword(0x14, EQ)
             .qword(0x18, mtt)
             .qword(0x38, record);
-        (Reports { ring, entries: 1 << log_entries, record, read: 0 }, context)
+        (Ring { ring, entries: 1 << log_entries, record, read: 0 }, context)
     }
 
-    pub(crate) fn create_eq(
+    pub fn create_eq(
         &mut self,
         number: u32,
         log_entries: u32,
         adjust: impl Fn(Bytes) -> Bytes,
-    ) -> Reports {
-        let (eq, context) = self.reports(log_entries);
+    ) -> Ring {
+        let (eq, context) = self.plan_ring(log_entries);
         let context =
             context.dword(0, 10 << 8).dword(0x0c, log_entries << 24).dword(0x14, VECTOR.into());
         self.succeed(0x13, number, &adjust(context.qword(0x38, 0)));
         eq
     }
 
-    pub(crate) fn create_cq(
+    pub fn create_cq(
         &mut self,
         number: u32,
         log_entries: u32,
         adjust: impl Fn(Bytes) -> Bytes,
-    ) -> Reports {
-        let (cq, context) = self.reports(log_entries);
+    ) -> Ring {
+        let (cq, context) = self.plan_ring(log_entries);
         self.succeed(0x16, number, &adjust(context));
         cq
     }
 
-    pub(crate) fn ring_eq(&mut self, number: u32, value: u32) {
+    pub fn ring_eq(&mut self, number: u32, value: u32) {
         self.ring(number / 4, 0x800 + 8 * u64::from(number % 4), &value.to_be_bytes());
     }
 
-    pub(crate) fn arm(&mut self, page: u32, sequence: u32, command: u32) {
+    pub fn arm(&mut self, page: u32, sequence: u32, command: u32) {
         let doorbell = bytes().dword(0, sequence << 28 | command << 24 | CQ).dword(4, self.cq.read);
         self.ring(page, 0x20, &doorbell.0);
     }
 
-    pub(crate) fn next_event(&mut self) -> Option<Bytes> {
+    pub fn next_event(&mut self) -> Option<Bytes> {
         let mut events = self.events;
         let event = events.take(self);
         self.events = events;
@@ -144,11 +144,11 @@ impl Host {
     }
 
     /// The type of each event that waits.
-    pub(crate) fn event_types(&mut self) -> Vec<u8> {
+    pub fn event_types(&mut self) -> Vec<u8> {
         std::iter::from_fn(|| self.next_event()).map(|event| event.0[1]).collect()
     }
 
-    pub(crate) fn next_completion(&mut self) -> Option<Bytes> {
+    pub fn next_completion(&mut self) -> Option<Bytes> {
         let mut cq = self.cq;
         let completion = cq.take(self);
         self.cq = cq;
@@ -157,7 +157,7 @@ impl Host {
     }
 
     /// For each completion that waits: `'s'` or `'r'`, its index, and its syndrome or zero.
-    pub(crate) fn outcomes(&mut self) -> Vec<(char, u16, u8)> {
+    pub fn outcomes(&mut self) -> Vec<(char, u16, u8)> {
         let outcome = |cqe: Bytes| {
             let syndrome = if cqe.0[31] & 0x1f == 0x1e { cqe.0[27] } else { 0 };
             (if cqe.0[31] & 0x40 != 0 { 's' } else { 'r' }, (cqe.get(24) >> 16) as u16, syndrome)
@@ -168,7 +168,7 @@ impl Host {
     /// The memory and context of a queue pair that the card does not know yet.
     ///
     /// Its MTU is 1024, its timeout 4.2 ms and its RNR pause 0.64 ms. It retries each fault twice.
-    pub(crate) fn plan(&mut self, number: u32, service: u32) -> Qp {
+    pub fn plan(&mut self, number: u32, service: u32) -> Qp {
         let (ring, record) = (self.allocate(3 * 4096), self.allocate(4));
         self.store(ring, &[0xff; SEND_BYTES as usize]);
         let context = bytes()
@@ -193,7 +193,7 @@ impl Host {
 
     /// Takes a planned queue pair to RTS.
     #[track_caller]
-    pub(crate) fn bring_up(&mut self, qp: Qp) -> Qp {
+    pub fn bring_up(&mut self, qp: Qp) -> Qp {
         for opcode in [0x19, 0x1a, 0x1b] {
             self.succeed(opcode, qp.number, &qp.mailbox(0));
         }
@@ -201,23 +201,23 @@ impl Host {
         qp
     }
 
-    pub(crate) fn qp(&mut self, number: u32, service: u32) -> Qp {
+    pub fn qp(&mut self, number: u32, service: u32) -> Qp {
         let qp = self.plan(number, service);
         self.bring_up(qp)
     }
 
-    pub(crate) fn query(&mut self, qp: &Qp) -> Bytes {
+    pub fn query(&mut self, qp: &Qp) -> Bytes {
         assert_eq!(self.command(0x22, 0, 0, qp.number), 0);
         Bytes(self.output().0.split_off(8))
     }
 
-    pub(crate) fn state(&mut self, qp: &Qp) -> u32 {
+    pub fn state(&mut self, qp: &Qp) -> u32 {
         self.query(qp).get(0) >> 28
     }
 
     /// An SRQ of eight entries of 32 bytes, linked in the order 0, 3, 6, 1, 4, 7, 2, 5, each with
     /// a buffer of 4096 bytes. Returns the addresses of its doorbell record and its buffers.
-    pub(crate) fn create_srq(&mut self) -> (u64, u64) {
+    pub fn create_srq(&mut self) -> (u64, u64) {
         let (ring, record, buffers) =
             (self.allocate(256), self.allocate(4), self.allocate(8 * 4096));
         for index in 0..8 {
@@ -238,32 +238,32 @@ impl Host {
     }
 
     /// Fills a send entry, and flips its owner bit. `body` is the entry from byte 8 on.
-    pub(crate) fn queue_send(&mut self, qp: &mut Qp, opcode: u32, body: &Bytes) {
+    pub fn queue_send(&mut self, qp: &mut Qp, opcode: u32, body: &Bytes) {
         let size = (8 + body.0.len()).div_ceil(16) as u32;
         let entry = bytes().dword(0, (qp.sends / 64) << 31 | opcode).dword(4, size).put(8, &body.0);
         self.store(qp.ring + u64::from(qp.sends % 64) * 128, &entry.0);
         qp.sends += 1;
     }
 
-    pub(crate) fn ring_send(&mut self, qp: &Qp) {
+    pub fn ring_send(&mut self, qp: &Qp) {
         self.ring(PAGE, 0x14, &(qp.number << 8).to_be_bytes());
     }
 
     /// Posts a send, and returns the packets that leave at once.
-    pub(crate) fn send(&mut self, qp: &mut Qp, body: &Bytes) -> Vec<Vec<u8>> {
+    pub fn send(&mut self, qp: &mut Qp, body: &Bytes) -> Vec<Vec<u8>> {
         self.queue_send(qp, 0x0a, body);
         self.ring_send(qp);
         self.drain()
     }
 
     /// A data segment for a new copy of `payload`.
-    pub(crate) fn data(&mut self, payload: &[u8]) -> Bytes {
+    pub fn data(&mut self, payload: &[u8]) -> Bytes {
         let address = self.allocate(payload.len() as u64);
         self.store(address, payload);
         segment(payload.len(), KEY, address)
     }
 
-    pub(crate) fn post_scatter(&mut self, qp: &mut Qp, list: &Bytes) {
+    pub fn post_scatter(&mut self, qp: &mut Qp, list: &Bytes) {
         let entry = bytes().dword(20, 0x100).put(0, &list.0);
         self.store(qp.ring + SEND_BYTES + u64::from(qp.receives % 64) * 32, &entry.0);
         qp.receives += 1;
@@ -271,13 +271,13 @@ impl Host {
     }
 
     /// Posts a new buffer, and returns its address.
-    pub(crate) fn post_receive(&mut self, qp: &mut Qp, length: usize) -> u64 {
+    pub fn post_receive(&mut self, qp: &mut Qp, length: usize) -> u64 {
         let address = self.allocate(length as u64);
         self.post_scatter(qp, &segment(length, KEY, address));
         address
     }
 
-    pub(crate) fn arrive(&mut self, packet: Packet<'_>) {
+    pub fn arrive(&mut self, packet: Packet<'_>) {
         let mut wire = Vec::new();
         packet.emit(&mut wire);
         self.card.receive(self.now, PORT, &wire);
@@ -285,12 +285,12 @@ impl Host {
 }
 
 /// The body of a signalled RC send.
-pub(crate) fn reliable(data: &Bytes) -> Bytes {
+pub fn reliable(data: &Bytes) -> Bytes {
     bytes().dword(0, SIGNALLED).put(8, &data.0)
 }
 
 /// The body of a signalled UD send.
-pub(crate) fn unreliable(lid: Lid, qpn: u32, data: &Bytes) -> Bytes {
+pub fn unreliable(lid: Lid, qpn: u32, data: &Bytes) -> Bytes {
     bytes()
         .dword(0, SIGNALLED)
         .dword(8, 1 << 24 | PD)
@@ -301,7 +301,7 @@ pub(crate) fn unreliable(lid: Lid, qpn: u32, data: &Bytes) -> Bytes {
 }
 
 /// A packet from the peer.
-pub(crate) fn packet(opcode: Opcode, qpn: u32, psn: Psn, payload: &[u8]) -> Packet<'_> {
+pub fn packet(opcode: Opcode, qpn: u32, psn: Psn, payload: &[u8]) -> Packet<'_> {
     Packet {
         lrh: Lrh { source: PEER, destination: LID, ..Lrh::default() },
         bth: Bth {
@@ -317,27 +317,27 @@ pub(crate) fn packet(opcode: Opcode, qpn: u32, psn: Psn, payload: &[u8]) -> Pack
     }
 }
 
-pub(crate) fn datagram(qpn: u32, payload: &[u8]) -> Packet<'_> {
+pub fn datagram(qpn: u32, payload: &[u8]) -> Packet<'_> {
     let deth = Some(Deth { qkey: QKey(QKEY), source: Qpn(PEER_QP) });
     Packet { deth, ..packet(Opcode::UD_SEND_ONLY, qpn, Psn(0), payload) }
 }
 
-pub(crate) fn acknowledgement(syndrome: u8, psn: Psn) -> Packet<'static> {
+pub fn acknowledgement(syndrome: u8, psn: Psn) -> Packet<'static> {
     Packet {
         aeth: Some(Aeth { syndrome, message_sequence: 0 }),
         ..packet(Opcode::RC_ACKNOWLEDGE, QP, psn, &[])
     }
 }
 
-pub(crate) fn parsed(packets: &[Vec<u8>]) -> Vec<Packet<'_>> {
+pub fn parsed(packets: &[Vec<u8>]) -> Vec<Packet<'_>> {
     packets.iter().map(|packet| Packet::parse(packet).unwrap()).collect()
 }
 
-pub(crate) fn group(number: u8) -> Gid {
+pub fn group(number: u8) -> Gid {
     Gid([0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, number])
 }
 
-pub(crate) fn group_entry(group: Gid, next: u32, members: &[u32]) -> Bytes {
+pub fn group_entry(group: Gid, next: u32, members: &[u32]) -> Bytes {
     let entry = bytes().dword(0, next << 6).dword(4, members.len() as u32).put(16, &group.0);
     members.iter().fold(entry, |entry, &member| {
         let end = entry.0.len();
@@ -345,6 +345,6 @@ pub(crate) fn group_entry(group: Gid, next: u32, members: &[u32]) -> Bytes {
     })
 }
 
-pub(crate) fn multicast(lid: Lid, group: Gid, data: &Bytes) -> Bytes {
+pub fn multicast(lid: Lid, group: Gid, data: &Bytes) -> Bytes {
     unreliable(lid, 0xff_ffff, data).put(13, &[0x80]).put(24, &group.0)
 }

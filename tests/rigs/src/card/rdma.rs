@@ -6,22 +6,22 @@ use bareib_infiniband::{Lid, Psn};
 
 use super::*;
 
-pub(crate) const ACK: u8 = 0x1f;
+pub const ACK: u8 = 0x1f;
 /// With the pause that the test host's contexts ask for.
-pub(crate) const RNR: u8 = 0x20 | 12;
-pub(crate) const SEQUENCE_ERROR: u8 = 0x60;
-pub(crate) const INVALID_REQUEST: u8 = 0x61;
-pub(crate) const ACCESS_ERROR: u8 = 0x62;
+pub const RNR: u8 = 0x20 | 12;
+pub const SEQUENCE_ERROR: u8 = 0x60;
+pub const INVALID_REQUEST: u8 = 0x61;
+pub const ACCESS_ERROR: u8 = 0x62;
 
-pub(crate) fn psn(packets: u32) -> Psn {
+pub fn psn(packets: u32) -> Psn {
     FIRST_PSN.advanced(packets)
 }
 
-pub(crate) fn psns(packets: &[Vec<u8>]) -> Vec<Psn> {
+pub fn psns(packets: &[Vec<u8>]) -> Vec<Psn> {
     parsed(packets).iter().map(|packet| packet.bth.psn).collect()
 }
 
-pub(crate) fn answers(host: &mut Host) -> Vec<(u8, Psn)> {
+pub fn answers(host: &mut Host) -> Vec<(u8, Psn)> {
     parsed(&host.drain())
         .iter()
         .map(|packet| (packet.aeth.unwrap().syndrome, packet.bth.psn))
@@ -29,44 +29,44 @@ pub(crate) fn answers(host: &mut Host) -> Vec<(u8, Psn)> {
 }
 
 /// The opcodes of work requests.
-pub(crate) mod work {
-    pub(crate) const SEND_INVALIDATE: u32 = 0x01;
-    pub(crate) const WRITE: u32 = 0x08;
-    pub(crate) const WRITE_IMMEDIATE: u32 = 0x09;
-    pub(crate) const SEND: u32 = 0x0a;
-    pub(crate) const READ: u32 = 0x10;
-    pub(crate) const COMPARE_SWAP: u32 = 0x11;
-    pub(crate) const FETCH_ADD: u32 = 0x12;
-    pub(crate) const REGISTER: u32 = 0x19;
-    pub(crate) const INVALIDATE: u32 = 0x1b;
+pub mod work {
+    pub const SEND_INVALIDATE: u32 = 0x01;
+    pub const WRITE: u32 = 0x08;
+    pub const WRITE_IMMEDIATE: u32 = 0x09;
+    pub const SEND: u32 = 0x0a;
+    pub const READ: u32 = 0x10;
+    pub const COMPARE_SWAP: u32 = 0x11;
+    pub const FETCH_ADD: u32 = 0x12;
+    pub const REGISTER: u32 = 0x19;
+    pub const INVALIDATE: u32 = 0x1b;
 }
 
 /// The region that [`Host::expose`] makes.
-pub(crate) const EXPOSED: u32 = MPT + 8;
-pub(crate) const REMOTE_KEY: u32 = key(EXPOSED);
+pub const EXPOSED: u32 = MPT + 8;
+pub const REMOTE_KEY: u32 = key(EXPOSED);
 /// Its virtual address, which is not that of a page.
-pub(crate) const START: u64 = 0x7000_0800;
+pub const START: u64 = 0x7000_0800;
 /// The flags of a mapped region with every right.
-pub(crate) const ALL_RIGHTS: u32 = 0x7d00;
+pub const ALL_RIGHTS: u32 = 0x7d00;
 /// In the dword of an MPT's PD: both kinds of invalidation.
-pub(crate) const INVALIDATION: u32 = 3 << 24;
+pub const INVALIDATION: u32 = 3 << 24;
 
 impl Qp {
     /// With RRE, RWE and RAE, fast registration, and four reads in each direction.
-    pub(crate) fn for_rdma(self) -> Self {
+    pub fn for_rdma(self) -> Self {
         let sending = self.context.get(0x70) | 2 << 21 | 1 << 11;
         self.with(0x70, &sending.to_be_bytes()).with(0x90, &(2_u32 << 21 | 7 << 13).to_be_bytes())
     }
 }
 
 impl Host {
-    pub(crate) fn rdma_qp(&mut self, number: u32) -> Qp {
+    pub fn rdma_qp(&mut self, number: u32) -> Qp {
         let qp = self.plan(number, RC).for_rdma();
         self.bring_up(qp)
     }
 
     /// The context of region `index` at [`START`], and the physical address of its first byte.
-    pub(crate) fn plan_region(&mut self, index: u32, length: u64) -> (Bytes, u64) {
+    pub fn plan_region(&mut self, index: u32, length: u64) -> (Bytes, u64) {
         let pages = self.allocate(length + 4096);
         let context = region(index, ALL_RIGHTS)
             .dword(12, INVALIDATION | PD)
@@ -78,21 +78,21 @@ impl Host {
         (context, pages + START % 4096)
     }
 
-    pub(crate) fn expose(&mut self, length: u64) -> u64 {
+    pub fn expose(&mut self, length: u64) -> u64 {
         let (context, address) = self.plan_region(EXPOSED, length);
         self.succeed(0x0d, EXPOSED, &context);
         address
     }
 
     /// Posts a work request, and returns the packets that leave at once.
-    pub(crate) fn request(&mut self, qp: &mut Qp, opcode: u32, body: &Bytes) -> Vec<Vec<u8>> {
+    pub fn request(&mut self, qp: &mut Qp, opcode: u32, body: &Bytes) -> Vec<Vec<u8>> {
         self.queue_send(qp, opcode, body);
         self.ring_send(qp);
         self.drain()
     }
 
     /// Sets the fence bit of the last request.
-    pub(crate) fn fence(&mut self, qp: &Qp) {
+    pub fn fence(&mut self, qp: &Qp) {
         let size = qp.ring + u64::from((qp.sends - 1) % 64) * 128 + 7;
         let fenced = self.load(size, 1).0[0] | 0x40;
         self.store(size, &[fenced]);
@@ -100,7 +100,7 @@ impl Host {
 }
 
 /// A free region for fast registration, with room for four pages.
-pub(crate) fn free_region(index: u32, mtt_offset: u64) -> Bytes {
+pub fn free_region(index: u32, mtt_offset: u64) -> Bytes {
     region(index, 3 << 28 | 0x100)
         .dword(12, 1 << 28 | 1 << 27 | INVALIDATION | PD)
         .dword(0x28, 0)
@@ -109,50 +109,46 @@ pub(crate) fn free_region(index: u32, mtt_offset: u64) -> Bytes {
 }
 
 /// The body of a signalled fast registration at [`START`], with every right and 4 KiB pages.
-pub(crate) fn registration(key: u32, page_list: u64, length: u64) -> Bytes {
+pub fn registration(key: u32, page_list: u64, length: u64) -> Bytes {
     let head = bytes().dword(0, 0x1f << 27).dword(4, key).qword(8, page_list);
     reliable(&head.qword(16, START).qword(24, length).dword(36, 12).qword(40, 0))
 }
 
-pub(crate) fn invalidation(key: u32) -> Bytes {
+pub fn invalidation(key: u32) -> Bytes {
     reliable(&bytes().dword(8, key).qword(24, 0))
 }
 
 /// The body of a signalled write or read of the exposed region.
-pub(crate) fn remote(offset: u64, data: &Bytes) -> Bytes {
+pub fn remote(offset: u64, data: &Bytes) -> Bytes {
     reliable(&bytes().qword(0, START + offset).dword(8, REMOTE_KEY).put(16, &data.0))
 }
 
 /// The same for an atomic, whose result goes to the address `result`.
-pub(crate) fn atomically(offset: u64, [swap_or_add, compare]: [u64; 2], result: u64) -> Bytes {
+pub fn atomically(offset: u64, [swap_or_add, compare]: [u64; 2], result: u64) -> Bytes {
     let operands = bytes().qword(0, swap_or_add).qword(8, compare);
     remote(offset, &operands.put(16, &segment(8, KEY, result).0))
 }
 
-pub(crate) fn exposed(offset: u64, bytes: u32) -> Reth {
+pub fn exposed(offset: u64, bytes: u32) -> Reth {
     Reth { address: START + offset, key: REMOTE_KEY, bytes }
 }
 
 /// The peer's packet number `packets`, which names memory.
-pub(crate) fn naming(opcode: Opcode, packets: u32, reth: Reth, payload: &[u8]) -> Packet<'_> {
+pub fn naming(opcode: Opcode, packets: u32, reth: Reth, payload: &[u8]) -> Packet<'_> {
     Packet { reth: Some(reth), ..packet(opcode, QP, psn(packets), payload) }
 }
 
-pub(crate) fn read_request(packets: u32, reth: Reth) -> Packet<'static> {
+pub fn read_request(packets: u32, reth: Reth) -> Packet<'static> {
     naming(Opcode::RC_READ_REQUEST, packets, reth, &[])
 }
 
-pub(crate) fn fetch_add(
-    packets: u32,
-    Reth { address, key, .. }: Reth,
-    add: u64,
-) -> Packet<'static> {
+pub fn fetch_add(packets: u32, Reth { address, key, .. }: Reth, add: u64) -> Packet<'static> {
     let atomic = Some(AtomicEth { address, key, swap_or_add: add, compare: 0 });
     Packet { atomic, ..packet(Opcode::RC_FETCH_ADD, QP, psn(packets), &[]) }
 }
 
 /// A packet of the response to a read, or to an atomic.
-pub(crate) fn response(opcode: Opcode, packets: u32, payload: &[u8]) -> Packet<'_> {
+pub fn response(opcode: Opcode, packets: u32, payload: &[u8]) -> Packet<'_> {
     let aeth = Aeth { syndrome: ACK, message_sequence: 0 };
     Packet {
         aeth: (opcode != Opcode::RC_READ_RESPONSE_MIDDLE).then_some(aeth),
@@ -162,13 +158,13 @@ pub(crate) fn response(opcode: Opcode, packets: u32, payload: &[u8]) -> Packet<'
 }
 
 /// Each packet's opcode, its number since the first, and the length of its payload.
-pub(crate) fn shapes(packets: &[Vec<u8>]) -> Vec<(u8, u32, usize)> {
+pub fn shapes(packets: &[Vec<u8>]) -> Vec<(u8, u32, usize)> {
     let shape = |it: &Packet| (it.bth.opcode.0, it.bth.psn.since(FIRST_PSN), it.payload.len());
     parsed(packets).iter().map(shape).collect()
 }
 
 /// One end of a connection between two cards, with all the retries that there are.
-pub(crate) fn patient_end(own: Lid, peer: Lid) -> (Host, Qp) {
+pub fn patient_end(own: Lid, peer: Lid) -> (Host, Qp) {
     let mut host = Host::started(Profile::default());
     host.activate(PORT, own);
     let qp = host.plan(QP, RC).with(0x14, &QP.to_be_bytes()).with(0x1e, &peer.0.to_be_bytes());

@@ -1,15 +1,15 @@
-//! A fuzzer's bytes, read as numbers, pieces and edits. Any bytes make sense.
+//! A fuzzer's bytes, or seeded ones, read as numbers, pieces and edits. Any bytes make sense.
 
 use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
 /// What is left of an input.
-pub(crate) struct Input(std::vec::IntoIter<u8>);
+pub struct Input(std::vec::IntoIter<u8>);
 
 macro_rules! numbers {
     ($($type:ident),+) => {$(
         /// A number in `range`, from as few bytes as cover it. The highest once the input has ended.
-        pub(crate) fn $type(&mut self, range: impl RangeBounds<$type>) -> $type {
+        pub fn $type(&mut self, range: impl RangeBounds<$type>) -> $type {
             let low = match range.start_bound() {
                 Bound::Included(&low) => low,
                 _ => 0,
@@ -27,40 +27,45 @@ macro_rules! numbers {
 impl Input {
     numbers!(u8, u16, u32, u64, usize);
 
-    pub(crate) fn new(bytes: &[u8]) -> Self {
+    pub fn new(bytes: &[u8]) -> Self {
         Self(Vec::from(bytes).into_iter())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// So many bytes, which depend only on `seed`.
+    pub fn seeded(seed: u64, bytes: usize) -> Self {
+        Self(bareib_test_drive::noise(seed, bytes).into_iter())
+    }
+
+    pub fn is_empty(&self) -> bool {
         self.0.len() == 0
     }
 
     /// The next of `kinds` kinds of step, unless the input has ended.
-    pub(crate) fn step(&mut self, kinds: u8) -> Option<u8> {
+    pub fn step(&mut self, kinds: u8) -> Option<u8> {
         self.0.next().map(|byte| byte % kinds)
     }
 
-    pub(crate) fn bool(&mut self) -> bool {
+    pub fn bool(&mut self) -> bool {
         self.u8(..2) == 1
     }
 
-    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.usize(..choices.len())]
     }
 
     /// A power of two of milliseconds, up to about a minute.
-    pub(crate) fn pause(&mut self) -> Duration {
+    pub fn pause(&mut self) -> Duration {
         Duration::from_millis(1 << self.u8(..=16))
     }
 
     /// Bytes that [`piece`] wrote.
-    pub(crate) fn piece(&mut self) -> Vec<u8> {
+    pub fn piece(&mut self) -> Vec<u8> {
         let length = self.usize(..1 << 13);
         self.0.by_ref().take(length).collect()
     }
 
     /// Overwrites up to three short stretches of `bytes`.
-    pub(crate) fn damage(&mut self, bytes: &mut [u8]) {
+    pub fn damage(&mut self, bytes: &mut [u8]) {
         for _ in 0..self.u8(..4) {
             let at = usize::from(self.u16(..)) % bytes.len().max(1);
             for index in at..at + self.usize(1..=8) {
@@ -71,7 +76,7 @@ impl Input {
     }
 
     /// A piece, and up to 255 variants of it. For targets whose start costs more than many steps.
-    pub(crate) fn burst(&mut self) -> Vec<Vec<u8>> {
+    pub fn burst(&mut self) -> Vec<Vec<u8>> {
         let (count, mut random) = (self.u8(..), fastrand::Rng::with_seed(self.u8(..).into()));
         let original = self.piece();
         let variant = |_| {
@@ -97,12 +102,12 @@ impl Input {
 }
 
 /// For a seed: `start`, and then `bytes` as [`Input::piece`] reads them.
-pub(crate) fn piece(start: &[u8], bytes: &[u8]) -> Vec<u8> {
+pub fn piece(start: &[u8], bytes: &[u8]) -> Vec<u8> {
     [start, &(bytes.len() as u16).to_be_bytes(), bytes].concat()
 }
 
 /// For a seed: has [`Input::damage`] set one byte.
-pub(crate) fn one_edit(at: u16, value: u8) -> [u8; 5] {
+pub fn one_edit(at: u16, value: u8) -> [u8; 5] {
     let [high, low] = at.to_be_bytes();
     [1, high, low, 0, value]
 }

@@ -1,27 +1,26 @@
 //! Short ways to write commands and to read their outcomes.
 
-use bareib_platform::{Arena, Extent, Instant, Lba};
+use bareib_platform::{Arena, Instant};
 use bareib_scsi::{Command, Lun, Residual, Status, Transfer};
 use bareib_test_drive::Drive;
 
-use crate::initiator::Outcome;
-use crate::rig::Rig;
+use super::{Outcome, Rig};
 
-pub(crate) const BLOCK: usize = 512;
-pub(crate) const BLOCKS: u64 = 8192;
+pub const BLOCK: usize = 512;
+pub const BLOCKS: u64 = 8192;
 
 /// Results are a status byte, or a sense key with its code and qualifier.
-pub(crate) const GOOD: u32 = 0;
-pub(crate) const CONFLICT: u32 = 0x18;
-pub(crate) const TASK_SET_FULL: u32 = 0x28;
-pub(crate) const ABORTED: u32 = u32::MAX;
-pub(crate) const INVALID_FIELD: u32 = 0x05_2400;
-pub(crate) const INVALID_PARAMETER: u32 = 0x05_2600;
-pub(crate) const OUT_OF_RANGE: u32 = 0x05_2100;
-pub(crate) const POWER_ON: u32 = 0x06_2900;
+pub const GOOD: u32 = 0;
+pub const CONFLICT: u32 = 0x18;
+pub const TASK_SET_FULL: u32 = 0x28;
+pub const ABORTED: u32 = u32::MAX;
+pub const INVALID_FIELD: u32 = 0x05_2400;
+pub const INVALID_PARAMETER: u32 = 0x05_2600;
+pub const OUT_OF_RANGE: u32 = 0x05_2100;
+pub const POWER_ON: u32 = 0x06_2900;
 
 /// Reads hexadecimal digits, and skips spaces.
-pub(crate) fn hex(text: &str) -> Vec<u8> {
+pub fn hex(text: &str) -> Vec<u8> {
     let digits = text.replace(' ', "");
     (0..digits.len())
         .step_by(2)
@@ -29,27 +28,17 @@ pub(crate) fn hex(text: &str) -> Vec<u8> {
         .collect()
 }
 
-pub(crate) fn pattern(seed: u64, bytes: usize) -> Vec<u8> {
-    let mut data = vec![0; bytes];
-    fastrand::Rng::with_seed(seed).fill(&mut data);
-    data
-}
-
-pub(crate) fn extent(start: u64, blocks: u64) -> Extent {
-    Extent { start: Lba(start), blocks }
-}
-
-pub(crate) fn command(cdb: &str, transfer: Transfer) -> Command {
+pub fn command(cdb: &str, transfer: Transfer) -> Command {
     let mut bytes = hex(cdb);
     bytes.resize(16, 0);
     Command::new(0, Lun(0), bytes.try_into().unwrap(), transfer)
 }
 
-pub(crate) fn read(start: usize, blocks: usize) -> Command {
+pub fn read(start: usize, blocks: usize) -> Command {
     command(&format!("2800 {start:08x} 00 {blocks:04x}"), Transfer::In((blocks * BLOCK) as u32))
 }
 
-pub(crate) fn write(start: usize, blocks: usize, unsolicited_bytes: usize) -> Command {
+pub fn write(start: usize, blocks: usize, unsolicited_bytes: usize) -> Command {
     let transfer = Transfer::Out((blocks * BLOCK) as u32);
     let mut command = command(&format!("2a00 {start:08x} 00 {blocks:04x}"), transfer);
     command.unsolicited_bytes = unsolicited_bytes as u32;
@@ -57,14 +46,14 @@ pub(crate) fn write(start: usize, blocks: usize, unsolicited_bytes: usize) -> Co
 }
 
 impl Outcome {
-    pub(crate) fn sense(&self) -> Vec<u8> {
+    pub fn sense(&self) -> Vec<u8> {
         match self.response.unwrap().status {
             Status::CheckCondition(sense) => sense.to_bytes().to_vec(),
             _ => Vec::new(),
         }
     }
 
-    pub(crate) fn result(&self) -> u32 {
+    pub fn result(&self) -> u32 {
         let Some(response) = self.response else { return ABORTED };
         match &self.sense()[..] {
             [] => response.status.code().into(),
@@ -73,14 +62,14 @@ impl Outcome {
         }
     }
 
-    pub(crate) fn residual(&self) -> Residual {
+    pub fn residual(&self) -> Residual {
         self.response.unwrap().residual
     }
 }
 
 impl Rig {
     /// With three initiators that have had their first unit attention.
-    pub(crate) fn with(source: &str, drive: Drive, shared: usize) -> Self {
+    pub fn with(source: &str, drive: Drive, shared: usize) -> Self {
         let mut arena = Arena::without_devices(vec![0xaa; (4 << 20) + shared * (256 << 10)].leak());
         let mut rig = Self::new(&mut arena, source, drive, shared);
         for who in 0..3 {
@@ -90,48 +79,48 @@ impl Rig {
         rig
     }
 
-    pub(crate) fn usual() -> Self {
+    pub fn usual() -> Self {
         Self::with("serial:S1", Drive::new(BLOCKS, BLOCK), 16)
     }
 
-    pub(crate) fn write_back() -> Self {
+    pub fn write_back() -> Self {
         Self::with("serial:S1,writeback", Drive::new(BLOCKS, BLOCK), 16)
     }
 
-    pub(crate) fn log(&mut self) -> Vec<String> {
+    pub fn log(&mut self) -> Vec<String> {
         let notices = std::iter::from_fn(|| self.storage.next_notice(Instant::ZERO));
         notices.filter(|it| it.0.index() == 0).map(|it| it.1.to_string()).collect()
     }
 
     /// Runs a command as far as it will go, and returns its tag.
-    pub(crate) fn begin(&mut self, who: usize, command: Command, data: &[u8]) -> u32 {
+    pub fn begin(&mut self, who: usize, command: Command, data: &[u8]) -> u32 {
         let tag = self.queue(who, command, data, false);
         self.settle();
         tag
     }
 
-    pub(crate) fn result_of(&self, who: usize, tag: u32) -> Option<u32> {
+    pub fn result_of(&self, who: usize, tag: u32) -> Option<u32> {
         self.initiators[who].outcomes.get(&tag).map(Outcome::result)
     }
 
     #[track_caller]
-    pub(crate) fn run(&mut self, who: usize, command: Command, data: &[u8]) -> Outcome {
+    pub fn run(&mut self, who: usize, command: Command, data: &[u8]) -> Outcome {
         let tag = self.begin(who, command, data);
         self.initiators[who].outcomes.remove(&tag).expect("the task has not ended")
     }
 
-    pub(crate) fn result(&mut self, who: usize, cdb: &str) -> u32 {
+    pub fn result(&mut self, who: usize, cdb: &str) -> u32 {
         self.run(who, command(cdb, Transfer::In(0xffff)), &[]).result()
     }
 
     #[track_caller]
-    pub(crate) fn get(&mut self, cdb: &str) -> Vec<u8> {
+    pub fn get(&mut self, cdb: &str) -> Vec<u8> {
         let outcome = self.run(0, command(cdb, Transfer::In(1 << 20)), &[]);
         assert_eq!(outcome.result(), GOOD, "{cdb}");
         outcome.data
     }
 
-    pub(crate) fn put(&mut self, who: usize, cdb: &str, data: &[u8]) -> Outcome {
+    pub fn put(&mut self, who: usize, cdb: &str, data: &[u8]) -> Outcome {
         self.run(who, command(cdb, Transfer::Out(data.len() as u32)), data)
     }
 }

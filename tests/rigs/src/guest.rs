@@ -1,6 +1,6 @@
 //! A guest and a peer that do things at random: mostly right, so that they get deep into the card.
 //!
-//! The fuzzer builds this file too, with [`Choices`] of its own.
+//! An [`Input`] decides each move: seeded bytes in the model's tests, or the fuzzer's.
 
 use std::time::Duration;
 
@@ -11,22 +11,22 @@ use bareib_infiniband::wire::packet::{Opcode, Packet, Reth};
 use bareib_infiniband::wire::smp::Smp;
 use bareib_infiniband::{Lid, Qpn};
 
-use super::Choices;
-use super::host::*;
+use crate::card::*;
+use crate::input::Input;
 
-pub(crate) struct Guest {
-    pub(crate) host: Host,
-    pub(crate) random: Choices,
+pub struct Guest {
+    pub host: Host,
+    pub random: Input,
     qps: Vec<Qp>,
     contexts: Vec<(u16, u32, Bytes)>,
     /// The rings, records and buffers.
-    pub(crate) memory: std::ops::Range<u64>,
+    pub memory: std::ops::Range<u64>,
     data: u64,
     page_list: u64,
 }
 
 impl Guest {
-    pub(crate) fn new(mut random: Choices) -> Self {
+    pub fn new(mut random: Input) -> Self {
         let names: Vec<_> = Profile::names().filter(|name| !name.starts_with("ethernet")).collect();
         let mut host = Host::started(profile(names[random.usize(..names.len())]));
         host.activate(PORT, LID);
@@ -46,7 +46,7 @@ impl Guest {
             host.qp(SPECIAL_QPS, MLX),
             host.qp(SPECIAL_QPS + 2, MLX),
         ];
-        let ((_, reports), data) = (host.reports(3), host.allocate(16384));
+        let ((_, ring), data) = (host.plan_ring(3), host.allocate(16384));
         let mtt = host.translate(data, 16384);
         let ((open, _), page_list) = (host.plan_region(EXPOSED, 8192), host.allocate(64));
         host.store(page_list, &(data | 1).to_be_bytes().repeat(4));
@@ -63,8 +63,8 @@ impl Guest {
                 region(MPT + 1, 0xd00).qword(0x10, data).qword(0x2c, mtt).dword(0x38, 12),
             ),
             (0x11, 1, bytes().qword(0, mtt).qword(16, data | 1)),
-            (0x13, EQ + 1, reports.clone()),
-            (0x16, CQ + 1, reports),
+            (0x13, EQ + 1, ring.clone()),
+            (0x16, CQ + 1, ring),
             (
                 0x35,
                 SRQ + 1,
@@ -86,7 +86,7 @@ impl Guest {
     }
 
     /// Now and then, spoils a few fields with values from the edges of their ranges.
-    pub(crate) fn spoil(&mut self, mut bytes: Bytes) -> Bytes {
+    pub fn spoil(&mut self, mut bytes: Bytes) -> Bytes {
         while !bytes.0.is_empty() && self.random.u8(..3) == 0 {
             let start = self.random.usize(..bytes.0.len());
             let (value, width) =
@@ -224,7 +224,7 @@ impl Guest {
         }
     }
 
-    pub(crate) fn step(&mut self) {
+    pub fn step(&mut self) {
         let index = self.random.usize(..self.qps.len());
         let number = self.qps[index].number;
         match self.random.u16(..1000) {

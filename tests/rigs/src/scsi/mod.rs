@@ -1,5 +1,9 @@
 //! A machine with an export and its twin, and its initiators.
 
+mod commands;
+mod initiator;
+mod sessions;
+
 use std::net::{IpAddr, Ipv4Addr};
 
 use bareib_platform::{Arena, Instant};
@@ -9,23 +13,26 @@ use bareib_storage::{
 };
 use bareib_test_drive::Drive;
 
-use super::initiator::Initiator;
+pub use self::commands::*;
+pub use self::initiator::{Initiator, Outcome};
+pub use self::sessions::{REGISTER, RESERVE, list};
 
 const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
 const NOW: Instant = Instant::ZERO;
 const MAX_PASSES: usize = 100_000;
 
-pub(crate) struct Rig {
-    pub(crate) storage: Storage,
-    pub(crate) scsi: Scsi,
-    pub(crate) drive: Drive,
-    pub(crate) initiators: Vec<Initiator>,
+pub struct Rig {
+    pub storage: Storage,
+    pub scsi: Scsi,
+    pub drive: Drive,
+    pub initiators: Vec<Initiator>,
     next_tag: u32,
 }
 
 impl Rig {
-    /// `source` is as in the settings, or ends in `,writeback`. Beyond each client's two, there are `shared` buffers.
-    pub(crate) fn new(arena: &mut Arena, source: &str, drive: Drive, shared: usize) -> Self {
+    /// `source` is as in the settings, or ends in `,writeback`. There are `shared` buffers beyond
+    /// each client's two.
+    pub fn new(arena: &mut Arena, source: &str, drive: Drive, shared: usize) -> Self {
         let mut config = Config::default();
         config.access.allow = AllowList::parse("10.0.0.0/24");
         let export = config.export(ExportName::parse("a").unwrap()).unwrap();
@@ -44,17 +51,17 @@ impl Rig {
     }
 
     /// Opens a nexus for a new port, or another for one that has one. Fails if no client is free.
-    pub(crate) fn open(&mut self, who: usize) -> Option<()> {
+    pub fn open(&mut self, who: usize) -> Option<()> {
         let port = InitiatorPort::iscsi("iqn.2026-12.test:Host", [0, 0, 0, 0, 0xab, who as u8]);
         self.open_as(who, port.unwrap())
     }
 
-    pub(crate) fn open_as(&mut self, who: usize, port: InitiatorPort) -> Option<()> {
+    pub fn open_as(&mut self, who: usize, port: InitiatorPort) -> Option<()> {
         self.open_on(0, who, port)
     }
 
     /// Export 1 is a read-only one of the drive.
-    pub(crate) fn open_on(&mut self, export: usize, who: usize, port: InitiatorPort) -> Option<()> {
+    pub fn open_on(&mut self, export: usize, who: usize, port: InitiatorPort) -> Option<()> {
         let id = self.storage.exports()[export].id();
         let client = self.storage.attach(id, Transports::ISCSI, PEER).ok()?;
         if who < self.initiators.len() {
@@ -67,30 +74,19 @@ impl Rig {
     }
 
     /// Puts a command into an initiator's stream, with a new tag, which it returns.
-    pub(crate) fn queue(
-        &mut self,
-        who: usize,
-        mut command: Command,
-        data: &[u8],
-        overtakes: bool,
-    ) -> u32 {
+    pub fn queue(&mut self, who: usize, mut command: Command, data: &[u8], overtakes: bool) -> u32 {
         self.next_tag += 1;
         command.tag = self.next_tag;
         self.initiators[who].queue(command, data.to_vec(), overtakes);
         command.tag
     }
 
-    pub(crate) fn manage(
-        &mut self,
-        who: usize,
-        lun: Lun,
-        function: Function,
-    ) -> Option<FunctionResponse> {
+    pub fn manage(&mut self, who: usize, lun: Lun, function: Function) -> Option<FunctionResponse> {
         self.scsi.manage(&mut self.storage, &self.initiators[who].nexus, 0, lun, function)
     }
 
     /// Returns whether a node would make another pass at once.
-    pub(crate) fn pass(&mut self) -> bool {
+    pub fn pass(&mut self) -> bool {
         let drives = std::slice::from_mut(&mut self.drive);
         self.storage.collect(NOW, drives);
         self.scsi.poll(NOW, &mut self.storage);
@@ -102,12 +98,12 @@ impl Rig {
         has_moved || self.drive.is_busy()
     }
 
-    pub(crate) fn settle(&mut self) {
+    pub fn settle(&mut self) {
         assert!((0..MAX_PASSES).any(|_| !self.pass()), "the target never goes idle");
     }
 
     /// Insists that every task ends, and that nothing stays held.
-    pub(crate) fn finish(&mut self) {
+    pub fn finish(&mut self) {
         self.drive.is_paused = false;
         self.initiators.iter_mut().for_each(|initiator| initiator.is_silent = false);
         self.settle();
@@ -116,7 +112,7 @@ impl Rig {
         assert_eq!((usage.buffers, usage.operations), (0, 0));
     }
 
-    pub(crate) fn close_all(&mut self) {
+    pub fn close_all(&mut self) {
         self.initiators.drain(..).for_each(|it| it.close(&mut self.scsi, &mut self.storage));
         self.finish();
         assert_eq!(self.storage.usage(), Usage::default());

@@ -1,5 +1,8 @@
 //! A stand-in adapter with the least agent that a manager needs, and a subnet on virtual time.
 
+mod manager;
+mod switch;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -11,24 +14,26 @@ use bareib_infiniband::wire::smp::{self, NodeInfo, NodeType, PortInfo, PortState
 use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, PortNumber, QKey, Qpn};
 use bareib_platform::Instant;
 
-pub(crate) const PORT: PortNumber = PortNumber(1);
-pub(crate) const BROADCAST: Gid = Gid(0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes());
-pub(crate) const DATA_QPN: Qpn = Qpn(0x48);
+pub use self::switch::{MULTICAST_TABLE, SWITCH_INFO, SWITCH_LID, directed};
 
-pub(crate) struct Card {
-    pub(crate) guid: Guid,
-    pub(crate) info: PortInfo,
-    pub(crate) pkeys: [PKey; smp::PKEYS_PER_BLOCK],
-    pub(crate) reregistrations: u32,
-    pub(crate) open: bool,
-    pub(crate) plugged: bool,
-    pub(crate) to_send: VecDeque<Vec<u8>>,
+pub const PORT: PortNumber = PortNumber(1);
+pub const BROADCAST: Gid = Gid(0xff12_401b_ffff_0000_0000_0000_ffff_ffff_u128.to_be_bytes());
+pub const DATA_QPN: Qpn = Qpn(0x48);
+
+pub struct Card {
+    pub guid: Guid,
+    pub info: PortInfo,
+    pub pkeys: [PKey; smp::PKEYS_PER_BLOCK],
+    pub reregistrations: u32,
+    pub open: bool,
+    pub plugged: bool,
+    pub to_send: VecDeque<Vec<u8>>,
     /// Everything but the requests that the agent answered.
-    pub(crate) received: Vec<Vec<u8>>,
+    pub received: Vec<Vec<u8>>,
 }
 
 impl Card {
-    pub(crate) fn new(guid: u64) -> Self {
+    pub fn new(guid: u64) -> Self {
         let info = PortInfo {
             capabilities: 1 << 25,
             local_port: PORT,
@@ -50,7 +55,7 @@ impl Card {
         }
     }
 
-    pub(crate) fn gid(&self) -> Gid {
+    pub fn gid(&self) -> Gid {
         Gid::new(Gid::DEFAULT_PREFIX, self.guid)
     }
 
@@ -121,7 +126,7 @@ impl Adapter for Card {
     }
 }
 
-pub(crate) fn datagram(source: Lid, destination: Lid, qpn: Qpn, payload: &[u8]) -> Vec<u8> {
+pub fn datagram(source: Lid, destination: Lid, qpn: Qpn, payload: &[u8]) -> Vec<u8> {
     let virtual_lane = if qpn == Qpn::SUBNET_MANAGEMENT { MANAGEMENT_LANE } else { 0 };
     let bth = Bth {
         opcode: Opcode::UD_SEND_ONLY,
@@ -141,46 +146,46 @@ pub(crate) fn datagram(source: Lid, destination: Lid, qpn: Qpn, payload: &[u8]) 
     bytes
 }
 
-pub(crate) fn smp_packet(source: Lid, destination: Lid, smp: Smp) -> Vec<u8> {
+pub fn smp_packet(source: Lid, destination: Lid, smp: Smp) -> Vec<u8> {
     datagram(source, destination, Qpn::SUBNET_MANAGEMENT, &smp.to_bytes())
 }
 
 /// Card `n` is cabled to switch port `n + 1`.
-pub(crate) struct Subnet {
-    pub(crate) fabric: Fabric<Card>,
-    pub(crate) now: Instant,
-    pub(crate) ids: Vec<AdapterId>,
+pub struct Subnet {
+    pub fabric: Fabric<Card>,
+    pub now: Instant,
+    pub ids: Vec<AdapterId>,
 }
 
 impl Subnet {
-    pub(crate) fn unmanaged(cards: u16) -> Self {
+    pub fn unmanaged(cards: u16) -> Self {
         let (mut fabric, now) = (Fabric::with_cables(cards.max(36).into()), Instant::ZERO);
         let add = |n| fabric.add(now, Card::new(0x100 + u64::from(n)), &[PORT]).unwrap();
         let ids = (0..cards).map(add).collect();
         Self { fabric, now, ids }
     }
 
-    pub(crate) fn managed(cards: u16) -> Self {
+    pub fn managed(cards: u16) -> Self {
         let mut subnet = Self::unmanaged(cards);
         subnet.start_manager();
         subnet
     }
 
-    pub(crate) fn start_manager(&mut self) {
+    pub fn start_manager(&mut self) {
         self.fabric.start_manager(self.now);
         self.settle();
     }
 
-    pub(crate) fn card(&mut self, n: usize) -> &mut Card {
+    pub fn card(&mut self, n: usize) -> &mut Card {
         self.fabric.adapter_mut(self.ids[n])
     }
 
     /// Does everything that is due, with the clock standing still.
-    pub(crate) fn settle(&mut self) {
+    pub fn settle(&mut self) {
         assert!((0..10_000).any(|_| !self.fabric.poll(self.now)), "the fabric never rests");
     }
 
-    pub(crate) fn run_for(&mut self, time: Duration) {
+    pub fn run_for(&mut self, time: Duration) {
         let end = self.now + time;
         self.settle();
         while let Some(next) = self.fabric.poll_at().filter(|&next| next <= end) {
@@ -191,7 +196,7 @@ impl Subnet {
     }
 
     /// Sends a packet from card `n`, and returns the payload of the last that it then receives.
-    pub(crate) fn exchange(&mut self, n: usize, packet: Vec<u8>) -> Option<Vec<u8>> {
+    pub fn exchange(&mut self, n: usize, packet: Vec<u8>) -> Option<Vec<u8>> {
         self.card(n).received.clear();
         self.card(n).to_send.push_back(packet);
         self.settle();
@@ -199,7 +204,7 @@ impl Subnet {
     }
 
     /// Sends data from card `n`, and says which cards got it, unchanged.
-    pub(crate) fn receivers(&mut self, n: usize, destination: Lid, bytes: usize) -> Vec<usize> {
+    pub fn receivers(&mut self, n: usize, destination: Lid, bytes: usize) -> Vec<usize> {
         let packet = datagram(self.card(n).info.lid, destination, DATA_QPN, &vec![0xa5; bytes]);
         (0..self.ids.len()).for_each(|each| self.card(each).received.clear());
         self.card(n).to_send.push_back(packet.clone());
@@ -207,13 +212,13 @@ impl Subnet {
         (0..self.ids.len()).filter(|&each| self.card(each).received == [packet.clone()]).collect()
     }
 
-    pub(crate) fn ask_administrator(&mut self, n: usize, request: Mad) -> Option<Mad> {
+    pub fn ask_administrator(&mut self, n: usize, request: Mad) -> Option<Mad> {
         let PortInfo { lid, sm_lid, .. } = self.card(n).info;
         let packet = datagram(lid, sm_lid, Qpn::GENERAL_SERVICES, &request.to_bytes());
         self.exchange(n, packet).map(|payload| Mad::parse(&payload).unwrap())
     }
 
-    pub(crate) fn membership(
+    pub fn membership(
         &mut self,
         n: usize,
         method: Method,
@@ -226,20 +231,20 @@ impl Subnet {
         record_in(&response).map(|record| MemberRecord::from_bytes(&record))
     }
 
-    pub(crate) fn member(&mut self, n: usize, group: Gid, join_state: JoinState) -> MemberRecord {
+    pub fn member(&mut self, n: usize, group: Gid, join_state: JoinState) -> MemberRecord {
         MemberRecord { group, port: self.card(n).gid(), join_state, ..MemberRecord::default() }
     }
 
-    pub(crate) fn join_broadcast(&mut self, n: usize) -> Result<MemberRecord, Status> {
+    pub fn join_broadcast(&mut self, n: usize) -> Result<MemberRecord, Status> {
         let record = self.member(n, BROADCAST, JoinState::FULL_MEMBER);
         self.membership(n, Method::SET, TO_JOIN, record)
     }
 }
 
-pub(crate) const TO_JOIN: MemberComponents =
+pub const TO_JOIN: MemberComponents =
     MemberComponents::GROUP.union(MemberComponents::PORT).union(MemberComponents::JOIN_STATE);
 
-pub(crate) fn record_in<const N: usize>(response: &Mad) -> Result<[u8; N], Status> {
+pub fn record_in<const N: usize>(response: &Mad) -> Result<[u8; N], Status> {
     match response.status {
         Status::OK => Ok(leading(&SaData::from_bytes(&response.data).record)),
         status => Err(status),

@@ -12,34 +12,34 @@ use bareib_infiniband::wire::smp::{self, PortInfo, PortState, Smp};
 use bareib_infiniband::{Guid, Lid, PortNumber};
 use bareib_platform::{BusAddress, Instant};
 
-pub(crate) use self::queues::*;
-pub(crate) use self::rdma::*;
+pub use self::queues::*;
+pub use self::rdma::*;
 
 /// All memory lies above 4 GiB.
-pub(crate) const RAM: u64 = 0x2_0000_0000;
-pub(crate) const RAM_BYTES: u64 = 32 << 20;
-pub(crate) const INBOX: u64 = RAM;
-pub(crate) const OUTBOX: u64 = RAM + 0x1000;
-pub(crate) const HCR: u64 = 0x80680;
-pub(crate) const PORT: PortNumber = PortNumber(1);
-pub(crate) const LID: Lid = Lid(5);
-pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
+pub const RAM: u64 = 0x2_0000_0000;
+pub const RAM_BYTES: u64 = 32 << 20;
+pub const INBOX: u64 = RAM;
+pub const OUTBOX: u64 = RAM + 0x1000;
+pub const HCR: u64 = 0x80680;
+pub const PORT: PortNumber = PortNumber(1);
+pub const LID: Lid = Lid(5);
+pub const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// Where each table lies in ICM.
-pub(crate) const fn table(number: u64) -> u64 {
+pub const fn table(number: u64) -> u64 {
     (1 << 32) + (number << 20)
 }
-pub(crate) const QP_TABLE: u64 = table(0);
+pub const QP_TABLE: u64 = table(0);
 /// RDMARC, with four entries for each QP. Only those of QPs 0x400 to 0x43f are mapped.
-pub(crate) const REPLY_TABLE: u64 = table(8) + (512 << 10);
-pub(crate) const ICM_BYTES: u64 = table(9);
+pub const REPLY_TABLE: u64 = table(8) + (512 << 10);
+pub const ICM_BYTES: u64 = table(9);
 
-pub(crate) struct Ram {
+pub struct Ram {
     bytes: Vec<u8>,
-    pub(crate) interrupts: Vec<u16>,
-    pub(crate) intercepts_msix: bool,
+    pub interrupts: Vec<u16>,
+    pub intercepts_msix: bool,
     /// The address and size of each write, if they are being recorded.
-    pub(crate) writes: Option<Vec<(u64, usize)>>,
+    pub writes: Option<Vec<(u64, usize)>>,
 }
 
 impl Ram {
@@ -72,53 +72,53 @@ impl Bus for Ram {
 
 /// A big-endian structure, built or read a dword at a time.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Bytes(pub(crate) Vec<u8>);
+pub struct Bytes(pub Vec<u8>);
 
 impl Bytes {
-    pub(crate) fn put(mut self, offset: usize, field: &[u8]) -> Self {
+    pub fn put(mut self, offset: usize, field: &[u8]) -> Self {
         self.0.resize(self.0.len().max(offset + field.len()), 0);
         self.0[offset..][..field.len()].copy_from_slice(field);
         self
     }
 
-    pub(crate) fn dword(self, offset: usize, value: u32) -> Self {
+    pub fn dword(self, offset: usize, value: u32) -> Self {
         self.put(offset, &value.to_be_bytes())
     }
 
-    pub(crate) fn qword(self, offset: usize, value: u64) -> Self {
+    pub fn qword(self, offset: usize, value: u64) -> Self {
         self.put(offset, &value.to_be_bytes())
     }
 
-    pub(crate) fn get(&self, offset: usize) -> u32 {
+    pub fn get(&self, offset: usize) -> u32 {
         u32::from_be_bytes(self.0[offset..][..4].try_into().unwrap())
     }
 }
 
-pub(crate) fn bytes() -> Bytes {
+pub fn bytes() -> Bytes {
     Bytes::default()
 }
 
-pub(crate) struct Host {
-    pub(crate) card: Card<Ram>,
-    pub(crate) now: Instant,
-    pub(crate) toggle: bool,
-    pub(crate) firmware_area: u64,
-    pub(crate) auxiliary_area: u64,
+pub struct Host {
+    pub card: Card<Ram>,
+    pub now: Instant,
+    pub toggle: bool,
+    pub firmware_area: u64,
+    pub auxiliary_area: u64,
     /// The physical address of the MTT.
-    pub(crate) mtt: u64,
-    pub(crate) events: Reports,
-    pub(crate) cq: Reports,
-    pub(crate) next_free: u64,
+    pub mtt: u64,
+    pub events: Ring,
+    pub cq: Ring,
+    pub next_free: u64,
     next_mtt: u64,
 }
 
 impl Host {
     /// A card whose BARs are assigned and which may do DMA.
-    pub(crate) fn powered(profile: Profile) -> Self {
+    pub fn powered(profile: Profile) -> Self {
         Self::with_guid(profile, Guid(0x0002_c903_0000_0010))
     }
 
-    pub(crate) fn with_guid(profile: Profile, guid: Guid) -> Self {
+    pub fn with_guid(profile: Profile, guid: Guid) -> Self {
         let ram = Ram {
             bytes: vec![0; RAM_BYTES as usize],
             interrupts: Vec::new(),
@@ -132,8 +132,8 @@ impl Host {
             firmware_area: 0,
             auxiliary_area: 0,
             mtt: 0,
-            events: Reports::default(),
-            cq: Reports::default(),
+            events: Ring::default(),
+            cq: Ring::default(),
             next_free: 0,
             next_mtt: 0,
         };
@@ -142,7 +142,7 @@ impl Host {
     }
 
     /// What must follow power-on and every reset.
-    pub(crate) fn enable(&mut self) {
+    pub fn enable(&mut self) {
         for (offset, value) in [(0x10, 0xfe00_0000), (0x18, 0), (0x1c, 0x80), (0x04, 6)] {
             self.set_config(offset, value);
         }
@@ -150,27 +150,27 @@ impl Host {
     }
 
     /// A running card with an EQ, a CQ and a region for all memory. Its ports are closed.
-    pub(crate) fn started(profile: Profile) -> Self {
+    pub fn started(profile: Profile) -> Self {
         let mut host = Self::powered(profile);
         host.start();
         host
     }
 
     /// The default card, with an active port at [`LID`].
-    pub(crate) fn active() -> Self {
+    pub fn active() -> Self {
         let mut host = Self::started(Profile::default());
         host.activate(PORT, LID);
         host
     }
 
-    pub(crate) fn start(&mut self) {
+    pub fn start(&mut self) {
         self.run_firmware();
         self.map_icm(None);
         self.succeed(0x07, 0, &init_hca());
         self.create_queues();
     }
 
-    pub(crate) fn create_queues(&mut self) {
+    pub fn create_queues(&mut self) {
         self.events = self.create_eq(EQ, 8, |context| context);
         assert_eq!(self.command(0x12, 0, u64::MAX, EQ), 0);
         self.cq = self.create_cq(CQ, 10, |context| context);
@@ -179,7 +179,7 @@ impl Host {
         self.expect_clean();
     }
 
-    pub(crate) fn run_firmware(&mut self) {
+    pub fn run_firmware(&mut self) {
         assert_eq!(self.command(0x04, 0, 0, 0), 0);
         let pages = self.output().get(0) >> 16;
         self.firmware_area = self.map(0xfff, 0, pages.into());
@@ -187,7 +187,7 @@ impl Host {
     }
 
     /// Maps every table but the one at `missing`, and leaves out the QP table's last page.
-    pub(crate) fn map_icm(&mut self, missing: Option<u64>) {
+    pub fn map_icm(&mut self, missing: Option<u64>) {
         assert_eq!(self.command(0xffd, 0, ICM_BYTES, 0), 0);
         let pages = self.read(HCR + 0x10);
         self.auxiliary_area = self.map(0xffc, 0, pages.into());
@@ -206,7 +206,7 @@ impl Host {
     }
 
     /// Gives the card new pages, and returns their address.
-    pub(crate) fn map(&mut self, opcode: u16, icm_address: u64, pages: u64) -> u64 {
+    pub fn map(&mut self, opcode: u16, icm_address: u64, pages: u64) -> u64 {
         let physical = self.allocate(pages * 4096);
         for first in (0..pages).step_by(256) {
             let count = (pages - first).min(256);
@@ -219,13 +219,13 @@ impl Host {
         physical
     }
 
-    pub(crate) fn open_port(&mut self, port: PortNumber) {
+    pub fn open_port(&mut self, port: PortNumber) {
         self.card.set_cable(self.now, port, true);
         assert_eq!(self.command(0x09, 0, 0, port.0.into()), 0);
         self.run(5 * MILLISECOND);
     }
 
-    pub(crate) fn activate(&mut self, port: PortNumber, lid: Lid) {
+    pub fn activate(&mut self, port: PortNumber, lid: Lid) {
         self.open_port(port);
         for state in [PortState::ARMED, PortState::ACTIVE] {
             assert_eq!(self.set_port_info(port, PortInfo { lid, state, ..PortInfo::default() }), 0);
@@ -234,17 +234,17 @@ impl Host {
     }
 
     /// Returns the status of the response.
-    pub(crate) fn set_port_info(&mut self, port: PortNumber, info: PortInfo) -> u16 {
+    pub fn set_port_info(&mut self, port: PortNumber, info: PortInfo) -> u16 {
         let request = Smp { data: info.to_bytes(), ..Smp::new(Method::SET, smp::PORT_INFO, 0) };
         self.ask(port, request).status.0
     }
 
-    pub(crate) fn ask(&mut self, port: PortNumber, request: Smp) -> Smp {
+    pub fn ask(&mut self, port: PortNumber, request: Smp) -> Smp {
         self.succeed(0x24, port.0.into(), &bytes().put(0, &request.to_bytes()));
         Smp::parse(&self.output().0).unwrap()
     }
 
-    pub(crate) fn allocate(&mut self, bytes: u64) -> u64 {
+    pub fn allocate(&mut self, bytes: u64) -> u64 {
         let address = self.next_free;
         self.next_free += bytes.next_multiple_of(4096);
         self.store(address, &vec![0; bytes as usize]);
@@ -252,7 +252,7 @@ impl Host {
     }
 
     /// Lists memory in the MTT, and returns the offset of its first entry.
-    pub(crate) fn translate(&mut self, address: u64, bytes: u64) -> u64 {
+    pub fn translate(&mut self, address: u64, bytes: u64) -> u64 {
         let offset = self.next_mtt * 8;
         for page in (address..address + bytes).step_by(4096) {
             self.store(self.mtt + self.next_mtt * 8, &(page | 1).to_be_bytes());
@@ -261,44 +261,44 @@ impl Host {
         offset
     }
 
-    pub(crate) fn store(&mut self, address: u64, bytes: &[u8]) {
+    pub fn store(&mut self, address: u64, bytes: &[u8]) {
         self.card.bus_mut().slice(address, bytes.len()).unwrap().copy_from_slice(bytes);
     }
 
-    pub(crate) fn load(&mut self, address: u64, bytes: usize) -> Bytes {
+    pub fn load(&mut self, address: u64, bytes: usize) -> Bytes {
         Bytes(self.card.bus_mut().slice(address, bytes).unwrap().to_vec())
     }
 
-    pub(crate) fn output(&mut self) -> Bytes {
+    pub fn output(&mut self) -> Bytes {
         self.load(OUTBOX, 0x200)
     }
 
-    pub(crate) fn config(&mut self, offset: u64) -> u32 {
+    pub fn config(&mut self, offset: u64) -> u32 {
         let mut dword = [0; 4];
         self.card.read_config(self.now, offset, &mut dword);
         u32::from_le_bytes(dword)
     }
 
-    pub(crate) fn set_config(&mut self, offset: u64, value: u32) {
+    pub fn set_config(&mut self, offset: u64, value: u32) {
         self.card.write_config(self.now, offset, &value.to_le_bytes());
     }
 
-    pub(crate) fn read(&mut self, offset: u64) -> u32 {
+    pub fn read(&mut self, offset: u64) -> u32 {
         let mut dword = [0; 4];
         self.card.read_bar(self.now, Bar::Registers, offset, &mut dword);
         u32::from_be_bytes(dword)
     }
 
-    pub(crate) fn write(&mut self, offset: u64, value: u32) {
+    pub fn write(&mut self, offset: u64, value: u32) {
         self.card.write_bar(self.now, Bar::Registers, offset, &value.to_be_bytes());
     }
 
-    pub(crate) fn ring(&mut self, page: u32, offset: u64, value: &[u8]) {
+    pub fn ring(&mut self, page: u32, offset: u64, value: &[u8]) {
         self.card.write_bar(self.now, Bar::Doorbells, u64::from(page) * 4096 + offset, value);
     }
 
     /// Posts a command. `control` has the opcode, its modifier and the event bit.
-    pub(crate) fn post(&mut self, control: u32, input: u64, modifier: u32) {
+    pub fn post(&mut self, control: u32, input: u64, modifier: u32) {
         self.toggle = !self.toggle;
         let control = control | 1 << 23 | u32::from(self.toggle) << 21;
         let hcr = bytes()
@@ -310,12 +310,12 @@ impl Host {
         (0..28).step_by(4).for_each(|offset| self.write(HCR + offset as u64, hcr.get(offset)));
     }
 
-    pub(crate) fn is_busy(&mut self) -> bool {
+    pub fn is_busy(&mut self) -> bool {
         self.read(HCR + 0x18) & 1 << 23 != 0
     }
 
     /// Waits for the posted command, and returns its status.
-    pub(crate) fn finish(&mut self) -> u8 {
+    pub fn finish(&mut self) -> u8 {
         let mut pause = Duration::from_micros(10);
         while self.is_busy() {
             assert!(pause.as_secs() < 60, "the command never ends");
@@ -325,32 +325,32 @@ impl Host {
         (self.read(HCR + 0x18) >> 24) as u8
     }
 
-    pub(crate) fn command(&mut self, opcode: u16, variant: u8, input: u64, modifier: u32) -> u8 {
+    pub fn command(&mut self, opcode: u16, variant: u8, input: u64, modifier: u32) -> u8 {
         self.post(u32::from(variant) << 12 | u32::from(opcode), input, modifier);
         self.finish()
     }
 
     /// Runs a command that has an input mailbox.
-    pub(crate) fn submit(&mut self, opcode: u16, modifier: u32, input: &Bytes) -> u8 {
+    pub fn submit(&mut self, opcode: u16, modifier: u32, input: &Bytes) -> u8 {
         self.store(INBOX, &[0; 4096]);
         self.store(INBOX, &input.0);
         self.command(opcode, 0, INBOX, modifier)
     }
 
     #[track_caller]
-    pub(crate) fn succeed(&mut self, opcode: u16, modifier: u32, input: &Bytes) {
+    pub fn succeed(&mut self, opcode: u16, modifier: u32, input: &Bytes) {
         assert_eq!(self.submit(opcode, modifier, input), 0, "{:?}", self.card.take_violations());
     }
 
     /// The command fails, and breaks exactly this rule.
     #[track_caller]
-    pub(crate) fn refuse(&mut self, opcode: u16, modifier: u32, input: &Bytes, rule: Rule) {
+    pub fn refuse(&mut self, opcode: u16, modifier: u32, input: &Bytes, rule: Rule) {
         assert_ne!(self.submit(opcode, modifier, input), 0);
         self.expect(rule);
     }
 
     /// Lets the card work for a while, and returns the packets that it sends.
-    pub(crate) fn run(&mut self, duration: Duration) -> Vec<Vec<u8>> {
+    pub fn run(&mut self, duration: Duration) -> Vec<Vec<u8>> {
         let (end, mut packets) = (self.now + duration, Vec::new());
         while let Some(due) = self.card.poll_at().filter(|&due| due <= end) {
             self.now = self.now.max(due);
@@ -364,20 +364,20 @@ impl Host {
     }
 
     /// The packets that the card sends at once.
-    pub(crate) fn drain(&mut self) -> Vec<Vec<u8>> {
+    pub fn drain(&mut self) -> Vec<Vec<u8>> {
         self.run(Duration::ZERO)
     }
 
     /// This rule was broken since the last look, and no other.
     #[track_caller]
-    pub(crate) fn expect(&mut self, rule: Rule) {
+    pub fn expect(&mut self, rule: Rule) {
         let violations = self.card.take_violations();
         assert!(!violations.is_empty(), "no violation, where {rule:?} was expected");
         assert!(violations.iter().all(|violation| violation.rule == rule), "{violations:?}");
     }
 
     #[track_caller]
-    pub(crate) fn expect_clean(&mut self) {
+    pub fn expect_clean(&mut self) {
         assert_eq!(self.card.take_violations(), []);
     }
 }
@@ -405,11 +405,11 @@ impl Adapter for Host {
     }
 }
 
-pub(crate) fn profile(name: &str) -> Profile {
+pub fn profile(name: &str) -> Profile {
     Profile::named(name).unwrap()
 }
 
-pub(crate) fn init_hca() -> Bytes {
+pub fn init_hca() -> Bytes {
     bytes()
         .put(0, &[2])
         .qword(0x30, table(0) | 11)

@@ -19,7 +19,7 @@ const BAR_FLAGS: u32 = 0b1111;
 ///
 /// Every bus number is tried, because following bridges from bus 0 would miss the root buses of a
 /// server's other sockets.
-pub(super) struct Scan<C> {
+pub struct Scan<C> {
     config: C,
     segment: u16,
     /// Each is a bus, a device and a function, in 8, 5 and 3 bits.
@@ -27,7 +27,8 @@ pub(super) struct Scan<C> {
 }
 
 impl<C> Scan<C> {
-    pub(super) fn new(config: C, segment: u16, buses: Range<u32>) -> Self {
+    /// Starts at the first of `buses`.
+    pub fn new(config: C, segment: u16, buses: Range<u32>) -> Self {
         Self { config, segment, places: buses.start << 8..buses.end << 8 }
     }
 }
@@ -54,7 +55,7 @@ impl<C: ConfigRegionAccess + Copy> Iterator for Scan<C> {
 }
 
 /// The address and size of an assigned memory BAR, which is then made to answer.
-pub(super) fn claim_bar(
+pub fn claim_bar(
     config: impl ConfigRegionAccess + Copy,
     address: PciAddress,
     index: u8,
