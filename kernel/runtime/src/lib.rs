@@ -46,6 +46,7 @@ mod list;
 mod loopback;
 mod metrics;
 mod network;
+pub mod options;
 mod parts;
 mod runtime;
 mod scheduler;

@@ -23,7 +23,6 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
-pub mod arguments;
 mod client;
 mod error;
 mod figures;
@@ -42,8 +41,8 @@ mod udp;
 use core::fmt::Write;
 use core::time::Duration;
 
-pub use arguments::UsageError;
 use bareib_platform::{Instant, earliest};
+pub use bareib_runtime::options::UsageError;
 use bareib_sockets::{OpenError, Sockets, StreamError};
 pub use client::Client;
 pub use error::Error;

@@ -4,7 +4,8 @@ use core::net::SocketAddr;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
-use crate::arguments::{Given, Known, UsageError};
+use bareib_runtime::options::{Given, Known, UsageError};
+
 use crate::plan::{Direction, Plan};
 use crate::udp::{self, Layout};
 use crate::{MAX_SECONDS, MAX_STREAMS, iperf2, iperf3};
@@ -179,19 +180,19 @@ mod tests {
         for (line, cause) in [
             ("-t 5", "name the server with -c"),
             ("-s", "always listening"),
-            ("-c store", "'store' is not an IP address"),
+            ("-c store", "`store` is not an IP address"),
             ("-c 10.0.0.2 -t", "-t needs a value"),
-            ("-c 10.0.0.2 -P 17", "-P takes a whole number from 1 to 16, not '17'"),
+            ("-c 10.0.0.2 -P 17", "-P takes a whole number from 1 to 16, not `17`"),
             ("-c 10.0.0.2 -p 65536", "from 1 to 65535"),
-            ("-c 10.0.0.2 -Z", "'-Z' is not supported"),
-            ("-c 10.0.0.2 -u1", "'-u1' is not supported"),
-            ("-c 10.0.0.2 --bounceback", "'--bounceback' is not supported"),
+            ("-c 10.0.0.2 -Z", "`-Z` is not supported"),
+            ("-c 10.0.0.2 -u1", "`-u1` is not supported"),
+            ("-c 10.0.0.2 --bounceback", "`--bounceback` is not supported"),
             ("-c 10.0.0.2 -b 1M", "-b needs -u"),
             ("-c 10.0.0.2 -u -w 1M", "-w cannot be used with -u"),
             ("-c 10.0.0.2 --bidir -R", "-R cannot be used with --bidir"),
             ("-c 10.0.0.2 --bidir -P 9", "at most 8 streams in each direction"),
-            ("-c 10.0.0.2 -u -l 15", "-l takes a whole number from 16 to 65507, not '15'"),
-            ("-c 10.0.0.2 -l 64K -u", "to 65507, not '64K'"),
+            ("-c 10.0.0.2 -u -l 15", "-l takes a whole number from 16 to 65507, not `15`"),
+            ("-c 10.0.0.2 -l 64K -u", "to 65507, not `64K`"),
             ("-c 10.0.0.2 -u -b 99999999999G", "-b takes"),
             ("-c 10.0.0.2 -t 1k", "-t takes"),
         ] {

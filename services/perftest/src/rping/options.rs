@@ -4,7 +4,7 @@ use core::net::SocketAddr;
 use core::ops::RangeInclusive;
 
 use bareib_perf::UsageError;
-use bareib_perf::arguments::{Given, Known};
+use bareib_runtime::options::{Given, Known};
 
 pub(crate) const PORT: u16 = 7174;
 /// The stock program's limits. The least holds the longest count.
@@ -78,8 +78,8 @@ mod tests {
             ("-c", "-c needs -a"),
             ("-s -c", "-c cannot be used with -s"),
             ("-s -p 7", "port 7174 only"),
-            ("-s -P", "'-P' is not supported"),
-            ("-s -S 64K", "from 26 to 65535, not '64K'"),
+            ("-s -P", "`-P` is not supported"),
+            ("-s -S 64K", "from 26 to 65535, not `64K`"),
         ] {
             assert!(parse(line).unwrap_err().contains(cause), "{line}");
         }

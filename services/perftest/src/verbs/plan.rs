@@ -4,8 +4,8 @@ use core::fmt;
 use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
-use bareib_perf::arguments::{Given, Known, OPERAND};
 use bareib_perf::{MAX_SECONDS, UsageError};
+use bareib_runtime::options::{Given, Known, OPERAND};
 
 use crate::MAX_MESSAGE_BYTES;
 
@@ -185,13 +185,13 @@ mod tests {
     #[test]
     fn errors_name_the_cause() {
         for (line, cause) in [
-            ("ib_write_bw -q 4", "'-q' is not supported"),
-            ("ib_write_lat -b", "'-b' is not supported"),
-            ("ib_write_bw -s 9M", "-s takes a whole number from 1 to 8388608, not '9M'"),
+            ("ib_write_bw -q 4", "`-q` is not supported"),
+            ("ib_write_lat -b", "`-b` is not supported"),
+            ("ib_write_bw -s 9M", "-s takes a whole number from 1 to 8388608, not `9M`"),
             ("ib_write_bw -n 4", "-n takes a whole number from 5 to"),
             ("ib_write_bw -n 5 -D 1", "-n cannot be used with -D"),
-            ("ib_write_bw store", "'store' is not an IP address"),
-            ("ib_write_bw ::1 ::2", "'::2' is not supported"),
+            ("ib_write_bw store", "`store` is not an IP address"),
+            ("ib_write_bw ::1 ::2", "expected one address"),
         ] {
             assert!(parse(line).unwrap_err().contains(cause), "{line}");
         }

@@ -8,10 +8,11 @@ use core::time::Duration;
 
 use bareib_platform::Instant;
 use bareib_runtime::exit::{BAD_USAGE, FAILURE, SUCCESS};
+use bareib_runtime::options::UsageError;
 use bareib_runtime::{Arguments, Command, Console, Context, Next, Service, Setup, StartError};
 use bareib_sockets::{EchoEvent, EchoRequest, OpenError, Sockets};
 
-use self::options::{Options, UsageError};
+use self::options::Options;
 
 const ICMP_HEADER_BYTES: usize = 8;
 /// A reply counts only if fewer than this many requests have been sent since its own.
@@ -196,6 +197,6 @@ struct Millis(Duration);
 
 impl fmt::Display for Millis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{:03}", self.0.as_millis(), self.0.subsec_micros() % 1000)
+        write!(f, "{:.3}", self.0.as_secs_f64() * 1e3)
     }
 }

@@ -1,7 +1,10 @@
-//! Command lines as the stock benchmark programs spell them.
+//! The options of a console command, spelt as for `getopt_long`.
 
 use core::net::IpAddr;
 use core::ops::RangeInclusive;
+use core::time::Duration;
+
+use crate::Excerpt;
 
 /// An option's usual name, its long one, and whether it takes a value.
 pub type Known = (&'static str, &'static str, bool);
@@ -12,26 +15,27 @@ pub const OPERAND: Known = ("ADDR", "", true);
 /// As many options as any program has.
 const MAX_OPTIONS: usize = 16;
 
-/// As much of a word as an error quotes.
-type Word = heapless::String<32>;
-
 /// What is wrong with a command's arguments.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error(transparent)]
 pub struct UsageError(#[from] Mistake);
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 enum Mistake {
     #[error("{0}")]
     Other(&'static str),
-    #[error("'{0}' is not supported; `help` lists the options")]
-    Unknown(Word),
+    #[error("{0} is not supported; `help` lists the options")]
+    Unknown(Excerpt),
     #[error("{0} needs a value")]
     NoValue(&'static str),
-    #[error("'{0}' is not an IP address")]
-    NotAnAddress(Word),
-    #[error("{0} takes a whole number from {min} to {max}, not '{2}'", min = .1.start(), max = .1.end())]
-    OutOfRange(&'static str, RangeInclusive<u64>, Word),
+    #[error("{0} is not an IP address")]
+    NotAnAddress(Excerpt),
+    #[error("{0} takes a whole number from {min} to {max}, not {2}", min = .1.start(), max = .1.end())]
+    OutOfRange(&'static str, RangeInclusive<u64>, Excerpt),
+    #[error("{0} takes {min} to {max} seconds, not {2}", min = .1.start(), max = .1.end())]
+    NotSeconds(&'static str, RangeInclusive<f64>, Excerpt),
+    #[error("expected one address")]
+    AddressCount,
     #[error("{0} cannot be used with {1}")]
     Conflict(&'static str, &'static str),
     #[error("{0} needs {1}")]
@@ -58,10 +62,12 @@ impl<'a> Given<'a> {
             known.iter().flat_map(|options| options.iter().copied()).find(is_it)
         };
         while let Some(word) = words.next() {
-            let unknown = || Mistake::Unknown(quoted(word));
+            let unknown = || Mistake::Unknown(word.into());
             let Some(mut rest) = word.strip_prefix('-') else {
-                let operand = find(&|it| *it == OPERAND).filter(|_| !given.has(OPERAND.0));
-                _ = given.0.insert(operand.ok_or_else(unknown)?.0, word);
+                let (name, ..) = find(&|it| *it == OPERAND).ok_or_else(unknown)?;
+                if let Ok(Some(_)) = given.0.insert(name, word) {
+                    return Err(Mistake::AddressCount.into());
+                }
                 continue;
             };
             let (name, takes_value, attached) = loop {
@@ -92,6 +98,11 @@ impl<'a> Given<'a> {
         self.0.contains_key(&name)
     }
 
+    /// The value as it was typed.
+    pub fn text(&self, name: &'static str) -> Option<&'a str> {
+        self.0.get(&name).copied()
+    }
+
     /// Refuses both options of a pair in `conflicts`, and the first of one in `needs` by itself.
     pub fn check(
         &self,
@@ -114,10 +125,10 @@ impl<'a> Given<'a> {
         range: RangeInclusive<u64>,
         kilo: Option<u64>,
     ) -> Result<Option<u64>, UsageError> {
-        let Some(text) = self.0.get(&name) else { return Ok(None) };
+        let Some(text) = self.text(name) else { return Ok(None) };
         let value = text.parse().ok().or_else(|| scaled(text, kilo?));
         let value = value.filter(|value| range.contains(value));
-        value.map(Some).ok_or_else(|| Mistake::OutOfRange(name, range, quoted(text)).into())
+        value.map(Some).ok_or_else(|| Mistake::OutOfRange(name, range, text.into()).into())
     }
 
     /// A number of bytes, in which K is 1024.
@@ -130,6 +141,18 @@ impl<'a> Given<'a> {
         Ok(self.number(name, range, Some(1024))?.map(|bytes| bytes as usize))
     }
 
+    /// A number of seconds, which may have decimals. `range` must not be negative.
+    pub fn seconds(
+        &self,
+        name: &'static str,
+        range: RangeInclusive<f64>,
+    ) -> Result<Option<Duration>, UsageError> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        let seconds = text.parse().ok().filter(|seconds| range.contains(seconds));
+        let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        time.map(Some).ok_or_else(|| Mistake::NotSeconds(name, range, text.into()).into())
+    }
+
     /// The value of `-p`, or else `usual`.
     pub fn port(&self, usual: u16) -> Result<u16, UsageError> {
         Ok(self.number("-p", 1..=u16::MAX.into(), None)?.map_or(usual, |port| port as u16))
@@ -137,8 +160,8 @@ impl<'a> Given<'a> {
 
     /// An address of either family.
     pub fn address(&self, name: &'static str) -> Result<Option<IpAddr>, UsageError> {
-        let parse = |text: &&str| text.parse().map_err(|_| Mistake::NotAnAddress(quoted(text)));
-        Ok(self.0.get(&name).map(parse).transpose()?)
+        let parse = |text: &str| text.parse().map_err(|_| Mistake::NotAnAddress(text.into()));
+        Ok(self.text(name).map(parse).transpose()?)
     }
 }
 
@@ -151,10 +174,4 @@ fn scaled(text: &str, kilo: u64) -> Option<u64> {
     let scale = 10_u64.checked_pow(decimals.len() as u32)?;
     let fraction = decimals.parse::<u64>().ok()?.checked_mul(unit)? / scale;
     whole.parse::<u64>().ok()?.checked_mul(unit)?.checked_add(fraction)
-}
-
-fn quoted(text: &str) -> Word {
-    let mut word = Word::new();
-    _ = text.chars().try_for_each(|character| word.push(character));
-    word
 }
