@@ -33,6 +33,7 @@ fn main() {
 
     let commit = commit(&workspace).map(|commit| format!(" ({commit})")).unwrap_or_default();
     println!("cargo::rustc-env=BAREIB_VERSION={}{commit}", env!("CARGO_PKG_VERSION"));
+    println!("cargo::rustc-env=BAREIB_SOURCE={}", source(&workspace).unwrap_or_default());
 }
 
 fn path_in(variable: &str) -> PathBuf {
@@ -108,6 +109,22 @@ fn commit(workspace: &Path) -> Option<String> {
         workspace.join(".cargo-ok").exists().then_some(())?;
         let arguments = ["--git-dir=.git", "rev-parse", "--short=12", "HEAD"];
         output_of(Command::new("git").current_dir(workspace).args(arguments))
+    })
+}
+
+/// What `bareib new` makes a crate depend on: what the builder names, or the URL from which cargo has
+/// made this checkout, or else this working copy.
+fn source(workspace: &Path) -> Option<String> {
+    println!("cargo::rerun-if-env-changed=BAREIB_SOURCE");
+    env::var("BAREIB_SOURCE").ok().or_else(|| {
+        let workspace = workspace.canonicalize().ok()?;
+        if !workspace.join(".cargo-ok").exists() {
+            return workspace.to_str().map(str::to_owned);
+        }
+        // `git/checkouts/NAME/COMMIT` is cloned from `git/db/NAME`, whose last fetch names the URL.
+        let (name, top) = (workspace.parent()?.file_name()?, workspace.ancestors().nth(3)?);
+        let fetched = fs::read_to_string(top.join("db").join(name).join("FETCH_HEAD")).ok()?;
+        Some(fetched.split_whitespace().find(|word| word.contains("://"))?.to_owned())
     })
 }
 

@@ -17,7 +17,9 @@ fn the_version_is_the_packages() {
 
 fn help_lists_commands_examples_and_variables() {
     run(&["--help"]).passed().prints("completions").prints("BAREIB_CACHE").prints("Exit status");
-    for command in ["demo", "run", "serve", "bench", "image", "qemu", "tool", "completions"] {
+    for command in
+        ["demo", "run", "new", "build", "serve", "bench", "image", "qemu", "tool", "completions"]
+    {
         run(&["help", command]).passed().prints(&format!("Examples:\n  bareib {command}"));
     }
 }

@@ -1,6 +1,7 @@
 //! Runs the `bareib` command as its users do: every scenario in `examples` and `tests/scenarios`,
 //! and its own tests.
 
+mod application;
 mod capture;
 mod commands;
 mod conformance;
@@ -40,6 +41,7 @@ fn main() {
         platform::consoles::trials(),
         platform::faults::trials(),
         iso::trials(),
+        application::trials(),
         commands::trials(),
         help::trials(),
         passthrough::trials(),

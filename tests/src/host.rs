@@ -10,8 +10,8 @@ use bareib_platform::Instant;
 use bareib_rdma::Rdma;
 use bareib_sockets::{Sockets, UdpSocket};
 
-use crate::Console;
 use crate::iser::Kit;
+use crate::{Console, HostId, World};
 
 const UDP_PORT: u16 = 9000;
 const UDP_DATA: [u8; 5] = *b"hello";
@@ -31,6 +31,8 @@ pub struct Host {
     /// How the node has asked its machine to end, after which it is not polled.
     pub last_wish: Option<Activity>,
     pub(crate) node: Box<Node<Device>>,
+    /// Boots it again, into the services that it runs.
+    pub(crate) reboot: fn(&mut World, HostId, &str),
     pub(crate) wake_at: Option<Instant>,
     pub(crate) console: Console,
     /// Bound when it is first used.

@@ -125,6 +125,7 @@ impl World {
             is_frozen: false,
             last_wish: None,
             node: Box::new(node.unwrap()),
+            reboot: Self::reboot_running::<L>,
             wake_at: Some(Instant::ZERO),
             console: Default::default(),
             udp: None,
@@ -135,7 +136,7 @@ impl World {
 
     /// Restarts a host's software, while its devices go on running.
     pub fn reboot(&mut self, id: HostId, settings: &str) {
-        self.reboot_running::<Stock>(id, settings);
+        (self[id].reboot)(self, id, settings);
     }
 
     /// The same, into the services `L`.
@@ -153,7 +154,7 @@ impl World {
         });
         *host.node = node.unwrap();
         (host.udp, host.is_frozen, host.reboots) = (None, false, host.reboots + 1);
-        host.last_wish = None;
+        (host.last_wish, host.reboot) = (None, Self::reboot_running::<L>);
         host.wake();
     }
 

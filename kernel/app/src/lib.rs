@@ -1,10 +1,13 @@
 //! Makes a bare-metal image of a list of services, for a machine with an mlx4 card.
 //!
-//! A binary that is `#![no_std]` and `#![no_main]` names its services in [`main!`]. It needs this
-//! crate's feature `bare-metal`, and the flags and linker script that `docs/boot.md` gives.
+//! A binary that is `#![no_std]` and `#![no_main]` names its services in [`main!`]. `bareib new`
+//! writes one, and `bareib build` gives it the feature `bare-metal`, its flags and its linker script.
 //! `docs/service.md` describes how to write a [`Service`].
 //!
-//! ```
+//! ```no_run
+//! #![no_std]
+//! #![no_main]
+//!
 //! use bareib_app::sockets::{BufferSize, ConnectionTable, Turn};
 //! use bareib_app::{Context, Next, Service, Setup, StartError};
 //!
@@ -26,6 +29,7 @@
 //! }
 //!
 //! bareib_app::main!(Sink);
+//! # fn main() {}
 //! ```
 
 #![no_std]
@@ -46,6 +50,7 @@ pub use machine::run;
 #[macro_export]
 macro_rules! main {
     ($($services:ty),+ $(,)?) => {
+        $crate::hosted_main!();
         $crate::boot::entry!(
             $crate::run::<
                 ($($services,)+),
@@ -53,4 +58,32 @@ macro_rules! main {
             >
         );
     };
+}
+
+/// Lets plain `cargo check` and `cargo build` pass, as an editor and `cargo test` need.
+#[cfg(not(feature = "bare-metal"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! hosted_main {
+    () => {
+        #[cfg(not(test))]
+        const _: () = {
+            extern crate std;
+
+            #[unsafe(no_mangle)]
+            extern "C" fn main() -> core::ffi::c_int {
+                std::eprintln!(
+                    "this program needs a machine of its own: build it with `bareib build`"
+                );
+                2
+            }
+        };
+    };
+}
+
+#[cfg(feature = "bare-metal")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! hosted_main {
+    () => {};
 }

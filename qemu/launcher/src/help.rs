@@ -17,6 +17,7 @@ Examples:
   bareib doctor            # check this host
   bareib demo              # see two images talk
   bareib serve data.img    # serve a disk file on loopback ports
+  bareib new hello         # start a service of your own
   bareib help run          # see how a scenario is written
 
 Variables:
@@ -68,6 +69,21 @@ Examples:
     exit_statuses!()
 );
 
+pub(crate) const NEW: &str = "\
+The crate depends on the source that this command was built from. docs/tutorial.md goes on from here.
+
+Examples:
+  bareib new hello    # then: cd hello; bareib run scenario.toml; cargo test
+  bareib new hello --source ../bareib";
+
+pub(crate) const BUILD: &str = "\
+It runs cargo with the image's profile and flags, in place of your own. A node with `app` and
+`bareib image --app` do the same by themselves. The file has debug information.
+
+Examples:
+  bareib build
+  bareib build hello";
+
 pub(crate) const SERVE: &str = "\
 It prints `ready` and the commands with which to connect, and serves until it is interrupted. Only
 this user and root can connect, unless --any-user is given. docs/serve.md has the rest.
@@ -95,6 +111,7 @@ docs/settings.md lists the settings, and docs/hardware.md has every step.
 
 Examples:
   bareib image --out boot --settings store.conf
+  bareib image --app hello --settings hello.conf
   bareib image --no-iso";
 
 pub(crate) const QEMU: &str = "\
@@ -129,7 +146,7 @@ mod tests {
     #[test]
     fn every_example_is_a_valid_command_line() {
         Command::command().debug_assert();
-        for text in [BAREIB, DEMO, RUN, SERVE, BENCH, IMAGE, QEMU, TOOL, COMPLETIONS] {
+        for text in [BAREIB, DEMO, RUN, NEW, BUILD, SERVE, BENCH, IMAGE, QEMU, TOOL, COMPLETIONS] {
             let (_, examples) = text.split_once("Examples:\n").expect(text);
             for line in examples.lines().take_while(|line| !line.is_empty()) {
                 let words = line.split(['#', '>']).next().unwrap().split_whitespace();

@@ -18,6 +18,7 @@ mod passthrough;
 mod progress;
 mod scenario;
 mod session;
+mod settings;
 mod stdio;
 mod subnet;
 mod text;
@@ -39,6 +40,12 @@ enum Command {
     /// Boot the nodes of a scenario, and run its steps
     #[command(after_help = help::RUN)]
     Run(commands::run::Arguments),
+    /// Start an application: a TCP echo service, a scenario and a test
+    #[command(after_help = help::NEW)]
+    New(commands::new::Arguments),
+    /// Build an application's image, and print its path
+    #[command(after_help = help::BUILD)]
+    Build(commands::build::Arguments),
     /// Serve disk files over NBD and iSCSI, from an appliance that is reached through loopback
     #[command(after_help = help::SERVE)]
     Serve(commands::serve::Arguments),
@@ -92,6 +99,8 @@ fn execute(command: Command) -> error::Result<()> {
     match command {
         Command::Demo => commands::demo::demo(),
         Command::Run(arguments) => commands::run::run(&arguments),
+        Command::New(arguments) => commands::new::new(&arguments),
+        Command::Build(arguments) => commands::build::build(&arguments),
         Command::Serve(arguments) => commands::serve::serve(&arguments),
         Command::Bench(arguments) => commands::bench::bench(&arguments),
         Command::Image(arguments) => commands::image::image(&arguments),

@@ -4,15 +4,17 @@
 
 mod audit;
 mod faults;
+mod service;
 mod stage;
 mod workloads;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
-use std::panic::catch_unwind;
+use std::panic::{RefUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+pub use self::service::{Exchange, check_service};
 use self::stage::Stage;
 use self::workloads::Workload;
 
@@ -53,7 +55,10 @@ pub fn run_seeds(seeds: Range<u64>) -> Result<Outcome, Failures> {
     gather(seeds, run)
 }
 
-fn gather(seeds: Range<u64>, run: fn(u64) -> Outcome) -> Result<Outcome, Failures> {
+fn gather(
+    seeds: Range<u64>,
+    run: impl Fn(u64) -> Outcome + RefUnwindSafe,
+) -> Result<Outcome, Failures> {
     let (mut sum, mut failures) = (Outcome::default(), Vec::new());
     for seed in seeds {
         match catch_unwind(|| run(seed)) {

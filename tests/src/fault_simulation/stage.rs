@@ -88,11 +88,26 @@ impl Stage {
         let (partition, mtu) = (stage.partition, stage.pick(&[Mtu::BYTES_2048, Mtu::BYTES_4096]));
         stage.set_broadcast_group(Some(mtu));
         stage.note(format_args!("partition {:#x}, group MTU {:?}", partition.0, mtu.bytes()));
-        (0..stage.pick(&[2, 2, 3, 3, 4])).for_each(|_| stage.add_member());
+        (0..stage.pick(&[2, 2, 3, 3, 4])).for_each(|_| stage.add_stock_member());
         stage
     }
 
-    fn add_member(&mut self) {
+    fn add_stock_member(&mut self) {
+        self.add_member(|stage, settings, mut config| {
+            if stage.chance(0.25) {
+                config.drives = vec![bareib_drive::Profile::random(&mut stage.random, 1 << 20)];
+                *settings +=
+                    " name=store export.data=serial:MODEL0001 allow=10.0.0.0/24,fd00::/64,fe80::/64";
+            }
+            stage.world.add_initiator(settings, config, ISER_KIT)
+        });
+    }
+
+    /// Chooses a card and a link, for a host that `boot` adds. That may add to its settings.
+    pub(super) fn add_member(
+        &mut self,
+        boot: impl FnOnce(&mut Self, &mut String, MachineConfig) -> HostId,
+    ) -> Member {
         let usable = |name: &&str| Profile::named(name).unwrap().infiniband_ports().count() > 0;
         let name = self.pick(&Profile::names().filter(usable).collect::<Vec<_>>());
         let mut config = MachineConfig::default();
@@ -115,18 +130,14 @@ impl Stage {
             GROUPS[0],
             GROUPS[1],
         );
-        if self.chance(0.25) {
-            config.drives = vec![bareib_drive::Profile::random(&mut self.random, 1 << 20)];
-            settings +=
-                " name=store export.data=serial:MODEL0001 allow=10.0.0.0/24,fd00::/64,fe80::/64";
-        }
-        let address = self.world.next_address();
+        let host = boot(self, &mut settings, config);
+        let address = self.world[host].address;
         self.note(format_args!("{address}: {name}, {} ports, {settings}", ports.len()));
-        let host = self.world.add_initiator(&settings, config, ISER_KIT);
         let adapter = self.world[host].machine.adapter();
         let member = Member { host, adapter, ports, address6, is_connected, settings };
         member.ports.iter().for_each(|&port| self.set_partitions(&member, port, &[self.partition]));
-        self.members.push(member);
+        self.members.push(member.clone());
+        member
     }
 
     pub(super) fn set_partitions(&self, member: &Member, port: PortNumber, keys: &[PKey]) {

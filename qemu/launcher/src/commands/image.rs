@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use bareib_node::Settings;
 use bareib_storage::Source;
 use regex_lite::Regex;
 use tempfile::NamedTempFile;
@@ -14,9 +13,10 @@ use crate::error::{Cannot, Error, Result};
 use crate::host::cache::Cache;
 use crate::host::grub::Grub;
 use crate::host::is_same_file;
-use crate::image::Image;
+use crate::image::{Application, Image};
 use crate::interrupt;
 use crate::iso9660::MAX_READ_BYTES;
+use crate::settings;
 use crate::stdio::{note, print};
 use crate::text::{at_setting, decode};
 
@@ -32,17 +32,24 @@ pub(crate) struct Arguments {
     /// A file of key=value settings to put in the ISO
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
+    /// An application to build and write, in place of the stock image
+    #[arg(long, value_name = "DIR")]
+    app: Option<PathBuf>,
     /// Write bareib.elf alone, which needs no download
     #[arg(long, conflicts_with = "settings")]
     no_iso: bool,
 }
 
 pub(crate) fn image(arguments: &Arguments) -> Result<()> {
-    let Arguments { out, settings, no_iso } = arguments;
+    let Arguments { out, settings, app, no_iso } = arguments;
+    let app = app.as_deref().map(Application::at).transpose().map_err(Error::Setup)?;
     let [elf, iso] = ["bareib.elf", "bareib.iso"].map(|name| out.join(name));
-    let settings = settings.as_ref().map(|path| read_settings(path, &[&elf, &iso])).transpose()?;
+    let settings = settings
+        .as_ref()
+        .map(|path| read_settings(path, app.is_none(), &[&elf, &iso]))
+        .transpose()?;
     let settings = settings.unwrap_or_default();
-    let image = Image::STOCK.stripped();
+    let image = app.map_or(Ok(Image::STOCK), |app| app.image())?.stripped();
     let grub = (!no_iso).then(|| Grub::obtain(&Cache::locate()?)).transpose().map_err(|cause| {
         Error::Setup(format!("{cause}\n--no-iso writes bareib.elf alone, and fetches nothing"))
     })?;
@@ -74,7 +81,7 @@ pub(crate) fn image(arguments: &Arguments) -> Result<()> {
 }
 
 /// The file's text, checked by the code that will read it.
-fn read_settings(path: &Path, outputs: &[&Path]) -> Result<String> {
+fn read_settings(path: &Path, is_stock: bool, outputs: &[&Path]) -> Result<String> {
     let (name, mut bytes) = (path.display(), Vec::new());
     File::open(path)
         .and_then(|file| file.take(MAX_READ_BYTES).read_to_end(&mut bytes))
@@ -82,8 +89,9 @@ fn read_settings(path: &Path, outputs: &[&Path]) -> Result<String> {
     if let Some(output) = outputs.iter().find(|output| is_same_file(output, path)) {
         return Err("that is the settings file").cannot(format_args!("write {}", output.display()));
     }
-    let (text, mut settings) = (decode(&bytes), Settings::for_bare_metal());
-    settings.apply(text.as_bytes()).map_err(|cause| Error::Setup(format!("{name}: {cause}")))?;
+    let text = decode(&bytes);
+    let settings = settings::check(&text, is_stock)
+        .map_err(|cause| Error::Setup(format!("{name}: {cause}")))?;
 
     let storage = settings.storage();
     for export in storage.exports() {

@@ -1,6 +1,10 @@
 //! A bare-metal image: what a loader gets of it, and what its addresses mean.
 
+mod application;
+mod flags;
 mod symbols;
+
+pub(crate) use application::Application;
 
 /// An ELF file with its debug information.
 #[derive(Clone, Copy)]
@@ -17,12 +21,12 @@ impl Image {
 
     /// The file for a boot loader.
     pub(crate) fn stripped(self) -> Vec<u8> {
-        without_sections(self.0.to_vec())
+        without_sections(self.0)
     }
 }
 
 /// Cuts an ELF64 file after its last segment. The debug information that goes is most of it.
-fn without_sections(mut elf: Vec<u8>) -> Vec<u8> {
+fn without_sections(elf: &[u8]) -> Vec<u8> {
     let field = |offset: usize, bytes: usize| {
         elf[offset..][..bytes].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
     };
@@ -34,7 +38,7 @@ fn without_sections(mut elf: Vec<u8>) -> Vec<u8> {
     });
     let end = ends.max().expect("the image has segments");
     let (table, e_shentsize) = (end.next_multiple_of(8), field(0x3a, 2));
-    elf.truncate(end);
+    let mut elf = elf[..end].to_vec();
     // GRUB refuses a file without a table of sections, so it gets one with only the null entry.
     elf.resize(table + e_shentsize, 0);
     let (e_shoff, e_shnum_and_shstrndx) = (0x28..0x30, 0x3c..0x40);

@@ -18,10 +18,8 @@ struct Frame {
 impl Frame {
     /// Whether it is part of the way from `panic!` to the report, which is the same for every bug.
     fn is_panic_machinery(&self) -> bool {
-        ["core::panicking::", "bareib_image::backtrace::", "bareib_image::runtime::panic"]
-            .iter()
-            .any(|start| self.function.trim_start_matches('<').starts_with(start))
-            || self.function.ends_with("rust_begin_unwind")
+        let parts = ["core::panicking::", "bareib_image::backtrace::", "rust_begin_unwind"];
+        parts.iter().any(|part| self.function.contains(part))
     }
 }
 

@@ -3,17 +3,16 @@
 //! The image writes only to a namespace that is named by its drive's serial number. A scenario's
 //! drives never change places, so the launcher can look that name up for `nvmeN`.
 
-use bareib_node::Settings;
 use bareib_platform::NamespaceId;
 use bareib_storage::{Access, ExportConfig, Source};
 
 use super::disks::Drive;
+use crate::settings;
 use crate::text::at_setting;
 
 /// The words to apply after `text`, for each writable export that is on one of `drives`.
 pub(crate) fn overrides(text: &str, drives: &[Drive]) -> Result<String, String> {
-    let mut settings = Settings::default();
-    settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
+    let mut settings = settings::common(text).map_err(|cause| cause.to_string())?;
     let (storage, mut words) = (settings.storage(), Vec::new());
     for export in storage.exports() {
         let key = format!("export.{}", export.name);
@@ -28,8 +27,7 @@ pub(crate) fn overrides(text: &str, drives: &[Drive]) -> Result<String, String> 
 
 /// Fails unless an image that gets `text` and no overrides, as an ISO does, can serve its exports.
 pub(super) fn check_unaided(text: &str, drives: &[Drive]) -> Result<(), String> {
-    let mut settings = Settings::default();
-    settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
+    let settings = settings::common(text).map_err(|cause| cause.to_string())?;
     settings.storage().exports().iter().try_for_each(|export| {
         let key = format!("export.{}", export.name);
         check_source(&key, export, drives).map_err(|cause| at_setting(text, &key, cause))

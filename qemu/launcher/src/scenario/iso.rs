@@ -3,8 +3,6 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use bareib_node::Settings;
-
 use super::disks::Drive;
 use super::document::Parsed;
 use super::exports;
@@ -12,7 +10,7 @@ use super::files;
 use super::keys::Keys;
 use super::node::Node;
 use crate::host::is_same_file;
-use crate::iso9660;
+use crate::{iso9660, settings};
 
 #[derive(Debug)]
 pub(crate) struct Iso {
@@ -41,14 +39,14 @@ const UEFI_MIB: u32 = 128;
 
 impl Iso {
     pub(super) fn parse(keys: &Keys, folder: &Path) -> Parsed<Option<Self>> {
-        let Keys { iso, firmware, medium, args, kernel, initrd, .. } = keys;
+        let Keys { iso, firmware, medium, args, app, kernel, initrd, .. } = keys;
         let Some(iso) = iso else {
             let stray = firmware.as_ref().or(medium.as_ref());
             return stray.map_or(Ok(None), |field| {
                 Err(field.mistake(format!("`{}` is for nodes with `iso`", field.key)))
             });
         };
-        if let Some(field) = [args, kernel, initrd].into_iter().flatten().next() {
+        if let Some(field) = [args, app, kernel, initrd].into_iter().flatten().next() {
             return Err(field.mistake(format!(
                 "`{}` cannot go with `iso`: the ISO holds what boots and its settings \
                  (bareib image --settings FILE)",
@@ -67,8 +65,9 @@ impl Iso {
         let name = self.path.display();
         let text = File::open(&self.path).and_then(|mut file| iso9660::settings(&mut file));
         let text = text.map_err(|cause| format!("cannot read {name}: {cause}"))?;
-        Settings::default().apply(&text).map_err(|cause| format!("in {name}: {cause}"))?;
         let text = String::from_utf8_lossy(&text).into_owned();
+        // It may hold an application, so keys that the stock image lacks are no mistake.
+        settings::common(&text).map_err(|cause| format!("in {name}: {cause}"))?;
         exports::check_unaided(&text, drives).map_err(|cause| format!("in {name}: {cause}"))?;
         Ok(text)
     }

@@ -33,6 +33,7 @@ macro_rules! keys {
 keys! {
     os = "os",
     args = "args",
+    app = "app",
     memory = "memory",
     card = "card",
     files = "files",
@@ -59,6 +60,7 @@ impl Keys<'_> {
         let kind = self.os.as_ref().ok_or_else(no_os)?.choice(&KINDS)?;
         for (is_allowed, owners, fields) in [
             (kind == Kind::Linux, r#""linux""#, &[&self.suite, &self.packages, &self.iommu][..]),
+            (kind == Kind::Bareib, r#""bareib""#, &[&self.app]),
             (kind == Kind::Custom, r#""custom""#, &[&self.kernel, &self.initrd]),
             (kind != Kind::Linux, r#""bareib" or "custom""#, &[&self.iso]),
         ] {

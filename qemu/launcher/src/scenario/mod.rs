@@ -192,6 +192,9 @@ impl fmt::Display for Scenario {
                 (None, None) => "no card".to_owned(),
             };
             writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
+            if let Some(app) = &node.app {
+                writeln!(f, "  runs the application in {}", app.folder().display())?;
+            }
             node.iso.iter().try_for_each(|iso| writeln!(f, "  boots {iso}"))?;
             for (index, Drive { serial, namespaces }) in node.drives.iter().enumerate() {
                 for (namespace, id) in namespaces.iter().zip(1..) {

@@ -15,9 +15,10 @@ use super::iso::Iso;
 use super::keys::{Keys, Kind};
 use super::linux::Linux;
 use super::passthrough;
+use crate::image::Application;
 use crate::passthrough::PciAddress;
 use crate::text::unknown;
-use crate::units;
+use crate::{settings, units};
 
 const MAX_NAME_BYTES: usize = 32;
 
@@ -37,6 +38,8 @@ pub(super) const MAX_COMMAND_LINE_BYTES: usize = 1500;
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) os: Os,
+    /// What a bareib node runs in place of the stock image.
+    pub(crate) app: Option<Application>,
     pub(crate) memory_mib: u32,
     /// Its emulated card.
     pub(crate) card: Option<Profile>,
@@ -86,7 +89,7 @@ impl Os {
                     overrides: String::new(),
                 },
                 None => Self::Bareib {
-                    settings: settings(name, args).map_err(bad_settings)?,
+                    settings: boot_module(name, args, keys.app.is_none()).map_err(bad_settings)?,
                     overrides: exports::overrides(args, drives)
                         .map_err(|cause| bad_settings(format!("`args`: {cause}")))?,
                 },
@@ -109,8 +112,7 @@ impl Os {
 
     fn default_memory_mib(&self) -> Result<u32, String> {
         let Self::Bareib { settings: text, .. } = self else { return Ok(DEFAULT_MIB) };
-        let mut settings = Settings::default();
-        settings.apply(text.as_bytes()).map_err(|cause| cause.to_string())?;
+        let settings = settings::common(text).map_err(|cause| cause.to_string())?;
         if settings.storage().exports().is_empty() {
             return Ok(IMAGE_MIB);
         }
@@ -144,10 +146,15 @@ impl Node {
             Some(list) => files::for_firmware(list, folder)?,
             None => Vec::new(),
         };
+        let app = |field: &Field| {
+            Application::at(&folder.join(field.text()?.trim()))
+                .map_err(|cause| field.mistake(cause))
+        };
         let default_card = keys.passthrough.is_none().then(Profile::default);
         let node = Self {
             name: name.clone(),
             os,
+            app: keys.app.as_ref().map(app).transpose()?,
             memory_mib,
             card: keys.card.as_ref().map_or(Ok(default_card), profile)?,
             passthrough: passthrough::parse(&keys, earlier)?,
@@ -181,10 +188,8 @@ impl Node {
 
     /// Whether it has a drive, or exports a RAM disk.
     pub(super) fn has_storage(&self) -> bool {
-        let exports = |text: &str| {
-            let mut settings = Settings::default();
-            settings.apply(text.as_bytes()).is_ok() && !settings.storage().exports().is_empty()
-        };
+        let exports =
+            |text: &str| settings::common(text).is_ok_and(|it| !it.storage().exports().is_empty());
         !self.drives.is_empty()
             || matches!(&self.os, Os::Bareib { settings, .. } if exports(settings))
     }
@@ -210,7 +215,10 @@ impl Node {
     /// Every address that its `args` give it, with the partition that it is used in.
     fn addresses(&self) -> Vec<(IpAddr, PKey)> {
         match &self.os {
-            Os::Bareib { settings: text, .. } | Os::Custom { command_line: text, .. } => {
+            Os::Bareib { settings: text, .. } => {
+                settings::common(text).map(|it| it.fixed_addresses().collect()).unwrap_or_default()
+            }
+            Os::Custom { command_line: text, .. } => {
                 let mut settings = Settings::default();
                 let is_valid = settings.apply(text.as_bytes()).is_ok();
                 settings.fixed_addresses().filter(|_| is_valid).collect()
@@ -260,11 +268,10 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 }
 
 /// The boot module of a bareib node, checked by the code that will read it.
-fn settings(name: &str, args: &str) -> Result<String, String> {
+fn boot_module(name: &str, args: &str, is_stock: bool) -> Result<String, String> {
     let has_name = |text: &str| {
-        let mut settings = Settings::default();
-        let outcome = settings.apply(text.as_bytes()).map_err(|cause| format!("`args`: {cause}"));
-        outcome.map(|()| settings.name().is_some())
+        let outcome = settings::check(text, is_stock).map_err(|cause| format!("`args`: {cause}"));
+        outcome.map(|settings| settings.name().is_some())
     };
     if has_name(args)? {
         return Ok(args.to_owned());

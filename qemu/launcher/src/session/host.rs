@@ -8,7 +8,7 @@ use crate::host::facts::Facts;
 use crate::host::linux::System;
 use crate::host::ovmf;
 use crate::host::qemu::{Accelerator, Purpose, Qemu};
-use crate::image::Image;
+use crate::image::{Application, Image};
 use crate::passthrough;
 use crate::scenario::{Firmware, Node, Os, Scenario};
 
@@ -39,8 +39,10 @@ impl Host {
         Ok(Self { cache, qemu, accelerator })
     }
 
-    pub(super) fn image_of(&self, node: &Node) -> Option<Image> {
-        (matches!(node.os, Os::Bareib { .. }) && node.iso.is_none()).then_some(Image::STOCK)
+    pub(super) fn image_of(&self, node: &Node) -> Result<Option<Image>> {
+        let is_loaded = matches!(node.os, Os::Bareib { .. }) && node.iso.is_none();
+        let built = node.app.as_ref().map(Application::image).transpose()?;
+        Ok(built.or(is_loaded.then_some(Image::STOCK)))
     }
 
     pub(super) fn system_of(&self, node: &Node) -> Result<Option<System>> {

@@ -123,7 +123,7 @@ impl<'a> Session<'a> {
             let media = Media::open(&node.drives)?;
             let (log, system) = (log(&node.name)?, host.system_of(node)?);
             let firmware = host.firmware_of(node)?;
-            let image = host.image_of(node);
+            let image = host.image_of(node)?;
             let debugger =
                 (options.gdb == Some(index)).then(|| Debugger::new(image)).transpose()?;
             chassis.push(Chassis {
@@ -184,7 +184,8 @@ impl<'a> Session<'a> {
 
     /// Starts a node's QEMU. Any earlier one must have ended.
     fn boot(&mut self, index: usize, node: &Node, boot: Boot) -> Result<Guest> {
-        let portal = self.iscsi_portal(index);
+        // An application need not have that setting.
+        let portal = self.iscsi_portal(index).filter(|_| node.app.is_none());
         let chassis = &mut self.chassis[index];
         if let Some(server) = chassis.server.take() {
             server.wait_for_end();

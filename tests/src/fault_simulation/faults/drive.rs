@@ -35,7 +35,8 @@ fn heal(stage: &mut Stage) {
     for host in &stage.world.hosts {
         host.machine.drives().iter_mut().for_each(|drive| drive.repair());
     }
-    let is_waiting = |host: &Host| host.count("storage_operations") > 0;
+    let is_waiting =
+        |host: &Host| !host.machine.drives().is_empty() && host.count("storage_operations") > 0;
     if stage.world.hosts.iter().any(is_waiting) {
         stage.hung_until = stage.hung_until.max(stage.now() + LOST_COMMAND_TIME);
     }

@@ -65,6 +65,7 @@ impl Plan {
             name: arguments.name.clone(),
             drives,
             os: Os::Bareib { settings, overrides },
+            app: None,
             memory_mib: APPLIANCE_MIB,
             card: Some(Profile::default()),
             has_root_port: false,

@@ -46,7 +46,7 @@ fn mistakes_are_named() {
         ("os = 'bareib', iso = 'a.iso', firmware = 'efi'", "did you mean `uefi`?"),
         ("os = 'bareib', iso = 'absent.iso'", "absent.iso: No such file"),
         ("os = 'bareib', iso = 'text'", "it is not an ISO 9660 image"),
-        ("os = 'bareib', iso = 'bad.iso'", "bad.iso: unknown"),
+        ("os = 'bareib', iso = 'bad.iso'", "bad.iso: `ip` cannot be"),
         ("os = 'bareib', card = 'none', root-port = true", "`root-port` needs a card"),
     ] {
         let message = list(&format!("node.a = {{ {keys} }}")).unwrap_err();
