@@ -10,7 +10,7 @@ use bareib_rdma::{
     Access, Connection, Declarations, DeclareError, Operation, PRIVATE_DATA_BYTES, PoolConfig,
     PoolId, Rdma, RegionId, RegionState, RemoteAddress, RemoteKey, RemoteMemory, State, Work,
 };
-use bareib_tests::World;
+use bareib_simulation::World;
 
 const PORT: u16 = 4000;
 const NOTICE: &[u8] = b"read without the server's CPU";

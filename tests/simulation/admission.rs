@@ -1,8 +1,8 @@
 //! Who can reach which service.
 
 use bareib_hosted::MachineConfig;
+use bareib_simulation::{HostId, World};
 use bareib_sockets::StreamError;
-use bareib_tests::{HostId, World};
 
 use crate::services::dial;
 use crate::{MOMENT, SECOND};

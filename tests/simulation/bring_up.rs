@@ -4,7 +4,7 @@ use bareib_connectx::{Fault, Profile};
 use bareib_hosted::{Function, MachineConfig, Subnet};
 use bareib_infiniband::PortNumber;
 use bareib_node::{Node, Settings};
-use bareib_tests::World;
+use bareib_simulation::World;
 
 use crate::{CONNECTED, SECOND};
 

@@ -7,8 +7,8 @@ use bareib_fabric::Fabric;
 use bareib_hosted::{MachineConfig, Subnet};
 use bareib_ipoib::Config;
 use bareib_ipoib::wire::{Arp, HardwareAddress};
+use bareib_simulation::{HostId, World};
 use bareib_sockets::{BufferSize, Connection, OpenError};
-use bareib_tests::{HostId, World};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

@@ -4,7 +4,7 @@ use bareib_connectx::{Fault, Profile};
 use bareib_hosted::{Machine, MachineConfig, Subnet};
 use bareib_node::{Node, Settings};
 use bareib_platform::{PciFunction, Registers};
-use bareib_tests::{HostId, World};
+use bareib_simulation::{HostId, World};
 
 use crate::{MOMENT, SECOND};
 

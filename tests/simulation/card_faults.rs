@@ -3,7 +3,7 @@
 use bareib_connectx::Fault;
 use bareib_infiniband::wire::packet::Opcode;
 use bareib_ipoib::{DownReason, LinkState};
-use bareib_tests::{Treatment, World};
+use bareib_simulation::{Treatment, World};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

@@ -1,7 +1,7 @@
 //! The console, as someone at the serial port meets it.
 
 use bareib_infiniband::PortNumber;
-use bareib_tests::{HostId, World};
+use bareib_simulation::{HostId, World};
 
 use crate::{MOMENT, SECOND};
 

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::mpsc::Receiver;
 
-use bareib_tests::{World, ip_packet, udp_frame};
+use bareib_simulation::{World, ip_packet, udp_frame};
 use smoltcp::wire::{IpProtocol, UdpPacket};
 
 use crate::{MOMENT, SECOND};

@@ -10,7 +10,7 @@ use bareib_infiniband::wire::packet::{Bth, Deth, Lrh, MANAGEMENT_LANE, Opcode, P
 use bareib_infiniband::wire::smp::{self, MKey, PhysicalState, PortInfo, PortState, Smp};
 use bareib_infiniband::{Lid, PKey, PortNumber, QKey, Qpn};
 use bareib_platform::BusAddress;
-use bareib_tests::{HostId, World};
+use bareib_simulation::{HostId, World};
 
 use crate::SECOND;
 

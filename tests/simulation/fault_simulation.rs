@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bareib_tests::fault_simulation::{Outcome, run_seeds};
+use bareib_simulation::fault_simulation::{Outcome, run_seeds};
 
 /// Each kind of fault and of traffic, and counters that show the faults to have struck home.
 const EVIDENCE: [&str; 19] = [

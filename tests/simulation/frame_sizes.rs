@@ -6,7 +6,7 @@ use bareib_infiniband::verbs::WorkError;
 use bareib_ipoib::Config;
 use bareib_ipoib::wire::CONNECTED_FRAME_BYTES;
 use bareib_platform::BusAddress;
-use bareib_tests::{Peer, World};
+use bareib_simulation::{Peer, World};
 
 use crate::{CONNECTED, MOMENT, SECOND};
 

@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 use std::task::Poll;
 
 use bareib_ipoib::wire::{Arp, HardwareAddress};
+use bareib_simulation::iscsi::{Initiator, Login};
+use bareib_simulation::nbd::{Client, Replies, Request};
+use bareib_simulation::{End, HostId, World};
 use bareib_sockets::{BufferSize, Connection, StreamError};
-use bareib_tests::iscsi::{Initiator, Login};
-use bareib_tests::nbd::{Client, Replies, Request};
-use bareib_tests::{End, HostId, World};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

@@ -1,7 +1,7 @@
 //! A machine on which the card's interrupt does not arrive.
 
 use bareib_connectx::Fault;
-use bareib_tests::World;
+use bareib_simulation::World;
 
 use crate::{MOMENT, SECOND};
 

@@ -1,8 +1,8 @@
 //! The iperf servers of a whole node.
 
 use bareib_hosted::MachineConfig;
+use bareib_simulation::World;
 use bareib_sockets::BufferSize;
-use bareib_tests::World;
 
 use crate::SECOND;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bareib_tests::{End, World};
+use bareib_simulation::{End, World};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

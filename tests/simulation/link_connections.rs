@@ -6,7 +6,7 @@ use bareib_infiniband::wire::mad::{AttributeId, Class, Mad, leading, padded};
 use bareib_infiniband::wire::packet::Packet;
 use bareib_ipoib::Config;
 use bareib_ipoib::wire::PrivateData;
-use bareib_tests::{Flow, HostId, Treatment, World, management_datagram};
+use bareib_simulation::{Flow, HostId, Treatment, World, management_datagram};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

@@ -2,7 +2,7 @@
 
 use bareib_ipoib::wire::discovery::{ALL_NODES, Discovery, Message};
 use bareib_ipoib::wire::{EtherType, Header};
-use bareib_tests::{Treatment, World, discovery_packet, ipv6_packet};
+use bareib_simulation::{Treatment, World, discovery_packet, ipv6_packet};
 use smoltcp::wire::{Icmpv6Packet, Icmpv6Repr, IpProtocol, Ipv6Packet, Ipv6Repr};
 
 use crate::link_ipv6::advertise;

@@ -7,7 +7,7 @@ use bareib_infiniband::wire::mad::Method;
 use bareib_infiniband::wire::sa::{JoinState, Rate};
 use bareib_infiniband::{Gid, Mtu, PKey, PortNumber};
 use bareib_ipoib::wire::{broadcast_group, multicast_group};
-use bareib_tests::{HostId, Treatment, World, membership_packet};
+use bareib_simulation::{HostId, Treatment, World, membership_packet};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

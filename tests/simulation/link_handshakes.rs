@@ -7,7 +7,7 @@ use bareib_infiniband::wire::mad::{AttributeId, Class, Mad, Method, leading};
 use bareib_infiniband::wire::sa::{PATH_RECORD, PathComponents, PathRecord, SaData};
 use bareib_infiniband::wire::smp::{self, PhysicalState, PortInfo, PortState, Smp};
 use bareib_infiniband::{Lid, PortNumber};
-use bareib_tests::{HostId, Treatment, World, management_datagram};
+use bareib_simulation::{HostId, Treatment, World, management_datagram};
 
 use crate::fabric_tools::ask_agent;
 use crate::{CONNECTED, SECOND};

@@ -8,7 +8,7 @@ use bareib_ipoib::wire::discovery::{
     ALL_NODES, ALL_ROUTERS, Discovery, Message, Prefix, solicited_node,
 };
 use bareib_ipoib::wire::{HardwareAddress, Header, multicast_group};
-use bareib_tests::{
+use bareib_simulation::{
     HostId, Peer, Treatment, World, discovery_frame, discovery_packet, ipv6_packet,
     membership_packet,
 };
@@ -175,7 +175,7 @@ fn a_rival_for_an_address_in_use_is_reported_and_contradicted_once() {
     let (mut world, [a, rival]) = World::of(["ip6=fd00::1/64", ""]);
     world.settle();
     let (target, said) = (ip("fd00::1"), world.watch(discovery_packet));
-    let claim = |host: &bareib_tests::Host| Discovery {
+    let claim = |host: &bareib_simulation::Host| Discovery {
         source: target,
         destination: ALL_NODES,
         hardware: Some(host.link_info().hardware),
@@ -219,7 +219,7 @@ fn a_deprecated_address_answers_but_starts_nothing() {
     let ending = Prefix { preferred_seconds: 10, ..prefix("fd07::", 600) };
     advertise(&mut world, router, a, 0, &[ending, prefix("fd08::", 600)]);
     let sources = world.watch(|packet| {
-        let sent = bareib_tests::ipv6_packet(packet)?;
+        let sent = bareib_simulation::ipv6_packet(packet)?;
         (sent.next_header() == smoltcp::wire::IpProtocol::Udp).then(|| sent.src_addr())
     });
     for expected in [old, new] {

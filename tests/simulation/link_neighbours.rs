@@ -7,7 +7,9 @@ use bareib_hosted::MachineConfig;
 use bareib_infiniband::{Lid, PortNumber, Qpn};
 use bareib_ipoib::wire::discovery::{ALL_NODES, Discovery, Message};
 use bareib_ipoib::wire::{Arp, HardwareAddress};
-use bareib_tests::{Flow, HostId, Treatment, World, arp_packet, ip_packet, management_datagram};
+use bareib_simulation::{
+    Flow, HostId, Treatment, World, arp_packet, ip_packet, management_datagram,
+};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

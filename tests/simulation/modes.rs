@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bareib_infiniband::wire::sa::Rate;
 use bareib_infiniband::{Mtu, PKey};
-use bareib_tests::{Flow, World};
+use bareib_simulation::{Flow, World};
 
 use crate::{CONNECTED, DATAGRAM, SECOND};
 

@@ -2,7 +2,7 @@
 
 use bareib_infiniband::wire::cm::{self, Request, ServiceId};
 use bareib_infiniband::wire::mad::{Class, Mad};
-use bareib_tests::{Treatment, World, ip_packet, management_datagram};
+use bareib_simulation::{Treatment, World, ip_packet, management_datagram};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 

@@ -3,7 +3,7 @@
 use bareib_connectx::Profile;
 use bareib_fabric::{Impairment, PacketClass};
 use bareib_hosted::MachineConfig;
-use bareib_tests::{HostId, World, echo_frame, tcp_frame};
+use bareib_simulation::{HostId, World, echo_frame, tcp_frame};
 use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 
 use crate::{DATAGRAM, MOMENT, SECOND};

@@ -3,7 +3,7 @@
 use bareib_connectx::Profile;
 use bareib_hosted::MachineConfig;
 use bareib_infiniband::{PKey, PortNumber};
-use bareib_tests::{HostId, World, arp_packet};
+use bareib_simulation::{HostId, World, arp_packet};
 
 use crate::{CONNECTED, DATAGRAM, SECOND};
 

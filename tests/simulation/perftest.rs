@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bareib_hosted::MachineConfig;
 use bareib_infiniband::wire::packet::Packet;
-use bareib_tests::{HostId, Treatment, World};
+use bareib_simulation::{HostId, Treatment, World};
 
 use crate::{MOMENT, SECOND};
 

@@ -2,7 +2,7 @@
 
 use bareib_hosted::MachineConfig;
 use bareib_node::Activity;
-use bareib_tests::World;
+use bareib_simulation::World;
 
 use crate::{MOMENT, SECOND};
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bareib_connectx::{Bar, Fault};
 use bareib_fabric::Adapter;
 use bareib_infiniband::PortNumber;
-use bareib_tests::{World, echo_frame, ip_packet};
+use bareib_simulation::{World, echo_frame, ip_packet};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND, send_depth};
 

@@ -1,7 +1,7 @@
 //! Whole nodes whose card dies, and whose machine restarts.
 
 use bareib_connectx::Fault;
-use bareib_tests::{Flow, World};
+use bareib_simulation::{Flow, World};
 
 use crate::{CONNECTED, DATAGRAM, SECOND};
 

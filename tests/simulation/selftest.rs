@@ -2,7 +2,7 @@
 
 use bareib_connectx::{Fault, Profile};
 use bareib_hosted::MachineConfig;
-use bareib_tests::{HostId, World};
+use bareib_simulation::{HostId, World};
 
 use crate::{MOMENT, SECOND};
 

@@ -2,8 +2,8 @@
 
 use std::task::Poll;
 
+use bareib_simulation::{End, HostId, World};
 use bareib_sockets::{BufferSize, StreamError};
-use bareib_tests::{End, HostId, World};
 
 use crate::SECOND;
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bareib_hosted::MachineConfig;
+use bareib_simulation::iscsi::{Initiator, Login};
+use bareib_simulation::nbd::{Client, Replies, Request};
+use bareib_simulation::{HostId, World, iser};
 use bareib_sockets::{BufferSize, Connection};
-use bareib_tests::iscsi::{Initiator, Login};
-use bareib_tests::nbd::{Client, Replies, Request};
-use bareib_tests::{HostId, World, iser};
 
 use crate::services::dial;
 use crate::{MOMENT, SECOND};

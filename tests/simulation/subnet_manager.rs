@@ -8,7 +8,7 @@ use bareib_infiniband::wire::sa::{
 };
 use bareib_infiniband::{Lid, Mtu, PKey, PortNumber, QKey, Qpn};
 use bareib_ipoib::wire::broadcast_group;
-use bareib_tests::{
+use bareib_simulation::{
     Flow, HostId, Treatment, World, echo_frame, management_datagram, membership_packet,
 };
 

@@ -1,8 +1,8 @@
 //! The situations in which smoltcp 0.14 on its own stalls or panics.
 
 use bareib_connectx::Fault;
+use bareib_simulation::{Flow, HostId, Treatment, World, tcp_frame, tcp_segment};
 use bareib_sockets::BufferSize;
-use bareib_tests::{Flow, HostId, Treatment, World, tcp_frame, tcp_segment};
 use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND, send_depth};

@@ -4,8 +4,8 @@ use bareib_connectx::Fault;
 use bareib_hosted::{MachineConfig, Subnet};
 use bareib_node::{Node, Settings, StartError};
 use bareib_platform::PciFunction;
+use bareib_simulation::{HostId, World};
 use bareib_sockets::BufferSize;
-use bareib_tests::{HostId, World};
 
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};
 
@@ -78,7 +78,7 @@ fn a_send_ring_and_the_byte_budget_bound_what_one_pass_sends() {
         let settings = format!("mtu=1500 lso=off {settings}");
         let (mut world, [a, b]) = World::of([settings.as_str(); 2]);
         let (near, far) = world.connect(a, b);
-        let (mut flow, mut most) = (bareib_tests::Flow::new(&near, &far, 3 << 20), 0);
+        let (mut flow, mut most) = (bareib_simulation::Flow::new(&near, &far, 3 << 20), 0);
         world.run_until(SECOND, |world| {
             most = most.max(world[a].count("send_buffers"));
             flow.pump(world)

@@ -11,8 +11,8 @@ use bareib_infiniband::{Guid, PortNumber};
 use bareib_ipoib::LinkState;
 use bareib_node::{Activity, Node, Settings};
 use bareib_platform::{Arena, BusAddress, Instant, earliest};
+use bareib_simulation::Console;
 use bareib_sockets::Sockets;
-use bareib_tests::Console;
 
 use crate::corruption::{Corruption, corrupt};
 use crate::interceptor::Interceptor;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bareib_drive::{Fault, Opcode, Profile, Status};
 use bareib_nvme::LONGEST_STALL;
-use bareib_tests::iscsi::{self, Login, cdb};
-use bareib_tests::nbd::{self, Client, Replies, Request};
+use bareib_simulation::iscsi::{self, Login, cdb};
+use bareib_simulation::nbd::{self, Client, Replies, Request};
 
 use super::load::Load;
 use super::scsi::Session;

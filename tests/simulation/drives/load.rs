@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bareib_nvme::LONGEST_STALL;
-use bareib_tests::World;
-use bareib_tests::ledger::{Errand, Ledger};
+use bareib_simulation::World;
+use bareib_simulation::ledger::{Errand, Ledger};
 use fastrand::Rng;
 
 use super::{Initiator, Site};

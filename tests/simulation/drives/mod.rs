@@ -10,9 +10,9 @@ mod shutdown;
 
 use bareib_drive::Profile;
 use bareib_hosted::MachineConfig;
-use bareib_tests::ledger::Errand;
-use bareib_tests::nbd::{self, Replies};
-use bareib_tests::{HostId, World};
+use bareib_simulation::ledger::Errand;
+use bareib_simulation::nbd::{self, Replies};
+use bareib_simulation::{HostId, World};
 
 /// A client, and a server with drives.
 struct Site {

@@ -1,7 +1,7 @@
 //! Which drive is which, on a machine with many.
 
 use bareib_drive::Profile;
-use bareib_tests::nbd::{Client, Request};
+use bareib_simulation::nbd::{Client, Request};
 
 use super::{Initiator, Site};
 use crate::SECOND;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 
 use bareib_drive::{Fault, Opcode, Profile, Status};
-use bareib_tests::nbd;
+use bareib_simulation::nbd;
 use fastrand::Rng;
 
 use super::load::Load;

@@ -1,7 +1,7 @@
 //! An initiator that logs in again as open-iscsi does, after a broken connection or a restart.
 
-use bareib_tests::World;
-use bareib_tests::iscsi::{self, Login};
+use bareib_simulation::World;
+use bareib_simulation::iscsi::{self, Login};
 
 use super::Site;
 

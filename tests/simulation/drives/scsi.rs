@@ -1,8 +1,8 @@
 //! The ledger's errands as SCSI commands, over iSCSI and over iSER.
 
-use bareib_tests::iscsi::{self, Login, cdb};
-use bareib_tests::ledger::{Errand, scsi_answer};
-use bareib_tests::{World, iser};
+use bareib_simulation::iscsi::{self, Login, cdb};
+use bareib_simulation::ledger::{Errand, scsi_answer};
+use bareib_simulation::{World, iser};
 
 use super::{Initiator, Site};
 

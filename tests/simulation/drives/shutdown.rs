@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bareib_drive::{Fault, Opcode, Profile, Status};
 use bareib_node::Activity;
-use bareib_tests::nbd;
+use bareib_simulation::nbd;
 use fastrand::Rng;
 
 use super::Site;

@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use bareib_simulation::iscsi::{Error, Login, Pdu, cdb};
+use bareib_simulation::{HostId, World};
 use bareib_sockets::StreamError;
-use bareib_tests::iscsi::{Error, Login, Pdu, cdb};
-use bareib_tests::{HostId, World};
 
 use super::{Client, STORE, gauges, log_in, noise};
 use crate::SECOND;

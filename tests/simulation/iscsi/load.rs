@@ -1,8 +1,8 @@
 //! Initiators that are alone, that compete, and that come and go.
 
 use bareib_hosted::MachineConfig;
-use bareib_tests::World;
-use bareib_tests::iscsi::{Error, Login, Pdu, cdb};
+use bareib_simulation::World;
+use bareib_simulation::iscsi::{Error, Login, Pdu, cdb};
 
 use super::{Client, STORE, gauges, log_in, noise, open};
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};

@@ -3,9 +3,9 @@
 mod access;
 mod load;
 
+use bareib_simulation::iscsi::{Error, Initiator, Login};
+use bareib_simulation::{HostId, World};
 pub(crate) use bareib_test_drive::noise;
-use bareib_tests::iscsi::{Error, Initiator, Login};
-use bareib_tests::{HostId, World};
 
 const STORE: &str = "name=store export.data=ram:8M allow=10.0.0.0/24";
 

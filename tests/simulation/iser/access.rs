@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use bareib_simulation::iscsi::{self, Error, Login, Pdu};
+use bareib_simulation::iser::login;
 use bareib_sockets::StreamError;
-use bareib_tests::iscsi::{self, Error, Login, Pdu};
-use bareib_tests::iser::login;
 
 use super::{Site, noise};
 

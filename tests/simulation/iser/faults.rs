@@ -3,9 +3,9 @@
 use bareib_connectx::Fault;
 use bareib_fabric::Verdict;
 use bareib_rdma::{Access, RemoteKey, RemoteMemory};
+use bareib_simulation::iscsi::{Login, Outcome, Pdu, cdb};
+use bareib_simulation::iser::{Initiator, login, message};
 use bareib_sockets::StreamError;
-use bareib_tests::iscsi::{Login, Outcome, Pdu, cdb};
-use bareib_tests::iser::{Initiator, login, message};
 
 use super::{Site, noise};
 use crate::SECOND;

@@ -8,9 +8,9 @@ mod serving;
 use bareib_drive::{Namespace, Profile};
 use bareib_hosted::MachineConfig;
 use bareib_infiniband::PortNumber;
-use bareib_tests::iscsi::{Error, Login};
-use bareib_tests::iser::{Initiator, Kit, MEMORY_BYTES, login};
-use bareib_tests::{HostId, World};
+use bareib_simulation::iscsi::{Error, Login};
+use bareib_simulation::iser::{Initiator, Kit, MEMORY_BYTES, login};
+use bareib_simulation::{HostId, World};
 
 use crate::SECOND;
 use crate::iscsi::noise;

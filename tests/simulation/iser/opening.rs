@@ -1,9 +1,9 @@
 //! What RFC 7145 allows at the start of a session, and Linux does not do.
 
 use bareib_rdma::Access;
+use bareib_simulation::iscsi::{Login, Pdu, cdb};
+use bareib_simulation::iser::{Initiator, login};
 use bareib_sockets::StreamError;
-use bareib_tests::iscsi::{Login, Pdu, cdb};
-use bareib_tests::iser::{Initiator, login};
 
 use super::{Site, noise};
 use crate::SECOND;
@@ -45,7 +45,7 @@ fn a_hello_is_answered_unless_the_login_has_ruled_it_out() {
         client.log_out(&mut site.world);
     }
     let hello = header([0x20, 0xaa, 0, 1]);
-    let ping = bareib_tests::iser::message(&Pdu::ping(&[]), None);
+    let ping = bareib_simulation::iser::message(&Pdu::ping(&[]), None);
     for (keys, message) in
         [("iSERHelloRequired=No", &hello[..]), ("iSERHelloRequired=Yes", &ping), ("", &hello[..27])]
     {

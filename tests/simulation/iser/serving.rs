@@ -1,8 +1,8 @@
 //! Initiators that keep the rules.
 
 use bareib_rdma::Access;
-use bareib_tests::iscsi::{self, Login, Outcome, Pdu, cdb};
-use bareib_tests::iser::login;
+use bareib_simulation::iscsi::{self, Login, Outcome, Pdu, cdb};
+use bareib_simulation::iser::login;
 
 use super::{Site, noise};
 use crate::SECOND;

@@ -1,8 +1,8 @@
 //! Who is served, and how many.
 
+use bareib_simulation::World;
+use bareib_simulation::nbd::{Client, Error, NOT_PERMITTED, Replies, Request};
 use bareib_sockets::StreamError;
-use bareib_tests::World;
-use bareib_tests::nbd::{Client, Error, NOT_PERMITTED, Replies, Request};
 
 use super::{STORE, gauges, open};
 use crate::{MOMENT, SECOND};

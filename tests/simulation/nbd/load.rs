@@ -1,8 +1,8 @@
 //! Clients that compete.
 
 use bareib_hosted::MachineConfig;
-use bareib_tests::World;
-use bareib_tests::nbd::{Client, Request};
+use bareib_simulation::World;
+use bareib_simulation::nbd::{Client, Request};
 
 use super::{STORE, either, gauges, noise, open};
 use crate::{CONNECTED, DATAGRAM, MOMENT, SECOND};

@@ -5,9 +5,9 @@ mod load;
 mod reports;
 mod serving;
 
+use bareib_simulation::nbd::{Client, Replies};
+use bareib_simulation::{HostId, World};
 use bareib_test_drive::noise;
-use bareib_tests::nbd::{Client, Replies};
-use bareib_tests::{HostId, World};
 
 const STORE: &str = "export.data=ram:8M allow=10.0.0.0/24";
 const GAUGES: [&str; 4] =

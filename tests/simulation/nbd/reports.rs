@@ -1,8 +1,8 @@
 //! What the console and HTTP say about an export that has been used.
 
+use bareib_simulation::nbd::{INVALID, NO_SPACE, Request};
+use bareib_simulation::{HostId, World};
 use bareib_sockets::{BufferSize, StreamError};
-use bareib_tests::nbd::{INVALID, NO_SPACE, Request};
-use bareib_tests::{HostId, World};
 
 use super::{STORE, open};
 use crate::{MOMENT, SECOND};

@@ -2,9 +2,9 @@
 
 use std::net::Ipv6Addr;
 
+use bareib_simulation::World;
+use bareib_simulation::nbd::{Client, Replies, Request};
 use bareib_sockets::StreamError;
-use bareib_tests::World;
-use bareib_tests::nbd::{Client, Replies, Request};
 use fastrand::Rng;
 
 use super::{STORE, either, gauges, noise, open};

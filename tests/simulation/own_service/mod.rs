@@ -10,8 +10,8 @@ use bareib_runtime::{
     Arguments, Command, Context, Metrics, Needs, Next, Service, Services, Settings, Setup,
     StartError,
 };
+use bareib_simulation::{HostId, World};
 use bareib_sockets::BufferSize;
-use bareib_tests::{HostId, World};
 
 use self::tally::{CLIENTS, PORT, SAVE_DELAY, Tally};
 use crate::services::dial;

@@ -1,6 +1,6 @@
 //! Who is refused, and what a peer cannot reach.
 
-use bareib_tests::World;
+use bareib_simulation::World;
 
 use super::{ON, RPING, assert_all_is_let_go, assert_fails, edit_set_up, measure, pair};
 

@@ -1,7 +1,7 @@
 //! A client that behaves on the wire as the stock programs do with some of their options.
 
 use bareib_infiniband::wire::packet::Opcode;
-use bareib_tests::{Treatment, World};
+use bareib_simulation::{Treatment, World};
 
 use super::{assert_fails, edit_tap, hide_the_plan, measure, pair};
 use crate::{MOMENT, SECOND};

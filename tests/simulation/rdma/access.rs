@@ -4,7 +4,7 @@ use bareib_infiniband::wire::cm::{self, RejectReason, Request};
 use bareib_infiniband::wire::mad::Mad;
 use bareib_infiniband::wire::sa::PATH_RECORD;
 use bareib_rdma::{RemoteAddress, RemoteKey};
-use bareib_tests::{Peer, Treatment, management_datagram};
+use bareib_simulation::{Peer, Treatment, management_datagram};
 
 use super::*;
 use crate::DATAGRAM;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::padded;
 use bareib_rdma::DeclareError;
-use bareib_tests::{Treatment, management_datagram};
+use bareib_simulation::{Treatment, management_datagram};
 
 use super::*;
 

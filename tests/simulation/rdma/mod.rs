@@ -12,7 +12,7 @@ use bareib_rdma::{
     Access, Closure, Connection, Finished, Operation, PRIVATE_DATA_BYTES, PoolConfig, PoolId,
     PrivateData, Rdma, RegionId, RegionState, RemoteMemory, State, Work, WorkError,
 };
-use bareib_tests::{HostId, World};
+use bareib_simulation::{HostId, World};
 
 use crate::SECOND;
 

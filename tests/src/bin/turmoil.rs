@@ -10,7 +10,7 @@ fn main() -> ExitCode {
         eprintln!("expected one seed, such as 7, or a range that is not empty, such as 0..10000");
         return ExitCode::from(2);
     };
-    match bareib_tests::fault_simulation::run_seeds(seeds.clone()) {
+    match bareib_simulation::fault_simulation::run_seeds(seeds.clone()) {
         Ok(outcome) => {
             let tallies = outcome.tallies.iter().filter(|(_, count)| **count > 0);
             tallies.for_each(|(name, count)| println!("{count:>14} {name}"));

@@ -5,12 +5,12 @@ use std::time::Duration;
 use bareib_iscsi::{Machine, PORT, Portal, Server};
 use bareib_platform::{Instant, earliest};
 use bareib_scsi::Scsi;
+use bareib_simulation::iscsi::{Digests, Login, Pdu, cdb, chap_response};
 use bareib_sockets::{BufferSize, Connection};
 use bareib_storage::{
     AllowList, Capacities, Config, Credentials, ExportName, Source, Storage, Usage,
 };
 use bareib_test_drive::Drive;
-use bareib_tests::iscsi::{Digests, Login, Pdu, cdb, chap_response};
 
 use crate::Target;
 use crate::input::{Input, piece};

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bareib_hosted::MachineConfig;
 use bareib_rdma::{Access, RemoteAddress, RemoteKey, RemoteMemory};
-use bareib_tests::iscsi::{Login, Pdu, cdb};
-use bareib_tests::iser::{Initiator, Kit, login, message};
-use bareib_tests::{HostId, World};
+use bareib_simulation::iscsi::{Login, Pdu, cdb};
+use bareib_simulation::iser::{Initiator, Kit, login, message};
+use bareib_simulation::{HostId, World};
 
 use crate::Target;
 use crate::input::{Input, piece};
