@@ -4,7 +4,7 @@ fn list(text: &str) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, content) in [
         ("a.iso", disc("SETTINGS.TXT;1", "ip=10.0.0.1/8 allow=10.0.0.0/8 export.a=ram:64M")),
-        ("bad.iso", disc("SETTINGS.TXT;1", "colour=red")),
+        ("bad.iso", disc("SETTINGS.TXT;1", "colour=red ip=1")),
         ("rw.iso", disc("SETTINGS.TXT;1", "allow=10.0.0.2\nexport.data=nvme0\n")),
         ("ro.iso", disc("SETTINGS.TXT;1", "export.data=nvme0,ro")),
         ("serial.iso", disc("SETTINGS.TXT;1", "export.data=serial:S1/1")),
