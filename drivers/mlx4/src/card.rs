@@ -50,7 +50,7 @@ impl<P: PciFunction> Card for Mlx4<P> {
 
     #[inline]
     fn has_pending(&self) -> bool {
-        Mlx4::has_news(self)
+        Mlx4::has_pending(self)
     }
 
     #[inline]

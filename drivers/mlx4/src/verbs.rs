@@ -31,9 +31,9 @@ impl<P: PciFunction> Mlx4<P> {
 
     /// Whether a completion or an event is waiting. It only reads memory.
     #[inline]
-    pub fn has_news(&self) -> bool {
+    pub fn has_pending(&self) -> bool {
         !self.outbox.is_empty()
-            || self.queues.has_news()
+            || self.queues.has_pending()
             || self.live_cq_eq().is_some_and(|CqEq { completions, events }| {
                 completions.is_pending() || events.is_pending()
             })
@@ -77,7 +77,7 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
     }
 
     fn arm(&mut self) -> Arming {
-        if self.has_news() {
+        if self.has_pending() {
             return Arming::MorePending;
         }
         if self.is_recovering() {
@@ -89,7 +89,7 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
             self.counters.arm_doorbells += u64::from(events.arm(doorbells))
                 + u64::from(completions.arm(doorbells, self.queues.numbers()));
         }
-        if self.has_news() { Arming::MorePending } else { Arming::Armed }
+        if self.has_pending() { Arming::MorePending } else { Arming::Armed }
     }
 
     fn link_layer(&self, port: PortNumber) -> Option<LinkLayer> {

@@ -63,7 +63,7 @@ pub(crate) fn bind(
             (None, None) => bind_drive(exports, index, drives),
         };
         let (export, obstacle) = (&mut exports[index], outcome.err());
-        export.has_news |= core::mem::replace(&mut export.obstacle, obstacle) != obstacle;
+        export.has_changed |= core::mem::replace(&mut export.obstacle, obstacle) != obstacle;
     }
 }
 

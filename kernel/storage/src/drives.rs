@@ -134,8 +134,8 @@ impl Storage {
 
     /// An export whose [`summary`](Export::summary) has changed since it was last returned.
     pub fn next_changed(&mut self) -> Option<&Export> {
-        let export = self.exports.iter_mut().find(|export| export.has_news)?;
-        export.has_news = false;
+        let export = self.exports.iter_mut().find(|export| export.has_changed)?;
+        export.has_changed = false;
         Some(export)
     }
 

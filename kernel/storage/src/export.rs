@@ -55,10 +55,10 @@ pub struct Export {
     pub(crate) twin_of: Option<ExportId>,
     pub(crate) fence: Fence,
     /// Whether that has changed since the log last told of it.
-    pub(crate) has_fence_news: bool,
+    pub(crate) has_fence_changed: bool,
     pub(crate) unflushed: Unflushed,
     /// Whether `obstacle` has changed since the log last told of it.
-    pub(crate) has_news: bool,
+    pub(crate) has_changed: bool,
     pub(crate) clients: usize,
     pub(crate) statistics: Statistics,
     /// Jobs whose next piece has not been submitted, oldest first.
@@ -100,9 +100,9 @@ impl Export {
             proper_source: None,
             twin_of: None,
             fence: Fence::default(),
-            has_fence_news: false,
+            has_fence_changed: false,
             unflushed: Unflushed::new(arena, if is_cached { MAX_WRITERS } else { 0 })?,
-            has_news: false,
+            has_changed: false,
             clients: 0,
             statistics: Statistics::default(),
             waiting: Fifo::new(arena, max_jobs)?,

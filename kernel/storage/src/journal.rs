@@ -39,12 +39,12 @@ impl Storage {
             return Some(line);
         }
         journal.fences_due.take_if(|due| *due <= now)?;
-        let export = self.exports.iter_mut().find(|export| export.has_fence_news)?;
+        let export = self.exports.iter_mut().find(|export| export.has_fence_changed)?;
         if !journal.fence_limit.admits(now) {
             journal.fences_due = Some(now + RETRY_INTERVAL);
             return None;
         }
-        (export.has_fence_news, journal.fences_due) = (false, Some(now));
+        (export.has_fence_changed, journal.fences_due) = (false, Some(now));
         Some((export.id(), Report::new(export.fence())))
     }
 }

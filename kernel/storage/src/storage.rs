@@ -179,7 +179,7 @@ impl Storage {
     pub fn set_fence(&mut self, id: ExportId, fence: &Fence) {
         for export in self.exports.iter_mut().filter(|it| it.twin_of.unwrap_or(it.id()) == id) {
             if export.fence != *fence {
-                (export.fence, export.has_fence_news) = (fence.clone(), true);
+                (export.fence, export.has_fence_changed) = (fence.clone(), true);
                 self.journal.fences_due.get_or_insert(Instant::ZERO);
                 self.has_progress = true;
             }

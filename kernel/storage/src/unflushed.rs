@@ -40,7 +40,7 @@ struct Writer {
 }
 
 impl Writer {
-    /// Returns whether that is news.
+    /// Returns whether that is new.
     fn lose_writes(&mut self) -> bool {
         self.knows_of_loss = false;
         !core::mem::replace(&mut self.has_lost_writes, true)
@@ -117,7 +117,7 @@ impl Unflushed {
         self.lose()
     }
 
-    /// Takes all that is in the cache for lost. Returns how many hosts that is news to.
+    /// Takes all that is in the cache for lost. Returns for how many hosts that is new.
     pub(crate) fn lose(&mut self) -> usize {
         self.now.losses += 1;
         let settled = core::mem::replace(&mut self.settled, self.now.writes);

@@ -42,7 +42,7 @@ impl Claim {
         };
         let refused_before = pool.manager.counters().cm_refused;
         if let Some(held) = pool.manager.offer(now, management, &self.request) {
-            let index = pool.seat(held, State::Requested, self.source);
+            let index = pool.insert(held, State::Requested, self.source);
             pool.slots[index].own_address = own_address;
             pool.requests.insert(index);
         }

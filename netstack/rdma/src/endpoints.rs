@@ -96,14 +96,14 @@ impl Endpoints {
     }
 
     /// The number of each pool, in the order of declaration, for which
-    /// [`next_request`](Rdma::next_request) or [`next_news`](Rdma::next_news) has something.
+    /// [`next_request`](Rdma::next_request) or [`next_ready`](Rdma::next_ready) has something.
     #[inline]
     pub fn ready_pools(&self) -> impl Iterator<Item = usize> {
-        let is_ready = |pool: &Pool| !pool.news.is_empty() || !pool.requests.is_empty();
+        let is_ready = |pool: &Pool| !pool.ready.is_empty() || !pool.requests.is_empty();
         (0..self.pools.len()).filter(move |&index| is_ready(&self.pools[index]))
     }
 
-    /// Takes note that the subnet or the link has news.
+    /// Takes note that the subnet or the link has changed.
     #[inline]
     pub fn review_soon(&mut self) {
         self.must_review = true;
@@ -115,7 +115,7 @@ impl Endpoints {
             && let Some((pool, index)) = find(&mut self.pools, qp)
             && pool.slots[index].held.is_some()
         {
-            pool.news.insert(index);
+            pool.ready.insert(index);
         }
         self.review_soon();
     }
@@ -138,7 +138,7 @@ impl Endpoints {
             self.must_review = true;
         }
         slot.finish(finished);
-        pool.news.insert(index);
+        pool.ready.insert(index);
     }
 
     /// Takes in a message for the connection manager, and returns true, if it is about RDMA.

@@ -18,7 +18,7 @@ use crate::{Endpoints, PoolId, PrivateData, State, addressing};
 #[derive(Debug, PartialEq, Eq)]
 #[must_use = "a connection keeps its place until it is released"]
 pub struct Connection {
-    pool: PoolId,
+    pub(crate) pool: PoolId,
     index: u16,
 }
 
@@ -74,7 +74,7 @@ impl Rdma<'_> {
         let now = self.now;
         let place = self.change(pool);
         let held = place.manager.reserve(now)?;
-        Some(Connection { pool, index: place.seat(held, State::Connecting, NO_PEER) as u16 })
+        Some(Connection { pool, index: place.insert(held, State::Connecting, NO_PEER) as u16 })
     }
 
     /// What to tell the peer of a reserved connection. Known from the next pass on, with the link up.
@@ -119,8 +119,8 @@ impl Rdma<'_> {
     /// The [index](Connection::index) of a connection that has finished work, has changed its state
     /// or has a region that did. A service need not look at any other.
     #[inline]
-    pub fn next_news(&mut self, pool: PoolId) -> Option<usize> {
-        self.pool(pool).news.pop()
+    pub fn next_ready(&mut self, pool: PoolId) -> Option<usize> {
+        self.pool(pool).ready.pop()
     }
 
     /// Refuses or ends a connection. Work that has not finished comes back flushed.
@@ -135,16 +135,16 @@ impl Rdma<'_> {
     }
 
     /// [Closes](Self::close) a connection, and gives up its place once it is [`State::Closed`] and
-    /// all its work has been collected. Until then it is given back, to be tried again at its next news.
+    /// all its work has been collected. Until then it is given back, to be tried again when it is next ready.
     pub fn release(&mut self, connection: Connection) -> Result<(), Connection> {
         self.close(&connection);
         let slot = self.slot(&connection);
         if !matches!(slot.state, State::Closed(_)) || !slot.finished.is_empty() {
             return Err(connection);
         }
-        let Pool { manager, slots, news, .. } = self.change(connection.pool);
+        let Pool { manager, slots, ready, .. } = self.change(connection.pool);
         slots[connection.index()].held.take().into_iter().for_each(|held| manager.release(held));
-        news.remove(connection.index());
+        ready.remove(connection.index());
         Ok(())
     }
 

@@ -35,6 +35,7 @@ mod declarations;
 mod endpoints;
 mod handle;
 mod pool;
+mod table;
 
 pub use addressing::{PRIVATE_DATA_BYTES, PrivateData};
 pub use bareib_infiniband::cm::{Closure, Endpoint};
@@ -46,3 +47,4 @@ pub use declarations::{Declarations, DeclareError, PoolConfig, PoolId};
 pub use endpoints::{Counters, Endpoints};
 pub use handle::{Connection, Rdma};
 pub use pool::State;
+pub use table::ConnectionTable;

@@ -62,7 +62,7 @@ pub(crate) struct Pool {
     pub(crate) slots: &'static mut [Slot],
     /// Requests that the service has not been given.
     pub(crate) requests: IndexSet,
-    pub(crate) news: IndexSet,
+    pub(crate) ready: IndexSet,
 }
 
 impl Pool {
@@ -95,12 +95,12 @@ impl Pool {
             manager,
             slots,
             requests: IndexSet::default(),
-            news: IndexSet::default(),
+            ready: IndexSet::default(),
         })
     }
 
     /// Puts a connection that the manager has just made in its slot, whose index is returned.
-    pub(crate) fn seat(&mut self, held: Held, state: State, peer: SocketAddr) -> usize {
+    pub(crate) fn insert(&mut self, held: Held, state: State, peer: SocketAddr) -> usize {
         let index = held.index();
         let slot = &mut self.slots[index];
         (slot.qp, slot.state, slot.peer) = (self.manager.qp(&held), state, peer);
@@ -140,7 +140,7 @@ impl Pool {
         for (index, slot) in self.slots.iter_mut().enumerate() {
             if let Slot { held: Some(held), own_end: None, peer: NO_PEER, .. } = slot {
                 slot.own_end = self.manager.endpoint(held, verbs, port);
-                self.news.insert(index);
+                self.ready.insert(index);
             }
         }
     }
@@ -167,7 +167,7 @@ impl Pool {
                 counters.rdma_connections += u64::from(state == State::Established);
                 counters.rdma_broken += u64::from(state == State::Closed(Closure::Broken));
                 slot.state = state;
-                self.news.insert(index);
+                self.ready.insert(index);
             }
         }
     }

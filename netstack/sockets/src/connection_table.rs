@@ -2,14 +2,14 @@
 
 use bareib_platform::{Arena, Instant, Next, OutOfMemory};
 
-use crate::{Agenda, Connection, Listener, Sockets, StreamError};
+use crate::{Connection, Listener, PollSet, Sockets, StreamError};
 
 /// A listener and its clients, each with a `T` that starts as its default. Idle clients cost nothing.
 ///
 /// While all slots are taken, further clients wait in the listener's backlog. If one of those has
 /// an address with at least two slots fewer than another, a connection of the other is evicted.
 pub struct ConnectionTable<T: 'static> {
-    poll_set: Agenda,
+    poll_set: PollSet,
     slots: &'static mut [Option<Session<T>>],
     clients: usize,
 }
@@ -64,7 +64,7 @@ impl<T: Default> ConnectionTable<T> {
     ///
     /// If that is more than 1024.
     pub fn new(arena: &mut Arena, listener: Listener, slots: usize) -> Result<Self, OutOfMemory> {
-        let poll_set = Agenda::new(arena, listener, slots)?;
+        let poll_set = PollSet::new(arena, listener, slots)?;
         Ok(Self { poll_set, slots: arena.defaults(slots)?, clients: 0 })
     }
 
@@ -81,19 +81,19 @@ impl<T: Default> ConnectionTable<T> {
         let (mut has_more, mut previous) = (false, None);
         self.poll_set.begin_pass(now, sockets);
         // New clients come last, so that they find the slots of those that have just left.
-        while let Some(slot) = self.poll_set.next_turn(previous).or_else(|| {
+        while let Some(slot) = self.poll_set.next_ready(previous).or_else(|| {
             previous = Some(self.slots.len());
             self.accept(sockets)
         }) {
             previous = previous.max(Some(slot));
             let Some(session) = &mut self.slots[slot] else {
-                self.poll_set.rest(slot);
+                self.poll_set.clear(slot);
                 continue;
             };
             let outcome = turn(sockets, session);
             self.poll_set.set_deadline(slot, session.deadline);
             match outcome {
-                Ok(Turn::Wait) => self.poll_set.rest(slot),
+                Ok(Turn::Wait) => self.poll_set.clear(slot),
                 Ok(Turn::Watch) => {}
                 Ok(Turn::Again) => has_more = true,
                 Ok(Turn::Close) | Err(StreamError::Finished) => self.end(now, sockets, slot, true),
@@ -137,7 +137,7 @@ impl<T: Default> ConnectionTable<T> {
         let peers = self.slots.iter().flatten().map(|it| sockets.peer_address(&it.connection).ip());
         let others_from_peer = peers.filter(|&it| it == peer).count();
         let slot = self.slots.iter().position(Option::is_none).expect("the table is not full");
-        self.poll_set.seat(sockets, &connection, slot);
+        self.poll_set.watch(sockets, &connection, slot);
         self.slots[slot] = Some(Session {
             connection,
             state: T::default(),
@@ -155,7 +155,7 @@ impl<T: Default> ConnectionTable<T> {
         let Some(Session { connection, .. }) = self.slots[slot].take() else { return };
         self.clients -= 1;
         self.poll_set.set_deadline(slot, None);
-        self.poll_set.rest(slot);
+        self.poll_set.clear(slot);
         if is_orderly { sockets.close(now, connection) } else { sockets.abort(connection) }
     }
 }

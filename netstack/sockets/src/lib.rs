@@ -35,7 +35,6 @@
 #![forbid(unsafe_code)]
 
 mod addresses;
-mod agenda;
 mod allow_list;
 mod census;
 mod checksum;
@@ -55,6 +54,7 @@ mod ip;
 mod link;
 mod opening;
 mod outgoing;
+mod poll_set;
 mod readiness;
 mod reassembly;
 mod refusal;
@@ -68,7 +68,6 @@ mod udp;
 mod udp_echo;
 
 pub use addresses::Addresses;
-pub use agenda::Agenda;
 pub use allow_list::AllowList;
 pub use config::{BufferSize, Config, Pool};
 pub use connection_table::{ConnectionTable, Session, Turn};
@@ -78,6 +77,7 @@ pub use firewall::{Denial, Firewall, Port};
 pub use interface_address::InterfaceAddress;
 pub use link::{Abilities, Checksums, Link, Offload, Route};
 pub use opening::Listener;
+pub use poll_set::PollSet;
 pub use sockets::{Counters, Sockets};
 pub use stream::Connection;
 pub use udp::{Burst, Datagram, UdpSocket};

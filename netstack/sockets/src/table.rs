@@ -14,11 +14,11 @@ use crate::{BufferSize, Config, StreamError};
 /// The most connections in all pools together.
 pub(crate) const MAX_CONNECTIONS: usize = IndexSet::CAPACITY;
 
-/// The seat of an [`Agenda`](crate::Agenda) that is woken by a connection's news.
+/// The slot of a [`PollSet`](crate::PollSet) that is woken when a connection is ready.
 #[derive(Clone, Copy)]
 pub(crate) struct Watcher {
     pub(crate) listener: usize,
-    pub(crate) seat: usize,
+    pub(crate) slot: usize,
 }
 
 pub(crate) struct Table {
@@ -36,8 +36,8 @@ pub(crate) struct Table {
     free: IndexSet,
     /// For each listener, the slots that have finished their handshake and wait to be accepted.
     pub(crate) arrivals: [IndexSet; MAX_LISTENERS],
-    /// For each listener, the seats that have news.
-    pub(crate) news: [IndexSet; MAX_LISTENERS],
+    /// For each listener, the slots of its poll set that are ready.
+    pub(crate) ready: [IndexSet; MAX_LISTENERS],
     watchers: &'static mut [Option<Watcher>],
     /// For each slot, the tag of its user.
     pub(crate) tags: &'static mut [u32],
@@ -76,7 +76,7 @@ impl Table {
             timers: Timers::new(arena, count)?,
             free,
             arrivals: Default::default(),
-            news: Default::default(),
+            ready: Default::default(),
             watchers: arena.defaults(count)?,
             tags: arena.defaults(count)?,
             readiness: Readiness::default(),
@@ -150,12 +150,12 @@ impl Table {
         self.watchers[index] = Some(watcher);
     }
 
-    /// Notes that a connection may have something to send, and news for its service.
+    /// Notes that a connection may have something to send, and may be ready for its service.
     #[inline]
     pub(crate) fn enqueue(&mut self, index: usize) {
         self.readiness.ready |= self.tags[index];
-        if let Some(Watcher { listener, seat }) = self.watchers[index] {
-            self.news[listener].insert(seat);
+        if let Some(Watcher { listener, slot }) = self.watchers[index] {
+            self.ready[listener].insert(slot);
         }
         if !core::mem::replace(&mut self.slots[index].queued, true) {
             self.queue.push(index).expect("the queue has room for every slot");

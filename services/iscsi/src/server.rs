@@ -6,7 +6,7 @@ use bareib_platform::{Arena, IndexSet, Instant, LogLimit, OutOfMemory, earliest}
 use bareib_rdma::{Declarations, DeclareError, Rdma};
 pub use bareib_runtime::Entropy;
 use bareib_scsi::Scsi;
-use bareib_sockets::{Agenda, BufferSize, OpenError, Sockets};
+use bareib_sockets::{BufferSize, OpenError, PollSet, Sockets};
 use bareib_storage::Storage;
 
 use crate::session::{Context, Session};
@@ -38,7 +38,7 @@ pub struct Machine<'a> {
 
 /// The iSCSI targets of all exports.
 pub struct Server {
-    agenda: Agenda,
+    poll_set: PollSet,
     portal: Portal,
     sessions: &'static mut [Session],
     /// The connection of each session.
@@ -64,7 +64,7 @@ impl Server {
             carriers: arena.defaults(count)?,
             iser: None,
             connected: 0,
-            agenda: Agenda::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
+            poll_set: PollSet::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
             ended: IndexSet::default(),
             portal,
             log_limit: LogLimit::default(),
@@ -85,17 +85,20 @@ impl Server {
     #[inline]
     pub fn poll(&mut self, now: Instant, machine: Machine<'_>) -> bool {
         let Machine { sockets, rdma, storage, scsi, entropy, log } = machine;
-        let Self { portal, counters, log_limit, ended, agenda, .. } = self;
+        let Self { portal, counters, log_limit, ended, poll_set, .. } = self;
         let context =
             &mut Context { now, storage, scsi, entropy, portal, counters, log_limit, log, ended };
         let (sessions, carriers) = (&mut *self.sessions, &mut *self.carriers);
         let (connected, iser) = (&mut self.connected, self.iser.as_mut().zip(rdma));
-        Table { sessions, carriers, connected, agenda, sockets, iser }.poll(context)
+        Table { sessions, carriers, connected, poll_set, sockets, iser }.poll(context)
     }
 
     /// When [`poll`](Self::poll) is due even if no packet arrives and no drive answers.
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest([self.agenda.poll_at(), self.iser.as_ref().and_then(|mover| mover.linger_due)])
+        earliest([
+            self.poll_set.poll_at(),
+            self.iser.as_ref().and_then(|mover| mover.connections.poll_at()),
+        ])
     }
 
     /// How many connections it has, logged in or not.

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory, counters};
-use bareib_sockets::{BufferSize, Connection, Listener, OpenError, Sockets, StreamError};
+use bareib_sockets::{BufferSize, ConnectionTable, OpenError, Session, Sockets, StreamError, Turn};
 
 use crate::request::{self, Answer, MAX_HEAD_BYTES, Refusal, Request};
 use crate::source::Snapshot;
@@ -55,22 +55,10 @@ pub enum StartError {
 
 /// The HTTP service.
 pub struct Monitor {
-    listener: Listener,
-    seats: &'static mut [Seat],
+    clients: ConnectionTable<Phase>,
+    /// For each slot: the request, and then the response.
+    buffers: &'static mut [&'static mut [u8]],
     counters: Counters,
-}
-
-/// Room for one client.
-struct Seat {
-    /// Holds the request, and then the response.
-    buffer: &'static mut [u8],
-    client: Option<Client>,
-}
-
-struct Client {
-    connection: Connection,
-    deadline: Instant,
-    phase: Phase,
 }
 
 enum Phase {
@@ -78,49 +66,48 @@ enum Phase {
     Writing { unsent: Range<usize> },
 }
 
+impl Default for Phase {
+    fn default() -> Self {
+        Self::Reading { received_bytes: 0 }
+    }
+}
+
 impl Monitor {
     /// Listens on [`PORT`], and takes about 768 KiB from `arena`.
     pub fn new(sockets: &mut Sockets, arena: &mut Arena) -> Result<Self, StartError> {
-        let seats = arena.table(MAX_CLIENTS, |arena, _| {
-            arena.bytes(BUFFER_BYTES).map(|buffer| Seat { buffer, client: None })
-        })?;
+        let buffers = arena.table(MAX_CLIENTS, |arena, _| arena.bytes(BUFFER_BYTES))?;
         let listener = sockets.listen(PORT, BufferSize::Small, BACKLOG)?;
-        Ok(Self { listener, seats, counters: Counters::default() })
+        let clients = ConnectionTable::new(arena, listener, MAX_CLIENTS)?;
+        Ok(Self { clients, buffers, counters: Counters::default() })
     }
 
     /// Serves clients as far as their buffers allow. `now` is the time since boot.
     ///
     /// `node` is read only on a pass that completes a request.
     pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, node: &impl Source) {
-        for seat in self.seats.iter_mut() {
-            // A seat that falls free is filled at once, since nothing would wake the node for a
-            // client that is already waiting. The backlog bounds this loop.
-            while let Some(mut client) =
-                seat.client.take().or_else(|| Client::accept(now, sockets, &self.listener))
-            {
-                match client.serve(now, seat.buffer, sockets, node, &mut self.counters) {
-                    Ok(true) => sockets.close(now, client.connection),
-                    Ok(false) if now < client.deadline => {
-                        seat.client = Some(client);
-                        break;
-                    }
-                    Ok(false) => {
-                        self.counters.http_timeouts += 1;
-                        sockets.abort(client.connection);
-                    }
-                    Err(_) => {
-                        self.counters.http_broken += 1;
-                        sockets.abort(client.connection);
-                    }
+        let Self { clients, buffers, counters } = self;
+        // No turn asks for another, and `poll_at` has the deadlines.
+        _ = clients.serve(now, sockets, |sockets, client| {
+            client.deadline.get_or_insert(now + REQUEST_LIMIT);
+            let outcome = serve(client, now, buffers[client.slot()], sockets, node, counters);
+            Ok(match outcome {
+                Ok(true) => Turn::Close,
+                Ok(false) if Some(now) < client.deadline => Turn::Wait,
+                Ok(false) => {
+                    counters.http_timeouts += 1;
+                    Turn::Abort
                 }
-            }
-        }
-        sockets.make_room(&self.listener);
+                Err(_) => {
+                    counters.http_broken += 1;
+                    Turn::Abort
+                }
+            })
+        });
     }
 
     /// When [`poll`](Self::poll) is due even if no packet arrives.
     pub fn poll_at(&self) -> Option<Instant> {
-        self.seats.iter().filter_map(|seat| Some(seat.client.as_ref()?.deadline)).min()
+        self.clients.poll_at()
     }
 
     /// What has been served and dropped. Responses include these by themselves.
@@ -129,51 +116,39 @@ impl Monitor {
     }
 }
 
-impl Client {
-    #[inline]
-    fn accept(now: Instant, sockets: &mut Sockets, listener: &Listener) -> Option<Self> {
-        Some(Self {
-            connection: sockets.accept(listener)?,
-            deadline: now + REQUEST_LIMIT,
-            phase: Phase::Reading { received_bytes: 0 },
-        })
-    }
-
-    /// Returns whether there is nothing more to send.
-    fn serve(
-        &mut self,
-        now: Instant,
-        buffer: &mut [u8],
-        sockets: &mut Sockets,
-        node: &impl Source,
-        counters: &mut Counters,
-    ) -> Result<bool, StreamError> {
-        loop {
-            match &mut self.phase {
-                Phase::Reading { received_bytes } => {
-                    let room = &mut buffer[*received_bytes..MAX_HEAD_BYTES];
-                    let has_ended = match sockets.receive_slice(&self.connection, room) {
-                        Ok(0) => return Ok(false),
-                        Ok(count) => {
-                            *received_bytes += count;
-                            false
-                        }
-                        // Port checks and browsers open connections that they never use.
-                        Err(StreamError::Finished) if *received_bytes == 0 => return Ok(true),
-                        Err(StreamError::Finished) => true,
-                        Err(cause) => return Err(cause),
-                    };
-                    if let Some(request) = request::parse(&buffer[..*received_bytes], has_ended) {
-                        let unsent = respond(now, request, buffer, sockets, node, counters);
-                        self.phase = Phase::Writing { unsent };
-                        self.deadline = now + RESPONSE_LIMIT;
+/// Returns whether there is nothing more to send.
+fn serve(
+    client: &mut Session<Phase>,
+    now: Instant,
+    buffer: &mut [u8],
+    sockets: &mut Sockets,
+    node: &impl Source,
+    counters: &mut Counters,
+) -> Result<bool, StreamError> {
+    loop {
+        match &mut client.state {
+            Phase::Reading { received_bytes } => {
+                let room = &mut buffer[*received_bytes..MAX_HEAD_BYTES];
+                let has_ended = match sockets.receive_slice(&client.connection, room) {
+                    Ok(0) => return Ok(false),
+                    Ok(count) => {
+                        *received_bytes += count;
+                        false
                     }
+                    // Port checks and browsers open connections that they never use.
+                    Err(StreamError::Finished) if *received_bytes == 0 => return Ok(true),
+                    Err(StreamError::Finished) => true,
+                    Err(cause) => return Err(cause),
+                };
+                if let Some(request) = request::parse(&buffer[..*received_bytes], has_ended) {
+                    let unsent = respond(now, request, buffer, sockets, node, counters);
+                    client.state = Phase::Writing { unsent };
+                    client.deadline = Some(now + RESPONSE_LIMIT);
                 }
-                Phase::Writing { unsent } => {
-                    unsent.start +=
-                        sockets.send_slice(&self.connection, &buffer[unsent.clone()])?;
-                    return Ok(unsent.start == unsent.end);
-                }
+            }
+            Phase::Writing { unsent } => {
+                unsent.start += sockets.send_slice(&client.connection, &buffer[unsent.clone()])?;
+                return Ok(unsent.start == unsent.end);
             }
         }
     }

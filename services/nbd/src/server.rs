@@ -1,9 +1,7 @@
 //! Taking connections, and giving each its turn.
 
-use core::net::IpAddr;
-
-use bareib_platform::{Arena, Instant, OutOfMemory, Report};
-use bareib_sockets::{Agenda, BufferSize, Connection, OpenError, Sockets};
+use bareib_platform::{Arena, Instant, Next, OutOfMemory, Report};
+use bareib_sockets::{BufferSize, ConnectionTable, OpenError, Sockets, Turn};
 use bareib_storage::{Storage, Transports};
 
 use crate::stream::Tcp;
@@ -17,18 +15,14 @@ const BACKLOG: usize = 32;
 
 /// The NBD service.
 pub struct Server {
-    agenda: Agenda,
-    /// One for every connection that the socket layer can hold, which shares those out fairly.
-    seats: &'static mut [Option<Seat>],
+    /// It has a slot for every connection that the socket layer can hold, which shares those out fairly.
+    clients: ConnectionTable<Option<Session>>,
     /// Connections that have no export yet count too, or one address could fill the pool over NBD alone.
     max_per_address: usize,
     journal: Journal,
 }
 
-struct Seat {
-    connection: Connection,
-    session: Session,
-}
+type Client = bareib_sockets::Session<Option<Session>>;
 
 impl Server {
     /// Listens on [`PORT`], and takes about 12 KiB from `arena` for each bulk connection of `sockets`.
@@ -38,9 +32,9 @@ impl Server {
         arena: &mut Arena,
     ) -> Result<Self, E> {
         let count = sockets.max_connections(BufferSize::Bulk);
+        let listener = sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?;
         Ok(Self {
-            seats: arena.defaults(count)?,
-            agenda: Agenda::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
+            clients: ConnectionTable::new(arena, listener, count)?,
             max_per_address: storage.max_clients_per_address(),
             journal: Journal::default(),
         })
@@ -48,39 +42,33 @@ impl Server {
 
     /// Serves each client that is not idle, within its budget. Returns whether there is more to do at once.
     pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, storage: &mut Storage) -> bool {
-        let (mut has_more, mut turn) = (false, None);
-        self.agenda.begin_pass(now, sockets);
-        while let Some(seat) = self.agenda.next_turn(turn) {
-            let (place, mut is_busy) = (&mut self.seats[seat], false);
-            if let Some(Seat { connection, session }) = place {
-                let stream = &mut Tcp { sockets, connection };
-                match session.poll(now, stream, storage, &mut self.journal) {
-                    Ok(has_work) => {
-                        is_busy = has_work;
-                        if session.has_export() {
-                            sockets.protect(connection);
-                        }
-                    }
-                    Err(ending) => hang_up(now, sockets, place, ending.is_orderly()),
-                }
+        let Self { clients, max_per_address, journal } = self;
+        let next = clients.serve(now, sockets, |sockets, client| {
+            if client.state.is_none() {
+                admit(now, sockets, storage, client, *max_per_address, journal);
             }
-            let session = place.as_ref().map(|seat| &seat.session);
-            self.agenda.set_deadline(seat, session.and_then(Session::poll_at));
-            if !is_busy && session.is_none_or(Session::is_idle) {
-                self.agenda.rest(seat);
+            let Client { connection, state: Some(session), deadline, .. } = client else {
+                return Ok(Turn::Abort);
+            };
+            let outcome = session.poll(now, &mut Tcp { sockets, connection }, storage, journal);
+            *deadline = session.poll_at();
+            if session.has_export() {
+                sockets.protect(connection);
             }
-            (has_more, turn) = (has_more || is_busy, Some(seat));
-        }
-        while let Some(connection) = sockets.accept(self.agenda.listener()) {
-            self.welcome(now, sockets, storage, connection);
-            has_more = true;
-        }
-        has_more
+            Ok(match outcome {
+                Ok(true) => Turn::Again,
+                Ok(false) if session.is_idle() => Turn::Wait,
+                Ok(false) => Turn::Watch,
+                Err(reason) if reason.is_orderly() => Turn::Close,
+                Err(_) => Turn::Abort,
+            })
+        });
+        next == Next::Again
     }
 
     /// When [`poll`](Self::poll) is due even if no packet arrives and no operation ends.
     pub fn poll_at(&self) -> Option<Instant> {
-        self.agenda.poll_at()
+        self.clients.poll_at()
     }
 
     /// The next line for the log.
@@ -93,52 +81,28 @@ impl Server {
     pub fn counters(&self) -> &Counters {
         self.journal.counters()
     }
-
-    fn sessions(&self) -> impl Iterator<Item = &Session> {
-        self.seats.iter().flatten().map(|seat| &seat.session)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn welcome(
-        &mut self,
-        now: Instant,
-        sockets: &mut Sockets,
-        storage: &mut Storage,
-        connection: Connection,
-    ) {
-        let peer = sockets.peer_address(&connection).ip();
-        let seat = match storage.greet(Transports::NBD, peer) {
-            true => self.free_seat(peer).inspect_err(|_| self.journal.counters.nbd_no_room += 1),
-            false => Err("no export admits it over NBD"),
-        };
-        match seat {
-            Ok(index) => {
-                self.agenda.seat(sockets, &connection, index);
-                self.seats[index] = Some(Seat { connection, session: Session::new(now, peer) });
-            }
-            Err(why) => {
-                self.journal.log(now, peer, &format_args!("refused: {why}"));
-                sockets.abort(connection);
-            }
-        }
-    }
-
-    fn free_seat(&self, peer: IpAddr) -> Result<usize, &'static str> {
-        if self.sessions().filter(|session| session.peer() == peer).count() >= self.max_per_address
-        {
-            return Err("too many connections from this address");
-        }
-        Ok(self.seats.iter().position(Option::is_none).expect("there is one for each"))
-    }
 }
 
+/// Gives a new client its session, or logs why it gets none.
 #[cold]
 #[inline(never)]
-fn hang_up(now: Instant, sockets: &mut Sockets, place: &mut Option<Seat>, is_orderly: bool) {
-    match place.take() {
-        Some(seat) if is_orderly => sockets.close(now, seat.connection),
-        Some(seat) => sockets.abort(seat.connection),
-        None => {}
-    }
+fn admit(
+    now: Instant,
+    sockets: &Sockets,
+    storage: &mut Storage,
+    client: &mut Client,
+    max_per_address: usize,
+    journal: &mut Journal,
+) {
+    let peer = sockets.peer_address(&client.connection).ip();
+    let why = if !storage.greet(Transports::NBD, peer) {
+        "no export admits it over NBD"
+    } else if client.others_from_peer() >= max_per_address {
+        journal.counters.nbd_no_room += 1;
+        "too many connections from this address"
+    } else {
+        client.state = Some(Session::new(now, peer));
+        return;
+    };
+    journal.log(now, peer, &format_args!("refused: {why}"));
 }

@@ -45,8 +45,8 @@ pub use verbs::check_message;
 pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// What a [`Bench`] takes at most: its largest message, and a generous share for the rest.
 pub const MEMORY_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
-/// The longest that a latency test keeps the rest of a node from its timers.
-const RALLY_SPAN: Duration = Duration::from_millis(1);
+/// How long a latency test is busy-polled after its last exchange.
+const BUSY_POLL_SPAN: Duration = Duration::from_millis(1);
 
 counters! {
     /// How perftests and `rping` runs have ended.
@@ -144,18 +144,18 @@ impl Bench {
         self.rping.poll(host);
     }
 
-    /// Until when [`rally`](Self::rally) may stand in for [`poll`](Self::poll), and should be called
+    /// Until when [`busy_poll`](Self::busy_poll) may stand in for [`poll`](Self::poll), and should be called
     /// without a pause. That is while a latency test is getting on.
-    pub fn rallies_until(&self) -> Option<Instant> {
-        self.verbs.last_stroke().map(|at| at + RALLY_SPAN)
+    pub fn busy_polls_until(&self) -> Option<Instant> {
+        self.verbs.last_exchange().map(|at| at + BUSY_POLL_SPAN)
     }
 
     /// Takes only the latency test's messages on, and returns whether it may have posted any.
     ///
     /// `has_completions` says whether RDMA work has finished since the last call.
     #[inline]
-    pub fn rally(&mut self, now: Instant, rdma: &mut Rdma<'_>, has_completions: bool) -> bool {
-        self.verbs.rally(now, rdma, has_completions)
+    pub fn busy_poll(&mut self, now: Instant, rdma: &mut Rdma<'_>, has_completions: bool) -> bool {
+        self.verbs.busy_poll(now, rdma, has_completions)
     }
 
     /// When [`poll`](Self::poll) has work even if nothing arrives, which may be in the past.

@@ -2,7 +2,8 @@
 
 use bareib_platform::{Arena, Instant};
 use bareib_rdma::{
-    Access, Connection, Declarations, DeclareError, PoolConfig, PoolId, Rdma, RegionId,
+    Access, Connection, ConnectionTable, Declarations, DeclareError, PoolConfig, PoolId, Rdma,
+    RegionId,
 };
 
 /// One for the test. The others are being refused, or rest before their next use.
@@ -13,8 +14,8 @@ const ZEROING_BYTES: usize = 1 << 20;
 pub(crate) struct Scratch {
     pub(crate) pool: PoolId,
     pub(crate) region: RegionId,
-    /// Connections that have yet to close.
-    retired: heapless::Vec<Connection, CONNECTIONS>,
+    /// A test keeps its own connection. It comes here to be closed.
+    retired: ConnectionTable<()>,
     /// How much of the region the last test may have changed, and is still to be zeroed.
     dirty_bytes: usize,
     is_zeroing: bool,
@@ -30,10 +31,11 @@ impl Scratch {
     ) -> Result<Self, DeclareError> {
         let mut config = PoolConfig::new(CONNECTIONS, send_depth, receive_depth);
         (config.listen, config.access) = (listen, Access::READ | Access::WRITE);
+        let retired = ConnectionTable::new(rdma, arena, config, |_| Ok(()))?;
         Ok(Self {
-            pool: rdma.pool(arena, config)?,
+            pool: retired.pool(),
             region: rdma.region(arena, bytes)?,
-            retired: heapless::Vec::new(),
+            retired,
             dirty_bytes: 0,
             is_zeroing: false,
         })
@@ -46,18 +48,14 @@ impl Scratch {
         connection: Connection,
         dirty_bytes: usize,
     ) {
-        rdma.close(&connection);
-        self.retired.extend([connection]);
+        let slot = self.retired.insert(connection).0.index();
+        self.retired.close(rdma, slot, None, discard_work);
         self.dirty_bytes = self.dirty_bytes.max(dirty_bytes);
     }
 
     /// Goes on clearing up, and returns whether the region is fit for the next test.
     pub(crate) fn tidy(&mut self, rdma: &mut Rdma<'_>) -> bool {
-        for _ in 0..self.retired.len() {
-            let connection = self.retired.remove(0);
-            while rdma.next_finished(&connection).is_some() {}
-            self.retired.extend(rdma.release(connection).err());
-        }
+        while self.retired.next_ready(rdma, discard_work).is_some() {}
         self.is_zeroing = false;
         // The driver lends the region only once the last peer and the card are done with it.
         if self.dirty_bytes > 0
@@ -73,4 +71,8 @@ impl Scratch {
     pub(crate) fn poll_at(&self) -> Option<Instant> {
         self.is_zeroing.then_some(Instant::ZERO)
     }
+}
+
+fn discard_work(rdma: &mut Rdma<'_>, connection: &Connection, _: &mut ()) {
+    while rdma.next_finished(connection).is_some() {}
 }

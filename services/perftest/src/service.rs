@@ -59,7 +59,7 @@ impl Service for Perftest {
         let (Some(bench), now) = (&mut self.bench, context.now) else { return Next::Idle };
         if context.is_busy_poll() {
             let has_completions = !context.is_empty_poll();
-            bench.rally(now, &mut context.rdma(), has_completions);
+            bench.busy_poll(now, &mut context.rdma(), has_completions);
             return Next::Spin;
         }
         bench.poll(now, context.sockets, &mut context.interface.rdma(now), &mut context.console);
@@ -67,7 +67,7 @@ impl Service for Perftest {
             let status = context.console.judge(self.command, result);
             context.console.finish(status);
         }
-        match bench.rallies_until() {
+        match bench.busy_polls_until() {
             Some(until) if now < until => Next::Spin,
             _ => bench.poll_at().into(),
         }

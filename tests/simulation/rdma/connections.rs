@@ -29,8 +29,8 @@ fn a_connection_carries_words_and_addresses_both_ways_over_ipv4_and_ipv6() {
         assert_eq!(a.rdma(&mut world).private_data(&near), Some(&answer));
         assert_eq!(a.run(&mut world, &near, Operation::Send, 7), Ok(7));
         assert_eq!(b.finished(&mut world, &far).result, Ok(7));
-        assert_eq!(b.rdma(&mut world).next_news(b.pool), Some(far.index()));
-        assert_eq!(b.rdma(&mut world).next_news(b.pool), None);
+        assert_eq!(b.rdma(&mut world).next_ready(b.pool), Some(far.index()));
+        assert_eq!(b.rdma(&mut world).next_ready(b.pool), None);
 
         b.rdma(&mut world).close(&far);
         assert_eq!(a.finished(&mut world, &near).result, Err(WorkError::Flushed));

@@ -199,7 +199,7 @@ impl Queues {
     }
 
     /// Whether the caller has anything to collect that no ring shows.
-    pub(crate) fn has_news(&self) -> bool {
+    pub(crate) fn has_pending(&self) -> bool {
         self.is_returning() || self.finished_sends.is_some() || !self.changed.is_empty()
     }
 

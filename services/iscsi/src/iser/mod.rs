@@ -10,8 +10,8 @@ mod message;
 
 use core::time::Duration;
 
-use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
-use bareib_rdma::{Connection, Declarations, DeclareError, PoolConfig, PoolId, Rdma, State};
+use bareib_platform::{Arena, Instant};
+use bareib_rdma::{Connection, ConnectionTable, Declarations, DeclareError, PoolConfig, Rdma};
 
 use self::buffers::RECEIVES;
 use self::link::{Link, SEND_DEPTH};
@@ -24,26 +24,16 @@ const SPARE_CONNECTIONS: usize = 2;
 /// report a failed connection after each logout.
 const LINGER: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy)]
-enum Role {
-    /// It carries the session in this seat.
-    Seated(usize),
-    /// Its session has ended, and it is closed at this time.
-    Lingering(Instant),
-    Closing,
-}
-
-struct Place {
-    held: Option<(Connection, Role)>,
+/// What each connection has.
+pub(crate) struct Channel {
     link: Link,
+    /// The slot of its session, while it is open.
+    slot: usize,
 }
 
 /// Every iSER connection, by its index. One outlives its session until the card has given all back.
 pub(crate) struct Mover {
-    pub(crate) pool: PoolId,
-    places: &'static mut [Place],
-    /// No connection's lingering ends before this.
-    pub(crate) linger_due: Option<Instant>,
+    pub(crate) connections: ConnectionTable<Channel>,
 }
 
 impl Mover {
@@ -54,47 +44,44 @@ impl Mover {
     ) -> Result<Self, DeclareError> {
         let mut config = PoolConfig::new(sessions + SPARE_CONNECTIONS, SEND_DEPTH, RECEIVES);
         config.listen = Some(PORT);
-        let places = arena.table(config.connections, |arena, _| {
-            Ok::<_, OutOfMemory>(Place { held: None, link: Link::new(arena)? })
-        })?;
-        Ok(Self { pool: rdma.pool(arena, config)?, places, linger_due: None })
+        let channel = |arena: &mut Arena| Ok(Channel { link: Link::new(arena)?, slot: 0 });
+        Ok(Self { connections: ConnectionTable::new(rdma, arena, config, channel)? })
     }
 
-    /// Grants a request that has got a seat, or else refuses it.
+    /// Grants a request that has got a session's slot, or else refuses it.
     pub(crate) fn answer(
         &mut self,
         context: &mut Context<'_>,
         rdma: &mut Rdma<'_>,
         connection: Connection,
-        seat: Option<usize>,
+        slot: Option<usize>,
     ) {
-        let (index, place) = (connection.index(), &mut self.places[connection.index()]);
-        seat.into_iter().for_each(|_| place.link.accept(rdma, &connection));
-        place.held = Some((connection, seat.map_or(Role::Closing, Role::Seated)));
-        self.attend(context, rdma, index);
+        let index = connection.index();
+        let (connection, channel) = self.connections.insert(connection);
+        match slot {
+            Some(slot) => {
+                channel.slot = slot;
+                channel.link.accept(rdma, connection);
+                channel.link.collect(context, rdma, connection);
+            }
+            None => self.close(context, rdma, index, false),
+        }
         // Otherwise a run of refused logins could keep the pool full.
-        self.end_lingering(context, rdma, true);
+        self.connections.end_lingering(rdma, |it| it.link.has_sent_all(), collector(context));
     }
 
-    /// Takes back what the card has finished with. Returns the next seat that this gives work.
+    /// Takes back what the card has finished with. Returns the next slot that this gives work.
     #[inline]
-    pub(crate) fn next_news(
+    pub(crate) fn next_ready(
         &mut self,
         context: &mut Context<'_>,
         rdma: &mut Rdma<'_>,
     ) -> Option<usize> {
-        if self.linger_due.is_some_and(|due| due <= context.now) {
-            self.end_lingering(context, rdma, false);
-        }
-        loop {
-            let index = rdma.next_news(self.pool)?;
-            if let Some(seat) = self.attend(context, rdma, index) {
-                return Some(seat);
-            }
-        }
+        let index = self.connections.next_ready(rdma, collector(context))?;
+        self.connections.get_mut(index).map(|(_, channel)| channel.slot)
     }
 
-    /// Gives a seated connection its turn, and returns its deadline.
+    /// Gives an open connection its turn, and returns its deadline.
     #[inline]
     pub(crate) fn poll(
         &mut self,
@@ -103,64 +90,26 @@ impl Mover {
         index: usize,
         sessions: &mut [Session],
     ) -> Option<Instant> {
-        let Place { held: Some((connection, Role::Seated(seat))), link } = &mut self.places[index]
-        else {
-            return None;
-        };
-        let (session, mut others) = Others::beside(sessions, *seat);
+        let (connection, Channel { link, slot }) = self.connections.get_mut(index)?;
+        let (session, mut others) = Others::beside(sessions, *slot);
         link.serve(context, (rdma, connection), (session, &mut others));
         link.poll_at()
     }
 
     /// Lets go of a connection whose session has ended.
-    pub(crate) fn unseat(
+    pub(crate) fn close(
         &mut self,
         context: &mut Context<'_>,
         rdma: &mut Rdma<'_>,
         index: usize,
         is_orderly: bool,
     ) {
-        let Some((_, role)) = &mut self.places[index].held else { return };
-        let until = is_orderly.then(|| context.now + LINGER);
-        *role = until.map_or(Role::Closing, Role::Lingering);
-        self.linger_due = earliest([self.linger_due, until]);
-        self.attend(context, rdma, index);
+        let linger = is_orderly.then(|| context.now + LINGER);
+        self.connections.close(rdma, index, linger, collector(context));
     }
+}
 
-    /// Takes back a connection's work. Returns its seat or, if it has none, tries to release it.
-    fn attend(
-        &mut self,
-        context: &mut Context<'_>,
-        rdma: &mut Rdma<'_>,
-        index: usize,
-    ) -> Option<usize> {
-        let Place { held, link } = &mut self.places[index];
-        let (connection, role) = held.as_ref()?;
-        link.collect(context, rdma, connection);
-        match *role {
-            Role::Seated(seat) => return Some(seat),
-            Role::Lingering(_) if rdma.state(connection) == State::Established => return None,
-            _ => {}
-        }
-        let (connection, _) = held.take()?;
-        *held = rdma.release(connection).err().map(|connection| (connection, Role::Closing));
-        None
-    }
-
-    /// Closes those whose time is up and, if `is_hurried`, all whose last PDU has arrived.
-    #[cold]
-    fn end_lingering(&mut self, context: &mut Context<'_>, rdma: &mut Rdma<'_>, is_hurried: bool) {
-        self.linger_due = None;
-        for index in 0..self.places.len() {
-            let Place { held: Some((_, Role::Lingering(until))), ref link } = self.places[index]
-            else {
-                continue;
-            };
-            if until <= context.now || (is_hurried && link.has_sent_all()) {
-                self.unseat(context, rdma, index, false);
-            } else {
-                self.linger_due = earliest([self.linger_due, Some(until)]);
-            }
-        }
-    }
+#[inline]
+fn collector(context: &mut Context<'_>) -> impl FnMut(&mut Rdma<'_>, &Connection, &mut Channel) {
+    |rdma, connection, channel| channel.link.collect(context, rdma, connection)
 }

@@ -149,15 +149,15 @@ impl Service {
     }
 
     /// When a latency test last got on, if one is running.
-    pub(crate) fn last_stroke(&self) -> Option<Instant> {
+    pub(crate) fn last_exchange(&self) -> Option<Instant> {
         let Test { session, side, .. } = self.test.as_ref()?;
         let (Side::Client(Client { traffic, .. }) | Side::Server(Server { traffic, .. })) = side;
-        traffic.as_ref()?.last_stroke(session.plan.as_ref())
+        traffic.as_ref()?.last_exchange(session.plan.as_ref())
     }
 
     /// The test's end, and any failure, are left to [`Self::poll`].
     #[inline]
-    pub(crate) fn rally(
+    pub(crate) fn busy_poll(
         &mut self,
         now: Instant,
         rdma: &mut Rdma<'_>,
@@ -166,11 +166,11 @@ impl Service {
         let Some(Test { session, side, .. }) = &mut self.test else { return false };
         let (Side::Client(Client { traffic, .. }) | Side::Server(Server { traffic, .. })) = side;
         let Some(traffic) = traffic else { return false };
-        let has_news = has_completions || traffic.is_written_to(rdma, session);
-        if has_news {
+        let is_ready = has_completions || traffic.is_written_to(rdma, session);
+        if is_ready {
             traffic.advance(now, rdma, session, &mut self.histogram);
         }
-        has_news
+        is_ready
     }
 
     fn take_command(&mut self, host: &mut Host<'_, '_>) -> Option<Options> {

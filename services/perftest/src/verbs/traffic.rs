@@ -191,10 +191,10 @@ impl Traffic {
     }
 
     /// When this side last got on, if it has one message under way at a time.
-    pub(crate) fn last_stroke(&self, plan: Option<&Plan>) -> Option<Instant> {
-        let is_rally =
+    pub(crate) fn last_exchange(&self, plan: Option<&Plan>) -> Option<Instant> {
+        let is_latency =
             plan.map_or(matches!(self.pace, Pace::Leads | Pace::Follows), |it| it.is_latency);
-        is_rally.then_some(self.last_progress)
+        is_latency.then_some(self.last_progress)
     }
 
     /// Whether the peer's messages are writes, which raise no interrupt.
