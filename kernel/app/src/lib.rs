@@ -33,9 +33,14 @@
 //! ```
 
 #![no_std]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[cfg(feature = "heap")]
+pub mod heap;
+mod local;
+mod logger;
 mod machine;
+pub mod tasks;
 
 #[doc(hidden)]
 pub use bareib_boot as boot;

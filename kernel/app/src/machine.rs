@@ -6,6 +6,8 @@ use bareib_mlx4::Mlx4;
 use bareib_nvme::Nvme;
 use bareib_runtime::{Activity, MachineSettings, Runtime, Services, Settings, Terminal};
 
+use crate::logger;
+
 /// Long enough to read a report, or to take a picture of it.
 const REBOOT_SECONDS: u32 = 10;
 
@@ -14,6 +16,7 @@ const REBOOT_SECONDS: u32 = 10;
 /// `DISKS` is [`L::ANY_USES_DISKS`](Services::ANY_USES_DISKS). [`main!`](crate::main) passes both.
 pub fn run<L: Services, const DISKS: bool>(machine: Result<Machine, BootError>) -> ! {
     let (mut platform, arena) = Platform::start(machine);
+    logger::install();
     let settings = read_settings::<L>(platform.machine());
     configure(&mut platform, settings.machine());
     let mut started = Runtime::<Mlx4<_>, Nvme<_>, DISKS>::start(
@@ -36,7 +39,10 @@ pub fn run<L: Services, const DISKS: bool>(machine: Result<Machine, BootError>) 
                 node.power_off(now, terminal);
             }
         }
-        match node.poll(now, &mut NodeTerminal(platform.console())) {
+        let terminal = &mut NodeTerminal(platform.console());
+        let activity = node.poll(now, terminal);
+        logger::drain(|line| node.log(now, terminal, line));
+        match activity {
             Activity::Idle { until } => platform.halt_until(until),
             Activity::Reboot => platform.reboot(),
             Activity::PowerOff => platform.power_off(),

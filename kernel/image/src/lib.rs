@@ -61,3 +61,4 @@ pub use mmio::Mmio;
 pub use pci::Function;
 pub use platform::{Event, Options, Platform};
 pub use report::fatal;
+pub use watchdog::task::name_task;

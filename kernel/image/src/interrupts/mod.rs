@@ -67,10 +67,10 @@ extern "C" fn handle(frame: &Frame) {
         TIMER_VECTOR => {
             TIMER_EXPIRED.store(true, SeqCst);
             if let Some(seconds) = watchdog::beat() {
-                let Frame { rip, rsp, .. } = frame;
+                let (Frame { rip, rsp, .. }, task) = (&frame, watchdog::task::in_task());
                 report::panic(
                     frame.origin(),
-                    format_args!("hang: stuck for {seconds} s, RIP {rip:#x}, RSP {rsp:#x}"),
+                    format_args!("hang: stuck for {seconds} s{task}, RIP {rip:#x}, RSP {rsp:#x}"),
                 );
             }
         }

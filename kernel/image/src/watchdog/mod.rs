@@ -7,6 +7,7 @@
 
 mod device;
 mod models;
+pub(crate) mod task;
 
 use core::fmt;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
