@@ -19,6 +19,11 @@ pub enum Error {
     /// The TCP connection ended in mid-test.
     #[error("the test was cut short: {0}")]
     Lost(#[from] StreamError),
+    /// The same, with a stock client, which does not say what it runs.
+    #[error(
+        "the test was cut short: {0}; the client was stopped, or it uses atomics or messages above 8 MiB"
+    )]
+    Abandoned(StreamError),
     /// The RDMA connection did not form, or ended in mid-test.
     #[error("RDMA: {0}")]
     Closed(Closure),

@@ -35,7 +35,6 @@ pub(crate) struct Server {
     pub(crate) traffic: Option<Traffic>,
     /// Whether the traffic has a part still to play, and so a deadline.
     is_running: bool,
-    has_client_left: bool,
     reports: Reports,
 }
 
@@ -50,7 +49,6 @@ impl Server {
             guess: Guess::Settled,
             traffic: None,
             is_running: false,
-            has_client_left: false,
             reports: Reports::default(),
         }
     }
@@ -85,10 +83,12 @@ impl Server {
                 Poll::Ready(Err(Error::Lost(StreamError::Finished))) if self.is_over(session) => {
                     return Poll::Ready(Ok(()));
                 }
-                // If the card has refused its request, the event that says so may be a pass behind.
-                Poll::Ready(Err(Error::Lost(_))) if !self.has_client_left => {
-                    self.has_client_left = true;
-                    return Poll::Pending;
+                // After the card has refused its request, the client can be gone before the
+                // firmware has stopped the queue pair and so shown the cause.
+                Poll::Ready(Err(Error::Lost(cause)))
+                    if self.keys >= 3 && session.plan.is_none() =>
+                {
+                    return Poll::Ready(Err(Error::Abandoned(cause)));
                 }
                 Poll::Pending if host.now >= self.deadline() => {
                     return Poll::Ready(Err(Error::TimedOut));
@@ -100,7 +100,6 @@ impl Server {
 
     pub(crate) fn poll_at(&self, session: &Session) -> Instant {
         match &self.traffic {
-            _ if self.has_client_left => Instant::ZERO,
             Some(traffic) if self.guess.watches() || traffic.watches() => Instant::ZERO,
             Some(traffic) if self.is_running && session.plan.is_some() => traffic.poll_at(),
             Some(traffic) => traffic.trial_at().unwrap_or(self.deadline()),
