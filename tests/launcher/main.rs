@@ -2,6 +2,7 @@
 //! and its own tests.
 
 mod application;
+mod async_applications;
 mod capture;
 mod commands;
 mod conformance;
@@ -42,6 +43,7 @@ fn main() {
         platform::faults::trials(),
         iso::trials(),
         application::trials(),
+        async_applications::trials(),
         commands::trials(),
         help::trials(),
         passthrough::trials(),
