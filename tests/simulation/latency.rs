@@ -110,12 +110,12 @@ fn an_idle_node_does_not_spin() {
 }
 
 #[test]
-fn a_node_that_polls_only_glances_until_a_packet_a_timer_or_input_comes() {
+fn a_busy_polling_node_makes_only_empty_polls_until_a_packet_a_timer_or_input_comes() {
     let (mut world, [a, b]) = World::of(["idle=poll", ""]);
     world.ping(a, b, 56);
-    let (passes, glances) = (world[a].passes, world[a].count("glances"));
+    let (passes, empty_polls) = (world[a].passes, world[a].count("glances"));
     world.ping(a, b, 56);
     world.ping(b, a, 56);
-    let whole = world[a].passes - passes - (world[a].count("glances") - glances);
+    let whole = world[a].passes - passes - (world[a].count("glances") - empty_polls);
     assert!(world[a].passes - passes > 3000 && whole < 100, "{whole} whole passes");
 }

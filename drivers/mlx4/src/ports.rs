@@ -15,7 +15,7 @@ pub(crate) const MAX_PORTS: usize = 2;
 const TRUSTED: u8 = 0b011;
 const FROM_THE_WIRE: u8 = 0b100;
 
-/// A port's place in tables.
+/// A port's index in tables.
 pub(crate) fn index(port: PortNumber) -> Option<usize> {
     usize::from(port.0).checked_sub(1).filter(|&index| index < MAX_PORTS)
 }

@@ -226,7 +226,7 @@ impl Ipoib {
         self.review_soon();
     }
 
-    /// Takes note that [`Management::take_news`] has returned true.
+    /// Takes note of a management event: [`Management::take_news`] has returned true.
     #[inline]
     pub fn review_soon(&mut self) {
         self.neighbours.sweep_at = Some(Instant::ZERO);

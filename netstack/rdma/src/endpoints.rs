@@ -51,7 +51,7 @@ pub struct Endpoints {
     pub(crate) random: fastrand::Rng,
     claims: heapless::Vec<Claim, MAX_CLAIMS>,
     must_review: bool,
-    /// The first deadline of those who wait for the link to find an address, or for a place.
+    /// The first deadline of those who wait for the link to find an address, or for a slot.
     locating_until: Option<Instant>,
     counters: Counters,
 }

@@ -14,16 +14,16 @@ use crate::endpoints::LOCATE_TIMEOUT;
 use crate::pool::{Errand, NO_PEER, Pool, Slot};
 use crate::{Endpoints, PoolId, PrivateData, State, addressing};
 
-/// A connection. It keeps its place in its pool until it is [released](Rdma::release).
+/// A connection. It keeps its slot in its pool until it is [released](Rdma::release).
 #[derive(Debug, PartialEq, Eq)]
-#[must_use = "a connection keeps its place until it is released"]
+#[must_use = "a connection keeps its slot until it is released"]
 pub struct Connection {
     pub(crate) pool: PoolId,
     index: u16,
 }
 
 impl Connection {
-    /// Its place in its pool, which is below the pool's number of connections.
+    /// Its slot in its pool, which is below the pool's number of connections.
     pub fn index(&self) -> usize {
         self.index.into()
     }
@@ -134,8 +134,9 @@ impl Rdma<'_> {
         (slot.state, slot.errand) = (State::Closing, None);
     }
 
-    /// [Closes](Self::close) a connection, and gives up its place once it is [`State::Closed`] and
-    /// all its work has been collected. Until then it is given back, to be tried again when it is next ready.
+    /// [Closes](Self::close) a connection, and gives up its slot once it is [`State::Closed`] and
+    /// all its work has been collected. Until then it is given back, to be tried again when it is
+    /// next ready.
     pub fn release(&mut self, connection: Connection) -> Result<(), Connection> {
         self.close(&connection);
         let slot = self.slot(&connection);

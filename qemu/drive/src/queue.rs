@@ -56,7 +56,7 @@ pub(crate) struct CompletionQueue {
     /// What does not fit yet.
     pub(crate) waiting: VecDeque<Outcome>,
     /// Whether an entry has been written since the last interrupt.
-    pub(crate) has_news: bool,
+    pub(crate) needs_interrupt: bool,
     /// Whether an interrupt has been raised since the head was last written.
     pub(crate) has_raised: bool,
 }
@@ -64,7 +64,7 @@ pub(crate) struct CompletionQueue {
 impl CompletionQueue {
     pub(crate) fn new(ring: Ring, vector: Option<u16>) -> Self {
         let waiting = VecDeque::new();
-        Self { ring, vector, phase: true, waiting, has_news: false, has_raised: false }
+        Self { ring, vector, phase: true, waiting, needs_interrupt: false, has_raised: false }
     }
 }
 

@@ -16,7 +16,7 @@ impl Drive {
     }
 
     pub(crate) fn may_raise(&self, queue: &CompletionQueue) -> bool {
-        queue.has_news
+        queue.needs_interrupt
             && !(queue.has_raised && self.profile.awaits_head)
             && queue.vector.is_some_and(|vector| self.config.can_raise(vector))
     }
@@ -106,11 +106,11 @@ impl Drive {
             transfer::write(bus, ring.base.wrapping_add(offset), &entry.to_le_bytes())?;
             ring.tail = (ring.tail + 1) % ring.entries;
             queue.phase ^= ring.tail == 0;
-            queue.has_news = true;
+            queue.needs_interrupt = true;
         }
         if self.may_raise(queue) {
             queue.vector.into_iter().for_each(|vector| bus.interrupt(vector));
-            (queue.has_news, queue.has_raised) = (false, true);
+            (queue.needs_interrupt, queue.has_raised) = (false, true);
         }
         Ok(())
     }

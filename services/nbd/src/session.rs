@@ -45,7 +45,7 @@ impl CloseReason {
     }
 }
 
-/// The server's side of one connection. Poll it until it ends, or it keeps its place and buffers.
+/// The server's side of one connection. Poll it until it ends, or it keeps its slot and buffers.
 pub struct Session {
     peer: IpAddr,
     phase: Phase,

@@ -34,7 +34,7 @@ pub(crate) struct Queues {
     special: [Option<QpId>; 2 * MAX_PORTS],
     needs: Needs,
     numbers: Numbers,
-    /// The source of the bits of each queue pair's number that lie above its place in the card.
+    /// The source of the bits of each queue pair's number that lie above its index in the card.
     pub(crate) qpn_seed: u32,
     /// Those with posts that the card has not been told of.
     unflushed: Line,

@@ -21,9 +21,9 @@ const MAX_ADMINISTRATION_TRANSACTIONS: usize = 64;
 /// port active often cannot reach it yet.
 const WAITS_MS: [u64; 7] = [100, 200, 400, 800, 1000, 1000, 1000];
 
-/// An open request. It holds its place until its outcome is taken or it is cancelled.
+/// An open request. It holds its slot until its outcome is taken or it is cancelled.
 #[derive(Debug)]
-#[must_use = "a transaction holds its place until it is finished or cancelled"]
+#[must_use = "a transaction holds its slot until it is finished or cancelled"]
 pub struct Transaction(usize);
 
 /// Every attempt of a request went unanswered.

@@ -23,7 +23,7 @@ enum Content {
     Atomic(u64),
 }
 
-/// A responder resource: one request, kept until a later one needs its index.
+/// A responder resource: one request, kept until a later one needs its slot.
 #[derive(Clone, Copy)]
 struct Reply {
     /// A repeated read may ask for less, and then these two are those of its rest.

@@ -59,7 +59,7 @@ impl<A: Adapter> Fabric<A> {
     }
 
     /// Whether an end of some cable has yet to see what the other has done.
-    pub(super) fn has_link_news(&self) -> bool {
+    pub(super) fn has_link_change(&self) -> bool {
         let has_changed =
             |ends: [SwitchPort; 2]| self.is_trunk_live(ends) != self.port(ends[0]).is_up();
         self.cables.iter().any(|cable| self.link_has_changed(cable))

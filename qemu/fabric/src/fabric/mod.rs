@@ -209,7 +209,7 @@ impl<A: Adapter> Fabric<A> {
 
     /// When [`poll`](Self::poll) next has work to do, which may be in the past. `None` if idle.
     pub fn poll_at(&self) -> Option<Instant> {
-        if self.has_link_news() {
+        if self.has_link_change() {
             return Some(Instant::ZERO);
         }
         let manager = self.manager.as_ref().and_then(Manager::poll_at);

@@ -16,7 +16,7 @@ pub(crate) struct Direct {
 }
 
 impl Session {
-    /// Takes a whole PDU. A command that moves data comes with the place of that.
+    /// Takes a whole PDU. A command that moves data comes with that data's remote address.
     pub(crate) fn take_direct(
         &mut self,
         context: &mut Context<'_>,

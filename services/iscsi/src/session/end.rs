@@ -20,7 +20,7 @@ pub(crate) enum End {
     Reinstated,
     #[error("dropped: the target was given a cold reset")]
     ColdReset,
-    #[error("dropped: a new connection needed its place")]
+    #[error("dropped: a new connection needed its slot")]
     Evicted,
     #[error("dropped: too slow to {0}")]
     TooSlow(&'static str),

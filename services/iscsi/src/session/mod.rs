@@ -94,7 +94,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// `handle` is its TSIH: one more than its place in the table, and so not zero.
+    /// `handle` is its TSIH: one more than its slot in the table, and so not zero.
     pub(crate) fn new(arena: &mut Arena, handle: u16) -> Result<Self, OutOfMemory> {
         let nowhere = SocketAddr::from(([0; 4], 0));
         Ok(Self {

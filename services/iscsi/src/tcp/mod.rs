@@ -24,7 +24,7 @@ fn padding(data_bytes: usize) -> &'static [u8] {
 /// A connection, and how far its PDUs have got.
 pub(crate) struct Mover {
     pub(crate) connection: Connection,
-    /// Its place among the sessions.
+    /// Its slot among the sessions.
     session: usize,
     receiver: Receiver,
     sender: Sender,

@@ -95,7 +95,7 @@ impl Transmission {
         let mut has_more = self.receive(context, stream)?;
         if self.is_answering() {
             self.start_reads(context);
-            // A reply frees a place, which a request may have been waiting for.
+            // A reply frees a slot, which a request may have been waiting for.
             has_more |= self.send(context, stream, &mut send_budget)? || send_budget == 0;
         }
         if self.input.has_ended() && !self.is_answering() {

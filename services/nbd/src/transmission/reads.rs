@@ -38,8 +38,8 @@ impl Reads {
     }
 
     pub(super) fn unpark(&mut self, tag: Tag) -> Option<DmaBuffer> {
-        let place = self.parked.iter().position(|(other, _)| *other == tag)?;
-        Some(self.parked.swap_remove(place).1)
+        let index = self.parked.iter().position(|(other, _)| *other == tag)?;
+        Some(self.parked.swap_remove(index).1)
     }
 
     /// Gives up on a read that has failed, as its piece with `buffer` comes back.
@@ -55,8 +55,8 @@ impl Reads {
         if self.waiting.front() == Some(&id) {
             self.waiting.pop_front();
         }
-        while let Some(place) = self.parked.iter().position(|(tag, _)| tag.request() == id) {
-            let (_, buffer) = self.parked.swap_remove(place);
+        while let Some(index) = self.parked.iter().position(|(tag, _)| tag.request() == id) {
+            let (_, buffer) = self.parked.swap_remove(index);
             self.return_read_buffer(storage, client, buffer);
         }
     }

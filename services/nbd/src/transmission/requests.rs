@@ -10,7 +10,7 @@ use crate::wire::Cookie;
 /// As many as Linux sends on one connection. Further ones wait in TCP.
 pub(super) const MAX_REQUESTS: usize = 128;
 
-/// A place in [`Requests`].
+/// A slot in [`Requests`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct RequestId(u8);
 

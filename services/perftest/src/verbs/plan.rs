@@ -79,7 +79,7 @@ impl Plan {
         Some(Self { verb, is_latency, is_duplex: false, bytes, length, depth })
     }
 
-    /// Its place in [`PROGRAMS`].
+    /// Its index in [`PROGRAMS`].
     pub(crate) fn program(&self) -> usize {
         2 * self.verb as usize + usize::from(self.is_latency)
     }

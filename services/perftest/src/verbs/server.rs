@@ -140,8 +140,9 @@ impl Server {
     /// Whether the client may leave now. That of a write latency test does so without a farewell.
     fn is_over(&self, session: &Session) -> bool {
         let is_counted = session.plan.is_some_and(|plan| !plan.is_timed());
-        let has_rallied = |it: &Traffic| it.watches() && (!is_counted || it.heard >= it.limit);
-        self.keys >= 5 || self.traffic.as_ref().is_some_and(has_rallied)
+        let is_ping_pong_done =
+            |it: &Traffic| it.watches() && (!is_counted || it.heard >= it.limit);
+        self.keys >= 5 || self.traffic.as_ref().is_some_and(is_ping_pong_done)
     }
 
     fn run(
