@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use bareib_app::tasks::Error;
 use bareib_rdma::{Access, PRIVATE_DATA_BYTES, PoolConfig, RemoteAddress, RemoteKey, RemoteMemory};
 use bareib_simulation::World;
+use embassy_futures::join::join;
 
 use crate::{SECOND, add, run};
 
@@ -54,7 +55,16 @@ fn messages_reads_and_writes_work_on_one_connection_after_another() {
 
                 // The one send buffer comes back from work that has been given up.
                 assert!(embassy_futures::poll_once(server.read(remote, &mut text)).is_pending());
-                server.write(remote, &[round; 5]).await.unwrap();
+                server.write(remote, &[9; 5]).await.unwrap();
+
+                // So it does if the work is given up after it has finished, while a send waits.
+                let mut late = Box::pin(server.read(remote, &mut text));
+                assert!(embassy_futures::poll_once(&mut late).is_pending());
+                let give_up = async move {
+                    handle.sleep(SECOND).await;
+                    drop(late);
+                };
+                join(server.write(remote, &[round; 5]), give_up).await.0.unwrap();
                 server.read(remote, &mut text).await.unwrap();
                 assert_eq!(std::mem::replace(&mut text, [9; 5]), [round; 5]);
                 assert_eq!(server.send(&[0; 65]).await, Err(Error::TooLarge));
@@ -71,14 +81,18 @@ fn messages_reads_and_writes_work_on_one_connection_after_another() {
 }
 
 #[test]
-fn allow_governs_who_is_accepted() {
-    let mut world = World::default();
-    let peer = board(&mut world, "allow=10.9.9.9/32");
-    run(&mut world, "", move |tasks| {
-        let pool = tasks.rdma(PoolConfig::new(1, 1, 1), 64).unwrap();
-        async move {
-            let refusal = pool.connect(peer, &[1; PRIVATE_DATA_BYTES]).await.err();
-            assert!(matches!(refusal, Some(Error::Closed(_))), "{refusal:?}");
-        }
-    });
+fn allow_or_an_export_closes_a_pool_to_outsiders() {
+    let export = "export.data=serial:DATA";
+    let own_list = format!("{export} export.data.allow=10.0.0.0/24");
+    for settings in ["allow=10.9.9.9/32", export, &own_list] {
+        let mut world = World::default();
+        let peer = board(&mut world, settings);
+        run(&mut world, "", move |tasks| {
+            let pool = tasks.rdma(PoolConfig::new(1, 1, 1), 64).unwrap();
+            async move {
+                let refusal = pool.connect(peer, &[1; PRIVATE_DATA_BYTES]).await.err();
+                assert!(matches!(refusal, Some(Error::Closed(_))), "{refusal:?}");
+            }
+        });
+    }
 }

@@ -30,8 +30,7 @@ pub(crate) struct Admissions {
 
 impl Admissions {
     pub(crate) fn new(settings: &NodeSettings) -> Result<Self, OpenError> {
-        let nobody = settings.has_exports().then(AllowList::default);
-        let mut firewall = Firewall::new(settings.allow().cloned().or(nobody));
+        let mut firewall = Firewall::new(settings.served_peers());
         if settings.dhcp {
             firewall.admit(DHCP_CLIENT, AllowList::everyone())?;
         }

@@ -98,8 +98,20 @@ impl Waiter {
         self.wake_if(|| true);
     }
 
+    pub(super) fn wake_on_drop(&self) -> WakeOnDrop<'_> {
+        WakeOnDrop(self)
+    }
+
     pub(super) fn clear(&self) {
         self.0.set(None);
+    }
+}
+
+pub(super) struct WakeOnDrop<'a>(&'a Waiter);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.wake();
     }
 }
 

@@ -65,9 +65,15 @@ impl NodeSettings {
         Some(self.name.as_str()).filter(|name| !name.is_empty())
     }
 
-    /// The value of `allow=`, if it has been set. The runtime applies it to TCP and UDP.
+    /// The value of `allow=`, if it has been set.
     pub fn allow(&self) -> Option<&AllowList> {
         self.allow.as_ref()
+    }
+
+    /// The addresses that every service serves, or `None` if the node is open to all. An export
+    /// closes the node even without `allow=`. The runtime applies this to TCP and UDP.
+    pub fn served_peers(&self) -> Option<AllowList> {
+        self.allow.clone().or_else(|| self.has_exports.then(AllowList::default))
     }
 
     /// Whether there is any `export.NAME=`.

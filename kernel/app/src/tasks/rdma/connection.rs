@@ -238,13 +238,15 @@ impl RdmaConnection {
             queues.sends.complete(request.tag, Finished { work, result: Err(WorkError::Flushed) });
             Some(Err(Error::NotPosted))
         });
-        let Finished { work, result } = post.await?.await;
+        let request = post.await?;
+        // If this is dropped after its completion, no later one tells a waiter about the buffer.
+        let _next_sender = queues.sender.wake_on_drop();
+        let Finished { work, result } = request.await;
         let buffer = buffer_of(work);
         if result.is_ok() {
             out.copy_from_slice(&buffer[..out.len()]);
         }
         queues.send_buffers.put(buffer);
-        queues.sender.wake();
         Ok(result.map(drop)?)
     }
 

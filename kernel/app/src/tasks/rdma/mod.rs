@@ -64,7 +64,7 @@ impl Builder<'_, '_> {
         config: PoolConfig,
         buffer_bytes: usize,
     ) -> Result<RdmaPool, StartError> {
-        let (handle, allow) = (self.handle(), self.setup.node.allow().cloned());
+        let (handle, allow) = (self.handle(), self.setup.node.served_peers());
         let (mut rdma, arena) = self.setup.rdma();
         let table = ConnectionTable::new(&mut rdma, arena, config, |arena| {
             let queues = Queues::new(handle, arena, config, buffer_bytes)?;
