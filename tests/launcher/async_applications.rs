@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::support::{Ended, Sandbox, trials};
 
 trials! {
+    the_key_value_store_passes_its_own_tests,
     the_examples_serve_stock_clients,
     the_watchdog_names_a_task_that_never_yields,
 }
@@ -31,9 +33,20 @@ fn copy_example(sandbox: &Sandbox, name: &str) {
 }
 
 /// All applications share a target folder, to build bareib once.
+fn target() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("application")
+}
+
 fn run(sandbox: &Sandbox, scenario: &str) -> Ended {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("application");
-    sandbox.start(sandbox.scenario(scenario).env("CARGO_TARGET_DIR", target)).finish()
+    sandbox.start(sandbox.scenario(scenario).env("CARGO_TARGET_DIR", target())).finish()
+}
+
+fn the_key_value_store_passes_its_own_tests() {
+    let (sandbox, mut cargo) = (Sandbox::new(), Command::new(env!("CARGO")));
+    copy_example(&sandbox, "kv");
+    cargo.args(["test", "--manifest-path", "kv/Cargo.toml"]);
+    cargo.env("CARGO_TARGET_DIR", target()).env("CARGO_PROFILE_DEV_DEBUG", "false");
+    sandbox.start(&mut cargo).finish().passed().prints("2 passed");
 }
 
 /// Their scenarios are joined into one, with the first one's client, so that Linux boots once.

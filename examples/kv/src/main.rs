@@ -1,7 +1,6 @@
 //! A key-value store that keeps its data on the export `kv`, for Redis clients.
 
-#![no_std]
-#![no_main]
+#![cfg_attr(not(test), no_std, no_main)]
 
 extern crate alloc;
 

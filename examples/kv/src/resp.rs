@@ -64,3 +64,43 @@ impl Reply {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    /// Mostly of the bytes that mean something in the protocol.
+    fn noise(rng: &mut Rng) -> Vec<u8> {
+        (0..rng.usize(..12)).map(|_| *rng.choice(b"*$-0129 \r\n\r\n\0\xff").unwrap()).collect()
+    }
+
+    #[test]
+    fn a_request_is_read_whole_and_not_before_its_last_byte() {
+        let rng = &mut Rng::with_seed(1);
+        for _ in 0..1000 {
+            let words = Vec::from_iter((0..rng.usize(..5)).map(|_| noise(rng)));
+            let mut input = format!("*{}\r\n", words.len()).into_bytes();
+            input.extend(words.iter().flat_map(|it| Reply::Value(Some(it.clone())).to_bytes()));
+            let bytes = input.len();
+            input.extend(noise(rng));
+
+            assert!((0..bytes).all(|end| matches!(parse(&input[..end]), Ok(None))), "{input:?}");
+            let expected = (words.iter().map(Vec::as_slice).collect(), bytes);
+            assert_eq!(parse(&input).ok(), Some(Some(expected)));
+        }
+    }
+
+    #[test]
+    fn more_input_never_changes_a_verdict() {
+        let rng = &mut Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let input = [b"*1\n$".split_at(rng.usize(..=4)).0, &noise(rng)].concat();
+            let longer = [&input[..], &noise(rng)].concat();
+            if !matches!(parse(&input), Ok(None)) {
+                assert_eq!(parse(&input).ok(), parse(&longer).ok(), "{input:?}");
+            }
+        }
+    }
+}
