@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{PATIENCE, Sandbox, pattern, trials};
+use crate::support::{Sandbox, TIMEOUT, pattern, trials};
 
 trials! {
     the_image_is_reached_and_failures_are_resets,
@@ -16,7 +16,7 @@ trials! {
 
 fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 

@@ -23,7 +23,7 @@ const DESKTOP_PIXELS: u32 = 1280;
 const PHONE_PIXELS: u32 = 390;
 
 /// Only a hung browser or a broken page takes this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 fn the_page_is_live_and_keeps_a_name_as_text() {
     let sandbox = Sandbox::new();
@@ -150,7 +150,7 @@ impl Browser {
         }
         // If Chromium has ended, its log says more than this error would.
         let _ = write!(self.child.stdin.as_ref().unwrap(), "{request}\0");
-        let mut messages = std::iter::from_fn(|| self.messages.recv_timeout(PATIENCE).ok());
+        let mut messages = std::iter::from_fn(|| self.messages.recv_timeout(TIMEOUT).ok());
         let Some(mut reply) = messages.find(|message| message["id"] == self.last_id) else {
             panic!(
                 "Chromium did not answer {request}:\n{}",
@@ -175,7 +175,7 @@ impl Browser {
     }
 
     fn wait_for(&mut self, condition: &str) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.evaluate(condition) != true {
             assert!(Instant::now() < deadline, "never true: {condition}\n{}", self.text("body"));
             std::thread::sleep(Duration::from_millis(100));

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 const READ: u16 = 0;
 const WRITE: u16 = 1;
@@ -23,7 +23,7 @@ impl Client {
         const FIXED_NEWSTYLE_WITHOUT_ZEROES: u32 = 3;
         const EXPORT_NAME: u32 = 1;
         let mut client = Self { stream: TcpStream::connect(server).unwrap(), export_bytes: 0 };
-        client.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         assert_eq!(client.receive(18)[..16], *b"NBDMAGICIHAVEOPT");
         client.send(&[
             &FIXED_NEWSTYLE_WITHOUT_ZEROES.to_be_bytes(),

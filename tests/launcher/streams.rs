@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, fcntl_setfl, mknodat};
 
-use crate::support::{PATIENCE, Sandbox, bareib, trials, wait_until};
+use crate::support::{Sandbox, TIMEOUT, bareib, trials, wait_until};
 
 trials! {
     lost_results_change_the_exit_status,
@@ -64,7 +64,7 @@ fn clients_are_served_whatever_standard_error_does() {
         // Nothing listens on that port, so each client gets a reset, and standard error a line.
         let is_answered = || {
             let mut client = TcpStream::connect(forward.split(' ').nth(1).unwrap()).unwrap();
-            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.set_read_timeout(Some(TIMEOUT)).unwrap();
             client.read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::ConnectionReset)
         };
         assert!(is_answered() && is_answered(), "with a pipe that nobody reads");

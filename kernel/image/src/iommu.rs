@@ -9,7 +9,7 @@ use crate::report::{OrFatal, fatal};
 use crate::{Mmio, clock};
 
 const FIRST_ENTRY_OFFSET: usize = 48;
-const PATIENCE_MILLIS: u32 = 1000;
+const TIMEOUT_MILLIS: u32 = 1000;
 
 // Intel VT-d, chapters 8 and 11.
 const INTEL_UNIT: u64 = 0;
@@ -87,7 +87,7 @@ fn clear(
         return Some(false);
     }
     unit.write32(command, value & kept & !bit);
-    clock::wait_for(PATIENCE_MILLIS, &mut || unit.read32(status) & bit == 0).then_some(true)
+    clock::wait_for(TIMEOUT_MILLIS, &mut || unit.read32(status) & bit == 0).then_some(true)
 }
 
 #[cfg(test)]

@@ -51,10 +51,10 @@ pub enum Refusal {
     /// The export has no disk behind it now.
     #[error("the export is not available")]
     Unavailable,
-    /// Every client's place is taken.
+    /// Every client's slot is taken.
     #[error("too many clients")]
     TooManyClients,
-    /// Its address has as many places as one may have.
+    /// Its address has as many slots as one may have.
     #[error("too many clients from this address")]
     ShareUsed,
 }

@@ -15,7 +15,7 @@ pub enum Unavailable {
     /// Its drive, or one that may be it, has not finished starting.
     #[error("the drive is starting")]
     Starting,
-    /// No drive has that place or serial number.
+    /// No drive has that position or serial number.
     #[error("there is no such drive")]
     NoDrive,
     /// Several drives have that serial number.
@@ -24,7 +24,7 @@ pub enum Unavailable {
     /// The drive lacks that namespace, or it has a format that cannot be used.
     #[error("the drive has no such namespace that can be used")]
     NoNamespace,
-    /// It is writable, and names its drive by a place that another drive could take.
+    /// It is writable, and names its drive by a position that another drive could take.
     #[error("a writable export must name its drive by serial number")]
     NeedsSerial,
     /// It is writable, and does not say which of its drive's namespaces it means.
@@ -101,7 +101,8 @@ fn bind_drive(
         exports[index].proper_source = (!info.serial.is_empty()).then_some(proper);
         return Err(obstacle);
     }
-    let sharers = || exports.iter().filter(|it| drives.place(it) == Some((drive, info.namespace)));
+    let sharers =
+        || exports.iter().filter(|it| drives.position(it) == Some((drive, info.namespace)));
     if is_writable && sharers().filter(|it| !it.is_read_only).count() > 1 {
         return Err(Unavailable::TwoWriters);
     }
@@ -130,7 +131,7 @@ impl<'a, D: BlockDevice> Drives<'a, D> {
     }
 
     /// The namespace that an export has, or that it names.
-    fn place(&self, export: &Export) -> Option<(usize, NamespaceId)> {
+    fn position(&self, export: &Export) -> Option<(usize, NamespaceId)> {
         match &export.disk {
             Some(disk) => Some((disk.drive?, disk.info.namespace)),
             None => self.find(&export.source).ok().map(|(drive, info)| (drive, info.namespace)),

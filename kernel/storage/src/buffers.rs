@@ -28,7 +28,7 @@ impl Held {
 /// How often, up to some moment, a client has gone without because others had it all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shortages {
-    pub(crate) places: u64,
+    pub(crate) slots: u64,
     pub(crate) buffers: u64,
 }
 

@@ -13,9 +13,9 @@ pub const CLIENT_DEPTH: usize = 128;
 
 /// One session's use of one export.
 #[derive(Debug, PartialEq, Eq)]
-#[must_use = "a client keeps its place until it is detached"]
+#[must_use = "a client keeps its slot until it is detached"]
 pub struct Client {
-    pub(crate) place: usize,
+    pub(crate) slot: usize,
     pub(crate) export: ExportId,
 }
 
@@ -26,10 +26,10 @@ impl Client {
     }
 }
 
-pub(crate) struct Place {
-    /// `None` while the place is free.
+pub(crate) struct Slot {
+    /// `None` while the slot is free.
     pub(crate) export: Option<ExportId>,
-    /// The client's address. Once it has gone this is `None`, and the place waits for the drive.
+    /// The client's address. Once it has gone this is `None`, and the slot waits for the drive.
     pub(crate) peer: Option<IpAddr>,
     /// Whether its transport is SCSI, which keeps the reservations and can answer "not ready".
     pub(crate) is_scsi: bool,
@@ -42,7 +42,7 @@ pub(crate) struct Place {
     pub(crate) finished: Fifo<u32>,
 }
 
-impl Place {
+impl Slot {
     pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
         Ok(Self {
             export: None,

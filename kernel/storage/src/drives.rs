@@ -100,12 +100,12 @@ impl Storage {
     /// Returns whether it has ended the job.
     fn defer_if_due(&mut self, now: Instant, resetting_since: Instant, index: u32) -> bool {
         let job = self.jobs[index as usize].as_mut().expect("the job exists");
-        let place = &self.places[job.client];
+        let slot = &self.slots[job.client];
         let is_late = now - job.submitted_at.max(resetting_since) >= HOLD_LIMIT;
-        let is_due = place.is_detached() || (place.is_scsi && is_late);
+        let is_due = slot.is_detached() || (slot.is_scsi && is_late);
         if is_due {
             job.result = Some(Err(BlockError::NotReady.into()));
-            self.counters.storage_requests_deferred += u64::from(!place.is_detached());
+            self.counters.storage_requests_deferred += u64::from(!slot.is_detached());
             self.hand_over(index);
         }
         is_due
@@ -152,11 +152,11 @@ impl Storage {
         if job.is_exclusive() && export.pieces_in_flight > 0 {
             return None;
         }
-        let place = &self.places[job.client];
+        let slot = &self.slots[job.client];
         // A reservation stops what was submitted before it, too.
-        let refusal = match export.obstacle.is_some() || place.is_detached() {
+        let refusal = match export.obstacle.is_some() || slot.is_detached() {
             true => Err(BlockError::Unavailable.into()),
-            false => export.check_fence(job.operation, place.is_scsi),
+            false => export.check_fence(job.operation, slot.is_scsi),
         };
         let is_doomed = refusal.is_err();
         let drive = disk.drive.map(|drive| &mut drives[drive]);
@@ -200,7 +200,7 @@ impl Storage {
         let index = piece.tag;
         let job =
             self.jobs[index as usize].as_mut().expect("a drive returns only what it was given");
-        let export = &mut self.exports[self.places[job.client].export.expect("it has a job").0];
+        let export = &mut self.exports[self.slots[job.client].export.expect("it has a job").0];
         export.pieces_in_flight -= 1;
         if piece.result == Err(BlockError::Medium)
             && export.access.write_fault_is_no_space == Some(true)
@@ -227,8 +227,8 @@ impl Storage {
 
     fn end(&mut self, now: Instant, index: u32) {
         let job = self.jobs[index as usize].as_ref().expect("the job exists");
-        let place = &self.places[job.client];
-        let export = &mut self.exports[place.export.expect("it has a job").0];
+        let slot = &self.slots[job.client];
+        let export = &mut self.exports[slot.export.expect("it has a job").0];
         export.exclusive.take_if(|&mut holder| holder == index);
         let block_bytes = export.disk().map_or(0, |disk| disk.block_bytes as u64);
         let bytes = match job.result {
@@ -240,7 +240,7 @@ impl Storage {
             _ => None,
         };
         // Giving up the rest of a departed client's work is no error of the drive's.
-        if bytes.is_some() || !place.is_detached() {
+        if bytes.is_some() || !slot.is_detached() {
             export.statistics.record(job.operation, bytes, now - job.submitted_at);
         }
         self.hand_over(index);

@@ -9,10 +9,10 @@ impl Storage {
     /// Says which host a client belongs to, if its transport knows better than its address does.
     /// Call it before the client's first operation.
     pub fn identify(&mut self, client: &Client, host: &str) {
-        let place = &mut self.places[client.place];
+        let slot = &mut self.slots[client.slot];
         let unflushed = &mut self.exports[client.export.0].unflushed;
-        place.writer.take().into_iter().for_each(|writer| unflushed.leave(writer));
-        place.writer = unflushed.join(HostId(digest([host])));
+        slot.writer.take().into_iter().for_each(|writer| unflushed.leave(writer));
+        slot.writer = unflushed.join(HostId(digest([host])));
     }
 
     /// Says that a client was attached before the machine last started. Returns whether writes of
@@ -20,7 +20,7 @@ impl Storage {
     pub fn doubt_earlier_writes(&mut self, client: &Client) -> bool {
         let export = &mut self.exports[client.export.0];
         let has_cache = export.disk().is_some_and(|disk| disk.has_volatile_cache);
-        let Some(writer) = self.places[client.place].writer.filter(|_| has_cache) else {
+        let Some(writer) = self.slots[client.slot].writer.filter(|_| has_cache) else {
             return false;
         };
         export.unflushed.doubt(writer);
@@ -31,9 +31,9 @@ impl Storage {
     /// Says that a client is leaving in good order, and so has had every answer. If one told of
     /// lost writes, its host's flushes succeed again once the last of its clients has left so.
     pub fn part_in_order(&mut self, client: &Client) {
-        let place = &self.places[client.place];
-        if let Some(writer) = place.writer {
-            self.exports[client.export.0].unflushed.part(writer, place.knows_of_loss);
+        let slot = &self.slots[client.slot];
+        if let Some(writer) = slot.writer {
+            self.exports[client.export.0].unflushed.part(writer, slot.knows_of_loss);
         }
     }
 
@@ -59,10 +59,10 @@ impl Storage {
         outcome: Result<(), BlockError>,
     ) {
         let job = self.jobs[index as usize].as_mut().expect("the job exists");
-        let place = &mut self.places[job.client];
-        let id = place.export.expect("it has a job");
+        let slot = &mut self.slots[job.client];
+        let id = slot.export.expect("it has a job");
         let unflushed = &mut self.exports[id.0].unflushed;
-        match (was_flush, outcome, place.writer) {
+        match (was_flush, outcome, slot.writer) {
             // The drive may never have seen it. If it has lost its cache, it will say so.
             (_, Err(BlockError::NotReady | BlockError::Unavailable), _) => {}
             (true, Ok(()), writer) => {
@@ -73,7 +73,7 @@ impl Storage {
                         job.result = Some(Err(IoError::WritesLost));
                     }
                 } else if writer.is_some_and(|writer| unflushed.has_lost_writes(writer)) {
-                    (job.result, place.knows_of_loss) = (Some(Err(IoError::WritesLost)), true);
+                    (job.result, slot.knows_of_loss) = (Some(Err(IoError::WritesLost)), true);
                 }
             }
             (true, Err(error), _) => {
@@ -81,7 +81,7 @@ impl Storage {
                 if error != BlockError::NoSpace {
                     job.result = Some(Err(IoError::WritesLost));
                 }
-                place.knows_of_loss = true;
+                slot.knows_of_loss = true;
                 let hosts = unflushed.flush_failed();
                 self.report_loss(now, id, hosts, "a flush has failed");
             }

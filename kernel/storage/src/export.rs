@@ -15,7 +15,7 @@ use crate::{
 
 const CHECKS_CHAP: Transports = Transports::ISCSI.union(Transports::ISER);
 
-/// An export's place in [`Storage::exports`](crate::Storage::exports), from zero.
+/// An export's position in [`Storage::exports`](crate::Storage::exports), from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExportId(pub(crate) usize);
 
@@ -113,7 +113,7 @@ impl Export {
         })
     }
 
-    /// Its place among the exports.
+    /// Its position among the exports.
     pub fn id(&self) -> ExportId {
         self.id
     }

@@ -11,7 +11,7 @@ const RAM_UNIT_BYTES: u64 = 4096;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Source {
-    /// On the drive at this place in PCI order.
+    /// On the drive at this position in PCI order.
     Position {
         /// From zero.
         drive: usize,

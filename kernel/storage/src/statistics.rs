@@ -11,7 +11,7 @@ bareib_platform::counters! {
         storage_clients_denied,
         /// Storage clients refused because their export had no disk behind it.
         storage_clients_unserved,
-        /// Storage clients refused because every place, or their address's share, was taken.
+        /// Storage clients refused because every slot, or their address's share, was taken.
         storage_clients_no_room,
         /// Times that a host's writes under `cache=writeback` were lost, or may have been.
         storage_write_losses,

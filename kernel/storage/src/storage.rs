@@ -5,7 +5,7 @@ use core::net::{IpAddr, Ipv4Addr};
 use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
 
 use crate::buffers::{Buffers, Held};
-use crate::client::Place;
+use crate::client::Slot;
 use crate::job::Job;
 use crate::journal::Journal;
 use crate::unflushed::HostId;
@@ -20,7 +20,7 @@ use crate::{
 /// [`collect`](Self::collect) and [`dispatch`](Self::dispatch).
 pub struct Storage {
     pub(crate) exports: &'static mut [Export],
-    pub(crate) places: &'static mut [Place],
+    pub(crate) slots: &'static mut [Slot],
     pub(crate) jobs: &'static mut [Option<Job>],
     free_jobs: Fifo<u32>,
     buffers: Buffers,
@@ -34,8 +34,8 @@ pub struct Storage {
     /// When jobs that wait for a drive's reset are next looked at.
     pub(crate) sweep_at: Option<Instant>,
     pub(crate) journal: Journal,
-    /// How often a client has found every place taken.
-    place_shortages: u64,
+    /// How often a client has found every slot taken.
+    slot_shortages: u64,
     /// Which export goes first in the next pass.
     pub(crate) turn: usize,
     /// Whether a transport may find something that it did not at its last look.
@@ -67,7 +67,7 @@ impl Storage {
                     max_jobs,
                 )
             })?,
-            places: arena.table(capacities.clients, |arena, _| Place::new(arena))?,
+            slots: arena.table(capacities.clients, |arena, _| Slot::new(arena))?,
             jobs: arena.defaults(max_jobs)?,
             free_jobs,
             buffers: Buffers::new(arena, capacities)?,
@@ -77,7 +77,7 @@ impl Storage {
             awaits_drives: None,
             sweep_at: None,
             journal: Journal::default(),
-            place_shortages: 0,
+            slot_shortages: 0,
             turn: 0,
             has_progress: false,
             counters: Counters::default(),
@@ -115,13 +115,13 @@ impl Storage {
 
     /// The most clients that can be attached.
     pub fn max_clients(&self) -> usize {
-        self.places.len()
+        self.slots.len()
     }
 
     /// How many of those can have one address, over all transports. Idle clients may stay for ever,
     /// so it leaves a quarter to the others.
     pub fn max_clients_per_address(&self) -> usize {
-        self.places.len() - self.places.len() / 4
+        self.slots.len() - self.slots.len() / 4
     }
 
     /// Whether any export admits `peer`. If none does, that is counted, and the transport should
@@ -132,9 +132,9 @@ impl Storage {
         is_welcome
     }
 
-    /// Whether there is a place for another client from `peer`.
-    pub fn check_place(&self, peer: IpAddr) -> Result<(), Refusal> {
-        self.free_place(peer).map(drop)
+    /// Whether there is a slot for another client from `peer`.
+    pub fn check_slot(&self, peer: IpAddr) -> Result<(), Refusal> {
+        self.free_slot(peer).map(drop)
     }
 
     /// Lets `peer` use an export, if its rules say so. CHAP must have been passed before.
@@ -159,20 +159,20 @@ impl Storage {
     }
 
     fn add_client(&mut self, id: ExportId, peer: IpAddr, is_scsi: bool) -> Result<Client, Refusal> {
-        let place = self.free_place(peer);
+        let slot = self.free_slot(peer);
         let (export, counters) = (&mut self.exports[id.0], &mut self.counters);
         if export.obstacle.is_some() {
             counters.storage_clients_unserved += 1;
             return Err(Refusal::Unavailable);
         }
-        self.place_shortages += u64::from(place == Err(Refusal::TooManyClients));
-        let index = place.inspect_err(|_| counters.storage_clients_no_room += 1)?;
-        let place = &mut self.places[index];
-        (place.export, place.peer, place.knows_of_loss) = (Some(id), Some(peer), false);
-        place.is_scsi = is_scsi;
-        place.writer = export.unflushed.join(HostId::of(peer));
+        self.slot_shortages += u64::from(slot == Err(Refusal::TooManyClients));
+        let index = slot.inspect_err(|_| counters.storage_clients_no_room += 1)?;
+        let slot = &mut self.slots[index];
+        (slot.export, slot.peer, slot.knows_of_loss) = (Some(id), Some(peer), false);
+        slot.is_scsi = is_scsi;
+        slot.writer = export.unflushed.join(HostId::of(peer));
         export.clients += 1;
-        Ok(Client { place: index, export: id })
+        Ok(Client { slot: index, export: id })
     }
 
     /// Sets the reservation and write protection of an export's disk, and so of its twins.
@@ -188,14 +188,14 @@ impl Storage {
 
     /// A moment, for [`starves_others`](Self::starves_others).
     pub fn shortages(&self) -> Shortages {
-        Shortages { places: self.place_shortages, buffers: self.buffers.shortages }
+        Shortages { slots: self.slot_shortages, buffers: self.buffers.shortages }
     }
 
     /// Whether, since that moment, another client has lacked what this one holds.
     pub fn starves_others(&self, client: &Client, since: Shortages) -> bool {
         let now = self.shortages();
-        now.places != since.places
-            || (now.buffers != since.buffers && self.places[client.place].held.has_shared())
+        now.slots != since.slots
+            || (now.buffers != since.buffers && self.slots[client.slot].held.has_shared())
     }
 
     /// Ends a client, which must have given back every buffer that is not in an operation.
@@ -203,13 +203,13 @@ impl Storage {
     /// Its operations that have not reached the drive never will. The others end unseen.
     pub fn detach(&mut self, client: Client) {
         self.exports[client.export.0].clients -= 1;
-        self.places[client.place].peer = None;
-        self.discard_finished(client.place);
+        self.slots[client.slot].peer = None;
+        self.discard_finished(client.slot);
     }
 
     /// The address that a client came from.
     pub fn peer(&self, client: &Client) -> IpAddr {
-        self.places[client.place].peer.expect("it has not been detached")
+        self.slots[client.slot].peer.expect("it has not been detached")
     }
 
     /// A page-aligned buffer of at least `bytes`, which may hold another client's data.
@@ -222,18 +222,18 @@ impl Storage {
     #[inline]
     pub fn take_buffer(&mut self, client: &Client, bytes: usize) -> Option<DmaBuffer> {
         assert!(bytes <= BUFFER_BYTES, "no buffer has {bytes} bytes");
-        self.buffers.take(&mut self.places[client.place].held, bytes)
+        self.buffers.take(&mut self.slots[client.slot].held, bytes)
     }
 
     /// How many buffers of any size the client is sure to get now, one after the other.
     pub fn buffer_room(&self, client: &Client) -> usize {
-        self.buffers.large_room(self.places[client.place].held)
+        self.buffers.large_room(self.slots[client.slot].held)
     }
 
     /// Gives back a buffer that this client took.
     #[inline]
     pub fn return_buffer(&mut self, client: &Client, buffer: DmaBuffer) {
-        self.buffers.put(&mut self.places[client.place].held, buffer);
+        self.buffers.put(&mut self.slots[client.slot].held, buffer);
         self.has_progress = true;
     }
 
@@ -259,7 +259,7 @@ impl Storage {
     /// How many more operations the client can submit now.
     #[inline]
     pub fn room(&self, client: &Client) -> usize {
-        CLIENT_DEPTH - self.places[client.place].jobs
+        CLIENT_DEPTH - self.slots[client.slot].jobs
     }
 
     /// Whether `operation` keeps to the export's size, to `ro` and to its fence, whatever its length. A refusal is
@@ -270,7 +270,7 @@ impl Storage {
     pub fn check(&mut self, client: &Client, operation: Operation) -> Result<(), IoError> {
         let export = &mut self.exports[client.export.0];
         export
-            .check(operation, self.places[client.place].is_scsi)
+            .check(operation, self.slots[client.slot].is_scsi)
             .inspect_err(|_| export.statistics.refused += 1)
     }
 
@@ -295,21 +295,21 @@ impl Storage {
     ) {
         assert!(self.room(client) > 0, "the client has too many operations");
         let index = self.free_jobs.pop_newest().expect("there are jobs for every client's depth");
-        let place = &mut self.places[client.place];
-        place.jobs += 1;
+        let slot = &mut self.slots[client.slot];
+        slot.jobs += 1;
         let export = &mut self.exports[client.export.0];
         // A host from before a restart may have been told that there is no cache, and never flush.
-        let may_cache = place.writer.is_some_and(|it| !export.unflushed.has_lost_writes(it));
+        let may_cache = slot.writer.is_some_and(|it| !export.unflushed.has_lost_writes(it));
         let operation = if may_cache { operation } else { operation.with_fua() };
         let disk = export.disk().expect("an export with a client has a disk");
         let buffer_blocks = buffer.as_ref().map_or(0, DmaBuffer::capacity) / disk.block_bytes;
-        let checked = export.check(operation, place.is_scsi).and_then(|()| {
+        let checked = export.check(operation, slot.is_scsi).and_then(|()| {
             let fits =
                 operation.extent().blocks * operation.copies_in_buffer() <= buffer_blocks as u64;
             fits.then_some(()).ok_or(IoError::TooLarge)
         });
         let job =
-            self.jobs[index as usize].insert(Job::new(now, client.place, tag, operation, buffer));
+            self.jobs[index as usize].insert(Job::new(now, client.slot, tag, operation, buffer));
         job.ends_with_flush =
             export.access.flushes_for_fua.unwrap_or(disk.ignores_fua) && operation.has_fua();
         // Through a twin, a flush that failed would go unnoticed by those who wrote.
@@ -326,7 +326,7 @@ impl Storage {
     /// The client's next operation to end.
     #[inline]
     pub fn next_completion(&mut self, client: &Client) -> Option<Completion> {
-        self.take_finished(client.place)
+        self.take_finished(client.slot)
     }
 
     /// What has been refused.
@@ -337,7 +337,7 @@ impl Storage {
     /// How much is in use.
     pub fn usage(&self) -> Usage {
         Usage {
-            clients: self.places.iter().filter(|place| place.export.is_some()).count(),
+            clients: self.slots.iter().filter(|slot| slot.export.is_some()).count(),
             buffers: self.buffers.lent(),
             operations: self.jobs.len() - self.free_jobs.len(),
         }
@@ -345,24 +345,24 @@ impl Storage {
 
     /// Passes a job that has its result to its client.
     pub(crate) fn hand_over(&mut self, index: u32) {
-        let place = self.jobs[index as usize].as_ref().expect("the job exists").client;
-        self.places[place].finished.push(index).expect("the queue has room for the client's depth");
+        let slot = self.jobs[index as usize].as_ref().expect("the job exists").client;
+        self.slots[slot].finished.push(index).expect("the queue has room for the client's depth");
         self.has_progress = true;
-        if self.places[place].is_detached() {
-            self.discard_finished(place);
+        if self.slots[slot].is_detached() {
+            self.discard_finished(slot);
         }
     }
 
-    fn free_place(&self, peer: IpAddr) -> Result<usize, Refusal> {
-        let free = self.places.iter().position(|place| place.export.is_none());
+    fn free_slot(&self, peer: IpAddr) -> Result<usize, Refusal> {
+        let free = self.slots.iter().position(|slot| slot.export.is_none());
         let free = free.ok_or(Refusal::TooManyClients)?;
-        let taken = self.places.iter().filter(|place| place.peer == Some(peer)).count();
+        let taken = self.slots.iter().filter(|slot| slot.peer == Some(peer)).count();
         (taken < self.max_clients_per_address()).then_some(free).ok_or(Refusal::ShareUsed)
     }
 
-    fn take_finished(&mut self, place: usize) -> Option<Completion> {
-        let index = self.places[place].finished.pop()?;
-        self.places[place].jobs -= 1;
+    fn take_finished(&mut self, slot: usize) -> Option<Completion> {
+        let index = self.slots[slot].finished.pop()?;
+        self.slots[slot].jobs -= 1;
         self.free_jobs.push(index).expect("there is room for each");
         let Job { tag, buffer, result, .. } = self.jobs[index as usize].take()?;
         Some(Completion { tag, buffer, result: result? })
@@ -370,15 +370,15 @@ impl Storage {
 
     fn discard_finished(&mut self, index: usize) {
         while let Some(Completion { buffer, .. }) = self.take_finished(index) {
-            buffer.into_iter().for_each(|it| self.buffers.put(&mut self.places[index].held, it));
+            buffer.into_iter().for_each(|it| self.buffers.put(&mut self.slots[index].held, it));
         }
-        let place = &mut self.places[index];
-        if place.jobs == 0 {
-            assert_eq!(place.held, Held::default(), "a client has left with buffers");
-            if let (Some(export), Some(writer)) = (place.export, place.writer.take()) {
+        let slot = &mut self.slots[index];
+        if slot.jobs == 0 {
+            assert_eq!(slot.held, Held::default(), "a client has left with buffers");
+            if let (Some(export), Some(writer)) = (slot.export, slot.writer.take()) {
                 self.exports[export.0].unflushed.leave(writer);
             }
-            (place.export, self.has_progress) = (None, true);
+            (slot.export, self.has_progress) = (None, true);
         }
     }
 }

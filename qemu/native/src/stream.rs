@@ -24,7 +24,7 @@ const CHECKED_BYTES: u64 = 48 << 20;
 /// Virtual time for each round: about what a real link would need for a pass's bytes.
 const ROUND_TIME: Duration = Duration::from_micros(200);
 /// Virtual time within which the links come up, and each slice arrives.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a few megabytes of the stream have cost.
 #[derive(Clone, Copy, Debug)]
@@ -125,7 +125,7 @@ impl Stream {
         awaited: &str,
         mut is_done: impl FnMut(&mut Self) -> bool,
     ) -> Result<(), Error> {
-        let deadline = self.subnet.now() + PATIENCE;
+        let deadline = self.subnet.now() + TIMEOUT;
         while !is_done(self) {
             if self.subnet.now() >= deadline {
                 let link = self.sender.last_words();
@@ -148,7 +148,7 @@ impl Stream {
         sender.take_interrupt();
         receiver.take_interrupt();
         let next = earliest([sender.wake_at, receiver.wake_at, subnet.poll_at()]);
-        subnet.advance_to(next.unwrap_or(now + PATIENCE).max(now + ROUND_TIME));
+        subnet.advance_to(next.unwrap_or(now + TIMEOUT).max(now + ROUND_TIME));
 
         sender.check_rules().and(receiver.check_rules())?;
         let failure = [source, sink].into_iter().flatten().find_map(|end| end.failure.take());

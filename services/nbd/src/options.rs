@@ -247,7 +247,7 @@ fn find_visible(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> 
 fn inspect(context: &Context<'_>, name: &[u8]) -> Result<ExportId, Denial> {
     let export = context.storage.export(find_visible(context, name)?);
     export.obstacle().map_or(Ok(()), |obstacle| Err(Denial::Unserved(obstacle)))?;
-    context.storage.check_place(context.peer)?;
+    context.storage.check_slot(context.peer)?;
     Ok(export.id())
 }
 

@@ -25,7 +25,7 @@ const MODE_INTERRUPT: u32 = 1 << 0;
 const MODE_SUSPENDED: u32 = 1 << 4;
 const MODE_FIRST_SET: u32 = 1 << 6;
 
-const PATIENCE_MILLIS: u32 = 100;
+const TIMEOUT_MILLIS: u32 = 100;
 /// More than a controller holds.
 const MAX_BURST_BYTES: usize = 32;
 
@@ -42,7 +42,7 @@ static KEYS: Mutex<Option<Keys>> = Mutex::new(None);
 /// Has the controller interrupt for each key. Returns whether there is a controller.
 pub(super) fn open() -> bool {
     let status_is = |bit, is_set| {
-        clock::wait_for(PATIENCE_MILLIS, &mut || (CONTROL.read() & bit != 0) == is_set)
+        clock::wait_for(TIMEOUT_MILLIS, &mut || (CONTROL.read() & bit != 0) == is_set)
     };
     let send = |register: OpenRegister, value| {
         status_is(IS_BUSY, false).then(|| register.write(value)).is_some()

@@ -36,10 +36,10 @@ use crate::stdio::try_note;
 use crate::text::last_lines;
 
 /// A command fits in the socket's buffer, so this passes only if QEMU has stopped reading.
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long QEMU has to exit once it has closed everything.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const QEMU_OUTPUT_BYTES: usize = 4096;
 
@@ -83,7 +83,7 @@ impl Guest {
         } else {
             copy(&serial)?
         };
-        commands.set_write_timeout(Some(WRITE_PATIENCE)).cannot("set up a socket")?;
+        commands.set_write_timeout(Some(WRITE_TIMEOUT)).cannot("set up a socket")?;
 
         let (process, qemu_output) = machine.start()?;
         let open_streams = ports.len() + 1;
@@ -215,7 +215,7 @@ impl Guest {
         if !self.has_stopped() {
             return None;
         }
-        let status = self.process.status_within(EXIT_PATIENCE);
+        let status = self.process.status_within(EXIT_TIMEOUT);
         let complaints = self.qemu_complaints();
         let cause = match status.and_then(|status| status.code()) {
             Some(0) if self.dialect == Dialect::Custom || self.farewell().is_some() => return None,

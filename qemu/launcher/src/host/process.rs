@@ -52,9 +52,9 @@ impl Process {
         child.map(Self).cannot(format_args!("start {}", command.get_program().display()))
     }
 
-    /// The exit status, if the process ends within `patience`.
-    pub(crate) fn status_within(&mut self, patience: Duration) -> Option<ExitStatus> {
-        let deadline = Instant::now() + patience;
+    /// The exit status, if the process ends within `timeout`.
+    pub(crate) fn status_within(&mut self, timeout: Duration) -> Option<ExitStatus> {
+        let deadline = Instant::now() + timeout;
         loop {
             match self.0.try_wait() {
                 Ok(None) if Instant::now() < deadline => {

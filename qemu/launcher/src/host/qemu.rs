@@ -18,7 +18,7 @@ const PROGRAM: &str = "qemu-system-x86_64";
 const CACHE_ENTRY: &str = "qemu";
 
 /// The firmware needs a fraction of a second where KVM works.
-const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a QEMU is wanted for.
 #[derive(Clone, Copy)]
@@ -178,7 +178,7 @@ impl Qemu {
         command.args(["-boot", "reboot-timeout=0"]);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         Process::spawn(command, Vec::new())
-            .is_ok_and(|mut qemu| qemu.status_within(PROBE_PATIENCE).is_some_and(|s| s.success()))
+            .is_ok_and(|mut qemu| qemu.status_within(PROBE_TIMEOUT).is_some_and(|s| s.success()))
     }
 }
 

@@ -37,7 +37,7 @@ const OUTPUT_QUEUE: usize = 256;
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long a guest that has given up may go on printing.
-const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(2);
+const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
 
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const READY_TIMEOUT_PER_LINUX_NODE: Duration = Duration::from_secs(30);
@@ -98,10 +98,10 @@ impl<'a> Session<'a> {
         options: Options,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let patience = ready_timeout(scenario)?;
+        let timeout = ready_timeout(scenario)?;
         let mut session = Self::start(host, scenario, options)?;
-        let patience = session.timeout(patience);
-        let outcome = session.wait_until_ready(patience).and_then(|()| work(&mut session));
+        let timeout = session.timeout(timeout);
+        let outcome = session.wait_until_ready(timeout).and_then(|()| work(&mut session));
 
         session.subnet.audit();
         let outcome = match outcome.and_then(|value| session.violation().map_or(Ok(value), Err)) {
@@ -225,12 +225,12 @@ impl<'a> Session<'a> {
         Some(format!("iscsi-portal={},{}", self.forwarded()[index], plan.address.address()))
     }
 
-    fn wait_until_ready(&mut self, patience: Duration) -> Result<()> {
-        let deadline = Instant::now() + patience;
+    fn wait_until_ready(&mut self, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now() + timeout;
         while let Some((name, lack)) = self.latecomer()? {
             if Instant::now() >= deadline {
                 return Err(Error::Failed(format!(
-                    "node {name} {lack} within {patience:?} (BAREIB_READY_TIMEOUT allows more)"
+                    "node {name} {lack} within {timeout:?} (BAREIB_READY_TIMEOUT allows more)"
                 )));
             }
             self.listen()?;
@@ -277,7 +277,7 @@ impl<'a> Session<'a> {
         if let Some(violation) = self.violation() {
             return Err(violation);
         }
-        let deadline = Instant::now() + LAST_WORDS_PATIENCE;
+        let deadline = Instant::now() + FINAL_OUTPUT_TIMEOUT;
         let is_dying = |guest: &Guest| guest.console.last_words.is_some() && !guest.has_stopped();
         while self.guests.iter().any(is_dying) && Instant::now() < deadline {
             self.take_output();

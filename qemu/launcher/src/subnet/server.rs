@@ -114,18 +114,18 @@ pub(super) fn run(hub: &Hub) -> io::Result<()> {
     }
 }
 
-/// Sleeps until the hub rings, `patience` ends or clients are ready, whose places it lists.
+/// Sleeps until the hub rings, `timeout` ends or clients are ready, whose indices it lists.
 fn wait(
     hub: &Hub,
     clients: &[Client],
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     ready: &mut Vec<usize>,
 ) -> io::Result<()> {
     let descriptors = clients.iter().map(Client::descriptor).chain([hub.bell()]);
     let mut watched: Vec<_> =
         descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
-    let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
-    match rustix::event::poll(&mut watched, patience.as_ref()) {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    match rustix::event::poll(&mut watched, timeout.as_ref()) {
         Ok(_) | Err(Errno::INTR) => {}
         Err(cause) => return Err(cause.into()),
     }

@@ -18,7 +18,7 @@ use crate::stdio::{print, try_note};
 use crate::units;
 
 /// Longer than the image waits for a drive.
-const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 const START_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 const CACHE_MODES: [&str; 2] = ["writethrough", "writeback"];
@@ -97,9 +97,9 @@ fn check_ports(plan: &Plan) -> Result<()> {
 
 /// The link may be up before the drives are.
 fn await_exports(session: &mut Session) -> Result<()> {
-    let deadline = Instant::now() + START_PATIENCE;
+    let deadline = Instant::now() + START_TIMEOUT;
     loop {
-        let report = built_in::run(session, 0, "status", START_PATIENCE)?;
+        let report = built_in::run(session, 0, "status", START_TIMEOUT)?;
         match report.lines().find(|line| line.contains(" is not served: ")) {
             None => return Ok(()),
             Some(line) if line.contains("is starting") && Instant::now() < deadline => {
