@@ -1,6 +1,6 @@
 //! The life cycle of a service's connections: open, perhaps lingering, closing, released.
 
-use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
+use bareib_platform::{Arena, IndexSet, Instant, OutOfMemory, Timers, earliest};
 
 use crate::{Connection, Declarations, DeclareError, PoolConfig, PoolId, Rdma, State};
 
@@ -13,6 +13,11 @@ pub struct ConnectionTable<T: 'static> {
     slots: &'static mut [Slot<T>],
     /// No connection's lingering ends before this.
     linger_due: Option<Instant>,
+    deadlines: Timers,
+    /// The slots that are owed a turn in this poll, and in the next.
+    woken: IndexSet,
+    watched: IndexSet,
+    is_within_poll: bool,
 }
 
 struct Slot<T> {
@@ -38,7 +43,15 @@ impl<T> ConnectionTable<T> {
     ) -> Result<Self, DeclareError> {
         let pool = rdma.pool(arena, config)?;
         let slot = |arena: &mut Arena, _| make(arena).map(|state| Slot { held: None, state });
-        Ok(Self { pool, slots: arena.table(config.connections, slot)?, linger_due: None })
+        Ok(Self {
+            pool,
+            slots: arena.table(config.connections, slot)?,
+            linger_due: None,
+            deadlines: Timers::new(arena, config.connections)?,
+            woken: IndexSet::default(),
+            watched: IndexSet::default(),
+            is_within_poll: false,
+        })
     }
 
     /// Where its connections come from.
@@ -68,23 +81,43 @@ impl<T> ConnectionTable<T> {
         }
     }
 
-    /// The slot of the next open connection that is ready, whose work has been collected. On the way
-    /// it releases those that have closed. Call it until it gives `None`, in every poll.
+    /// The slot of the next open connection that is ready, due or watched, whose work has been
+    /// collected. On the way it releases those that have closed. Call it until it gives `None`, in
+    /// every poll.
     #[inline]
     pub fn next_ready(
         &mut self,
         rdma: &mut Rdma<'_>,
         mut collect: impl FnMut(&mut Rdma<'_>, &Connection, &mut T),
     ) -> Option<usize> {
-        if self.linger_due.is_some_and(|due| due <= rdma.now) {
-            self.end_lingering(rdma, |_| false, &mut collect);
+        if !core::mem::replace(&mut self.is_within_poll, true) {
+            if self.linger_due.is_some_and(|due| due <= rdma.now) {
+                self.end_lingering(rdma, |_| false, &mut collect);
+            }
+            while let Some(slot) = self.watched.pop().or_else(|| self.deadlines.pop_due(rdma.now)) {
+                self.woken.insert(slot);
+            }
         }
-        loop {
-            let slot = rdma.next_ready(self.pool)?;
+        while let Some(slot) = rdma.next_ready(self.pool).or_else(|| self.woken.pop()) {
+            self.woken.remove(slot);
             if self.advance(rdma, slot, &mut collect) {
                 return Some(slot);
             }
         }
+        self.is_within_poll = false;
+        None
+    }
+
+    /// Gives an open connection a turn in the next poll, as when it waits for a disk.
+    #[inline]
+    pub fn watch(&mut self, slot: usize) {
+        self.watched.insert(slot);
+    }
+
+    /// Replaces the time at which an open connection gets a turn even if it is not ready.
+    #[inline]
+    pub fn set_deadline(&mut self, slot: usize, deadline: Option<Instant>) {
+        self.deadlines.set(slot, deadline);
     }
 
     /// Refuses or ends the connection in `slot`: at once, or when it has lingered until `linger`,
@@ -99,6 +132,7 @@ impl<T> ConnectionTable<T> {
         let Some(Slot { held: Some((_, phase)), .. }) = self.slots.get_mut(slot) else { return };
         *phase = linger.map_or(Phase::Closing, Phase::Lingering);
         self.linger_due = earliest([self.linger_due, linger]);
+        self.deadlines.set(slot, None);
         self.advance(rdma, slot, &mut collect);
     }
 
@@ -127,7 +161,7 @@ impl<T> ConnectionTable<T> {
     /// When [`next_ready`](Self::next_ready) is due even if no connection is ready.
     #[inline]
     pub fn poll_at(&self) -> Option<Instant> {
-        self.linger_due
+        earliest([self.linger_due, self.deadlines.first()])
     }
 
     /// Collects a connection's work, and returns whether it is open. If not, it tries to release it.

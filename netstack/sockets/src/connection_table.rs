@@ -96,8 +96,10 @@ impl<T: Default> ConnectionTable<T> {
                 Ok(Turn::Wait) => self.poll_set.clear(slot),
                 Ok(Turn::Watch) => {}
                 Ok(Turn::Again) => has_more = true,
-                Ok(Turn::Close) | Err(StreamError::Finished) => self.end(now, sockets, slot, true),
-                Ok(Turn::Abort) | Err(_) => self.end(now, sockets, slot, false),
+                Ok(Turn::Close) | Err(StreamError::Finished) => {
+                    self.close(now, sockets, slot, true)
+                }
+                Ok(Turn::Abort) | Err(_) => self.close(now, sockets, slot, false),
             }
         }
         sockets.make_room(self.poll_set.listener());
@@ -110,6 +112,17 @@ impl<T: Default> ConnectionTable<T> {
         if slot < self.slots.len() {
             self.poll_set.wake(slot);
         }
+    }
+
+    /// Ends the client in `slot` between turns: after what has been sent, or else with a reset.
+    #[cold]
+    #[inline(never)]
+    pub fn close(&mut self, now: Instant, sockets: &mut Sockets, slot: usize, is_orderly: bool) {
+        let Some(Session { connection, .. }) = self.slots[slot].take() else { return };
+        self.clients -= 1;
+        self.poll_set.set_deadline(slot, None);
+        self.poll_set.clear(slot);
+        if is_orderly { sockets.close(now, connection) } else { sockets.abort(connection) }
     }
 
     /// The first deadline of any client.
@@ -147,15 +160,5 @@ impl<T: Default> ConnectionTable<T> {
         });
         self.clients += 1;
         slot
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn end(&mut self, now: Instant, sockets: &mut Sockets, slot: usize, is_orderly: bool) {
-        let Some(Session { connection, .. }) = self.slots[slot].take() else { return };
-        self.clients -= 1;
-        self.poll_set.set_deadline(slot, None);
-        self.poll_set.clear(slot);
-        if is_orderly { sockets.close(now, connection) } else { sockets.abort(connection) }
     }
 }

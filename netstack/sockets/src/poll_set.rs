@@ -6,8 +6,7 @@ use crate::table::Watcher;
 use crate::{Connection, Listener, Sockets};
 
 /// A listener, and the slots of the clients that its service has accepted. It is what a
-/// [`ConnectionTable`](crate::ConnectionTable) is built on, for a service whose slots also hold
-/// clients that do not use TCP.
+/// [`ConnectionTable`](crate::ConnectionTable) is built on, and the listeners of `async` tasks.
 ///
 /// A slot is ready from when it is taken, its connection changes or its deadline comes, until the
 /// service [clears](Self::clear) it.

@@ -6,12 +6,12 @@ use bareib_platform::{Arena, IndexSet, Instant, LogLimit, OutOfMemory, earliest}
 use bareib_rdma::{Declarations, DeclareError, Rdma};
 pub use bareib_runtime::Entropy;
 use bareib_scsi::Scsi;
-use bareib_sockets::{BufferSize, OpenError, PollSet, Sockets};
+use bareib_sockets::{BufferSize, ConnectionTable, OpenError, Sockets};
 use bareib_storage::Storage;
 
 use crate::session::{Context, Session};
-use crate::table::{Carrier, Table};
-use crate::{Counters, Portal, iser};
+use crate::table::{Sessions, Table};
+use crate::{Counters, Portal, iser, tcp};
 
 /// The port of the service, over TCP and over RDMA.
 pub const PORT: u16 = 3260;
@@ -38,13 +38,11 @@ pub struct Machine<'a> {
 
 /// The iSCSI targets of all exports.
 pub struct Server {
-    poll_set: PollSet,
     portal: Portal,
-    sessions: &'static mut [Session],
-    /// The connection of each session.
-    carriers: &'static mut [Option<Carrier>],
+    sessions: Sessions,
+    /// It has a slot for every connection that the socket layer can hold.
+    tcp: ConnectionTable<Option<tcp::Mover>>,
     iser: Option<iser::Mover>,
-    connected: usize,
     ended: IndexSet,
     log_limit: LogLimit,
     counters: Counters,
@@ -59,12 +57,12 @@ impl Server {
         arena: &mut Arena,
     ) -> Result<Self, E> {
         let count = storage.max_clients() + SPARE_SESSIONS;
+        let slots = arena.table(count, |arena, index| Session::new(arena, index as u16 + 1))?;
+        let listener = sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?;
         Ok(Self {
-            sessions: arena.table(count, |arena, index| Session::new(arena, index as u16 + 1))?,
-            carriers: arena.defaults(count)?,
+            sessions: Sessions { slots, carriers: arena.defaults(count)? },
+            tcp: ConnectionTable::new(arena, listener, sockets.max_connections(BufferSize::Bulk))?,
             iser: None,
-            connected: 0,
-            poll_set: PollSet::new(arena, sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?, count)?,
             ended: IndexSet::default(),
             portal,
             log_limit: LogLimit::default(),
@@ -78,32 +76,31 @@ impl Server {
         rdma: &mut Declarations<'_>,
         arena: &mut Arena,
     ) -> Result<(), DeclareError> {
-        iser::Mover::new(rdma, arena, self.sessions.len()).map(|mover| self.iser = Some(mover))
+        iser::Mover::new(rdma, arena, self.sessions.slots.len())
+            .map(|mover| self.iser = Some(mover))
     }
 
     /// Serves every connection that is not idle, within its budget. Returns whether there is more to do at once.
     #[inline]
     pub fn poll(&mut self, now: Instant, machine: Machine<'_>) -> bool {
         let Machine { sockets, rdma, storage, scsi, entropy, log } = machine;
-        let Self { portal, counters, log_limit, ended, poll_set, .. } = self;
+        let Self { portal, counters, log_limit, ended, sessions, tcp, iser } = self;
         let context =
             &mut Context { now, storage, scsi, entropy, portal, counters, log_limit, log, ended };
-        let (sessions, carriers) = (&mut *self.sessions, &mut *self.carriers);
-        let (connected, iser) = (&mut self.connected, self.iser.as_mut().zip(rdma));
-        Table { sessions, carriers, connected, poll_set, sockets, iser }.poll(context)
+        Table { sessions, tcp, sockets, iser: iser.as_mut().zip(rdma) }.poll(context)
     }
 
     /// When [`poll`](Self::poll) is due even if no packet arrives and no drive answers.
     pub fn poll_at(&self) -> Option<Instant> {
         earliest([
-            self.poll_set.poll_at(),
+            self.tcp.poll_at(),
             self.iser.as_ref().and_then(|mover| mover.connections.poll_at()),
         ])
     }
 
     /// How many connections it has, logged in or not.
     pub fn connections(&self) -> usize {
-        self.connected
+        self.sessions.carriers.iter().flatten().count()
     }
 
     /// What has been done, refused and given up.

@@ -1,31 +1,86 @@
-//! Admitting connections of either kind, and giving each its turn.
+//! Giving a session to each connection of either kind, and ending the two together.
 
 use core::cmp::Reverse;
 use core::net::SocketAddr;
 
-use bareib_platform::earliest;
+use bareib_platform::{Next, earliest};
 use bareib_rdma::Rdma;
-use bareib_sockets::{PollSet, Sockets};
+use bareib_sockets::{ConnectionTable, Sockets, Turn};
 use bareib_storage::Transports;
 
 use crate::login::Origin;
 use crate::session::{Context, End, Session};
 use crate::{PORT, iser, tcp};
 
-/// What carries a session.
-#[expect(clippy::large_enum_variant, reason = "any slot must have room for TCP")]
+/// The connection of a session, as its slot in the table of its kind.
+#[derive(Clone, Copy)]
 pub(crate) enum Carrier {
-    Tcp(tcp::Mover),
-    /// The index of an RDMA connection.
+    Tcp(usize),
     Iser(usize),
+}
+
+/// Sessions are counted over both transports together.
+pub(crate) struct Sessions {
+    pub(crate) slots: &'static mut [Session],
+    pub(crate) carriers: &'static mut [Option<Carrier>],
+}
+
+/// Why a connection gets no session.
+enum NoSession {
+    /// One has ended, and will be free once its connection has been closed.
+    NotYet,
+    Refused,
+}
+
+impl Sessions {
+    #[cold]
+    fn open(
+        &mut self,
+        context: &mut Context<'_>,
+        (origin, local): (Origin, SocketAddr),
+        carrier: Carrier,
+    ) -> Result<usize, NoSession> {
+        let Some(slot) = self.slots.iter().position(Session::is_free) else {
+            if self.slots.iter().any(Session::is_over) || self.evict(context) {
+                return Err(NoSession::NotYet);
+            }
+            context.counters.iscsi_logins_refused += 1;
+            return Err(NoSession::Refused);
+        };
+        self.slots[slot].open(context.now, origin, local);
+        self.carriers[slot] = Some(carrier);
+        Ok(slot)
+    }
+
+    /// Ends a session that has no export: the oldest of the address that has the most of those. So
+    /// neither idle connections nor a stream of new ones keep another address from logging in.
+    fn evict(&mut self, context: &mut Context<'_>) -> bool {
+        let is_guest = |&slot: &usize| !self.slots[slot].has_export();
+        let guests = (0..self.slots.len()).filter(is_guest);
+        let rank = |&slot: &usize| {
+            let session = &self.slots[slot];
+            let crowd = guests.clone().filter(|&it| self.slots[it].peer() == session.peer());
+            (Reverse(crowd.count()), session.opened_at())
+        };
+        let victim = guests.clone().min_by_key(rank);
+        victim.map(|slot| self.slots[slot].end(context, End::Evicted)).is_some()
+    }
+}
+
+/// Whether any export allows a new connection. If not, that is logged.
+#[cold]
+fn greet(context: &mut Context<'_>, origin: Origin) -> bool {
+    let is_allowed = context.storage.greet(origin.visible(), origin.peer);
+    if !is_allowed && let Some((log, _)) = context.log() {
+        _ = writeln!(log, "{origin}: refused: no export allows it");
+    }
+    is_allowed
 }
 
 /// The server's connections, borrowed apart from what they share.
 pub(crate) struct Table<'a, 'r> {
-    pub(crate) sessions: &'a mut [Session],
-    pub(crate) carriers: &'a mut [Option<Carrier>],
-    pub(crate) connected: &'a mut usize,
-    pub(crate) poll_set: &'a mut PollSet,
+    pub(crate) sessions: &'a mut Sessions,
+    pub(crate) tcp: &'a mut ConnectionTable<Option<tcp::Mover>>,
     pub(crate) sockets: &'a mut Sockets,
     pub(crate) iser: Option<(&'a mut iser::Mover, Rdma<'r>)>,
 }
@@ -34,130 +89,85 @@ impl Table<'_, '_> {
     /// Returns whether there is more to do at once.
     #[inline]
     pub(crate) fn poll(&mut self, context: &mut Context<'_>) -> bool {
-        while let Some(connection) = self.sockets.accept(self.poll_set.listener()) {
-            self.admit_tcp(context, connection);
+        while let Some((mover, rdma)) = &mut self.iser
+            && let Some(connection) = rdma.next_request(mover.connections.pool())
+        {
+            self.admit_iser(context, connection);
         }
-        while let Some((mover, rdma)) = &mut self.iser {
-            if let Some(connection) = rdma.next_request(mover.connections.pool()) {
-                self.admit_iser(context, connection);
-            } else if let Some(slot) = mover.next_ready(context, rdma) {
-                self.poll_set.wake(slot);
-            } else {
-                break;
-            }
+        if let Some((mover, rdma)) = &mut self.iser {
+            mover.serve(context, rdma, self.sessions.slots);
         }
-        self.serve(context)
+        let has_more = self.serve_tcp(context) == Next::Again;
+        // The end of a session can give others work, by way of SCSI.
+        self.remove_ended(context) || has_more
     }
 
-    #[cold]
-    fn admit_tcp(&mut self, context: &mut Context<'_>, connection: bareib_sockets::Connection) {
-        let peer = self.sockets.peer_address(&connection).ip();
-        let local = self.sockets.local_address(&connection);
-        let Some(slot) =
-            self.open_session(context, Origin { peer, transport: Transports::ISCSI }, local)
-        else {
-            return self.sockets.abort(connection);
-        };
-        self.poll_set.watch(self.sockets, &connection, slot);
-        self.carriers[slot] = Some(Carrier::Tcp(tcp::Mover::new(connection, slot)));
+    #[inline]
+    fn serve_tcp(&mut self, context: &mut Context<'_>) -> Next {
+        self.tcp.serve(context.now, self.sockets, |sockets, client| {
+            let (slot, connection) = (client.slot(), &client.connection);
+            let mover = match &mut client.state {
+                Some(mover) => mover,
+                vacant => {
+                    let peer = sockets.peer_address(connection).ip();
+                    let origin = Origin { peer, transport: Transports::ISCSI };
+                    if !greet(context, origin) {
+                        return Ok(Turn::Abort);
+                    }
+                    let ends = (origin, sockets.local_address(connection));
+                    match self.sessions.open(context, ends, Carrier::Tcp(slot)) {
+                        Ok(session) => vacant.insert(tcp::Mover::new(session)),
+                        Err(NoSession::NotYet) => return Ok(Turn::Again),
+                        Err(NoSession::Refused) => return Ok(Turn::Abort),
+                    }
+                }
+            };
+            let is_busy = mover.poll(context, (sockets, connection), self.sessions.slots);
+            let session = &self.sessions.slots[mover.session];
+            client.deadline = earliest([mover.poll_at(), session.poll_at()]);
+            Ok(match is_busy {
+                true => Turn::Again,
+                false if mover.is_idle() && session.is_idle(context) => Turn::Wait,
+                false => Turn::Watch,
+            })
+        })
     }
 
     #[cold]
     fn admit_iser(&mut self, context: &mut Context<'_>, connection: bareib_rdma::Connection) {
         let Some((_, rdma)) = &self.iser else { return };
         let origin = Origin { peer: rdma.peer(&connection).ip(), transport: Transports::ISER };
-        let slot = self.open_session(context, origin, (rdma.own_address(&connection), PORT).into());
-        if let Some(slot) = slot {
-            self.poll_set.wake(slot);
-            self.carriers[slot] = Some(Carrier::Iser(connection.index()));
+        let ends = (origin, (rdma.own_address(&connection), PORT).into());
+        let mut slot = Err(NoSession::Refused);
+        if greet(context, origin) {
+            slot = self.sessions.open(context, ends, Carrier::Iser(connection.index()));
+        }
+        if matches!(slot, Err(NoSession::NotYet)) {
+            self.remove_ended(context);
+            slot = self.sessions.open(context, ends, Carrier::Iser(connection.index()));
         }
         if let Some((mover, rdma)) = &mut self.iser {
-            mover.answer(context, rdma, connection, slot);
+            mover.answer(context, rdma, connection, slot.ok());
         }
     }
 
-    /// Opens a session for a new connection, unless that is to be refused.
-    fn open_session(
-        &mut self,
-        context: &mut Context<'_>,
-        origin: Origin,
-        local: SocketAddr,
-    ) -> Option<usize> {
-        if !context.storage.greet(origin.visible(), origin.peer) {
-            let (log, _) = context.log()?;
-            _ = writeln!(log, "{origin}: refused: no export allows it");
-            return None;
-        }
-        if *self.connected == self.carriers.len() {
-            self.evict(context);
-        }
-        let slot = self.sessions.iter().position(Session::is_free);
-        context.counters.iscsi_logins_refused += u64::from(slot.is_none());
-        self.sessions[slot?].open(context.now, origin, local);
-        *self.connected += 1;
-        slot
-    }
-
-    /// Drops a connection that has no export: the oldest of the address that has the most of those.
-    /// So neither idle connections nor a stream of new ones keep another address from logging in.
-    fn evict(&mut self, context: &mut Context<'_>) {
-        let is_guest = |&slot: &usize| !self.sessions[slot].has_export();
-        let guests = (0..self.sessions.len()).filter(is_guest);
-        let rank = |&slot: &usize| {
-            let session = &self.sessions[slot];
-            let crowd = guests.clone().filter(|&it| self.sessions[it].peer() == session.peer());
-            (Reverse(crowd.count()), session.opened_at())
-        };
-        if let Some(slot) = guests.clone().min_by_key(rank) {
-            self.sessions[slot].end(context, End::Evicted);
-            self.remove_if_over(context, slot);
-        }
-    }
-
+    /// Closes the connection of each session that is over. Returns whether there was any.
     #[inline]
-    fn serve(&mut self, context: &mut Context<'_>) -> bool {
-        let (mut has_more, mut turn) = (false, None);
-        self.poll_set.begin_pass(context.now, self.sockets);
-        while let Some(slot) = self.poll_set.next_ready(turn) {
-            let (due, is_idle) = match (&mut self.carriers[slot], &mut self.iser) {
-                (Some(Carrier::Tcp(mover)), _) => {
-                    let is_busy = mover.poll(context, self.sockets, self.sessions);
-                    has_more |= is_busy;
-                    (mover.poll_at(), !is_busy && mover.is_idle())
+    fn remove_ended(&mut self, context: &mut Context<'_>) -> bool {
+        let had_any = !context.ended.is_empty();
+        while let Some(handle) = context.ended.pop() {
+            let slot = handle - 1;
+            let Some(is_orderly) = self.sessions.slots[slot].release() else { continue };
+            match (self.sessions.carriers[slot].take(), &mut self.iser) {
+                (Some(Carrier::Tcp(slot)), _) => {
+                    self.tcp.close(context.now, self.sockets, slot, is_orderly);
                 }
                 (Some(Carrier::Iser(index)), Some((mover, rdma))) => {
-                    (mover.poll(context, rdma, *index, self.sessions), true)
+                    mover.close(context, rdma, index, is_orderly);
                 }
-                _ => (None, true),
-            };
-            let session = &self.sessions[slot];
-            self.poll_set.set_deadline(slot, earliest([due, session.poll_at()]));
-            if is_idle && session.is_idle(context) {
-                self.poll_set.clear(slot);
+                _ => {}
             }
-            turn = Some(slot);
         }
-        while let Some(handle) = context.ended.pop() {
-            // The end of a session can give others work, by way of SCSI.
-            has_more |= self.remove_if_over(context, handle - 1);
-        }
-        has_more
-    }
-
-    fn remove_if_over(&mut self, context: &mut Context<'_>, slot: usize) -> bool {
-        let Some(is_orderly) = self.sessions[slot].release() else { return false };
-        *self.connected -= 1;
-        self.poll_set.set_deadline(slot, None);
-        match (self.carriers[slot].take(), &mut self.iser) {
-            (Some(Carrier::Tcp(it)), _) if is_orderly => {
-                self.sockets.close(context.now, it.connection);
-            }
-            (Some(Carrier::Tcp(it)), _) => self.sockets.abort(it.connection),
-            (Some(Carrier::Iser(index)), Some((mover, rdma))) => {
-                mover.close(context, rdma, index, is_orderly);
-            }
-            _ => {}
-        }
-        true
+        had_any
     }
 }

@@ -10,7 +10,7 @@ mod message;
 
 use core::time::Duration;
 
-use bareib_platform::{Arena, Instant};
+use bareib_platform::{Arena, earliest};
 use bareib_rdma::{Connection, ConnectionTable, Declarations, DeclareError, PoolConfig, Rdma};
 
 use self::buffers::RECEIVES;
@@ -63,6 +63,7 @@ impl Mover {
                 channel.slot = slot;
                 channel.link.accept(rdma, connection);
                 channel.link.collect(context, rdma, connection);
+                self.connections.set_deadline(index, Some(context.now));
             }
             None => self.close(context, rdma, index, false),
         }
@@ -70,30 +71,26 @@ impl Mover {
         self.connections.end_lingering(rdma, |it| it.link.has_sent_all(), collector(context));
     }
 
-    /// Takes back what the card has finished with. Returns the next slot that this gives work.
+    /// Gives a turn to each connection that is ready, due, or waiting for a drive.
     #[inline]
-    pub(crate) fn next_ready(
+    pub(crate) fn serve(
         &mut self,
         context: &mut Context<'_>,
         rdma: &mut Rdma<'_>,
-    ) -> Option<usize> {
-        let index = self.connections.next_ready(rdma, collector(context))?;
-        self.connections.get_mut(index).map(|(_, channel)| channel.slot)
-    }
-
-    /// Gives an open connection its turn, and returns its deadline.
-    #[inline]
-    pub(crate) fn poll(
-        &mut self,
-        context: &mut Context<'_>,
-        rdma: &mut Rdma<'_>,
-        index: usize,
         sessions: &mut [Session],
-    ) -> Option<Instant> {
-        let (connection, Channel { link, slot }) = self.connections.get_mut(index)?;
-        let (session, mut others) = Others::beside(sessions, *slot);
-        link.serve(context, (rdma, connection), (session, &mut others));
-        link.poll_at()
+    ) {
+        while let Some(index) = self.connections.next_ready(rdma, collector(context)) {
+            let Some((connection, Channel { link, slot })) = self.connections.get_mut(index) else {
+                continue;
+            };
+            let (session, mut others) = Others::beside(sessions, *slot);
+            link.serve(context, (rdma, connection), (session, &mut others));
+            let deadline = earliest([link.poll_at(), session.poll_at()]);
+            self.connections.set_deadline(index, deadline);
+            if !session.is_idle(context) {
+                self.connections.watch(index);
+            }
+        }
     }
 
     /// Lets go of a connection whose session has ended.

@@ -21,11 +21,10 @@ fn padding(data_bytes: usize) -> &'static [u8] {
     &[0; 3][..data_bytes.wrapping_neg() % 4]
 }
 
-/// A connection, and how far its PDUs have got.
+/// How far a connection's PDUs have got.
 pub(crate) struct Mover {
-    pub(crate) connection: Connection,
     /// Its slot among the sessions.
-    session: usize,
+    pub(crate) session: usize,
     receiver: Receiver,
     sender: Sender,
     /// Each is for a whole PDU, so that a trickle does not extend it.
@@ -36,17 +35,9 @@ pub(crate) struct Mover {
 }
 
 impl Mover {
-    pub(crate) fn new(connection: Connection, session: usize) -> Self {
+    pub(crate) fn new(session: usize) -> Self {
         let (receiver, sender) = (Receiver::new(), Sender::default());
-        Self {
-            connection,
-            session,
-            receiver,
-            sender,
-            receive_due: None,
-            send_due: None,
-            is_held_up: false,
-        }
+        Self { session, receiver, sender, receive_due: None, send_due: None, is_held_up: false }
     }
 
     #[inline]
@@ -65,16 +56,17 @@ impl Mover {
     pub(crate) fn poll(
         &mut self,
         context: &mut Context<'_>,
-        sockets: &mut Sockets,
+        (sockets, connection): (&mut Sockets, &Connection),
         sessions: &mut [Session],
     ) -> bool {
         let (session, mut others) = Others::beside(sessions, self.session);
-        let Ok(has_more) = self.exchange(context, sockets, session, &mut others) else {
+        let Ok(has_more) = self.exchange(context, (sockets, connection), session, &mut others)
+        else {
             session.hang_up(context);
             return false;
         };
         if session.has_export() {
-            sockets.protect(&self.connection);
+            sockets.protect(connection);
         }
         let has_passed = |due: Option<Instant>| due.is_some_and(|due| due <= context.now);
         if has_passed(self.send_due) {
@@ -89,13 +81,13 @@ impl Mover {
     fn exchange(
         &mut self,
         context: &mut Context<'_>,
-        sockets: &mut Sockets,
+        (sockets, connection): (&mut Sockets, &Connection),
         session: &mut Session,
         others: &mut Others<'_>,
     ) -> Result<bool, StreamError> {
         let (mut budget, mut is_held_up) = (BUDGET_BYTES, false);
         let received = loop {
-            let taken = sockets.receive_with(&self.connection, |bytes| {
+            let taken = sockets.receive_with(connection, |bytes| {
                 let taken = self.receiver.feed(context, (session, others), bytes, &mut budget);
                 is_held_up = taken < bytes.len();
                 taken
@@ -114,11 +106,11 @@ impl Mover {
         session.watch(context);
 
         // An initiator that has finished its direction still gets the answers that are ready.
-        let (has_sent, has_more) = self.send(context, sockets, session)?;
+        let (has_sent, has_more) = self.send(context, (sockets, connection), session)?;
         received?;
         // A connection that failed while we were not reading gives no other sign.
         if is_held_up {
-            sockets.send_room(&self.connection)?;
+            sockets.send_room(connection)?;
         }
         Ok(has_more || (is_held_up && (has_sent || budget == 0)))
     }
@@ -128,7 +120,7 @@ impl Mover {
     fn send(
         &mut self,
         context: &mut Context<'_>,
-        sockets: &mut Sockets,
+        (sockets, connection): (&mut Sockets, &Connection),
         session: &mut Session,
     ) -> Result<(bool, bool), StreamError> {
         let (mut budget, mut is_blocked) = (BUDGET_BYTES, false);
@@ -137,7 +129,7 @@ impl Mover {
             && (self.sender.is_within_pdu() || session.has_output(context))
         {
             is_blocked = true;
-            let written = sockets.send_with(&self.connection, |room| {
+            let written = sockets.send_with(connection, |room| {
                 is_blocked = false;
                 self.sender.fill(context, session, room, &mut budget)
             })?;
