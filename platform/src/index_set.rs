@@ -1,4 +1,4 @@
-//! A set of places in a table, so that a pass visits those and no others.
+//! A set of slots in a table, so that a pass visits those and no others.
 
 const WORD_BITS: usize = u64::BITS as usize;
 const WORDS: usize = 16;
@@ -67,6 +67,16 @@ impl IndexSet {
         }
         self.first_from(0).inspect(|&index| self.remove(index))
     }
+}
+
+/// The index of each bit that is set in `word`, in rising order.
+#[inline]
+pub fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let lowest = (word != 0).then_some(word.trailing_zeros() as usize)?;
+        word &= word - 1;
+        Some(lowest)
+    })
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ pub use counters::Counter;
 pub use dma::{BusAddress, DmaBuffer};
 pub use drive::Drive;
 pub use fifo::Fifo;
-pub use index_set::IndexSet;
+pub use index_set::{IndexSet, set_bits};
 pub use next::Next;
 pub use pci::{MsiMessage, PciAddress, PciFunction, Registers};
 pub use pool::BufferPool;

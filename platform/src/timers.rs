@@ -1,4 +1,4 @@
-//! A deadline for each place in a table, of which the first is known without a search.
+//! A deadline for each slot of a table, of which the first is known without a search.
 
 use crate::{Arena, Instant, OutOfMemory};
 

@@ -1,6 +1,6 @@
 //! Which services to poll, and what each has asked for.
 
-use bareib_platform::{Instant, Next, earliest};
+use bareib_platform::{Instant, Next, earliest, set_bits};
 use bareib_rdma::Endpoints;
 
 use crate::service::Running;
@@ -90,7 +90,7 @@ impl Scheduler {
         let mut due = self.spinning | sockets_ready | rdma_ready;
         // A service's use of a socket earns it one more poll, and so does finished RDMA work.
         due |= core::mem::replace(&mut self.pending, rdma_ready);
-        for index in members(self.timed) {
+        for index in set_bits(self.timed.into()) {
             due |= u32::from(self.deadlines[index] <= now) << index;
         }
         self.has_work_left = self.poll_each(due, node);
@@ -108,7 +108,7 @@ impl Scheduler {
     /// The first deadline of any service.
     #[inline]
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        earliest(members(self.timed).map(|index| Some(self.deadlines[index])))
+        earliest(set_bits(self.timed.into()).map(|index| Some(self.deadlines[index])))
     }
 
     /// Calls a service for the console, and has it polled in this pass.
@@ -126,7 +126,7 @@ impl Scheduler {
     fn poll_each(&mut self, due: u32, node: &mut impl Lender) -> bool {
         let mut has_more = false;
         (self.spinning, self.timed) = (self.spinning & !due, self.timed & !due);
-        for index in members(due) {
+        for index in set_bits(due.into()) {
             let tag = 1 << index;
             match self.lend_to(index, node, |service, context| service.poll(context)) {
                 Next::Again => (self.pending, has_more) = (self.pending | tag, true),
@@ -149,14 +149,4 @@ impl Scheduler {
         let (service, after) = rest.split_first_mut().expect("each tag is a service's");
         call(*service, &mut node.lend(1 << index, [before, after]))
     }
-}
-
-/// The index of each service in `set`.
-#[inline]
-fn members(mut set: u32) -> impl Iterator<Item = usize> {
-    core::iter::from_fn(move || {
-        let lowest = (set != 0).then_some(set.trailing_zeros() as usize)?;
-        set &= set - 1;
-        Some(lowest)
-    })
 }

@@ -150,12 +150,12 @@ impl Bench {
         self.verbs.last_exchange().map(|at| at + BUSY_POLL_SPAN)
     }
 
-    /// Takes only the latency test's messages on, and returns whether it may have posted any.
+    /// Takes only the latency test's messages on.
     ///
     /// `has_completions` says whether RDMA work has finished since the last call.
     #[inline]
-    pub fn busy_poll(&mut self, now: Instant, rdma: &mut Rdma<'_>, has_completions: bool) -> bool {
-        self.verbs.busy_poll(now, rdma, has_completions)
+    pub fn busy_poll(&mut self, now: Instant, rdma: &mut Rdma<'_>, has_completions: bool) {
+        self.verbs.busy_poll(now, rdma, has_completions);
     }
 
     /// When [`poll`](Self::poll) has work even if nothing arrives, which may be in the past.

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::{RawWaker, RawWakerVTable, Waker};
 
-use bareib_platform::{Arena, IndexSet, OutOfMemory};
+use bareib_platform::{Arena, IndexSet, OutOfMemory, set_bits};
 
 use super::{Handle, MAX_TASKS, place};
 
@@ -33,8 +33,9 @@ impl Woken {
     /// Takes out each task, at most once.
     #[inline]
     pub(super) fn drain(&self, mut visit: impl FnMut(usize)) {
-        for word in bits(self.occupied.swap(0, Acquire)) {
-            bits(self.words[word].swap(0, Acquire)).for_each(|bit| visit(word * WORD_BITS + bit));
+        for word in set_bits(self.occupied.swap(0, Acquire)) {
+            set_bits(self.words[word].swap(0, Acquire))
+                .for_each(|bit| visit(word * WORD_BITS + bit));
         }
     }
 
@@ -58,15 +59,6 @@ impl Woken {
         // SAFETY: the target is `Sync`, and is never changed or freed.
         Ok(unsafe { Waker::new(core::ptr::from_ref(target).cast(), &VTABLE) })
     }
-}
-
-#[inline]
-fn bits(mut word: u64) -> impl Iterator<Item = usize> {
-    core::iter::from_fn(move || {
-        let lowest = (word != 0).then_some(word.trailing_zeros() as usize)?;
-        word &= word - 1;
-        Some(lowest)
-    })
 }
 
 /// Room for one waker.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use toml::de::DeTable;
 
 use super::Image;
 use super::flags::{RUSTFLAGS, TARGET};
@@ -63,7 +64,7 @@ impl Application {
         cargo.current_dir(&self.0).args(["build", "--bins", "--profile", "image"]);
         cargo.args(["--features", "bareib-app/bare-metal"]);
         cargo.args(["--target", TARGET, "--message-format", "json-render-diagnostics"]);
-        cargo.args(profile().map(|setting| format!("--config={setting}")));
+        cargo.args(profile().iter().map(|setting| format!("--config={setting}")));
         // With `--target`, these do not reach build scripts. They replace all of the user's flags.
         let mut flags = RUSTFLAGS.map(str::to_owned).to_vec();
         flags.extend(LINK_ARGUMENTS.map(|argument| format!("-Clink-arg={argument}")));
@@ -79,16 +80,19 @@ impl Application {
     }
 }
 
-/// Each setting of the profile, as a dotted key with its value.
-fn profile() -> impl Iterator<Item = String> {
-    let mut table = "";
-    WORKSPACE_MANIFEST.lines().filter_map(move |line| {
-        if let Some(header) = line.strip_prefix('[') {
-            table = header.trim_end_matches(']');
-        }
-        let is_setting = line.starts_with(char::is_alphabetic);
-        (is_setting && table.starts_with("profile.image")).then(|| format!("{table}.{line}"))
-    })
+/// Each setting of the profile, as a dotted key with its value. `--config` takes no tables.
+fn profile() -> Vec<String> {
+    fn flatten(prefix: &str, table: &DeTable<'_>) -> Vec<String> {
+        let settings = table.iter().flat_map(|(key, value)| match value.get_ref().as_table() {
+            Some(table) => flatten(&format!("{prefix}{key}."), table),
+            None => vec![format!("{prefix}{key} = {}", &WORKSPACE_MANIFEST[value.span()])],
+        });
+        settings.collect()
+    }
+    let manifest = DeTable::parse(WORKSPACE_MANIFEST).expect("cargo has read it");
+    let mut settings = flatten("", manifest.get_ref());
+    settings.retain(|it| it.starts_with("profile.image."));
+    settings
 }
 
 fn only_binary(messages: &str) -> Result<PathBuf> {
@@ -110,10 +114,10 @@ mod tests {
 
     #[test]
     fn the_profile_is_the_stock_images_in_whole_settings() {
-        let settings: Vec<_> = profile().collect();
+        let settings = profile();
         assert!(settings.contains(&r#"profile.image.panic = "abort""#.to_owned()));
         assert!(settings.contains(&"profile.image.package.smoltcp.opt-level = 2".to_owned()));
-        assert!(settings.iter().all(|it| toml::de::DeTable::parse(it).is_ok()), "{settings:?}");
+        assert!(settings.iter().all(|it| DeTable::parse(it).is_ok()), "{settings:?}");
     }
 
     #[test]

@@ -157,20 +157,14 @@ impl Service {
 
     /// The test's end, and any failure, are left to [`Self::poll`].
     #[inline]
-    pub(crate) fn busy_poll(
-        &mut self,
-        now: Instant,
-        rdma: &mut Rdma<'_>,
-        has_completions: bool,
-    ) -> bool {
-        let Some(Test { session, side, .. }) = &mut self.test else { return false };
+    pub(crate) fn busy_poll(&mut self, now: Instant, rdma: &mut Rdma<'_>, has_completions: bool) {
+        let Some(Test { session, side, .. }) = &mut self.test else { return };
         let (Side::Client(Client { traffic, .. }) | Side::Server(Server { traffic, .. })) = side;
-        let Some(traffic) = traffic else { return false };
-        let is_ready = has_completions || traffic.is_written_to(rdma, session);
-        if is_ready {
+        if let Some(traffic) = traffic
+            && (has_completions || traffic.is_written_to(rdma, session))
+        {
             traffic.advance(now, rdma, session, &mut self.histogram);
         }
-        is_ready
     }
 
     fn take_command(&mut self, host: &mut Host<'_, '_>) -> Option<Options> {
