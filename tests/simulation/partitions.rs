@@ -16,6 +16,17 @@ fn give(world: &World, host: HostId, port: u8, keys: &[PKey]) {
 }
 
 #[test]
+fn a_partition_is_found_at_the_last_of_128_places() {
+    let mut world = World::default();
+    let keys = Vec::from_iter((0x8002..0x8080).map(PKey).chain([FULL]));
+    let [a, b] = [CONNECTED; 2].map(|mode| world.add(&format!("pkey=0x8001 {mode}")));
+    [a, b].into_iter().for_each(|host| give(&world, host, 1, &keys));
+    world.settle();
+    world.ping(a, b, 9000);
+    assert_eq!(world[a].link_info().pkey, FULL);
+}
+
+#[test]
 fn s7_limited_members_reach_a_full_member_but_not_each_other_or_an_outsider() {
     for mode in [CONNECTED, DATAGRAM] {
         let mut world = World::default();

@@ -86,6 +86,11 @@ impl<B: Bus> Card<B> {
         std::mem::take(&mut self.device.memory.host.violations)
     }
 
+    /// What the driver was refused since the last call, though a real card would have done it.
+    pub fn take_gaps(&mut self) -> Vec<Violation> {
+        std::mem::take(&mut self.device.memory.host.gaps)
+    }
+
     /// Checks all of the firmware's pages for writes by the host, and records any as a violation.
     ///
     /// Without this call, each command checks a few pages, and start-up and teardown check all.
@@ -179,6 +184,7 @@ impl<B: Bus> Adapter for Card<B> {
         let Device { hca, ports, .. } = &self.device;
         let traffic =
             if hca.replies.is_empty() { hca.schedule.poll_at() } else { Some(Instant::ZERO) };
+        let traffic = earliest(ports.iter().map(|port| port.trap.poll_at()).chain([traffic]));
         let traffic = traffic.filter(|_| self.device.is_running());
         earliest(ports.iter().map(|port| port.trained_at).chain([traffic, self.registers.hcr.due]))
     }

@@ -49,6 +49,14 @@ bareib_platform::counters! {
         local_invalidations,
         /// Regions that a peer's send freed.
         remote_invalidations,
+        /// Memory windows that were bound.
+        windows_bound,
+        /// CQs that were resized.
+        cqs_resized,
+        /// Send requests that were taken from a BlueFlame write, and not from the ring.
+        blueflame_sends,
+        /// Traps that were given to the driver to pass on.
+        traps,
         /// Packets of reliable connections that were sent again.
         retransmissions,
         /// Acknowledgements that did not come in time.
@@ -77,15 +85,19 @@ bareib_platform::counters! {
         dropped_bad_qkey,
         /// Subnet management packets with another M_Key.
         dropped_bad_mkey,
-        /// Packets longer than the MTU, and datagrams longer than the receive buffer.
+        /// Packets longer than the MTU, and management datagrams longer than 256 bytes.
         dropped_oversize,
-        /// Datagrams that found no receive buffer, in the host or in the firmware.
+        /// Unreliable messages that found no receive buffer, in the host or in the firmware.
         dropped_no_buffer,
         /// Multicast packets for a group without members.
         dropped_no_group,
-        /// Packets of reliable connections that came twice or out of order.
+        /// Packets of connections that came twice or out of order.
         dropped_out_of_sequence,
+        /// Packets of unreliable connections that were malformed, or lacked the right to their memory.
+        dropped_refused,
         /// Violations, including those that were too many to keep.
         violations,
+        /// Requests that were refused only because the model lacks what a real card has.
+        gaps,
     }
 }

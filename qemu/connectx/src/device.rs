@@ -1,6 +1,6 @@
 //! Everything in the card that its queue pairs share.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bareib_infiniband::{Guid, PortNumber};
 use bareib_platform::Instant;
@@ -39,6 +39,9 @@ pub(crate) struct Hca {
     pub(crate) has_wide_eqes: bool,
     pub(crate) has_wide_cqes: bool,
     pub(crate) handles_checksums: bool,
+    pub(crate) has_windows: bool,
+    /// MPT entries that HW2SW_MPT has left in ICM, from where a driver may hand them back.
+    pub(crate) released_mpts: BTreeSet<u32>,
     pub(crate) flows: FlowCounters,
     pub(crate) schedule: Schedule,
     /// Packets with which the firmware answers the subnet manager.
@@ -61,7 +64,7 @@ pub(crate) struct Device<B> {
 
 impl<B: Bus> Device<B> {
     pub(crate) fn new(bus: B, profile: Profile, guid: Guid, seed: u64) -> Self {
-        let mut host = Host::new(bus, profile.device_id, seed);
+        let mut host = Host::new(bus, &profile, seed);
         Self {
             guid,
             now: Instant::ZERO,
@@ -70,6 +73,7 @@ impl<B: Bus> Device<B> {
                 host,
                 icm: Icm::default(),
                 regions: BTreeMap::new(),
+                windows: BTreeMap::new(),
                 reserved_key: profile.reserved_lkey,
             },
             hca: Hca::default(),
@@ -83,6 +87,7 @@ impl<B: Bus> Device<B> {
     pub(crate) fn close(&mut self) {
         self.hca = Hca::default();
         self.memory.regions.clear();
+        self.memory.windows.clear();
         self.memory.icm.close();
         self.ports.iter_mut().for_each(|port| port.reset(self.guid));
     }

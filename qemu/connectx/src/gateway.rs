@@ -1,7 +1,7 @@
 //! The two dwords of configuration space that are a window into the firmware's address space.
 //!
-//! No driver may touch them. A hypervisor does read them, as it copies the whole space: in one
-//! access, or through VFIO in many, upwards and to the end.
+//! No driver should touch them, which a strict card checks. A hypervisor does read them, as it
+//! copies the whole space: in one access, or through VFIO in many, upwards and to the end.
 
 use std::ops::Range;
 

@@ -4,7 +4,7 @@ use bareib_platform::BusAddress;
 
 use crate::config::{ConfigSpace, MSIX_VECTORS, MsixTable};
 use crate::violation::{Checked, require, violation};
-use crate::{Bus, Counters, Violation};
+use crate::{Bus, Counters, Profile, Rule, Violation};
 
 /// The first violation explains the rest, so few are kept.
 const MAX_VIOLATIONS: usize = 64;
@@ -17,19 +17,23 @@ pub(crate) struct Host<B> {
     pub(crate) msix: MsixTable,
     pub(crate) counters: Counters,
     pub(crate) violations: Vec<Violation>,
+    pub(crate) gaps: Vec<Violation>,
+    is_strict: bool,
     pub(crate) delays_payloads: bool,
     late_writes: Vec<(u64, Vec<u8>)>,
     junk: fastrand::Rng,
 }
 
 impl<B: Bus> Host<B> {
-    pub(crate) fn new(bus: B, device_id: u16, seed: u64) -> Self {
+    pub(crate) fn new(bus: B, profile: &Profile, seed: u64) -> Self {
         Self {
             bus,
-            config: ConfigSpace::new(device_id),
+            config: ConfigSpace::new(profile.device_id),
             msix: MsixTable::new(),
             counters: Counters::default(),
             violations: Vec::new(),
+            gaps: Vec::new(),
+            is_strict: profile.is_strict,
             delays_payloads: false,
             late_writes: Vec::new(),
             junk: fastrand::Rng::with_seed(seed),
@@ -43,9 +47,13 @@ impl<B: Bus> Host<B> {
     }
 
     pub(crate) fn report(&mut self, violation: Violation) {
-        self.counters.violations += 1;
-        if self.violations.len() < MAX_VIOLATIONS {
-            self.violations.push(violation);
+        let (count, kept) = match violation.rule {
+            Rule::NotModelled if !self.is_strict => (&mut self.counters.gaps, &mut self.gaps),
+            _ => (&mut self.counters.violations, &mut self.violations),
+        };
+        *count += 1;
+        if kept.len() < MAX_VIOLATIONS {
+            kept.push(violation);
         }
     }
 

@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blueflame;
 mod bus;
 mod card;
 mod census;
@@ -32,7 +33,9 @@ mod region;
 mod registers;
 mod sma;
 mod transport;
+mod trap;
 mod violation;
+mod window;
 
 pub use bus::{Bus, DmaError};
 pub use card::Card;

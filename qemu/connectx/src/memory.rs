@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bareib_infiniband::wire_struct;
+use bareib_infiniband::{Qpn, wire_struct};
 
 use crate::Bus;
 use crate::host::Host;
 use crate::icm::{Icm, PAGE_BYTES, Table};
 use crate::region::{Access, Mpt};
 use crate::violation::{Checked, require};
+use crate::window::Window;
 
 const MTT_PRESENT: u64 = 1;
 const PAGE_SHIFTS: Range<u32> = 12..44;
@@ -27,6 +28,8 @@ wire_struct! {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Domain {
     pub(crate) pd: u32,
+    /// The queue pair, to which a window may be bound.
+    pub(crate) qpn: Qpn,
     pub(crate) may_use_reserved_key: bool,
 }
 
@@ -42,6 +45,7 @@ pub(crate) struct Memory<B> {
     pub(crate) host: Host<B>,
     pub(crate) icm: Icm,
     pub(crate) regions: BTreeMap<u32, Mpt>,
+    pub(crate) windows: BTreeMap<u32, Window>,
     pub(crate) reserved_key: Option<u32>,
 }
 
@@ -97,8 +101,9 @@ impl<B: Bus> Memory<B> {
         part: Range<usize>,
         mut copy: impl FnMut(&mut Host<B>, u64, Range<usize>) -> Checked,
     ) -> Checked {
-        let Some((list, first_offset)) = self.open(domain, access, segment)? else {
-            return copy(&mut self.host, segment.address + part.start as u64, 0..part.len());
+        let (list, first_offset) = self.open(domain, access, segment)?;
+        let Some(list) = list else {
+            return copy(&mut self.host, first_offset + part.start as u64, 0..part.len());
         };
         for (page, within, piece) in list.pieces(first_offset + part.start as u64, part.len()) {
             let address = self.page_address(list, page)?.saturating_add(within);

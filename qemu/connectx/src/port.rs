@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use bareib_fabric::{PortCounters, PortError};
+use bareib_fabric::{PortCounters, PortError, Trap};
 use bareib_infiniband::verbs::LinkLayer;
-use bareib_infiniband::wire::smp::{PKEYS_PER_BLOCK, PhysicalState, PortInfo, PortState};
+use bareib_infiniband::wire::smp::{PhysicalState, PortInfo, PortState};
 use bareib_infiniband::{Gid, Guid, Lid, Mtu, PKey, PortNumber, ServiceLevel};
 use bareib_platform::Instant;
 
@@ -13,10 +13,11 @@ use crate::device::Device;
 use crate::queue::event::Event;
 
 pub(crate) const GUIDS: usize = 8;
+pub(crate) const PKEYS: usize = 128;
 /// Long enough for the switch to see every drop of the link.
 const TRAINING_TIME: Duration = Duration::from_millis(2);
-/// SL mapping, a system image GUID and client reregistration.
-const CAPABILITIES: u32 = 1 << 6 | 1 << 11 | 1 << 25;
+/// Traps, SL mapping, a system image GUID, notices of changes to this mask, and client reregistration.
+const CAPABILITIES: u32 = 1 << 3 | 1 << 6 | 1 << 11 | 1 << 22 | 1 << 25;
 const WIDTHS_1X_4X: u8 = 3;
 const WIDTH_4X: u8 = 2;
 const SPEEDS_UP_TO_QDR: u8 = 7;
@@ -32,7 +33,8 @@ pub(crate) struct Port {
     pub(crate) trained_at: Option<Instant>,
     pub(crate) info: PortInfo,
     pub(crate) counters: PortCounters,
-    pub(crate) pkeys: [PKey; PKEYS_PER_BLOCK],
+    pub(crate) pkeys: [PKey; PKEYS],
+    pub(crate) trap: Trap,
     pub(crate) guids: [Guid; GUIDS],
     pub(crate) lane_map: [u8; 8],
     /// The low-priority and the high-priority table. Emulated cables have nothing to arbitrate.
@@ -71,7 +73,8 @@ impl Port {
                 ..PortInfo::default()
             },
             counters: PortCounters::default(),
-            pkeys: Default::default(),
+            pkeys: [PKey(0); _],
+            trap: Trap::default(),
             guids: Default::default(),
             lane_map: [0; _],
             arbitration: [[0; _]; _],

@@ -5,6 +5,8 @@ use std::time::Duration;
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::verbs::LinkLayer;
 
+use crate::registers::EQS_PER_PAGE;
+
 /// How many objects of each kind the firmware keeps for itself, at the start of their tables.
 ///
 /// The firmware reports most of these as logarithms, so the fields hold what it reports. Only the
@@ -72,7 +74,14 @@ pub struct Profile {
     pub has_full_features: bool,
     /// Whether the card offers checksum offload and LSO, and how it reports what it has checked.
     pub offloads: Offloads,
-    /// How long the card must be left alone after its reset. Zero switches the check off.
+    /// How many event queues there are, as a logarithm.
+    pub log_eqs: u8,
+    /// Whether the firmware shares its event queues among functions, and has QUERY_FUNC.
+    pub has_system_eqs: bool,
+    /// Whether a driver is held to more than stock software keeps to. See [`Self::strict`].
+    pub is_strict: bool,
+    /// How long the card must be left wholly alone after its reset. With zero, a driver may read
+    /// configuration space until the card answers.
     pub reset_wait: Duration,
     /// How many 4 KiB pages the firmware needs for itself.
     pub firmware_pages: u16,
@@ -109,20 +118,22 @@ impl Default for Profile {
             firmware_answers_smps: false,
             has_full_features: false,
             offloads: Offloads::WithVerdict,
-            // Drivers wait a second. A busy host can deliver the reset itself late.
-            reset_wait: Duration::from_millis(750),
+            log_eqs: 9,
+            has_system_eqs: false,
+            is_strict: false,
+            reset_wait: Duration::ZERO,
             // 6168 KiB, as on real cards.
             firmware_pages: 1542,
             firmware_start: Duration::from_millis(100),
             command_time: Duration::from_micros(20),
-            multicast_hash_bits: 2,
+            multicast_hash_bits: 16,
         }
     }
 }
 
 type Adjustment = fn(&mut Profile);
 
-const NAMED: [(&str, Adjustment); 14] = [
+const NAMED: [(&str, Adjustment); 17] = [
     ("connectx3", |_| {}),
     ("connectx2", |card| {
         card.device_id = 0x673c;
@@ -167,10 +178,10 @@ const NAMED: [(&str, Adjustment); 14] = [
         card.command_time = Duration::from_millis(10);
     }),
     ("firmware-sma", |card| card.firmware_answers_smps = true),
-    ("ipxe", |card| {
-        card.reset_wait = Duration::ZERO;
-        card.multicast_hash_bits = 16;
-    }),
+    ("sr-iov", |card| (card.log_eqs, card.reserved.uars) = (5, 7)),
+    ("system-eqs", |card| card.has_system_eqs = true),
+    ("strict", |card| *card = card.clone().strict()),
+    ("ipxe", |_| {}),
 ];
 
 /// A name that no profile has.
@@ -196,6 +207,19 @@ impl Profile {
         NAMED.iter().map(|&(name, _)| name)
     }
 
+    /// The same card at its least forgiving, for testing a driver. Stock Linux tools and iPXE do
+    /// things that it reports, and get away with them on a real card.
+    #[must_use]
+    pub fn strict(self) -> Self {
+        Self {
+            is_strict: true,
+            // Linux waits a second. A busy host can deliver the reset itself late.
+            reset_wait: self.reset_wait.max(Duration::from_millis(750)),
+            multicast_hash_bits: self.multicast_hash_bits.min(2),
+            ..self
+        }
+    }
+
     /// The ports that can be cabled to the fabric.
     pub fn infiniband_ports(&self) -> impl Iterator<Item = PortNumber> + use<> {
         self.ports().filter(|&(_, layer)| layer == LinkLayer::InfiniBand).map(|(port, _)| port)
@@ -203,6 +227,12 @@ impl Profile {
 
     pub(crate) fn has_offloads(&self) -> bool {
         self.offloads != Offloads::None
+    }
+
+    /// Those whose doorbells lie on reserved UAR pages count too.
+    pub(crate) fn reserved_eqs(&self) -> u16 {
+        let on_reserved_pages = u16::from(self.reserved.uars & 0xf) * EQS_PER_PAGE as u16;
+        on_reserved_pages.max(1 << (self.reserved.log_eqs & 0xf))
     }
 
     pub(crate) fn raises_management_events(&self) -> bool {

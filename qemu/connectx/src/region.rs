@@ -15,6 +15,7 @@ wire_struct! {
     /// An entry of the memory protection table.
     pub(crate) struct Mpt[64] {
         status: u8 = (0, 0, 4),
+        allows_windows: bool = (2, 0, 1),
         atomic: bool = (2, 1, 1),
         remote_write: bool = (2, 2, 1),
         remote_read: bool = (2, 3, 1),
@@ -22,6 +23,8 @@ wire_struct! {
         local_read: bool = (2, 5, 1),
         physical: bool = (2, 6, 1),
         is_region: bool = (2, 7, 1),
+        /// Whether it is a window of type 2.
+        is_for_one_qp: bool = (7, 0, 1),
         rotated_key: u32 = (0x08, 0, 32),
         /// Whether a fast registration may give it remote rights.
         may_become_remote: bool = (0x0c, 3, 1),
@@ -66,6 +69,7 @@ pub(crate) enum Access {
 impl Mpt {
     const STATUS_VALID: u8 = 0x0;
     const STATUS_FREE: u8 = 0x3;
+    pub(crate) const STATUS_SOFTWARE: u8 = 0xf;
 
     /// Whether it has no memory: not yet, or no longer.
     pub(crate) fn is_free(&self) -> bool {
@@ -74,6 +78,19 @@ impl Mpt {
 
     fn is_remote(&self) -> bool {
         self.remote_read || self.remote_write || self.atomic
+    }
+
+    #[inline]
+    pub(crate) fn check_range(&self, pd: u32, key: u32, address: u64, bytes: u64) -> Checked {
+        let Self { start, length, .. } = *self;
+        require!(self.pd == pd, ProtectionDomain, "key {key:#x} is of PD {}, not {pd}", self.pd);
+        let end = address.checked_sub(start).and_then(|offset| offset.checked_add(bytes));
+        require!(
+            end.is_some_and(|end| self.length_bit_64 || end <= length),
+            MemoryBounds,
+            "{bytes} bytes at {address:#x} leave the region of {length} bytes at {start:#x}"
+        );
+        Ok(())
     }
 
     /// Whether it allows an access, and the name of that access.
@@ -95,14 +112,23 @@ impl<B: Bus> Memory<B> {
         rotated_key & (self.icm.table(Table::Mpt).entries as u32).wrapping_sub(1)
     }
 
-    /// Checks a whole segment. Returns its pages and its offset in them, unless it is physical.
+    /// The region that has exactly this key, and memory.
+    #[inline]
+    pub(crate) fn valid_region(&self, key: u32) -> Option<&Mpt> {
+        let rotated_key = key.rotate_right(8);
+        let region = self.regions.get(&self.region_index(rotated_key));
+        region.filter(|region| region.rotated_key == rotated_key && !region.is_free())
+    }
+
+    /// Checks a whole segment. Returns its pages and its offset in them, or just its address if it
+    /// is physical.
     #[inline]
     pub(crate) fn open(
         &self,
         domain: Domain,
         access: Access,
         segment: Segment,
-    ) -> Checked<Option<(PageList, u64)>> {
+    ) -> Checked<(Option<PageList>, u64)> {
         let Segment { bytes, key, address } = segment;
         let wraps = address.checked_add(bytes.into()).is_none();
         require!(!wraps, MemoryBounds, "{bytes} bytes at {address:#x} pass the last address");
@@ -113,34 +139,25 @@ impl<B: Bus> Memory<B> {
                 MemoryKey,
                 "the queue may not use the reserved key"
             );
-            return Ok(None);
+            return Ok((None, address));
         }
-        let rotated_key = key.rotate_right(8);
-        let region = self
-            .regions
-            .get(&self.region_index(rotated_key))
-            .filter(|region| region.rotated_key == rotated_key && !region.is_free())
-            .ok_or_else(|| violation!(MemoryKey, "key {key:#x} names no region"))?;
-        let Mpt { pd, start, length, .. } = *region;
-        require!(
-            pd == domain.pd,
-            ProtectionDomain,
-            "key {key:#x} is of PD {pd}, not {}",
-            domain.pd
-        );
-        require!(
-            address >= start
-                && (region.length_bit_64 || address - start + u64::from(bytes) <= length),
-            MemoryBounds,
-            "{bytes} bytes at {address:#x} leave the region of {length} bytes at {start:#x}"
-        );
+        let Some(region) = self.valid_region(key) else {
+            let (region, address) = self.open_window(domain, access, segment)?;
+            return self.translate(region, address);
+        };
+        region.check_range(domain.pd, key, address, bytes.into())?;
         let (is_allowed, name) = region.right(access);
         require!(is_allowed, MemoryAccess, "key {key:#x} does not allow {name}");
+        self.translate(region, address)
+    }
+
+    #[inline]
+    fn translate(&self, region: &Mpt, address: u64) -> Checked<(Option<PageList>, u64)> {
         if region.physical {
-            return Ok(None);
+            return Ok((None, address));
         }
         let list = self.page_list(region.mtt_offset, region.page_shift)?;
-        Ok(Some((list, address - (start >> list.page_shift << list.page_shift))))
+        Ok((Some(list), address - (region.start >> list.page_shift << list.page_shift)))
     }
 
     /// The region of `pd` that has a key's index, whatever its variant: the key's last byte.
@@ -178,11 +195,7 @@ impl<B: Bus> Memory<B> {
         };
         let is_allowed = free.may_become_remote || !region.is_remote();
         require!(is_allowed, Registration, "key {key:#x} may not be given remote rights");
-        require!(
-            request.zero_based_offset == 0,
-            Registration,
-            "zero-based regions are not offered"
-        );
+        require!(request.zero_based_offset == 0, NotModelled, "zero-based regions");
         self.page_list(free.mtt_offset, page_shift)?;
         let page_bytes = 1 << page_shift;
         let pages = (start % page_bytes).saturating_add(length).div_ceil(page_bytes);
@@ -201,8 +214,25 @@ impl<B: Bus> Memory<B> {
         Ok(())
     }
 
-    /// Frees a region, which may be free already. A peer can free only what a peer can reach.
-    pub(crate) fn invalidate(&mut self, pd: u32, key: u32, is_by_peer: bool) -> Checked {
+    /// Frees a region or a window, which may be free already.
+    pub(crate) fn invalidate(&mut self, domain: Domain, key: u32, is_by_peer: bool) -> Checked {
+        let index = self.region_index(key.rotate_right(8));
+        match self.windows.get_mut(&index) {
+            Some(window) => window.invalidate(domain, key, is_by_peer)?,
+            None => {
+                require!(!self.has_windows_on(index), Registration, "key {key:#x} has windows");
+                self.invalidate_region(domain.pd, key, is_by_peer)?;
+            }
+        }
+        match is_by_peer {
+            true => self.host.counters.remote_invalidations += 1,
+            false => self.host.counters.local_invalidations += 1,
+        }
+        Ok(())
+    }
+
+    /// A peer can free only what a peer can reach.
+    fn invalidate_region(&mut self, pd: u32, key: u32, is_by_peer: bool) -> Checked {
         let region = self.region_to_change(pd, key)?;
         let is_current = region.rotated_key == key.rotate_right(8);
         require!(is_current, Registration, "key {key:#x} is not its region's current one");
@@ -212,10 +242,6 @@ impl<B: Bus> Memory<B> {
         };
         require!(is_allowed, Registration, "key {key:#x} may not be invalidated");
         region.status = Mpt::STATUS_FREE;
-        match is_by_peer {
-            true => self.host.counters.remote_invalidations += 1,
-            false => self.host.counters.local_invalidations += 1,
-        }
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bareib_infiniband::Qpn;
 use bareib_platform::Instant;
 
+use crate::blueflame::BlueFlame;
 use crate::command::capabilities::LOG_DOORBELL_PAGES;
 use crate::config::{MSIX_PENDING, MSIX_PENDING_END, MSIX_TABLE, MSIX_TABLE_END};
 use crate::device::Failure;
@@ -34,9 +35,6 @@ const EQ_DOORBELLS_END: u64 = EQ_DOORBELLS + 8 * EQS_PER_PAGE as u64;
 
 /// Each UAR page has a twin from here on, to which a driver may copy a whole send entry.
 const FIRST_BLUEFLAME_PAGE: u32 = 1 << LOG_DOORBELL_PAGES;
-const BLUEFLAME_BUFFER_BYTES: u64 = 256;
-/// The dword of such a copy that names its queue pair.
-const BLUEFLAME_QPN: u64 = 4;
 
 /// How long the card is off the bus after its reset.
 const RESET_TIME: Duration = Duration::from_millis(100);
@@ -46,6 +44,7 @@ const ERROR_REPORT: u32 = 0x0bad_f00d;
 pub(crate) struct Registers {
     pub(crate) hcr: Hcr,
     gateway: Gateway,
+    blueflame: BlueFlame,
     is_owned: bool,
     is_semaphore_taken: bool,
     reset_at: Option<Instant>,
@@ -58,6 +57,7 @@ impl Registers {
         Self {
             hcr: Hcr::default(),
             gateway: Gateway::default(),
+            blueflame: BlueFlame::default(),
             is_owned,
             is_semaphore_taken: false,
             reset_at: None,
@@ -69,9 +69,9 @@ impl Registers {
 impl<B: Bus> Card<B> {
     /// Reads configuration space, in the bus's byte order.
     pub fn read_config(&mut self, now: Instant, offset: u64, into: &mut [u8]) {
-        let outcome = self.registers.gateway.read(offset, into.len() as u64);
-        self.device.memory.host.note(outcome);
-        if self.responds(now) {
+        self.watch_gateway(|gateway| gateway.read(offset, into.len() as u64));
+        // Reading until the card answers is how a driver can tell that its reset has ended.
+        if self.responds(now, self.device.profile.reset_wait) {
             self.device.memory.host.config.read(offset, into);
         } else {
             into.fill(0xff);
@@ -80,9 +80,8 @@ impl<B: Bus> Card<B> {
 
     /// Writes configuration space.
     pub fn write_config(&mut self, now: Instant, offset: u64, bytes: &[u8]) {
-        let outcome = self.registers.gateway.write(offset, bytes.len() as u64);
-        self.device.memory.host.note(outcome);
-        if self.responds(now) {
+        self.watch_gateway(|gateway| gateway.write(offset, bytes.len() as u64));
+        if self.responds(now, self.reset_time()) {
             self.device.memory.host.config.write(offset, bytes);
             self.device.memory.host.raise_unmasked();
         }
@@ -121,16 +120,28 @@ impl<B: Bus> Card<B> {
 
     /// Until when the card must be left alone, if its driver has reset it.
     pub fn resetting_until(&self) -> Option<Instant> {
-        self.registers.reset_at.map(|reset_at| reset_at + self.device.profile.reset_wait)
+        self.registers.reset_at.map(|reset_at| reset_at + self.reset_time())
     }
 
-    /// Whether the card is on the bus.
-    fn responds(&mut self, now: Instant) -> bool {
+    fn reset_time(&self) -> Duration {
+        self.device.profile.reset_wait.max(RESET_TIME)
+    }
+
+    #[inline]
+    fn watch_gateway(&mut self, access: impl FnOnce(&mut Gateway) -> Checked) {
+        if self.device.profile.is_strict {
+            let outcome = access(&mut self.registers.gateway);
+            self.device.memory.host.note(outcome);
+        }
+    }
+
+    /// Whether the card is on the bus, for an access that must come at least `wait` after a reset.
+    fn responds(&mut self, now: Instant, wait: Duration) -> bool {
         self.advance(now);
         let Some(elapsed) = self.registers.reset_at.map(|reset_at| now - reset_at) else {
             return true;
         };
-        if elapsed < self.device.profile.reset_wait {
+        if elapsed < wait {
             let violation =
                 violation!(ResetWait, "the card was touched {elapsed:?} after its reset");
             self.device.memory.host.report(violation);
@@ -139,9 +150,8 @@ impl<B: Bus> Card<B> {
     }
 
     fn admits_bar(&mut self, now: Instant, bar: Bar, offset: u64, bytes: usize) -> bool {
-        let outcome = self.registers.gateway.end_run();
-        self.device.memory.host.note(outcome);
-        self.responds(now) && {
+        self.watch_gateway(Gateway::end_run);
+        self.responds(now, self.reset_time()) && {
             let outcome = self.check_access(bar, offset, bytes as u64);
             self.device.memory.host.note(outcome).is_some()
         }
@@ -236,13 +246,11 @@ impl<B: Bus> Card<B> {
                 RegisterAccess,
                 "BlueFlame is not offered"
             );
-            // The entry is in the ring as well, and a card may always read it from there.
-            return match offset % BLUEFLAME_BUFFER_BYTES {
-                BLUEFLAME_QPN => {
-                    self.ring_send_doorbell(page - FIRST_BLUEFLAME_PAGE, Qpn(value >> 8))
-                }
-                _ => Ok(()),
+            let page = page - FIRST_BLUEFLAME_PAGE;
+            let Some(entry) = self.registers.blueflame.write(page, offset, value)? else {
+                return Ok(());
             };
+            return self.take_blueflame(page, entry);
         }
         match offset {
             SEND_DOORBELL => self.ring_send_doorbell(page, Qpn(value >> 8)),

@@ -3,7 +3,7 @@
 use bareib_infiniband::wire::mad::{AttributeId, Class, Mad, Method, Status, leading, padded};
 use bareib_infiniband::wire::packet::{Lrh, Packet};
 use bareib_infiniband::wire::smp::{
-    self, MKey, NodeInfo, NodeType, PhysicalState, PortInfo, PortState, Smp,
+    self, MKey, NodeInfo, NodeType, PKEYS_PER_BLOCK, PhysicalState, PortInfo, PortState, Smp,
 };
 use bareib_infiniband::{Guid, Lid, PortNumber};
 
@@ -42,6 +42,10 @@ impl<B: Bus> Device<B> {
             _ if !is_known_class => Err(Status::BAD_VERSION),
             Method::GET => self.get(port, request),
             Method::SET => self.set(port, request),
+            Method::TRAP_REPRESS => {
+                self.ports[port].trap.repress(request.transaction);
+                Ok(request.data)
+            }
             _ => Err(Status::UNSUPPORTED_METHOD),
         };
         let mut data = attribute.or_else(|_| self.get(port, request)).unwrap_or([0; _]);
@@ -85,14 +89,14 @@ impl<B: Bus> Device<B> {
                 let info = self.ports[self.addressed_port(arrival, request)?].info;
                 Ok(PortInfo { local_port: port.number, ..info }.to_bytes())
             }
-            smp::GUID_INFO | smp::PKEY_TABLE if request.modifier & 0xffff != 0 => {
-                Err(Status::INVALID_FIELD)
-            }
+            smp::GUID_INFO if block(request) != 0 => Err(Status::INVALID_FIELD),
             smp::GUID_INFO => {
                 Ok(std::array::from_fn(|at| port.guids[at / 8].0.to_be_bytes()[at % 8]))
             }
             smp::PKEY_TABLE => {
-                Ok(std::array::from_fn(|at| port.pkeys[at / 2].0.to_be_bytes()[at % 2]))
+                let keys = port.pkeys.chunks(PKEYS_PER_BLOCK).nth(block(request));
+                let keys = keys.ok_or(Status::INVALID_FIELD)?;
+                Ok(std::array::from_fn(|at| keys[at / 2].0.to_be_bytes()[at % 2]))
             }
             smp::SL_TO_VL_TABLE => Ok(padded(port.lane_map)),
             smp::VL_ARBITRATION_TABLE => Ok(padded(port.arbitration[arbitration_table(request)?])),
@@ -115,8 +119,10 @@ impl<B: Bus> Device<B> {
                 self.announce(management_event(GUIDS_CHANGED, number).with(12, [0xff; 4]));
             }
             smp::PKEY_TABLE => {
-                port.pkeys = smp::pkey_block(&request.data);
-                self.announce(management_event(PKEYS_CHANGED, number).with(12, [0xff; 4]));
+                let block = block(request);
+                port.pkeys.as_chunks_mut().0[block] = smp::pkey_block(&request.data);
+                let event = management_event(PKEYS_CHANGED, number);
+                self.announce(event.with(8, (block as u32).to_be_bytes()).with(12, [0xff; 4]));
             }
             smp::SL_TO_VL_TABLE => port.lane_map = leading(&request.data),
             smp::VL_ARBITRATION_TABLE => {
@@ -248,6 +254,11 @@ impl<B: Bus> Device<B> {
         }
         true
     }
+}
+
+/// The block of a table that a request is about.
+fn block(request: &Smp) -> usize {
+    request.modifier as usize & 0xffff
 }
 
 fn management_event(subtype: u8, port: PortNumber) -> Event {

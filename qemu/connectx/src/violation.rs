@@ -90,6 +90,10 @@ rules! {
     SendOwnership = (11, "send-ownership"),
     /// A send queue has no unused entries for the card to prefetch.
     SendHeadroom = (11, "send-headroom"),
+    /// A free send entry lacked its stamp, so the card sent what it had prefetched.
+    SendStamp = (11, "send-stamp"),
+    /// A BlueFlame write differs from its entry in the ring.
+    BlueFlame = (11, "blueflame"),
     /// A work request is malformed, too long, or asks for something that was not advertised.
     WorkRequest = (12, "work-request"),
     /// Inline data crosses a 64-byte boundary.
@@ -106,8 +110,11 @@ rules! {
     ChecksumOffload = (18, "checksum-offload"),
     /// The LSO segment of a work request is wrong, or the queue pair cannot cut a send up.
     LargeSend = (18, "large-send"),
-    /// A fast registration or a local invalidation does not fit its region or its queue pair.
+    /// A fast registration, a bind or a local invalidation does not fit its key or its queue pair.
     Registration = (20, "registration"),
+    /// A real card would have done it, but the model cannot. Only a strict card counts this as a
+    /// violation: see [`Card::take_gaps`](crate::Card::take_gaps).
+    NotModelled = (21, "not-modelled"),
 }
 
 /// One breach of a rule. Any violation should fail the run.

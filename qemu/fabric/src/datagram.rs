@@ -84,6 +84,10 @@ impl Datagram {
         }
     }
 
+    pub(crate) fn sender(&self) -> (Lid, Qpn) {
+        (self.source, self.source_qpn)
+    }
+
     pub(crate) fn is_smp(&self) -> bool {
         self.mad().class.is_subnet_management()
     }

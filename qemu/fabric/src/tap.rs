@@ -16,6 +16,14 @@ pub enum Sender {
     Switch,
 }
 
+/// Where a packet was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Adapter,
+    /// So it has yet to pass the tap.
+    Switch,
+}
+
 /// What a filter decides about a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -1,25 +1,24 @@
-//! How the switches are cabled: one alone, or a root with leaves that take the adapters.
+//! The switches, and the cables between them, which are called trunks.
 
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::wire::smp::Smp;
-
-use crate::wire::OWN_PORT;
 
 /// The most ports that a switch can have.
 pub const MAX_SWITCH_PORTS: u8 = 254;
 /// The most cables that a fabric of two tiers takes.
 pub const MAX_CABLES: usize = 1024;
+/// A directed route has at most 63 hops, and must reach the adapters at the end of a chain.
+const MAX_SWITCHES: usize = 63;
 const CABLES_PER_LEAF: u8 = 128;
-/// A leaf's last port leads to the root.
-const UPLINK: PortNumber = PortNumber(CABLES_PER_LEAF + 1);
+const DESCRIPTION: &str = "bareib switch";
 
-/// Names a switch. Leaf *n* hangs on port *n* of the root.
+/// Names a switch of a [`Layout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct SwitchId(pub(crate) u8);
+pub struct SwitchId(pub(crate) u8);
 
 impl SwitchId {
-    /// The switch of the built-in manager.
-    pub(crate) const ROOT: Self = Self(0);
+    /// The first switch, which has the built-in manager.
+    pub const ROOT: Self = Self(0);
 
     #[inline]
     pub(crate) fn index(self) -> usize {
@@ -31,6 +30,10 @@ impl SwitchId {
         SwitchPort { switch: self, port }
     }
 }
+
+/// Names a cable between two switches of a [`Layout`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TrunkId(pub(crate) usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SwitchPort {
@@ -44,94 +47,134 @@ pub(crate) enum Target {
     AdapterAt(SwitchPort),
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Topology {
-    root_ports: u8,
-    has_leaves: bool,
+/// Why a [`Layout`] cannot take a switch or a trunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LayoutError {
+    /// There are enough switches.
+    #[error("a fabric has {MAX_SWITCHES} switches at most")]
+    TooManySwitches,
+    /// A switch has enough ports.
+    #[error("a switch has {MAX_SWITCH_PORTS} ports at most")]
+    TooManyPorts,
+    /// Both ends are on one switch.
+    #[error("a cable cannot lead from a switch to itself")]
+    Loop,
 }
 
-impl Topology {
-    /// The smallest with room for `cables`, or else the largest.
-    pub(crate) fn holding(cables: usize) -> Self {
-        let has_leaves = cables > MAX_SWITCH_PORTS.into();
-        let per_root_port = if has_leaves { CABLES_PER_LEAF } else { 1 };
-        let root_ports = cables.clamp(1, MAX_CABLES).div_ceil(per_root_port.into()) as u8;
-        Self { root_ports, has_leaves }
+#[derive(Clone, Debug)]
+struct SwitchPlan {
+    description: String,
+    adapter_ports: u8,
+    /// For each port after those: its trunk, and the far end of that.
+    trunks: Vec<(TrunkId, SwitchPort)>,
+}
+
+/// How the switches of a [`Fabric`](crate::Fabric) are cabled to each other.
+///
+/// On each switch the ports for adapters come first, and then those of its trunks, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    switches: Vec<SwitchPlan>,
+    trunks: Vec<[SwitchPort; 2]>,
+}
+
+impl Layout {
+    /// Adds a switch with room for this many adapters' cables. Tools show its `description`.
+    pub fn add_switch(
+        &mut self,
+        description: &str,
+        adapter_ports: usize,
+    ) -> Result<SwitchId, LayoutError> {
+        let adapter_ports = u8::try_from(adapter_ports).ok().filter(|it| *it <= MAX_SWITCH_PORTS);
+        let adapter_ports = adapter_ports.ok_or(LayoutError::TooManyPorts)?;
+        if self.switches.len() == MAX_SWITCHES {
+            return Err(LayoutError::TooManySwitches);
+        }
+        let description = description.to_owned();
+        self.switches.push(SwitchPlan { description, adapter_ports, trunks: Vec::new() });
+        Ok(SwitchId(self.switches.len() as u8 - 1))
     }
 
-    pub(crate) fn cable_capacity(self) -> usize {
-        usize::from(self.root_ports) * if self.has_leaves { CABLES_PER_LEAF.into() } else { 1 }
+    /// Lays one more cable between two switches.
+    pub fn add_trunk(&mut self, one: SwitchId, other: SwitchId) -> Result<TrunkId, LayoutError> {
+        if one == other {
+            return Err(LayoutError::Loop);
+        }
+        if self.port_count(one).max(self.port_count(other)) == MAX_SWITCH_PORTS {
+            return Err(LayoutError::TooManyPorts);
+        }
+        let id = TrunkId(self.trunks.len());
+        let ends = [one, other].map(|it| it.port(PortNumber(self.port_count(it) + 1)));
+        self.switches[one.index()].trunks.push((id, ends[1]));
+        self.switches[other.index()].trunks.push((id, ends[0]));
+        self.trunks.push(ends);
+        Ok(id)
+    }
+
+    /// The smallest with room for `cables`, or else the largest: one switch, or a root with leaves.
+    pub(crate) fn holding(cables: usize) -> Self {
+        let (cables, mut layout) = (cables.clamp(1, MAX_CABLES), Self::default());
+        if layout.add_switch(DESCRIPTION, cables).is_err() {
+            let root = layout.add_switch(DESCRIPTION, 0).expect("it is the first");
+            for _ in 0..cables.div_ceil(CABLES_PER_LEAF.into()) {
+                let leaf = layout.add_switch(DESCRIPTION, CABLES_PER_LEAF.into());
+                leaf.and_then(|leaf| layout.add_trunk(root, leaf)).expect("there are few leaves");
+            }
+        }
+        layout
     }
 
     /// The root first.
-    pub(crate) fn switches(self) -> impl Iterator<Item = SwitchId> {
-        (0..=if self.has_leaves { self.root_ports } else { 0 }).map(SwitchId)
+    pub(crate) fn switches(&self) -> impl Iterator<Item = SwitchId> + use<> {
+        (0..self.switches.len() as u8).map(SwitchId)
     }
 
-    pub(crate) fn port_count(self, switch: SwitchId) -> u8 {
-        if switch == SwitchId::ROOT { self.root_ports } else { UPLINK.0 }
+    pub(crate) fn description(&self, switch: SwitchId) -> &str {
+        &self.switches[switch.index()].description
     }
 
-    /// Both ends of each cable between two switches.
+    pub(crate) fn adapter_ports(&self, switch: SwitchId) -> usize {
+        self.switches[switch.index()].adapter_ports.into()
+    }
+
+    pub(crate) fn port_count(&self, switch: SwitchId) -> u8 {
+        let plan = &self.switches[switch.index()];
+        plan.adapter_ports + plan.trunks.len() as u8
+    }
+
+    /// Both ends of each trunk.
     #[inline]
-    pub(crate) fn trunks(self) -> impl Iterator<Item = [SwitchPort; 2]> {
-        let leaves = (0..if self.has_leaves { self.root_ports } else { 0 }).map(|it| it + 1);
-        leaves.map(|leaf| [SwitchId::ROOT.port(PortNumber(leaf)), SwitchId(leaf).port(UPLINK)])
+    pub(crate) fn trunks(&self) -> &[[SwitchPort; 2]] {
+        &self.trunks
     }
 
-    /// The far end, if a port leads to another switch.
+    /// Each trunk of a switch: its port there, and its far end.
+    pub(crate) fn trunks_of(
+        &self,
+        switch: SwitchId,
+    ) -> impl Iterator<Item = (TrunkId, PortNumber, SwitchPort)> {
+        let plan = &self.switches[switch.index()];
+        let ports = (plan.adapter_ports + 1..=u8::MAX).map(PortNumber);
+        plan.trunks.iter().zip(ports).map(|(&(id, far_end), port)| (id, port, far_end))
+    }
+
+    /// The trunk in a port and its far end, if the port leads to another switch.
     #[inline]
-    pub(crate) fn across_trunk(self, end: SwitchPort) -> Option<SwitchPort> {
-        self.trunks().find_map(|[one, other]| {
-            (end == one).then_some(other).or((end == other).then_some(one))
-        })
+    pub(crate) fn across_trunk(&self, end: SwitchPort) -> Option<(TrunkId, SwitchPort)> {
+        let plan = &self.switches[end.switch.index()];
+        plan.trunks.get(usize::from(end.port.0.checked_sub(plan.adapter_ports + 1)?)).copied()
     }
 
-    /// Where the adapters' cable with this index is plugged in.
-    pub(crate) fn port_of_cable(self, index: usize) -> SwitchPort {
-        let per_leaf = usize::from(CABLES_PER_LEAF);
-        let (switch, offset) =
-            if self.has_leaves { (index / per_leaf + 1, index % per_leaf) } else { (0, index) };
-        SwitchId(switch as u8).port(PortNumber(offset as u8 + 1))
-    }
-
-    /// The port by which a packet leaves `switch` on its way to `goal`.
-    pub(crate) fn towards(switch: SwitchId, goal: SwitchPort) -> PortNumber {
-        match switch {
-            _ if switch == goal.switch => goal.port,
-            SwitchId::ROOT => PortNumber(goal.switch.0),
-            _ => UPLINK,
-        }
-    }
-
-    /// Gives `request` the route from the root that leaves by `exit`, or that ends at its switch if
-    /// `exit` is that switch's own port.
-    pub(crate) fn direct(mut request: Smp, exit: SwitchPort) -> Smp {
-        for port in [PortNumber(exit.switch.0), exit.port] {
-            if port != OWN_PORT {
-                request.hop_count += 1;
-                request.initial_path[usize::from(request.hop_count)] = port.0;
+    pub(crate) fn target_of(&self, smp: &Smp) -> Target {
+        let mut switch = SwitchId::ROOT;
+        for &port in smp.initial_path.iter().skip(1).take(smp.hop_count.into()) {
+            let exit = switch.port(PortNumber(port));
+            match self.across_trunk(exit) {
+                Some((_, far_end)) => switch = far_end.switch,
+                None => return Target::AdapterAt(exit),
             }
         }
-        request
-    }
-
-    pub(crate) fn target_of(self, smp: &Smp) -> Target {
-        let [_, first, second, ..] = smp.initial_path;
-        match (smp.hop_count, self.has_leaves) {
-            (0, _) => Target::Switch(SwitchId::ROOT),
-            (1, true) => Target::Switch(SwitchId(first)),
-            (_, true) => Target::AdapterAt(SwitchId(first).port(PortNumber(second))),
-            (_, false) => Target::AdapterAt(SwitchId::ROOT.port(PortNumber(first))),
-        }
-    }
-}
-
-impl SwitchPort {
-    /// The inverse of [`Topology::port_of_cable`].
-    #[inline]
-    pub(crate) fn cable_index(self) -> usize {
-        let earlier_leaves = self.switch.index().saturating_sub(1);
-        earlier_leaves * usize::from(CABLES_PER_LEAF) + usize::from(self.port.0) - 1
+        Target::Switch(switch)
     }
 }

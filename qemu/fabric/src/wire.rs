@@ -63,7 +63,12 @@ wire_struct! {
         producer: u32 = (1, 0, 24),
         number: u16 = (4, 0, 16),
         issuer: Lid = (6, 0, 16),
+        /// Trap 128's. The rest are trap 144's.
         subject: Lid = (10, 0, 16),
+        changed_port: Lid = (12, 0, 16),
+        has_other_changes: bool = (15, 7, 1),
+        capabilities: u32 = (16, 0, 32),
+        has_new_description: bool = (21, 7, 1),
     }
 
     /// What the agent of a class supports.
@@ -80,5 +85,14 @@ wire_struct! {
 
 impl Notice {
     pub(crate) const URGENT: u8 = 1;
+    pub(crate) const SUBNET_MANAGEMENT: u8 = 3;
+    pub(crate) const INFORMATION: u8 = 4;
+    pub(crate) const PORT_IN_SERVICE: u16 = 64;
+    pub(crate) const PORT_OUT_OF_SERVICE: u16 = 65;
     pub(crate) const LINK_STATE_CHANGED: u16 = 128;
+    pub(crate) const LOCAL_CHANGE: u16 = 144;
+
+    pub(crate) fn new(kind: u8, producer: u8, number: u16) -> Self {
+        Self { generic: true, kind, producer: producer.into(), number, ..Self::default() }
+    }
 }

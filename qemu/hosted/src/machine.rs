@@ -23,6 +23,8 @@ const GUIDS_PER_CARD: u64 = 16;
 pub struct MachineConfig {
     /// The kind of card.
     pub profile: Profile,
+    /// Whether its cards are made [strict](Profile::strict), as they are by default.
+    pub is_strict: bool,
     /// The ports that have a cable; by default all that speak InfiniBand.
     pub cabled: Option<Vec<PortNumber>>,
     /// Further cards, at 01:00.0, 02:00.0 and so on, with their InfiniBand ports cabled. The
@@ -46,6 +48,7 @@ impl Default for MachineConfig {
     fn default() -> Self {
         Self {
             profile: Profile::default(),
+            is_strict: true,
             cabled: None,
             earlier_cards: Vec::new(),
             drives: Vec::new(),
@@ -130,7 +133,8 @@ impl Subnet {
         let (ram, arena) = Ram::new(memory_address, memory_bytes, config.junk)?;
         let (ram, mut earlier_cards) = (Rc::new(RefCell::new(ram)), Vec::new());
         for (bus, profile) in (1..).zip(config.earlier_cards.iter().cloned()) {
-            let config = MachineConfig { profile, seed: config.seed, ..MachineConfig::default() };
+            let MachineConfig { seed, is_strict, .. } = config;
+            let config = MachineConfig { profile, seed, is_strict, ..MachineConfig::default() };
             earlier_cards.push(self.add_card(config, &ram, bus, Vec::new())?);
         }
         let bus = earlier_cards.len() as u8 + 1;
@@ -144,7 +148,8 @@ impl Subnet {
         bus: u8,
         earlier_cards: Vec<Machine>,
     ) -> Result<Machine, MachineError> {
-        let (profile, ram) = (config.profile, Rc::clone(ram));
+        let profile = if config.is_strict { config.profile.strict() } else { config.profile };
+        let ram = Rc::clone(ram);
         let cabled = config.cabled.unwrap_or_else(|| profile.infiniband_ports().collect());
         let guid = Guid(FIRST_GUID + GUIDS_PER_CARD * self.fabric().adapters().count() as u64);
         let host = MachineBus { ram, interrupted: false, interrupts: 0, loses_interrupts: false };

@@ -144,7 +144,7 @@ impl Lab {
                 corruptions: Vec::new(),
             };
             let ports: Vec<_> = profile.infiniband_ports().collect();
-            let card = Card::new(bus, profile, Guid(guid), 1);
+            let card = Card::new(bus, profile.strict(), Guid(guid), 1);
             let id = shared.borrow_mut().fabric.add(now, card, &ports).unwrap();
             let (plug, console) = (Plug(Rc::clone(&shared), id), Console::default());
             Machine { node: None, arena: Some(arena), plug, console, wake_at: Some(now) }

@@ -58,7 +58,30 @@ wire_code! {
     }
 }
 
+/// An unreliable connection has the sends and writes of a reliable one, this much higher.
+const UC_OFFSET: u8 = 0x20;
+
 impl Opcode {
+    /// Whether it is a send or a write of an unreliable connection (UC).
+    #[inline]
+    pub fn is_unreliable_connected(self) -> bool {
+        self.0.wrapping_sub(UC_OFFSET) <= Self::RC_WRITE_ONLY_IMMEDIATE.0
+    }
+
+    /// For UC, the same operation of a reliable connection, which the other methods know.
+    #[inline]
+    #[must_use]
+    pub fn as_reliable(self) -> Self {
+        if self.is_unreliable_connected() { Self(self.0 - UC_OFFSET) } else { self }
+    }
+
+    /// For a reliable send or write, the same operation of UC.
+    #[inline]
+    #[must_use]
+    pub fn as_unreliable_connected(self) -> Self {
+        Self(self.0 | UC_OFFSET)
+    }
+
     /// Whether a responder sends it: an acknowledgement, or the result of a read or an atomic.
     #[inline]
     pub fn is_response(self) -> bool {

@@ -152,7 +152,8 @@ impl<'a> Packet<'a> {
         };
         let bth = Bth::from_bytes(take(&mut rest)?);
         let mut packet = Self { lrh, grh, bth, ..Self::default() };
-        match bth.opcode {
+        let opcode = bth.opcode.as_reliable();
+        match opcode {
             Opcode::UD_SEND_ONLY | Opcode::UD_SEND_ONLY_IMMEDIATE => {
                 packet.deth = Some(Deth::from_bytes(take(&mut rest)?));
             }
@@ -176,14 +177,14 @@ impl<'a> Packet<'a> {
             Opcode::RC_SEND_LAST_INVALIDATE | Opcode::RC_SEND_ONLY_INVALIDATE => {
                 packet.invalidated_key = Some(u32::from_be_bytes(*take(&mut rest)?));
             }
-            opcode if opcode <= Opcode::RC_READ_RESPONSE_MIDDLE => {}
+            _ if opcode <= Opcode::RC_READ_RESPONSE_MIDDLE => {}
             _ => return Err(PacketError::Unsupported),
         }
         if let Opcode::RC_SEND_LAST_IMMEDIATE
         | Opcode::RC_SEND_ONLY_IMMEDIATE
         | Opcode::RC_WRITE_LAST_IMMEDIATE
         | Opcode::RC_WRITE_ONLY_IMMEDIATE
-        | Opcode::UD_SEND_ONLY_IMMEDIATE = bth.opcode
+        | Opcode::UD_SEND_ONLY_IMMEDIATE = opcode
         {
             packet.immediate = Some(u32::from_be_bytes(*take(&mut rest)?));
         }

@@ -2,7 +2,6 @@
 
 use bareib_infiniband::Mtu;
 use bareib_infiniband::verbs::LinkLayer;
-use bareib_infiniband::wire::smp::PKEYS_PER_BLOCK;
 
 use super::init_hca::InitHca;
 use crate::Bus;
@@ -11,7 +10,7 @@ use crate::flow::FLOW_COUNTERS;
 use crate::hcr::Command;
 use crate::icm::Table;
 use crate::offload::large_send::LOG_MAX_LARGE_SEND_BYTES;
-use crate::port::GUIDS;
+use crate::port::{GUIDS, PKEYS};
 use crate::queue::cq_eq;
 use crate::queue::receive::MAX_RECEIVE_WQE_BYTES;
 use crate::queue::send::MAX_SEND_WQE_BYTES;
@@ -24,17 +23,20 @@ pub(crate) const LOG_DOORBELL_PAGES: u8 = 10;
 pub(super) const MAX_LOG_WQES: u8 = 14;
 pub(crate) const MAX_LOG_MESSAGE_BYTES: u8 = 30;
 
-/// RC, UD, SRQs, the two key violation counters, atomics, the port check of address vectors,
-/// multicast.
-const FLAGS: u64 = 1 | 1 << 2 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 18 | 1 << 20 | 1 << 21;
+/// RC, UC, UD, SRQs, the two key violation counters, memory windows, atomics, the port check of
+/// address vectors, multicast.
+const FLAGS: u64 = 0b111 | 1 << 6 | 1 << 8 | 1 << 9 | 1 << 16 | 1 << 18 | 1 << 20 | 1 << 21;
 /// IPoIB checksums, and LSO headers that pass 64 bytes.
 const OFFLOAD_FLAGS: u64 = 1 << 7 | 1 << 15;
 const FLAG_MIXED_PORT_TYPES: u64 = 1 << 12;
 const FLAG_PORT_MANAGEMENT_EVENTS: u64 = 1 << 59;
 /// Mixed port types, both halves of B0 steering, flow counters, sensing, 64-byte EQEs and CQEs.
 const FULL_FLAGS: u64 = 1 << 12 | 1 << 41 | 1 << 42 | 1 << 48 | 1 << 55 | 1 << 61 | 1 << 62;
-/// Local invalidation, remote invalidation, fast registration.
-const MEMORY_FLAGS: u32 = 1 << 6 | 1 << 7 | 1 << 11;
+/// Windows of type 2B, local and remote invalidation, windows of type 2, fast registration.
+const MEMORY_FLAGS: u32 = 1 << 1 | 1 << 6 | 1 << 7 | 1 << 9 | 1 << 11;
+/// What firmware with system EQs has for all functions, and gives to ours.
+pub(super) const SYSTEM_EQS: u16 = 1024;
+pub(super) const LOG_FUNCTION_EQS: u8 = 7;
 const FLAG_RESERVED_LKEY: u32 = 1 << 10;
 const BOARD_ID: [u8; 16] = *b"BAREIB_MODEL\0\0\0\0";
 
@@ -98,7 +100,7 @@ impl<B: Bus> Device<B> {
             (0x1c, cq_eq::MAX_LOG_ENTRIES), // in an EQ
             (0x1d, max_log_entries(Table::Mpt)),
             (0x1e, reserved.log_eqs & 0xf),
-            (0x1f, max_log_entries(Table::Eq)),
+            (0x1f, self.profile.log_eqs.min(max_log_entries(Table::Eq))),
             (0x20, reserved.log_mtts << 4),
             (0x21, 64), // log bytes in a region
             (0x22, reserved.log_mpts & 0xf),
@@ -118,6 +120,9 @@ impl<B: Bus> Device<B> {
             (0x64, reserved.pds << 4),
             (0x65, 23), // log PDs
         ]);
+        if self.profile.has_system_eqs {
+            output.put(0x26, SYSTEM_EQS.to_be_bytes());
+        }
         // Static rates of 2.5 to 40 Gb/s. Emulated cables ignore them.
         output.put(0x3c, 0x1f80_u16.to_be_bytes());
         let events =
@@ -164,6 +169,17 @@ impl<B: Bus> Device<B> {
         self.write_output(command, &output.0)
     }
 
+    pub(super) fn query_function(&mut self, command: &Command) -> Checked {
+        require!(self.profile.has_system_eqs, CommandOpcode, "system EQs are not offered");
+        let function = command.modifier;
+        require!(function == 0, CommandParameter, "there is no function {function}");
+        let mut output = Output::new();
+        output.put(0x04, self.profile.reserved_eqs().to_be_bytes());
+        output.put(0x06, (1_u16 << LOG_FUNCTION_EQS).to_be_bytes());
+        output.put(0x0b, [self.profile.reserved.uars & 0xf]);
+        self.write_output(command, &output.0)
+    }
+
     pub(super) fn query_adapter(&mut self, command: &Command) -> Checked {
         let mut output = Output::new();
         // The vendor data is a string with the bytes of each dword reversed.
@@ -188,7 +204,7 @@ impl<B: Bus> Device<B> {
             (0x00, protocols | sensing | u8::from(port.is_link_up()) << 7),
             (0x01, Mtu::BYTES_4096.0),
             (0x06, port.info.width_supported),
-            (0x07, (GUIDS.ilog2() << 4 | PKEYS_PER_BLOCK.ilog2()) as u8),
+            (0x07, (GUIDS.ilog2() << 4 | PKEYS.ilog2()) as u8),
             (0x0a, 0x77), // log VLANs and log MAC addresses
             (0x0b, 8),    // data lanes
         ]);

@@ -2,7 +2,7 @@
 
 use bareib_infiniband::wire_struct;
 
-use super::capabilities::{LOG_DOORBELL_PAGES, max_log_entries};
+use super::capabilities::{LOG_DOORBELL_PAGES, LOG_FUNCTION_EQS, SYSTEM_EQS, max_log_entries};
 use super::firmware::Stage;
 use crate::device::Device;
 use crate::hcr::Command;
@@ -16,6 +16,8 @@ const CONTROL_ENTRIES: u64 = 1 << 24;
 const FLAGS_NOT_OFFERED: u32 = 1 << 6 | 1 << 1;
 const FLAG_CHECKSUMS: u32 = 1 << 3;
 const FLAG_COUNTS_FLOWS: u32 = 1 << 4;
+/// In place of a number of EQs: the driver takes what QUERY_FUNC gives it.
+const USES_SYSTEM_EQS: u8 = 0x1f;
 
 wire_struct! {
     /// The input of INIT_HCA. Bases that share a field with a count are in units of 32 bytes.
@@ -35,6 +37,7 @@ wire_struct! {
         auxiliary_base: u64 = (0x70, 0, 64),
         eq_base: u64 = (0x80, 0, 59),
         log_eqs: u8 = (0x87, 3, 5),
+        system_eqs: u16 = (0x8a, 4, 12),
         replies_base: u64 = (0x90, 0, 59),
         log_replies_per_qp: u8 = (0x97, 5, 3),
         multicast_base: u64 = (0xc0, 0, 64),
@@ -42,6 +45,7 @@ wire_struct! {
         log_multicast_buckets: u8 = (0xd7, 3, 5),
         log_multicast_entries: u8 = (0xdb, 3, 5),
         mpt_base: u64 = (0xf0, 0, 64),
+        has_windows: bool = (0xf8, 0, 1),
         log_mpts: u8 = (0xfb, 2, 6),
         mtt_base: u64 = (0x100, 0, 64),
         control_base: u64 = (0x108, 0, 64),
@@ -68,6 +72,7 @@ impl<B: Bus> Device<B> {
             self.hca.flows.turn_on();
         }
         self.hca.handles_checksums = settings.flags & FLAG_CHECKSUMS != 0;
+        self.hca.has_windows = settings.has_windows;
         self.hca.doorbell_pages = 1 << settings.log_doorbell_pages;
         self.hca.log_multicast_buckets = settings.log_multicast_buckets;
         (self.firmware.stage, self.firmware.settings) = (Stage::Open, settings);
@@ -95,6 +100,13 @@ impl InitHca {
             CommandParameter,
             "64-byte EQEs and CQEs and flow counters are not offered"
         );
+        let Self { log_eqs, system_eqs, .. } = *self;
+        if log_eqs == USES_SYSTEM_EQS {
+            let is_offered = profile.has_system_eqs && system_eqs == SYSTEM_EQS;
+            require!(is_offered, CommandParameter, "{system_eqs} system EQs are not offered");
+        } else {
+            require!(log_eqs <= profile.log_eqs, IcmLayout, "the EQ table has 2^{log_eqs} entries");
+        }
         require!(self.log_doorbell_page_size == 0, CommandParameter, "UAR pages must be of 4 KiB");
         require!(
             log_doorbell_pages <= LOG_DOORBELL_PAGES,
@@ -120,6 +132,7 @@ impl InitHca {
         let mut entry_bytes = u64::from(table.entry_bytes());
         let control =
             |kind: u64| self.control_base.saturating_add(kind * CONTROL_ENTRIES * entry_bytes);
+        let log_eqs = if self.log_eqs == USES_SYSTEM_EQS { LOG_FUNCTION_EQS } else { self.log_eqs };
         let (base, log_entries) = match table {
             Table::Qp => (self.qp_base << 5, self.log_qps),
             Table::AlternatePath => (self.alternate_path_base, self.log_qps),
@@ -129,7 +142,7 @@ impl InitHca {
             Table::Replies => (self.replies_base << 5, self.log_qps),
             Table::Srq => (self.srq_base << 5, self.log_srqs),
             Table::Cq => (self.cq_base << 5, self.log_cqs),
-            Table::Eq => (self.eq_base << 5, self.log_eqs),
+            Table::Eq => (self.eq_base << 5, log_eqs),
             Table::Mpt => (self.mpt_base, self.log_mpts),
             // The driver does not say how long this one is: `lay_out` lets it grow.
             Table::Mtt => (self.mtt_base, reserved_entries.ilog2() as u8),
@@ -137,7 +150,7 @@ impl InitHca {
             Table::QpControl => (control(0), self.log_qps),
             Table::SrqControl => (control(1), self.log_srqs),
             Table::CqControl => (control(2), self.log_cqs),
-            Table::EqControl => (control(3), self.log_eqs),
+            Table::EqControl => (control(3), log_eqs),
         };
         match table {
             Table::Multicast => entry_bytes = 1 << self.log_multicast_entry_bytes,

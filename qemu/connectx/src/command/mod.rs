@@ -5,6 +5,7 @@ pub(crate) mod firmware;
 mod init_hca;
 mod objects;
 mod ports;
+mod regions;
 mod transition;
 
 use std::fmt;
@@ -92,6 +93,7 @@ commands! {
     QUERY_PORT = 0x43, STARTED, 3;
     SENSE_PORT = 0x4d, STARTED, 20;
     QUERY_IF_STAT = 0x54, OPEN, 2;
+    QUERY_FUNC = 0x56, STARTED, 2;
     SET_NODE = 0x5a, OPEN, 2;
     MAD_DEMUX = 0x203, OPEN, 2;
     RUN_FW = 0xff6, BOOT, 1;
@@ -102,6 +104,27 @@ commands! {
     SET_ICM_SIZE = 0xffd, RUNNING, 2;
     UNMAP_FA = 0xffe, NOT_OPEN, 20;
     MAP_FA = 0xfff, BOOT, 10;
+}
+
+/// Commands that real firmware has, and that programs can have Linux give whatever is advertised.
+const NOT_MODELLED: [(u16, &str); 8] = [
+    (0x0e, "QUERY_MPT"),
+    (0x15, "QUERY_EQ"),
+    (0x18, "QUERY_CQ"),
+    (0x1f, "draining a send queue (SQD)"),
+    (0x20, "draining a send queue (SQD)"),
+    (0x38, "draining a send queue (SQD)"),
+    (0x3b, "ACCESS_REG"),
+    (0x48, "Ethernet multicast filters"),
+];
+
+impl Opcode {
+    fn refusal(self) -> Violation {
+        match NOT_MODELLED.iter().find(|(code, _)| *code == self.0) {
+            Some((_, what)) => violation!(NotModelled, "{what}"),
+            None => violation!(CommandOpcode, "the card has no such command"),
+        }
+    }
 }
 
 impl fmt::Display for Opcode {
@@ -124,7 +147,9 @@ mod status {
     pub(super) const BAD_RESOURCE_STATE: u8 = 0x09;
     pub(super) const ICM_ERROR: u8 = 0x0c;
     pub(super) const BAD_QP_STATE: u8 = 0x10;
+    pub(super) const REGION_BOUND: u8 = 0x21;
     pub(super) const BAD_PACKET: u8 = 0x30;
+    pub(super) const BAD_SIZE: u8 = 0x40;
 }
 
 /// Why a command failed.
@@ -143,7 +168,7 @@ impl From<Violation> for Refusal {
 fn status_of(rule: Rule) -> u8 {
     match rule {
         Rule::BusMaster | Rule::DmaAddress => status::INTERNAL_ERROR,
-        Rule::CommandOpcode => status::BAD_OPCODE,
+        Rule::CommandOpcode | Rule::NotModelled => status::BAD_OPCODE,
         Rule::CommandOrder | Rule::FirmwarePages => status::BAD_SYSTEM_STATE,
         Rule::ReservedIndex => status::BAD_RESOURCE,
         Rule::ResourceState => status::BAD_RESOURCE_STATE,
@@ -218,9 +243,7 @@ impl<B: Bus> Card<B> {
     fn execute(&mut self, command: &Command) -> Result<Option<u64>, Refusal> {
         let device = &mut self.device;
         let Command { opcode, input, modifier, .. } = *command;
-        let (_, stages, _) = opcode
-            .facts()
-            .ok_or_else(|| violation!(CommandOpcode, "the card has no such command"))?;
+        let (_, stages, _) = opcode.facts().ok_or_else(|| opcode.refusal())?;
         let stage = device.firmware.stage;
         require!(stages.contains(&stage), CommandOrder, "it cannot be given {stage}");
         let can_end = !command.ends_in_event || device.hca.event_map.contains_key(&kind::COMMAND);
@@ -236,6 +259,7 @@ impl<B: Bus> Card<B> {
         match opcode {
             Opcode::QUERY_FW => device.query_firmware(command)?,
             Opcode::QUERY_DEV_CAP => device.query_capabilities(command)?,
+            Opcode::QUERY_FUNC => device.query_function(command)?,
             Opcode::QUERY_ADAPTER => device.query_adapter(command)?,
             Opcode::QUERY_PORT => device.query_port(command)?,
             Opcode::QUERY_HCA => device.query_hca(command)?,
@@ -246,7 +270,7 @@ impl<B: Bus> Card<B> {
             Opcode::UNMAP_FA => device.unmap_firmware_area()?,
             Opcode::SET_ICM_SIZE => return Ok(Some(device.set_icm_size(input)?)),
             Opcode::UNMAP_ICM_AUX => device.unmap_auxiliary_area()?,
-            Opcode::UNMAP_ICM => device.memory.icm.unmap(input, modifier)?,
+            Opcode::UNMAP_ICM => device.unmap_icm(command)?,
             Opcode::INIT_HCA => device.init_hca(command)?,
             Opcode::CLOSE_HCA => {
                 self.qps.clear();
@@ -261,11 +285,15 @@ impl<B: Bus> Card<B> {
                 let counter = device.hca.flows.query(modifier)?;
                 device.write_output(command, &counter.to_bytes())?;
             }
-            Opcode::SET_NODE => device.firmware.node_description = device.read_input(command)?,
+            Opcode::SET_NODE => {
+                let description = device.read_input(command)?;
+                device.set_description(description);
+            }
             Opcode::MAD_IFC => device.process_mad(command)?,
             Opcode::MAD_DEMUX => device.restrict_mads(command)?,
-            Opcode::SW2HW_MPT => device.create_region(command)?,
-            Opcode::HW2SW_MPT => device.destroy_region(command)?,
+            Opcode::SW2HW_MPT => device.create_mpt(command)?,
+            Opcode::HW2SW_MPT => device.destroy_mpt(command)?,
+            Opcode::SYNC_TPT => device.adopt_edited_mpts()?,
             Opcode::WRITE_MTT => device.write_mtt(command)?,
             Opcode::SW2HW_EQ => device.create_eq(command)?,
             Opcode::HW2SW_EQ => device.destroy_eq(command)?,
@@ -297,7 +325,7 @@ impl<B: Bus> Card<B> {
             | Opcode::SQERR2RTS_QP => {
                 self.modify_qp(command)?;
             }
-            // NOP, and SYNC_TPT: no translation that a driver may change is cached.
+            // NOP.
             _ => {}
         }
         Ok(None)

@@ -1,9 +1,9 @@
-//! Commands that hand regions, EQs, CQs and SRQs to the card, and take them back.
+//! Commands that hand MTT entries, EQs, CQs and SRQs to the card, and take them back.
 
 use std::collections::BTreeMap;
 
 use super::capabilities::MAX_LOG_WQES;
-use super::{Opcode, mailbox};
+use super::{Opcode, Refusal, mailbox, status};
 use crate::device::Device;
 use crate::hcr::Command;
 use crate::icm::{PAGE_BYTES, Table};
@@ -11,13 +11,14 @@ use crate::memory::Ring;
 use crate::queue::completion::Cq;
 use crate::queue::cq_eq::{CqEqContext, CqEqRing};
 use crate::queue::receive::{MAX_RECEIVE_WQE_BYTES, ReceiveQueue, Srq, SrqContext};
-use crate::region::Mpt;
 use crate::registers::{EQS_PER_PAGE, FIRST_QUEUE_PAGE};
 use crate::violation::{Checked, require, violation};
 use crate::{Bus, Card, MSIX_VECTORS};
 
 /// WRITE_MTT's mailbox starts with the offset of the first entry, and padding.
 const MTT_LIST_HEADER_BYTES: usize = 16;
+/// The variant of MODIFY_CQ that does not resize.
+const MODERATE_CQ: u8 = 1;
 
 pub(super) fn existing<T>(
     objects: &mut BTreeMap<u32, T>,
@@ -51,7 +52,7 @@ impl<B: Bus> Device<B> {
     }
 
     /// Frees an object's entry, and hands its context back unless the driver declines it.
-    fn hand_back(&mut self, command: &Command, kind: Table, context: &[u8]) -> Checked {
+    pub(super) fn hand_back(&mut self, command: &Command, kind: Table, context: &[u8]) -> Checked {
         self.memory.icm.vacate(kind, command.modifier);
         if command.variant == 0 && command.output != 0 {
             self.write_output(command, context)
@@ -87,36 +88,6 @@ impl<B: Bus> Device<B> {
             "doorbell record {address:#x} is not aligned to {alignment} bytes"
         );
         self.memory.host.read_array::<4>(address).map(drop)
-    }
-
-    pub(super) fn create_region(&mut self, command: &Command) -> Checked {
-        let index = command.modifier;
-        self.check_new(Table::Mpt, index, self.memory.regions.contains_key(&index))?;
-        let region = Mpt::from_bytes(&self.read_input(command)?);
-        let field = region.rotated_key;
-        require!(
-            self.memory.region_index(field) == index,
-            MemoryKey,
-            "key field {field:#x} is not of MPT {index:#x}"
-        );
-        require!(region.is_region, CommandParameter, "memory windows are not offered");
-        self.check_pd(region.pd)?;
-        if region.is_free() && !region.physical {
-            // Its page size comes with its pages.
-            self.memory.mtt_index(region.mtt_offset)?;
-        } else if !region.physical {
-            self.memory.page_list(region.mtt_offset, region.page_shift)?;
-        }
-        self.memory.regions.insert(index, region);
-        self.occupy(Table::Mpt, index);
-        Ok(())
-    }
-
-    pub(super) fn destroy_region(&mut self, command: &Command) -> Checked {
-        let region = *existing(&mut self.memory.regions, Table::Mpt, command.modifier)?;
-        self.memory.regions.remove(&command.modifier);
-        self.memory.host.land_payloads();
-        self.hand_back(command, Table::Mpt, &region.to_bytes())
     }
 
     pub(super) fn write_mtt(&mut self, command: &Command) -> Checked {
@@ -194,11 +165,19 @@ impl<B: Bus> Device<B> {
         Ok(())
     }
 
-    /// Moderation only allows events to be delayed, so a card that never delays them honours it.
-    pub(super) fn modify_cq(&mut self, command: &Command) -> Checked {
-        existing(&mut self.hca.cqs, Table::Cq, command.modifier)?;
-        require!(command.variant == 1, CommandParameter, "resizing a CQ is not offered");
-        Ok(())
+    /// Resizes a CQ, or sets its moderation. That only allows events to be delayed, so a card
+    /// that never delays them honours it.
+    pub(super) fn modify_cq(&mut self, command: &Command) -> Result<(), Refusal> {
+        let Command { variant, modifier: cqn, .. } = *command;
+        existing(&mut self.hca.cqs, Table::Cq, cqn)?;
+        require!(variant <= MODERATE_CQ, CommandParameter, "there is no variant {variant}");
+        if variant == MODERATE_CQ {
+            return Ok(());
+        }
+        let given = CqEqContext::from_bytes(&self.read_input(command)?);
+        let cq = existing(&mut self.hca.cqs, Table::Cq, cqn)?;
+        let fits = cq.resize(&mut self.memory, &given, self.hca.has_wide_cqes)?;
+        fits.then_some(()).ok_or(Refusal::Status(status::BAD_SIZE))
     }
 
     pub(super) fn create_srq(&mut self, command: &Command) -> Checked {

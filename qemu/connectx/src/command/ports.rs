@@ -49,6 +49,7 @@ impl<B: Bus> Device<B> {
     pub(super) fn set_port(&mut self, command: &Command) -> Checked {
         let index = self.named_port(command.modifier & 0xff)?;
         let is_infiniband = self.ports[index].link_layer == LinkLayer::InfiniBand;
+        require!(is_infiniband || command.variant == 0, NotModelled, "Ethernet settings");
         require!(
             is_infiniband && command.variant == 0,
             CommandParameter,
@@ -62,8 +63,8 @@ impl<B: Bus> Device<B> {
             CommandParameter,
             "{lanes} data lanes"
         );
+        self.ports[index].set_capabilities(self.now, wanted.capabilities);
         let info = &mut self.ports[index].info;
-        info.capabilities = wanted.capabilities;
         if wanted.sets_mtu {
             (info.mtu_capacity, info.neighbour_mtu) = (mtu, info.neighbour_mtu.min(mtu));
         }

@@ -1,7 +1,6 @@
 //! Commands that move a queue pair between its states. Each latches only the fields that it covers.
 
 use bareib_infiniband::Qpn;
-use bareib_infiniband::wire::smp::PKEYS_PER_BLOCK;
 
 use super::capabilities::MAX_LOG_WQES;
 use super::objects::{existing, receive_log_stride};
@@ -72,7 +71,17 @@ impl<B: Bus> Device<B> {
                 Some(ReceiveQueue::new(ring, context.doorbell_record, context.pd, false));
         }
         let ring = Ring::new(list, send_start, log_entries, log_stride);
-        Ok((SendQueue::new(&mut self.memory, ring, !context.no_prefetch)?, receive_queue))
+        let (prefetches, is_strict) = (!context.no_prefetch, self.profile.is_strict);
+        Ok((SendQueue::new(&mut self.memory, ring, prefetches, is_strict)?, receive_queue))
+    }
+
+    /// iPXE has no RDMARC table, and allows reads on every queue pair with one responder resource.
+    fn needs_replies(&self, context: &QpContext) -> bool {
+        let has_table = self.memory.icm.table(Table::Replies).entries > 0;
+        let can_do_without = context.service != Service::RELIABLE
+            || !has_table && context.log_responder_resources == 0;
+        (context.serves_reads || context.serves_atomics)
+            && (self.profile.is_strict || !can_do_without)
     }
 
     /// Takes a queue pair's share of the RDMARC table into use.
@@ -98,7 +107,7 @@ impl<B: Bus> Device<B> {
         let is_own_port = qp.special.is_none_or(|special| special.port == port);
         require!(is_own_port, QpContext, "the schedule queue of a special QP names the other port");
         require!(context.mtu.bytes().is_some(), QpContext, "the MTU code is {}", context.mtu.0);
-        if context.service == Service::RELIABLE {
+        if context.service.is_connected() {
             let QpContext { peer_lid, gid_index, .. } = *context;
             require!(peer_lid.is_unicast(), QpContext, "the peer's LID is {peer_lid}");
             require!(
@@ -109,12 +118,6 @@ impl<B: Bus> Device<B> {
         }
         Ok(())
     }
-}
-
-fn check_pkey_index(context: &QpContext) -> Checked {
-    let index = context.pkey_index;
-    require!(usize::from(index) < PKEYS_PER_BLOCK, QpContext, "the P_Key index is {index}");
-    Ok(())
 }
 
 impl<B: Bus> Card<B> {
@@ -156,9 +159,12 @@ impl<B: Bus> Card<B> {
         let (_, given) = device.read_transition(command)?;
         let context = QpContext { qpn, ..given.at_creation() };
         let special = device.special_qp(index)?;
+        require!(context.service != Service::EXTENDED, NotModelled, "XRC");
+        let is_raw = special.is_none() && context.service == Service::MANAGEMENT;
+        require!(!is_raw, NotModelled, "raw packet queue pairs");
         let services: &[_] = match special {
             Some(_) => &[Service::MANAGEMENT],
-            None => &[Service::RELIABLE, Service::DATAGRAM],
+            None => &[Service::RELIABLE, Service::UNRELIABLE, Service::DATAGRAM],
         };
         require!(
             services.contains(&context.service),
@@ -166,7 +172,6 @@ impl<B: Bus> Card<B> {
             "QP {qpn} cannot have service {}",
             context.service.0
         );
-        check_pkey_index(&context)?;
         device.check_pd(context.pd)?;
         device.check_doorbell_page(context.doorbell_page)?;
         existing(&mut device.hca.cqs, Table::Cq, context.send_cq)?;
@@ -227,12 +232,10 @@ impl<B: Bus> Card<B> {
         if carries(OPTIONAL_RNR_TIMER) {
             context.rnr_timer = given.rnr_timer;
         }
-        check_pkey_index(&context)?;
         if command.opcode == Opcode::INIT2RTR_QP {
             device.check_path(qp, &context)?;
         }
-        let replies = context.serves_reads || context.serves_atomics;
-        if replies && to != State::INIT && !qp.occupies_replies {
+        if device.needs_replies(&context) && to != State::INIT && !qp.occupies_replies {
             device.occupy_replies(index, &context)?;
             qp.occupies_replies = true;
         }

@@ -38,7 +38,8 @@ impl Syndrome {
             | Rule::InlineBoundary
             | Rule::MlxHeader
             | Rule::ChecksumOffload
-            | Rule::LargeSend => Self::LOCAL_OPERATION,
+            | Rule::LargeSend
+            | Rule::NotModelled => Self::LOCAL_OPERATION,
             Rule::Registration => Self::MEMORY_MANAGEMENT,
             _ => Self::LOCAL_PROTECTION,
         }
@@ -71,6 +72,7 @@ impl Cqe {
     pub(crate) const RECEIVED: u8 = 0x01;
     pub(crate) const RECEIVED_IMMEDIATE: u8 = 0x02;
     pub(crate) const RECEIVED_INVALIDATE: u8 = 0x03;
+    const RESIZED: u8 = 0x16;
     const ERROR: u8 = 0x1e;
     const SYNDROME_BYTE: usize = 27;
 }
@@ -102,12 +104,48 @@ impl Cq {
     fn push<B: Bus>(&mut self, memory: &mut Memory<B>, entry: [u8; ENTRY_BYTES]) -> Checked {
         // The consumer index is read only when the last one seen leaves no room.
         if self.ring.is_full() {
-            let record = memory.host.read_array(self.ring.context.doorbell_record)?;
-            self.ring.context.consumer = u32::from_be_bytes(record) & 0xff_ffff;
+            self.read_consumer(memory)?;
             let CqEqContext { producer, consumer, .. } = self.ring.context;
             require!(!self.ring.is_full(), CqOverrun, "full: {producer} written, {consumer} read");
         }
         self.ring.push(memory, entry)
+    }
+
+    fn read_consumer<B: Bus>(&mut self, memory: &mut Memory<B>) -> Checked {
+        let record = memory.host.read_array(self.ring.context.doorbell_record)?;
+        self.ring.context.consumer = u32::from_be_bytes(record) & 0xff_ffff;
+        Ok(())
+    }
+
+    /// Goes on in the ring that `given` describes. A last entry in the old one says so, and the
+    /// driver moves over what it has not read. Returns false if that would not fit.
+    pub(crate) fn resize<B: Bus>(
+        &mut self,
+        memory: &mut Memory<B>,
+        given: &CqEqContext,
+        is_wide: bool,
+    ) -> Checked<bool> {
+        self.read_consumer(memory)?;
+        let CqEqContext { log_entries, log_pages, mtt_offset, page_offset_entries, .. } = *given;
+        let old = self.ring.context;
+        if self.ring.is_full() || self.ring.written_since(old.consumer) >> log_entries != 0 {
+            return Ok(false);
+        }
+        let producer = (old.producer + 1) & 0xff_ffff;
+        let new = CqEqContext {
+            log_entries,
+            log_pages,
+            mtt_offset,
+            page_offset_entries,
+            producer,
+            ..old
+        };
+        let ring = CqEqRing::new(memory, new, is_wide)?;
+        let last = Cqe { is_send: true, opcode: Cqe::RESIZED, ..Cqe::default() };
+        self.ring.push(memory, last.to_bytes())?;
+        self.ring = ring;
+        memory.host.counters.cqs_resized += 1;
+        Ok(true)
     }
 
     /// Ends the arming if a completion of this kind satisfies it, and names the EQ to tell.

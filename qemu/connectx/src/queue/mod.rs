@@ -4,5 +4,6 @@ pub(crate) mod completion;
 pub(crate) mod cq_eq;
 pub(crate) mod event;
 pub(crate) mod operation;
+mod prefetch;
 pub(crate) mod receive;
 pub(crate) mod send;

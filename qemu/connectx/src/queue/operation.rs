@@ -5,6 +5,7 @@ use bareib_infiniband::wire_struct;
 
 use crate::region::Registration;
 use crate::violation::{Checked, violation};
+use crate::window::Bind;
 
 wire_struct! {
     /// The segment that starts every send work request.
@@ -45,6 +46,7 @@ wire_struct! {
 }
 
 impl Control {
+    const NOP: u8 = 0x00;
     const SEND_INVALIDATE: u8 = 0x01;
     const WRITE: u8 = 0x08;
     const WRITE_IMMEDIATE: u8 = 0x09;
@@ -54,11 +56,18 @@ impl Control {
     pub(crate) const READ: u8 = 0x10;
     pub(crate) const COMPARE_SWAP: u8 = 0x11;
     const FETCH_ADD: u8 = 0x12;
+    const MASKED_COMPARE_SWAP: u8 = 0x14;
+    const MASKED_FETCH_ADD: u8 = 0x15;
+    const BIND: u8 = 0x18;
     const REGISTER: u8 = 0x19;
     const INVALIDATE: u8 = 0x1b;
 
     pub(crate) fn needs_connection(&self) -> bool {
         !matches!(self.opcode, Self::SEND | Self::SEND_IMMEDIATE | Self::LARGE_SEND)
+    }
+
+    pub(crate) fn needs_reliability(&self) -> bool {
+        self.awaits_reply() || self.opcode == Self::SEND_INVALIDATE
     }
 
     /// Whether the peer answers it with data.
@@ -92,10 +101,16 @@ pub(crate) enum Operation {
     Read(Remote),
     Atomic(AtomicEth),
     Register(Registration),
+    Bind(Bind),
     Invalidate(u32),
 }
 
 impl Operation {
+    /// Whether it changes a key, and sends nothing.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Self::Register(_) | Self::Bind(_) | Self::Invalidate(_))
+    }
+
     /// Reads an operation's own segments from the start of `rest`, and says how long they are.
     #[inline]
     pub(super) fn parse(opcode: u8, rest: &[u8]) -> Checked<(Self, usize)> {
@@ -115,6 +130,10 @@ impl Operation {
             }
             Control::INVALIDATE => {
                 (Invalidation::parse(rest).map(|it| Self::Invalidate(it.key)), Invalidation::BYTES)
+            }
+            Control::BIND => (Bind::parse(rest).map(Self::Bind), Bind::BYTES),
+            Control::NOP | Control::MASKED_COMPARE_SWAP | Control::MASKED_FETCH_ADD => {
+                return Err(violation!(NotModelled, "work requests with opcode {opcode:#x}"));
             }
             _ => return Err(violation!(WorkRequest, "opcode {opcode:#x} is not offered")),
         };

@@ -47,7 +47,6 @@ pub(crate) struct ReceiveBuffer {
     pub(crate) wqe_index: u16,
     pub(crate) filled_bytes: u64,
     capacity_bytes: u64,
-    next_in_list: u16,
     domain: Domain,
     segments: Vec<Segment>,
     /// The segment that the next byte goes into, and the offset in it.
@@ -73,9 +72,9 @@ impl ReceiveQueue {
         Ok(posted)
     }
 
-    /// Reads the next buffer, which must have been posted, without taking it.
+    /// Takes the next buffer, which must have been posted.
     #[inline]
-    pub(crate) fn peek<B: Bus>(
+    pub(crate) fn take<B: Bus>(
         &mut self,
         memory: &mut Memory<B>,
         may_use_reserved_key: bool,
@@ -98,16 +97,12 @@ impl ReceiveQueue {
         buffer.segments.extend(segments.take_while(|segment| segment.key != END_OF_LIST_KEY));
         buffer.capacity_bytes =
             buffer.segments.iter().map(|segment| u64::from(segment.bytes)).sum();
-        buffer.domain = Domain { pd: self.pd, may_use_reserved_key };
-        buffer.next_in_list = u16::from_be_bytes([wqe[2], wqe[3]]);
-        (buffer.wqe_index, buffer.filled_bytes, buffer.cursor) = (wqe_index, 0, (0, 0));
-        Ok(())
-    }
-
-    /// Takes the buffer that [`Self::peek`] read.
-    pub(crate) fn take(&mut self, buffer: &ReceiveBuffer) {
+        buffer.domain = Domain { pd: self.pd, may_use_reserved_key, ..Domain::default() };
+        buffer.wqe_index = wqe_index;
+        buffer.rewind();
         self.skip();
-        self.list_head = self.list_head.map(|_| buffer.next_in_list);
+        self.list_head = self.list_head.map(|_| u16::from_be_bytes([wqe[2], wqe[3]]));
+        Ok(())
     }
 
     /// Takes the next buffer of a queue that is not shared, unread, and returns its index.
@@ -119,6 +114,10 @@ impl ReceiveQueue {
 }
 
 impl ReceiveBuffer {
+    pub(crate) fn rewind(&mut self) {
+        (self.filled_bytes, self.cursor) = (0, (0, 0));
+    }
+
     pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
         self.filled_bytes + bytes as u64 <= self.capacity_bytes
     }

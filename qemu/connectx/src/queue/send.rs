@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::operation::{Control, Operation};
+use super::prefetch::{PREFETCH_BYTES, Prefetcher};
 use crate::Bus;
 use crate::memory::{Domain, Memory, Ring, Segment};
 use crate::offload::large_send::LargeSend;
@@ -10,8 +11,6 @@ use crate::region::Access;
 use crate::violation::{Checked, require};
 
 pub(crate) const MAX_SEND_WQE_BYTES: usize = 1008;
-/// How far the card reads ahead of the entry that it is working on.
-const PREFETCH_BYTES: usize = 2048;
 /// The card fetches entries in blocks of this size.
 pub(crate) const BLOCK_BYTES: usize = 64;
 const INLINE: u32 = 1 << 31;
@@ -42,6 +41,13 @@ pub(crate) struct SendQueue {
     headroom: u32,
     /// The number of the first request that has not completed.
     pub(crate) oldest: u32,
+    /// The number of the first that has never been fetched.
+    unfetched: u32,
+    /// That one, if a BlueFlame write has brought it.
+    offered: Option<Vec<u8>>,
+    /// A real card keeps what it has prefetched for microseconds, and iPXE relies on that. A strict
+    /// one keeps it for as long as it likes.
+    prefetcher: Option<Prefetcher>,
 }
 
 impl SendQueue {
@@ -49,6 +55,7 @@ impl SendQueue {
         memory: &mut Memory<B>,
         ring: Ring,
         prefetches: bool,
+        is_strict: bool,
     ) -> Checked<Self> {
         let headroom = if prefetches { (PREFETCH_BYTES / ring.stride()) as u32 + 1 } else { 0 };
         let entries = ring.entries();
@@ -57,7 +64,8 @@ impl SendQueue {
             SendHeadroom,
             "{entries} send entries, of which {headroom} must stay unused"
         );
-        let mut queue = Self { ring, headroom, oldest: 0 };
+        let prefetcher = (prefetches && is_strict).then(Prefetcher::default);
+        let mut queue = Self { ring, headroom, oldest: 0, unfetched: 0, offered: None, prefetcher };
         for number in 0..entries {
             let is_posted = queue.is_posted(memory, number)?;
             require!(
@@ -97,6 +105,70 @@ impl SendQueue {
         Ok(())
     }
 
+    /// Takes an entry from a BlueFlame write. The card may use the ring's instead: when it has
+    /// earlier work, or must send it again. So the two have to be the same.
+    pub(crate) fn offer<B: Bus>(
+        &mut self,
+        memory: &mut Memory<B>,
+        number: u16,
+        entry: Vec<u8>,
+    ) -> Checked {
+        let next = self.unfetched;
+        if number != next as u16 {
+            return Ok(());
+        }
+        let is_posted = self.is_posted(memory, next)?;
+        require!(is_posted, BlueFlame, "entry {number} is not posted in the ring");
+        let mut in_ring = vec![0; entry.len().min(self.ring.stride())];
+        self.ring.read(memory, next, 0, &mut in_ring)?;
+        let is_same = Control::parse(&in_ring) == Control::parse(&entry)
+            && in_ring[Control::BYTES..] == entry[Control::BYTES..];
+        self.offered = Some(entry);
+        require!(is_same, BlueFlame, "entry {number} differs from the one in the ring");
+        Ok(())
+    }
+
+    /// Reads a whole entry, if its size lies between `least_bytes` and the stride.
+    #[inline]
+    fn read_entry<B: Bus>(
+        &mut self,
+        memory: &mut Memory<B>,
+        number: u32,
+        least_bytes: usize,
+        wqe: &mut Vec<u8>,
+    ) -> Checked<Control> {
+        let is_new = number.wrapping_sub(self.unfetched) as i32 >= 0;
+        // Entries that were flushed have never been fetched.
+        let offered = self.offered.take_if(|_| is_new).filter(|_| number == self.unfetched);
+        if is_new {
+            self.unfetched = number.wrapping_add(1);
+        }
+        let mut control = [0; Control::BYTES];
+        match &offered {
+            Some(entry) => control.copy_from_slice(&entry[..Control::BYTES]),
+            None => self.ring.read(memory, number, 0, &mut control)?,
+        }
+        let control = Control::from_bytes(&control);
+        let (size, stride) = (usize::from(control.size_segments) * 16, self.ring.stride());
+        require!(
+            (least_bytes..=stride).contains(&size),
+            WorkRequest,
+            "the size is {size} bytes, not {least_bytes} to {stride}"
+        );
+        wqe.resize(size, 0);
+        match &offered {
+            Some(entry) => wqe.copy_from_slice(entry),
+            None => self.ring.read(memory, number, Control::BYTES, &mut wqe[Control::BYTES..])?,
+        }
+        memory.host.counters.blueflame_sends += u64::from(offered.is_some());
+        if is_new && let Some(prefetcher) = &mut self.prefetcher {
+            let outcome = prefetcher.overlay(number, if offered.is_some() { &mut [] } else { wqe });
+            memory.host.note(outcome);
+            prefetcher.read_ahead(memory, &mut self.ring, number)?;
+        }
+        Ok(control)
+    }
+
     /// Reads a posted request. Only that of a UD queue pair has `header_bytes` of addressing.
     #[inline]
     pub(crate) fn fetch<B: Bus>(
@@ -108,10 +180,9 @@ impl SendQueue {
     ) -> Checked {
         let SendRequest { wqe, pieces, .. } = request;
         request.number = None;
-        let mut control = [0; Control::BYTES];
-        self.ring.read(memory, number, 0, &mut control)?;
-        let control = Control::from_bytes(&control);
-        let Control { opcode, size_segments, .. } = control;
+        let mut offset = Control::BYTES + header_bytes;
+        let control = self.read_entry(memory, number, offset, wqe)?;
+        let (opcode, size) = (control.opcode, wqe.len());
         let is_large = opcode == Control::LARGE_SEND;
         let is_datagram = header_bytes > 0;
         require!(is_datagram || !is_large, LargeSend, "only a UD queue pair cuts sends up");
@@ -121,16 +192,6 @@ impl SendQueue {
             ChecksumOffload,
             "only a UD queue pair fills in checksums"
         );
-        let (mut offset, size) = (Control::BYTES + header_bytes, usize::from(size_segments) * 16);
-        let stride = self.ring.stride();
-        require!(
-            (offset..=stride).contains(&size),
-            WorkRequest,
-            "the size is {size} bytes, not {offset} to {stride}"
-        );
-        wqe.resize(size, 0);
-        self.ring.read(memory, number, Control::BYTES, &mut wqe[Control::BYTES..])?;
-
         let (operation, own_bytes) = Operation::parse(opcode, &wqe[offset..])?;
         offset += own_bytes;
         request.large_send =

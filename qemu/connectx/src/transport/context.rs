@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bareib_infiniband::wire::packet::Packet;
 use bareib_infiniband::{Gid, Lid, Mtu, Psn, QKey, Qpn, ServiceLevel, wire_code, wire_struct};
 
 wire_code! {
@@ -17,9 +18,26 @@ wire_code! {
     /// A transport service.
     pub(crate) struct Service(u8) {
         RELIABLE = 0,
+        UNRELIABLE = 1,
         DATAGRAM = 3,
+        /// XRC.
+        EXTENDED = 6,
         /// "MLX": software builds the headers of what it sends.
         MANAGEMENT = 7,
+    }
+}
+
+impl Service {
+    #[inline]
+    pub(crate) fn is_connected(self) -> bool {
+        matches!(self, Self::RELIABLE | Self::UNRELIABLE)
+    }
+
+    /// Whether a packet is of this service.
+    #[inline]
+    pub(crate) fn takes(self, packet: &Packet<'_>) -> bool {
+        self.is_connected() == packet.deth.is_none()
+            && (self == Self::UNRELIABLE) == packet.bth.opcode.is_unreliable_connected()
     }
 }
 

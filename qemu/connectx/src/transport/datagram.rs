@@ -257,11 +257,16 @@ impl Qp {
             device.counters().dropped_bad_qkey += 1;
             return;
         }
-        match self.take_buffer(device, Grh::BYTES + packet.payload.len()) {
-            Ok(Some(true)) => {}
-            Ok(Some(false)) => return device.counters().dropped_oversize += 1,
-            Ok(None) => return device.counters().dropped_no_buffer += 1,
+        if self.special.is_some() && packet.payload.len() > MAD_BYTES {
+            return device.counters().dropped_oversize += 1;
+        }
+        match self.take_buffer(device) {
+            Ok(true) => {}
+            Ok(false) => return device.counters().dropped_no_buffer += 1,
             Err(violation) => return self.fail_fatally(device, violation),
+        }
+        if !self.buffer.has_room_for(Grh::BYTES + packet.payload.len()) {
+            return self.fail_receive(device, Syndrome::LOCAL_LENGTH);
         }
         // The room for a GRH is always used up, and holds nothing useful if there was none.
         let grh = packet.grh.map_or_else(|| device.memory.host.junk(), Grh::to_bytes);

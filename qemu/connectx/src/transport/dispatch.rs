@@ -6,6 +6,7 @@ use bareib_infiniband::{Lid, PortNumber, Qpn};
 
 use super::context::Service;
 use super::qp::{Departure, Qp};
+use crate::blueflame::Head;
 use crate::device::Device;
 use crate::violation::{Checked, require, violation};
 use crate::{Bus, Card};
@@ -33,10 +34,20 @@ impl<B: Bus> Card<B> {
             .map_err(|violation| violation.during(format_args!("QP {qpn}")))
     }
 
+    /// A BlueFlame write is a doorbell too.
+    pub(crate) fn take_blueflame(&mut self, page: u32, entry: Vec<u8>) -> Checked {
+        let Head { number, qpn, .. } = Head::parse(&entry).unwrap_or_default();
+        self.ring_send_doorbell(page, qpn)?;
+        let Some(qp) = self.qps.get_mut(&self.device.qp_index(qpn)) else { return Ok(()) };
+        let outcome = qp.send_queue.offer(&mut self.device.memory, number, entry);
+        outcome.map_err(|violation| violation.during(format_args!("QP {qpn}")))
+    }
+
     /// Builds the next packet that is to leave the card.
     #[inline]
     pub(crate) fn next_packet(&mut self, packet: &mut Vec<u8>) -> Option<PortNumber> {
         self.run_timers();
+        self.deliver_traps();
         for _ in 0..MAX_STEPS {
             let leaves_by = if let Some((number, reply)) = self.device.hca.replies.pop_front() {
                 packet.extend(reply);
@@ -198,8 +209,8 @@ impl<B: Bus> Card<B> {
 impl Qp {
     #[inline]
     fn receive<B: Bus>(&mut self, device: &mut Device<B>, index: usize, packet: &Packet<'_>) {
-        let is_reliable = self.context.service == Service::RELIABLE;
-        if !self.can_receive() || self.port() != index || is_reliable == packet.deth.is_some() {
+        let service = self.context.service;
+        if !self.can_receive() || self.port() != index || !service.takes(packet) {
             return device.counters().dropped_no_qp += 1;
         }
         let port = &mut device.ports[index];
@@ -218,10 +229,12 @@ impl Qp {
             return device.counters().dropped_bad_pkey += 1;
         };
         device.hca.flows.count_received(self.context.flow_counter, packet.payload.len());
-        if !is_reliable {
+        if !service.is_connected() {
             self.receive_datagram(device, packet, pkey_index);
         } else if packet.lrh.source != self.context.peer_lid {
             device.counters().dropped_wrong_address += 1;
+        } else if service == Service::UNRELIABLE {
+            self.receive_unreliably(device, packet);
         } else if packet.bth.opcode.is_response() {
             self.receive_response(device, packet);
         } else {

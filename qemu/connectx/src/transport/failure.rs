@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::context::{QpContext, Service, State};
 use super::qp::Qp;
+use super::responder::Responder;
 use crate::device::Device;
 use crate::queue::completion::Syndrome;
 use crate::queue::event::{Event, kind};
@@ -21,8 +22,8 @@ impl Qp {
         device.complete_in_error(self.context.send_cq, self.context.qpn, wqe_index, true, syndrome);
     }
 
-    /// Ends the oldest send request in error. That stops a connection, but only the send queue of
-    /// any other queue pair.
+    /// Ends the oldest send request in error. That stops a reliable connection, but only the send
+    /// queue of any other queue pair.
     pub(super) fn fail_send<B: Bus>(&mut self, device: &mut Device<B>, syndrome: Syndrome) {
         self.complete_send_in_error(device, syndrome);
         if self.context.service == Service::RELIABLE {
@@ -70,7 +71,8 @@ impl Qp {
         if !self.responder.owes_failure() {
             self.abandon_replies(device);
         }
-        if std::mem::take(&mut self.responder.is_in_message) {
+        let Responder { is_in_message, has_spare_buffer, .. } = &mut self.responder;
+        if std::mem::take(is_in_message) | std::mem::take(has_spare_buffer) {
             self.complete_receive_in_error(device, self.buffer.wqe_index, Syndrome::FLUSHED);
         }
         self.flush_sends(device);

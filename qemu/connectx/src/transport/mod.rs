@@ -10,4 +10,5 @@ mod requester;
 mod responder;
 mod responses;
 pub(crate) mod schedule;
+mod unreliable;
 mod writes;

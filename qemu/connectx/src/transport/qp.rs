@@ -133,7 +133,8 @@ impl Qp {
     }
 
     pub(super) fn domain(&self) -> Domain {
-        Domain { pd: self.context.pd, may_use_reserved_key: self.context.may_use_reserved_key }
+        let QpContext { pd, qpn, may_use_reserved_key, .. } = self.context;
+        Domain { pd, qpn, may_use_reserved_key }
     }
 
     pub(super) fn is_subnet_management(&self) -> bool {
@@ -186,6 +187,9 @@ impl Qp {
             State::RTS if self.context.service == Service::RELIABLE => {
                 self.send_reliably(device, packet)
             }
+            State::RTS if self.context.service == Service::UNRELIABLE => {
+                self.send_unreliably(device, packet)
+            }
             State::RTS => self.send_datagram(device, packet),
             State::SEND_ERROR | State::ERROR => {
                 self.flush_sends(device);
@@ -206,7 +210,13 @@ impl Qp {
         self.send_queue.fetch(&mut device.memory, number, header_bytes, &mut self.request)?;
         let control = &self.request.control;
         require!(
-            self.context.service == Service::RELIABLE || !control.needs_connection(),
+            self.context.service.is_connected() || !control.needs_connection(),
+            WorkRequest,
+            "opcode {:#x} needs a connection",
+            control.opcode
+        );
+        require!(
+            self.context.service == Service::RELIABLE || !control.needs_reliability(),
             WorkRequest,
             "opcode {:#x} needs a reliable connection",
             control.opcode
@@ -267,37 +277,27 @@ impl Qp {
         }
     }
 
-    /// Reads the next receive request into `self.buffer`, and takes it if `bytes` fit it.
-    ///
-    /// Returns whether they do, or `None` if nothing is posted.
+    /// Takes the next receive request into `self.buffer`. Returns whether one was posted.
     #[inline]
-    pub(super) fn take_buffer<B: Bus>(
-        &mut self,
-        device: &mut Device<B>,
-        bytes: usize,
-    ) -> Checked<Option<bool>> {
+    pub(super) fn take_buffer<B: Bus>(&mut self, device: &mut Device<B>) -> Checked<bool> {
         let srqn = self.context.srq;
         let (queue, limit) = match &mut self.receive_queue {
             Some(queue) => (queue, &mut 0),
             None => match device.hca.srqs.get_mut(&srqn) {
                 Some(srq) => (&mut srq.queue, &mut srq.context.limit),
-                None => return Ok(None),
+                None => return Ok(false),
             },
         };
         let posted = queue.posted(&mut device.memory)?;
         if posted == 0 {
-            return Ok(None);
+            return Ok(false);
         }
-        queue.peek(&mut device.memory, self.context.may_use_reserved_key, &mut self.buffer)?;
-        if !self.buffer.has_room_for(bytes) {
-            return Ok(Some(false));
-        }
-        queue.take(&self.buffer);
+        queue.take(&mut device.memory, self.context.may_use_reserved_key, &mut self.buffer)?;
         if posted <= *limit {
             *limit = 0;
             device.raise(Event::about(kind::SRQ_LIMIT, srqn));
         }
-        Ok(Some(true))
+        Ok(true)
     }
 
     /// Ends the receive request in `self.buffer`, whose last packet is `packet`.

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bareib_infiniband::Psn;
 use bareib_infiniband::wire::packet::{Bth, Grh, Opcode, Packet, Reth};
 
-use super::context::QpContext;
+use super::context::{QpContext, Service};
 use super::qp::{Departure, Qp, Route};
 use super::responses::Recovery;
 use crate::device::Device;
@@ -151,10 +151,10 @@ impl Qp {
         if is_too_deep || control.is_fenced && awaited > 0 {
             return Ok(false);
         }
-        if let Operation::Register(_) | Operation::Invalidate(_) = operation {
+        if operation.is_local() {
             // The requests before it may have to be sent again, with the keys that they had.
             if started == 0 {
-                self.change_region(device)?;
+                self.change_key(device)?;
             }
             return Ok(false);
         }
@@ -167,14 +167,17 @@ impl Qp {
     }
 
     /// Carries out the oldest request, which sends nothing.
-    fn change_region<B: Bus>(&mut self, device: &mut Device<B>) -> Checked {
-        let (control, pd) = (self.request.control, self.context.pd);
-        if let Operation::Register(registration) = &self.request.operation {
-            let is_allowed = self.context.may_register;
-            require!(is_allowed, Registration, "the context does not allow fast registration");
-            device.memory.register(pd, registration)?;
-        } else if let Operation::Invalidate(key) = self.request.operation {
-            device.memory.invalidate(pd, key, false)?;
+    pub(super) fn change_key<B: Bus>(&mut self, device: &mut Device<B>) -> Checked {
+        let (control, domain) = (self.request.control, self.domain());
+        match &self.request.operation {
+            Operation::Register(registration) => {
+                let is_allowed = self.context.may_register;
+                require!(is_allowed, Registration, "the context does not allow fast registration");
+                device.memory.register(domain.pd, registration)?;
+            }
+            Operation::Bind(bind) => device.memory.bind(domain, bind)?,
+            Operation::Invalidate(key) => device.memory.invalidate(domain, *key, false)?,
+            _ => {}
         }
         self.complete_send(device, &control, 0);
         self.wake(device);
@@ -195,7 +198,33 @@ impl Qp {
             self.fetch(device, number, 0)?;
             message.check_unchanged(&self.request)?;
         }
-        let (psn, mtu) = (self.requester.next, self.context.mtu_bytes() as u32);
+        let psn = self.requester.next;
+        let (packets, bytes, ack_request) = self.emit_segment(device, &message, psn, packet)?;
+        self.requester.next = psn.advanced(packets);
+        if psn == self.requester.unsent {
+            self.requester.unsent = self.requester.next;
+        } else {
+            device.counters().retransmissions += 1;
+        }
+        // The timer runs for the oldest packet, or a steady sender would never notice a dead peer.
+        if ack_request && self.deadline.is_none() {
+            self.restart_timer(device);
+        }
+        Ok(Departure::new(self.context.peer_lid, bytes, &control))
+    }
+
+    /// Builds packet `psn` of the request that has been fetched. Returns how many sequence numbers
+    /// it takes, the size of its payload, and whether it asks for an acknowledgement.
+    #[inline]
+    pub(super) fn emit_segment<B: Bus>(
+        &self,
+        device: &mut Device<B>,
+        message @ Message { control, .. }: &Message,
+        psn: Psn,
+        packet: &mut Vec<u8>,
+    ) -> Checked<(u32, usize, bool)> {
+        let (mtu, is_reliable) =
+            (self.context.mtu_bytes() as u32, self.context.service == Service::RELIABLE);
         let ordinal = psn.since(message.first_psn);
         let offset = ordinal * mtu;
         let rest = message.bytes - offset;
@@ -205,9 +234,10 @@ impl Qp {
             false => (1, mtu.min(rest) as usize),
         };
         let (is_first, is_last) = (ordinal == 0, ordinal + packets == message.packets);
-        let ack_request = is_last || (ordinal + 1).is_multiple_of(PACKETS_PER_ACK);
+        let ack_request = is_reliable && (is_last || (ordinal + 1).is_multiple_of(PACKETS_PER_ACK));
+        let opcode = packet_opcode(&self.request, is_first, is_last);
         let bth = Bth {
-            opcode: packet_opcode(&self.request, is_first, is_last),
+            opcode: if is_reliable { opcode } else { opcode.as_unreliable_connected() },
             solicited: is_last && control.solicited,
             ack_request,
             psn,
@@ -230,18 +260,7 @@ impl Qp {
         headers.emit_headers(bytes, packet);
         self.request.gather(&mut device.memory, self.domain(), offset as usize, bytes, packet)?;
         Packet::emit_trailer(bytes, packet);
-
-        self.requester.next = psn.advanced(packets);
-        if psn == self.requester.unsent {
-            self.requester.unsent = self.requester.next;
-        } else {
-            device.counters().retransmissions += 1;
-        }
-        // The timer runs for the oldest packet, or a steady sender would never notice a dead peer.
-        if ack_request && self.deadline.is_none() {
-            self.restart_timer(device);
-        }
-        Ok(Departure::new(self.context.peer_lid, bytes, &control))
+        Ok((packets, bytes, ack_request))
     }
 }
 

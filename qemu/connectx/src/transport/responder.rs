@@ -57,6 +57,8 @@ impl Refusal {
 pub(crate) struct Responder {
     /// Whether the queue pair's buffer is taken by a message that has not ended.
     pub(crate) is_in_message: bool,
+    /// Whether it was taken by an unreliable message that was lost, and so serves the next.
+    pub(super) has_spare_buffer: bool,
     pub(super) write: Option<Write>,
     /// The syndrome of the answer that is owed. One answer covers all packets so far.
     owed: Option<u8>,
@@ -116,11 +118,7 @@ impl Qp {
     #[inline]
     pub(super) fn receive_request<B: Bus>(&mut self, device: &mut Device<B>, packet: &Packet<'_>) {
         let Bth { opcode, psn, ack_request, .. } = packet.bth;
-        if !std::mem::replace(&mut self.responder.has_heard_peer, true)
-            && self.context.state == State::RTR
-        {
-            device.raise(Event::about_qp(kind::ESTABLISHED, self.context.qpn));
-        }
+        self.hear_peer(device);
         if psn != self.context.receive_psn {
             return self.receive_out_of_sequence(device, packet);
         }
@@ -140,9 +138,18 @@ impl Qp {
         }
     }
 
+    #[inline]
+    pub(super) fn hear_peer<B: Bus>(&mut self, device: &mut Device<B>) {
+        if !std::mem::replace(&mut self.responder.has_heard_peer, true)
+            && self.context.state == State::RTR
+        {
+            device.raise(Event::about_qp(kind::ESTABLISHED, self.context.qpn));
+        }
+    }
+
     /// Returns how many sequence numbers the packet takes.
     #[inline]
-    fn execute<B: Bus>(
+    pub(super) fn execute<B: Bus>(
         &mut self,
         device: &mut Device<B>,
         packet: &Packet<'_>,
@@ -184,7 +191,7 @@ impl Qp {
             return Err(Refusal::Receive(syndrome::OPERATIONAL_ERROR, Syndrome::LOCAL_PROTECTION));
         }
         if let Some(key) = packet.invalidated_key
-            && device.memory.invalidate(self.context.pd, key, true).is_err()
+            && device.memory.invalidate(self.domain(), key, true).is_err()
         {
             return Err(Refusal::Receive(syndrome::ACCESS_ERROR, Syndrome::LOCAL_ACCESS));
         }
@@ -197,7 +204,11 @@ impl Qp {
     /// Takes a buffer for a new message.
     #[inline]
     pub(super) fn begin_message<B: Bus>(&mut self, device: &mut Device<B>) -> Result<(), Refusal> {
-        self.take_buffer(device, 0).map_err(Refusal::Broken)?.ok_or(Refusal::NotReady)?;
+        if std::mem::take(&mut self.responder.has_spare_buffer) {
+            self.buffer.rewind();
+        } else if !self.take_buffer(device).map_err(Refusal::Broken)? {
+            return Err(Refusal::NotReady);
+        }
         self.responder.is_in_message = true;
         Ok(())
     }

@@ -24,20 +24,32 @@ fn rule_01_reset_clears_command_and_bars() {
 }
 
 #[test]
-fn rule_01_the_card_is_left_alone_after_reset_unless_the_check_is_off() {
-    for (name, objects) in [("connectx3", true), ("ipxe", false)] {
+fn rule_01_only_a_strict_card_minds_being_polled_after_its_reset() {
+    for name in ["strict", "connectx3"] {
         let mut host = Host::powered(profile(name));
         host.write(0xf0010, 0x0100_0001);
         assert_eq!(host.config(0), !0);
         host.now += 200 * MILLISECOND;
         assert_eq!(host.config(0), 0x1003_15b3);
-        if objects { host.expect(Rule::ResetWait) } else { host.expect_clean() }
+        if name == "strict" { host.expect(Rule::ResetWait) } else { host.expect_clean() }
     }
+    assert_eq!(profile("ipxe"), Profile::default());
 }
 
 #[test]
-fn rule_01_the_gateway_dwords_are_off_limits() {
+fn rule_01_no_card_takes_a_write_during_its_reset() {
     let mut host = Host::powered(Profile::default());
+    host.write(0xf0010, 1);
+    host.set_config(0x04, 6);
+    host.expect(Rule::ResetWait);
+}
+
+#[test]
+fn rule_01_the_gateway_dwords_of_a_strict_card_are_off_limits() {
+    let mut host = Host::powered(Profile::default());
+    (0..256).step_by(4).chain([0]).for_each(|offset| _ = host.config(offset));
+    host.expect_clean();
+    let mut host = Host::powered(strict());
     host.card.read_config(host.now, 0, &mut [0; 4096]);
     host.config(0x54);
     host.config(0x60);
@@ -50,7 +62,7 @@ fn rule_01_the_gateway_dwords_are_off_limits() {
 
 #[test]
 fn rule_01_only_a_copy_of_the_whole_space_may_cross_the_gateway() {
-    let mut host = Host::powered(Profile::default());
+    let mut host = Host::powered(strict());
     let read = |host: &mut Host, end: u64| {
         (0..end).step_by(4).for_each(|offset| host.card.read_config(host.now, offset, &mut [0; 4]))
     };
@@ -164,6 +176,23 @@ fn rule_02_what_is_not_advertised_is_refused() {
 }
 
 #[test]
+fn rule_21_what_the_model_lacks_is_refused_and_is_a_violation_only_on_a_strict_card() {
+    const XRC: u32 = 6;
+    let mut host = Host::active();
+    let (extended, mut qp) = (host.plan(QP + 1, XRC), host.qp(QP, RC));
+    assert_ne!(host.submit(0x19, extended.number, &extended.mailbox(0)), 0);
+    assert_ne!(host.submit(0x1f, QP, &qp.mailbox(0)), 0);
+    assert_eq!(host.state(&qp), 3);
+    host.request(&mut qp, 0x14, &reliable(&bytes().qword(48, 0)));
+    assert_eq!(host.outcomes(), [('s', 0, 0x02)]);
+    let gaps = host.card.take_gaps();
+    let names = ["XRC", "SQD", "opcode 0x14"];
+    assert!(gaps.iter().zip(names).all(|(gap, name)| gap.detail.contains(name)), "{gaps:?}");
+    assert_eq!((gaps.len(), host.card.counters().violations), (3, 0));
+    Host::started(strict()).refuse(0x0e, MPT, &bytes(), Rule::NotModelled);
+}
+
+#[test]
 fn a_violation_names_its_rule_and_the_command() {
     let mut host = Host::powered(Profile::default());
     host.command(0xff6, 0, 0, 0);
@@ -182,7 +211,7 @@ fn few_violations_are_kept_but_all_are_counted() {
 
 #[test]
 fn a_command_can_end_in_an_event() {
-    let mut host = Host::started(profile("ipxe"));
+    let mut host = Host::started(Profile::default());
     host.post(1 << 22 | 0x27, INBOX, 0);
     host.run(MILLISECOND);
     let event = host.next_event().unwrap();

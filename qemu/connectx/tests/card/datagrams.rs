@@ -150,7 +150,7 @@ fn rule_13_illegal_transitions_are_refused() {
 #[test]
 fn rule_13_contexts_are_checked() {
     let mut host = Host::active();
-    for (number, service) in [(QP, MLX), (SPECIAL_QPS, UD), (QP, 1)] {
+    for (number, service) in [(SPECIAL_QPS, UD), (QP, 2)] {
         let qp = host.plan(number, service);
         host.refuse(0x19, number, &qp.mailbox(0), Rule::QpContext);
     }
@@ -239,11 +239,10 @@ fn rule_15_bad_datagrams_are_dropped_in_silence() {
     let mut qp = host.qp(QP, UD);
     host.arrive(datagram(QP, b"no buffer"));
     host.post_receive(&mut qp, 140);
-    let spoilers: [fn(&mut Packet<'_>); 7] = [
+    let spoilers: [fn(&mut Packet<'_>); 6] = [
         |packet| packet.deth.as_mut().unwrap().qkey = QKey(1),
         |packet| packet.bth.pkey = PKey(0x8001),
         |packet| packet.lrh.destination = Lid(6),
-        |packet| packet.payload = &[0; 101],
         |packet| packet.payload = &[0; 2049],
         |packet| packet.bth.destination.0 += 0x1000,
         |packet| packet.lrh.virtual_lane = 15,
@@ -265,7 +264,7 @@ fn rule_15_bad_datagrams_are_dropped_in_silence() {
         ("dropped_no_qp", 1),
         ("dropped_bad_pkey", 1),
         ("dropped_bad_qkey", 1),
-        ("dropped_oversize", 2),
+        ("dropped_oversize", 1),
         ("dropped_no_buffer", 1),
     ];
     assert_eq!(drops, expected);
@@ -274,6 +273,16 @@ fn rule_15_bad_datagrams_are_dropped_in_silence() {
     assert_eq!((host.outcomes(), host.event_types()), (vec![], vec![]));
     host.arrive(datagram(QP, &[0; 100]));
     assert_eq!(host.outcomes(), [('r', 0, 0)]);
+    host.expect_clean();
+}
+
+#[test]
+fn rule_15_a_datagram_too_large_for_its_buffer_ends_the_queue_pair() {
+    let mut host = Host::active();
+    let mut qp = host.qp(QP, UD);
+    [140, 4096].into_iter().for_each(|bytes| _ = host.post_receive(&mut qp, bytes));
+    host.arrive(datagram(QP, &[0; 101]));
+    assert_eq!((host.outcomes(), host.state(&qp)), (vec![('r', 0, 0x01), ('r', 1, 0x05)], 6));
     host.expect_clean();
 }
 
@@ -315,7 +324,8 @@ fn to_group(destination: Gid) -> Packet<'static> {
 
 #[test]
 fn rule_15_hashes_collide_and_chains_are_followed() {
-    let mut host = Host::active();
+    let mut host = Host::started(strict());
+    host.activate(PORT, LID);
     let mut qp = host.qp(QP, UD);
     let (buffer, head) = (host.post_receive(&mut qp, 100), bucket(&mut host, group(0)));
     let rival = (1..16).map(group).find(|&other| bucket(&mut host, other) == head).unwrap();

@@ -5,7 +5,6 @@ use bareib_infiniband::wire::smp::PortInfo;
 use bareib_test_rigs::card::*;
 
 const FULL: &str = "connectx3-full";
-const BLUEFLAME_PAGES: u32 = 1024;
 
 fn opened(settings: &Bytes) -> Host {
     let mut host = Host::powered(profile(FULL));
@@ -34,23 +33,37 @@ fn a_wide_event_lies_in_the_second_half_of_64_bytes() {
 }
 
 #[test]
-fn a_blueflame_copy_rings_the_doorbell_only_where_it_is_offered() {
-    for name in [FULL, "connectx3"] {
-        let mut host = Host::started(profile(name));
-        host.open_port(PORT);
-        host.activate(PORT, LID);
-        let (mut qp, data) = (host.qp(QP, UD), host.data(b"fast"));
-        host.drain();
-        host.queue_send(&mut qp, 0x0a, &unreliable(PEER, PEER_QP, &data));
-        host.ring(BLUEFLAME_PAGES + PAGE, 0x100, &bytes().dword(0, 0x0a).dword(4, QP << 8 | 5).0);
-        if name == FULL {
-            assert_eq!(parsed(&host.drain())[0].payload, b"fast");
-            host.ring(BLUEFLAME_PAGES + PAGE + 1, 4, &(QP << 8).to_be_bytes());
-            host.expect(Rule::DoorbellPage);
-        } else {
-            let violations = host.card.take_violations();
-            assert_eq!(violations[0].rule, Rule::RegisterAccess);
+fn firmware_for_sr_iov_leaves_four_of_32_eqs() {
+    let mut host = Host::started(profile("sr-iov"));
+    host.succeed(0x03, 0, &bytes());
+    assert_eq!((host.output().0[0x1f], host.output().0[0x48] >> 4), (5, 7));
+    host.create_eq(31, 4, |context| context);
+    let context = host.plan_ring(4).1.dword(0x14, 0);
+    for number in [27, 32] {
+        assert_ne!(host.submit(0x13, number, &context), 0);
+    }
+    let mut host = Host::powered(profile("sr-iov"));
+    host.run_firmware();
+    host.map_icm(None);
+    host.refuse(0x07, 0, &init_hca(), Rule::IcmLayout);
+}
+
+#[test]
+fn firmware_with_system_eqs_says_which_are_the_functions() {
+    let settings = init_hca().qword(0x80, table(5) | 0x1f).dword(0x88, 1024);
+    for name in ["system-eqs", "connectx3"] {
+        let mut host = Host::powered(profile(name));
+        host.run_firmware();
+        host.map_icm(None);
+        if name == "connectx3" {
+            return host.refuse(0x07, 0, &settings, Rule::CommandParameter);
         }
+        host.succeed(0x03, 0, &bytes());
+        assert_eq!(host.output().get(0x24) & 0xfff, 1024);
+        host.succeed(0x56, 0, &bytes());
+        assert_eq!(host.output().get(4), 8 << 16 | 128);
+        host.succeed(0x07, 0, &settings);
+        host.create_queues();
     }
 }
 

@@ -14,3 +14,6 @@ mod rdma_loss;
 mod rdma_requests;
 mod rdma_service;
 mod registration;
+mod send_entries;
+mod unreliable;
+mod windows;

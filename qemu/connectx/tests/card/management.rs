@@ -231,6 +231,24 @@ fn set_port_changes_the_mtu_and_the_capabilities() {
 }
 
 #[test]
+fn new_capabilities_raise_trap_144_until_it_is_repressed() {
+    const DEVICE_MANAGEMENT: u32 = 1 << 19;
+    let mut host = Host::active();
+    host.set_port_info(PORT, PortInfo { lid: LID, sm_lid: PEER, ..PortInfo::default() });
+    let mut qp = host.qp(SPECIAL_QPS, MLX);
+    let buffers = [(); 3].map(|()| host.post_receive(&mut qp, 296));
+    host.succeed(0x0c, 1, &bytes().dword(4, DEVICE_MANAGEMENT));
+    assert!(host.run(1500 * MILLISECOND).is_empty(), "the driver passes it on");
+    assert_eq!(host.outcomes(), [('r', 0, 0), ('r', 1, 0)]);
+    let trap = Smp::parse(&host.load(buffers[1] + 40, 256).0).unwrap();
+    let notice = Bytes(trap.data.into());
+    assert_eq!(trap.method, Method::TRAP);
+    assert_eq!([notice.get(4), notice.get(16)], [144 << 16 | 5, DEVICE_MANAGEMENT]);
+    host.ask(PORT, Smp { method: Method::TRAP_REPRESS, ..trap });
+    assert_eq!(host.card.poll_at(), None);
+}
+
+#[test]
 fn the_m_key_guards_a_port() {
     let mut host = Host::active();
     host.set_port_info(
@@ -250,10 +268,10 @@ fn the_m_key_guards_a_port() {
 fn a_qp_uses_the_partition_at_its_index() {
     let mut host = Host::active();
     let table =
-        Smp { data: padded([0xff, 0xff, 0x00, 0x05]), ..Smp::new(Method::SET, smp::PKEY_TABLE, 0) };
+        Smp { data: padded([0xff, 0xff, 0x00, 0x05]), ..Smp::new(Method::SET, smp::PKEY_TABLE, 3) };
     assert_eq!(host.ask(PORT, table).data, table.data);
-    assert_eq!(host.ask(PORT, Smp { modifier: 1, ..table }).status, Status::INVALID_FIELD);
-    let (qp, data) = (host.plan(QP, UD).with(0x1b, &[1]), host.data(b"x"));
+    assert_eq!(host.ask(PORT, Smp { modifier: 4, ..table }).status, Status::INVALID_FIELD);
+    let (qp, data) = (host.plan(QP, UD).with(0x1b, &[97]), host.data(b"x"));
     let mut qp = host.bring_up(qp);
     assert_eq!(
         parsed(&host.send(&mut qp, &unreliable(PEER, 2, &data).dword(0, 0)))[0].bth.pkey,

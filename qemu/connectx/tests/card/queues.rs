@@ -167,6 +167,21 @@ fn rule_10_a_cq_overruns_against_its_published_index() {
 }
 
 #[test]
+fn a_resized_cq_marks_the_end_of_its_old_ring_and_goes_on_in_the_new_one() {
+    let (mut host, mut qp, send) = sender();
+    (0..4).for_each(|_| _ = host.send(&mut qp, &send));
+    let ((_, too_small), (new, larger)) = (host.plan_ring(2), host.plan_ring(11));
+    assert_eq!(host.submit(0x2c, CQ, &too_small), 0x40);
+    host.succeed(0x2c, CQ, &larger);
+    host.send(&mut qp, &send);
+    let opcodes = std::iter::from_fn(|| host.next_completion()).map(|it| it.0[31] & 0x1f);
+    assert_eq!(Vec::from_iter(opcodes), [0x0a, 0x0a, 0x0a, 0x0a, 0x16]);
+    host.cq = Ring { record: host.cq.record, read: 5, ..new };
+    assert_eq!(host.outcomes(), [('s', 4, 0)]);
+    host.expect_clean();
+}
+
+#[test]
 fn rule_10_an_eq_overruns_unless_it_is_told_to_ignore_that() {
     for ignores in [false, true] {
         let mut host = Host::started(Profile::default());

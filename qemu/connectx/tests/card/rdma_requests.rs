@@ -171,9 +171,8 @@ fn rule_12_a_malformed_rdma_request_is_refused() {
         (RC, work::WRITE, reliable(&bytes())),
         (RC, work::READ, remote(0, &bytes().dword(0, 1 << 31 | 4).dword(4, 0))),
         (RC, work::FETCH_ADD, atomically(0, [1, 0], RAM).dword(40, 4)),
-        // A masked atomic, and the binding of a window.
-        (RC, 0x14, atomically(0, [1, 0], RAM)),
-        (RC, 0x18, invalidation(KEY)),
+        (RC, 0x13, atomically(0, [1, 0], RAM)),
+        (RC, work::BIND, reliable(&bytes())),
         (UD, work::SEND_INVALIDATE, unreliable(PEER, PEER_QP, &segment(8, KEY, RAM))),
     ];
     for (number, (service, opcode, body)) in (QP..).zip(cases) {

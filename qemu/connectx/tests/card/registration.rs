@@ -70,10 +70,10 @@ fn without(bit: u32) -> impl Fn(Bytes) -> Bytes {
 }
 
 #[test]
-fn atomics_and_the_memory_management_extensions_are_advertised_but_windows_are_not() {
+fn atomics_windows_and_the_memory_management_extensions_are_advertised() {
     let mut host = Host::active();
     host.succeed(0x03, 0, &bytes());
-    assert_eq!((host.output().get(0x44) >> 16 & 7, host.output().get(0x94)), (4, 0x8c0));
+    assert_eq!((host.output().get(0x44) >> 16 & 7, host.output().get(0x94)), (5, 0xac2));
 }
 
 #[test]
@@ -166,7 +166,6 @@ fn rule_20_a_drivers_mistake_is_a_violation() {
         registration(NEW_KEY, list + 8, 5000),
         registration(NEW_KEY, list, 4 * 4096),
         registration(NEW_KEY, list, u64::MAX),
-        good.clone().dword(8 + 32, 1),
     ] {
         Rig::new(plain).refuse(work::REGISTER, &body);
     }
@@ -175,4 +174,20 @@ fn rule_20_a_drivers_mistake_is_a_violation() {
     rig.refuse(work::REGISTER, &good);
     Rig::registered(plain).refuse(work::INVALIDATE, &invalidation(REMOTE_KEY));
     Rig::registered(without(25)).refuse(work::INVALIDATE, &invalidation(NEW_KEY));
+}
+
+#[test]
+fn a_region_that_was_taken_back_can_be_edited_in_icm_and_handed_over_by_sync_tpt() {
+    let mut host = Host::active();
+    let (_, memory) = (host.rdma_qp(QP), host.expose(100));
+    host.succeed(0x0f, EXPOSED, &bytes());
+    let entry = host.mpt + u64::from(EXPOSED) * 64;
+    assert_eq!(host.load(entry, 1).0, [0xf0]);
+    host.store(entry + 0x18, &200_u64.to_be_bytes());
+    host.store(entry, &[0]);
+    host.succeed(0x2f, 0, &bytes());
+    host.arrive(naming(Opcode::RC_WRITE_ONLY, 0, exposed(198, 2), b"ab"));
+    assert_eq!((answers(&mut host)[0].0, host.load(memory + 198, 2).0), (ACK, b"ab".to_vec()));
+    host.succeed(0x0f, EXPOSED, &bytes());
+    host.expect_clean();
 }

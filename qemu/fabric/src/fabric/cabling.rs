@@ -6,7 +6,7 @@ use bareib_infiniband::PortNumber;
 use bareib_platform::Instant;
 
 use super::{Cable, Fabric, Slot};
-use crate::topology::SwitchPort;
+use crate::topology::{SwitchId, SwitchPort, TrunkId};
 use crate::{Adapter, AdapterId};
 
 /// There is no switch port for another cable.
@@ -24,10 +24,28 @@ impl<A: Adapter> Fabric<A> {
         id: AdapterId,
         port: PortNumber,
     ) -> Result<(), SwitchFull> {
+        let has_room =
+            |&it: &SwitchId| self.cables[it.index()].len() < self.layout.adapter_ports(it);
+        let switch = self.layout.switches().find(has_room);
+        self.plug_into(now, id, port, switch.unwrap_or(SwitchId::ROOT))
+    }
+
+    /// The same, but a port that never had a cable gets one to this switch.
+    pub fn plug_into(
+        &mut self,
+        now: Instant,
+        id: AdapterId,
+        port: PortNumber,
+        switch: SwitchId,
+    ) -> Result<(), SwitchFull> {
         if self.slots[id.0].switch_port(port).is_none() {
-            self.check_room(1)?;
-            let switch_port = self.topology.port_of_cable(self.cables.len());
-            self.cables.push(Cable {
+            let (cables, ports) =
+                (&mut self.cables[switch.index()], self.layout.adapter_ports(switch));
+            if cables.len() == ports {
+                return Err(SwitchFull { ports });
+            }
+            let switch_port = switch.port(PortNumber(cables.len() as u8 + 1));
+            cables.push(Cable {
                 switch_port,
                 adapter: id,
                 adapter_port: port,
@@ -41,29 +59,35 @@ impl<A: Adapter> Fabric<A> {
         Ok(())
     }
 
+    /// Pulls a cable between two switches, or plugs it back in.
+    pub fn set_trunk(&mut self, now: Instant, trunk: TrunkId, plugged: bool) {
+        self.is_trunk_plugged[trunk.0] = plugged;
+        self.update_trunks(now);
+    }
+
     /// Pulls the cable from a port, if it has one.
     pub fn pull(&mut self, now: Instant, id: AdapterId, port: PortNumber) {
         self.set_plugged(now, id, port, false);
     }
 
     pub(super) fn check_room(&self, cables: usize) -> Result<(), SwitchFull> {
-        let ports = self.topology.cable_capacity();
-        if self.cables.len() + cables <= ports { Ok(()) } else { Err(SwitchFull { ports }) }
+        let ports = self.layout.switches().map(|it| self.layout.adapter_ports(it)).sum();
+        let laid: usize = self.cables.iter().map(Vec::len).sum();
+        if laid + cables <= ports { Ok(()) } else { Err(SwitchFull { ports }) }
     }
 
     fn set_plugged(&mut self, now: Instant, id: AdapterId, port: PortNumber, plugged: bool) {
         if let Some(switch_port) = self.slots[id.0].switch_port(port) {
-            self.cables[switch_port.cable_index()].plugged = plugged;
+            cable_in(&mut self.cables, switch_port).plugged = plugged;
             self.update_links(now, id);
         }
     }
 
     /// Whether an end of some cable has yet to see what the other has done.
     pub(super) fn has_link_change(&self) -> bool {
-        let has_changed =
-            |ends: [SwitchPort; 2]| self.is_trunk_live(ends) != self.port(ends[0]).is_up();
-        self.cables.iter().any(|cable| self.link_has_changed(cable))
-            || self.topology.trunks().any(has_changed)
+        let mut trunks = self.layout.trunks().iter().enumerate();
+        self.cables.iter().flatten().any(|cable| self.link_has_changed(cable))
+            || trunks.any(|(trunk, ends)| self.is_trunk_live(trunk) != self.port(ends[0]).is_up())
     }
 
     fn link_has_changed(&self, cable: &Cable) -> bool {
@@ -74,9 +98,9 @@ impl<A: Adapter> Fabric<A> {
 
     /// Lets each end of an adapter's cables see what the other has done.
     pub(super) fn update_links(&mut self, now: Instant, id: AdapterId) {
-        let Slot { adapter, cabled } = &mut self.slots[id.0];
+        let Slot { adapter, cabled, .. } = &mut self.slots[id.0];
         for &(adapter_port, switch_port) in &*cabled {
-            let cable = &mut self.cables[switch_port.cable_index()];
+            let cable = cable_in(&mut self.cables, switch_port);
             let switch = &mut self.switches[switch_port.switch.index()];
             let live = cable.plugged && switch.port(switch_port.port).is_transmitting();
             if mem::replace(&mut cable.live, live) != live {
@@ -87,16 +111,22 @@ impl<A: Adapter> Fabric<A> {
     }
 
     /// Whether a trunk's link should be up. A manager can disable or retrain either end.
-    fn is_trunk_live(&self, ends: [SwitchPort; 2]) -> bool {
-        ends.into_iter().all(|end| self.port(end).is_transmitting())
+    fn is_trunk_live(&self, trunk: usize) -> bool {
+        self.is_trunk_plugged[trunk]
+            && self.layout.trunks()[trunk].into_iter().all(|end| self.port(end).is_transmitting())
     }
 
     pub(super) fn update_trunks(&mut self, now: Instant) {
-        for ends in self.topology.trunks() {
-            let is_live = self.is_trunk_live(ends);
+        for (trunk, ends) in self.layout.trunks().iter().enumerate() {
+            let is_live = self.is_trunk_live(trunk);
             for end in ends {
                 self.switches[end.switch.index()].set_link(now, end.port, is_live);
             }
         }
     }
+}
+
+#[inline]
+fn cable_in(cables: &mut [Vec<Cable>], end: SwitchPort) -> &mut Cable {
+    &mut cables[end.switch.index()][usize::from(end.port.0) - 1]
 }

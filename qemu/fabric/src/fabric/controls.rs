@@ -9,8 +9,8 @@ use crate::manager::Policy;
 use crate::{Adapter, AdapterId, Impairment, ImpairmentError, PolicyError};
 
 impl<A: Adapter> Fabric<A> {
-    /// Starts an impairment, in place of any with the same link and class. One with neither loss
-    /// nor delay just ends that one. Those that differ in link or class add up.
+    /// Starts an impairment, in place of any with the same link and class. One with no loss,
+    /// delay or rate just ends that one. Those that differ in link or class add up.
     pub fn impair(&mut self, impairment: Impairment) -> Result<(), ImpairmentError> {
         self.impairments.set(impairment)
     }

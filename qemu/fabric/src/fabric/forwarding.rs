@@ -1,31 +1,34 @@
 //! A packet's way from one adapter's cable, through the switches, to another's.
 //!
-//! The tap and the impairments sit on the adapters' cables. Those between switches lose nothing.
+//! The tap sits on the adapters' cables.
 
 use std::mem;
 
 use bareib_platform::Instant;
 
-use super::{Fabric, PACKETS_PER_TURN};
+use super::{Cable, Fabric, PACKETS_PER_TURN};
 use crate::datagram::Datagram;
-use crate::impairment::{Crossing, Leg};
+use crate::impairment::{Crossing, Held, Leg, Place};
 use crate::switch::{Output, Route};
+use crate::tap::Origin;
 use crate::topology::{SwitchId, SwitchPort};
 use crate::wire::OWN_PORT;
-use crate::{Adapter, Sender};
+use crate::{Adapter, AdapterId, PacketClass, Sender};
 
 /// The manager speaks to every port, and mostly to the switches, which costs little.
 const DATAGRAMS_PER_MANAGER_TURN: usize = 1024;
 
-/// Where a packet was made.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    Adapter,
-    /// So it has yet to pass the tap.
-    Switch,
-}
+/// Enough for any directed route and its response. Tables with a loop in them would otherwise keep a
+/// packet going round for ever.
+const MAX_CROSSINGS: u32 = 128;
 
 impl<A: Adapter> Fabric<A> {
+    /// Comes before a packet is taken in hand.
+    #[inline]
+    pub(super) fn begin_journey(&mut self, sender: Option<AdapterId>) {
+        (self.crossings_left, self.impairments.sender) = (MAX_CROSSINGS, sender);
+    }
+
     pub(super) fn forward(
         &mut self,
         now: Instant,
@@ -36,12 +39,6 @@ impl<A: Adapter> Fabric<A> {
         let SwitchPort { switch, port: arrival } = ingress;
         match self.switches[switch.index()].route(arrival, packet, &mut self.counters) {
             None => {}
-            // Tables that send a packet back up its trunk would keep it going round for ever.
-            Some(Route::Port(port))
-                if port == arrival && self.topology.across_trunk(ingress).is_some() =>
-            {
-                self.counters.dropped_no_route += 1;
-            }
             Some(Route::Port(port)) => self.send(now, switch.port(port), origin, packet),
             Some(Route::Group(ports)) => {
                 for port in ports.filter(|&port| port != arrival && port != OWN_PORT) {
@@ -67,44 +64,60 @@ impl<A: Adapter> Fabric<A> {
         if self.impairments.is_empty() {
             return true;
         }
-        let (Leg::ToSwitch(end) | Leg::ToAdapter(end)) = leg;
-        let cable = self.cables.get(end.cable_index()).filter(|cable| cable.switch_port == end);
-        cable.is_none_or(|cable| {
-            let crossing = Crossing { link: (cable.adapter, cable.adapter_port), leg, is_first };
-            self.impairments.passes(now, crossing, packet, &mut self.counters)
-        })
+        let end = leg.switch_port();
+        let place = match (self.cable(end), self.layout.across_trunk(end)) {
+            (Some(cable), _) => Place::Cable(cable.adapter, cable.adapter_port),
+            // The manager counts on reaching its switches.
+            (_, Some((trunk, _))) if !PacketClass::Smp.contains(packet) => Place::Trunk(trunk),
+            _ => return true,
+        };
+        let crossing = Crossing { place, leg, is_first };
+        let (passes, has_room_at) =
+            self.impairments.judge(now, crossing, packet, &mut self.counters);
+        if let Some(sender) = self.impairments.sender {
+            let until = &mut self.slots[sender.0].held_back_until;
+            *until = has_room_at.max(*until);
+        }
+        passes
     }
 
     pub(super) fn release_held(&mut self, now: Instant) {
         // As many as the adapters may add in a poll, so that a backlog drains.
         for _ in 0..PACKETS_PER_TURN * self.slots.len() {
-            match self.impairments.take_due(now) {
-                None => return,
-                Some((Leg::ToAdapter(egress), packet)) => self.deliver(now, egress, &packet),
-                Some((Leg::ToSwitch(ingress), packet)) if self.port(ingress).is_up() => {
-                    self.forward(now, ingress, Origin::Adapter, &packet);
+            let Some(Held { leg, sender, packet }) = self.impairments.take_due(now) else { return };
+            self.begin_journey(sender);
+            match leg {
+                Leg::ToAdapter(egress) => self.deliver(now, egress, &packet),
+                Leg::ToSwitch(ingress, origin) if self.port(ingress).is_up() => {
+                    self.forward(now, ingress, origin, &packet);
                 }
-                Some(_) => self.counters.dropped_link_down += 1,
+                Leg::ToSwitch(..) => self.counters.dropped_link_down += 1,
             }
         }
     }
 
     pub(super) fn own_ports_turn(&mut self, now: Instant) {
         for _ in 0..DATAGRAMS_PER_MANAGER_TURN {
-            let mut switches = self.topology.switches().zip(&mut self.switches);
+            let mut switches = self.layout.switches().zip(&mut self.switches);
             let due = switches.find_map(|(id, switch)| Some((id, switch.take_trap(now)?)));
             let due = due.or_else(|| {
                 Some((SwitchId::ROOT, self.manager.as_mut()?.transmit(now, &mut self.counters)?))
             });
             let Some((switch, datagram)) = due else { return };
+            self.begin_journey(None);
             self.manage(now, switch.port(OWN_PORT), Origin::Switch, &datagram);
         }
     }
 
     #[inline]
     fn send(&mut self, now: Instant, egress: SwitchPort, origin: Origin, packet: &[u8]) {
-        if let Some(far_end) = self.topology.across_trunk(egress) {
-            if self.may_send(egress, packet) {
+        if let Some((_, far_end)) = self.layout.across_trunk(egress) {
+            if self.crossings_left == 0 {
+                self.counters.dropped_no_route += 1;
+            } else if self.may_send(egress, packet)
+                && self.crosses(now, Leg::ToSwitch(far_end, origin), false, packet)
+            {
+                self.crossings_left -= 1;
                 self.forward(now, far_end, origin, packet);
             }
             return;
@@ -124,11 +137,12 @@ impl<A: Adapter> Fabric<A> {
 
     #[inline]
     fn deliver(&mut self, now: Instant, egress: SwitchPort, packet: &[u8]) {
-        if self.may_send(egress, packet) {
-            let cable = &self.cables[egress.cable_index()];
+        if self.may_send(egress, packet)
+            && let Some(&Cable { adapter, adapter_port, .. }) = self.cable(egress)
+        {
             self.counters.delivered_packets += 1;
             self.counters.delivered_bytes += packet.len() as u64;
-            self.slots[cable.adapter.0].adapter.receive(now, cable.adapter_port, packet);
+            self.slots[adapter.0].adapter.receive(now, adapter_port, packet);
         }
     }
 

@@ -6,19 +6,19 @@ mod forwarding;
 
 use std::io::{self, Write};
 use std::mem;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bareib_infiniband::PortNumber;
 use bareib_platform::{Instant, earliest};
 
 pub use self::cabling::SwitchFull;
-use self::forwarding::Origin;
 use crate::capture::Capture;
 use crate::impairment::{Impairments, Leg};
 use crate::manager::{Manager, Policy};
 use crate::switch::{Port, Switch};
-use crate::tap::Tap;
-use crate::topology::{MAX_SWITCH_PORTS, SwitchId, SwitchPort, Topology};
+use crate::tap::{Origin, Tap};
+use crate::topology::{Layout, MAX_SWITCH_PORTS, SwitchId, SwitchPort};
 use crate::{Adapter, AdapterId, Counters, Sender, Verdict};
 
 /// As on the common switches of the ConnectX-3's time. A manager reads every port at each sweep.
@@ -40,6 +40,8 @@ struct Slot<A> {
     adapter: A,
     /// Each cabled port of the adapter, and the switch port at the other end.
     cabled: Vec<(PortNumber, SwitchPort)>,
+    /// A link that is slowed has no room for its packets before this.
+    held_back_until: Instant,
 }
 
 impl<A> Slot<A> {
@@ -48,14 +50,18 @@ impl<A> Slot<A> {
     }
 }
 
-/// A subnet: adapters, cabled to one switch or to two tiers of them.
+/// A subnet: adapters, cabled to one switch or to several.
 ///
 /// A method that takes an [`AdapterId`] panics on one that this fabric has not issued.
 pub struct Fabric<A> {
     slots: Vec<Slot<A>>,
-    /// In the order of the switches' ports.
-    cables: Vec<Cable>,
-    topology: Topology,
+    /// By switch, in the order of its ports.
+    cables: Vec<Vec<Cable>>,
+    layout: Arc<Layout>,
+    /// By trunk.
+    is_trunk_plugged: Vec<bool>,
+    /// How many more trunks the packet in hand may cross, its copies included.
+    crossings_left: u32,
     switches: Vec<Switch>,
     manager: Option<Manager>,
     policy: Policy,
@@ -88,17 +94,27 @@ impl<A: Adapter> Fabric<A> {
     /// Like [`new`](Self::new), with room for `count` cables, up to [`MAX_CABLES`](crate::MAX_CABLES).
     /// Beyond [`MAX_SWITCH_PORTS`] there are two tiers of switches.
     pub fn with_cables(count: usize) -> Self {
-        let topology = Topology::holding(count);
+        Self::with_layout(Layout::holding(count))
+    }
+
+    /// Like [`new`](Self::new), with these switches and every trunk plugged in.
+    ///
+    /// # Panics
+    ///
+    /// If the layout has no switch.
+    pub fn with_layout(layout: Layout) -> Self {
+        let layout = Arc::new(layout);
+        let switches: Vec<_> = layout.switches().map(|id| Switch::new(id, &layout)).collect();
+        assert!(!switches.is_empty(), "a fabric needs a switch");
         Self {
             slots: Vec::new(),
-            cables: Vec::new(),
-            topology,
-            switches: topology
-                .switches()
-                .map(|id| Switch::new(id, topology.port_count(id)))
-                .collect(),
+            cables: switches.iter().map(|_| Vec::new()).collect(),
+            layout: layout.clone(),
+            is_trunk_plugged: vec![true; layout.trunks().len()],
+            crossings_left: 0,
+            switches,
             manager: None,
-            policy: Policy::new(topology),
+            policy: Policy::new(layout),
             impairments: Impairments::default(),
             tap: Tap::default(),
             counters: Counters::default(),
@@ -116,7 +132,7 @@ impl<A: Adapter> Fabric<A> {
     ) -> Result<AdapterId, SwitchFull> {
         self.check_room(cabled.len())?;
         let id = AdapterId(self.slots.len());
-        self.slots.push(Slot { adapter, cabled: Vec::new() });
+        self.slots.push(Slot { adapter, cabled: Vec::new(), held_back_until: Instant::ZERO });
         cabled.iter().try_for_each(|&port| self.plug(now, id, port))?;
         Ok(id)
     }
@@ -215,11 +231,15 @@ impl<A: Adapter> Fabric<A> {
         let manager = self.manager.as_ref().and_then(Manager::poll_at);
         let own =
             self.switches.iter().map(Switch::poll_at).chain([manager, self.impairments.poll_at()]);
-        earliest(self.slots.iter().map(|slot| slot.adapter.poll_at()).chain(own))
+        let due = |slot: &Slot<A>| slot.adapter.poll_at().map(|at| at.max(slot.held_back_until));
+        earliest(self.slots.iter().map(due).chain(own))
     }
 
     fn adapter_turn(&mut self, now: Instant, id: AdapterId, packet: &mut Vec<u8>) {
         for _ in 0..PACKETS_PER_TURN {
+            if now < self.slots[id.0].held_back_until {
+                return;
+            }
             packet.clear();
             let Some(port) = self.slots[id.0].adapter.transmit(now, packet) else { return };
             let ingress = self.linked_switch_port(id, port).or_else(|| {
@@ -231,8 +251,9 @@ impl<A: Adapter> Fabric<A> {
                 self.counters.dropped_link_down += 1;
                 continue;
             };
+            self.begin_journey(Some(id));
             if self.tap.passes(now, Sender::Adapter(id, port), packet, &mut self.counters)
-                && self.crosses(now, Leg::ToSwitch(ingress), true, packet)
+                && self.crosses(now, Leg::ToSwitch(ingress, Origin::Adapter), true, packet)
             {
                 self.forward(now, ingress, Origin::Adapter, packet);
             }
@@ -241,6 +262,11 @@ impl<A: Adapter> Fabric<A> {
 
     fn linked_switch_port(&self, id: AdapterId, port: PortNumber) -> Option<SwitchPort> {
         self.slots[id.0].switch_port(port).filter(|&port| self.port(port).is_up())
+    }
+
+    #[inline]
+    fn cable(&self, end: SwitchPort) -> Option<&Cable> {
+        self.cables[end.switch.index()].get(usize::from(end.port.0).wrapping_sub(1))
     }
 
     #[inline]

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use bareib_infiniband::wire::mad::{Method, Status, leading};
 use bareib_infiniband::wire::smp::{self, NodeInfo, PhysicalState, PortInfo, PortState, Smp};
-use bareib_infiniband::{Gid, Guid, Lid, ServiceLevel};
+use bareib_infiniband::{Gid, Lid, ServiceLevel};
 use bareib_platform::Instant;
 
 use super::link::Link;
 use super::outbox::Outbox;
-use super::policy::{Assignment, Policy};
+use super::policy::{Assignment, MAX_PARTITIONS, Policy};
+use super::records::{Identity, pkey_block};
 use super::{EndPort, PACKET_LIFETIME};
 use crate::Counters;
 use crate::topology::SwitchPort;
-use crate::wire::capability;
+use crate::wire::{Notice, capability};
 
 /// OpenSM's defaults.
 const RESPONSE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -25,10 +26,13 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 enum Step {
     ReadNode,
     ReadPort,
-    WritePartitions,
+    /// This block of the table.
+    WritePartitions(usize),
     WriteAddress,
     Arm,
     Activate,
+    /// Last, because from then on the port reports a change by itself.
+    ReadDescription,
 }
 
 enum State {
@@ -46,10 +50,9 @@ pub(super) struct BringUp {
     must_rejoin: bool,
     state: State,
     failures: u32,
-    guid: Guid,
-    end_port: Option<EndPort>,
     /// As the adapter last reported it.
-    adapter_end: PortInfo,
+    adapter: Identity,
+    link: Option<Link>,
 }
 
 impl BringUp {
@@ -68,9 +71,8 @@ impl BringUp {
             must_rejoin: true,
             state: State::Pausing { until: now },
             failures: 0,
-            guid: Guid::default(),
-            end_port: None,
-            adapter_end: PortInfo::default(),
+            adapter: Identity::default(),
+            link: None,
         };
         if switch_end.state == PortState::INIT {
             link.set_switch_end(PortState::ARMED, outbox);
@@ -91,11 +93,24 @@ impl BringUp {
 
     /// The port at the far end, once it has said what it is.
     pub(super) fn end_port(&self) -> Option<EndPort> {
-        self.end_port
+        let Self { switch_port, assignment: Assignment { lid, pkeys }, adapter, .. } = *self;
+        Some(EndPort { lid, switch_port, identity: adapter, pkeys, link: self.link? })
+    }
+
+    /// Takes in the port's trap 144.
+    pub(super) fn note_change(&mut self, now: Instant, notice: &Notice, outbox: &mut Outbox) {
+        self.adapter.port.capabilities = notice.capabilities;
+        let has_read_description = matches!(
+            self.state,
+            State::Active | State::Waiting { step: Step::ReadDescription, .. }
+        );
+        if notice.has_new_description && has_read_description {
+            self.begin(now, Step::ReadDescription, outbox);
+        }
     }
 
     pub(super) fn is_about_to_be_identified(&self) -> bool {
-        self.end_port.is_none() && self.failures == 0
+        self.link.is_none() && self.failures == 0
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -139,25 +154,34 @@ impl BringUp {
             return self.fail(now, counters);
         }
         if response.attribute == smp::PORT_INFO {
-            self.adapter_end = PortInfo::from_bytes(&response.data);
+            self.adapter.port = PortInfo::from_bytes(&response.data);
         }
-        let next = match (step, self.adapter_end.state) {
+        let next = match (step, self.adapter.port.state) {
             (Step::ReadNode, _) => {
-                self.guid = NodeInfo::from_bytes(&leading(&response.data)).port_guid;
+                self.adapter.node = NodeInfo::from_bytes(&leading(&response.data));
                 Step::ReadPort
             }
             (Step::ReadPort, _) => {
-                let Some(link) = Link::between(&self.switch_end, &self.adapter_end) else {
+                let Some(link) = Link::between(&self.switch_end, &self.adapter.port) else {
                     return self.fail(now, counters);
                 };
-                let Self { switch_port, guid, assignment: Assignment { lid, pkeys }, .. } = *self;
-                self.end_port = Some(EndPort { lid, switch_port, guid, pkeys, link });
+                self.link = Some(link);
                 self.switch_end.neighbour_mtu = link.mtu;
                 self.switch_end.operational_lanes =
-                    self.switch_end.lane_capacity.min(self.adapter_end.lane_capacity);
-                Step::WritePartitions
+                    self.switch_end.lane_capacity.min(self.adapter.port.lane_capacity);
+                Step::WritePartitions(0)
             }
-            (Step::WritePartitions, _) => Step::WriteAddress,
+            (Step::WritePartitions(block), _) => {
+                let capacity = usize::from(self.adapter.node.partition_capacity);
+                match (block + 1) * smp::PKEYS_PER_BLOCK < capacity.min(MAX_PARTITIONS) {
+                    true => Step::WritePartitions(block + 1),
+                    false => Step::WriteAddress,
+                }
+            }
+            (Step::ReadDescription, _) => {
+                (self.adapter.description, self.state) = (response.data, State::Active);
+                return;
+            }
             (Step::WriteAddress, PortState::INIT) => Step::Arm,
             (Step::WriteAddress | Step::Arm, PortState::ARMED) => {
                 // The switch's end goes first: the adapter may send as soon as it is active.
@@ -166,9 +190,8 @@ impl BringUp {
             }
             (_, PortState::ACTIVE) => {
                 self.set_switch_end(PortState::ACTIVE, outbox);
-                self.state = State::Active;
                 self.must_rejoin = false;
-                return;
+                Step::ReadDescription
             }
             _ => return self.fail(now, counters),
         };
@@ -186,19 +209,20 @@ impl BringUp {
         // A modifier of zero means the port by which the request comes in.
         let set = |attribute, data| Smp { data, ..Smp::new(Method::SET, attribute, 0) };
         let set_port = |info: PortInfo| Smp {
-            modifier: self.adapter_end.local_port.0.into(),
+            modifier: self.adapter.port.local_port.0.into(),
             ..set(smp::PORT_INFO, info.to_bytes())
         };
         let request = match step {
             Step::ReadNode => Smp::new(Method::GET, smp::NODE_INFO, 0),
             Step::ReadPort => Smp::new(Method::GET, smp::PORT_INFO, 0),
-            Step::WritePartitions => {
-                let keys = self.assignment.pkeys.map(|key| key.0.to_be_bytes());
-                set(smp::PKEY_TABLE, std::array::from_fn(|index| keys.as_flattened()[index]))
+            Step::ReadDescription => Smp::new(Method::GET, smp::NODE_DESCRIPTION, 0),
+            Step::WritePartitions(block) => {
+                let data = pkey_block(&self.assignment.pkeys, block);
+                Smp { modifier: block as u32, ..set(smp::PKEY_TABLE, data) }
             }
             Step::WriteAddress => set_port(PortInfo {
                 client_reregister: self.must_rejoin
-                    && self.adapter_end.capabilities & capability::CLIENT_REREGISTER != 0,
+                    && self.adapter.port.capabilities & capability::CLIENT_REREGISTER != 0,
                 ..self.adapter_settings(PortState::UNCHANGED)
             }),
             Step::Arm => set_port(self.adapter_settings(PortState::ARMED)),
@@ -223,7 +247,7 @@ impl BringUp {
             neighbour_mtu: self.switch_end.neighbour_mtu,
             operational_lanes: self.switch_end.operational_lanes,
             client_reregister: false,
-            ..moved_to(state, self.adapter_end)
+            ..moved_to(state, self.adapter.port)
         }
     }
 

@@ -148,10 +148,10 @@ impl Groups {
         }
     }
 
-    pub(super) fn find(&self, query: &Query) -> Result<MemberRecord, Status> {
+    /// Each group that a query describes, or if it names a port, that port's memberships.
+    pub(super) fn find(&self, query: &Query) -> Vec<MemberRecord> {
         let asked = &query.record;
-        let mut records = self
-            .groups
+        self.groups
             .values()
             .filter(|group| !query.means(Components::GROUP) || group.record.group == asked.group)
             .filter(|group| !query.means(Components::LID) || group.record.lid == asked.lid)
@@ -162,9 +162,20 @@ impl Groups {
                 }
                 let member = group.members.values().find(|(port, _)| *port == asked.port)?;
                 Some(group.record_of(*member))
-            });
-        let record = records.next().ok_or(sa::NO_RECORDS)?;
-        records.next().map_or(Ok(record), |_| Err(sa::TOO_MANY_RECORDS))
+            })
+            .collect()
+    }
+
+    /// The same, with a record for each member of a group that has any.
+    pub(super) fn find_members(&self, query: &Query) -> Vec<MemberRecord> {
+        let members = |record: MemberRecord| {
+            let group = self.index_of(record.group).map(|index| &self.groups[&index]);
+            match group.filter(|it| !it.members.is_empty() && !query.means(Components::PORT)) {
+                Some(group) => group.members.values().map(|it| group.record_of(*it)).collect(),
+                None => vec![record],
+            }
+        };
+        self.find(query).into_iter().flat_map(members).collect()
     }
 
     pub(super) fn join(&mut self, port: &EndPort, query: &Query) -> Result<MemberRecord, Status> {

@@ -2,7 +2,8 @@
 //!
 //! It is told how the switches are cabled. All else it learns and changes through
 //! management datagrams, as any other manager would.
-//! Those between it and the switches cannot be lost, and so need no retries.
+//! Those between it and the switches are lost only with a trunk, after which it starts over. So they
+//! need no retries.
 
 mod administrator;
 mod bring_up;
@@ -11,14 +12,18 @@ mod link;
 mod outbox;
 mod paths;
 mod policy;
+mod records;
+mod rmpp;
+mod routes;
+mod subscriptions;
 mod switches;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bareib_infiniband::wire::mad::{Class, Method, Status, padded};
 use bareib_infiniband::wire::sa::JoinState;
 use bareib_infiniband::wire::smp::{self, SmInfo, Smp};
-use bareib_infiniband::{Gid, Guid, Lid, PKey};
+use bareib_infiniband::{Gid, Lid, PKey};
 use bareib_platform::{Instant, earliest};
 
 use self::administrator::Administrator;
@@ -26,6 +31,8 @@ use self::bring_up::BringUp;
 use self::outbox::Outbox;
 pub(crate) use self::policy::Policy;
 pub use self::policy::PolicyError;
+use self::records::Identity;
+use self::routes::Routes;
 use crate::Counters;
 use crate::datagram::Datagram;
 use crate::topology::{SwitchId, SwitchPort, Target};
@@ -41,7 +48,6 @@ pub(crate) struct Manager {
     started: Instant,
     policy: Policy,
     outbox: Outbox,
-    guid: Guid,
     /// By switch port, for each link that is up.
     links: BTreeMap<SwitchPort, BringUp>,
     /// Whether the first sweep is over.
@@ -55,19 +61,18 @@ pub(crate) struct Manager {
 
 impl Manager {
     pub(crate) fn new(now: Instant, policy: Policy) -> Self {
-        let mut outbox = Outbox::new(now);
-        outbox.ask_switch(SwitchId::ROOT, Smp::new(Method::GET, smp::NODE_INFO, 0));
-        Self {
+        let mut manager = Self {
             started: now,
-            outbox,
-            guid: Guid::default(),
+            outbox: Outbox::new(now, Routes::new(&policy.layout, &BTreeSet::new())),
             knows_all_links: false,
             written_masks: BTreeMap::new(),
             links: BTreeMap::new(),
             next_deadline: None,
             administrator: Administrator::new(&policy),
             policy,
-        }
+        };
+        manager.program_switches();
+        manager
     }
 
     /// Brings the subnet in line with new instructions.
@@ -96,7 +101,10 @@ impl Manager {
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        if self.outbox.is_empty() { self.next_deadline } else { Some(Instant::ZERO) }
+        match self.outbox.is_empty() {
+            true => earliest([self.next_deadline, self.administrator.transfers.poll_at()]),
+            false => Some(Instant::ZERO),
+        }
     }
 
     pub(crate) fn transmit(&mut self, now: Instant, counters: &mut Counters) -> Option<Datagram> {
@@ -104,7 +112,8 @@ impl Manager {
             self.links.values_mut().for_each(|link| link.poll(now, &mut self.outbox, counters));
             self.find_next_deadline();
         }
-        self.outbox.pop(self.policy.topology)
+        self.administrator.transfers.poll(now, &mut self.outbox);
+        self.outbox.pop(&self.policy.layout)
     }
 
     pub(crate) fn receive(&mut self, now: Instant, datagram: &Datagram, counters: &mut Counters) {
@@ -119,16 +128,14 @@ impl Manager {
         }
         match (smp.class, smp.method) {
             (Class::SUBNET_ADMINISTRATION, method) if !method.is_response() => {
-                self.administer(datagram, counters);
+                self.administer(now, datagram, counters);
             }
+            // Reports are sent once, so their acknowledgements change nothing.
+            (Class::SUBNET_ADMINISTRATION, method) if method == Method::REPORT.response() => {}
             (Class::SUBNET_LID_ROUTED, Method::TRAP) => {
                 self.outbox
                     .push(datagram.reply(Smp { method: Method::TRAP_REPRESS, ..smp }.to_bytes()));
-                if Notice::from_bytes(&smp.data).number == Notice::LINK_STATE_CHANGED
-                    && let Some(switch) = self.policy.switch_at(datagram.source)
-                {
-                    self.sweep(switch);
-                }
+                self.receive_trap(now, datagram.source, Notice::from_bytes(&smp.data));
             }
             (_, Method::GET | Method::SET)
                 if datagram.is_smp() && smp.attribute == smp::SM_INFO =>
@@ -140,15 +147,40 @@ impl Manager {
         }
     }
 
-    fn describe_self(&self, now: Instant, request: &Smp) -> Smp {
-        let info = SmInfo {
-            guid: self.guid,
+    fn receive_trap(&mut self, now: Instant, from: Lid, notice: Notice) {
+        match notice.number {
+            Notice::LINK_STATE_CHANGED => {
+                self.policy.switch_at(from).into_iter().for_each(|switch| self.sweep(switch));
+            }
+            Notice::LOCAL_CHANGE => {
+                let Some(link) = self.links.values_mut().find(|it| it.lid() == from) else {
+                    return;
+                };
+                link.note_change(now, &notice, &mut self.outbox);
+                if let Some(port) = link.end_port() {
+                    self.administrator.add_port(port, &mut self.outbox);
+                    self.administrator.report(notice.to_bytes(), port.gid(), &mut self.outbox);
+                }
+                self.find_next_deadline();
+            }
+            _ => {}
+        }
+    }
+
+    fn info(&self, now: Instant) -> SmInfo {
+        let root = self.administrator.switches.get(&SwitchId::ROOT);
+        SmInfo {
+            guid: root.map(|it| it.node.port_guid).unwrap_or_default(),
             // A standby manager takes over once this stops growing.
             activity_count: (now - self.started).as_millis() as u32,
             priority: PRIORITY,
             state: STATE_MASTER,
             sm_key: 0,
-        };
+        }
+    }
+
+    fn describe_self(&self, now: Instant, request: &Smp) -> Smp {
+        let info = self.info(now);
         let status = match request.method {
             Method::GET => Status::OK,
             _ => Status::UNSUPPORTED_ATTRIBUTE,
@@ -156,21 +188,24 @@ impl Manager {
         Smp { method: Method::GET_RESPONSE, status, data: padded(info.to_bytes()), ..*request }
     }
 
-    fn administer(&mut self, request: &Datagram, counters: &mut Counters) {
-        let still_looking = self.links.values().any(BringUp::is_about_to_be_identified);
-        match self.administrator.answer(request.source, &request.mad(), still_looking) {
-            Some(response) => {
-                counters.administrator_refusals += u64::from(response.status != Status::OK);
-                // The table comes first, so that a member's first packet finds its way.
-                self.write_changed_groups();
-                self.outbox.push(request.reply(response.to_bytes()));
-            }
-            None => counters.ignored_by_manager += 1,
+    fn administer(&mut self, now: Instant, request: &Datagram, counters: &mut Counters) {
+        if self.administrator.transfers.receive(now, request, &mut self.outbox) {
+            return;
         }
+        let still_looking = self.links.values().any(BringUp::is_about_to_be_identified);
+        let manager = self.info(now);
+        let Some(answer) = self.administrator.answer(request, manager, still_looking) else {
+            counters.ignored_by_manager += 1;
+            return;
+        };
+        // The table comes first, so that a member's first packet finds its way.
+        self.write_changed_groups();
+        let status = self.administrator.send(now, request, answer, &mut self.outbox);
+        counters.administrator_refusals += u64::from(status != Status::OK);
     }
 
     fn receive_response(&mut self, now: Instant, response: &Smp, counters: &mut Counters) {
-        match self.policy.topology.target_of(response) {
+        match self.policy.layout.target_of(response) {
             Target::Switch(switch) => {
                 if self.outbox.is_latest_question(response) {
                     self.receive_from_switch(now, switch, response);
@@ -181,7 +216,7 @@ impl Manager {
                     Some(link) => {
                         link.receive(now, response, &mut self.outbox, counters);
                         if let Some(end_port) = link.end_port() {
-                            self.administrator.add_port(end_port);
+                            self.administrator.add_port(end_port, &mut self.outbox);
                         }
                     }
                     None => counters.ignored_by_manager += 1,
@@ -201,8 +236,8 @@ impl Manager {
 struct EndPort {
     lid: Lid,
     switch_port: SwitchPort,
-    guid: Guid,
-    pkeys: [PKey; smp::PKEYS_PER_BLOCK],
+    identity: Identity,
+    pkeys: [PKey; policy::MAX_PARTITIONS],
     link: link::Link,
 }
 
@@ -213,6 +248,6 @@ impl EndPort {
     }
 
     fn gid(&self) -> Gid {
-        Gid::new(Gid::DEFAULT_PREFIX, self.guid)
+        Gid::new(Gid::DEFAULT_PREFIX, self.identity.node.port_guid)
     }
 }

@@ -7,8 +7,9 @@ use bareib_infiniband::wire::mad::{AttributeId, Class, Method, TransactionId};
 use bareib_infiniband::wire::smp::{self, PortInfo, Smp};
 use bareib_platform::Instant;
 
+use super::routes::Routes;
 use crate::datagram::Datagram;
-use crate::topology::{SwitchId, SwitchPort, Target, Topology};
+use crate::topology::{Layout, SwitchId, SwitchPort, Target};
 use crate::wire::OWN_PORT;
 
 /// From here on requests are dropped. What the manager sends of its own accord is never dropped,
@@ -17,14 +18,17 @@ const CONGESTED_DATAGRAMS: usize = 4096;
 
 pub(super) struct Outbox {
     datagrams: VecDeque<Datagram>,
+    /// Requests are directed along these.
+    pub(super) routes: Routes,
     next_transaction: TransactionId,
     /// The `Get` for a switch that was sent last.
     latest_question: Option<TransactionId>,
 }
 
 impl Outbox {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant, routes: Routes) -> Self {
         Self {
+            routes,
             datagrams: VecDeque::new(),
             // So that a late response to an earlier manager matches nothing.
             next_transaction: TransactionId(now.as_nanos()),
@@ -44,11 +48,11 @@ impl Outbox {
         self.datagrams.push_back(datagram);
     }
 
-    pub(super) fn pop(&mut self, topology: Topology) -> Option<Datagram> {
+    pub(super) fn pop(&mut self, layout: &Layout) -> Option<Datagram> {
         let datagram = self.datagrams.pop_front()?;
         let smp = datagram.smp();
         let is_question =
-            smp.method == Method::GET && matches!(topology.target_of(&smp), Target::Switch(_));
+            smp.method == Method::GET && matches!(layout.target_of(&smp), Target::Switch(_));
         self.latest_question = is_question.then_some(smp.transaction);
         Some(datagram)
     }
@@ -79,8 +83,11 @@ impl Outbox {
 
     /// Sends a request to what lies behind `exit`, and returns it as it may be sent again.
     pub(super) fn ask_neighbour(&mut self, exit: SwitchPort, request: Smp) -> Smp {
-        let request = Topology::direct(self.directed(request), exit);
-        self.send_directed(request);
+        let request = self.directed(request);
+        let request = self.routes.direct(request, exit);
+        if self.routes.reaches(exit.switch) {
+            self.send_directed(request);
+        }
         request
     }
 

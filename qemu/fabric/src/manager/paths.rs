@@ -1,4 +1,4 @@
-//! Path records (IBA 15.2.5.16). Two ports on one switch have one path.
+//! Path records (IBA 15.2.5.16). Two ports have one path.
 
 use std::collections::BTreeMap;
 
@@ -16,23 +16,59 @@ const MTU_AND_SELECTOR: PathComponents = PathComponents::MTU.union(PathComponent
 pub(super) fn find(
     ports: &BTreeMap<Lid, EndPort>,
     requester: &EndPort,
-    components: u64,
+    components: PathComponents,
     asked: &PathRecord,
 ) -> Result<PathRecord, Status> {
-    let means = |component| PathComponents::from_bits_retain(components).contains(component);
+    let [source, destination] = named_ends(ports, components, asked)?;
+    let destination = destination.ok_or(sa::INSUFFICIENT_COMPONENTS)?;
+    between(source.unwrap_or(requester), destination, components, asked).ok_or(sa::NO_RECORDS)
+}
+
+/// Those that a `GetTable` asks for. An end that it does not name is any port.
+pub(super) fn find_all<'a>(
+    ports: &'a BTreeMap<Lid, EndPort>,
+    components: PathComponents,
+    asked: &'a PathRecord,
+) -> impl Iterator<Item = PathRecord> + 'a {
+    let named = named_ends(ports, components, asked).ok();
+    let candidates = move |end: usize| {
+        let fits = move |port: &&EndPort| {
+            named.is_some_and(|named| named[end].is_none_or(|it| it.lid == port.lid))
+        };
+        ports.values().filter(fits)
+    };
+    candidates(0).flat_map(move |source| {
+        candidates(1).filter_map(move |destination| between(source, destination, components, asked))
+    })
+}
+
+/// The source and the destination.
+fn named_ends<'a>(
+    ports: &'a BTreeMap<Lid, EndPort>,
+    components: PathComponents,
+    asked: &PathRecord,
+) -> Result<[Option<&'a EndPort>; 2], Status> {
+    let means = |component| components.contains(component);
     let source = named_port(
         ports,
         means(PathComponents::SOURCE_GID).then_some(asked.source_gid),
         means(PathComponents::SOURCE_LID).then_some(asked.source_lid),
-    )?
-    .unwrap_or(requester);
+    )?;
     let destination = named_port(
         ports,
         means(PathComponents::DESTINATION_GID).then_some(asked.destination_gid),
         means(PathComponents::DESTINATION_LID).then_some(asked.destination_lid),
-    )?
-    .ok_or(sa::INSUFFICIENT_COMPONENTS)?;
+    )?;
+    Ok([source, destination])
+}
 
+fn between(
+    source: &EndPort,
+    destination: &EndPort,
+    components: PathComponents,
+    asked: &PathRecord,
+) -> Option<PathRecord> {
+    let means = |component| components.contains(component);
     let is_shared = |&key: &PKey| {
         source
             .key_for(key)
@@ -49,8 +85,8 @@ pub(super) fn find(
         Wish::new(means(RATE_AND_SELECTOR), asked.rate_selector, asked.rate),
     );
     let link = source.link.common(destination.link).best(wishes);
-    let (link, pkey) = link.zip(pkey).ok_or(sa::NO_RECORDS)?;
-    Ok(PathRecord {
+    let (link, pkey) = link.zip(pkey)?;
+    Some(PathRecord {
         service_id: asked.service_id,
         destination_gid: destination.gid(),
         source_gid: source.gid(),

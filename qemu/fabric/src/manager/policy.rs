@@ -1,20 +1,21 @@
 //! What the built-in manager is told to set up. It outlives the manager, as a file would.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use bareib_infiniband::wire::sa::Rate;
-use bareib_infiniband::wire::smp::PKEYS_PER_BLOCK;
 use bareib_infiniband::{Lid, Mtu, PKey};
 
 use super::link::{Link, Measure};
-use crate::topology::{SwitchId, SwitchPort, Topology};
+use crate::topology::{Layout, SwitchId, SwitchPort};
 use crate::wire::LIDS_PER_BLOCK;
 
-const MAX_PARTITIONS: usize = 128;
+/// Of a subnet, and so of a port.
+pub(super) const MAX_PARTITIONS: usize = 128;
 /// As OpenSM makes a broadcast group when it is told nothing else.
 const DEFAULT_BROADCAST: Link = Link { mtu: Mtu::BYTES_2048, rate: Rate::GBITS_10 };
-/// Leaf *n* has this LID plus *n*, clear of those that cables get.
-const LEAF_LID_BASE: u16 = 2048;
+/// Switch *n*, unless it is the root, has this LID plus *n*, clear of those that cables get.
+const SWITCH_LID_BASE: u16 = 2048;
 const LIMITED_DEFAULT: PKey = PKey(0x7fff);
 
 /// Why the built-in manager cannot do as it is told. Nothing has changed.
@@ -34,9 +35,7 @@ pub enum PolicyError {
     #[error("P_Key {:#06x} names no partition", .0.0)]
     InvalidPKey(PKey),
     /// The port's table or the subnet is full.
-    #[error(
-        "a port can be in {PKEYS_PER_BLOCK} partitions, and a subnet can have {MAX_PARTITIONS}"
-    )]
+    #[error("a port and a subnet can have {MAX_PARTITIONS} partitions")]
     TooManyPartitions,
     /// The MTU or the rate is a reserved code.
     #[error("the group's MTU or rate is not a valid code")]
@@ -47,12 +46,12 @@ pub enum PolicyError {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Assignment {
     pub(super) lid: Lid,
-    pub(super) pkeys: [PKey; PKEYS_PER_BLOCK],
+    pub(super) pkeys: [PKey; MAX_PARTITIONS],
 }
 
 #[derive(Clone)]
 pub(crate) struct Policy {
-    pub(super) topology: Topology,
+    pub(super) layout: Arc<Layout>,
     pub(super) manager_lid: Lid,
     /// By switch port, for every cable.
     pub(super) ports: BTreeMap<SwitchPort, Assignment>,
@@ -63,16 +62,16 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub(crate) fn new(topology: Topology) -> Self {
+    pub(crate) fn new(layout: Arc<Layout>) -> Self {
         let mut policy = Self {
-            topology,
+            layout,
             manager_lid: Lid(1),
             ports: BTreeMap::new(),
             broadcast_groups: [(PKey::DEFAULT, Some(DEFAULT_BROADCAST))].into(),
             route_blocks: BTreeSet::new(),
         };
         policy.route_blocks =
-            topology.switches().map(|it| route_block(policy.switch_lid(it))).collect();
+            policy.layout.switches().map(|it| route_block(policy.switch_lid(it))).collect();
         policy
     }
 
@@ -80,17 +79,17 @@ impl Policy {
         if switch == SwitchId::ROOT {
             self.manager_lid
         } else {
-            Lid(LEAF_LID_BASE + u16::from(switch.0))
+            Lid(SWITCH_LID_BASE + u16::from(switch.0))
         }
     }
 
     pub(super) fn switch_at(&self, lid: Lid) -> Option<SwitchId> {
-        self.topology.switches().find(|&switch| self.switch_lid(switch) == lid)
+        self.layout.switches().find(|&switch| self.switch_lid(switch) == lid)
     }
 
     /// A LID follows from the cable, so it is the same in every run, whichever node boots first.
     pub(crate) fn add_cable(&mut self, switch_port: SwitchPort) {
-        let mut lid = Lid(switch_port.cable_index() as u16 + 2);
+        let mut lid = Lid(self.ports.len() as u16 + 2);
         while self.claim(lid).is_err() {
             lid.0 += 1;
         }
@@ -128,7 +127,7 @@ impl Policy {
         let lacks_default = keys.iter().all(|key| key.full() != PKey::DEFAULT);
         let mut table = Vec::from_iter(lacks_default.then_some(LIMITED_DEFAULT));
         table.extend(keys);
-        if table.len() > PKEYS_PER_BLOCK {
+        if table.len() > MAX_PARTITIONS {
             return Err(PolicyError::TooManyPartitions);
         }
         self.add_partitions(keys)?;

@@ -13,7 +13,6 @@ use crate::wire::{
 /// Locally administered, and so no vendor's: a manager asks for no vendor's attributes.
 const VENDOR_ID: u32 = 0x02_ba1b;
 const ROOT_GUID: Guid = Guid((VENDOR_ID as u64) << 40 | 0xff_0000_0001);
-const DESCRIPTION: [u8; 13] = *b"bareib switch";
 /// Low and high priority, of which only the first halves exist.
 const ARBITRATION_BLOCKS: [u32; 2] = [1, 3];
 
@@ -42,7 +41,7 @@ impl Switch {
         let port_count = self.port_count();
         let is_port = |number: u32| number <= port_count.into();
         let block = match (request.attribute, new) {
-            (smp::NODE_DESCRIPTION, None) => Some(padded(DESCRIPTION)),
+            (smp::NODE_DESCRIPTION, None) => Some(self.description),
             (smp::NODE_INFO, None) => Some(padded(self.node_info(ingress).to_bytes())),
             (smp::GUID_INFO, None) => (modifier == 0).then(|| padded(self.guid().0.to_be_bytes())),
             (smp::PORT_INFO, _) => Some(self.port_info(ingress, modifier, new)?),

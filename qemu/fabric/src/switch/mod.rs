@@ -4,7 +4,6 @@ mod agent;
 mod directed;
 mod port;
 mod tables;
-mod trap;
 
 use std::collections::BTreeMap;
 
@@ -17,11 +16,10 @@ use bareib_platform::Instant;
 use self::directed::Hop;
 pub(crate) use self::port::Port;
 use self::tables::{PortSet, Tables};
-use self::trap::Trap;
 use crate::datagram::Datagram;
-use crate::topology::SwitchId;
+use crate::topology::{Layout, SwitchId};
 use crate::wire::{OWN_PORT, capability};
-use crate::{Counters, PortCounters, PortError};
+use crate::{Counters, PortCounters, PortError, Trap};
 
 /// Where a packet goes next.
 pub(crate) enum Route {
@@ -41,6 +39,7 @@ pub(crate) struct Output {
 
 pub(crate) struct Switch {
     id: SwitchId,
+    description: [u8; 64],
     /// From the switch's own port on.
     ports: Vec<Port>,
     tables: Tables,
@@ -52,10 +51,12 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
-    pub(crate) fn new(id: SwitchId, port_count: u8) -> Self {
+    pub(crate) fn new(id: SwitchId, layout: &Layout) -> Self {
+        let mut description = layout.description(id).bytes();
         Self {
             id,
-            ports: (0..=port_count).map(PortNumber).map(Port::new).collect(),
+            description: std::array::from_fn(|_| description.next().unwrap_or(0)),
+            ports: (0..=layout.port_count(id)).map(PortNumber).map(Port::new).collect(),
             tables: Tables::new(),
             stored_blocks: BTreeMap::new(),
             packet_lifetime: 0,
@@ -83,7 +84,7 @@ impl Switch {
         if self.ports[usize::from(number.0)].set_link(up) {
             self.port_state_change = true;
             if self.port(OWN_PORT).info.sm_lid.is_unicast() {
-                self.trap.raise(now);
+                self.trap.raise_link_change(now, self.lid());
             }
         }
     }
@@ -91,7 +92,7 @@ impl Switch {
     /// The trap that is due, to be given to [`handle`](Self::handle).
     pub(crate) fn take_trap(&mut self, now: Instant) -> Option<Datagram> {
         let own = &self.ports[0].info;
-        self.trap.take(now, own.lid).map(|smp| Datagram::of_smp(own.lid, own.sm_lid, smp))
+        self.trap.take(now).map(|smp| Datagram::of_smp(own.lid, own.sm_lid, smp))
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {

@@ -154,10 +154,10 @@ fn other_requests_are_answered_while_the_manager_runs() {
     let mut subnet = Subnet::managed(1);
     let class_port_info = sa::request(Method::GET, AttributeId::CLASS_PORT_INFO, 0, []);
     let info: [u8; 8] = record_in(&subnet.ask_administrator(0, class_port_info).unwrap()).unwrap();
-    assert_eq!(info, [1, 2, 0x02, 0, 0, 0x02, 0, 16]);
+    assert_eq!(info, [1, 2, 0x22, 0, 0, 0x02, 0, 16]);
     for (method, attribute, status) in [
-        (Method::GET, AttributeId(0x11), Status::UNSUPPORTED_ATTRIBUTE),
-        (Method::GET_TABLE, sa::PATH_RECORD, Status::UNSUPPORTED_METHOD),
+        (Method::GET, AttributeId(0x16), Status::UNSUPPORTED_ATTRIBUTE),
+        (Method(0x14), sa::PATH_RECORD, Status::UNSUPPORTED_METHOD),
     ] {
         let response = subnet.ask_administrator(0, sa::request(method, attribute, 0, [])).unwrap();
         assert_eq!((response.method, response.status), (method.response(), status));

@@ -8,4 +8,6 @@ mod manager;
 mod performance;
 mod policy;
 mod switch;
+mod tables;
 mod tiers;
+mod trunks;

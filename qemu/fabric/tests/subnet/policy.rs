@@ -56,7 +56,7 @@ fn impossible_instructions_are_refused() {
     assert_eq!(fabric.set_manager_lid(now, Lid(0)), Err(PolicyError::NotUnicast(Lid(0))));
     let mut set = |keys: &[PKey]| fabric.set_partitions(now, id, PORT, keys);
     assert_eq!(set(&[PKey(0x8000)]), Err(PolicyError::InvalidPKey(PKey(0x8000))));
-    assert_eq!(set(&[FULL; 32]), Err(PolicyError::TooManyPartitions));
+    assert_eq!(set(&[FULL; 128]), Err(PolicyError::TooManyPartitions));
     let group = Some((Mtu(9), Rate::GBITS_10));
     assert_eq!(fabric.set_broadcast_group(now, FULL, group), Err(PolicyError::InvalidGroup));
     assert_eq!(fabric.poll_at(), None);

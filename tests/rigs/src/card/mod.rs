@@ -104,7 +104,8 @@ pub struct Host {
     pub toggle: bool,
     pub firmware_area: u64,
     pub auxiliary_area: u64,
-    /// The physical address of the MTT.
+    /// The physical addresses of two tables.
+    pub mpt: u64,
     pub mtt: u64,
     pub events: Ring,
     pub cq: Ring,
@@ -131,6 +132,7 @@ impl Host {
             toggle: false,
             firmware_area: 0,
             auxiliary_area: 0,
+            mpt: 0,
             mtt: 0,
             events: Ring::default(),
             cq: Ring::default(),
@@ -166,7 +168,8 @@ impl Host {
     pub fn start(&mut self) {
         self.run_firmware();
         self.map_icm(None);
-        self.succeed(0x07, 0, &init_hca());
+        let log_eqs = self.card.profile().log_eqs.min(6);
+        self.succeed(0x07, 0, &init_hca().qword(0x80, table(5) | u64::from(log_eqs)));
         self.create_queues();
     }
 
@@ -198,7 +201,9 @@ impl Host {
         {
             if Some(address) != missing {
                 let physical = self.map(0xffa, address, pages);
-                if address == table(7) {
+                if address == table(6) {
+                    self.mpt = physical;
+                } else if address == table(7) {
                     self.mtt = physical;
                 }
             }
@@ -403,6 +408,10 @@ impl Adapter for Host {
     fn poll_at(&self) -> Option<Instant> {
         self.card.poll_at()
     }
+}
+
+pub fn strict() -> Profile {
+    Profile::default().strict()
 }
 
 pub fn profile(name: &str) -> Profile {

@@ -25,6 +25,7 @@ pub const PEER_QP: u32 = 0x777;
 pub const FIRST_PSN: Psn = Psn(0xff_fffe);
 
 pub const RC: u32 = 0;
+pub const UC: u32 = 1;
 pub const UD: u32 = 3;
 pub const MLX: u32 = 7;
 pub const SIGNALLED: u32 = 0xc;

@@ -37,6 +37,7 @@ pub mod work {
     pub const READ: u32 = 0x10;
     pub const COMPARE_SWAP: u32 = 0x11;
     pub const FETCH_ADD: u32 = 0x12;
+    pub const BIND: u32 = 0x18;
     pub const REGISTER: u32 = 0x19;
     pub const INVALIDATE: u32 = 0x1b;
 }
