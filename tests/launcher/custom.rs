@@ -7,6 +7,7 @@ trials! {
     a_panic_line_fails_the_run,
     pvpanic_fails_the_run,
     a_violation_fails_the_run,
+    a_violation_may_be_only_a_warning,
     a_console_line_that_never_comes_times_out,
     a_node_that_has_stopped_is_not_waited_for,
     a_file_that_is_no_kernel_is_the_scenarios_fault,
@@ -26,6 +27,11 @@ unsafe extern "C" {
 
 /// Boots the test kernel, which prints `module` and runs `ending`.
 fn boot(ending: &[u8; 0], module: &str, steps: &str) -> Ended {
+    boot_in(&Sandbox::new(), ending, module, steps)
+}
+
+/// The same, and `report.xml` is left in the sandbox.
+fn boot_in(sandbox: &Sandbox, ending: &[u8; 0], module: &str, steps: &str) -> Ended {
     let start = test_kernel.as_ptr();
     let offset = |label: &[u8; 0]| label.as_ptr().addr() - start.addr();
     // SAFETY: the labels enclose read-only bytes of this program.
@@ -37,12 +43,13 @@ fn boot(ending: &[u8; 0], module: &str, steps: &str) -> Ended {
 
     let node = "[node.other]\nos = 'custom'\nkernel = 'kernel'\ninitrd = 'module'\nargs = 'x=1'\n\
                 memory = '16M'\nfiles = ['module=extra']";
-    let sandbox = Sandbox::new();
-    sandbox.write("kernel", kernel).write("module", module).run(&format!("{node}\n{steps}"))
+    sandbox.write("kernel", kernel).write("module", module);
+    let mut command = sandbox.scenario(&format!("{node}\n{steps}"));
+    sandbox.start(command.args(["--junit", "report.xml"])).finish()
 }
 
 fn a_custom_node_boots() {
-    let steps = "[[step]]\nexpect = ' name=other x=1$'\n[[step]]\nexpect = '^from the module$'";
+    let steps = "[[step]]\nexpect = '^SeaBIOS'\n[[step]]\nexpect = '^/proc/self/fd/\\d+ x=1$'\n[[step]]\nexpect = '^from the module$'";
     boot(&test_kernel_halt, "from the module\r\n", steps).passed().prints("\nfrom the module\n");
 }
 
@@ -59,6 +66,15 @@ fn pvpanic_fails_the_run() {
 fn a_violation_fails_the_run() {
     let ended = boot(&test_kernel_trespass, "\n", "").exited(1);
     ended.blames("node other: the card model saw a violation").blames("register-access");
+}
+
+fn a_violation_may_be_only_a_warning() {
+    let (sandbox, rest) =
+        (Sandbox::new(), "violations = 'warn'\n[[step]]\nexpect = 'never'\ntimeout = 3");
+    let ended = boot_in(&sandbox, &test_kernel_trespass, "\n", rest).exited(1).blames("timed out");
+    let warning = "warning: node other: the card model saw a violation: rule 2 (register-access)";
+    assert!(ended.stderr.contains(warning), "{}", ended.stderr);
+    assert!(sandbox.read("report.xml").contains(&format!("<system-err>{warning}")));
 }
 
 fn a_console_line_that_never_comes_times_out() {

@@ -3,6 +3,7 @@
 
 mod application;
 mod async_applications;
+mod background;
 mod capture;
 mod commands;
 mod conformance;
@@ -11,11 +12,14 @@ mod debugging;
 mod disks;
 mod durability;
 mod endings;
+mod external;
 mod faults;
 mod fetching;
 mod gateway;
+mod harnesses;
 mod help;
 mod iso;
+mod kernels;
 mod lifetime;
 mod monitor;
 mod nbd;
@@ -26,6 +30,7 @@ mod serve;
 mod steps;
 mod streams;
 mod support;
+mod transfers;
 
 use std::path::Path;
 
@@ -48,6 +53,11 @@ fn main() {
         help::trials(),
         passthrough::trials(),
         steps::trials(),
+        background::trials(),
+        transfers::trials(),
+        kernels::trials(),
+        external::trials(),
+        harnesses::trials(),
         faults::trials(),
         endings::trials(),
         debugging::trials(),

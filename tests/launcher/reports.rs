@@ -11,6 +11,7 @@ trials! {
     bad_options_are_refused_before_any_boot,
     the_console_of_the_image_takes_piped_commands,
     the_console_of_linux_is_a_shell,
+    a_failure_opens_a_shell_where_it_happened,
 }
 
 const IMAGE: &str = "node.a = { os = 'bareib', args = 'ip=10.0.0.1/24' }\n";
@@ -96,4 +97,19 @@ fn the_console_of_linux_is_a_shell() {
     wait_until("Ctrl-C ends the command", || has_prompt(running.read("stdout")));
     keys.write_all(b"\x1d").unwrap();
     running.finish().passed();
+}
+
+fn a_failure_opens_a_shell_where_it_happened() {
+    let rest = "node.b = { os = 'linux', card = 'none', wait = false, collect = '/tmp/notes' }
+        step = { on = 'b', run = 'sleep 9999', timeout = '1s' }";
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.scenario(&format!("{IMAGE}{rest}"));
+    let (mut running, mut keys) = sandbox.start_typing(command.arg("--console-on-failure"));
+    running.wait_for("on the console of b");
+    assert!(running.read("stderr").contains("timed out after 1s"));
+    keys.write_all(b"echo typed >/tmp/notes; echo $((6 * 7))\n").unwrap();
+    wait_until("the shell answers", || running.read("stdout").contains("\n42"));
+    keys.write_all(b"\x1d").unwrap();
+    running.finish().exited(1).blames("timed out after 1s");
+    assert_eq!(sandbox.read("notes"), "typed\n");
 }

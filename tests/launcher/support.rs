@@ -71,6 +71,21 @@ impl Sandbox {
         self
     }
 
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+    }
+
+    /// Copies files of a folder in `examples`.
+    pub(crate) fn copy_example(&self, folder: &str, names: &[&str]) -> &Self {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(folder);
+        names.iter().fold(self, |it, name| it.write(name, fs::read(folder.join(name)).unwrap()))
+    }
+
+    /// Runs `bareib` to its end.
+    pub(crate) fn bareib(&self, words: &[&str]) -> Ended {
+        self.start(bareib().args(words)).finish()
+    }
+
     /// The command that runs `text` as a scenario.
     pub(crate) fn scenario(&self, text: &str) -> Command {
         let mut command = bareib();

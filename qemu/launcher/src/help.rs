@@ -41,7 +41,7 @@ Examples:
   BAREIB_ACCEL=tcg bareib demo    # without KVM; `bareib --help` lists the variables";
 
 pub(crate) const RUN: &str = concat!(
-    r#"Each node boots under QEMU, with an emulated ConnectX-3 on one emulated switch. `ready` is printed
+    r#"Each node boots under QEMU, with an emulated ConnectX-3 on an emulated switch. `ready` is printed
 when all have their links up, and the steps then run in order. docs/scenarios.md has the format.
 
 A scenario:
@@ -61,6 +61,7 @@ A scenario:
 Examples:
   bareib run ping.toml
   bareib run ping.toml --console client               # then a root shell; Ctrl-] ends it
+  bareib run ping.toml --console-on-failure           # the same where a step fails
   bareib run ping.toml --gdb image                    # prints the command that attaches GDB
   bareib run ping.toml --junit ping.xml --logs logs   # in CI
   BAREIB_READY_TIMEOUT=5m bareib run ping.toml        # on a busy host

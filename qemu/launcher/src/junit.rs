@@ -17,6 +17,7 @@ pub(crate) struct Case {
 struct Outcome {
     time: Duration,
     output: String,
+    warnings: String,
     /// The name of the element that tells of it, and the message.
     trouble: Option<(&'static str, String)>,
 }
@@ -26,13 +27,19 @@ impl Case {
         Self { name: name.into(), outcome: None }
     }
 
-    pub(crate) fn end(&mut self, time: Duration, output: &[u8], error: Option<&Error>) {
+    pub(crate) fn end(
+        &mut self,
+        time: Duration,
+        output: &[u8],
+        warnings: String,
+        error: Option<&Error>,
+    ) {
         let trouble = error.map(|error| match error {
             Error::Failed(_) => ("failure", error.to_string()),
             _ => ("error", error.to_string()),
         });
         let output = String::from_utf8_lossy(output).into_owned();
-        self.outcome = Some(Outcome { time, output, trouble });
+        self.outcome = Some(Outcome { time, output, warnings, trouble });
     }
 }
 
@@ -56,13 +63,15 @@ pub(crate) fn document(suite: &str, cases: &[Case]) -> String {
         let _ = write!(xml, r#"<testcase classname="{suite}" name="{name}" time="{time:.3}">"#);
         match outcome {
             None => xml += "<skipped/>",
-            Some(Outcome { output, trouble, .. }) => {
+            Some(Outcome { output, warnings, trouble, .. }) => {
                 if let Some((kind, text)) = trouble {
                     let message = escape(text.lines().next().unwrap_or_default());
                     let _ = write!(xml, r#"<{kind} message="{message}">{}</{kind}>"#, escape(text));
                 }
-                if !output.is_empty() {
-                    let _ = write!(xml, "<system-out>{}</system-out>", escape(output));
+                for (tag, text) in [("system-out", output), ("system-err", warnings)] {
+                    if !text.is_empty() {
+                        let _ = write!(xml, "<{tag}>{}</{tag}>", escape(text));
+                    }
                 }
             }
         }
@@ -90,7 +99,7 @@ mod tests {
         #[test]
         fn any_text_stays_text(text in "[a<>&\"'\\]\0\x1b\u{ffff}é]{1,20}", output: Vec<u8>) {
             let mut cases = [Case::new(&text), Case::new("later")];
-            cases[0].end(Duration::ZERO, &output, Some(&Error::Failed(text.clone())));
+            cases[0].end(Duration::ZERO, &output, text.clone(), Some(&Error::Failed(text.clone())));
             let xml = document(&text, &cases);
             let xml = roxmltree::Document::parse(&xml).unwrap();
             let element = |name| xml.descendants().find(|it| it.has_tag_name(name)).unwrap();

@@ -45,6 +45,11 @@ pub(crate) fn last_lines(text: &[u8], count: usize) -> String {
     last.iter().map(|line| format!("\n  | {}", printable(line))).collect()
 }
 
+/// `text` as one word of a shell command.
+pub(crate) fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).expect("neither a path nor a scenario's text holds a NUL").into_owned()
+}
+
 /// FNV-1a. Unlike the standard hasher it is the same in every release, as GUIDs must be.
 pub(crate) fn stable_hash(text: &str) -> u64 {
     text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {

@@ -1,4 +1,4 @@
-//! Durations and sizes, as scenarios and variables spell them.
+//! Durations, sizes and rates, as scenarios and variables spell them.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -61,6 +61,17 @@ pub(crate) fn block_bytes(text: &str) -> Result<u32, String> {
         Ok(4096) => Ok(4096),
         _ => Err(format!("{text:?} is neither 512 nor 4096")),
     }
+}
+
+/// `100Mbit`, `2.5Gbit/s` or `10G`. Units are decimal. Without case, `Mb/s` could be bytes.
+pub(crate) fn bits_per_second(text: &str) -> Result<u64, String> {
+    let rate = scaled(text, |unit| {
+        let (prefix, ending) = unit.split_at_checked(1)?;
+        let is_unit = matches!(ending, "" | "bit" | "bit/s" | "bits/s" | "bps");
+        "kmgt".find(prefix).filter(|_| is_unit).map(|power| 1000_f64.powi(power as i32 + 1))
+    });
+    let rate = rate.or((text == "0").then_some(0.0)).map(|rate| rate.round() as u64);
+    rate.ok_or_else(|| format!("{text:?} is not a rate in bits, such as 100Mbit or 2.5Gbit"))
 }
 
 fn scaled(text: &str, factor: impl FnOnce(&str) -> Option<f64>) -> Option<f64> {

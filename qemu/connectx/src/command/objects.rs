@@ -177,7 +177,10 @@ impl<B: Bus> Device<B> {
         let given = CqEqContext::from_bytes(&self.read_input(command)?);
         let cq = existing(&mut self.hca.cqs, Table::Cq, cqn)?;
         let fits = cq.resize(&mut self.memory, &given, self.hca.has_wide_cqes)?;
-        fits.then_some(()).ok_or(Refusal::Status(status::BAD_SIZE))
+        // libmlx4 counts the completions itself, and refuses with EINVAL. On a busy host they may
+        // come too late for that, so only a strict card gives the status that Linux calls ENOMEM.
+        let status = if self.profile.is_strict { status::BAD_SIZE } else { status::BAD_PARAMETER };
+        fits.then_some(()).ok_or(Refusal::Status(status))
     }
 
     pub(super) fn create_srq(&mut self, command: &Command) -> Checked {

@@ -171,7 +171,7 @@ fn a_resized_cq_marks_the_end_of_its_old_ring_and_goes_on_in_the_new_one() {
     let (mut host, mut qp, send) = sender();
     (0..4).for_each(|_| _ = host.send(&mut qp, &send));
     let ((_, too_small), (new, larger)) = (host.plan_ring(2), host.plan_ring(11));
-    assert_eq!(host.submit(0x2c, CQ, &too_small), 0x40);
+    assert_eq!(host.submit(0x2c, CQ, &too_small), 0x03);
     host.succeed(0x2c, CQ, &larger);
     host.send(&mut qp, &send);
     let opcodes = std::iter::from_fn(|| host.next_completion()).map(|it| it.0[31] & 0x1f);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::scenario::{Action, Scenario, Step};
+use crate::scenario::{Action, Command, Scenario, Step};
 use crate::session::Session;
 use crate::text::last_lines;
 
@@ -25,7 +25,7 @@ pub(super) fn run(
     command: &str,
     timeout: Duration,
 ) -> Result<String> {
-    step(session, Action::Run { node, command: command.into(), expect: None }, timeout)
+    step(session, Action::Run(Command::new(node, command)), timeout)
 }
 
 /// For a command that passed, but whose output lacks the figure that it was run for.

@@ -1,15 +1,17 @@
 //! `bareib run`.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Instant;
 
 use crate::error::{Cannot, Error, Result};
 use crate::guest::Transcript;
 use crate::host::outputs;
 use crate::junit::{self, Case};
-use crate::scenario::{Gateway, Scenario, find_node, require_fabric};
+use crate::scenario::{Gateway, Node, Scenario, find_node, require_fabric};
 use crate::session::{Host, Options, Session, log_path};
 use crate::stdio::{note, print, try_note};
 
@@ -32,6 +34,9 @@ pub(crate) struct Arguments {
     /// After the steps, connect this terminal to a node's console
     #[arg(long, value_name = "NODE", conflicts_with = "keep")]
     console: Option<String>,
+    /// After a failure, connect this terminal to the console of the node that failed, or of NODE
+    #[arg(long, value_name = "NODE", num_args = 0..=1, require_equals = true)]
+    console_on_failure: Option<Option<String>>,
     /// Hold a node before its first instruction until GDB attaches, and let nothing time out
     #[arg(long, value_name = "NODE")]
     gdb: Option<String>,
@@ -45,7 +50,7 @@ pub(crate) struct Arguments {
     #[arg(long, short)]
     verbose: bool,
     /// Only check the scenario, and list its nodes and steps
-    #[arg(long, conflicts_with_all = ["capture", "keep", "junit", "logs", "console", "gdb"])]
+    #[arg(long, conflicts_with_all = ["capture", "keep", "junit", "logs", "console", "console_on_failure", "gdb"])]
     check: bool,
 }
 
@@ -55,12 +60,15 @@ struct Parts {
     current: usize,
     started: Instant,
     output: Transcript,
+    /// The session adds to these.
+    warnings: Rc<RefCell<String>>,
 }
 
 impl Parts {
     fn new() -> Self {
         let output = Transcript::new(REPORTED_OUTPUT_BYTES);
-        Self { cases: vec![Case::new("start")], current: 0, started: Instant::now(), output }
+        let (cases, warnings) = (vec![Case::new("start")], Rc::default());
+        Self { cases, current: 0, started: Instant::now(), output, warnings }
     }
 
     fn plan(&mut self, scenario: &Scenario) {
@@ -70,8 +78,18 @@ impl Parts {
         self.cases.extend(names.chain(["end".to_owned()]).map(Case::new));
     }
 
+    fn show(&mut self, bytes: &[u8]) {
+        print(bytes);
+        self.output.push(bytes);
+    }
+
     fn end_current(&mut self, error: Option<&Error>) {
-        self.cases[self.current].end(self.started.elapsed(), self.output.bytes(), error);
+        self.cases[self.current].end(
+            self.started.elapsed(),
+            self.output.bytes(),
+            self.warnings.take(),
+            error,
+        );
         self.output = Transcript::new(REPORTED_OUTPUT_BYTES);
         (self.current, self.started) = (self.current + 1, Instant::now());
     }
@@ -111,7 +129,9 @@ fn check_outputs(arguments: &Arguments, scenario: &Scenario) -> Result<()> {
     let junit = junit.as_deref().map(|path| ("--junit", path));
     let capture = capture.as_deref().map(|path| ("--capture", path));
     let logs = log_files.iter().map(|path| ("--logs", path.as_path()));
-    outputs::check_distinct(junit.into_iter().chain(capture).chain(logs))
+    let collected = scenario.nodes.iter().flat_map(Node::collected);
+    let collected = collected.map(|file| ("`collect`", file.target.as_path()));
+    outputs::check_distinct(junit.into_iter().chain(capture).chain(logs).chain(collected))
 }
 
 /// Whether there is a file at `path` that is neither empty nor a report.
@@ -130,10 +150,17 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         return Ok(());
     }
     parts.plan(&scenario);
-    let console = arguments.console.as_ref().map(|name| find_node(&scenario.nodes, name));
-    let console = console.transpose().cannot("open the console")?;
-    let gdb = arguments.gdb.as_ref().map(|name| find_node(&scenario.nodes, name));
-    let gdb = gdb.transpose().cannot("wait for a debugger")?;
+    let guest = |name: &Option<String>, action: &str| {
+        let find = |name: &String| {
+            let index = find_node(&scenario.nodes, name)?;
+            scenario.nodes[index].require_guest("bareib").map(|()| index)
+        };
+        name.as_ref().map(find).transpose().cannot(action)
+    };
+    let console = guest(&arguments.console, "open the console")?;
+    let on_failure = arguments.console_on_failure.as_ref();
+    let console_on_failure = on_failure.map(|name| guest(name, "open the console")).transpose()?;
+    let (gdb, warnings) = (guest(&arguments.gdb, "wait for a debugger")?, parts.warnings.clone());
     if arguments.capture.is_some() {
         require_fabric(&scenario.nodes, "--capture").map_err(Error::Setup)?;
     }
@@ -143,21 +170,21 @@ fn run_parts(arguments: &Arguments, scenario: Scenario, parts: &mut Parts) -> Re
         verbose: arguments.verbose,
         any_user: arguments.any_user,
         gdb,
+        console_on_failure,
+        warnings: Some(&warnings),
     };
     Session::run(&Host::prepare_for(&scenario)?, &scenario, options, |session| {
         print("ready\n");
         parts.end_current(None);
         for step in &scenario.steps {
             note(scenario.describe(step));
-            let output = session.step(step, &mut |bytes| {
-                print(bytes);
-                parts.output.push(bytes);
-            })?;
+            let output = session.step(step, &mut |bytes| parts.show(bytes))?;
             if !output.is_empty() && !output.ends_with('\n') {
                 print("\n");
             }
             parts.end_current(None);
         }
+        session.finish_jobs(&mut |bytes| parts.show(bytes))?;
         if let Some(node) = console {
             session.interact(node)?;
         } else if arguments.keep || scenario.steps.is_empty() {

@@ -11,7 +11,6 @@ use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use bareib_connectx::Profile;
 use bareib_hosted::Function;
 use bareib_node::{Activity, Node, Terminal};
 use bareib_platform::earliest;
@@ -58,7 +57,7 @@ impl Gateway {
         let (lifeline, watched) = UnixStream::pair().cannot("make a socket pair")?;
         let console = Arc::new(Mutex::new(Console::new(Dialect::Bareib, log)));
         let machine = Machine {
-            card: subnet.add_local_card(scenario::Gateway::NAME, &Profile::default())?,
+            card: subnet.add_local_card(scenario::Gateway::NAME)?,
             interrupt: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
                 .cannot("make an eventfd")?
                 .into(),

@@ -1,12 +1,12 @@
 # Sets up a linux node, then runs the launcher's steps. As the first process it adopts and reaps
 # what they leave in the background.
 #
-# Descriptor 3 is the launcher's command port. A request is one line: a mark, a space, and a script
-# in printf's escapes. The reply is the script's output, the mark, a space and the exit status.
 # Descriptor 4 is a port that the launcher shows as part of the console.
 
 . /run/bareib/duties
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin HOME=/root
+# There is no other user.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
 mkfifo /run/bareib/silence
 
@@ -15,17 +15,10 @@ log() {
     echo "[$uptime] $*" >&4
 }
 
-# The ports appear, and get their names, some time after their driver has loaded.
-find_port() {
-    while :; do
-        for channel in /sys/class/virtio-ports/*; do
-            read -r found 2>/dev/null <"$channel/name" && [ "$found" = "$1" ] && return
-        done
-        pause 0.02
-    done
-}
-find_port commands && exec 3<>"/dev/${channel##*/}"
-find_port log && exec 4>"/dev/${channel##*/}"
+# With `&`, the program and all its children would ignore SIGINT. The second setsid has to fork.
+detach() { busybox setsid busybox setsid "$@"; }
+
+find_port log && exec 4>"$device"
 exec >&4 2>&4 </dev/null
 
 mkdir /dev/pts /dev/shm
@@ -87,26 +80,14 @@ if [ -n "$fault" ]; then
 else
     inspect_link
     [ -z "$reason" ] || log "link down: $reason"
-    watch_link 3>&- &
+    watch_link &
 fi
+[ -z "$rsh_port" ] || detach busybox nc -ll -p "$rsh_port" -e sh /run/bareib/rshd 4>&-
 log "agent: ready"
 
-# The relay lives as long as anything that the step started. What comes after the mark is from a
-# background process, and goes to the console so that it cannot pass for a later step's output.
-relay='
-    ended { print >"/dev/stderr"; fflush("/dev/stderr"); next }
-    { print; fflush() }
-    index($0, mark) { ended = 1 }
-'
-while read -r mark script <&3; do
-    # The shell's errors quote this path, so it must not hold the mark.
-    count=$((count + 1))
-    step=/run/bareib/step$count
-    printf %b "$script" >"$step"
-    mkfifo "$step.out"
-    busybox awk -v mark="$mark" "$relay" <"$step.out" >&3 &
-    {
-        busybox setsid sh "$step" 2>&1 3>&- 4>&-
-        echo "$mark $?"
-    } >"$step.out"
+for number in $(busybox seq "$last_channel"); do
+    find_port "commands$number" && detach sh /run/bareib/channel "job$number-" 3<>"$device"
 done
+find_port commands0 && exec 3<>"$device"
+set -- step
+. /run/bareib/channel

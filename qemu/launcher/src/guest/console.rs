@@ -27,7 +27,7 @@ impl From<&Os> for Dialect {
         match os {
             Os::Bareib { .. } => Self::Bareib,
             Os::Linux(_) => Self::Linux,
-            Os::Custom { .. } => Self::Custom,
+            Os::Custom { .. } | Os::External { .. } => Self::Custom,
         }
     }
 }
@@ -116,7 +116,8 @@ impl Console {
         lines
     }
 
-    fn record(&mut self, bytes: &[u8]) {
+    /// Adds whole lines that say nothing about the node itself.
+    pub(crate) fn record(&mut self, bytes: &[u8]) {
         self.unmatched.push(bytes);
         self.tail.push(bytes);
         if let Ok(Some(file)) = &mut self.log

@@ -7,6 +7,17 @@ ib0=/sys/class/net/ib0
 # A pause that starts no process: nothing is ever written to this pipe.
 pause() { read -r -t "$1" _ <>/run/bareib/silence; }
 
+# Sets `device`. Virtio ports appear, and get their names, some time after their driver has loaded.
+find_port() {
+    while :; do
+        for entry in /sys/class/virtio-ports/*; do
+            device=/dev/${entry##*/}
+            read -r found 2>/dev/null <"$entry/name" && [ "$found" = "$1" ] && return
+        done
+        pause 0.02
+    done
+}
+
 # Sets `reason`, which is empty once the link is up.
 inspect_link() {
     state= carrier=
@@ -29,6 +40,31 @@ await_link() {
         case $1,$reason in up, | down,?*) return ;; esac
         pause 0.1
     done
+}
+
+# Waits until something listens on a port of TCP, UDP or the RDMA connection manager.
+await_listener() {
+    socket=$(printf '^ *[0-9]+: [0-9A-F]+:%04X 0+:0000 ' "$1")
+    until grep -Eqs "$socket" /proc/net/tcp /proc/net/tcp6 /proc/net/udp /proc/net/udp6 ||
+        rdma resource show cm_id 2>/dev/null | grep -q "state LISTEN .*src-addr [^ ]*:$1 "; do
+        pause 0.1
+    done
+}
+
+# Sends the launcher an archive, in which each argument is named by its place in the list.
+send_files() {
+    mkdir /run/bareib/collected && cd /run/bareib/collected || return
+    place=0 status=0
+    for path; do
+        case $path in
+        # These do not know their size until they have been read.
+        /proc/* | /sys/*) cp -r "$path" $place ;;
+        *) ls -dL "$path" >/dev/null && ln -s "$path" $place ;;
+        esac || status=1
+        place=$((place + 1))
+    done
+    find_port files
+    busybox tar -ch . >"$device" && return $status
 }
 
 start_opensm() {

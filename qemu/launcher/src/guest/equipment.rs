@@ -30,7 +30,7 @@ pub(crate) struct Equipment<'a> {
     pub(crate) system: Option<&'a System>,
     /// The firmware, unless it is QEMU's own.
     pub(crate) firmware: Option<&'a Path>,
-    pub(crate) duties: Duties,
+    pub(crate) duties: Duties<'a>,
     /// Where its console is kept.
     pub(crate) log: Option<File>,
 }
@@ -49,8 +49,16 @@ impl Equipment<'_> {
             debugger.connect_to(&mut machine)?;
         }
         machine.drives(node, self.media)?;
+        if let Some(firmware) = self.firmware {
+            machine.option("-bios", firmware);
+        }
+        if matches!(node.os, Os::Custom { .. }) {
+            // The BIOS then copies its screen to the serial port, as UEFI does by itself.
+            machine.option("-machine", "graphics=off");
+        }
         match (&node.iso, &node.os) {
-            (Some(iso), _) => machine.iso(iso, self.firmware)?,
+            (Some(iso), _) => machine.iso(iso)?,
+            (None, Os::External { .. }) => unreachable!("its QEMU is the user's"),
             (None, Os::Bareib { settings, overrides }) => {
                 let settings = with_default(settings, self.default_setting.as_deref());
                 let image = self.image.expect("a bareib node is given an image");
@@ -72,7 +80,7 @@ impl Equipment<'_> {
             }
         }
         // A linux node has its files in its initramfs.
-        if !matches!(node.os, Os::Linux(_)) {
+        if !node.is_linux() {
             machine.firmware_files(&node.files);
         }
         Ok(machine)

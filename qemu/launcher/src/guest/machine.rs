@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::drives::{Media, Syncing};
@@ -17,6 +18,7 @@ use crate::host::linux::System;
 use crate::host::process::{Process, memory_file, path_of};
 use crate::passthrough::PciAddress;
 use crate::scenario::{GuestFile, Linux, MAX_DRIVES, Node, Os};
+use crate::text::shell_word;
 
 /// How long QEMU waits for the card model, which a busy host may hold up. Its own default is 5 s.
 const CARD_TIMEOUT_MILLIS: u32 = 60_000;
@@ -28,6 +30,9 @@ const CARD_SLOT: &str = "10.0";
 pub(super) const DRIVE_SLOTS: [u8; MAX_DRIVES] =
     [8, 9, 10, 11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 22, 23, 24];
 
+/// Each slot from here on has eight shares.
+const FIRST_SHARE_SLOT: usize = 25;
+
 pub(super) struct Machine {
     command: Command,
     lent: Vec<OwnedFd>,
@@ -38,14 +43,9 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(command: Command, node: &Node) -> Self {
         let mut machine = Self { command, lent: Vec::new(), card_place: ("pcie.0", CARD_SLOT) };
-        let mib = node.memory_mib;
         machine.option("-name", &node.name);
-        if node.card.is_some() {
-            // The card model maps the guest's memory.
-            machine.option("-object", format!("memory-backend-memfd,id=ram,size={mib}M,share=on"));
-            machine.option("-machine", "memory-backend=ram");
-        }
-        machine.option("-m", format!("{mib}M"));
+        machine.option("-smp", node.cpus.to_string());
+        memory_options(node).into_iter().for_each(|(name, value)| machine.option(name, value));
         if matches!(&node.os, Os::Linux(linux) if linux.has_iommu) {
             // It must precede the devices behind it. In caching mode the guest reports each mapping
             // that it makes, which QEMU passes on to the card. KVM's own I/O APIC cannot remap.
@@ -83,13 +83,7 @@ impl Machine {
 
     /// Plugs in the card whose model listens on `socket`.
     pub(super) fn card(&mut self, socket: OwnedFd) {
-        let address = format!(r#"{{"type":"unix","path":"{}"}}"#, path_of(&socket));
-        let properties = format!(r#""socket":{address},"x-msg-timeout":{CARD_TIMEOUT_MILLIS}"#);
-        let (bus, slot) = self.card_place;
-        self.option(
-            "-device",
-            format!(r#"{{"driver":"vfio-user-pci","bus":"{bus}","addr":"{slot}",{properties}}}"#),
-        );
+        self.option("-device", card_device(&path_of(&socket), Some(self.card_place)));
         self.lent.push(socket);
     }
 
@@ -157,15 +151,28 @@ impl Machine {
         self.option("-kernel", &system.kernel);
         self.file_option("-initrd", memory_file(&linux::initramfs(system, node, linux, duties)?)?);
         self.option("-append", linux::command_line(linux));
-        self.option("-device", "virtio-serial-pci,max_ports=3");
+        // Port 0 is for a console. There are also the log and the collected files.
+        self.option("-device", format!("virtio-serial-pci,max_ports={}", duties.channels + 3));
         for (index, layer) in system.layers.iter().enumerate() {
-            let tag = linux::layer_tag(index);
-            let share =
-                format!("local,id={tag},security_model=none,readonly=on,multidevs=remap,path=");
-            self.option("-fsdev", with_value(share, layer.as_os_str()));
-            self.option("-device", format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+            self.folder(&linux::layer_tag(index), layer, false, "");
+        }
+        if let Some(modules) = &linux.modules {
+            self.folder(linux::MODULES_TAG, modules, false, "");
+        }
+        for (index, share) in linux.shares.iter().enumerate() {
+            let (slot, function) = (FIRST_SHARE_SLOT + index / 8, index % 8);
+            let place = format!(",multifunction=on,addr={slot:x}.{function}");
+            self.folder(&linux::share_tag(index), &share.source, share.is_writable, &place);
         }
         Ok(())
+    }
+
+    /// Offers a folder of the host over 9p. `place` is added to the device's properties.
+    fn folder(&mut self, tag: &str, path: &Path, is_writable: bool, place: &str) {
+        let read_only = if is_writable { "off" } else { "on" };
+        let rules = format!("security_model=none,readonly={read_only},multidevs=remap");
+        self.option("-fsdev", with_value(format!("local,id={tag},{rules},path="), path.as_ref()));
+        self.option("-device", format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}{place}"));
     }
 
     pub(super) fn firmware_files(&mut self, files: &[GuestFile]) {
@@ -183,6 +190,37 @@ impl Machine {
         self.command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(writer);
         Ok((Process::spawn(self.command, self.lent)?, reader))
     }
+}
+
+fn memory_options(node: &Node) -> Vec<(&'static str, String)> {
+    let mib = node.memory_mib;
+    let mut options = vec![("-m", format!("{mib}M"))];
+    if node.card.is_some() {
+        // The card model maps the guest's memory.
+        options.push(("-object", format!("memory-backend-memfd,id=ram,size={mib}M,share=on")));
+        options.push(("-machine", "memory-backend=ram".into()));
+    }
+    options
+}
+
+/// `place` is a bus and a slot.
+fn card_device(socket: &str, place: Option<(&str, &str)>) -> String {
+    let mut device = serde_json::json!({
+        "driver": "vfio-user-pci",
+        "socket": { "type": "unix", "path": socket },
+        "x-msg-timeout": CARD_TIMEOUT_MILLIS,
+    });
+    if let Some((bus, slot)) = place {
+        (device["bus"], device["addr"]) = (bus.into(), slot.into());
+    }
+    device.to_string()
+}
+
+/// What a user adds to a QEMU command in a shell, to give it the card of an external node.
+pub(crate) fn external_arguments(node: &Node, socket: &str) -> String {
+    let options = memory_options(node).into_iter().chain([("-device", card_device(socket, None))]);
+    let options = options.map(|(name, value)| format!("{name} {}", shell_word(&value)));
+    options.collect::<Vec<_>>().join(" ")
 }
 
 /// Appends a value to a QEMU option list, in which a comma is written twice.

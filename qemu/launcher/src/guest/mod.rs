@@ -4,6 +4,7 @@ mod console;
 mod debugger;
 mod drives;
 mod equipment;
+mod firmware;
 mod iso;
 mod linux;
 mod machine;
@@ -13,6 +14,7 @@ mod transcript;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::SyncSender;
 use std::time::Duration;
@@ -21,8 +23,9 @@ pub(crate) use console::{Console, Dialect, Farewell, Link};
 pub(crate) use debugger::Debugger;
 pub(crate) use drives::Media;
 pub(crate) use equipment::Equipment;
-use iso::EscapeFilter;
+use firmware::FirmwareFilter;
 pub(crate) use linux::Duties;
+pub(crate) use machine::external_arguments;
 pub(crate) use output::Output;
 use output::{Stream, forward};
 use reply::Reply;
@@ -43,6 +46,12 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const QEMU_OUTPUT_BYTES: usize = 4096;
 
+/// A way to run one command at a time.
+struct Channel {
+    requests: UnixStream,
+    reply: Option<Reply>,
+}
+
 pub(crate) struct Guest {
     pub(crate) name: String,
     pub(crate) console: Console,
@@ -51,10 +60,12 @@ pub(crate) struct Guest {
     image: Option<Image>,
     process: Process,
     serial: UnixStream,
-    commands: UnixStream,
+    /// Only a linux node has more than [`Self::MAIN`].
+    channels: Vec<Channel>,
+    /// Where a linux node sends the files that are collected.
+    pub(crate) files: Option<UnixStream>,
     /// Only where firmware has a say on the serial port.
-    escapes: Option<EscapeFilter>,
-    reply: Option<Reply>,
+    firmware: Option<FirmwareFilter>,
     qemu_output: Transcript,
     /// Why the host has last failed a read or a write of a disk.
     disk_error: String,
@@ -62,6 +73,11 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
+    /// The channel for ordinary steps.
+    pub(crate) const MAIN: usize = 0;
+    /// One that is still free when a step hangs. Those after it are for background steps.
+    pub(crate) const SPARE: usize = 1;
+
     /// Boots `node`. All that it prints goes to `outputs` under `index`, to be fed back to it.
     pub(crate) fn start(
         node: &Node,
@@ -69,21 +85,26 @@ impl Guest {
         index: usize,
         outputs: &SyncSender<Output>,
     ) -> Result<Self> {
-        let (log, image) = (equipment.log.take(), equipment.image);
+        let (log, image, duties) = (equipment.log.take(), equipment.image, equipment.duties);
         let mut machine = equipment.assemble(node)?;
         let serial = machine.serial_port()?;
         let copy = |stream: &UnixStream| stream.try_clone().cannot("copy a descriptor");
         let mut ports = vec![(Stream::Serial, copy(&serial)?)];
         let dialect = Dialect::from(&node.os);
-        let commands = if dialect == Dialect::Linux {
-            let commands = machine.virtio_port("commands")?;
-            ports.push((Stream::AgentReplies, copy(&commands)?));
+        let mut requests = Vec::new();
+        if dialect == Dialect::Linux {
             ports.push((Stream::AgentLog, machine.virtio_port("log")?));
-            commands
+            for number in 0..duties.channels {
+                requests.push(machine.virtio_port(&format!("commands{number}"))?);
+                ports.push((Stream::AgentReplies(number), copy(&requests[number])?));
+            }
         } else {
-            copy(&serial)?
-        };
-        commands.set_write_timeout(Some(WRITE_TIMEOUT)).cannot("set up a socket")?;
+            requests.push(copy(&serial)?);
+        }
+        for port in &requests {
+            port.set_write_timeout(Some(WRITE_TIMEOUT)).cannot("set up a socket")?;
+        }
+        let files = node.collected().first().map(|_| machine.virtio_port("files")).transpose()?;
 
         let (process, qemu_output) = machine.start()?;
         let open_streams = ports.len() + 1;
@@ -98,9 +119,12 @@ impl Guest {
             image,
             process,
             serial,
-            commands,
-            escapes: node.iso.as_ref().map(|_| EscapeFilter::default()),
-            reply: None,
+            channels: requests
+                .into_iter()
+                .map(|it| Channel { requests: it, reply: None })
+                .collect(),
+            files,
+            firmware: (node.iso.is_some() || dialect == Dialect::Custom).then(Default::default),
             qemu_output: Transcript::new(QEMU_OUTPUT_BYTES),
             disk_error: String::new(),
             open_streams,
@@ -113,14 +137,17 @@ impl Guest {
         self.open_streams -= usize::from(bytes.is_empty());
         if matches!(stream, Stream::Serial) {
             bytes.retain(|byte| *byte != b'\r');
-            if let Some(escapes) = &mut self.escapes {
-                bytes.retain(|byte| escapes.passes(*byte));
+            if let Some(filter) = &mut self.firmware {
+                bytes = filter.apply(&bytes);
             }
         }
-        if let (Stream::AgentReplies, _) | (Stream::Serial, Dialect::Bareib) =
-            (stream, self.dialect)
-        {
-            self.reply.iter_mut().for_each(|reply| reply.feed(&bytes));
+        let channel = match (stream, self.dialect) {
+            (Stream::AgentReplies(number), _) => Some(number),
+            (Stream::Serial, Dialect::Bareib) => Some(Self::MAIN),
+            _ => None,
+        };
+        if let Some(reply) = channel.and_then(|number| self.channels[number].reply.as_mut()) {
+            reply.feed(&bytes);
         }
         match stream {
             Stream::Serial => return self.console.feed_serial(&bytes),
@@ -129,7 +156,7 @@ impl Guest {
                 self.qemu_output.push(&bytes);
                 self.note_disk_error();
             }
-            Stream::AgentReplies => {}
+            Stream::AgentReplies(_) => {}
         }
         Vec::new()
     }
@@ -167,27 +194,35 @@ impl Guest {
         let _ = self.process.0.wait();
     }
 
-    pub(crate) fn start_command(&mut self, command: &str) {
+    /// The channels on which steps may run in the background.
+    pub(crate) fn background_channels(&self) -> Range<usize> {
+        let first = if self.dialect == Dialect::Linux { Self::SPARE + 1 } else { Self::MAIN };
+        first..self.channels.len()
+    }
+
+    pub(crate) fn start_command(&mut self, channel: usize, command: &str) {
         let (request, reply) = if self.dialect == Dialect::Linux {
             let mark = format!("step-{:016x}", RandomState::new().hash_one(command));
             (linux::request(&mark, command), Reply::from_agent(&mark))
         } else {
             (format!("{command}\r"), Reply::from_image(command, self.console.unfinished_line()))
         };
-        self.reply = Some(reply);
+        let channel = &mut self.channels[channel];
+        channel.reply = Some(reply);
         // If QEMU has gone or hangs, its exit or the step's timeout is the better report.
-        let _ = self.commands.write_all(request.as_bytes());
+        let _ = channel.requests.write_all(request.as_bytes());
     }
 
     /// The command's output since the last call, and its status once it has ended.
-    pub(crate) fn take_reply(&mut self) -> (Vec<u8>, Option<u32>) {
-        let (output, status) = self.reply.as_mut().map(Reply::take).unwrap_or_default();
+    pub(crate) fn take_reply(&mut self, channel: usize) -> (Vec<u8>, Option<u32>) {
+        let reply = self.channels[channel].reply.as_mut();
+        let (output, status) = reply.map(Reply::take).unwrap_or_default();
         (output, status.or((self.farewell() == Some(Farewell::PowerOff)).then_some(0)))
     }
 
     /// Carries on with the command that has rebooted `earlier`, which the first prompt ends.
     pub(crate) fn succeed(&mut self, earlier: &mut Self) {
-        self.reply = earlier.reply.take();
+        self.channels[Self::MAIN].reply = earlier.channels[Self::MAIN].reply.take();
     }
 
     /// How the image has ended its machine, once it has.
@@ -202,6 +237,11 @@ impl Guest {
     /// Whether QEMU has ended, and all its output has been fed.
     pub(crate) fn has_stopped(&self) -> bool {
         self.open_streams == 0
+    }
+
+    /// Whether it has come far enough to take commands, and still can.
+    pub(crate) fn is_running(&self) -> bool {
+        self.console.answers && self.console.last_words.is_none() && !self.has_stopped()
     }
 
     /// Why the run cannot go on with this guest.

@@ -21,7 +21,8 @@ impl Output {
 pub(super) enum Stream {
     Serial,
     AgentLog,
-    AgentReplies,
+    /// On the channel with this number.
+    AgentReplies(usize),
     Qemu,
 }
 

@@ -8,7 +8,7 @@ use crate::error::{Cannot, Error, Result};
 use crate::stdio::note;
 
 /// Part of every entry's name. Raise it when what is put into an entry changes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub(crate) struct Cache {
     root: PathBuf,

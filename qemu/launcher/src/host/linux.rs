@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::apt::Order;
 use super::cache::Cache;
+use super::modules;
 use super::process::{output, text_output};
 use super::tree::{Tree, entry_name};
 use crate::cpio::Archive;
@@ -35,12 +36,16 @@ const STANDARD_SET: &[&str] = &[
 
 const MODULES: &str = "usr/lib/modules";
 
+/// It follows Debian's latest kernel, which may be newer than the one in the cache.
+const HEADERS: &str = "linux-headers-amd64";
+
 /// Keeps the kernel's package from bringing an initramfs generator, and with it systemd.
 const OWN_INITRAMFS: &str = "Package: bareib-initramfs\nVersion: 1\nArchitecture: all\n\
     Provides: linux-initramfs-tool\nStatus: install ok installed\n\n";
 
 /// What the initramfs needs to mount the tree and reach the launcher, unless it is built in.
-const ROOT_MODULES: &[&str] = &["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"];
+pub(super) const ROOT_MODULES: &[&str] =
+    &["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"];
 
 /// What every node with a card loads.
 pub(crate) const INFINIBAND_MODULES: &[&str] = &["mlx4_ib", "ib_umad", "ib_ipoib", "rdma_ucm"];
@@ -62,6 +67,8 @@ pub(crate) struct System {
     pub(crate) initramfs: PathBuf,
     /// The trees that make up the root, the topmost first.
     pub(crate) layers: Vec<PathBuf>,
+    /// What to add to the initramfs for a kernel of the user's: see [`modules::archive`].
+    pub(crate) own_modules: Vec<u8>,
 }
 
 impl System {
@@ -82,23 +89,38 @@ impl System {
         let mut layers = vec![base.join("root")];
         if !packages.is_empty() {
             let layer = cache.get_or_fill(&entry_name(&name, packages), |root, scratch| {
-                let present = &Tree(base.join("root")).status()?;
-                let order = Order { title: &packages.join(", "), suites, packages, present };
+                let standard = Tree(base.join("root"));
+                let (present, title) = (&standard.status()?, &packages.join(", "));
+                let headers = format!("linux-headers-{}", release(&standard)?);
+                let exact = packages.iter().map(|&it| if it == HEADERS { &headers } else { it });
+                let order = Order { title, suites, packages: &exact.collect::<Vec<_>>(), present };
                 Tree::fetch(&order, root, scratch).map(drop)
             })?;
             layers.insert(0, layer);
         }
-        Ok(Self { kernel: base.join("kernel"), initramfs: base.join("initramfs"), layers })
+        let (kernel, initramfs) = (base.join("kernel"), base.join("initramfs"));
+        Ok(Self { kernel, initramfs, layers, own_modules: Vec::new() })
+    }
+
+    /// The same system under another kernel, with the folder of its modules.
+    pub(crate) fn with_kernel(self, kernel: &Path, modules: Option<&Path>) -> Result<Self> {
+        let tools = Tree(self.layers.last().expect("there is the standard set").clone());
+        let own_modules = modules.map(|folder| modules::archive(&tools, folder)).transpose()?;
+        Ok(Self { kernel: kernel.to_owned(), own_modules: own_modules.unwrap_or_default(), ..self })
     }
 }
 
-fn prepare(tree: &Tree, entry: &Path, scratch: &Path) -> Result<()> {
+fn release(tree: &Tree) -> Result<String> {
     let releases = fs::read_dir(tree.0.join(MODULES)).cannot("find the kernel")?;
-    let release = releases.flatten().next().map(|folder| folder.file_name());
-    let release = release.ok_or(Error::Setup("the kernel's package has no modules".into()))?;
+    let release = releases.flatten().next().map(|folder| folder.file_name().display().to_string());
+    release.ok_or(Error::Setup("the kernel's package has no modules".into()))
+}
+
+fn prepare(tree: &Tree, entry: &Path, scratch: &Path) -> Result<()> {
+    let release = release(tree)?;
     let list = fs::read_to_string(tree.0.join(MODULES).join(&release).join("modules.order"));
     let list = list.cannot("list the kernel's modules")?;
-    let modules = Modules { tree, release: &release.to_string_lossy(), list };
+    let modules = Modules { tree, release: &release, list };
 
     let mut early = Vec::new();
     modules.decompress(ROOT_MODULES, &mut early)?;
@@ -192,10 +214,14 @@ impl Modules<'_> {
     }
 }
 
-/// In a module's name, `-` and `_` are the same.
 fn module_file<'a>(list: &'a str, name: &str) -> Option<&'a str> {
-    let ending = format!("/{name}.ko").replace('-', "_");
-    list.lines().find(|file| file.replace('-', "_").ends_with(&ending))
+    list.lines().find(|file| module_name(file) == module_name(name))
+}
+
+/// In a module's name, `-` and `_` are the same.
+pub(super) fn module_name(file: &str) -> String {
+    let name = file.rsplit('/').next().unwrap_or(file);
+    name.split('.').next().unwrap_or(name).replace('-', "_")
 }
 
 #[cfg(test)]

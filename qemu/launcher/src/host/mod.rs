@@ -1,5 +1,6 @@
 //! What the launcher takes from the host, or fetches for it.
 
+mod alternatives;
 pub(crate) mod apt;
 pub(crate) mod cache;
 pub(crate) mod disk_format;
@@ -7,6 +8,7 @@ pub(crate) mod facts;
 pub(crate) mod finding;
 pub(crate) mod grub;
 pub(crate) mod linux;
+pub(crate) mod modules;
 pub(crate) mod outputs;
 pub(crate) mod ovmf;
 pub(crate) mod process;

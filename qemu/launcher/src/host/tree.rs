@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::alternatives::{self, Alternative};
 use super::apt::{self, Order};
 use super::cache::Cache;
 use super::process::{Job, text_output};
@@ -21,6 +22,9 @@ pub(super) const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 
 const LEFT_OUT: [&str; 4] =
     ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man"];
+
+/// Folders of a package's documentation that hold programs, such as rdma-core's test suite.
+const KEPT: [&str; 2] = ["examples", "tests"];
 
 /// Where a tree lists its packages, as an installed system does.
 const STATUS_FILE: &str = "var/lib/dpkg/status";
@@ -49,8 +53,11 @@ impl Tree {
             }
             let packages = apt::download(order, scratch)?;
             lay_out(root).cannot("make its folders")?;
-            let status = unpack_all(&packages, root, order.title)?;
-            let status = format!("{}{status}", order.present);
+            let unpacked = unpack_all(&packages, root, order.title)?;
+            let (entries, links): (Vec<_>, Vec<_>) = unpacked.into_iter().unzip();
+            let links = links.into_iter().flatten().collect();
+            alternatives::link(links, root).cannot("link its alternatives")?;
+            let status = format!("{}{}", order.present, entries.concat());
             fs::write(root.join(STATUS_FILE), status).cannot("list its packages")
         };
         fetch().cannot(format_args!("fetch {}", order.title))?;
@@ -107,26 +114,30 @@ fn lay_out(root: &Path) -> io::Result<()> {
     fs::create_dir_all(root.join("var/lib/dpkg"))
 }
 
-/// Unpacks on every core, and returns the packages' entries for a status file.
-fn unpack_all(packages: &[PathBuf], root: &Path, title: &str) -> Result<String> {
+/// A package's entry for a status file, and the links that it would make.
+type Unpacked = (String, Vec<Alternative>);
+
+/// Unpacks on every core.
+fn unpack_all(packages: &[PathBuf], root: &Path, title: &str) -> Result<Vec<Unpacked>> {
     let progress = Progress::start(&format!("{title}: unpacking"), packages.len());
     let next = AtomicUsize::new(0);
     let work = || {
-        let mut status = String::new();
+        let mut unpacked = Vec::new();
         while let Some(package) = packages.get(next.fetch_add(1, Ordering::Relaxed)) {
-            status += &unpack(package, root)?;
+            unpacked.push(unpack(package, root)?);
             progress.advance();
         }
-        Ok(status)
+        Ok(unpacked)
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| {
         let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().map(|worker| worker.join().expect("unpacking does not panic")).collect()
+        let shares = workers.into_iter().map(|it| it.join().expect("unpacking does not panic"));
+        Ok(shares.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     })
 }
 
-fn unpack(package: &Path, root: &Path) -> Result<String> {
+fn unpack(package: &Path, root: &Path) -> Result<Unpacked> {
     let dpkg_deb = |action| {
         let mut command = Command::new("dpkg-deb");
         command.arg(action).arg(package);
@@ -137,7 +148,11 @@ fn unpack(package: &Path, root: &Path) -> Result<String> {
     reader.finish("dpkg-deb")?;
 
     let control = text_output("dpkg-deb", dpkg_deb("--field"))?;
-    Ok(format!("{}\nStatus: install ok installed\n\n", control.trim_end()))
+    let mut script = dpkg_deb("--info");
+    script.arg("postinst");
+    // It fails for a package that has no such script.
+    let links = alternatives::in_script(&text_output("dpkg-deb", script).unwrap_or_default());
+    Ok((format!("{}\nStatus: install ok installed\n\n", control.trim_end()), links))
 }
 
 /// Unlike `dpkg-deb --extract`, this keeps the links into `usr`, drops set-user-ID bits, and makes
@@ -148,7 +163,9 @@ fn extract(source: &mut impl Read, root: &Path) -> io::Result<()> {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
         let path = root.join(&name);
-        if path.is_dir() || LEFT_OUT.iter().any(|folder| path.starts_with(root.join(folder))) {
+        let is_left_out = LEFT_OUT.iter().any(|folder| path.starts_with(root.join(folder)))
+            && !name.iter().any(|part| KEPT.iter().any(|kept| part == *kept));
+        if path.is_dir() || is_left_out {
             continue;
         }
         let link = entry.link_name()?.filter(|_| entry.header().entry_type().is_symlink());

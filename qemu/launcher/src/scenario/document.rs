@@ -116,6 +116,10 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub(super) fn is_text(&self) -> bool {
+        self.value.is_str()
+    }
+
     pub(super) fn is_table(&self) -> bool {
         self.value.is_table()
     }

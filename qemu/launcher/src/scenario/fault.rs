@@ -3,20 +3,21 @@
 use std::time::Duration;
 
 use bareib_connectx::Fault as CardFault;
-use bareib_fabric::{Impairment, MAX_DELAY, PacketClass};
+use bareib_fabric::{Impairment, MAX_DELAY, PacketClass, RATES};
 use bareib_infiniband::{Lid, PortNumber};
 
-use super::Manager;
-use super::node::{self, Node, Os};
+use super::node::{self, Node};
 use super::passthrough::{require_fabric, require_model};
+use super::switches::Switches;
+use super::{Manager, Scenario};
 use crate::subnet::Boot;
 use crate::text::unknown;
 use crate::units;
 
 /// Each fault, and what follows its name.
 const FORMS: [(&str, &str); 13] = [
-    ("link-down", " NODE[:PORT]"),
-    ("link-up", " NODE[:PORT]"),
+    ("link-down", " NODE[:PORT] | SWITCH/SWITCH[:N]"),
+    ("link-up", " NODE[:PORT] | SWITCH/SWITCH[:N]"),
     ("reboot", " NODE"),
     ("power-cut", " NODE"),
     ("card-fatal", " NODE"),
@@ -26,11 +27,11 @@ const FORMS: [(&str, &str); 13] = [
     ("sm-start", ""),
     ("lid-change", " NODE[:PORT] LID"),
     ("sm-lid-change", " LID"),
-    ("impair", " [NODE[:PORT]] [class=CLASS] [loss=N%] [delay=TIME] [seed=N]"),
+    ("impair", " [CABLES] [class=CLASS] [loss=N%] [delay=TIME] [rate=RATE] [seed=N]"),
     ("impair-end", ""),
 ];
 
-const CLASSES: [(&str, PacketClass); 7] = [
+const CLASSES: [(&str, PacketClass); 8] = [
     ("all", PacketClass::All),
     ("smp", PacketClass::Smp),
     ("sa", PacketClass::Sa),
@@ -38,6 +39,7 @@ const CLASSES: [(&str, PacketClass); 7] = [
     ("multicast", PacketClass::Multicast),
     ("ud", PacketClass::Ud),
     ("rc", PacketClass::Rc),
+    ("uc", PacketClass::Uc),
 ];
 
 /// Each `node` is an index into the scenario's nodes.
@@ -72,29 +74,39 @@ pub(crate) enum Fault {
     EndImpairments,
 }
 
-/// Some InfiniBand ports of one node: at least one.
+/// At least one cable.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Cables {
-    pub(crate) node: usize,
-    pub(crate) ports: Vec<PortNumber>,
+pub(crate) enum Cables {
+    OfNode {
+        node: usize,
+        ports: Vec<PortNumber>,
+    },
+    /// Indices into the scenario's cables between switches.
+    Trunks(Vec<usize>),
 }
 
 impl Fault {
     /// Reads `text`, which is in lower case.
-    pub(super) fn parse(text: &str, nodes: &[Node], manager: Manager) -> Result<Self, String> {
+    pub(super) fn parse(
+        text: &str,
+        Scenario { nodes, switches, manager, .. }: &Scenario,
+    ) -> Result<Self, String> {
         let mut text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        for (loose, tight) in [(" =", "="), ("= ", "="), (" :", ":"), (": ", ":"), (" %", "%")] {
-            text = text.replace(loose, tight);
+        for sign in ["=", ":", "/"] {
+            text = text.replace(&format!(" {sign}"), sign).replace(&format!("{sign} "), sign);
         }
+        let text = text.replace(" %", "%");
+        let cables = |target| Cables::parse(target, nodes, switches);
         let words: Vec<_> = text.split(' ').collect();
         let fault = match words[..] {
             [name @ ("link-down" | "link-up"), target] => {
-                Self::Cable { cables: Cables::parse(target, nodes)?, plugged: name == "link-up" }
+                Self::Cable { cables: cables(target)?, plugged: name == "link-up" }
             }
             [name @ ("reboot" | "power-cut"), target] => {
                 let node = owner(target, nodes)?;
+                nodes[node].require_guest("this fault")?;
                 // Linux's driver takes an owned card for another function's, and leaves it alone.
-                let is_warm = name == "reboot" && !matches!(nodes[node].os, Os::Linux(_));
+                let is_warm = name == "reboot" && !nodes[node].is_linux();
                 Self::Restart { node, boot: if is_warm { Boot::Warm } else { Boot::Cold } }
             }
             [""] => return Err("it is empty".into()),
@@ -105,19 +117,18 @@ impl Fault {
             }
             [name @ ("sm-stop" | "sm-start")] => Self::Manager { runs: name == "sm-start" },
             ["lid-change", target, number] => {
-                let Cables { node, ports } = Cables::parse(target, nodes)?;
+                let (node, ports) = named_ports(target, nodes)?;
                 Self::Lid { node, port: ports[0], lid: lid(number)? }
             }
-            ["sm-lid-change", number] => match manager {
+            ["sm-lid-change", number] => match *manager {
                 Manager::OpenSm(node) => {
                     Self::Lid { node, port: nodes[node].first_port(), lid: lid(number)? }
                 }
                 Manager::Builtin | Manager::None => Self::BuiltinManagerLid(lid(number)?),
             },
-            ["impair", target, ref settings @ ..] if !target.contains('=') => Self::Impair {
-                cables: Some(Cables::parse(target, nodes)?),
-                impairment: impairment(settings)?,
-            },
+            ["impair", target, ref settings @ ..] if !target.contains('=') => {
+                Self::Impair { cables: Some(cables(target)?), impairment: impairment(settings)? }
+            }
             ["impair", ref settings @ ..] => {
                 Self::Impair { cables: None, impairment: impairment(settings)? }
             }
@@ -146,23 +157,44 @@ impl Fault {
 }
 
 impl Cables {
-    fn parse(target: &str, nodes: &[Node]) -> Result<Self, String> {
-        let (name, number) = target.split_once(':').map_or((target, None), |it| (it.0, Some(it.1)));
-        let node = node::find(nodes, name)?;
-        let mut ports = ports_of(&nodes[node])?;
-        ports.retain(|port| number.is_none_or(|number| number.parse() == Ok(port.0)));
-        match (ports.is_empty(), number) {
-            (false, _) => Ok(Self { node, ports }),
-            (true, None) => Err(format!("node {name} has no InfiniBand port")),
-            (true, Some(number)) => Err(format!("node {name} has no InfiniBand port {number:?}")),
+    fn parse(target: &str, nodes: &[Node], switches: &Switches) -> Result<Self, String> {
+        let (name, number) = numbered(target);
+        let Some((one, other)) = name.split_once('/') else {
+            return named_ports(target, nodes).map(|(node, ports)| Self::OfNode { node, ports });
+        };
+        let trunks = switches.between(switches.find(one)?, switches.find(other)?);
+        let nth = |number: &str| trunks.get(number.parse::<usize>().ok()?.checked_sub(1)?);
+        match number {
+            _ if trunks.is_empty() => Err(format!("no cable joins {one} and {other}")),
+            None => Ok(Self::Trunks(trunks)),
+            Some(number) => nth(number).map(|trunk| Self::Trunks(vec![*trunk])).ok_or_else(|| {
+                format!("the cables between {one} and {other} are numbered 1 to {}", trunks.len())
+            }),
         }
+    }
+}
+
+fn numbered(target: &str) -> (&str, Option<&str>) {
+    target.split_once(':').map_or((target, None), |(name, number)| (name, Some(number)))
+}
+
+/// The node and the InfiniBand ports that `NODE` or `NODE:PORT` names: at least one.
+fn named_ports(target: &str, nodes: &[Node]) -> Result<(usize, Vec<PortNumber>), String> {
+    let (name, number) = numbered(target);
+    let node = node::find(nodes, name)?;
+    let mut ports = ports_of(&nodes[node])?;
+    ports.retain(|port| number.is_none_or(|number| number.parse() == Ok(port.0)));
+    match (ports.is_empty(), number) {
+        (false, _) => Ok((node, ports)),
+        (true, None) => Err(format!("node {name} has no InfiniBand port")),
+        (true, Some(number)) => Err(format!("node {name} has no InfiniBand port {number:?}")),
     }
 }
 
 /// The node that `NODE` or `NODE:PORT` names.
 fn owner(target: &str, nodes: &[Node]) -> Result<usize, String> {
     match target.contains(':') {
-        true => Cables::parse(target, nodes).map(|cables| cables.node),
+        true => named_ports(target, nodes).map(|(node, _)| node),
         false => node::find(nodes, target),
     }
 }
@@ -202,16 +234,17 @@ fn impairment(settings: &[&str]) -> Result<Impairment, String> {
             "class" => impairment.class = choose("class", value, &CLASSES)?,
             "loss" => impairment.loss = loss(value)?,
             "delay" => impairment.delay = delay(value)?,
+            "rate" => impairment.rate = rate(value)?,
             "seed" => {
                 impairment.seed = value.parse().map_err(|_| format!("{value:?} is not a seed"))?
             }
-            _ => return Err(unknown("setting", key, &["class", "loss", "delay", "seed"])),
+            _ => return Err(unknown("setting", key, &["class", "loss", "delay", "rate", "seed"])),
         }
         seen.push(key);
     }
-    match seen.contains(&"loss") || seen.contains(&"delay") {
+    match seen.iter().any(|key| ["loss", "delay", "rate"].contains(key)) {
         true => Ok(impairment),
-        false => Err("`impair` needs `loss=`, `delay=` or both".into()),
+        false => Err("`impair` needs `loss=`, `delay=` or `rate=`".into()),
     }
 }
 
@@ -229,4 +262,12 @@ fn delay(text: &str) -> Result<Duration, String> {
     }
     let delay = Some(units::duration(text)?).filter(|delay| *delay <= MAX_DELAY);
     delay.ok_or_else(|| format!("a delay is {MAX_DELAY:?} at most"))
+}
+
+fn rate(text: &str) -> Result<Option<u64>, String> {
+    match units::bits_per_second(text)? {
+        0 => Ok(None),
+        rate if RATES.contains(&rate) => Ok(Some(rate)),
+        _ => Err(format!("{text:?} is not between 1 Mbit/s and 1000 Gbit/s")),
+    }
 }

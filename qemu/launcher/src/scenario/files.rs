@@ -64,26 +64,32 @@ pub(super) fn for_firmware(list: &Field, folder: &Path) -> Parsed<Vec<GuestFile>
     Ok(files)
 }
 
-/// Reads items of the form `SOURCE` or `SOURCE=TARGET`.
 fn gather(list: &Field, folder: &Path) -> Parsed<Vec<GuestFile>> {
     let mut files = Vec::new();
     for item in list.items() {
-        let text = item.text()?;
-        let (source, target) = text.rsplit_once('=').unwrap_or((text, "/"));
-        let (source, target) = (folder.join(source.trim()), target.trim());
-        let mut path = PathBuf::from(target);
-        if target.ends_with('/') {
-            path.push(source.file_name().unwrap_or_default());
-        }
-        let target = guest_path(&path).ok_or_else(|| {
-            item.mistake(format!("{text:?} gives no place in the guest: write \"SOURCE=/TARGET\""))
-        })?;
+        let (source, target) = source_and_target(&item, folder)?;
         walk(source, target, 0, &mut files).map_err(|cause| item.mistake(cause))?;
     }
     Ok(files)
 }
 
-fn guest_path(path: &Path) -> Option<String> {
+/// Reads `SOURCE` or `SOURCE=TARGET`: a path on the host, and one in the guest without its leading
+/// slash.
+pub(super) fn source_and_target(item: &Field, folder: &Path) -> Parsed<(PathBuf, String)> {
+    let text = item.text()?;
+    let (source, target) = text.rsplit_once('=').unwrap_or((text, "/"));
+    let (source, target) = (folder.join(source.trim()), target.trim());
+    let mut path = PathBuf::from(target);
+    if target.ends_with('/') {
+        path.push(source.file_name().unwrap_or_default());
+    }
+    let target = guest_path(&path).ok_or_else(|| {
+        item.mistake(format!("{text:?} gives no place in the guest: write \"SOURCE=/TARGET\""))
+    })?;
+    Ok((source, target))
+}
+
+pub(super) fn guest_path(path: &Path) -> Option<String> {
     let names = path.components().filter_map(|component| match component {
         Component::Normal(name) => Some(name.to_str()),
         Component::ParentDir => Some(None),

@@ -1,5 +1,6 @@
 //! The keys with which a node boots from an ISO, through its firmware.
 
+use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,6 @@ use crate::{iso9660, settings};
 #[derive(Debug)]
 pub(crate) struct Iso {
     pub(crate) path: PathBuf,
-    pub(crate) firmware: Firmware,
     pub(crate) medium: Medium,
 }
 
@@ -37,14 +37,29 @@ const MEDIA: [(&str, Medium); 2] = [("cd", Medium::Cd), ("usb", Medium::Usb)];
 /// What OVMF keeps for itself, or cuts off from the rest.
 const UEFI_MIB: u32 = 128;
 
+impl Firmware {
+    pub(super) fn parse(keys: &Keys) -> Parsed<Self> {
+        match &keys.firmware {
+            None => Ok(Self::Bios),
+            Some(field) if keys.iso.is_none() && keys.kernel.is_none() => {
+                Err(field.mistake("`firmware` is for nodes with `iso` or `kernel`"))
+            }
+            Some(field) => field.choice(&FIRMWARES),
+        }
+    }
+
+    /// What to add to a node's default memory.
+    pub(super) fn memory_mib(self) -> u32 {
+        if self == Self::Uefi { UEFI_MIB } else { 0 }
+    }
+}
+
 impl Iso {
     pub(super) fn parse(keys: &Keys, folder: &Path) -> Parsed<Option<Self>> {
-        let Keys { iso, firmware, medium, args, app, kernel, initrd, .. } = keys;
+        let Keys { iso, medium, args, app, kernel, initrd, .. } = keys;
         let Some(iso) = iso else {
-            let stray = firmware.as_ref().or(medium.as_ref());
-            return stray.map_or(Ok(None), |field| {
-                Err(field.mistake(format!("`{}` is for nodes with `iso`", field.key)))
-            });
+            let stray = medium.as_ref().map(|it| it.mistake("`medium` is for nodes with `iso`"));
+            return stray.map_or(Ok(None), Err);
         };
         if let Some(field) = [args, app, kernel, initrd].into_iter().flatten().next() {
             return Err(field.mistake(format!(
@@ -54,7 +69,6 @@ impl Iso {
             )));
         }
         Ok(Some(Self {
-            firmware: firmware.as_ref().map_or(Ok(Firmware::Bios), |it| it.choice(&FIRMWARES))?,
             medium: medium.as_ref().map_or(Ok(Medium::Cd), |it| it.choice(&MEDIA))?,
             path: files::existing(iso, folder)?,
         }))
@@ -82,17 +96,17 @@ impl Iso {
             false => Ok(()),
         }
     }
+}
 
-    /// What to add to a node's default memory.
-    pub(super) fn firmware_mib(&self) -> u32 {
-        if self.firmware == Firmware::Uefi { UEFI_MIB } else { 0 }
+impl fmt::Display for Iso {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let medium = if self.medium == Medium::Cd { "a CD" } else { "a USB disk" };
+        write!(f, "{} as {medium}", self.path.display())
     }
 }
 
-impl std::fmt::Display for Iso {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let medium = if self.medium == Medium::Cd { "a CD" } else { "a USB disk" };
-        let firmware = if self.firmware == Firmware::Bios { "BIOS" } else { "UEFI" };
-        write!(f, "{} as {medium}, under {firmware}", self.path.display())
+impl fmt::Display for Firmware {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Bios { "BIOS" } else { "UEFI" })
     }
 }

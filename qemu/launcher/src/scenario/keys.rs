@@ -8,10 +8,15 @@ pub(super) enum Kind {
     Bareib,
     Linux,
     Custom,
+    External,
 }
 
-const KINDS: [(&str, Kind); 3] =
-    [("bareib", Kind::Bareib), ("linux", Kind::Linux), ("custom", Kind::Custom)];
+const KINDS: [(&str, Kind); 4] = [
+    ("bareib", Kind::Bareib),
+    ("linux", Kind::Linux),
+    ("custom", Kind::Custom),
+    ("external", Kind::External),
+];
 
 /// Ties each field to its key in one place, so that the two cannot get out of step.
 macro_rules! keys {
@@ -49,24 +54,41 @@ keys! {
     root_port = "root-port",
     passthrough = "passthrough",
     iommu = "iommu",
+    modules = "modules",
+    cpus = "cpus",
+    share = "share",
+    collect = "collect",
+    switch = "switch",
+    violations = "violations",
+    socket = "socket",
 }
 
 impl Keys<'_> {
     /// Reads `os`, and refuses the keys that are for other kinds of node.
     pub(super) fn kind(&self) -> Parsed<Kind> {
         let name = &self.table.key;
-        let no_os =
-            || self.table.mistake(format!("node {name} needs `os`: bareib, linux or custom"));
-        let kind = self.os.as_ref().ok_or_else(no_os)?.choice(&KINDS)?;
-        for (is_allowed, owners, fields) in [
-            (kind == Kind::Linux, r#""linux""#, &[&self.suite, &self.packages, &self.iommu][..]),
-            (kind == Kind::Bareib, r#""bareib""#, &[&self.app]),
-            (kind == Kind::Custom, r#""custom""#, &[&self.kernel, &self.initrd]),
-            (kind != Kind::Linux, r#""bareib" or "custom""#, &[&self.iso]),
+        let no_os = || format!("node {name} needs `os`: bareib, linux, custom or external");
+        let kind = self.os.as_ref().ok_or_else(|| self.table.mistake(no_os()))?.choice(&KINDS)?;
+        let Self { suite, packages, iommu, modules, share, collect, .. } = self;
+        let Self { args, files, wait, disks, root_port, passthrough, cpus, .. } = self;
+        for (owners, fields) in [
+            (&[Kind::Linux][..], &[suite, packages, iommu, modules, share, collect][..]),
+            (&[Kind::Bareib], &[&self.app]),
+            (&[Kind::Custom], &[&self.initrd]),
+            (&[Kind::External], &[&self.socket]),
+            (&[Kind::Linux, Kind::Custom], &[&self.kernel]),
+            (&[Kind::Bareib, Kind::Custom], &[&self.iso, &self.firmware, &self.medium]),
+            (
+                &[Kind::Bareib, Kind::Linux, Kind::Custom],
+                &[args, files, wait, disks, root_port, passthrough, cpus],
+            ),
         ] {
-            if !is_allowed && let Some(field) = fields.iter().copied().flatten().next() {
-                let key = &field.key;
-                return Err(field.mistake(format!("`{key}` is for nodes with os = {owners}")));
+            let field = fields.iter().copied().flatten().next();
+            if let Some(field) = field.filter(|_| !owners.contains(&kind)) {
+                let names = KINDS.iter().filter(|(_, kind)| owners.contains(kind));
+                let names: Vec<_> = names.map(|(name, _)| format!("{name:?}")).collect();
+                let (key, names) = (&field.key, names.join(" or "));
+                return Err(field.mistake(format!("`{key}` is for nodes with os = {names}")));
             }
         }
         Ok(kind)

@@ -1,10 +1,14 @@
-//! What only a linux node has: its software, its IOMMU, and the `args` that set up `ib0`.
+//! What only a linux node has: its kernel and software, its IOMMU, and the `args` that set up `ib0`.
 
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 
 use super::document::{Field, Parsed};
+use super::files;
 use super::keys::Keys;
-use super::node::{MAX_COMMAND_LINE_BYTES, check_name, refuse_secrets};
+use super::node::{MAX_COMMAND_LINE_BYTES, Node, check_name, refuse_secrets};
+use super::transfers::{Collected, Share};
+use crate::host::modules;
 use crate::host::tree::{DEFAULT_SUITE, is_package_name};
 use crate::text::unknown;
 
@@ -23,6 +27,12 @@ pub(crate) struct Linux {
     /// What followed `--`, for the kernel's command line.
     pub(crate) kernel_words: Vec<String>,
     pub(crate) has_iommu: bool,
+    /// In place of Debian's.
+    pub(crate) kernel: Option<PathBuf>,
+    /// The folder of that kernel's modules, which is named after its release.
+    pub(crate) modules: Option<PathBuf>,
+    pub(crate) shares: Vec<Share>,
+    pub(crate) collected: Vec<Collected>,
 }
 
 impl Linux {
@@ -77,8 +87,7 @@ impl Linux {
         Ok(())
     }
 
-    /// Reads `suite`, `packages` and `iommu`.
-    pub(super) fn read_keys(&mut self, keys: &Keys) -> Parsed<()> {
+    pub(super) fn read_keys(&mut self, keys: &Keys, folder: &Path, others: &[Node]) -> Parsed<()> {
         // A suite's name is spelt like a package's.
         let name = |word: &str| match is_package_name(word) {
             true => Ok(word.to_owned()),
@@ -91,6 +100,21 @@ impl Linux {
             self.packages.push(package.read(name)?);
         }
         self.has_iommu = keys.iommu.as_ref().map_or(Ok(false), Field::flag)?;
+        self.kernel = keys.kernel.as_ref().map(|it| files::existing(it, folder)).transpose()?;
+        if let Some(field) = &keys.modules {
+            if self.kernel.is_none() {
+                return Err(field.mistake("`modules` needs `kernel`, for which they were built"));
+            }
+            let found = modules::locate(&folder.join(field.text()?.trim()));
+            self.modules = Some(found.map_err(|cause| field.mistake(cause))?);
+        }
+        if let Some(list) = &keys.share {
+            self.shares = Share::parse_list(list, folder)?;
+        }
+        if let Some(list) = &keys.collect {
+            let earlier: Vec<_> = others.iter().flat_map(Node::collected).collect();
+            self.collected = Collected::parse_list(list, folder, &earlier)?;
+        }
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Scenario files: nodes, and the steps to run on them. All is checked before anything boots.
 
+mod command;
 mod disks;
 mod document;
 mod exports;
@@ -12,13 +13,16 @@ mod linux;
 mod node;
 mod passthrough;
 mod step;
+mod switches;
 #[cfg(test)]
 mod tests;
+mod transfers;
 
 use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub(crate) use command::Command;
 pub(crate) use disks::{Drive, MAX_DRIVES, Namespace};
 use document::{Field, Mistake, Parsed, line_at};
 pub(crate) use exports::{overrides, quoted};
@@ -29,7 +33,9 @@ pub(crate) use iso::{Firmware, Iso, Medium};
 pub(crate) use linux::Linux;
 pub(crate) use node::{APPLIANCE_MIB, DEFAULT_MIB, Node, Os, check_name, find as find_node};
 pub(crate) use passthrough::require_fabric;
-pub(crate) use step::{Action, Step};
+pub(crate) use step::{Action, Readiness, Step};
+pub(crate) use switches::Switches;
+pub(crate) use transfers::{Collected, Share};
 
 use crate::error::{Cannot, Error, Result};
 use crate::host::is_same_file;
@@ -45,6 +51,8 @@ pub(crate) struct Scenario {
     pub(crate) file: Option<PathBuf>,
     pub(crate) manager: Manager,
     pub(crate) gateway: Option<Gateway>,
+    pub(crate) switches: Switches,
+    /// The external ones come last, so that the others can be numbered as their guests are.
     pub(crate) nodes: Vec<Node>,
     pub(crate) steps: Vec<Step>,
 }
@@ -82,7 +90,9 @@ impl Scenario {
 
     fn from_text(text: &str, folder: &Path) -> Parsed<Self> {
         let document = Field::document(text)?;
-        let [sm, nodes, steps, host] = document.fields(["sm", "node", "step", "host"])?;
+        let [sm, nodes, steps, host, switch] =
+            document.fields(["sm", "node", "step", "host", "switch"])?;
+        let switches = switch.as_ref().map_or(Ok(Switches::default()), Switches::parse)?;
 
         let tables = nodes.map_or(Ok(Vec::new()), |nodes| nodes.entries())?;
         if tables.is_empty() {
@@ -93,27 +103,36 @@ impl Scenario {
         }
         let mut nodes = Vec::new();
         for table in &tables {
-            nodes.push(Node::parse(table, folder, &nodes)?);
+            nodes.push(Node::parse(table, folder, &switches, &nodes)?);
         }
         for (table, node) in tables.iter().zip(&nodes) {
             if let Some(iso) = &node.iso {
                 iso.check_unwritten(&nodes).map_err(|cause| table.mistake(cause))?;
             }
         }
+        nodes.sort_by_key(Node::is_external);
         let manager = sm.map_or(Ok(Manager::Builtin), |sm| manager(&sm, &nodes))?;
+        if let Some((field, name)) = switch.zip(switches.unreachable())
+            && manager != Manager::None
+        {
+            return Err(field.mistake(format!(
+                "no cable leads from switch {} to {name}, so one manager cannot reach both: add \
+                 `cables`, or set sm = \"none\" and start a manager on each",
+                switches.names[0]
+            )));
+        }
         let gateway = host.map(|host| Gateway::parse(&host, &nodes)).transpose()?;
 
+        let mut scenario = Self { file: None, manager, gateway, switches, nodes, steps: vec![] };
         // Steps come in the order of the file, so their lines are counted in one pass.
         let (mut offset, mut line) = (0, 1);
-        let step = |table: &Field| {
+        for table in steps.iter().flat_map(Field::items) {
             let rest = text.as_bytes().get(offset..).unwrap_or_default();
             line += line_at(rest, table.offset.saturating_sub(offset)) - 1;
             offset = table.offset;
-            Step::parse(table, line, &nodes, manager)
-        };
-        let tables = steps.map(|steps| steps.items()).unwrap_or_default();
-        let steps = tables.iter().map(step).collect::<Parsed<_>>()?;
-        Ok(Self { file: None, manager, gateway, nodes, steps })
+            scenario.steps.push(Step::parse(&table, line, &scenario)?);
+        }
+        Ok(scenario)
     }
 
     /// Fails if a run that wrote its own output to `path` would overwrite what it reads.
@@ -133,7 +152,11 @@ impl Scenario {
     pub(crate) fn spell_out(&self, step: &Step) -> String {
         let name = |node: &usize| &self.nodes[*node].name;
         match &step.action {
-            Action::Run { node, command, .. } => format!("{}$ {}", name(node), command.trim()),
+            Action::Run(Command { node, text, .. }) => format!("{}$ {}", name(node), text.trim()),
+            Action::Start { command: Command { node, text, .. }, .. } => {
+                format!("{}& {}", name(node), text.trim())
+            }
+            Action::Join { node, name: step } => format!("{}: waiting for {step}", name(node)),
             Action::Expect { node, pattern } => format!("{}: waiting for `{pattern}`", name(node)),
             Action::AwaitLink { node, up } => {
                 format!("{}: waiting for link {}", name(node), if *up { "up" } else { "down" })
@@ -150,7 +173,14 @@ impl Scenario {
 
     /// Whether the steps wait for this node's link.
     pub(crate) fn awaits_link(&self, node: &Node) -> bool {
-        node.wait && self.manager != Manager::None && !matches!(node.os, Os::Custom { .. })
+        let reports_link = matches!(node.os, Os::Bareib { .. } | Os::Linux(_));
+        node.wait && self.manager != Manager::None && reports_link
+    }
+
+    /// How many steps run in the background on the node with this index.
+    pub(crate) fn background_steps(&self, node: usize) -> usize {
+        let actions = self.steps.iter().map(|step| &step.action);
+        actions.filter(|it| matches!(it, Action::Start { .. }) && it.node() == Some(node)).count()
     }
 }
 
@@ -161,7 +191,7 @@ fn manager(field: &Field, nodes: &[Node]) -> Parsed<Manager> {
         return Ok(manager);
     }
     let refuse = |why| Err(field.mistake(format!("OpenSM runs on the first linux node, {why}")));
-    match nodes.iter().enumerate().find(|(_, node)| matches!(node.os, Os::Linux(_))) {
+    match nodes.iter().enumerate().find(|(_, node)| node.is_linux()) {
         None => refuse("and there is none"),
         Some((_, host)) if !host.has_card() => refuse("which has no card"),
         Some((_, host)) if host.card.is_none() && nodes.iter().any(|it| it.card.is_some()) => {
@@ -179,12 +209,17 @@ impl fmt::Display for Scenario {
             Manager::OpenSm(index) => writeln!(f, "sm: opensm on {}", self.nodes[index].name)?,
             Manager::None => writeln!(f, "sm: none")?,
         }
+        let Switches { names, trunks } = &self.switches;
+        for &[one, other] in trunks {
+            writeln!(f, "cable {}/{}", names[one], names[other])?;
+        }
         for node in &self.nodes {
             let os = match &node.os {
                 Os::Bareib { .. } => "bareib".to_owned(),
                 Os::Linux(linux) if linux.has_iommu => format!("linux ({}), IOMMU", linux.suite),
                 Os::Linux(linux) => format!("linux ({})", linux.suite),
                 Os::Custom { .. } => "custom".to_owned(),
+                Os::External { .. } => "external".to_owned(),
             };
             let card = match (&node.card, node.passthrough) {
                 (Some(_), _) => format!("GUID {:#018x}", guid_of(&node.name).0),
@@ -192,10 +227,17 @@ impl fmt::Display for Scenario {
                 (None, None) => "no card".to_owned(),
             };
             writeln!(f, "node {}: {os}, {} MiB, {card}", node.name, node.memory_mib)?;
+            if names.len() > 1 {
+                node.switches
+                    .iter()
+                    .try_for_each(|it| writeln!(f, "  on switch {}", names[*it]))?;
+            }
             if let Some(app) = &node.app {
                 writeln!(f, "  runs the application in {}", app.folder().display())?;
             }
-            node.iso.iter().try_for_each(|iso| writeln!(f, "  boots {iso}"))?;
+            node.iso
+                .iter()
+                .try_for_each(|iso| writeln!(f, "  boots {iso}, under {}", node.firmware))?;
             for (index, Drive { serial, namespaces }) in node.drives.iter().enumerate() {
                 for (namespace, id) in namespaces.iter().zip(1..) {
                     writeln!(f, "  nvme{index}n{id} (serial:{serial}/{id}): {namespace}")?;

@@ -11,16 +11,19 @@ use super::disks::{self, Drive};
 use super::document::{Field, Parsed};
 use super::exports;
 use super::files::{self, GuestFile};
-use super::iso::Iso;
+use super::iso::{Firmware, Iso};
 use super::keys::{Keys, Kind};
 use super::linux::Linux;
 use super::passthrough;
+use super::switches::Switches;
+use super::transfers::Collected;
 use crate::image::Application;
 use crate::passthrough::PciAddress;
 use crate::text::unknown;
 use crate::{settings, units};
 
 const MAX_NAME_BYTES: usize = 32;
+const MAX_CPUS: u8 = 64;
 
 /// The default memory of a node that is not an image.
 pub(crate) const DEFAULT_MIB: u32 = 512;
@@ -41,10 +44,16 @@ pub(crate) struct Node {
     /// What a bareib node runs in place of the stock image.
     pub(crate) app: Option<Application>,
     pub(crate) memory_mib: u32,
+    pub(crate) cpus: u8,
     /// Its emulated card.
     pub(crate) card: Option<Profile>,
+    /// For each InfiniBand port of that, the index of its switch.
+    pub(crate) switches: Vec<usize>,
+    /// Whether the run goes on when its card sees a rule broken.
+    pub(crate) tolerates_violations: bool,
     /// Whether a PCIe root port stands between the root bus and the card.
     pub(crate) has_root_port: bool,
+    pub(crate) firmware: Firmware,
     /// What its firmware boots, in place of a kernel that QEMU loads.
     pub(crate) iso: Option<Iso>,
     /// The host's card that it has in place of an emulated one.
@@ -67,6 +76,10 @@ pub(crate) enum Os {
         initrd: Option<PathBuf>,
         command_line: String,
     },
+    /// Only a card, for a QEMU that the user starts.
+    External {
+        socket: Option<PathBuf>,
+    },
 }
 
 impl Os {
@@ -76,6 +89,7 @@ impl Os {
         iso: Option<&Iso>,
         drives: &[Drive],
         folder: &Path,
+        others: &[Node],
     ) -> Parsed<Self> {
         let name = &keys.table.key;
         let read = if kind == Kind::Bareib { Field::text_with_comments } else { Field::text };
@@ -96,7 +110,7 @@ impl Os {
             },
             Kind::Linux => {
                 let mut linux = Linux::from_args(name, args).map_err(bad_settings)?;
-                linux.read_keys(keys)?;
+                linux.read_keys(keys, folder, others)?;
                 Self::Linux(linux)
             }
             Kind::Custom if keys.kernel.is_none() && iso.is_none() => {
@@ -105,8 +119,12 @@ impl Os {
             Kind::Custom => Self::Custom {
                 kernel: file(&keys.kernel).transpose()?,
                 initrd: file(&keys.initrd).transpose()?,
-                command_line: command_line(name, args).map_err(bad_settings)?,
+                command_line: command_line(args).map_err(bad_settings)?,
             },
+            Kind::External => {
+                let path = keys.socket.as_ref().map(Field::text).transpose()?;
+                Self::External { socket: path.map(|path| folder.join(path.trim())) }
+            }
         })
     }
 
@@ -122,23 +140,28 @@ impl Os {
 }
 
 impl Node {
-    pub(super) fn parse(table: &Field, folder: &Path, earlier: &[Self]) -> Parsed<Self> {
+    pub(super) fn parse(
+        table: &Field,
+        folder: &Path,
+        switches: &Switches,
+        earlier: &[Self],
+    ) -> Parsed<Self> {
         let name = &table.key;
         check_name(name).map_err(|cause| table.mistake(cause))?;
         let keys = Keys::of(table)?;
         let kind = keys.kind()?;
-        let iso = Iso::parse(&keys, folder)?;
+        let (iso, firmware) = (Iso::parse(&keys, folder)?, Firmware::parse(&keys)?);
         let others: Vec<_> = earlier.iter().flat_map(|node| &node.drives).collect();
         let drives = match &keys.disks {
             Some(list) => disks::parse(list, name, folder, &others)?,
             None => Vec::new(),
         };
-        let os = Os::parse(&keys, kind, iso.as_ref(), &drives, folder)?;
+        let os = Os::parse(&keys, kind, iso.as_ref(), &drives, folder, earlier)?;
         let memory_mib = match &keys.memory {
             Some(size) => size.read(units::memory_mib)?,
             None => {
                 os.default_memory_mib().map_err(|cause| keys.bad_settings(cause))?
-                    + iso.as_ref().map_or(0, Iso::firmware_mib)
+                    + firmware.memory_mib()
             }
         };
         let files = match &keys.files {
@@ -151,14 +174,23 @@ impl Node {
                 .map_err(|cause| field.mistake(cause))
         };
         let default_card = keys.passthrough.is_none().then(Profile::default);
+        let card = keys.card.as_ref().map_or(Ok(default_card), profile)?;
+        if kind == Kind::External && card.is_none() {
+            return Err(table.mistake(format!("node {name} is external, and needs a card")));
+        }
+        let tolerates = |field: &Field| field.choice(&[("fail", false), ("warn", true)]);
         let node = Self {
             name: name.clone(),
             os,
             app: keys.app.as_ref().map(app).transpose()?,
             memory_mib,
-            card: keys.card.as_ref().map_or(Ok(default_card), profile)?,
+            cpus: keys.cpus.as_ref().map_or(Ok(1), |field| field.read(cpus))?,
+            switches: switches_of(&keys, card.as_ref(), switches)?,
+            card,
+            tolerates_violations: keys.violations.as_ref().map_or(Ok(false), tolerates)?,
             passthrough: passthrough::parse(&keys, earlier)?,
             has_root_port: keys.root_port.as_ref().map_or(Ok(false), Field::flag)?,
+            firmware,
             iso,
             files,
             drives,
@@ -177,13 +209,35 @@ impl Node {
         let disks = self.drives.iter().flat_map(Drive::files);
         let mut inputs: Vec<_> = disks.map(|file| (file.path.as_path(), "a disk")).collect();
         inputs.extend(self.iso.iter().map(|iso| (iso.path.as_path(), "an ISO")));
-        if let Os::Custom { kernel, initrd, .. } = &self.os {
+        if let Os::Custom { kernel, .. } | Os::Linux(Linux { kernel, .. }) = &self.os {
             inputs.extend(kernel.as_deref().map(|path| (path, "a kernel")));
+        }
+        if let Os::Custom { initrd, .. } = &self.os {
             inputs.extend(initrd.as_deref().map(|path| (path, "an initrd")));
         }
         let files = self.files.iter().filter(|file| file.is_named);
         inputs.extend(files.map(|file| (file.source.as_path(), "in a node's `files`")));
         inputs
+    }
+
+    pub(crate) fn collected(&self) -> &[Collected] {
+        if let Os::Linux(linux) = &self.os { &linux.collected } else { &[] }
+    }
+
+    pub(crate) fn is_linux(&self) -> bool {
+        matches!(self.os, Os::Linux(_))
+    }
+
+    pub(crate) fn is_external(&self) -> bool {
+        matches!(self.os, Os::External { .. })
+    }
+
+    /// Fails for a node whose QEMU is the user's. `what` needs ours.
+    pub(crate) fn require_guest(&self, what: &str) -> Result<(), String> {
+        match self.is_external() {
+            true => Err(format!("node {} is external, and {what} cannot reach it", self.name)),
+            false => Ok(()),
+        }
     }
 
     /// Whether it has a drive, or exports a RAM disk.
@@ -224,6 +278,7 @@ impl Node {
                 settings.fixed_addresses().filter(|_| is_valid).collect()
             }
             Os::Linux(linux) => linux.ip.iter().map(|it| (it.0.into(), PKey::DEFAULT)).collect(),
+            Os::External { .. } => Vec::new(),
         }
     }
 
@@ -255,6 +310,26 @@ fn profile(field: &Field) -> Parsed<Option<Profile>> {
     field.choice(&profiles.chain([("none", None)]).collect::<Vec<_>>())
 }
 
+fn cpus(text: &str) -> Result<u8, String> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_CPUS).contains(count));
+    count.ok_or_else(|| format!("{text:?} is not a number from 1 to {MAX_CPUS}"))
+}
+
+/// Reads `switch`, which names one for all ports, or one for each.
+fn switches_of(keys: &Keys, card: Option<&Profile>, switches: &Switches) -> Parsed<Vec<usize>> {
+    let ports = card.map_or(0, |card| card.infiniband_ports().count());
+    let Some(field) = &keys.switch else { return Ok(vec![0; ports]) };
+    let named = field.items().into_iter().map(|item| item.read(|name| switches.find(name)));
+    match &named.collect::<Parsed<Vec<_>>>()?[..] {
+        _ if ports == 0 => Err(field.mistake("`switch` needs an emulated InfiniBand port")),
+        &[only] => Ok(vec![only; ports]),
+        each if each.len() == ports => Ok(each.to_vec()),
+        _ => Err(field.mistake(format!(
+            "`switch` takes one name, or one for each InfiniBand port, of which the card has {ports}"
+        ))),
+    }
+}
+
 /// Names go into command lines and host names, so they are kept plain.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
@@ -281,17 +356,12 @@ fn boot_module(name: &str, args: &str, is_stock: bool) -> Result<String, String>
     has_name(&text).map(|_| text)
 }
 
-fn command_line(name: &str, args: &str) -> Result<String, String> {
+fn command_line(args: &str) -> Result<String, String> {
     if args.len() > MAX_COMMAND_LINE_BYTES {
         return Err(format!("`args` is {MAX_COMMAND_LINE_BYTES} bytes at most"));
     }
     refuse_secrets(args)?;
-    let args = args.trim().replace('\n', " ");
-    if args.split_whitespace().any(|word| word.starts_with("name=")) {
-        return Ok(args);
-    }
-    // In front, because a kernel hands all that follows `--` to its init.
-    Ok(format!("name={name} {args}").trim_end().to_owned())
+    Ok(args.trim().replace('\n', " "))
 }
 
 /// A kernel's command line is part of QEMU's, which every user of the host can read.

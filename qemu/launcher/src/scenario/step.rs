@@ -2,21 +2,17 @@
 
 use std::time::Duration;
 
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::Regex;
 
-use super::Manager;
+use super::Scenario;
+use super::command::{Command, pattern};
 use super::document::{Field, Parsed};
 use super::fault::Fault;
-use super::node::{self, Node, Os};
+use super::node::{self, Node, Os, check_name};
+use crate::text::unknown;
 use crate::units;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The image's line editor holds no more.
-const MAX_CONSOLE_COMMAND_BYTES: usize = 255;
-
-/// The agent reads a script a byte at a time. Longer ones belong in `files`.
-const MAX_SCRIPT_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Step {
@@ -29,53 +25,176 @@ pub(crate) struct Step {
 /// Each `node` is an index into the scenario's nodes.
 #[derive(Debug)]
 pub(crate) enum Action {
-    Run { node: usize, command: String, expect: Option<Regex> },
-    Expect { node: usize, pattern: Regex },
-    AwaitLink { node: usize, up: bool },
-    Fault { fault: Fault, words: String },
+    Run(Command),
+    /// Starts a command, and leaves it running in the background.
+    Start {
+        command: Command,
+        name: Option<String>,
+        ready: Option<Readiness>,
+    },
+    /// Waits for the end of the one with this name.
+    Join {
+        node: usize,
+        name: String,
+    },
+    Expect {
+        node: usize,
+        pattern: Regex,
+    },
+    AwaitLink {
+        node: usize,
+        up: bool,
+    },
+    Fault {
+        fault: Fault,
+        words: String,
+    },
+}
+
+/// What shows that a command in the background has come far enough for the next step.
+#[derive(Debug)]
+pub(crate) enum Readiness {
+    Prints(Regex),
+    Listens(u16),
 }
 
 impl Step {
-    pub(super) fn parse(
-        table: &Field,
-        line: usize,
-        nodes: &[Node],
-        manager: Manager,
-    ) -> Parsed<Self> {
-        let [on, run, expect, link, timeout, fault] =
-            table.fields(["on", "run", "expect", "link", "timeout", "fault"])?;
+    /// `scenario` has the steps before this one.
+    pub(super) fn parse(table: &Field, line: usize, scenario: &Scenario) -> Parsed<Self> {
+        let [on, run, expect, link, timeout, fault, background, wait_for, status] =
+            table.fields([
+                "on",
+                "run",
+                "expect",
+                "link",
+                "timeout",
+                "fault",
+                "background",
+                "wait-for",
+                "status",
+            ])?;
+        let nodes = &scenario.nodes;
         let node = || match &on {
             Some(on) => on.read(|name| node::find(nodes, name)),
             None if nodes.len() == 1 => Ok(0),
             None => Err(table.mistake("the step needs `on`, to say which node it is for")),
         };
-        let action = match (&fault, &link, &run, &expect) {
-            (Some(fault), ..) => {
-                refuse_beside(fault, &[&on, &run, &expect, &link])?;
-                let words = fault.text()?.split_whitespace().collect::<Vec<_>>().join(" ");
-                let fault = fault.read(|words| Fault::parse(words, nodes, manager))?;
-                Action::Fault { fault, words }
+        let guest = |field: &Field| {
+            let index = node()?;
+            field.read(|_| nodes[index].require_guest("a step").map(|()| index))
+        };
+        let action = if let Some(fault) = &fault {
+            refuse_beside(fault, &[&on, &run, &expect, &link, &background, &wait_for, &status])?;
+            let words = fault.text()?.split_whitespace().collect::<Vec<_>>().join(" ");
+            Action::Fault { fault: fault.read(|words| Fault::parse(words, scenario))?, words }
+        } else if let Some(link) = &link {
+            refuse_beside(link, &[&run, &expect, &background, &wait_for, &status])?;
+            let node = node()?;
+            if matches!(nodes[node].os, Os::Custom { .. }) {
+                return Err(link.mistake("a custom node does not report its link"));
             }
-            (None, Some(link), ..) => {
-                refuse_beside(link, &[&run, &expect])?;
-                let node = node()?;
-                if matches!(nodes[node].os, Os::Custom { .. }) {
-                    return Err(link.mistake("a custom node does not report its link"));
-                }
-                Action::AwaitLink { node, up: link.choice(&[("up", true), ("down", false)])? }
-            }
-            (None, None, Some(run), _) => {
-                let node = node()?;
-                let command = command(run, &nodes[node].os)?;
-                Action::Run { node, command, expect: expect.as_ref().map(pattern).transpose()? }
-            }
-            (None, None, None, Some(expect)) => {
-                Action::Expect { node: node()?, pattern: pattern(expect)? }
-            }
-            _ => return Err(table.mistake("the step needs `run`, `expect`, `link` or `fault`")),
+            Action::AwaitLink { node, up: link.choice(&[("up", true), ("down", false)])? }
+        } else if let Some(run) = &run {
+            let command = Command::parse(guest(run)?, nodes, run, &expect, &status)?;
+            Action::of_command(command, &background, &wait_for, scenario)?
+        } else if let Some(stray) = background.as_ref().or(status.as_ref()) {
+            return Err(stray.mistake(format!("a step with `{}` needs `run`", stray.key)));
+        } else if let Some(wait_for) = &wait_for {
+            refuse_beside(wait_for, &[&on, &expect])?;
+            wait_for.read(|name| Action::joining(name, scenario))?
+        } else if let Some(expect) = &expect {
+            Action::Expect { node: guest(expect)?, pattern: pattern(expect)? }
+        } else {
+            let wanted = "the step needs `run`, `expect`, `link`, `fault` or `wait-for`";
+            return Err(table.mistake(wanted));
         };
         let timeout = timeout.map_or(Ok(DEFAULT_TIMEOUT), |time| time.read(units::duration))?;
         Ok(Self { line: Some(line), action, timeout })
+    }
+}
+
+impl Action {
+    fn of_command(
+        command: Command,
+        background: &Option<Field>,
+        wait_for: &Option<Field>,
+        scenario: &Scenario,
+    ) -> Parsed<Self> {
+        let name = match background {
+            Some(field) if field.is_text() && field.flag().is_err() => {
+                Some(field.read(|name| new_name(name, scenario))?)
+            }
+            Some(field) if field.flag()? => None,
+            _ => {
+                let misplaced = "beside `run`, `wait-for` needs `background`; to wait for the end \
+                                 of a background step, give `wait-for` a step of its own";
+                return wait_for
+                    .as_ref()
+                    .map_or(Ok(Self::Run(command)), |it| Err(it.mistake(misplaced)));
+            }
+        };
+        let node = &scenario.nodes[command.node];
+        let ready = wait_for.as_ref().map(|field| Readiness::parse(field, node)).transpose()?;
+        Ok(Self::Start { command, name, ready })
+    }
+
+    fn joining(name: &str, scenario: &Scenario) -> Result<Self, String> {
+        let started = named_steps(scenario);
+        let found = started.iter().find(|(known, _)| *known == name);
+        found.map(|&(_, node)| Self::Join { node, name: name.into() }).ok_or_else(|| {
+            let names: Vec<_> = started.iter().map(|(name, _)| *name).collect();
+            match names.is_empty() {
+                true => format!("no earlier step has `background = {name:?}`"),
+                false => unknown("background step", name, &names),
+            }
+        })
+    }
+
+    /// The node that it is about.
+    pub(crate) fn node(&self) -> Option<usize> {
+        match self {
+            Self::Run(command) | Self::Start { command, .. } => Some(command.node),
+            Self::Join { node, .. } | Self::Expect { node, .. } | Self::AwaitLink { node, .. } => {
+                Some(*node)
+            }
+            Self::Fault { .. } => None,
+        }
+    }
+}
+
+/// The name and the node of each background step that has not been waited for.
+fn named_steps(scenario: &Scenario) -> Vec<(&str, usize)> {
+    let mut started = Vec::new();
+    for step in &scenario.steps {
+        match &step.action {
+            Action::Start { command, name: Some(name), .. } => {
+                started.push((&**name, command.node))
+            }
+            Action::Join { name, .. } => started.retain(|(known, _)| known != name),
+            _ => {}
+        }
+    }
+    started
+}
+
+fn new_name(name: &str, scenario: &Scenario) -> Result<String, String> {
+    check_name(name)?;
+    match named_steps(scenario).iter().any(|(known, _)| *known == name) {
+        true => Err(format!("an earlier step is called {name}, and has not been waited for")),
+        false => Ok(name.into()),
+    }
+}
+
+impl Readiness {
+    fn parse(field: &Field, node: &Node) -> Parsed<Self> {
+        if field.is_text() {
+            return pattern(field).map(Self::Prints);
+        }
+        field.read(|word| match word.parse() {
+            Ok(port @ 1..) if node.is_linux() => Ok(Self::Listens(port)),
+            Ok(1..) => Err("only a linux node's ports can be waited for".into()),
+            _ => Err(format!("{word} is neither a port nor a regular expression in quotes")),
+        })
     }
 }
 
@@ -83,32 +202,4 @@ fn refuse_beside(field: &Field, others: &[&Option<Field>]) -> Parsed<()> {
     others.iter().copied().flatten().next().map_or(Ok(()), |other| {
         Err(other.mistake(format!("a step with `{}` takes no `{}`", field.key, other.key)))
     })
-}
-
-fn command(field: &Field, os: &Os) -> Parsed<String> {
-    let (text, trimmed) = (field.text()?, field.text()?.trim());
-    let problem = match os {
-        _ if trimmed.is_empty() => "`run` is empty".to_owned(),
-        Os::Custom { .. } => "a custom node takes no commands: use `expect` alone".to_owned(),
-        Os::Linux(_) if text.len() <= MAX_SCRIPT_BYTES => return Ok(text.to_owned()),
-        Os::Linux(_) => format!("`run` is {MAX_SCRIPT_BYTES} bytes at most: put it in `files`"),
-        Os::Bareib { .. } => {
-            let line = trimmed.replace('\t', " ");
-            let printable = line.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
-            if printable && line.len() <= MAX_CONSOLE_COMMAND_BYTES {
-                return Ok(line);
-            }
-            format!(
-                "a console command is one line of up to {MAX_CONSOLE_COMMAND_BYTES} ASCII characters"
-            )
-        }
-    };
-    Err(field.mistake(problem))
-}
-
-fn pattern(field: &Field) -> Parsed<Regex> {
-    RegexBuilder::new(field.text()?)
-        .multi_line(true)
-        .build()
-        .map_err(|cause| field.mistake(format!("`expect` is not a regular expression: {cause}")))
 }

@@ -9,7 +9,6 @@ use bareib_infiniband::{Lid, PortNumber};
 use super::Session;
 use super::steps::Problem;
 use crate::error::{Cannot, Result};
-use crate::guest::Guest;
 use crate::scenario::{Cables, Fault, Manager};
 use crate::subnet::{Boot, guid_of};
 
@@ -41,8 +40,11 @@ impl Session<'_> {
             Fault::Impair { ref cables, impairment } => {
                 problem(self.subnet.change(|fabric, _| match cables {
                     None => fabric.impair(impairment),
-                    Some(Cables { node, ports }) => ports.iter().try_for_each(|port| {
+                    Some(Cables::OfNode { node, ports }) => ports.iter().try_for_each(|port| {
                         fabric.impair(impairment.on_link(self.card(*node), *port))
+                    }),
+                    Some(Cables::Trunks(trunks)) => trunks.iter().try_for_each(|trunk| {
+                        fabric.impair(impairment.on_trunk(self.subnet.trunks[*trunk]))
                     }),
                 }))
             }
@@ -53,18 +55,25 @@ impl Session<'_> {
         })
     }
 
-    fn card(&self, node: usize) -> AdapterId {
+    pub(super) fn card(&self, node: usize) -> AdapterId {
         self.chassis[node].card.expect("the scenario's parser has seen the card")
     }
 
-    fn set_cables(&self, Cables { node, ports }: &Cables, plugged: bool) -> Problem {
-        let card = self.card(*node);
-        problem(self.subnet.change(|fabric, now| {
-            if plugged {
-                return ports.iter().try_for_each(|port| fabric.plug(now, card, *port));
+    fn set_cables(&self, cables: &Cables, plugged: bool) -> Problem {
+        problem(self.subnet.change(|fabric, now| match cables {
+            Cables::OfNode { node, ports } if plugged => {
+                ports.iter().try_for_each(|port| fabric.plug(now, self.card(*node), *port))
             }
-            ports.iter().for_each(|port| fabric.pull(now, card, *port));
-            Ok(())
+            Cables::OfNode { node, ports } => {
+                ports.iter().for_each(|port| fabric.pull(now, self.card(*node), *port));
+                Ok(())
+            }
+            Cables::Trunks(trunks) => {
+                trunks
+                    .iter()
+                    .for_each(|it| fabric.set_trunk(now, self.subnet.trunks[*it], plugged));
+                Ok(())
+            }
         }))
     }
 
@@ -91,6 +100,7 @@ impl Session<'_> {
         if self.guests[node].console.last_words.is_some() {
             self.listen()?;
         }
+        self.lose_jobs(node);
         self.guests[node].console.finish_log().cannot("write a log")
     }
 
@@ -135,8 +145,7 @@ impl Session<'_> {
         record: &mut dyn FnMut(&[u8]),
     ) -> Result<Problem> {
         let start = if self.manager_runs { " && start_opensm" } else { "" };
-        let script = Guest::duty(&format!("stop_opensm; {meanwhile}{start}"));
-        self.command(host, &script, timeout, record)
+        self.duty(host, &format!("stop_opensm; {meanwhile}{start}"), timeout, record)
     }
 }
 

@@ -48,11 +48,14 @@ impl Host {
     pub(super) fn system_of(&self, node: &Node) -> Result<Option<System>> {
         let Os::Linux(linux) = &node.os else { return Ok(None) };
         let packages: Vec<_> = linux.packages.iter().map(String::as_str).collect();
-        System::obtain(&self.cache, &linux.suite, &packages).map(Some)
+        let system = System::obtain(&self.cache, &linux.suite, &packages)?;
+        Ok(Some(match &linux.kernel {
+            Some(kernel) => system.with_kernel(kernel, linux.modules.as_deref())?,
+            None => system,
+        }))
     }
 
     pub(super) fn firmware_of(&self, node: &Node) -> Result<Option<PathBuf>> {
-        let uefi = node.iso.as_ref().filter(|iso| iso.firmware == Firmware::Uefi);
-        uefi.map(|_| ovmf::obtain(&self.cache)).transpose()
+        (node.firmware == Firmware::Uefi).then(|| ovmf::obtain(&self.cache)).transpose()
     }
 }

@@ -11,7 +11,7 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use super::Session;
 use crate::error::{Error, Result};
 use crate::guest::Guest;
-use crate::scenario::Os;
+use crate::scenario::Command;
 use crate::stdio::{note, print};
 
 /// Ctrl-], as in telnet.
@@ -37,9 +37,28 @@ enum Ending {
 }
 
 impl Session<'_> {
+    /// Lets the user look around after a failure: on `node`, or else where it happened.
+    pub(super) fn inspect_failure(&mut self, cause: &str, node: Option<usize>) {
+        note(cause);
+        self.has_failed = true;
+        let is_running = |node: &usize| self.guests.get(*node).is_some_and(Guest::is_running);
+        let linux = (0..self.guests.len()).filter(|node| self.scenario.nodes[*node].is_linux());
+        let node = match node {
+            Some(node) => Some(node).filter(is_running),
+            None => {
+                self.culprit.into_iter().chain(linux).chain(0..self.guests.len()).find(is_running)
+            }
+        };
+        match node.map(|node| self.interact(node)) {
+            Some(Ok(())) => {}
+            Some(Err(error)) => note(error),
+            None => note("there is no console to open: the node is not running"),
+        }
+    }
+
     /// Hands the terminal to a node, until the user leaves or the node ends.
     pub(crate) fn interact(&mut self, node: usize) -> Result<()> {
-        if matches!(self.scenario.nodes[node].os, Os::Linux(_)) {
+        if self.scenario.nodes[node].is_linux() {
             self.open_shell(node)?;
         }
         let guest = &self.guests[node];
@@ -66,11 +85,12 @@ impl Session<'_> {
     /// Waits for the prompt too, because opening the port discards what was typed before.
     fn open_shell(&mut self, node: usize) -> Result<()> {
         let has_prompt = |guest: &mut Guest| guest.console.unfinished_line().contains(&b'#');
-        let problem =
-            match self.command(node, &Guest::duty("open_shell"), SHELL_TIMEOUT, &mut |_| {})? {
-                None => self.await_guest(node, "its prompt", SHELL_TIMEOUT, has_prompt)?,
-                problem => problem,
-            };
+        let command = Command::new(node, Guest::duty("open_shell"));
+        self.guests[node].start_command(Guest::SPARE, &command.text);
+        let problem = match self.await_reply(&command, Guest::SPARE, SHELL_TIMEOUT, &mut |_| {})? {
+            None => self.await_guest(node, "its prompt", SHELL_TIMEOUT, has_prompt)?,
+            problem => problem,
+        };
         problem.map_or(Ok(()), |why| Err(Error::Failed(format!("no shell started: {why}"))))
     }
 }

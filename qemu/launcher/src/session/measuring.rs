@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::{Session, ready_timeout};
 use crate::error::{Error, Result};
+use crate::guest::Guest;
 use crate::host::process::cpu_time;
-use crate::scenario::Node;
+use crate::scenario::{Command, Node};
 use crate::subnet::Boot;
 use crate::text::last_lines;
 
@@ -51,23 +52,24 @@ impl Session<'_> {
         timeout: Duration,
     ) -> Result<Duration> {
         self.stop(node)?;
-        self.guests[watcher].start_command(script);
+        self.guests[watcher].start_command(Guest::MAIN, script);
         let (deadline, mut output) = (Instant::now() + timeout, Vec::new());
         while output.is_empty() && Instant::now() < deadline {
             // `listen` would take the stopped node for a fault.
             self.take_output();
             crate::interrupt::check()?;
-            output = self.guests[watcher].take_reply().0;
+            output = self.guests[watcher].take_reply(Guest::MAIN).0;
         }
 
         self.guests[node] = self.boot(node, successor, Boot::Cold)?;
         let (start, mut time) = (Instant::now(), None);
-        let problem = self.await_reply(watcher, timeout, &mut |bytes| {
-            output.extend(bytes);
-            if time.is_none() && String::from_utf8_lossy(&output).contains(sign) {
-                time = Some(start.elapsed());
-            }
-        })?;
+        let problem =
+            self.await_reply(&Command::new(watcher, script), Guest::MAIN, timeout, &mut |bytes| {
+                output.extend(bytes);
+                if time.is_none() && String::from_utf8_lossy(&output).contains(sign) {
+                    time = Some(start.elapsed());
+                }
+            })?;
         let time = time.ok_or_else(|| {
             let (problem, output) = (problem.unwrap_or_default(), last_lines(&output, 10));
             Error::Failed(format!(

@@ -1,31 +1,36 @@
 //! A scenario whose nodes are running.
 
+mod collect;
 mod faults;
 mod host;
 mod interactive;
+mod jobs;
 mod measuring;
 mod steps;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use bareib_connectx::Profile;
 use bareib_fabric::AdapterId;
 pub(crate) use host::Host;
 use interactive::Attachment;
+use jobs::{Job, MAX_JOBS};
 
 use crate::error::{Cannot, Error, Result};
 use crate::gateway::Gateway;
-use crate::guest::{Debugger, Duties, Equipment, Farewell, Guest, Link, Media, Output};
+use crate::guest::{
+    Debugger, Duties, Equipment, Farewell, Guest, Link, Media, Output, external_arguments,
+};
 use crate::host::linux::System;
 use crate::host::text_variable;
 use crate::image::Image;
-use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario};
+use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario, find_node};
 use crate::stdio::{note, print, show_lines, try_note};
-use crate::subnet::{Boot, Service, Subnet};
+use crate::subnet::{Boot, Service, SocketName, Subnet};
 use crate::{interrupt, units};
 
 const GATEWAY: &str = scenario::Gateway::NAME;
@@ -57,6 +62,10 @@ pub(crate) struct Options<'a> {
     pub(crate) any_user: bool,
     /// The node that waits for a debugger.
     pub(crate) gdb: Option<usize>,
+    /// Whether a failure opens a console, and that of which node if not the one that failed.
+    pub(crate) console_on_failure: Option<Option<usize>>,
+    /// Gets a line for each warning, as standard error does.
+    pub(crate) warnings: Option<&'a RefCell<String>>,
 }
 
 /// What stays of a node from one boot to the next.
@@ -69,6 +78,8 @@ struct Chassis {
     card: Option<AdapterId>,
     /// The serving of the card to the node's QEMU.
     server: Option<Service>,
+    /// Where an external node's QEMU finds the card.
+    socket: Option<SocketName>,
     log: Option<File>,
 }
 
@@ -84,8 +95,13 @@ pub(crate) struct Session<'a> {
     outputs: Receiver<Output>,
     /// Whether the scenario's subnet manager is meant to be running.
     manager_runs: bool,
+    jobs: Vec<Job>,
     attachment: Option<Attachment>,
-    verbose: bool,
+    options: Options<'a>,
+    /// The node that a failure was seen on.
+    culprit: Option<usize>,
+    /// Whether it only stays up to be looked at.
+    has_failed: bool,
     /// Whether clients may depend on it, so that it must not wait for a reader of standard error.
     is_serving: bool,
 }
@@ -95,7 +111,7 @@ impl<'a> Session<'a> {
     pub(crate) fn run<T>(
         host: &'a Host,
         scenario: &'a Scenario,
-        options: Options,
+        options: Options<'a>,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let timeout = ready_timeout(scenario)?;
@@ -104,24 +120,37 @@ impl<'a> Session<'a> {
         let outcome = session.wait_until_ready(timeout).and_then(|()| work(&mut session));
 
         session.subnet.audit();
-        let outcome = match outcome.and_then(|value| session.violation().map_or(Ok(value), Err)) {
+        let violation = session.violation();
+        let mut outcome = match outcome.and_then(|value| violation.map_or(Ok(value), Err)) {
             Err(Error::Failed(cause)) => Err(Error::Failed(cause + &session.report())),
             outcome => outcome,
         };
+        if let (Err(Error::Failed(cause)), Some(node)) = (&outcome, options.console_on_failure) {
+            session.inspect_failure(cause, node);
+        }
+        for error in session.collect() {
+            match outcome {
+                Ok(_) => outcome = Err(error),
+                Err(_) => note(error),
+            }
+        }
         let logs = session.finish_logs();
         session.guests.clear();
         let capture = session.subnet.finish_capture();
         outcome.and_then(|value| logs.and(capture).map(|()| value))
     }
 
-    fn start(host: &'a Host, scenario: &'a Scenario, options: Options) -> Result<Self> {
+    fn start(host: &'a Host, scenario: &'a Scenario, options: Options<'a>) -> Result<Self> {
         options.capture.map_or(Ok(()), |path| scenario.check_output(path))?;
+        let mut collected = scenario.nodes.iter().flat_map(Node::collected);
+        collected.try_for_each(|file| scenario.check_output(&file.target))?;
         let log =
             |name: &str| options.logs.map(|folder| create_log(scenario, folder, name)).transpose();
         let mut chassis = Vec::new();
         for (index, node) in scenario.nodes.iter().enumerate() {
             let media = Media::open(&node.drives)?;
-            let (log, system) = (log(&node.name)?, host.system_of(node)?);
+            let log = if node.is_external() { None } else { log(&node.name)? };
+            let system = host.system_of(node)?;
             let firmware = host.firmware_of(node)?;
             let image = host.image_of(node)?;
             let debugger =
@@ -134,18 +163,24 @@ impl<'a> Session<'a> {
                 media,
                 card: None,
                 server: None,
+                socket: None,
                 log,
             });
         }
         interrupt::check()?;
 
-        let gateway_card = scenario.gateway.as_ref().map(|_| Profile::default());
-        let cards = scenario.nodes.iter().filter_map(|node| node.card.as_ref());
+        let cables = scenario.nodes.iter().flat_map(|node| node.switches.iter().copied());
+        let cables: Vec<_> = cables.chain(scenario.gateway.as_ref().map(|_| 0)).collect();
         let builtin = scenario.manager == Manager::Builtin;
-        let subnet = Subnet::start(cards.chain(&gateway_card), builtin, options.capture)?;
+        let subnet = Subnet::start(&scenario.switches, &cables, builtin, options.capture)?;
         for (node, chassis) in scenario.nodes.iter().zip(&mut chassis) {
-            let card = node.card.as_ref().map(|profile| subnet.add_card(&node.name, profile));
-            chassis.card = card.transpose()?;
+            chassis.card = subnet.add_card(node)?;
+            if let (Os::External { socket }, Some(card)) = (&node.os, chassis.card) {
+                let socket =
+                    chassis.socket.insert(subnet.offer(&node.name, card, socket.as_deref())?);
+                let arguments = external_arguments(node, &socket.path());
+                note(format_args!("node {} waits for a QEMU with: {arguments}", node.name));
+            }
         }
         let is_private = scenario.has_storage() && !options.any_user;
         let gateway = scenario
@@ -163,11 +198,14 @@ impl<'a> Session<'a> {
             sender,
             outputs,
             manager_runs: scenario.manager != Manager::None,
+            jobs: Vec::new(),
             attachment: None,
-            verbose: options.verbose,
+            options,
+            culprit: None,
+            has_failed: false,
             is_serving: scenario.gateway.is_some(),
         };
-        for (index, node) in scenario.nodes.iter().enumerate() {
+        for (index, node) in scenario.nodes.iter().filter(|it| !it.is_external()).enumerate() {
             let guest = session.boot(index, node, Boot::Cold)?;
             session.guests.push(guest);
             if let Some(debugger) = &session.chassis[index].debugger {
@@ -203,6 +241,8 @@ impl<'a> Session<'a> {
             system: chassis.system.as_ref(),
             firmware: chassis.firmware.as_deref(),
             duties: Duties {
+                scenario: self.scenario,
+                channels: Guest::SPARE + 1 + self.scenario.background_steps(index).min(MAX_JOBS),
                 runs_opensm: self.manager_runs && self.scenario.manager == Manager::OpenSm(index),
                 link_is_awaited: self.scenario.awaits_link(node),
             },
@@ -274,6 +314,9 @@ impl<'a> Session<'a> {
     fn listen(&mut self) -> Result<()> {
         self.take_output();
         interrupt::check()?;
+        if self.has_failed {
+            return Ok(());
+        }
         if let Some(violation) = self.violation() {
             return Err(violation);
         }
@@ -283,6 +326,7 @@ impl<'a> Session<'a> {
             self.take_output();
         }
         self.guests.iter_mut().find_map(Guest::fault).map_or(Ok(()), Err)?;
+        self.check_jobs()?;
         let rebooting = self.guests.iter().position(|it| it.farewell() == Some(Farewell::Reboot));
         rebooting.map_or(Ok(()), |node| self.restart(node, Boot::Warm))
     }
@@ -295,17 +339,32 @@ impl<'a> Session<'a> {
                 attachment.heard_at = Instant::now();
                 print(bytes);
             }
-            let guest = &mut self.guests[output.guest];
+            let (note, guest) = (self.note(), &mut self.guests[output.guest]);
             let lines = guest.feed(output);
-            if self.verbose {
-                show_lines(&guest.name, &lines, if self.is_serving { try_note } else { note });
+            if self.options.verbose {
+                show_lines(&guest.name, &lines, note);
             }
         }
+        self.poll_jobs();
     }
 
-    fn violation(&self) -> Option<Error> {
-        Some(Error::Failed(match self.subnet.fault()? {
-            (Some(node), fault) => format!("node {node}: {fault}"),
+    /// What writes a line to standard error.
+    fn note(&self) -> fn(String) {
+        if self.is_serving { try_note } else { note }
+    }
+
+    /// Shows the cards' warnings, and returns what must end the run.
+    fn violation(&mut self) -> Option<Error> {
+        let fault = self.subnet.fault();
+        for warning in self.subnet.take_warnings() {
+            self.options.warnings.inspect(|all| *all.borrow_mut() += &format!("{warning}\n"));
+            self.note()(warning);
+        }
+        Some(Error::Failed(match fault? {
+            (Some(node), fault) => {
+                self.culprit = self.culprit.or(find_node(&self.scenario.nodes, &node).ok());
+                format!("node {node}: {fault}")
+            }
             (None, fault) => fault,
         }))
     }
@@ -341,6 +400,6 @@ fn ready_timeout(scenario: &Scenario) -> Result<Duration> {
         return units::duration(&text)
             .map_err(|why| Error::Setup(format!("BAREIB_READY_TIMEOUT: {why}")));
     }
-    let linux_nodes = scenario.nodes.iter().filter(|node| matches!(node.os, Os::Linux(_)));
+    let linux_nodes = scenario.nodes.iter().filter(|node| node.is_linux());
     Ok(READY_TIMEOUT + READY_TIMEOUT_PER_LINUX_NODE * linux_nodes.count() as u32)
 }

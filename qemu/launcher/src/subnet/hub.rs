@@ -12,6 +12,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::Fabric;
 use super::bus::GuestBus;
+use super::findings::Watch;
 use super::server::Client;
 
 /// How long a node in this process does the work that its access has started.
@@ -26,8 +27,9 @@ pub(super) struct Hub {
 
 pub(super) struct State {
     pub(super) fabric: Fabric,
-    /// The node that each card is in.
-    pub(super) owners: Vec<(AdapterId, String)>,
+    pub(super) cards: Vec<(AdapterId, Watch)>,
+    /// Those that have not been shown.
+    pub(super) warnings: Vec<String>,
     /// The first thing that went wrong, and the node that it concerns.
     fault: Option<(Option<String>, String)>,
     /// When the server will wake by itself. `None` is never.
@@ -45,17 +47,16 @@ impl State {
 
     /// Lets every card's interrupts out. Those of `sender` go last, as its peer's are more urgent.
     pub(super) fn raise_interrupts(&mut self, sender: Option<AdapterId>) {
-        let others = self.owners.iter().map(|&(card, _)| card).filter(|&card| Some(card) != sender);
+        let others = self.cards.iter().map(|&(card, _)| card).filter(|&card| Some(card) != sender);
         for card in others.chain(sender) {
             self.fabric.adapter_mut(card).bus_mut().raise_interrupts();
         }
     }
 
     fn collect_violations(&mut self) {
-        for (id, node) in &self.owners {
-            if let Some(violation) = self.fabric.adapter_mut(*id).take_violations().first() {
-                let report = || format!("the card model saw a violation: {violation}");
-                self.fault.get_or_insert_with(|| (Some(node.clone()), report()));
+        for (id, watch) in &mut self.cards {
+            if let Some(report) = watch.look(self.fabric.adapter_mut(*id), &mut self.warnings) {
+                self.fault.get_or_insert((Some(watch.node.clone()), report));
             }
         }
     }
@@ -65,7 +66,8 @@ impl Hub {
     pub(super) fn new(fabric: Fabric) -> io::Result<Self> {
         let state = State {
             fabric,
-            owners: Vec::new(),
+            cards: Vec::new(),
+            warnings: Vec::new(),
             fault: None,
             alarm: None,
             new_clients: Vec::new(),

@@ -3,10 +3,12 @@
 mod bus;
 mod connection;
 mod device;
+mod findings;
 mod hub;
 mod local;
 mod meter;
 mod server;
+mod socket;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
@@ -17,18 +19,22 @@ use std::thread::{JoinHandle, sleep};
 use std::time::{Duration, SystemTime};
 
 use bareib_connectx::{Card, Profile};
-use bareib_fabric::AdapterId;
+use bareib_fabric::{AdapterId, Layout, SwitchId, TrunkId};
 use bareib_infiniband::Guid;
 use bareib_platform::Instant;
 pub(crate) use bus::GuestBus;
 use device::Device;
+use findings::Watch;
 use hub::Hub;
 pub(crate) use local::LocalCard;
 use meter::Meter;
 use server::Client;
 pub(crate) use server::Service;
+pub(crate) use socket::SocketName;
 
 use crate::error::{Cannot, Result};
+use crate::host::process::unnamed_listener;
+use crate::scenario::{Node, Switches};
 use crate::text::stable_hash;
 
 /// Mellanox's OUI, with which a real card's GUID begins.
@@ -64,18 +70,30 @@ pub(crate) fn guid_of(node: &str) -> Guid {
 pub(crate) struct Subnet {
     hub: Arc<Hub>,
     meter: Arc<Meter>,
+    /// These two are in the scenario's order.
+    switches: Vec<SwitchId>,
+    pub(crate) trunks: Vec<TrunkId>,
 }
 
 impl Subnet {
-    /// A subnet with room for `cards`.
-    pub(crate) fn start<'a>(
-        cards: impl Iterator<Item = &'a Profile>,
+    /// `cables` has, for each cable of each card, the index of its switch.
+    pub(crate) fn start(
+        plan: &Switches,
+        cables: &[usize],
         builtin_manager: bool,
         capture: Option<&Path>,
     ) -> Result<Self> {
-        let cables: usize = cards.map(|card| card.infiniband_ports().count()).sum();
-        let ports = u8::try_from(cables.max(FEWEST_SWITCH_PORTS)).unwrap_or(u8::MAX);
-        let mut fabric = Fabric::with_switch_ports(ports);
+        let (mut layout, mut switches, mut trunks) = (Layout::default(), Vec::new(), Vec::new());
+        for (index, name) in plan.names.iter().enumerate() {
+            let ports = cables.iter().filter(|switch| **switch == index).count();
+            let switch = layout.add_switch(name, ports.max(FEWEST_SWITCH_PORTS));
+            switches.push(switch.cannot(format_args!("add switch {name}"))?);
+        }
+        for ends in &plan.trunks {
+            let [one, other] = ends.map(|index| switches[index]);
+            trunks.push(layout.add_trunk(one, other).cannot("cable the switches")?);
+        }
+        let mut fabric = Fabric::with_layout(layout);
         if let Some(path) = capture {
             File::create(path)
                 .and_then(|file| fabric.start_capture(file, SystemTime::now()))
@@ -85,7 +103,7 @@ impl Subnet {
             fabric.start_manager(Instant::ZERO);
         }
         let hub = Arc::new(Hub::new(fabric).cannot("make an eventfd")?);
-        let subnet = Self { hub, meter: Arc::default() };
+        let subnet = Self { hub, meter: Arc::default(), switches, trunks };
         let (hub, meter) = (subnet.hub.clone(), subnet.meter.clone());
         subnet.spawn(None, move || {
             meter.attach_to_this_thread();
@@ -94,22 +112,43 @@ impl Subnet {
         Ok(subnet)
     }
 
-    /// Cables a new card to the switch.
-    pub(crate) fn add_card(&self, node: &str, profile: &Profile) -> Result<AdapterId> {
-        let guid = guid_of(node);
-        let ports: Vec<_> = profile.infiniband_ports().collect();
+    /// Makes a node's emulated card, if it has one, and cables it.
+    pub(crate) fn add_card(&self, node: &Node) -> Result<Option<AdapterId>> {
+        let watch = Watch::new(&node.name, node.tolerates_violations);
+        node.card.as_ref().map(|card| self.cable(watch, card, &node.switches)).transpose()
+    }
+
+    /// A card on the first switch, for a node that runs in this process.
+    pub(crate) fn add_local_card(&self, node: &str) -> Result<LocalCard> {
+        let card = self.cable(Watch::new(node, false), &Profile::default(), &[0])?;
+        Ok(LocalCard { hub: self.hub.clone(), card })
+    }
+
+    fn cable(&self, watch: Watch, profile: &Profile, switches: &[usize]) -> Result<AdapterId> {
+        let (guid, action) = (guid_of(&watch.node), format!("cable node {}", watch.node));
         self.hub.with(|state, now| {
             let card = Card::new(GuestBus::default(), profile.clone(), guid, guid.0);
-            let id =
-                state.fabric.add(now, card, &ports).cannot(format_args!("cable node {node}"))?;
-            state.owners.push((id, node.to_owned()));
+            let id = state.fabric.add(now, card, &[]).cannot(&action)?;
+            for (port, switch) in profile.infiniband_ports().zip(switches) {
+                state.fabric.plug_into(now, id, port, self.switches[*switch]).cannot(&action)?;
+            }
+            state.cards.push((id, watch));
             Ok(id)
         })
     }
 
-    /// The same, for a node that runs in this process.
-    pub(crate) fn add_local_card(&self, node: &str, profile: &Profile) -> Result<LocalCard> {
-        Ok(LocalCard { hub: self.hub.clone(), card: self.add_card(node, profile)? })
+    /// Serves a card to one QEMU after another, at `path` or else on a socket without a name.
+    pub(crate) fn offer(
+        &self,
+        node: &str,
+        card: AdapterId,
+        path: Option<&Path>,
+    ) -> Result<SocketName> {
+        let place = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
+        let (listener, name) =
+            SocketName::listen(path).cannot(format_args!("make the socket{place}"))?;
+        self.hub.admit(Client::new(node, Device::new(card, Boot::Cold), listener, true).0);
+        Ok(name)
     }
 
     /// Serves a card to one QEMU, which is to connect to the socket.
@@ -136,8 +175,9 @@ impl Subnet {
             }
             *card.bus_mut() = GuestBus::default();
         });
-        let (client, socket, service) = Client::listen(node, Device::new(card, boot))
-            .cannot("make a socket in the temporary folder")?;
+        let (listener, socket) =
+            unnamed_listener().cannot("make a socket in the temporary folder")?;
+        let (client, service) = Client::new(node, Device::new(card, boot), listener, false);
         self.hub.admit(client);
         Ok((socket, service))
     }
@@ -177,10 +217,15 @@ impl Subnet {
         self.hub.fault()
     }
 
+    /// What [`Self::fault`] has found since the last call, and let pass.
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.hub.lock().warnings)
+    }
+
     /// Has every card look for writes to memory that its guest gave it.
     pub(crate) fn audit(&self) {
         self.hub.with(|state, _| {
-            for (card, _) in &state.owners {
+            for (card, _) in &state.cards {
                 state.fabric.adapter_mut(*card).audit_memory();
             }
         });
@@ -208,8 +253,8 @@ mod tests {
     #[test]
     fn only_a_warm_boot_leaves_the_card_owned() {
         const OWNERSHIP: usize = 0x8_069c;
-        let subnet = Subnet::start([].iter(), false, None).unwrap();
-        let local = subnet.add_local_card("a", &Profile::default()).unwrap();
+        let subnet = Subnet::start(&Switches::default(), &[], false, None).unwrap();
+        let local = subnet.add_local_card("a").unwrap();
         // The read also takes the flag.
         let was_owned = || {
             let mut flag = [0; 4];

@@ -4,7 +4,7 @@
 //! a send passes through no second thread, and a doorbell that comes meanwhile wakes nobody.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
@@ -13,22 +13,19 @@ use bareib_platform::Instant;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use super::Fabric;
 use super::connection::Connection;
 use super::device::Device;
 use super::hub::Hub;
-use crate::host::process::unnamed_listener;
-
-enum Socket {
-    Listening(UnixListener),
-    Connected(Connection),
-}
+use super::{Fabric, GuestBus};
 
 /// One QEMU, from before it connects until it goes. Its card runs on, in memory that stays mapped.
 pub(super) struct Client {
     node: String,
     device: Device,
-    socket: Socket,
+    listener: UnixListener,
+    connection: Option<Connection>,
+    /// Whether the card is reset when its QEMU goes, and waits for another.
+    is_reusable: bool,
     /// Dropping it ends the [`Service`].
     _service: Sender<()>,
 }
@@ -44,38 +41,37 @@ impl Service {
 }
 
 impl Client {
-    /// Also gives a descriptor whose `/proc` path connects to a socket without a name.
-    ///
-    /// QEMU takes nothing but a path.
-    pub(super) fn listen(node: &str, device: Device) -> io::Result<(Self, OwnedFd, Service)> {
-        let (listener, address) = unnamed_listener()?;
-        let socket = Socket::Listening(listener);
-        let (sender, receiver) = channel();
-        let client = Self { node: node.to_owned(), device, socket, _service: sender };
-        Ok((client, address, Service(receiver)))
+    pub(super) fn new(
+        node: &str,
+        device: Device,
+        listener: UnixListener,
+        is_reusable: bool,
+    ) -> (Self, Service) {
+        let (node, (_service, receiver)) = (node.to_owned(), channel());
+        (
+            Self { node, device, listener, connection: None, is_reusable, _service },
+            Service(receiver),
+        )
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
-        match &self.socket {
-            Socket::Listening(listener) => listener.as_fd(),
-            Socket::Connected(connection) => connection.as_fd(),
-        }
+        self.connection.as_ref().map_or(self.listener.as_fd(), Connection::as_fd)
     }
 
-    /// Deals with what its socket is ready for. Returns whether QEMU is still there.
+    /// Deals with what its socket is ready for. Returns whether there is more to serve.
     fn serve(&mut self, fabric: &mut Fabric, now: Instant) -> io::Result<bool> {
-        match &mut self.socket {
-            Socket::Listening(listener) => {
-                self.socket = Socket::Connected(Connection::new(listener.accept()?.0));
-                Ok(true)
-            }
-            Socket::Connected(connection) => {
-                let is_there = connection.receive()?;
-                connection
-                    .answer(|request, reply| self.device.handle(fabric, now, request, reply))?;
-                Ok(is_there)
-            }
+        let Some(connection) = &mut self.connection else {
+            self.connection = Some(Connection::new(self.listener.accept()?.0));
+            return Ok(true);
+        };
+        let is_there = connection.receive()?;
+        connection.answer(|request, reply| self.device.handle(fabric, now, request, reply))?;
+        if !is_there && self.is_reusable {
+            let card = fabric.adapter_mut(self.device.card);
+            card.reset();
+            (*card.bus_mut(), self.connection) = (GuestBus::default(), None);
         }
+        Ok(is_there || self.is_reusable)
     }
 }
 
@@ -103,7 +99,7 @@ pub(super) fn run(hub: &Hub) -> io::Result<()> {
 
         clients.append(&mut state.new_clients);
         if state.is_stopped {
-            clients.retain(|client| matches!(client.socket, Socket::Connected(_)));
+            clients.retain(|client| client.connection.is_some());
             if clients.is_empty() {
                 return Ok(());
             }

@@ -14,8 +14,8 @@ use bareib_storage::{Credentials, MAX_EXPORTS};
 use super::Arguments;
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::{
-    APPLIANCE_MIB, Drive, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, Namespace, Node, Os,
-    Scenario, check_name, overrides, quoted,
+    APPLIANCE_MIB, Drive, Firmware, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, Namespace,
+    Node, Os, Scenario, Switches, check_name, overrides, quoted,
 };
 use crate::text::decode;
 
@@ -67,8 +67,12 @@ impl Plan {
             os: Os::Bareib { settings, overrides },
             app: None,
             memory_mib: APPLIANCE_MIB,
+            cpus: 1,
             card: Some(Profile::default()),
+            switches: vec![0],
+            tolerates_violations: false,
             has_root_port: false,
+            firmware: Firmware::Bios,
             iso: None,
             passthrough: None,
             files: Vec::new(),
@@ -94,8 +98,8 @@ impl Plan {
             forwards: services.iter().map(forward).collect(),
         };
         let (gateway, nodes) = (Some(gateway), vec![node]);
-        let scenario =
-            Scenario { file: None, manager: Manager::Builtin, gateway, nodes, steps: Vec::new() };
+        let (manager, switches) = (Manager::Builtin, Switches::default());
+        let scenario = Scenario { file: None, manager, gateway, switches, nodes, steps: vec![] };
         Ok(Self { scenario, exports, services })
     }
 }

@@ -1,6 +1,9 @@
 mod disks;
 mod iso;
+mod nodes;
 mod passthrough;
+mod steps;
+mod switches;
 
 use std::time::Duration;
 
@@ -67,8 +70,10 @@ fn a_clean_file_is_read() {
 
     let [ping, wait] = &scenario.steps[..] else { panic!("{scenario:?}") };
     assert_eq!((ping.line, ping.timeout), (Some(14), Duration::from_secs(30)));
-    let Action::Run { node: 1, command, expect } = &ping.action else { panic!("{ping:?}") };
-    assert_eq!(command, "ping -c 3 192.168.77.1\ntrue");
+    let Action::Run(Command { node: 1, text, expect, .. }) = &ping.action else {
+        panic!("{ping:?}")
+    };
+    assert_eq!(text, "ping -c 3 192.168.77.1\ntrue");
     assert!(expect.as_ref().unwrap().is_match("x, 0% packet loss\nrtt\n"));
     assert!(matches!(wait, Step { line: Some(22), action: Action::Expect { node: 0, .. }, .. }));
 }
@@ -130,7 +135,7 @@ fn a_mistake_is_named_with_its_line() {
         ("wait = false", "Memory = 9", 12, "`Memory` is already there"),
         ("wait = false", "card = \"conectx3\"", 12, "did you mean `connectx3`?"),
         ("wait = false", "card = \"none\"", 1, "first linux node, which has no card"),
-        ("wait = false", "kernel = \"k\"", 12, "for nodes with os = \"custom\""),
+        ("wait = false", "initrd = \"k\"", 12, "for nodes with os = \"custom\""),
         ("wait = false", "files = [\"absent\"]", 12, "absent: No such file"),
         ("wait = false", "files = [\"Cargo.toml=../x\"]", 12, "no place in the guest"),
         ("wait = false", "files = [\"Cargo.toml\", \"Cargo.toml\"]", 12, "two files"),
@@ -144,7 +149,7 @@ fn a_mistake_is_named_with_its_line() {
         ("on = \"client\"", "", 14, "needs `on`"),
         ("loss$", "loss(", 19, "not a regular expression"),
         ("30s", "30 days", 20, "not a duration"),
-        ("expect = \"link up\"", "", 22, "needs `run`, `expect`, `link` or `fault`"),
+        ("expect = \"link up\"", "", 22, "needs `run`, `expect`, `link`, `fault` or"),
     ] {
         assert_refused(&CLEAN.replace(from, to), line, cause);
     }
@@ -227,8 +232,8 @@ fn an_output_may_not_be_a_file_that_the_scenario_names() {
 }
 
 #[test]
-fn a_custom_node_is_told_its_name_unless_it_has_one() {
-    for (args, expected) in [("", "name=a"), ("x -- y", "name=a x -- y"), ("name=b", "name=b")] {
+fn a_custom_nodes_command_line_is_its_args() {
+    for (args, expected) in [("", ""), ("x -- y ", "x -- y"), ("name=b", "name=b")] {
         let text = format!("node.a = {{ os = 'custom', kernel = 'Cargo.toml', args = '{args}' }}");
         let os = parse(text).unwrap().nodes.remove(0).os;
         assert!(
@@ -282,8 +287,10 @@ fn fault(words: &str) -> Fault {
 
 #[test]
 fn faults_are_read() {
-    let cables =
-        |ports: &[u8]| Cables { node: 0, ports: ports.iter().copied().map(PortNumber).collect() };
+    let cables = |ports: &[u8]| Cables::OfNode {
+        node: 0,
+        ports: ports.iter().copied().map(PortNumber).collect(),
+    };
     assert_eq!(fault("link-down a"), Fault::Cable { cables: cables(&[1, 2]), plugged: false });
     assert_eq!(fault(" Link-Up\tA : 2"), Fault::Cable { cables: cables(&[2]), plugged: true });
     assert_eq!(fault("reboot a:1"), Fault::Restart { node: 0, boot: Boot::Warm });
@@ -312,7 +319,7 @@ fn a_mistake_in_a_fault_is_named() {
         ("card-hang a", "write it as `card-hang NODE OPCODE`"),
         ("card-hang a 0x1000", "not a command's opcode"),
         ("link-dwon a", "did you mean `link-down`?"),
-        ("link-down", "write it as `link-down NODE[:PORT]`"),
+        ("link-down", "write it as `link-down NODE[:PORT] | "),
         ("sm-stop a", "write it as `sm-stop`"),
         ("reboot aa", "unknown node `aa`"),
         ("link-up a:3", "no InfiniBand port \"3\""),
@@ -376,7 +383,7 @@ proptest! {
     #[test]
     fn any_fault_or_forward_is_read_or_refused(
         name in "impair|lid-change|card-hang|link-up|reboot|sm-lid-change|",
-        rest in "( |a|b|:|=|%|0x|1|99999|-|\\.|é|loss=|delay=|class=|seed=|ms|127[.]0[.]0[.]1){0,8}",
+        rest in "( |a|b|:|=|%|0x|1|99999|-|\\.|é|loss=|delay=|class=|seed=|rate=|g|/|ms|127[.]0[.]0[.]1){0,8}",
     ) {
         let fault = format!("{PAIR}step.fault = '{name} {rest}'");
         for text in [fault, with_host("10.0.0.2/24", &format!("'{rest}'"))] {
