@@ -71,7 +71,12 @@ impl<B: Bus> Device<B> {
     }
 
     pub(super) fn check_doorbell_page(&self, page: u32) -> Checked {
-        let usable = FIRST_QUEUE_PAGE..self.hca.doorbell_pages;
+        // Once Linux has asked QUERY_FUNC, it leaves out only the reserved pages.
+        let first = match self.profile.has_system_eqs && !self.profile.is_strict {
+            true => u32::from(self.profile.reserved.uars & 0xf),
+            false => FIRST_QUEUE_PAGE,
+        };
+        let usable = first..self.hca.doorbell_pages;
         require!(
             usable.contains(&page),
             DoorbellPage,

@@ -64,6 +64,7 @@ fn firmware_with_system_eqs_says_which_are_the_functions() {
         assert_eq!(host.output().get(4), 8 << 16 | 128);
         host.succeed(0x07, 0, &settings);
         host.create_queues();
+        host.create_cq(CQ + 1, 4, |context| context.dword(0x0c, 4 << 24 | 2));
     }
 }
 
