@@ -1,8 +1,9 @@
 //! What the storage services ask of a drive.
 
 use core::fmt;
+use core::task::Poll;
 
-use crate::{DmaBuffer, Instant, Report};
+use crate::{DmaBuffer, Health, Instant, Report};
 
 /// The number of a block on a disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -221,6 +222,12 @@ pub trait BlockDevice {
 
     /// The next request to come back.
     fn next_completion(&mut self) -> Option<BlockCompletion>;
+
+    /// Asks the drive for its health, or takes the answer. That comes as a completion does, with an
+    /// interrupt. `None` if the drive does not tell.
+    fn poll_health(&mut self) -> Poll<Option<Health>> {
+        Poll::Ready(None)
+    }
 
     /// Asks for an interrupt at the next completion. Returns whether one is waiting already.
     #[must_use]

@@ -41,7 +41,9 @@ fn q11_a_link_that_stays_down_names_its_reason() {
         .map(|(profile, settings, reason)| (world.add_machine(settings, machine(profile)), reason));
     world.run_for(20 * SECOND);
     for (host, reason) in hosts {
-        assert!(world[host].transcript().ends_with(&format!("link down: {reason}\nbareib> ")));
+        let log = world[host].transcript();
+        let last = log.lines().rfind(|line| line.contains("] link ")).unwrap();
+        assert!(last.ends_with(&format!("link down: {reason}")), "{log}");
         assert!(world.command(host, "status").1.contains(&format!("link: down ({reason})")));
     }
 }

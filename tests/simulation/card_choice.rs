@@ -73,7 +73,7 @@ fn a_card_whose_firmware_refuses_infiniband_is_passed_over() {
 fn with_only_ethernet_cards_the_link_says_so() {
     let (mut world, host, _) = boot("", machine(&["ethernet-only"; 2]));
     world.run_for(20 * SECOND);
-    assert!(world[host].transcript().ends_with("link down: port 1 is set to Ethernet\nbareib> "));
+    assert!(world[host].transcript().contains("link down: port 1 is set to Ethernet\n"));
 }
 
 #[test]

@@ -133,7 +133,9 @@ fn a_log_line_gets_a_line_of_its_own_and_the_prompt_is_drawn_again() {
     world.subnet.fabric().pull(world.now(), world[a].machine.adapter(), PortNumber(1));
     world.run_for(SECOND);
     let transcript = world[a].transcript();
-    let [.., before, log, after] = transcript.lines().collect::<Vec<_>>()[..] else { panic!() };
+    let lines: Vec<_> = transcript.lines().collect();
+    let at = lines.iter().rposition(|line| line.contains("link down")).unwrap();
+    let [before, log, after] = [lines[at - 1], lines[at], lines[at + 1]];
     assert_eq!([before, after], ["bareib (exit 127)> he"; 2]);
     assert!(log.starts_with('[') && log.ends_with("] link down: port 1 has no physical link"));
     assert!(shown_for(&mut world, a, b"lp\r").contains("show this list"));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bareib_simulation::fault_simulation::{Outcome, run_seeds};
 
 /// Each kind of fault and of traffic, and counters that show the faults to have struck home.
-const EVIDENCE: [&str; 19] = [
+const EVIDENCE: [&str; 23] = [
     "cable_faults",
     "card_faults",
     "drive_faults",
@@ -15,12 +15,16 @@ const EVIDENCE: [&str; 19] = [
     "power_faults",
     "disk_bytes_checked",
     "iser_bytes_checked",
+    "nvme_rdma_bytes_checked",
+    "nvme_tcp_bytes_checked",
     "ping_bytes_checked",
     "tcp_bytes_checked",
     "udp_bytes_checked",
     "streams_lost",
     "failures",
     "nvme_retries",
+    "nvmf_keep_alive_timeouts",
+    "tcp_bytes_read_in_place",
     "cm_broken",
     "mad_timeouts",
     "tx_errors",

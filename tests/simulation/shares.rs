@@ -120,7 +120,7 @@ fn the_page_echo_and_discard_are_shared_too() {
 fn idle_iser_connections_delay_no_other_address() {
     let mut world = World::default();
     let store = world.add(STORE);
-    let [greedy, modest] = [(100, 4096), (4, iser::MEMORY_BYTES)].map(|kit| {
+    let [greedy, modest] = [(100, 4096), (4, bareib_simulation::rdma::MEMORY_BYTES)].map(|kit| {
         let mut machine = MachineConfig::default();
         machine.memory_bytes = 256 << 20;
         world.add_initiator("", machine, kit)

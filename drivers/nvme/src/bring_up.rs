@@ -56,6 +56,8 @@ pub(crate) struct BringUp {
     command_id: u16,
     /// Whether the command with that identifier has not been answered.
     is_outstanding: bool,
+    /// Whether it has succeeded.
+    pub(crate) has_succeeded: bool,
     deadline: Instant,
 }
 
@@ -71,6 +73,7 @@ impl BringUp {
             step: Step::Controller,
             command_id: 0,
             is_outstanding: false,
+            has_succeeded: false,
             deadline: Instant::ZERO,
         })
     }
@@ -153,10 +156,12 @@ impl BringUp {
         self.is_outstanding
     }
 
-    /// Takes in the answers to commands whose outcome does not matter.
-    pub(crate) fn discard_answers(&mut self, controller: &Controller<impl PciFunction>) {
+    /// Takes in the answers to commands that were submitted after the start.
+    pub(crate) fn take_answers(&mut self, controller: &Controller<impl PciFunction>) {
         while let Ok(Some(completion)) = self.admin.pop() {
-            self.is_outstanding &= completion.id() != self.command_id;
+            if completion.id() == self.command_id {
+                (self.is_outstanding, self.has_succeeded) = (false, completion.result().is_ok());
+            }
         }
         self.admin.ring_completion_doorbell(controller);
     }

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use bareib_pci::VECTOR;
-use bareib_platform::{BlockError, BusAddress, Extent, NamespaceId};
+use bareib_platform::{BlockError, BusAddress, Extent, Health, NamespaceId};
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const ZEROES_MAY_DEALLOCATE: u32 = 1 << 25;
@@ -39,6 +39,14 @@ impl Command {
 
     pub(crate) fn identify(subject: Subject, namespace: u32, into: BusAddress) -> Self {
         Self { opcode: 0x06, namespace, pages: [into.0, 0], arguments: [subject as u32, 0, 0] }
+    }
+
+    /// Get Log Page, for the SMART log of the whole drive.
+    pub(crate) fn health_log(into: BusAddress) -> Self {
+        const SMART: u32 = 0x02;
+        let dwords = (Health::LOG_BYTES / 4 - 1) as u32;
+        let arguments = [dwords << 16 | SMART, 0, 0];
+        Self { opcode: 0x02, namespace: u32::MAX, pages: [into.0, 0], arguments }
     }
 
     /// Asks for one queue of each kind.

@@ -1,8 +1,10 @@
 //! The driver as a block device.
 
+use core::task::Poll;
+
 use bareib_platform::{
-    BlockCompletion, BlockDevice, BlockRequest, DiskInfo, DriveState, Instant, PciFunction, Report,
-    earliest,
+    BlockCompletion, BlockDevice, BlockRequest, DiskInfo, DriveState, Health, Instant, PciFunction,
+    Report, earliest,
 };
 
 use crate::Nvme;
@@ -87,18 +89,27 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
         self.requests.collect()
     }
 
+    fn poll_health(&mut self) -> Poll<Option<Health>> {
+        match (&self.controller, self.phase) {
+            (Some(controller), Phase::Running) => self.health.poll(&mut self.bring_up, controller),
+            _ => Poll::Ready(None),
+        }
+    }
+
     fn arm(&mut self) -> bool {
         let is_waiting = match (&self.controller, self.phase) {
             (Some(controller), Phase::Running) => {
                 // Interrupts are always on, but a drive may hold back the next, or repeat the last,
                 // until it has seen the head move.
+                let mut has_health = false;
                 if self.bring_up.is_outstanding() {
-                    self.bring_up.discard_answers(controller);
+                    self.bring_up.take_answers(controller);
+                    has_health = self.health.is_asked && !self.bring_up.is_outstanding();
                 }
                 let queue = &mut self.requests.queue;
                 self.log.counters.nvme_head_doorbells +=
                     u64::from(queue.ring_completion_doorbell(controller));
-                queue.has_completion()
+                queue.has_completion() || has_health
             }
             (_, Phase::Configuring) => self.bring_up.admin.has_completion(),
             _ => false,

@@ -11,6 +11,7 @@ use crate::controller::Controller;
 use crate::counters::Counters;
 use crate::error::Fault;
 use crate::function_reset::FunctionReset;
+use crate::health::HealthLog;
 use crate::identify::Disks;
 use crate::log::Log;
 use crate::queue::IO_QUEUE;
@@ -62,6 +63,7 @@ pub struct Nvme<P: PciFunction> {
     /// `None` if the function cannot be used.
     pub(crate) controller: Option<Controller<P>>,
     pub(crate) bring_up: BringUp,
+    pub(crate) health: HealthLog,
     pub(crate) requests: Requests,
     pub(crate) disks: &'static mut Disks,
     pub(crate) log: Log,
@@ -102,6 +104,7 @@ impl<P: PciFunction> Nvme<P> {
             state: if controller.is_ok() { DriveState::Starting } else { DriveState::Failed },
             controller: controller.ok(),
             bring_up: BringUp::new(arena)?,
+            health: HealthLog::new(arena)?,
             requests: Requests::new(arena)?,
             disks: &mut arena.defaults(1)?[0],
             log,
@@ -214,6 +217,7 @@ impl<P: PciFunction> Nvme<P> {
             }
             Phase::Disabling if !controller.condition()?.is_ready => {
                 self.bring_up.reset();
+                self.health.is_asked = false;
                 self.requests.reset_queue(controller.capabilities.max_queue_entries);
                 controller.enable(&self.bring_up.admin);
                 self.enter(Phase::Enabling);
@@ -244,7 +248,7 @@ impl<P: PciFunction> Nvme<P> {
                 if now - oldest.issued_at >= HEALTH_INTERVAL {
                     controller.check_health()?;
                 }
-                self.bring_up.discard_answers(controller);
+                self.bring_up.take_answers(controller);
                 match self.timeout.check(now, oldest) {
                     Some(Remedy::Reset) => {
                         self.log.counters.nvme_timeouts += 1;
@@ -254,6 +258,7 @@ impl<P: PciFunction> Nvme<P> {
                     Some(Remedy::Abort) if !self.bring_up.is_outstanding() => {
                         self.log.counters.nvme_aborts += 1;
                         self.log.say("a request has taken 30 s; the drive is asked to abort it");
+                        self.health.is_asked = false;
                         self.bring_up.submit(&Command::abort(IO_QUEUE, oldest.id), controller);
                     }
                     _ => {}

@@ -35,6 +35,7 @@ mod drive;
 mod driver;
 mod error;
 mod function_reset;
+mod health;
 mod identify;
 mod log;
 mod queue;

@@ -124,7 +124,7 @@ impl<P: PciFunction> Nvme<P> {
 
     fn delete_next(&mut self, now: Instant) {
         let Self { controller: Some(controller), bring_up, shutdown, .. } = self else { return };
-        bring_up.discard_answers(controller);
+        bring_up.take_answers(controller);
         if shutdown.submitted > 0 && bring_up.is_outstanding() {
             if now < shutdown.deadline {
                 return;

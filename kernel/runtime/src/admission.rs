@@ -31,7 +31,7 @@ pub(crate) struct Admissions {
 impl Admissions {
     pub(crate) fn new(settings: &NodeSettings) -> Result<Self, OpenError> {
         let mut firewall = Firewall::new(settings.served_peers());
-        if settings.dhcp {
+        if settings.links.interfaces().any(|link| link.dhcp) {
             firewall.admit(DHCP_CLIENT, AllowList::everyone())?;
         }
         Ok(Self { firewall, services: heapless::Vec::new() })

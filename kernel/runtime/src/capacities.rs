@@ -2,7 +2,8 @@
 
 use bareib_ipoib::{Config, Mode};
 use bareib_platform::IndexSet;
-use bareib_sockets::{BufferSize, Pool};
+use bareib_sockets::{BufferSize, Direct, Pool};
+use bareib_storage::BUFFER_BYTES;
 
 use crate::{NodeSettings, StartError};
 
@@ -14,8 +15,14 @@ const COMPLETION_BYTES: usize = 64;
 const MACHINE_BYTES: usize = 128 << 20;
 /// How many fragmented packets can be on their way in, and as many on their way out.
 pub(crate) const LARGE_DATAGRAMS: usize = 4;
+/// What a small appliance finds free in a machine of that size.
+const SMALL_APPLIANCE_BYTES: u64 = 120 << 20;
 /// With this much free beside its RAM disks, an appliance is [`Capacities::LARGE_APPLIANCE`].
 const LARGE_APPLIANCE_BYTES: u64 = 180 << 20;
+/// The same for [`Capacities::HUGE_APPLIANCE`].
+const HUGE_APPLIANCE_BYTES: u64 = 700 << 20;
+/// With less than this beyond what its size needs, an appliance halves its wide TCP buffers.
+const COMFORT_BYTES: u64 = 16 << 20;
 
 /// What services want beyond a node's defaults.
 ///
@@ -70,7 +77,10 @@ pub(crate) struct Capacities {
     pub(crate) bulk: Pool,
     pub(crate) small: Pool,
     pub(crate) tiny: Pool,
+    pub(crate) direct: Direct,
     pub(crate) storage: bareib_storage::Capacities,
+    /// What services have said that they will take.
+    pub(crate) announced_bytes: usize,
     /// How much more memory the settings and services ask for than the defaults would.
     extra_bytes: usize,
 }
@@ -82,7 +92,9 @@ impl Capacities {
         bulk: Pool { connections: 32, buffer_bytes: 256 << 10 },
         small: Pool { connections: 8, buffer_bytes: 16 << 10 },
         tiny: Pool { connections: 256, buffer_bytes: 1 << 10 },
+        direct: Direct { senders: 0, buffers: 0, buffer_bytes: 0 },
         storage: bareib_storage::Capacities::new(0, 0, 0),
+        announced_bytes: 0,
         extra_bytes: 0,
     };
     /// Connections cannot overrun a receive ring, and a window this wide rides out a peer's pauses.
@@ -92,6 +104,7 @@ impl Capacities {
     const SMALL_APPLIANCE: Self = Self {
         wide: Pool { connections: 4, buffer_bytes: 2 << 20 },
         bulk: Pool { connections: 28, buffer_bytes: 256 << 10 },
+        direct: Direct { senders: 4, buffers: 12, buffer_bytes: BUFFER_BYTES },
         storage: bareib_storage::Capacities::new(24, 64, 256),
         ..Self::NO_EXPORTS
     };
@@ -99,7 +112,16 @@ impl Capacities {
     const LARGE_APPLIANCE: Self = Self {
         wide: Pool { connections: 4, buffer_bytes: 2 << 20 },
         bulk: Pool { connections: 76, buffer_bytes: 256 << 10 },
+        direct: Direct { senders: 8, buffers: 24, buffer_bytes: BUFFER_BYTES },
         storage: bareib_storage::Capacities::new(64, 128, 512),
+        ..Self::NO_EXPORTS
+    };
+    /// Fits in 768 MiB. It has connections for 64 NVMe hosts with four I/O queues each.
+    const HUGE_APPLIANCE: Self = Self {
+        wide: Pool { connections: 8, buffer_bytes: 2 << 20 },
+        bulk: Pool { connections: 376, buffer_bytes: 256 << 10 },
+        direct: Direct { senders: 32, buffers: 128, buffer_bytes: BUFFER_BYTES },
+        storage: bareib_storage::Capacities::new(128, 256, 2048),
         ..Self::NO_EXPORTS
     };
 
@@ -111,14 +133,21 @@ impl Capacities {
         ram_bytes: u64,
     ) -> Result<Self, StartError> {
         let large = Self::LARGE_APPLIANCE.tuned(settings, needs);
+        let huge = Self::HUGE_APPLIANCE.tuned(settings, needs);
         let spare_bytes = free_bytes.saturating_sub(large.extra_bytes) as u64;
-        let chosen = match spare_bytes.saturating_sub(ram_bytes) {
-            _ if !settings.has_exports() => match settings.link.mode {
+        let left_bytes = spare_bytes.saturating_sub(ram_bytes);
+        let fitted = |mut size: Self, least_bytes: u64| {
+            size.wide.buffer_bytes >>= u8::from(left_bytes < least_bytes + COMFORT_BYTES);
+            size.tuned(settings, needs)
+        };
+        let chosen = match left_bytes {
+            _ if !settings.has_exports() => match first_mode(settings) {
                 Mode::Connected => Self::NO_EXPORTS_CONNECTED.tuned(settings, needs),
                 _ => Self::NO_EXPORTS.tuned(settings, needs),
             },
-            LARGE_APPLIANCE_BYTES.. => large,
-            _ => Self::SMALL_APPLIANCE.tuned(settings, needs),
+            HUGE_APPLIANCE_BYTES.. if huge.fits(left_bytes, &large) => huge,
+            LARGE_APPLIANCE_BYTES.. => fitted(Self::LARGE_APPLIANCE, LARGE_APPLIANCE_BYTES),
+            _ => fitted(Self::SMALL_APPLIANCE, SMALL_APPLIANCE_BYTES),
         };
         match chosen.pools().map(|pool| pool.connections).sum() {
             ..=IndexSet::CAPACITY => Ok(chosen),
@@ -136,7 +165,7 @@ impl Capacities {
         let mib = |bytes: usize| bytes.div_ceil(1 << 20);
         match error {
             StartError::Memory(_) if self.extra_bytes > 0 => StartError::SettingsTooLarge {
-                rings_mib: mib(ring_bytes(&settings.link)),
+                rings_mib: mib(all_ring_bytes(settings)),
                 sockets_mib: mib(self.socket_bytes()),
                 needed_mib: mib(MACHINE_BYTES + self.extra_bytes),
                 free_mib: free_bytes >> 20,
@@ -163,10 +192,22 @@ impl Capacities {
         };
         let (small, tiny) = (grown(self.small, needs.small), grown(self.tiny, needs.tiny));
         let (tuned, mut link) = (Self { wide, bulk, small, tiny, ..self }, Config::default());
-        link.mode = settings.link.mode;
-        let extra_bytes = (tuned.socket_bytes() + ring_bytes(&settings.link))
+        link.mode = first_mode(settings);
+        let extra_bytes = (tuned.socket_bytes() + all_ring_bytes(settings))
             .saturating_sub(self.socket_bytes() + ring_bytes(&link));
-        Self { extra_bytes: extra_bytes + needs.memory_bytes, ..tuned }
+        Self {
+            extra_bytes: extra_bytes + needs.memory_bytes,
+            announced_bytes: needs.memory_bytes,
+            ..tuned
+        }
+    }
+
+    /// Whether the settings and services leave room for it, where `spare_bytes` are left beside
+    /// what they add to `smaller`.
+    fn fits(&self, spare_bytes: u64, smaller: &Self) -> bool {
+        let more_bytes = self.extra_bytes.saturating_sub(smaller.extra_bytes) as u64;
+        self.pools().map(|pool| pool.connections).sum::<usize>() <= IndexSet::CAPACITY
+            && spare_bytes >= HUGE_APPLIANCE_BYTES + more_bytes
     }
 
     fn pools(&self) -> impl Iterator<Item = Pool> {
@@ -179,8 +220,17 @@ impl Capacities {
 }
 
 /// What must be left for the card once all else has its memory.
-pub(crate) fn card_bytes(firmware_bytes: usize, link: &Config) -> usize {
-    firmware_bytes + link.requests().saturating_sub(Config::default().requests()) * COMPLETION_BYTES
+pub(crate) fn card_bytes(firmware_bytes: usize, settings: &NodeSettings) -> usize {
+    let requests: usize = settings.links.interfaces().map(|link| link.config.requests()).sum();
+    firmware_bytes + requests.saturating_sub(Config::default().requests()) * COMPLETION_BYTES
+}
+
+fn first_mode(settings: &NodeSettings) -> Mode {
+    settings.links.interfaces().next().unwrap_or_default().config.mode
+}
+
+fn all_ring_bytes(settings: &NodeSettings) -> usize {
+    settings.links.interfaces().map(|link| ring_bytes(&link.config)).sum()
 }
 
 fn ring_bytes(link: &Config) -> usize {

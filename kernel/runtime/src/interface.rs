@@ -6,27 +6,37 @@ use bareib_dhcp::{ClientId, Dhcp};
 use bareib_infiniband::management::{Management, PORTS};
 use bareib_infiniband::verbs::LinkLayer;
 use bareib_infiniband::{Card, Guid, PortNumber};
-use bareib_ipoib::Ipoib;
+use bareib_ipoib::{Ipoib, Usage};
 use bareib_platform::{Instant, Report};
 use bareib_rdma::Rdma;
 use bareib_sockets::Sockets;
 
 use crate::network::Network;
-use crate::{CardTest, Metrics, Verdict};
+use crate::{CardTest, Metrics, PortStatus, Verdict};
 
-/// A card of any family, and the IPoIB link over it.
+/// A card of any family, and the IPoIB links over it.
 pub trait Interface {
     /// Its RDMA.
     fn rdma(&mut self, now: Instant) -> Rdma<'_>;
 
-    /// The link: its state, addresses and neighbours.
-    fn ipoib(&self) -> &Ipoib;
+    /// Each link's state, addresses and neighbours. There is one, or one for each port that has
+    /// settings of its own.
+    fn links(&self) -> &[Ipoib];
+
+    /// The first link that is up, or else the first.
+    fn ipoib(&self) -> &Ipoib {
+        let links = self.links();
+        links.iter().find(|link| link.state().info().is_ok()).unwrap_or(&links[0])
+    }
+
+    /// How a port is, once the card has said. `None` if there is no such port.
+    fn port(&self, port: PortNumber) -> Option<PortStatus>;
 
     /// What the subnet manager has made of each port.
     fn management(&self) -> &Management;
 
-    /// With `ip=dhcp`, the client, and its ID once that is known.
-    fn dhcp(&self) -> Option<(&Dhcp, Option<ClientId>)>;
+    /// With `ip=dhcp`, the client of one of the links, and its ID once that is known.
+    fn dhcp(&self, link: usize) -> Option<(&Dhcp, Option<ClientId>)>;
 
     /// The card's model and firmware, once they are known.
     fn card(&self) -> Option<Report>;
@@ -57,16 +67,20 @@ impl<C: Card> Interface for Network<C> {
         self.endpoints.attach(now, &mut self.card)
     }
 
-    fn ipoib(&self) -> &Ipoib {
-        &self.ipoib
+    fn links(&self) -> &[Ipoib] {
+        self.links
+    }
+
+    fn port(&self, port: PortNumber) -> Option<PortStatus> {
+        self.ports.iter().find_map(|watch| watch.status.filter(|it| it.number == port))
     }
 
     fn management(&self) -> &Management {
         &self.management
     }
 
-    fn dhcp(&self) -> Option<(&Dhcp, Option<ClientId>)> {
-        self.dhcp.as_ref().map(|keeper| (&keeper.client, keeper.id))
+    fn dhcp(&self, link: usize) -> Option<(&Dhcp, Option<ClientId>)> {
+        self.dhcp.get(link)?.as_ref().map(|keeper| (&keeper.client, keeper.id))
     }
 
     fn card(&self) -> Option<Report> {
@@ -88,22 +102,31 @@ impl<C: Card> Interface for Network<C> {
     }
 
     fn metrics(&self, sockets: &Sockets, out: &mut Metrics<'_>) {
-        let (usage, transactions) = (self.ipoib.usage(), self.management.open_transactions());
+        let transactions = self.management.open_transactions();
+        let total = |part: fn(Usage) -> usize| self.links.iter().map(|it| part(it.usage())).sum();
         for (name, description, count) in [
-            ("neighbours", "Entries in the neighbour table.", usage.neighbours),
-            ("groups", "Multicast groups joined or being joined.", usage.groups),
-            ("rc_connections", "Reliable connections, open or closing.", usage.connections),
+            ("neighbours", "Entries in the neighbour table.", total(|it| it.neighbours)),
+            ("groups", "Multicast groups joined or being joined.", total(|it| it.groups)),
+            (
+                "rc_connections",
+                "Reliable connections, open or closing.",
+                total(|it| it.connections),
+            ),
             ("rdma_in_use", "RDMA connections, open or closing.", self.endpoints.in_use()),
             ("tcp_connections", "TCP connections that hold buffers.", sockets.connections_in_use()),
-            ("send_buffers", "Send buffers that wait or are with the card.", usage.send_buffers),
+            (
+                "send_buffers",
+                "Send buffers that wait or are with the card.",
+                total(|it| it.send_buffers),
+            ),
             ("mad_transactions", "Management requests without an outcome.", transactions),
         ] {
             out.gauge(name, description, count);
         }
-        out.counters(self.ipoib.counters().described());
-        out.counters(self.ipoib.connection_counters().described());
+        out.sums(self.links.iter().map(|link| link.counters().described()));
+        out.sums(self.links.iter().map(|link| link.connection_counters().described()));
         out.counters(sockets.counters().described());
-        self.dhcp.iter().for_each(|dhcp| out.counters(dhcp.client.counters().described()));
+        out.sums(self.dhcp.iter().flatten().map(|dhcp| dhcp.client.counters().described()));
         out.counters(self.endpoints.counters().described());
         out.counters(self.management.counters().described());
         out.counters(self.card.counters());

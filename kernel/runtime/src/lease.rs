@@ -8,6 +8,7 @@ use bareib_sockets::{OpenError, Sockets};
 
 use crate::NodeSettings;
 use crate::console::Console;
+use crate::settings::LinkSettings;
 
 /// Keeps the interface's IPv4 address what a DHCP server says it is.
 pub(crate) struct LeaseKeeper {
@@ -21,12 +22,13 @@ pub(crate) struct LeaseKeeper {
 impl LeaseKeeper {
     pub(crate) fn new(
         settings: &NodeSettings,
+        (interface, link): (usize, &LinkSettings),
         sockets: &mut Sockets,
         seed: u64,
     ) -> Result<Self, OpenError> {
-        let mut client = Dhcp::new(sockets, seed)?;
+        let mut client = Dhcp::on_interface(sockets, interface, seed)?;
         settings.name().into_iter().for_each(|name| client.set_host_name(name));
-        Ok(Self { client, id: settings.dhcp_client_id, gateway: settings.link.gateway })
+        Ok(Self { client, id: link.dhcp_client_id, gateway: link.config.gateway })
     }
 
     pub(crate) fn link_changed(&mut self, console: &mut Console<'_>, state: LinkState) {

@@ -1,6 +1,7 @@
 //! The numbers that a node reports about itself.
 
 use bareib_platform::Counter;
+use bareib_sockets::MAX_INTERFACES;
 
 /// How much of a resource is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,16 @@ impl Metrics<'_> {
     /// Adds the counters that [`counters!`](bareib_platform::counters) describes.
     pub fn counters(&mut self, counters: impl IntoIterator<Item = Counter>) {
         counters.into_iter().for_each(|counter| self.0(Metric::Counter(counter)));
+    }
+
+    /// Adds the counters of several things of one kind, each summed over them.
+    pub(crate) fn sums<I: Iterator<Item = Counter>>(&mut self, lists: impl Iterator<Item = I>) {
+        let mut lists: heapless::Vec<I, MAX_INTERFACES> = lists.collect();
+        let Some((first, others)) = lists.split_first_mut() else { return };
+        self.counters(first.map(|mut counter| {
+            counter.value += others.iter_mut().filter_map(|it| Some(it.next()?.value)).sum::<u64>();
+            counter
+        }));
     }
 
     /// Adds how much of something is in use.

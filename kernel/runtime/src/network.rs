@@ -1,17 +1,18 @@
 //! The layers from the card up to TCP and RDMA, and the stages of the poll loop that move packets.
 
 use bareib_infiniband::Card;
-use bareib_infiniband::management::Management;
+use bareib_infiniband::management::{Management, PORTS};
 use bareib_infiniband::verbs::{Completion, Event};
-use bareib_ipoib::{Ipoib, LinkState};
+use bareib_ipoib::{Ipoib, LinkState, Mode, Multihomed};
 use bareib_platform::{Arena, Instant, OutOfMemory, earliest};
 use bareib_rdma::Endpoints;
-use bareib_sockets::Sockets;
+use bareib_sockets::{MAX_INTERFACES, Sockets};
 
 use crate::capacities::{Capacities, LARGE_DATAGRAMS, card_bytes};
 use crate::card_test::Tester;
 use crate::cards::{Cards, UnusedCards};
 use crate::lease::LeaseKeeper;
+use crate::ports::{CHECK_INTERVAL, PortWatch};
 use crate::settings::Budget;
 use crate::spin::Spinner;
 use crate::{Console, NodeSettings, StartError};
@@ -33,14 +34,17 @@ pub(crate) struct Network<C: Card> {
     pub(crate) card: C,
     unused_cards: UnusedCards<C>,
     pub(crate) management: Management,
-    pub(crate) ipoib: Ipoib,
+    /// One that may move between the ports, or one for each port that has settings of its own.
+    pub(crate) links: &'static mut [Ipoib],
+    pub(crate) dhcp: [Option<LeaseKeeper>; MAX_INTERFACES],
+    /// What the log last said about each link.
+    logged_states: [Option<LinkState>; MAX_INTERFACES],
+    pub(crate) ports: [PortWatch; PORTS.len()],
+    check_ports_at: Instant,
     pub(crate) tester: Tester,
     pub(crate) endpoints: Endpoints,
-    pub(crate) dhcp: Option<LeaseKeeper>,
     budget: Budget,
     pub(crate) spinner: Spinner,
-    /// What the log last said about the link.
-    logged_state: Option<LinkState>,
 }
 
 impl<C: Card> Network<C> {
@@ -58,44 +62,56 @@ impl<C: Card> Network<C> {
         if let Some(name) = settings.name() {
             management.set_description(&mut card, name);
         }
-        let ipoib = Ipoib::new(&mut card, arena, &settings.link, random.u64(..))?;
+        let wanted: heapless::Vec<_, MAX_INTERFACES> = settings.links.interfaces().collect();
+        let links = arena.table(wanted.len(), |arena, index| {
+            Ipoib::new(&mut card, arena, &wanted[index].config, random.u64(..))
+        })?;
         let mut config = bareib_sockets::Config::default();
-        (config.address, config.nodelay) = (settings.link.address, settings.nodelay);
+        (config.nodelay, config.direct) = (settings.nodelay, capacities.direct);
         (config.wide, config.bulk) = (capacities.wide, capacities.bulk);
         (config.small, config.tiny) = (capacities.small, capacities.tiny);
         (config.large_datagrams, config.coalesce) = (LARGE_DATAGRAMS, settings.tuning.coalesce);
         config.thin_acks = settings.tuning.thin_acks;
         let mut sockets = Sockets::new(arena, &config, random.u64(..))?;
-        let dhcp = settings.dhcp.then(|| LeaseKeeper::new(settings, &mut sockets, random.u64(..)));
-        let spinner = Spinner::new(settings.tuning.spin);
-        let (dhcp, budget) = (dhcp.transpose()?, settings.tuning.budget);
+        let mut dhcp = [const { None }; _];
+        for (index, link) in wanted.iter().enumerate() {
+            sockets.set_addresses_of(index, &links[index].addresses());
+            if link.dhcp {
+                dhcp[index] =
+                    Some(LeaseKeeper::new(settings, (index, link), &mut sockets, random.u64(..))?);
+            }
+        }
         let tester = Tester::new(&mut card, arena)?;
         let endpoints = Endpoints::new(random.u64(..));
         // The link address holds a queue pair's number. A new one tells peers that their
         // connections have not outlived our restart. Datagram peers are best left with the old one.
-        if settings.link.mode == bareib_ipoib::Mode::Connected {
+        if wanted.iter().any(|link| link.config.mode == Mode::Connected) {
             card.vary_qpns(random.u32(..));
         }
         let network = Self {
             card,
             unused_cards,
             management,
-            ipoib,
+            links,
+            dhcp,
+            logged_states: [None; _],
+            ports: Default::default(),
+            check_ports_at: Instant::ZERO,
             tester,
             endpoints,
-            dhcp,
-            budget,
-            spinner,
-            logged_state: None,
+            budget: settings.tuning.budget,
+            spinner: Spinner::new(settings.tuning.spin),
         };
         Ok((network, sockets))
     }
 
     /// Starts the card, whose firmware takes its memory from what is left.
-    pub(crate) fn power_on(&mut self, arena: Arena) -> Result<(), OutOfMemory> {
-        arena
-            .require(card_bytes(C::FIRMWARE_BYTES, self.ipoib.config()))
-            .map(|()| self.card.power_on(arena))
+    pub(crate) fn power_on(
+        &mut self,
+        arena: Arena,
+        settings: &NodeSettings,
+    ) -> Result<(), OutOfMemory> {
+        arena.require(card_bytes(C::FIRMWARE_BYTES, settings)).map(|()| self.card.power_on(arena))
     }
 
     /// Takes in events and packets. Returns whether there were any.
@@ -105,40 +121,47 @@ impl<C: Card> Network<C> {
         let had_work = self.take_events(console) | self.take_completions(now, sockets);
         self.management.poll(now, &mut self.card);
         if self.management.take_news() {
-            self.ipoib.review_soon();
+            self.links.iter_mut().for_each(Ipoib::review_soon);
             self.endpoints.review_soon();
+            self.review_ports(console);
         }
-        if self.ipoib.poll(now, &mut self.card, &mut self.management) || self.logged_state.is_none()
-        {
-            self.log_link(console);
-            sockets.set_addresses(&self.ipoib.addresses());
-            while let Some(notice) = self.ipoib.next_notice() {
-                console.log(format_args!("{notice}"));
+        if now >= self.check_ports_at {
+            self.check_ports(console);
+        }
+        for index in 0..self.links.len() {
+            if self.links[index].poll(now, &mut self.card, &mut self.management)
+                || self.logged_states[index].is_none()
+            {
+                self.log_link(console, index);
+                sockets.set_addresses_of(index, &self.links[index].addresses());
+                while let Some(notice) = self.links[index].next_notice() {
+                    console.log(format_args!("{notice}"));
+                }
+            }
+            if let Some(dhcp) = &mut self.dhcp[index] {
+                dhcp.poll(console, sockets, &mut self.links[index]);
             }
         }
-        self.endpoints.poll(now, &mut self.card, &mut self.management, &mut self.ipoib);
-        if let Some(dhcp) = &mut self.dhcp {
-            dhcp.poll(console, sockets, &mut self.ipoib);
-        }
+        self.endpoints.poll(now, &mut self.card, &mut self.management, self.links);
         had_work
     }
 
     /// Sends what services have written, and hands the whole pass's work to the card at once.
     pub(crate) fn transmit(&mut self, now: Instant, sockets: &mut Sockets) {
-        let mut link = self.ipoib.attach(now, &mut self.card, &mut self.management);
+        let mut link = Multihomed::new(now, self.links, &mut self.card, &mut self.management);
+        sockets.release_held(now, &mut link, Multihomed::recycle);
         sockets.transmit(now, &mut link, self.budget.bytes);
         self.card.flush();
     }
 
     pub(crate) fn poll_at(&self) -> Option<Instant> {
-        let Self { card, management, ipoib, endpoints, dhcp, .. } = self;
-        let dhcp_at = dhcp.as_ref().and_then(|dhcp| dhcp.client.poll_at());
+        let Self { card, management, links, endpoints, dhcp, .. } = self;
         earliest([
             card.poll_at(),
             management.poll_at(),
-            ipoib.poll_at(),
+            earliest(links.iter().map(Ipoib::poll_at)),
             endpoints.poll_at(),
-            dhcp_at,
+            earliest(dhcp.iter().flatten().map(|dhcp| dhcp.client.poll_at())),
         ])
     }
 
@@ -155,7 +178,7 @@ impl<C: Card> Network<C> {
                 _ => {}
             }
             self.management.handle_event(&event);
-            self.ipoib.handle_event(&event);
+            self.links.iter_mut().for_each(|link| link.handle_event(&event));
             self.endpoints.handle_event(&event);
         }
         true
@@ -163,16 +186,19 @@ impl<C: Card> Network<C> {
 
     fn take_completions(&mut self, now: Instant, sockets: &mut Sockets) -> bool {
         let had_work = self.take_batch(now, sockets) != Batch::Empty;
-        let Self { card, management, ipoib, .. } = self;
-        sockets.finish_batch(now, &mut ipoib.attach(now, card, management));
+        let Self { card, management, links, .. } = self;
+        sockets.finish_batch(now, &mut Multihomed::new(now, links, card, management));
         had_work
     }
 
     #[inline(never)]
     pub(crate) fn take_batch(&mut self, now: Instant, sockets: &mut Sockets) -> Batch {
-        let Self { card, management, ipoib, tester, endpoints, budget, .. } = self;
+        let Self { card, management, links, tester, endpoints, budget, .. } = self;
         let (mut batch, mut received_bytes) = (Batch::Empty, 0);
         for _ in 0..budget.completions {
+            if received_bytes >= budget.bytes || !sockets.can_hold() {
+                break;
+            }
             let Some(completion) = card.next_completion() else { break };
             if let Completion::Rdma { qp, finished } = completion {
                 endpoints.complete(now, qp, finished);
@@ -183,37 +209,61 @@ impl<C: Card> Network<C> {
             if tester.loopback.owns(&completion) {
                 tester.loopback.complete(completion);
             } else if !management.owns(&completion) {
-                ipoib.attach(now, card, management).complete(
-                    completion,
-                    |link, packet, checksums| {
-                        received_bytes += packet.len();
-                        sockets.receive_in_batch(now, link, packet, checksums);
-                    },
-                );
+                let index =
+                    usize::from(links.get(1).is_some_and(|it| it.is_addressee(&completion)));
+                let Some(packet) =
+                    links[index].attach(now, card, management).take_packet(completion)
+                else {
+                    continue;
+                };
+                received_bytes += packet.range.len();
+                let link = &mut Multihomed::new(now, links, card, management);
+                if let Some(buffer) = sockets.receive_inbound(now, link, index, packet) {
+                    links[index].recycle(buffer);
+                }
             } else if let Some(datagram) = management.complete(completion)
                 && !endpoints.receive(now, card, management, &datagram)
             {
-                ipoib.attach(now, card, management).receive_management(&datagram);
-            }
-            if received_bytes >= budget.bytes {
-                break;
+                let index = links.iter().position(|it| it.config().port == Some(datagram.port));
+                links[index.unwrap_or(0)]
+                    .attach(now, card, management)
+                    .receive_management(&datagram);
             }
         }
         batch
     }
 
-    fn log_link(&mut self, console: &mut Console<'_>) {
-        let state = self.ipoib.state();
-        if self.logged_state.replace(state) == Some(state) {
+    #[cold]
+    fn check_ports(&mut self, console: &mut Console<'_>) {
+        self.check_ports_at = console.now + CHECK_INTERVAL;
+        for (watch, number) in self.ports.iter_mut().zip(PORTS) {
+            let link =
+                self.links.iter().find(|it| it.state().info().is_ok_and(|it| it.port == number));
+            watch.check(self.management.port_mut(number), link);
+        }
+        self.review_ports(console);
+    }
+
+    #[cold]
+    fn review_ports(&mut self, console: &mut Console<'_>) {
+        for (watch, number) in self.ports.iter_mut().zip(PORTS) {
+            watch.review(console, self.management.port_mut(number), self.card.link_layer(number));
+        }
+    }
+
+    fn log_link(&mut self, console: &mut Console<'_>, index: usize) {
+        let (state, config) = (self.links[index].state(), self.links[index].config());
+        if self.logged_states[index].replace(state) == Some(state) {
             return;
         }
         self.endpoints.review_soon();
-        match state.info() {
-            Ok(info) => {
-                console.log(format_args!("link up: {info}, {} mode", self.ipoib.config().mode));
+        match (state.info(), config.port.filter(|_| self.links.len() > 1)) {
+            (Ok(info), _) => console.log(format_args!("link up: {info}, {} mode", config.mode)),
+            (Err(reason), None) => console.log(format_args!("link down: {reason}")),
+            (Err(reason), Some(port)) => {
+                console.log(format_args!("link down on port {port}: {reason}"))
             }
-            Err(reason) => console.log(format_args!("link down: {reason}")),
         }
-        self.dhcp.iter_mut().for_each(|dhcp| dhcp.link_changed(console, state));
+        self.dhcp[index].iter_mut().for_each(|dhcp| dhcp.link_changed(console, state));
     }
 }

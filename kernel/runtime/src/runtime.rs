@@ -185,9 +185,9 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         self.shut_down(Activity::PowerOff);
     }
 
-    /// Whether IP packets can flow, and if not, why.
+    /// Whether IP packets can flow on any link, and if not, why.
     pub fn link(&self) -> LinkState {
-        self.parts.network.ipoib.state()
+        self.parts.network.ipoib().state()
     }
 
     /// The node's TCP, for the caller's use between passes. Poll again before sleeping once it is used.

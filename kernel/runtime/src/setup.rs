@@ -20,6 +20,9 @@ pub struct Setup<'a> {
     pub storage: Option<&'a Storage>,
     /// The settings that belong to no service.
     pub node: &'a NodeSettings,
+    /// A number that differs from boot to boot. It is no secret.
+    pub seed: u64,
+    pub(crate) reserved_bytes: usize,
     pub(crate) exports: &'a Config,
     pub(crate) endpoints: &'a mut Endpoints,
     pub(crate) verbs: &'a mut dyn RdmaVerbs,
@@ -42,6 +45,12 @@ impl Setup<'_> {
         }
         let listener = self.sockets.listen(port, size, clients)?;
         Ok(ConnectionTable::new(self.arena, listener, clients)?)
+    }
+
+    /// The memory that neither the card nor any service has [announced](crate::Needs::memory) a need
+    /// for. A service that can use more than it must have may take a part of it.
+    pub fn spare_bytes(&self) -> usize {
+        self.arena.free_bytes().saturating_sub(self.reserved_bytes)
     }
 
     /// Where RDMA pools and regions are reserved, together with the memory that they take.

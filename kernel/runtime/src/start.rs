@@ -6,7 +6,7 @@ use bareib_rdma::{Declarations, DeclareError};
 use bareib_storage::Storage;
 
 use crate::admission::Admissions;
-use crate::capacities::Capacities;
+use crate::capacities::{Capacities, card_bytes};
 use crate::cards::Cards;
 use crate::console::ConsoleState;
 use crate::disks::{Disks, MAX_DRIVES};
@@ -92,6 +92,8 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
             sockets: &mut sockets,
             storage: disks.as_ref().map(|disks| &disks.storage),
             node,
+            seed: fastrand::Rng::with_seed(!seed).u64(..),
+            reserved_bytes: card_bytes(C::FIRMWARE_BYTES, node) + capacities.announced_bytes,
             exports: &settings.storage,
             endpoints: &mut network.endpoints,
             verbs: &mut network.card,
@@ -103,7 +105,7 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
         declare(&mut rdma, memory)?;
         check_unique(commands::all(scheduler.services()).map(|(_, command)| command.name))?;
         admissions.install(&mut sockets);
-        network.power_on(arena)?;
+        network.power_on(arena, node)?;
         let (settings, console) = (node.clone(), ConsoleState::default());
         Ok(Self {
             parts: Parts { settings, network, sockets, disks, console, entropy: || None },

@@ -3,6 +3,8 @@
 use core::fmt::{self, Display};
 use core::net::IpAddr;
 
+use bareib_infiniband::management::PORTS;
+use bareib_ipoib::Ipoib;
 use bareib_platform::{Counter, Instant};
 use bareib_sockets::Sockets;
 use bareib_storage::Storage;
@@ -10,7 +12,7 @@ use bareib_storage::Storage;
 use crate::disks::DiskStatus;
 use crate::metrics::paged;
 use crate::scheduler::Entry;
-use crate::{Gauge, Interface, Metric, Metrics, NodeSettings};
+use crate::{Gauge, Interface, Metric, Metrics, NodeSettings, PortStatus};
 
 /// The prefix of a link-local address, and of any that is formed from a router's advertisement.
 const AUTOMATIC_PREFIX_BITS: u8 = 64;
@@ -36,23 +38,28 @@ impl<'a> Status<'a> {
         env!("CARGO_PKG_VERSION")
     }
 
-    /// Whether the link is up, with its address on the subnet or the reason why not.
-    pub fn link(&self) -> impl Display + use<'a> {
-        let ipoib = self.interface.ipoib();
-        fmt::from_fn(|f| match ipoib.state().info() {
+    /// Whether a link is up, with its address on the subnet or the reason why not.
+    pub fn link(link: &Ipoib) -> impl Display {
+        fmt::from_fn(|f| match link.state().info() {
             Ok(info) => write!(f, "up ({info})"),
             Err(reason) => write!(f, "down ({reason})"),
         })
     }
 
-    /// Each IP address in use, and the length of its prefix in bits.
-    pub fn addresses(&self) -> impl Iterator<Item = (IpAddr, u8)> + use<> {
-        let (addresses, fixed) = (self.interface.ipoib().addresses(), self.settings.link.address6);
+    /// Each IP address that a link uses, and the length of its prefix in bits.
+    pub fn addresses(link: &Ipoib) -> impl Iterator<Item = (IpAddr, u8)> + use<> {
+        let (addresses, fixed) = (link.addresses(), link.config().address6);
         let v4 = addresses.v4.map(|own| (own.address().into(), own.prefix_bits()));
         v4.into_iter().chain(addresses.v6.into_iter().map(move |own| {
             let fixed = fixed.filter(|fixed| fixed.address() == own);
             (own.into(), fixed.map_or(AUTOMATIC_PREFIX_BITS, |fixed| fixed.prefix_bits()))
         }))
+    }
+
+    /// Each of the card's ports.
+    pub fn ports(&self) -> impl Iterator<Item = PortStatus> + use<'a> {
+        let interface = self.interface;
+        PORTS.into_iter().filter_map(move |port| interface.port(port))
     }
 
     /// Gives `field` a label and a line for each disk and each export.

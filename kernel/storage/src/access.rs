@@ -14,15 +14,30 @@ bitflags::bitflags! {
         const ISCSI = 1 << 1;
         /// iSCSI over RDMA.
         const ISER = 1 << 2;
+        /// NVMe over Fabrics, on RDMA.
+        const NVME_RDMA = 1 << 3;
+        /// NVMe over Fabrics, on TCP.
+        const NVME_TCP = 1 << 4;
     }
 }
 
+/// A letter of a flag's name, as settings have it.
+fn spelt(letter: char) -> char {
+    if letter == '_' { '-' } else { letter.to_ascii_lowercase() }
+}
+
 impl Transports {
+    /// Those that carry SCSI, and check CHAP.
+    pub const SCSI: Self = Self::ISCSI.union(Self::ISER);
+    /// Those that carry NVMe, and check DH-HMAC-CHAP.
+    pub const NVME: Self = Self::NVME_RDMA.union(Self::NVME_TCP);
+
     /// Reads a list such as `nbd,iscsi`.
     pub fn parse(text: &str) -> Option<Self> {
         let named = |word: &str| {
             let mut known = Self::all().iter_names();
-            known.find(|(name, _)| name.eq_ignore_ascii_case(word.trim())).map(|(_, flag)| flag)
+            let typed = word.trim().chars().map(spelt);
+            known.find(|(name, _)| name.chars().map(spelt).eq(typed.clone())).map(|(_, flag)| flag)
         };
         text.split(',').map(named).collect()
     }
@@ -32,7 +47,7 @@ impl fmt::Display for Transports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, (name, _)) in self.iter_names().enumerate() {
             f.write_str(if index == 0 { "" } else { "," })?;
-            name.chars().try_for_each(|letter| write!(f, "{}", letter.to_ascii_lowercase()))?;
+            name.chars().try_for_each(|letter| write!(f, "{}", spelt(letter)))?;
         }
         Ok(())
     }
@@ -45,6 +60,9 @@ pub enum Refusal {
     /// Its address is outside `allow=`.
     #[error("the client's address is not allowed")]
     Address,
+    /// Its NQN or IQN is not in `hosts=`.
+    #[error("the host's name is not in hosts=")]
+    Host,
     /// The export is not served this way.
     #[error("the export is not served over this transport")]
     Transport,
@@ -59,36 +77,27 @@ pub enum Refusal {
     ShareUsed,
 }
 
-/// A CHAP name and its secret. Nothing prints the secret, not even `Debug`.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Credentials {
-    user: heapless::String<128>,
-    secret: heapless::String<128>,
-}
+/// The NQNs and IQNs that may log in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostList(heapless::String<{ Self::MAX_BYTES }>);
 
-impl Credentials {
-    /// Reads `USER:SECRET`. The user ends at the first colon, so the secret may have more.
+impl HostList {
+    /// Room for 64 names of the form that `nvme gen-hostnqn` prints.
+    pub const MAX_BYTES: usize = 4608;
+
+    /// Reads names that are parted by commas. Each starts with `nqn.`, `iqn.`, `eui.` or `naa.`.
     pub fn parse(text: &str) -> Option<Self> {
-        let (user, secret) = text.split_once(':')?;
-        if user.is_empty() || secret.is_empty() || text.contains(char::is_control) {
-            return None;
-        }
-        Some(Self { user: user.try_into().ok()?, secret: secret.try_into().ok()? })
+        let is_name = |name: &str| {
+            let kind = name.get(..4).unwrap_or_default();
+            ["nqn.", "iqn.", "eui.", "naa."].iter().any(|it| it.eq_ignore_ascii_case(kind))
+                && (5..=crate::MAX_QUALIFIED_NAME_BYTES).contains(&name.len())
+                && !name.contains(|it: char| it.is_control() || it.is_whitespace())
+        };
+        text.split(',').map(str::trim).all(is_name).then_some(Self(text.try_into().ok()?))
     }
 
-    /// The name.
-    pub fn user(&self) -> &str {
-        &self.user
-    }
-
-    /// The secret, for a digest.
-    pub fn secret(&self) -> &[u8] {
-        self.secret.as_bytes()
-    }
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    /// Whether `name` is among them. The case of ASCII letters does not matter.
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(name))
     }
 }

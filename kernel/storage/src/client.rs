@@ -4,9 +4,9 @@ use core::net::IpAddr;
 
 use bareib_platform::{Arena, Fifo, OutOfMemory};
 
-use crate::ExportId;
 use crate::buffers::Held;
 use crate::unflushed::WriterId;
+use crate::{ExportId, Registrant, Transports};
 
 /// How many operations one client can have submitted and not yet collected.
 pub const CLIENT_DEPTH: usize = 128;
@@ -31,8 +31,16 @@ pub(crate) struct Slot {
     pub(crate) export: Option<ExportId>,
     /// The client's address. Once it has gone this is `None`, and the slot waits for the drive.
     pub(crate) peer: Option<IpAddr>,
-    /// Whether its transport is SCSI, which keeps the reservations and can answer "not ready".
-    pub(crate) is_scsi: bool,
+    /// Empty for a service's own client.
+    pub(crate) transport: Transports,
+    pub(crate) registrant: Option<Registrant>,
+    /// Whether the disk's reservation gives that full access.
+    pub(crate) is_admitted: bool,
+    /// SCSI judges a command as it begins, and lets it finish under a later reservation. That holds
+    /// while the reservations were last changed over SCSI, whose aborts are then certain.
+    pub(crate) judges_itself: bool,
+    /// Whether its operations are to end without reaching the drive.
+    pub(crate) is_cancelled: bool,
     /// Without an entry, its writes go through the drive's cache.
     pub(crate) writer: Option<WriterId>,
     /// Whether a flush has told it of lost writes.
@@ -47,7 +55,11 @@ impl Slot {
         Ok(Self {
             export: None,
             peer: None,
-            is_scsi: false,
+            transport: Transports::empty(),
+            registrant: None,
+            is_admitted: false,
+            judges_itself: false,
+            is_cancelled: false,
             writer: None,
             knows_of_loss: false,
             held: Held::default(),
@@ -58,6 +70,11 @@ impl Slot {
 
     pub(crate) fn is_detached(&self) -> bool {
         self.peer.is_none()
+    }
+
+    /// Whether its protocol has an answer that makes the client send a request again.
+    pub(crate) fn can_retry(&self) -> bool {
+        self.transport.intersects(Transports::SCSI | Transports::NVME)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{AllowList, Credentials, Source, Transports};
+use crate::{AllowList, Credentials, DhchapKey, HostList, Source, Transports};
 
 /// The most exports of one machine.
 pub const MAX_EXPORTS: usize = 16;
@@ -67,6 +67,12 @@ pub struct Access {
     pub chap: Option<Credentials>,
     /// What the target proves to an initiator that asks.
     pub chap_mutual: Option<Credentials>,
+    /// What an NVMe host must prove.
+    pub dhchap: Option<DhchapKey>,
+    /// What the controller proves to a host that asks.
+    pub dhchap_mutual: Option<DhchapKey>,
+    /// The names that may log in. Without it, any may.
+    pub hosts: Option<HostList>,
     /// When a write is acknowledged.
     pub cache: Option<Cache>,
     /// Whether a write with FUA is followed by a flush, for a drive that ignores that bit. By
@@ -83,11 +89,25 @@ impl Access {
             allow: self.allow.clone().or_else(|| common.allow.clone()),
             chap: self.chap.clone().or_else(|| common.chap.clone()),
             chap_mutual: self.chap_mutual.clone().or_else(|| common.chap_mutual.clone()),
+            dhchap: self.dhchap.clone().or_else(|| common.dhchap.clone()),
+            dhchap_mutual: self.dhchap_mutual.clone().or_else(|| common.dhchap_mutual.clone()),
+            hosts: self.hosts.clone().or_else(|| common.hosts.clone()),
             cache: self.cache.or(common.cache),
             flushes_for_fua: self.flushes_for_fua.or(common.flushes_for_fua),
             write_fault_is_no_space: self
                 .write_fault_is_no_space
                 .or(common.write_fault_is_no_space),
+        }
+    }
+
+    /// The transports that cannot be used to get round these rules. One that is added later stays
+    /// shut until it is listed here.
+    pub(crate) fn safe_transports(&self) -> Transports {
+        match (&self.chap, &self.dhchap, &self.hosts) {
+            (None, None, None) => Transports::all(),
+            (Some(_), None, _) => Transports::SCSI,
+            (None, Some(_), _) => Transports::NVME,
+            _ => Transports::SCSI | Transports::NVME,
         }
     }
 }
@@ -104,7 +124,7 @@ pub struct ExportConfig {
     pub is_read_only: bool,
     /// Its own rules.
     pub access: Access,
-    /// By default all, or with a secret only those that check it.
+    /// By default all, or with a secret or `hosts` only those that check them.
     pub via: Option<Transports>,
 }
 
@@ -132,6 +152,24 @@ pub enum ConfigError {
         "the export `{0}` accepts the secret of a `chap-mutual=` as its `chap=`; they must differ"
     )]
     SharedSecret(ExportName),
+    /// A controller proves itself only to a host that has done so.
+    #[error("the export `{0}` has `dhchap-mutual=` but no `dhchap=`")]
+    MutualKeyAlone(ExportName),
+    /// Whoever had that key could pass for the controller.
+    #[error(
+        "the export `{0}` accepts the key of a `dhchap-mutual=` as its `dhchap=`; they must differ"
+    )]
+    SharedKey(ExportName),
+    /// NVMe would be a way round the CHAP secret.
+    #[error(
+        "the export `{0}` has `chap=`, which NVMe cannot check; add `dhchap=`, or change `via=`"
+    )]
+    NvmeUnguarded(ExportName),
+    /// iSCSI would be a way round the DH-HMAC-CHAP key.
+    #[error(
+        "the export `{0}` has `dhchap=`, which iSCSI cannot check; add `chap=`, or change `via=`"
+    )]
+    IscsiUnguarded(ExportName),
 }
 
 /// All exports, and the rules that they share.
@@ -187,6 +225,22 @@ impl Config {
                 && !matches!(source, Source::Ram { .. })
             {
                 return Err(ConfigError::TwoWriters(first.name.clone(), name()));
+            }
+            let unguarded = export.via.unwrap_or(Transports::empty()) - access.safe_transports();
+            if unguarded.intersects(Transports::NVME) {
+                return Err(ConfigError::NvmeUnguarded(name()));
+            } else if unguarded.intersects(Transports::SCSI) {
+                return Err(ConfigError::IscsiUnguarded(name()));
+            }
+            let mut keys = rules().filter_map(|other| other.dhchap_mutual);
+            match access.dhchap {
+                None if access.dhchap_mutual.is_some() => {
+                    return Err(ConfigError::MutualKeyAlone(name()));
+                }
+                Some(own) if keys.any(|key| key.secret() == own.secret()) => {
+                    return Err(ConfigError::SharedKey(name()));
+                }
+                _ => {}
             }
             let mut proofs = rules().filter_map(|other| other.chap_mutual);
             match access.chap {

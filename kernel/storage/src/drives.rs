@@ -7,7 +7,7 @@ use bareib_platform::{
 };
 
 use crate::binding::{self, Drives};
-use crate::{Export, IoError, Storage};
+use crate::{Export, IoError, Operation, Storage};
 
 /// The most completions that one pass takes from a drive.
 const COMPLETION_BUDGET: usize = 256;
@@ -17,7 +17,7 @@ const EXPORT_BUDGET_BYTES: usize = 1 << 20;
 const PIECE_COST_BYTES: usize = 4 << 10;
 /// How long after the start exports wait for every drive. Most take under two seconds.
 const START_GRACE: Duration = Duration::from_secs(3);
-/// How long a SCSI command waits for a drive's reset before it is answered as not ready. That is
+/// How long a SCSI or NVMe command waits for a drive's reset before it is answered as not ready. That is
 /// well within an initiator's timeout, and the initiator sends it again. NBD has no such answer.
 const HOLD_LIMIT: Duration = Duration::from_secs(10);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -49,11 +49,14 @@ impl Storage {
                     _ => 2,
                 };
         }
+        if self.wants_health {
+            self.read_health(drives);
+        }
         let awaits_all = now < *self.awaits_drives.get_or_insert(now + START_GRACE);
         summary += u64::from(!awaits_all);
         if self.drives_seen.replace(summary) != Some(summary) {
             binding::bind(self.exports, &Drives { all: drives, awaits_all }, self.node.as_deref());
-            self.has_progress = true;
+            (self.changes, self.has_progress) = (self.changes + 1, true);
         }
         // The last sweep notes that the resets are over.
         if self.sweep_at.map_or(is_any_starting, |at| now >= at || !is_any_starting) {
@@ -102,10 +105,10 @@ impl Storage {
         let job = self.jobs[index as usize].as_mut().expect("the job exists");
         let slot = &self.slots[job.client];
         let is_late = now - job.submitted_at.max(resetting_since) >= HOLD_LIMIT;
-        let is_due = slot.is_detached() || (slot.is_scsi && is_late);
+        let is_due = slot.is_cancelled || (slot.can_retry() && is_late);
         if is_due {
             job.result = Some(Err(BlockError::NotReady.into()));
-            self.counters.storage_requests_deferred += u64::from(!slot.is_detached());
+            self.counters.storage_requests_deferred += u64::from(!slot.is_cancelled);
             self.hand_over(index);
         }
         is_due
@@ -154,22 +157,22 @@ impl Storage {
         }
         let slot = &self.slots[job.client];
         // A reservation stops what was submitted before it, too.
-        let refusal = match export.obstacle.is_some() || slot.is_detached() {
+        let refusal = match export.obstacle.is_some() || slot.is_cancelled {
             true => Err(BlockError::Unavailable.into()),
-            false => export.check_fence(job.operation, slot.is_scsi),
+            false => export.check_fence(job.operation, slot),
         };
-        let is_doomed = refusal.is_err();
+        let is_over = refusal.is_err() || job.operation == Operation::Drain;
         let drive = disk.drive.map(|drive| &mut drives[drive]);
         let must_wait = drive.as_ref().is_some_and(|drive| !drive.has_room())
             || (job.needs_spare(&disk.info) && export.spare.is_none());
-        if must_wait && !is_doomed {
+        if must_wait && !is_over {
             return None;
         }
         if export.exclusive.is_none() {
             export.waiting.pop();
             export.exclusive = job.is_exclusive().then_some(index);
         }
-        if is_doomed {
+        if is_over {
             job.result = Some(refusal);
             self.end(now, index);
             return Some(0);
@@ -240,7 +243,7 @@ impl Storage {
             _ => None,
         };
         // Giving up the rest of a departed client's work is no error of the drive's.
-        if bytes.is_some() || !slot.is_detached() {
+        if bytes.is_some() || !slot.is_cancelled {
             export.statistics.record(job.operation, bytes, now - job.submitted_at);
         }
         self.hand_over(index);

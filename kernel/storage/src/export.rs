@@ -6,14 +6,15 @@ use core::net::IpAddr;
 use bareib_platform::{Arena, DiskInfo, DmaBuffer, Fifo, Instant, Lba, OutOfMemory};
 
 use crate::buffers::PAGE_BYTES;
+use crate::client::Slot;
+use crate::health::HealthReading;
 use crate::ram::RamDisk;
 use crate::unflushed::{MAX_WRITERS, Unflushed};
 use crate::{
-    Access, Allocation, BUFFER_BYTES, Cache, Credentials, ExportConfig, ExportName, Fence,
-    Identity, IoError, Operation, Refusal, Source, Statistics, Transports, Unavailable,
+    Access, Allocation, BUFFER_BYTES, Cache, Credentials, DhchapKey, ExportConfig, ExportName,
+    Fence, Identity, IoError, Operation, Refusal, Reservations, Source, Statistics, Transports,
+    Unavailable,
 };
-
-const CHECKS_CHAP: Transports = Transports::ISCSI.union(Transports::ISER);
 
 /// An export's position in [`Storage::exports`](crate::Storage::exports), from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +54,8 @@ pub struct Export {
     pub(crate) proper_source: Option<Source>,
     /// The export through which its disk is written and reserved, if that is another one.
     pub(crate) twin_of: Option<ExportId>,
+    pub(crate) reservations: Reservations,
+    pub(crate) health: HealthReading,
     pub(crate) fence: Fence,
     /// Whether that has changed since the log last told of it.
     pub(crate) has_fence_changed: bool,
@@ -81,8 +84,6 @@ impl Export {
     ) -> Result<Self, OutOfMemory> {
         let source = config.source.clone().expect("the settings have been checked");
         let access = config.access.over(common);
-        // A transport that is added later stays shut until it is listed as checking the secret.
-        let safe = if access.chap.is_some() { CHECKS_CHAP } else { Transports::all() };
         let is_cached = access.cache == Some(Cache::WriteBack) && !config.is_read_only;
         Ok(Self {
             id,
@@ -93,12 +94,14 @@ impl Export {
             },
             source,
             is_read_only: config.is_read_only,
-            via: config.via.unwrap_or(safe),
+            via: config.via.unwrap_or_else(|| access.safe_transports()),
             access,
             disk: None,
             obstacle: Some(Unavailable::Starting),
             proper_source: None,
             twin_of: None,
+            reservations: Reservations::new(arena)?,
+            health: HealthReading::default(),
             fence: Fence::default(),
             has_fence_changed: false,
             unflushed: Unflushed::new(arena, if is_cached { MAX_WRITERS } else { 0 })?,
@@ -191,6 +194,22 @@ impl Export {
         self.access.chap_mutual.as_ref()
     }
 
+    /// What an NVMe host must prove. Checking that is the transport's job.
+    pub fn dhchap(&self) -> Option<&DhchapKey> {
+        self.access.dhchap.as_ref()
+    }
+
+    /// What the controller proves to a host that asks.
+    pub fn dhchap_mutual(&self) -> Option<&DhchapKey> {
+        self.access.dhchap_mutual.as_ref()
+    }
+
+    /// Whether the host with this NQN or IQN may learn of it and log in. Asking is the transport's job.
+    pub fn admits_host(&self, name: &str) -> Result<(), Refusal> {
+        let is_listed = self.access.hosts.as_ref().is_none_or(|hosts| hosts.contains(name));
+        is_listed.then_some(()).ok_or(Refusal::Host)
+    }
+
     /// How many clients are attached.
     pub fn clients(&self) -> usize {
         self.clients
@@ -249,14 +268,13 @@ impl Export {
         write!(f, ", via {}", self.via)
     }
 
-    /// The SCSI layer has judged its own clients, unless they come through a twin.
     #[inline]
-    pub(crate) fn check_fence(&self, operation: Operation, is_scsi: bool) -> Result<(), IoError> {
-        if is_scsi && self.twin_of.is_none() { Ok(()) } else { self.fence.check(operation) }
+    pub(crate) fn check_fence(&self, operation: Operation, client: &Slot) -> Result<(), IoError> {
+        if client.judges_itself { Ok(()) } else { self.fence.check(operation, client.is_admitted) }
     }
 
     #[inline]
-    pub(crate) fn check(&self, operation: Operation, is_scsi: bool) -> Result<(), IoError> {
+    pub(crate) fn check(&self, operation: Operation, client: &Slot) -> Result<(), IoError> {
         if operation.changes_disk() && self.is_read_only() {
             return Err(IoError::ReadOnly);
         }
@@ -265,6 +283,6 @@ impl Export {
                 && operation.part().is_none_or(|part| part.range().end <= disk.block_bytes)
         });
         is_within.then_some(()).ok_or(IoError::OutOfRange)?;
-        self.check_fence(operation, is_scsi)
+        self.check_fence(operation, client)
     }
 }

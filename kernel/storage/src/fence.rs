@@ -7,9 +7,6 @@ use bareib_platform::Report;
 use crate::{IoError, Operation};
 
 /// What clients have set on a disk. It binds every transport, and every export of that disk.
-///
-/// The transport that keeps the reservations judges its own clients, since it knows which of them
-/// are registered. To the disk, all other clients are strangers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fence {
@@ -34,12 +31,12 @@ impl Fence {
         self.reservation.is_some() || self.is_write_protected
     }
 
-    /// Whether a stranger may do `operation`.
+    /// Whether a client may do `operation`. It is a stranger unless the reservation admits it.
     #[inline]
-    pub(crate) fn check(&self, operation: Operation) -> Result<(), IoError> {
-        match &self.reservation {
-            // It changes nothing, and secures what the client wrote before it was shut out.
-            _ if operation == Operation::Flush => Ok(()),
+    pub(crate) fn check(&self, operation: Operation, is_admitted: bool) -> Result<(), IoError> {
+        match self.reservation.as_ref().filter(|_| !is_admitted) {
+            // A flush changes nothing, and secures what the client wrote before it was shut out.
+            _ if matches!(operation, Operation::Flush | Operation::Drain) => Ok(()),
             Some(it) if it.is_exclusive || operation.changes_disk() => Err(IoError::Reserved),
             _ if self.is_write_protected && operation.changes_disk() => Err(IoError::Protected),
             _ => Ok(()),

@@ -11,6 +11,7 @@ use bareib_platform::DiskInfo;
 pub struct Identity {
     serial: heapless::String<64>,
     naa: u64,
+    uuid: [u8; 16],
 }
 
 impl Identity {
@@ -27,7 +28,11 @@ impl Identity {
             serial[start..].make_ascii_lowercase();
         }
         let hash = digest([disk.model.as_str(), &serial]);
-        Self { serial, naa: LOCALLY_ASSIGNED | hash >> 4 }
+        let second_hash = digest([&serial, disk.model.as_str(), "uuid"]);
+        let mut uuid = (u128::from(hash) << 64 | u128::from(second_hash)).to_be_bytes();
+        // Version 8 is for UUIDs that a product forms in its own way (RFC 9562, 5.8).
+        (uuid[6], uuid[8]) = (0x80 | uuid[6] & 0x0f, 0x80 | uuid[8] & 0x3f);
+        Self { serial, naa: LOCALLY_ASSIGNED | hash >> 4, uuid }
     }
 
     /// The drive's serial number, `-`, and the namespace's number. That of a twin goes on with `-`
@@ -39,6 +44,11 @@ impl Identity {
     /// An 8-byte NAA designator, from the drive's model and [`serial`](Self::serial).
     pub fn naa(&self) -> u64 {
         self.naa
+    }
+
+    /// A UUID, from the same two.
+    pub fn uuid(&self) -> [u8; 16] {
+        self.uuid
     }
 }
 

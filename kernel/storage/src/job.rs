@@ -13,6 +13,8 @@ pub(crate) struct Job {
     pub(crate) tag: u32,
     pub(crate) operation: Operation,
     pub(crate) buffer: Option<DmaBuffer>,
+    /// Where in that its data starts.
+    pub(crate) buffer_offset: usize,
     pub(crate) submitted_at: Instant,
     /// Set when it is over.
     pub(crate) result: Option<Result<(), IoError>>,
@@ -48,6 +50,7 @@ impl Job {
             tag,
             operation,
             buffer,
+            buffer_offset: 0,
             submitted_at: now,
             result: None,
             ends_with_flush: false,
@@ -64,7 +67,7 @@ impl Job {
 
     /// Whether it needs the export to itself.
     pub(crate) fn is_exclusive(&self) -> bool {
-        matches!(self.operation, Operation::CompareAndWrite { .. })
+        matches!(self.operation, Operation::CompareAndWrite { .. } | Operation::Drain)
             || self.operation.part().is_some()
     }
 
@@ -76,7 +79,7 @@ impl Job {
     /// Whether the drive would have nothing to do.
     pub(crate) fn is_empty(&self, disk: &DiskInfo) -> bool {
         match self.operation {
-            Operation::Flush => false,
+            Operation::Flush | Operation::Drain => false,
             Operation::Deallocate(_) if disk.max_deallocate_blocks == 0 => true,
             operation => operation.extent().blocks == 0,
         }
@@ -106,7 +109,7 @@ impl Job {
         let limit = match self.operation {
             Operation::Deallocate(_) => disk.max_deallocate_blocks,
             Operation::WriteZeroes { .. } if !needs_spare => disk.max_zero_blocks,
-            _ => disk.max_transfer_blocks.min((BUFFER_BYTES / disk.block_bytes) as u64),
+            _ => disk.max_transfer_blocks.min((BUFFER_BYTES >> disk.block_bytes.ilog2()) as u64),
         };
         let blocks = (whole.blocks - self.done_blocks).min(limit);
         let extent = Extent { start: Lba(whole.start.0 + self.done_blocks), blocks };
@@ -118,6 +121,7 @@ impl Job {
                 (BlockOperation::Write { extent, fua }, self.done_blocks)
             }
             Operation::Flush => (BlockOperation::Flush, 0),
+            Operation::Drain => unreachable!("it ends without a piece"),
             Operation::Deallocate(_) => (BlockOperation::Deallocate(extent), 0),
             Operation::WriteZeroes { fua, .. } if needs_spare => {
                 buffer
@@ -143,7 +147,7 @@ impl Job {
                 | BlockOperation::WriteZeroes { fua: false, .. }
         );
         (self.piece_blocks, self.done_blocks) = (blocks, self.done_blocks + blocks);
-        let buffer_offset = offset_blocks as usize * disk.block_bytes;
+        let buffer_offset = self.buffer_offset + offset_blocks as usize * disk.block_bytes;
         BlockRequest { tag, namespace: disk.namespace, operation, buffer, buffer_offset }
     }
 

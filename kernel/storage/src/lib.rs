@@ -45,18 +45,22 @@ mod drives;
 mod durability;
 mod export;
 mod fence;
+mod health;
 mod holes;
 mod identity;
 mod job;
 mod journal;
+mod name;
 mod operation;
 mod ram;
+mod reservations;
+mod secrets;
 mod source;
 mod statistics;
 mod storage;
 mod unflushed;
 
-pub use access::{AllowList, Credentials, Refusal, Transports};
+pub use access::{AllowList, HostList, Refusal, Transports};
 pub use binding::Unavailable;
 pub use buffers::{BUFFER_BYTES, Shortages};
 pub use client::{CLIENT_DEPTH, Client, Usage};
@@ -67,7 +71,13 @@ pub use export::{Export, ExportId};
 pub use fence::{Fence, Reservation};
 pub use holes::Allocation;
 pub use identity::{Identity, digest};
+pub use name::{MAX_QUALIFIED_NAME_BYTES, QualifiedName, is_spelling_of, qualified_name};
 pub use operation::{BlockPart, Completion, IoError, Operation};
+pub use reservations::{
+    MAX_REGISTRATIONS, Registrant, Registration, ReservationChange, ReservationError,
+    ReservationNotice, ReservationType, Reservations,
+};
+pub use secrets::{Credentials, DhchapKey};
 pub use source::{Source, parse_size};
 pub use statistics::{Counters, OperationStatistics, Statistics};
 pub use storage::Storage;

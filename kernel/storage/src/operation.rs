@@ -36,6 +36,9 @@ pub enum Operation {
     /// Completes once every write to the export that had completed before, by any client, would
     /// survive a power cut.
     Flush,
+    /// Completes once the drive has finished with all that any client of the export had given it.
+    /// After a preemption, nothing of those who were preempted can then reach the disk.
+    Drain,
     /// Says that blocks, of any number, are no longer needed. They may read as anything afterwards.
     Deallocate(Extent),
     /// Makes blocks, of any number, read as zeroes.
@@ -86,7 +89,7 @@ impl Operation {
             Self::WritePart { part, .. } | Self::ZeroPart { part, .. } => {
                 Extent { start: part.block, blocks: 1 }
             }
-            Self::Flush => Extent { start: Lba(0), blocks: 0 },
+            Self::Flush | Self::Drain => Extent { start: Lba(0), blocks: 0 },
         }
     }
 
@@ -116,7 +119,7 @@ impl Operation {
     }
 
     pub(crate) fn changes_disk(self) -> bool {
-        !matches!(self, Self::Read(_) | Self::Compare(_) | Self::Flush)
+        !matches!(self, Self::Read(_) | Self::Compare(_) | Self::Flush | Self::Drain)
     }
 
     /// How many times its buffer holds the extent.
@@ -125,6 +128,7 @@ impl Operation {
             Self::Read(_) | Self::Compare(_) | Self::Write { .. } | Self::WritePart { .. } => 1,
             Self::CompareAndWrite { .. } => 2,
             Self::Flush
+            | Self::Drain
             | Self::Deallocate(_)
             | Self::WriteZeroes { .. }
             | Self::ZeroPart { .. } => 0,

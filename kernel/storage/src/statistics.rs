@@ -65,6 +65,7 @@ impl Statistics {
             Operation::Read(_) | Operation::Compare(_) => 0,
             Operation::Write { .. } | Operation::WritePart { .. } => 1,
             Operation::Flush => 2,
+            Operation::Drain => return,
             Operation::Deallocate(_) => 3,
             Operation::WriteZeroes { .. } | Operation::ZeroPart { .. } => 4,
             Operation::CompareAndWrite { .. } => 5,

@@ -2,12 +2,13 @@
 
 use core::net::{IpAddr, Ipv4Addr};
 
-use bareib_platform::{Arena, DmaBuffer, Fifo, Instant, OutOfMemory};
+use bareib_platform::{Arena, DmaBuffer, Extent, Fifo, Instant, OutOfMemory};
 
 use crate::buffers::{Buffers, Held};
 use crate::client::Slot;
 use crate::job::Job;
 use crate::journal::Journal;
+use crate::reservations::Notices;
 use crate::unflushed::HostId;
 use crate::{
     BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
@@ -33,7 +34,11 @@ pub struct Storage {
     pub(crate) awaits_drives: Option<Instant>,
     /// When jobs that wait for a drive's reset are next looked at.
     pub(crate) sweep_at: Option<Instant>,
+    pub(crate) changes: u64,
     pub(crate) journal: Journal,
+    pub(crate) reservation_notices: Notices,
+    /// Whether any export waits for its drive's health.
+    pub(crate) wants_health: bool,
     /// How often a client has found every slot taken.
     slot_shortages: u64,
     /// Which export goes first in the next pass.
@@ -76,7 +81,10 @@ impl Storage {
             node: None,
             awaits_drives: None,
             sweep_at: None,
+            changes: 0,
             journal: Journal::default(),
+            reservation_notices: Notices::new(arena, !config.exports().is_empty())?,
+            wants_health: false,
             slot_shortages: 0,
             turn: 0,
             has_progress: false,
@@ -137,7 +145,7 @@ impl Storage {
         self.free_slot(peer).map(drop)
     }
 
-    /// Lets `peer` use an export, if its rules say so. CHAP must have been passed before.
+    /// Lets `peer` use an export, if its rules say so. The transport checks its name and its secret.
     pub fn attach(
         &mut self,
         id: ExportId,
@@ -146,7 +154,7 @@ impl Storage {
     ) -> Result<Client, Refusal> {
         let admitted = self.exports[id.0].admits(transport, peer);
         admitted.inspect_err(|_| self.counters.storage_clients_denied += 1)?;
-        self.add_client(id, peer, (Transports::ISCSI | Transports::ISER).contains(transport))
+        self.add_client(id, peer, transport)
     }
 
     /// Lets a service keep data of its own on an export. The rules for peers do not apply to it.
@@ -155,10 +163,15 @@ impl Storage {
     pub fn attach_local(&mut self, id: ExportId) -> Result<Client, Refusal> {
         // Waiting for the drive is no fault, so it is not counted.
         self.exports[id.0].obstacle.map_or(Ok(()), |_| Err(Refusal::Unavailable))?;
-        self.add_client(id, Ipv4Addr::LOCALHOST.into(), false)
+        self.add_client(id, Ipv4Addr::LOCALHOST.into(), Transports::empty())
     }
 
-    fn add_client(&mut self, id: ExportId, peer: IpAddr, is_scsi: bool) -> Result<Client, Refusal> {
+    fn add_client(
+        &mut self,
+        id: ExportId,
+        peer: IpAddr,
+        transport: Transports,
+    ) -> Result<Client, Refusal> {
         let slot = self.free_slot(peer);
         let (export, counters) = (&mut self.exports[id.0], &mut self.counters);
         if export.obstacle.is_some() {
@@ -169,21 +182,36 @@ impl Storage {
         let index = slot.inspect_err(|_| counters.storage_clients_no_room += 1)?;
         let slot = &mut self.slots[index];
         (slot.export, slot.peer, slot.knows_of_loss) = (Some(id), Some(peer), false);
-        slot.is_scsi = is_scsi;
+        (slot.transport, slot.registrant, slot.is_admitted) = (transport, None, false);
+        slot.judges_itself = transport.intersects(Transports::SCSI) && export.twin_of.is_none();
+        slot.is_cancelled = false;
         slot.writer = export.unflushed.join(HostId::of(peer));
         export.clients += 1;
         Ok(Client { slot: index, export: id })
     }
 
-    /// Sets the reservation and write protection of an export's disk, and so of its twins.
-    pub fn set_fence(&mut self, id: ExportId, fence: &Fence) {
+    /// Turns the write protection of an export's disk on or off, for every transport.
+    pub fn set_write_protection(&mut self, id: ExportId, is_write_protected: bool) {
+        self.set_fence(id, &Fence { is_write_protected, ..self.exports[id.0].fence.clone() });
+    }
+
+    /// Sets the fence of an export's disk, and so of its twins. For a twin's own ID it does nothing.
+    pub(crate) fn set_fence(&mut self, id: ExportId, fence: &Fence) {
         for export in self.exports.iter_mut().filter(|it| it.twin_of.unwrap_or(it.id()) == id) {
             if export.fence != *fence {
                 (export.fence, export.has_fence_changed) = (fence.clone(), true);
+                self.changes += 1;
                 self.journal.fences_due.get_or_insert(Instant::ZERO);
                 self.has_progress = true;
             }
         }
+    }
+
+    /// A count that rises whenever an export may have gained or lost its disk, or its fence has
+    /// changed. A transport that tells its clients of such things need look only then.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        self.changes
     }
 
     /// A moment, for [`starves_others`](Self::starves_others).
@@ -203,8 +231,15 @@ impl Storage {
     /// Its operations that have not reached the drive never will. The others end unseen.
     pub fn detach(&mut self, client: Client) {
         self.exports[client.export.0].clients -= 1;
+        self.cancel(&client);
         self.slots[client.slot].peer = None;
         self.discard_finished(client.slot);
+    }
+
+    /// Keeps a client's operations from the drive from now on. Those that have not reached it end
+    /// in an error.
+    pub fn cancel(&mut self, client: &Client) {
+        self.slots[client.slot].is_cancelled = true;
     }
 
     /// The address that a client came from.
@@ -270,7 +305,7 @@ impl Storage {
     pub fn check(&mut self, client: &Client, operation: Operation) -> Result<(), IoError> {
         let export = &mut self.exports[client.export.0];
         export
-            .check(operation, self.slots[client.slot].is_scsi)
+            .check(operation, &self.slots[client.slot])
             .inspect_err(|_| export.statistics.refused += 1)
     }
 
@@ -285,6 +320,7 @@ impl Storage {
     /// # Panics
     ///
     /// If the client has no [`room`](Self::room).
+    #[inline]
     pub fn submit(
         &mut self,
         now: Instant,
@@ -292,6 +328,38 @@ impl Storage {
         tag: u32,
         operation: Operation,
         buffer: Option<DmaBuffer>,
+    ) {
+        self.start(now, client, tag, operation, buffer, 0);
+    }
+
+    /// Starts a write from a buffer of the transport's own, such as the one that a message arrived
+    /// in. The data starts at `offset`, whose bus address is a multiple of 512.
+    ///
+    /// The client must collect the completion before it is [detached](Self::detach).
+    ///
+    /// # Panics
+    ///
+    /// As [`submit`](Self::submit) does.
+    #[inline]
+    pub fn submit_in_place(
+        &mut self,
+        now: Instant,
+        client: &Client,
+        tag: u32,
+        (extent, fua): (Extent, bool),
+        (buffer, offset): (DmaBuffer, usize),
+    ) {
+        self.start(now, client, tag, Operation::Write { extent, fua }, Some(buffer), offset);
+    }
+
+    fn start(
+        &mut self,
+        now: Instant,
+        client: &Client,
+        tag: u32,
+        operation: Operation,
+        buffer: Option<DmaBuffer>,
+        buffer_offset: usize,
     ) {
         assert!(self.room(client) > 0, "the client has too many operations");
         let index = self.free_jobs.pop_newest().expect("there are jobs for every client's depth");
@@ -302,14 +370,16 @@ impl Storage {
         let may_cache = slot.writer.is_some_and(|it| !export.unflushed.has_lost_writes(it));
         let operation = if may_cache { operation } else { operation.with_fua() };
         let disk = export.disk().expect("an export with a client has a disk");
-        let buffer_blocks = buffer.as_ref().map_or(0, DmaBuffer::capacity) / disk.block_bytes;
-        let checked = export.check(operation, slot.is_scsi).and_then(|()| {
+        let buffer_bytes = buffer.as_ref().map_or(0, DmaBuffer::capacity);
+        let buffer_blocks = buffer_bytes.saturating_sub(buffer_offset) >> disk.block_bytes.ilog2();
+        let checked = export.check(operation, slot).and_then(|()| {
             let fits =
                 operation.extent().blocks * operation.copies_in_buffer() <= buffer_blocks as u64;
             fits.then_some(()).ok_or(IoError::TooLarge)
         });
         let job =
             self.jobs[index as usize].insert(Job::new(now, client.slot, tag, operation, buffer));
+        job.buffer_offset = buffer_offset;
         job.ends_with_flush =
             export.access.flushes_for_fua.unwrap_or(disk.ignores_fua) && operation.has_fua();
         // Through a twin, a flush that failed would go unnoticed by those who wrote.

@@ -1,4 +1,4 @@
-//! The Internet checksum (RFC 1071), alone or fused with a copy.
+//! The Internet checksum (RFC 1071), alone or fused with a copy, and CRC32C.
 //!
 //! Short inputs are summed in place, in 64-bit words. On x86_64, long ones go to AVX2 or SSE2
 //! routines, between which CPUID decides once.
@@ -14,6 +14,7 @@
 
 #![cfg_attr(not(test), no_std)]
 
+mod crc32c;
 mod partial;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ mod words;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use crc32c::Crc32c;
 pub use partial::Sum;
 #[cfg(not(target_arch = "x86_64"))]
 use words as long;

@@ -55,8 +55,17 @@ pub struct Dhcp {
 impl Dhcp {
     /// Binds the client's port. `seed` picks transaction numbers and spreads retries.
     pub fn new(sockets: &mut Sockets, seed: u64) -> Result<Self, OpenError> {
+        Self::on_interface(sockets, 0, seed)
+    }
+
+    /// The same, for one of a link's several interfaces.
+    pub fn on_interface(
+        sockets: &mut Sockets,
+        interface: usize,
+        seed: u64,
+    ) -> Result<Self, OpenError> {
         Ok(Self {
-            socket: sockets.bind_udp(CLIENT_PORT)?,
+            socket: sockets.bind_udp_on(interface, CLIENT_PORT)?,
             random: fastrand::Rng::with_seed(seed),
             id: None,
             host_name: HostName::new(),

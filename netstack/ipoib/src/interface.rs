@@ -1,5 +1,7 @@
 //! The interface: its parts, and what it shows of them.
 
+use core::net::IpAddr;
+
 use bareib_infiniband::cm::{self, ConnectionManager};
 use bareib_infiniband::management::Management;
 use bareib_infiniband::verbs::{Event, QpConfig, QpKind, ReceiveQueue, SrqId, Verbs};
@@ -20,7 +22,7 @@ use crate::{Config, LinkState, Mode, NeighbourInfo, Notice};
 /// The card puts a global route header before each datagram, whether or not it had one.
 const DATAGRAM_BUFFER_BYTES: usize = Grh::BYTES + DATAGRAM_FRAME_BYTES;
 /// A connected frame lands in one buffer, so its scatter list has one entry at any size.
-const CONNECTED_BUFFER_BYTES: usize = CONNECTED_FRAME_BYTES;
+pub(crate) const CONNECTED_BUFFER_BYTES: usize = CONNECTED_FRAME_BYTES;
 const _: () = assert!(CONNECTED_BUFFER_BYTES >= Header::BYTES + CONNECTED_MTU);
 
 counters! {
@@ -207,7 +209,21 @@ impl Ipoib {
         addresses.v6.extend(self.own.usable6());
         addresses.deprecated6.extend(self.own.deprecated6());
         addresses.groups.extend(self.config.groups.iter());
+        addresses.is_down = self.bringup.link.is_err();
+        addresses.has_gateway = self.config.gateway.is_some();
+        addresses.has_gateway6 = self.config.gateway6.or(self.own.routers.in_use()).is_some();
         addresses
+    }
+
+    /// Whether `address` is one of those.
+    pub fn owns(&self, address: IpAddr) -> bool {
+        self.config.address.is_some_and(|own| address == own.address())
+            || self.own.usable6().any(|own| address == own)
+    }
+
+    /// Whether packets for `address` go straight to it, and through no router.
+    pub fn is_on_link(&self, address: IpAddr) -> bool {
+        self.next_hop(address) == Some(address)
     }
 
     /// The oldest notice that has not been read. Ask whenever [`poll`](Self::poll) returns true.
@@ -254,13 +270,19 @@ impl Ipoib {
         if is_due {
             self.review(now, verbs, management);
         }
-        verbs.refill(ReceiveQueue::Own(self.bringup.qp), &mut self.datagram_buffers);
-        verbs.refill(ReceiveQueue::Shared(self.srq), &mut self.connected_buffers);
+        self.refill(verbs);
         let may_drain = core::mem::take(&mut self.may_drain) || is_due;
         if self.waiting_until.is_some_and(|at| may_drain || at <= now) {
             self.drain(now, verbs);
         }
         is_due
+    }
+
+    /// Posts the receive buffers that have come back. [`poll`](Self::poll) does so too.
+    #[inline]
+    pub fn refill(&mut self, verbs: &mut impl Verbs) {
+        verbs.refill(ReceiveQueue::Own(self.bringup.qp), &mut self.datagram_buffers);
+        verbs.refill(ReceiveQueue::Shared(self.srq), &mut self.connected_buffers);
     }
 
     /// When [`poll`](Self::poll) next has work that the adapter will not announce.

@@ -134,7 +134,10 @@ impl<V: Verbs> Attached<'_, V> {
     /// A probe for a new address names no `sender`, and is known by its LID alone.
     fn is_echo(&self, sender: Option<HardwareAddress>, lid: Option<Lid>) -> bool {
         let Ok(own) = self.ipoib.bringup.link.map(|it| it.info.hardware) else { return false };
-        let mut ports = PORTS.into_iter().filter_map(|it| self.management.port(it).attributes());
+        // The other port may be on another fabric, whose LIDs mean nothing on this one.
+        let usable =
+            PORTS.into_iter().filter(|&it| self.ipoib.config.port.is_none_or(|own| own == it));
+        let mut ports = usable.filter_map(|it| self.management.port(it).attributes());
         ports.any(|port| match sender {
             Some(sender) => sender == HardwareAddress { gid: port.gid(), ..own },
             None => port.is_active() && lid == Some(port.port.lid),

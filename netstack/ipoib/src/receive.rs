@@ -1,15 +1,45 @@
 //! The way up: completions and connection requests.
 
+use core::ops::Range;
+
 use bareib_infiniband::management::Datagram;
 use bareib_infiniband::verbs::{Arrival, Completion, ReceiveQueue, Verbs, WorkError};
 use bareib_infiniband::wire::cm::RejectReason;
 use bareib_infiniband::wire::mad::padded;
 use bareib_infiniband::wire::packet::Grh;
-use bareib_sockets::Checksums;
+use bareib_platform::DmaBuffer;
+use bareib_sockets::{Checksums, Inbound};
 
+use crate::interface::CONNECTED_BUFFER_BYTES;
 use crate::wire::discovery::Discovery;
 use crate::wire::{EtherType, Header, PrivateData};
 use crate::{Attached, Ipoib};
+
+impl Ipoib {
+    /// Whether `completion` is for this interface.
+    #[inline]
+    pub fn is_addressee(&self, completion: &Completion) -> bool {
+        match *completion {
+            Completion::Sent { qp, .. } => {
+                qp == self.bringup.qp || self.connections.index_of(qp).is_some()
+            }
+            Completion::Received { queue, .. } => {
+                [ReceiveQueue::Own(self.bringup.qp), ReceiveQueue::Shared(self.srq)]
+                    .contains(&queue)
+            }
+            _ => false,
+        }
+    }
+
+    /// Takes back the buffer of a packet from [`Attached::take_packet`].
+    #[inline]
+    pub fn recycle(&mut self, buffer: DmaBuffer) {
+        match buffer.capacity() {
+            CONNECTED_BUFFER_BYTES => self.connected_buffers.put(buffer),
+            _ => self.datagram_buffers.put(buffer),
+        }
+    }
+}
 
 impl<V: Verbs> Attached<'_, V> {
     /// Takes back one of the interface's buffers. If it holds an IP packet, `deliver` reads that in
@@ -20,27 +50,37 @@ impl<V: Verbs> Attached<'_, V> {
         completion: Completion,
         deliver: impl FnOnce(&mut Self, &mut [u8], Checksums),
     ) {
+        if let Some(Inbound { mut buffer, range, checksums }) = self.take_packet(completion) {
+            deliver(self, &mut buffer[range], checksums);
+            self.ipoib.recycle(buffer);
+        }
+    }
+
+    /// The same, but an IP packet is handed out with its buffer, which must be
+    /// [recycled](Ipoib::recycle).
+    #[inline]
+    pub fn take_packet(&mut self, completion: Completion) -> Option<Inbound> {
         match completion {
             Completion::Sent { buffer, result, .. } => {
                 self.ipoib.outbox.recycle(buffer);
                 self.ipoib.counters.tx_errors += u64::from(result.is_err());
                 self.ipoib.may_drain = true;
             }
-            Completion::Received { queue, mut buffer, result } => {
+            Completion::Received { queue, buffer, result } => {
                 let is_connected = matches!(queue, ReceiveQueue::Shared(_));
-                match result {
-                    Ok(arrival) => self.receive(&mut buffer, arrival, is_connected, deliver),
-                    Err(WorkError::Flushed) => {}
+                match result.map(|arrival| self.receive(&buffer, arrival, is_connected)) {
+                    Ok(Some((range, checksums))) => {
+                        return Some(Inbound { buffer, range, checksums });
+                    }
+                    Ok(None) | Err(WorkError::Flushed) => {}
                     Err(WorkError::Length) => self.ipoib.counters.rx_too_large += 1,
                     Err(_) => self.ipoib.counters.rx_errors += 1,
                 }
-                match is_connected {
-                    true => self.ipoib.connected_buffers.put(buffer),
-                    false => self.ipoib.datagram_buffers.put(buffer),
-                }
+                self.ipoib.recycle(buffer);
             }
             _ => unreachable!("the interface posts only sends and receives"),
         }
+        None
     }
 
     /// Takes in a message for the connection manager.
@@ -58,14 +98,14 @@ impl<V: Verbs> Attached<'_, V> {
         self.ipoib.review_soon();
     }
 
+    /// Returns where the IP packet is, if the frame has one.
     #[inline]
     fn receive(
         &mut self,
-        buffer: &mut [u8],
+        buffer: &[u8],
         arrival: Arrival,
         is_connected: bool,
-        deliver: impl FnOnce(&mut Self, &mut [u8], Checksums),
-    ) {
+    ) -> Option<(Range<usize>, Checksums)> {
         let counters = &mut self.ipoib.counters;
         let start = if is_connected {
             counters.rx_connected += 1;
@@ -76,10 +116,11 @@ impl<V: Verbs> Attached<'_, V> {
             self.ipoib.heard.note(self.now, arrival.source_lid, arrival.source_qpn);
             Grh::BYTES
         };
-        let frame = buffer.get_mut(start..arrival.bytes).unwrap_or_default();
+        let frame = buffer.get(start..arrival.bytes).unwrap_or_default();
         counters.rx_bytes += frame.len() as u64;
-        let Some((header, packet)) = frame.split_first_chunk_mut() else {
-            return counters.rx_malformed += 1;
+        let Some((header, packet)) = frame.split_first_chunk() else {
+            counters.rx_malformed += 1;
+            return None;
         };
         let lid = (!is_connected).then_some(arrival.source_lid);
         match Header::from_bytes(header).kind {
@@ -87,14 +128,12 @@ impl<V: Verbs> Attached<'_, V> {
             EtherType::IPV4 | EtherType::IPV6 => {
                 let is_verified = arrival.has_good_checksums && self.ipoib.config.checksum_offload;
                 counters.rx_checksums_offloaded += u64::from(is_verified);
-                deliver(
-                    self,
-                    packet,
-                    if is_verified { Checksums::Verified } else { Checksums::Unknown },
-                );
+                let checksums = if is_verified { Checksums::Verified } else { Checksums::Unknown };
+                return Some((start + Header::BYTES..arrival.bytes, checksums));
             }
             EtherType::ARP => self.receive_arp(packet, lid),
             _ => counters.rx_unsupported += 1,
         }
+        None
     }
 }

@@ -25,12 +25,16 @@ pub struct PoolConfig {
     pub listen: Option<u16>,
     /// What a peer may ask for, if a region is open to it. By default, nothing.
     pub access: Access,
+    /// Whether a peer that connects is asked to retry for ever while no receive is posted. By
+    /// default its card gives up after six tries.
+    pub rnr_retry_forever: bool,
 }
 
 impl PoolConfig {
     /// A pool of these sizes.
     pub fn new(connections: usize, send_depth: usize, receive_depth: usize) -> Self {
-        Self { connections, send_depth, receive_depth, listen: None, access: Access::empty() }
+        let (listen, access) = (None, Access::empty());
+        Self { connections, send_depth, receive_depth, listen, access, rnr_retry_forever: false }
     }
 }
 

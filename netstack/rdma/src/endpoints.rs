@@ -4,16 +4,17 @@ use core::net::SocketAddr;
 use core::task::Poll;
 use core::time::Duration;
 
+use bareib_infiniband::PortNumber;
 use bareib_infiniband::cm::{self, RdmaTerms};
 use bareib_infiniband::management::{Datagram, Management};
 use bareib_infiniband::verbs::{Event, Finished, Operation, QpId, RdmaVerbs, Verbs, WorkError};
 use bareib_infiniband::wire::cm::{REQUEST, RejectReason, Request};
-use bareib_ipoib::{Attached, Ipoib, LinkState, Location};
+use bareib_ipoib::{Attached, Ipoib, Location};
 use bareib_platform::{Instant, counters, earliest};
 
 use crate::claim::Claim;
 use crate::pool::Pool;
-use crate::{Declarations, Rdma, State, addressing};
+use crate::{Declarations, PoolConfig, Rdma, State, addressing};
 
 pub(crate) const MAX_POOLS: usize = 8;
 /// The link gives up on a silent address after three seconds, and then has the path to look up.
@@ -176,17 +177,17 @@ impl Endpoints {
         true
     }
 
-    /// Does what is due, after the link's own poll.
+    /// Does what is due, after the links' own polls. There is at least one.
     #[inline]
     pub fn poll(
         &mut self,
         now: Instant,
         verbs: &mut (impl Verbs + RdmaVerbs),
         management: &mut Management,
-        link: &mut Ipoib,
+        links: &mut [Ipoib],
     ) {
         if self.must_review || self.locating_until.is_some() {
-            self.review(now, verbs, management, link);
+            self.review(now, verbs, management, links);
         }
     }
 
@@ -201,13 +202,14 @@ impl Endpoints {
         now: Instant,
         verbs: &mut (impl Verbs + RdmaVerbs),
         management: &mut Management,
-        link: &mut Ipoib,
+        links: &mut [Ipoib],
     ) {
         let Self { pools, claims, counters, .. } = self;
         // They are known once the card has started, and may differ after a reset.
         let reads = verbs.read_depths();
         for pool in pools.iter_mut() {
-            pool.manager.set_rdma_terms(RdmaTerms { access: pool.config.access, reads });
+            let PoolConfig { access, rnr_retry_forever, .. } = pool.config;
+            pool.manager.set_rdma_terms(RdmaTerms { access, reads, rnr_retry_forever });
         }
         let (mut until, mut waits_for_place) = (None, [false; MAX_POOLS]);
         claims.retain(|claim| {
@@ -222,7 +224,7 @@ impl Endpoints {
                 return true;
             }
             locate(
-                link.attach(now, verbs, management),
+                on_port(links, claim.request.port).attach(now, verbs, management),
                 now,
                 (claim.source, claim.deadline),
                 &mut until,
@@ -235,7 +237,7 @@ impl Endpoints {
                 let slot = &mut pool.slots[index];
                 if let Some((errand, deadline)) = slot.errand
                     && let Poll::Ready(found) = locate(
-                        link.attach(now, verbs, management),
+                        links[slot.link_in(links)].attach(now, verbs, management),
                         now,
                         (slot.peer, deadline),
                         &mut until,
@@ -247,9 +249,7 @@ impl Endpoints {
             }
         }
         for pool in pools.iter_mut() {
-            if let LinkState::Up(info) = link.state() {
-                pool.describe_ends(verbs, management.port(info.port));
-            }
+            pool.describe_ends(verbs, management, links);
             pool.manager.poll(verbs, management);
             pool.review(verbs, counters);
         }
@@ -257,6 +257,12 @@ impl Endpoints {
         self.must_review = pools.iter().zip(waits_for_place).any(has_place);
         self.locating_until = until;
     }
+}
+
+/// The link that is on `port`, or else any.
+fn on_port(links: &mut [Ipoib], port: PortNumber) -> &mut Ipoib {
+    let index = links.iter().position(|link| link.config().port == Some(port));
+    &mut links[index.unwrap_or(0)]
 }
 
 /// Looks for `peer` until `deadline`. While that is pending, `wake_at` is kept no later.

@@ -56,6 +56,16 @@ impl Rdma<'_> {
         }
     }
 
+    /// Refuses a request, and gives the peer these bytes as the reason. Like any connection, it is
+    /// then to be [released](Self::release).
+    pub fn refuse(&mut self, connection: &Connection, private_data: [u8; 8]) {
+        let Pool { manager, slots, .. } = self.change(connection.pool);
+        if let Slot { held: Some(held), state: State::Requested, .. } = &slots[connection.index()] {
+            manager.set_refusal(held, private_data);
+        }
+        self.close(connection);
+    }
+
     /// Asks for a connection to a port of a host on this link. `None` if the pool is full.
     pub fn connect(
         &mut self,
@@ -75,6 +85,12 @@ impl Rdma<'_> {
         let place = self.change(pool);
         let held = place.manager.reserve(now)?;
         Some(Connection { pool, index: place.insert(held, State::Connecting, NO_PEER) as u16 })
+    }
+
+    /// On a node with two interfaces, puts a connection on the one that has `own_address`. Call it
+    /// in the pass of [`connect`](Self::connect) or [`reserve`](Self::reserve).
+    pub fn bind(&mut self, connection: &Connection, own_address: IpAddr) {
+        self.pool(connection.pool).slots[connection.index()].own_address = own_address;
     }
 
     /// What to tell the peer of a reserved connection. Known from the next pass on, with the link up.

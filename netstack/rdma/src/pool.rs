@@ -3,9 +3,9 @@
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bareib_infiniband::cm::{Closure, ConnectionManager, Endpoint, Held, Progress};
-use bareib_infiniband::management::{Management, Port};
+use bareib_infiniband::management::Management;
 use bareib_infiniband::verbs::{Finished, QpId, QpState, RdmaVerbs, Verbs};
-use bareib_ipoib::Location;
+use bareib_ipoib::{Ipoib, Location};
 use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory};
 
 use crate::{Counters, PoolConfig, PrivateData, addressing};
@@ -136,10 +136,17 @@ impl Pool {
     }
 
     /// Tells connections that have no peer yet what to say to one.
-    pub(crate) fn describe_ends(&mut self, verbs: &impl Verbs, port: &Port) {
+    pub(crate) fn describe_ends(
+        &mut self,
+        verbs: &impl Verbs,
+        management: &Management,
+        links: &[Ipoib],
+    ) {
         for (index, slot) in self.slots.iter_mut().enumerate() {
-            if let Slot { held: Some(held), own_end: None, peer: NO_PEER, .. } = slot {
-                slot.own_end = self.manager.endpoint(held, verbs, port);
+            if let Slot { held: Some(held), own_end: None, peer: NO_PEER, .. } = &*slot
+                && let Ok(link) = links[slot.link_in(links)].state().info()
+            {
+                slot.own_end = self.manager.endpoint(held, verbs, management.port(link.port));
                 self.ready.insert(index);
             }
         }
@@ -174,6 +181,22 @@ impl Pool {
 }
 
 impl Slot {
+    /// Which of `links` it goes over: that of its own address or end, or else one to its peer.
+    pub(crate) fn link_in(&self, links: &[Ipoib]) -> usize {
+        let rank = |&index: &usize| {
+            let (link, info) = (&links[index], links[index].state().info().ok());
+            let has_end =
+                info.zip(self.own_end).is_some_and(|(it, end)| it.hardware.gid == end.gid);
+            (
+                !link.owns(self.own_address),
+                !has_end,
+                info.is_none(),
+                !link.is_on_link(self.peer.ip()),
+            )
+        };
+        (0..links.len()).min_by_key(rank).unwrap_or(0)
+    }
+
     fn post_early_receives(&mut self, verbs: &mut dyn RdmaVerbs) {
         self.has_started = true;
         for _ in 0..self.finished.len() {

@@ -20,7 +20,7 @@ pub(crate) fn is_right(sum: Sum) -> bool {
 }
 
 #[inline]
-fn pseudo_header(header: &Header, payload_bytes: usize) -> Sum {
+pub(crate) fn pseudo_header(header: &Header, payload_bytes: usize) -> Sum {
     let address = |address| match address {
         IpAddr::V4(it) => {
             Sum::of_word((it.to_bits() >> 16) as u16) + Sum::of_word(it.to_bits() as u16)
@@ -70,4 +70,10 @@ pub(crate) fn fill(header: &Header, payload: &mut [u8]) {
 pub(crate) fn fill_in_header(packet: &mut [u8]) {
     let checksum = !sum(&packet[..IPV4_HEADER_LEN]).fold();
     packet[IPV4_CHECKSUM_OFFSET..][..2].copy_from_slice(&checksum.to_be_bytes());
+}
+
+/// Leaves the checksum of an IPv4 header of our own to the link.
+#[inline]
+pub(crate) fn clear_in_header(packet: &mut [u8]) {
+    packet[IPV4_CHECKSUM_OFFSET..][..2].fill(0);
 }

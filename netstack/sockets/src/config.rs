@@ -48,6 +48,21 @@ pub struct Config {
     /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB, and 512 times as
     /// many of up to 128 bytes. Each step takes about 500 KiB, and 0 counts as 1.
     pub large_datagrams: usize,
+    /// What lets services move bulk data with one copy. By default there is none.
+    pub direct: Direct,
+}
+
+/// What [`read_in_place`](crate::Sockets::read_in_place) and
+/// [`send_buffer`](crate::Sockets::send_buffer) need. Without it, data is copied twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Direct {
+    /// How many connections can be sending from services' buffers at once. Each takes a buffer's
+    /// worth of memory.
+    pub senders: usize,
+    /// How many buffers can be waiting for their acknowledgement.
+    pub buffers: usize,
+    /// The size of those. They start on a page.
+    pub buffer_bytes: usize,
 }
 
 impl Default for Config {
@@ -62,6 +77,7 @@ impl Default for Config {
             coalesce: true,
             thin_acks: true,
             large_datagrams: 1,
+            direct: Direct::default(),
         }
     }
 }

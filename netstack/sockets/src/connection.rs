@@ -5,7 +5,9 @@ use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
 
-use crate::smol::Socket;
+use crate::held::Chain;
+use crate::ip::Header;
+use crate::smol::{Segment, Socket};
 use crate::stretch_acks::StretchAcks;
 use crate::{BufferSize, Pool, StreamError};
 
@@ -17,6 +19,17 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 pub(crate) struct Key {
     pub(crate) peer: SocketAddr,
     pub(crate) local: SocketAddr,
+}
+
+impl Key {
+    /// That of a segment that has arrived.
+    #[inline]
+    pub(crate) fn of(header: &Header, segment: &Segment) -> Self {
+        Self {
+            peer: (header.source, segment.source_port()).into(),
+            local: (header.destination, segment.destination_port()).into(),
+        }
+    }
 }
 
 /// Who answers for a slot.
@@ -34,7 +47,13 @@ pub(crate) struct Slot {
     pub(crate) socket: Socket,
     pub(crate) size: BufferSize,
     pub(crate) key: Key,
+    /// The interface that has its own address.
+    pub(crate) interface: usize,
     pub(crate) owner: Owner,
+    /// Whether its service has asked to [read in place](crate::Sockets::read_in_place).
+    pub(crate) reads_in_place: bool,
+    /// Its packets that TCP has yet to see.
+    pub(crate) held: Option<Chain>,
     /// The listener at which it arrived. `None` for a connection that we opened.
     pub(crate) listener: Option<usize>,
     /// Whether its service has exempted it from eviction.
@@ -64,7 +83,10 @@ impl Slot {
             socket: Socket::new(arena, pool.buffer_bytes)?,
             size,
             key: Key { peer: nowhere, local: nowhere },
+            interface: 0,
             owner: Owner::Pool,
+            reads_in_place: false,
+            held: None,
             listener: None,
             is_protected: false,
             queued: false,
@@ -81,7 +103,7 @@ impl Slot {
     pub(crate) fn renew(&mut self, now: Instant, key: Key, owner: Owner, nodelay: bool) {
         (self.key, self.owner) = (key, owner);
         self.listener = if let Owner::Listener(listener) = owner { Some(listener) } else { None };
-        self.is_protected = false;
+        (self.is_protected, self.reads_in_place, self.held) = (false, false, None);
         (self.established, self.peer_finished, self.failure) = (false, false, None);
         (self.wake_at, self.deadline, self.stretch_acks) = Default::default();
         self.socket.renew(now, nodelay);

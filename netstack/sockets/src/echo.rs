@@ -107,10 +107,12 @@ impl Sockets {
         request: EchoRequest,
     ) -> Result<bool, EchoEvent> {
         let EchoRequest { peer, sequence, data_bytes, dont_fragment } = request;
-        let (source, mtu) = match (self.addresses.source_for(peer), link.route(peer)) {
-            (None, _) | (_, Route::Unreachable) => return Err(EchoEvent::Unreachable(request)),
-            (_, Route::Wait) => return Ok(false),
-            (Some(source), Route::Ready { mtu, .. }) => (source, mtu),
+        let source = self.addresses.source_for(peer).ok_or(EchoEvent::Unreachable(request))?;
+        self.addresses.select(link, source);
+        let mtu = match link.route(peer) {
+            Route::Unreachable => return Err(EchoEvent::Unreachable(request)),
+            Route::Wait => return Ok(false),
+            Route::Ready { mtu, .. } => mtu,
         };
         let (dialect, identifier) = (Dialect::of(peer), self.echo.identifier);
         let write = |message: &mut [u8]| {

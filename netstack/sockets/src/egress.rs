@@ -98,6 +98,7 @@ impl Sockets {
             Owner::Orphan => while slot.socket.read_with(<[u8]>::len) > 0 {},
             Owner::Listener(_) | Owner::Service => {}
         }
+        slot.socket.settle_direct(&mut self.engine);
         let mut turn = Turn::Done;
         let mut wake_at = self.wake_at(now, index);
         if wake_at.is_some_and(|at| at <= now) {
@@ -130,6 +131,7 @@ impl Sockets {
             return Turn::Unreachable;
         }
         let peer = slot.key.peer.ip();
+        link.select(slot.interface);
         let (mtu, room, abilities) = match link.route(peer) {
             Route::Ready { mtu, room, abilities } => {
                 (mtu.clamp(ip::min_mtu(peer), MAX_PACKET_BYTES), room, abilities)
@@ -142,7 +144,8 @@ impl Sockets {
             Route::Unreachable => return Turn::Unreachable,
             Route::Wait => return Turn::Blocked,
         };
-        let (path, out) = (Path { peer, mtu, room, abilities }, (link, &mut self.counters));
+        let (path, out) =
+            (Path { key: slot.key, mtu, room, abilities }, (link, &mut self.counters));
         let sent = slot.socket.transmit(now, &mut self.engine, out, path, *budget_bytes);
         *budget_bytes = budget_bytes.saturating_sub(sent.bytes);
         if sent.bytes > 0 {

@@ -106,6 +106,7 @@ impl Sockets {
     }
 
     fn reply(&mut self, now: Instant, link: &mut impl Link, draft: Draft<impl FnOnce(&mut [u8])>) {
+        self.addresses.select(link, draft.header.source);
         let mtu = match link.route(draft.header.destination) {
             Route::Ready { mtu, .. } => mtu,
             Route::Wait | Route::Unreachable => SAFE_PACKET_BYTES,

@@ -171,12 +171,20 @@ impl Sockets {
         let index = match self.find_addressee(now, link, (header, packet), &segment) {
             Addressee::Connection(index) => index,
             Addressee::ClosedPort => {
+                self.addresses.select(link, header.destination);
                 self.engine.refuse(now, (link, &mut self.counters), header.source, packet);
                 return Ok(());
             }
             Addressee::Nobody => return Ok(()),
         };
         let slot = &mut self.table.slots[index];
+        let segment = slot.socket.translate(segment);
+        // Among held packets, one that came in fragments or with IP options would be out of turn.
+        if slot.held.is_some() || slot.socket.is_unacceptable(slot.established, &segment) {
+            self.counters.tcp_unacceptable += 1;
+            return Ok(());
+        }
+        link.select(slot.interface);
         let (data_bytes, unread_bytes) = (segment.data_bytes(), slot.socket.unread_bytes());
         let repair = slot.socket.inspect(now, slot.established, &segment);
         let out = (link, &mut self.counters);
@@ -197,10 +205,7 @@ impl Sockets {
         (header, packet): (&Header, &[u8]),
         segment: &Segment,
     ) -> Addressee {
-        let key = Key {
-            peer: (header.source, segment.source_port()).into(),
-            local: (header.destination, segment.destination_port()).into(),
-        };
+        let key = Key::of(header, segment);
         let mut found = self.table.find(&key);
         if segment.opens_connection() {
             // The peer may use a port again before we have finished waiting on its last use.
@@ -222,18 +227,12 @@ impl Sockets {
                 }
             }
         }
-        let Some(index) = found else { return Addressee::ClosedPort };
-        let slot = &self.table.slots[index];
-        if slot.socket.is_unacceptable(slot.established, segment) {
-            self.counters.tcp_unacceptable += 1;
-            return Addressee::Nobody;
-        }
-        Addressee::Connection(index)
+        found.map_or(Addressee::ClosedPort, Addressee::Connection)
     }
 
     /// Records what a segment did to its connection, which the socket does not remember.
     #[inline]
-    fn note_progress(&mut self, index: usize, phase: Phase) {
+    pub(crate) fn note_progress(&mut self, index: usize, phase: Phase) {
         let slot = &mut self.table.slots[index];
         match phase {
             Phase::Abandoned => return self.table.release(index),

@@ -1,12 +1,18 @@
 //! What lies below this layer: something that carries IP packets.
 
 use core::net::IpAddr;
-use core::ops::DerefMut;
+use core::ops::{DerefMut, Range};
+
+use bareib_platform::DmaBuffer;
 
 /// Carries IP packets to their next hop, which it chooses itself.
 pub trait Link {
     /// Room for one packet.
     type Packet: DerefMut<Target = [u8]>;
+
+    /// Chooses the interface that the following calls are about, on a link that has several.
+    #[inline]
+    fn select(&mut self, _interface: usize) {}
 
     /// Whether packets for `destination` can leave now. If not, the link starts to find a way.
     fn route(&mut self, destination: IpAddr) -> Route;
@@ -49,6 +55,17 @@ pub enum Offload {
         /// The most data in each.
         segment_bytes: u16,
     },
+}
+
+/// An IP packet that has arrived, in the link's own buffer.
+#[derive(Debug)]
+pub struct Inbound {
+    /// The buffer.
+    pub buffer: DmaBuffer,
+    /// Where in it the packet is.
+    pub range: Range<usize>,
+    /// What the link knows of its checksums.
+    pub checksums: Checksums,
 }
 
 /// What a link knows of the checksums of a packet that has arrived.

@@ -116,6 +116,8 @@ impl Sockets {
         };
         let slot = &mut self.table.slots[index];
         slot.renew(now, key, owner, self.nodelay);
+        slot.socket.settle_direct(&mut self.engine);
+        slot.interface = self.addresses.interface_of(key.local.ip()).unwrap_or(0);
         slot.deadline = Some(now + HANDSHAKE_LIMIT);
     }
 

@@ -5,9 +5,10 @@ use core::time::Duration;
 
 use bareib_platform::{Arena, Instant, OutOfMemory};
 
+use crate::addresses::OwnAddresses;
 use crate::datagram_pool::{DatagramPool, Queue};
 use crate::ip::{self, FRAGMENT_UNIT_BYTES, Header, Part};
-use crate::{Addresses, Counters, Link, Route, checksum};
+use crate::{Counters, Link, Route, checksum};
 
 /// How long a datagram waits for its route, or for room on it.
 const WAIT_LIMIT: Duration = Duration::from_secs(5);
@@ -22,6 +23,8 @@ const PEERS_FOR_EACH_LARGE: usize = 16;
 
 struct Queued {
     header: Header,
+    /// Where it leaves if it has no source address.
+    interface: usize,
     identifier: u32,
     /// The size of the payload. What is not in the pool is zeros.
     bytes: usize,
@@ -53,6 +56,8 @@ impl<W: FnOnce(&mut [u8])> Draft<W> {
 #[derive(Default)]
 struct PeerQueue {
     destination: Option<IpAddr>,
+    /// That of the datagram which was last offered to the link.
+    interface: usize,
     queue: Queue,
     bytes: usize,
 }
@@ -62,8 +67,8 @@ pub(crate) struct Outgoing {
     /// Those in use come first.
     peers: &'static mut [PeerQueue],
     peers_in_use: usize,
-    /// The destination whose datagrams last used up the link's room.
-    crowded: Option<IpAddr>,
+    /// The interface and destination whose datagrams last used up the link's room.
+    crowded: Option<(usize, IpAddr)>,
     identifier: u32,
 }
 
@@ -103,8 +108,18 @@ impl Outgoing {
 
     /// Keeps a datagram for [`transmit`](Self::transmit). Returns whether there was room.
     pub(crate) fn queue(&mut self, now: Instant, draft: Draft<impl FnOnce(&mut [u8])>) -> bool {
+        self.queue_on(0, now, draft)
+    }
+
+    /// The same, and without a source address it leaves by `interface`.
+    pub(crate) fn queue_on(
+        &mut self,
+        interface: usize,
+        now: Instant,
+        draft: Draft<impl FnOnce(&mut [u8])>,
+    ) -> bool {
         let Some(peer) = self.peer_for(draft.header.destination) else { return false };
-        self.push(peer, now + WAIT_LIMIT, draft, 0)
+        self.push((peer, interface), now + WAIT_LIMIT, draft, 0)
     }
 
     /// Keeps up to `most` datagrams for `destination`, each a draft and then `padding_bytes` of
@@ -123,7 +138,7 @@ impl Outgoing {
             let PeerQueue { queue, bytes, .. } = &self.peers[peer];
             queue.len() >= BACKLOG_DATAGRAMS
                 || *bytes >= BACKLOG_BYTES
-                || !self.push(peer, deadline, draft(index), padding_bytes)
+                || !self.push((peer, 0), deadline, draft(index), padding_bytes)
         };
         (0..most).find(is_refused).unwrap_or(most)
     }
@@ -137,11 +152,12 @@ impl Outgoing {
         &mut self,
         now: Instant,
         link: &mut impl Link,
-        (addresses, counters): (&Addresses, &mut Counters),
+        (addresses, counters): (&OwnAddresses, &mut Counters),
         others_wait: bool,
     ) -> bool {
         if let Some(crowded) = self.crowded.take().filter(|_| others_wait) {
-            if link.route(crowded) != Route::Wait {
+            link.select(crowded.0);
+            if link.route(crowded.1) != Route::Wait {
                 return true;
             }
             self.crowded = Some(crowded);
@@ -154,7 +170,8 @@ impl Outgoing {
                 self.peers_in_use -= 1;
                 self.peers.swap(index, self.peers_in_use);
             } else {
-                self.crowded = peer.destination.filter(|_| has_moved).or(self.crowded);
+                let crowded = peer.destination.filter(|_| has_moved).map(|it| (peer.interface, it));
+                self.crowded = crowded.or(self.crowded);
                 index += 1;
             }
         }
@@ -180,13 +197,14 @@ impl Outgoing {
     #[inline]
     fn push(
         &mut self,
-        index: usize,
+        (index, interface): (usize, usize),
         deadline: Instant,
         draft: Draft<impl FnOnce(&mut [u8])>,
         padding_bytes: usize,
     ) -> bool {
         let (identifier, bytes) = (self.next_identifier(), draft.payload_bytes + padding_bytes);
-        let datagram = Queued { header: draft.header, identifier, bytes, sent_bytes: 0, deadline };
+        let datagram =
+            Queued { header: draft.header, interface, identifier, bytes, sent_bytes: 0, deadline };
         let peer = &mut self.peers[index];
         let Some(room) = self.pool.push(&mut peer.queue, datagram, draft.payload_bytes) else {
             return false;
@@ -210,14 +228,20 @@ impl PeerQueue {
         now: Instant,
         link: &mut impl Link,
         pool: &mut DatagramPool<Queued>,
-        addresses: &Addresses,
+        addresses: &OwnAddresses,
         counters: &mut Counters,
     ) -> bool {
         let (mut allowance, mut has_moved) = (Allowance::default(), false);
         while let Some((datagram, start)) = pool.oldest(&self.queue) {
             let source = datagram.header.source;
+            let interface = addresses.interface_of(source);
             let is_valid =
-                now < datagram.deadline && (addresses.owns(source) || source.is_unspecified());
+                now < datagram.deadline && (interface.is_some() || source.is_unspecified());
+            let interface = interface.unwrap_or(datagram.interface);
+            if core::mem::replace(&mut self.interface, interface) != interface {
+                allowance = Allowance::default();
+            }
+            link.select(interface);
             match is_valid.then(|| datagram.advance(link, &mut allowance, start)) {
                 Some(Progress::Sent) => {}
                 Some(Progress::Blocked) => break,

@@ -1,11 +1,15 @@
 //! The layer's state.
 
+use core::net::{IpAddr, Ipv6Addr};
+
 use bareib_platform::{Arena, Instant, OutOfMemory, counters};
 
+use crate::addresses::OwnAddresses;
 use crate::connection::Owner;
 use crate::echo::Echo;
 use crate::firewall::Denials;
 use crate::gro::Gro;
+use crate::held::HeldPackets;
 use crate::icmp::ErrorLimit;
 use crate::ip::MAX_PAYLOAD_BYTES;
 use crate::opening::Listening;
@@ -72,6 +76,10 @@ counters! {
         tcp_unacceptable,
         /// Segments that GRO merged with the one before.
         tcp_coalesced: routine,
+        /// Bytes that services read straight from the link's buffers.
+        tcp_bytes_read_in_place: routine,
+        /// Bytes that were sent straight from services' buffers.
+        tcp_bytes_sent_direct: routine,
         /// Loss recoveries that SACK blocks or duplicate ACKs started.
         tcp_repairs,
         /// Segments retransmitted because the retransmission timeout (RTO) expired.
@@ -86,7 +94,7 @@ counters! {
 /// Services open, read and write connections, which only touches their buffers. The owner of the
 /// link moves the packets, with [`receive`](Self::receive) and [`transmit`](Self::transmit).
 pub struct Sockets {
-    pub(crate) addresses: Addresses,
+    pub(crate) addresses: OwnAddresses,
     pub(crate) nodelay: bool,
     pub(crate) stretches_acks: bool,
     pub(crate) table: Table,
@@ -95,6 +103,7 @@ pub struct Sockets {
     pub(crate) denials: Denials,
     pub(crate) held_syns: heapless::Vec<HeldSyn, MAX_HELD_SYNS>,
     pub(crate) engine: Engine,
+    pub(crate) held: HeldPackets,
     pub(crate) echo: Echo,
     pub(crate) udp: Udp,
     pub(crate) outgoing: Outgoing,
@@ -121,8 +130,10 @@ impl Sockets {
     pub fn new(arena: &mut Arena, config: &Config, seed: u64) -> Result<Self, OutOfMemory> {
         let mut random = fastrand::Rng::with_seed(seed);
         let large = config.large_datagrams.max(1);
+        let mut addresses = OwnAddresses::default();
+        addresses.interfaces[0].v4 = config.address;
         Ok(Self {
-            addresses: Addresses { v4: config.address, ..Addresses::default() },
+            addresses,
             nodelay: config.nodelay,
             stretches_acks: config.thin_acks,
             table: Table::new(arena, config)?,
@@ -130,7 +141,8 @@ impl Sockets {
             firewall: Firewall::default(),
             denials: Denials::default(),
             held_syns: heapless::Vec::new(),
-            engine: Engine::new(arena, random.fork())?,
+            engine: Engine::new(arena, config.direct, random.fork())?,
+            held: HeldPackets::new(arena, config.direct)?,
             echo: Echo::new(random.u16(..)),
             udp: Udp::new(arena, large)?,
             outgoing: Outgoing::new(arena, large, random.fork().u32(..))?,
@@ -148,18 +160,44 @@ impl Sockets {
     /// Replaces our addresses. Connections on one that is gone end at once, with
     /// [`StreamError::AddressLost`].
     pub fn set_addresses(&mut self, addresses: &Addresses) {
-        if self.addresses == *addresses {
+        self.set_addresses_of(0, addresses);
+    }
+
+    /// The same for one of a link's several interfaces.
+    ///
+    /// # Panics
+    ///
+    /// If `interface` is not below [`MAX_INTERFACES`](crate::MAX_INTERFACES).
+    pub fn set_addresses_of(&mut self, interface: usize, addresses: &Addresses) {
+        if self.addresses.interfaces[interface] == *addresses {
             return;
         }
-        self.addresses.clone_from(addresses);
+        self.addresses.interfaces[interface].clone_from(addresses);
         for index in 0..self.table.slots.len() {
             let slot = &mut self.table.slots[index];
-            if slot.owner != Owner::Pool && !addresses.owns(slot.key.local.ip()) {
+            if slot.owner != Owner::Pool
+                && self.addresses.interface_of(slot.key.local.ip()) != Some(slot.interface)
+            {
                 self.counters.tcp_address_lost += u64::from(slot.socket.is_open());
                 slot.fail(StreamError::AddressLost);
                 self.touch(index);
             }
         }
+    }
+
+    /// The address that each other interface has in place of `own`, for a service that tells its
+    /// clients of all the ways to it. Link-local addresses mean nothing on another link, and have none.
+    pub fn other_addresses(&self, own: IpAddr) -> impl Iterator<Item = IpAddr> + '_ {
+        let is_link_local = |address: &Ipv6Addr| address.is_unicast_link_local();
+        let own_interface = self.addresses.interface_of(own);
+        let others = self.addresses.interfaces.iter().enumerate();
+        others.filter(move |(index, _)| Some(*index) != own_interface).filter_map(move |(_, it)| {
+            match own {
+                IpAddr::V4(_) => it.v4.map(|it| it.address().into()),
+                IpAddr::V6(own) if is_link_local(&own) => None,
+                IpAddr::V6(_) => it.v6.iter().find(|it| !is_link_local(it)).map(|&it| it.into()),
+            }
+        })
     }
 
     /// What has been dropped.
@@ -175,6 +213,12 @@ impl Sockets {
     /// How many connections of that size there can be.
     pub fn max_connections(&self, size: BufferSize) -> usize {
         self.table.pool(size).len()
+    }
+
+    /// How many more connections of that size there can be before one has to make room.
+    pub fn vacancies(&self, size: BufferSize) -> usize {
+        let slots = self.table.slots_of(size);
+        slots.filter(|(_, slot)| slot.owner == Owner::Pool || slot.is_spent()).count()
     }
 
     /// How often a connection has been looked at, by a timer, for a turn to send, or by a service that

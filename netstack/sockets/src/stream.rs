@@ -1,13 +1,16 @@
 //! What services do with a connection that they have.
 
 use core::net::SocketAddr;
+use core::ops::Range;
 use core::time::Duration;
 
-use bareib_platform::Instant;
+use bareib_platform::{DmaBuffer, Instant};
 
 use crate::connection::{Owner, Slot};
 use crate::{Sockets, StreamError};
 
+/// The least that [`Sockets::send_buffer`] takes. Less is cheaper to copy than to keep a buffer for.
+pub const MIN_DIRECT_BYTES: usize = 16 << 10;
 /// How long a peer has to take the rest of the data, and end its own, once a service has let go.
 const CLOSE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -31,7 +34,7 @@ impl Sockets {
     /// Lends `read` the next stretch of received bytes, and drops as many as it returns.
     ///
     /// `Ok(0)`, with no call, means that nothing is waiting. The stretch ends where the buffer
-    /// wraps, so more may follow at once. What arrived before a failure is delivered first.
+    /// wraps or a packet ends, so more may follow at once. What arrived before a failure is delivered first.
     #[inline]
     pub fn receive_with(
         &mut self,
@@ -41,6 +44,9 @@ impl Sockets {
         self.table.visits += 1;
         let slot = &mut self.table.slots[connection.0];
         if slot.socket.unread_bytes() == 0 {
+            if let Some(chain) = &mut slot.held {
+                return Ok(self.held.read_with(chain, read).unwrap_or(0));
+            }
             return match slot.peer_finished {
                 true => Err(StreamError::Finished),
                 false => slot.failure.map_or(Ok(0), Err),
@@ -73,13 +79,35 @@ impl Sockets {
         Ok(written)
     }
 
+    /// Sends `head` and then `range` of `buffer`, which is copied only into the link's packets. TCP
+    /// keeps the buffer until the peer has acknowledged it, and leaves another in its place, of the
+    /// same size and with stale contents.
+    ///
+    /// `Ok(false)` if nothing was done: there is no room, the data is too little to gain from it, or
+    /// no such buffer is free. The caller then sends the bytes as any others.
+    pub fn send_buffer(
+        &mut self,
+        connection: &Connection,
+        head: &[u8],
+        buffer: &mut DmaBuffer,
+        range: Range<usize>,
+    ) -> Result<bool, StreamError> {
+        let has_room = self.send_room(connection)? > 0;
+        let socket = &mut self.table.slots[connection.0].socket;
+        let is_taken = has_room && socket.write_buffer(&mut self.engine, head, buffer, range);
+        if is_taken {
+            self.touch(connection.0);
+        }
+        Ok(is_taken)
+    }
+
     /// Copies out as many received bytes as fit; see [`receive_with`](Self::receive_with).
     pub fn receive_slice(
         &mut self,
         connection: &Connection,
         out: &mut [u8],
     ) -> Result<usize, StreamError> {
-        in_two_stretches(|done| {
+        in_stretches(out.len(), |done| {
             self.receive_with(connection, |bytes| copy(bytes, &mut out[done..]))
         })
     }
@@ -90,7 +118,9 @@ impl Sockets {
         connection: &Connection,
         bytes: &[u8],
     ) -> Result<usize, StreamError> {
-        in_two_stretches(|done| self.send_with(connection, |room| copy(&bytes[done..], room)))
+        in_stretches(bytes.len(), |done| {
+            self.send_with(connection, |room| copy(&bytes[done..], room))
+        })
     }
 
     /// How many bytes can be sent now. None can before the handshake is over.
@@ -160,10 +190,17 @@ pub(crate) fn copy(from: &[u8], to: &mut [u8]) -> usize {
     count
 }
 
-/// Runs `stretch` on both sides of a ring's wrap. An error on the second is left for the next call.
-fn in_two_stretches(
+/// Runs `stretch` until it has moved `bytes`, or moves nothing. An error after the first is left for
+/// the next call.
+fn in_stretches(
+    bytes: usize,
     mut stretch: impl FnMut(usize) -> Result<usize, StreamError>,
 ) -> Result<usize, StreamError> {
-    let first = stretch(0)?;
-    Ok(first + stretch(first).unwrap_or(0))
+    let mut done = stretch(0)?;
+    while (1..bytes).contains(&done)
+        && let Ok(more @ 1..) = stretch(done)
+    {
+        done += more;
+    }
+    Ok(done)
 }

@@ -70,6 +70,8 @@ struct Binding {
     ports: u16,
     /// Whether it is a service's, which only the peers that the firewall admits can reach.
     is_guarded: bool,
+    /// The only interface that it receives from and broadcasts on.
+    interface: Option<usize>,
     tag: u32,
     kept_bytes: usize,
     unread: Queue,
@@ -104,10 +106,13 @@ impl Udp {
         &mut self,
         first_port: u16,
         ports: u16,
-        is_guarded: bool,
+        (is_guarded, interface): (bool, Option<usize>),
         tag: u32,
     ) -> Result<UdpSocket, OpenError> {
-        let is_taken = |port| port == 0 || self.bindings.iter().any(|it| it.has(port));
+        let overlaps =
+            |it: &Binding| it.interface.zip(interface).is_none_or(|(one, other)| one == other);
+        let is_taken =
+            |port| port == 0 || self.bindings.iter().any(|it| it.has(port) && overlaps(it));
         if (0..ports).any(|offset| is_taken(first_port + offset)) {
             return Err(OpenError::PortInUse);
         }
@@ -117,6 +122,7 @@ impl Udp {
             first_port,
             ports,
             is_guarded,
+            interface,
             tag,
             kept_bytes: usize::MAX,
             unread: Queue::default(),
@@ -129,7 +135,13 @@ impl Sockets {
     /// Takes datagrams for `port` from now on, from the peers that the [`Firewall`](crate::Firewall)
     /// admits. There can be 12 sockets.
     pub fn bind_udp(&mut self, port: u16) -> Result<UdpSocket, OpenError> {
-        self.udp.bind(port, 1, true, self.table.readiness.caller)
+        self.udp.bind(port, 1, (true, None), self.table.readiness.caller)
+    }
+
+    /// The same, on one of a link's interfaces alone. The others can have sockets of their own on
+    /// that port.
+    pub fn bind_udp_on(&mut self, interface: usize, port: u16) -> Result<UdpSocket, OpenError> {
+        self.udp.bind(port, 1, (true, Some(interface)), self.table.readiness.caller)
     }
 
     /// One socket for `ports` free ports in a row, at least one, from the dynamic range. It is for
@@ -139,7 +151,7 @@ impl Sockets {
         // All sockets together leave most of the range free, so this ends almost at once.
         loop {
             let first = self.random.u16(*EPHEMERAL_PORTS.start()..=EPHEMERAL_PORTS.end() - ports);
-            match self.udp.bind(first, ports, false, self.table.readiness.caller) {
+            match self.udp.bind(first, ports, (false, None), self.table.readiness.caller) {
                 Err(OpenError::PortInUse) => {}
                 outcome => return outcome,
             }
@@ -233,7 +245,13 @@ impl Sockets {
             true => self.addresses.source_for(address).ok_or(OpenError::NoAddress)?,
             false => self.source_towards_host(address)?,
         };
-        self.queue_datagram(now, (source, socket.port).into(), peer, data)
+        let source = match self.udp.bindings[socket.index].interface {
+            Some(index) => {
+                self.addresses.interfaces[index].source_for(address).ok_or(OpenError::NoAddress)?
+            }
+            None => source,
+        };
+        self.queue_datagram(now, socket, (source, socket.port).into(), peer, data)
     }
 
     /// Sends `data` from 0.0.0.0 to 255.255.255.255, which needs no address.
@@ -245,12 +263,13 @@ impl Sockets {
         data: &[u8],
     ) -> Result<(), OpenError> {
         let source = (Ipv4Addr::UNSPECIFIED, socket.port).into();
-        self.queue_datagram(now, source, (Ipv4Addr::BROADCAST, port).into(), data)
+        self.queue_datagram(now, socket, source, (Ipv4Addr::BROADCAST, port).into(), data)
     }
 
     fn queue_datagram(
         &mut self,
         now: Instant,
+        socket: &UdpSocket,
         source: SocketAddr,
         peer: SocketAddr,
         data: &[u8],
@@ -259,7 +278,8 @@ impl Sockets {
         let draft = draft(source, peer, data, 0);
         self.needs_poll = true;
         self.note_sender();
-        self.outgoing.queue(now, draft).then_some(()).ok_or(OpenError::QueueFull)
+        let interface = self.udp.bindings[socket.index].interface.unwrap_or(0);
+        self.outgoing.queue_on(interface, now, draft).then_some(()).ok_or(OpenError::QueueFull)
     }
 
     #[inline]
@@ -278,7 +298,9 @@ impl Sockets {
             (0, IpAddr::V6(_)) => return Err(Flaw::BadChecksum),
             _ => checksum::verify(packet, &packet.payload[..udp.len().into()])?,
         }
-        let bound = self.udp.bindings.iter().position(|it| it.has(udp.dst_port()));
+        let bound = self.udp.bindings.iter().position(|it| {
+            it.has(udp.dst_port()) && it.interface.is_none_or(|own| own == self.addresses.arrival)
+        });
         if let Some(index) = bound
             && (!self.udp.bindings[index].is_guarded
                 || self.passes_firewall(now, header.source, Port::Udp(udp.dst_port())))

@@ -16,6 +16,9 @@ impl Drive {
         if command.opcode() == Opcode::IDENTIFY {
             return self.identify(bus, command);
         }
+        if command.opcode() == Opcode::GET_LOG_PAGE {
+            return self.smart_log(bus, command);
+        }
         command.require(command.namespace() == 0, "NSID")?;
         let argument = command.dwords[11];
         let controller = &self.controller;
@@ -93,6 +96,21 @@ impl Drive {
             return Err(Violation::Configuration("size of queue entries"));
         }
         Ok((id, Ring::new(transfer::aligned(command.pair(6), PAGE_BYTES as u64)?, entries)))
+    }
+
+    /// The drive is at 37 °C and has all its spare capacity. It counts its writes and its starts.
+    fn smart_log(&self, bus: &mut impl Bus, command: &Command) -> Result<Status, Violation> {
+        command.allow_only([0x007f_00ff, 0, 0])?;
+        // LPA is zero, so the log is of the whole drive.
+        command.require(command.namespace() == u32::MAX, "NSID")?;
+        command.require(command.dwords[10] as u8 == 0x02, "LID")?;
+        let mut page = [0; 512];
+        page[1..3].copy_from_slice(&310_u16.to_le_bytes());
+        page[3..5].copy_from_slice(&[100, 10]);
+        page[80..88].copy_from_slice(&self.counters.changes.to_le_bytes());
+        page[112..120].copy_from_slice(&self.counters.starts.to_le_bytes());
+        transfer::deliver(bus, command, &page[..4 * (command.dwords[10] as usize >> 16) + 4])?;
+        Ok(Status::SUCCESS)
     }
 
     fn identify(&self, bus: &mut impl Bus, command: &Command) -> Result<Status, Violation> {

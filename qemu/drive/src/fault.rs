@@ -39,6 +39,7 @@ pub enum Opcode {
 impl Opcode {
     pub const DELETE_SUBMISSION_QUEUE: Self = Self::Admin(0x00);
     pub const CREATE_SUBMISSION_QUEUE: Self = Self::Admin(0x01);
+    pub const GET_LOG_PAGE: Self = Self::Admin(0x02);
     pub const DELETE_COMPLETION_QUEUE: Self = Self::Admin(0x04);
     pub const CREATE_COMPLETION_QUEUE: Self = Self::Admin(0x05);
     pub const IDENTIFY: Self = Self::Admin(0x06);

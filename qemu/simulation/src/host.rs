@@ -10,7 +10,7 @@ use bareib_platform::Instant;
 use bareib_rdma::Rdma;
 use bareib_sockets::{Sockets, UdpSocket};
 
-use crate::iser::Kit;
+use crate::rdma::Kit;
 use crate::{Console, HostId, World};
 
 const UDP_PORT: u16 = 9000;
@@ -37,7 +37,7 @@ pub struct Host {
     pub(crate) console: Console,
     /// Bound when it is first used.
     pub(crate) udp: Option<UdpSocket>,
-    pub(crate) iser: Option<Kit>,
+    pub(crate) kit: Option<Kit>,
 }
 
 impl Host {

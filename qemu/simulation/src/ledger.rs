@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use crate::iscsi::{Outcome, cdb};
 use crate::nbd::Request;
+use crate::nvme::{Command, Completion};
 
 const FORCE_UNIT_ACCESS: u8 = 1 << 3;
 const CHECK_CONDITION: u8 = 2;
@@ -85,6 +86,21 @@ impl Errand {
         }
     }
 
+    /// As NVMe has it, for an area that begins at `base`.
+    pub fn for_nvme(&self, base: u64, block_bytes: usize) -> Command {
+        let (lba, blocks) = ((base + self.offset) / block_bytes as u64, self.bytes / block_bytes);
+        let command = |opcode| {
+            Command::on_blocks(opcode, lba, blocks).with(51, &[u8::from(self.has_fua) << 6])
+        };
+        match &self.action {
+            Action::Read => command(2).fetching(self.bytes),
+            Action::Write(data) => command(1).sending(data),
+            Action::Zero => command(8),
+            Action::Trim => Command::deallocate(&[(lba, blocks as u32)]),
+            Action::Flush => Command::io(0),
+        }
+    }
+
     fn changes_disk(&self) -> bool {
         !matches!(self.action, Action::Read | Action::Flush)
     }
@@ -95,6 +111,13 @@ pub fn scsi_answer(outcome: Outcome) -> Option<Vec<u8>> {
     let has_failed = outcome.status == CHECK_CONDITION
         && outcome.sense.is_some_and(|[key, ..]| DRIVE_FAULTS.contains(&key));
     (!has_failed).then(|| outcome.good())
+}
+
+/// The same for an NVMe command.
+pub fn nvme_answer(completion: Completion) -> Option<Vec<u8>> {
+    /// Internal Error, Namespace Not Ready, Write Fault and Unrecovered Read Error.
+    const DRIVE_FAULTS: [u16; 4] = [0x06, 0x82, 0x280, 0x281];
+    (!DRIVE_FAULTS.contains(&completion.status)).then(|| completion.good())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

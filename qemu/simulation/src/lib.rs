@@ -15,7 +15,9 @@ pub mod iscsi;
 pub mod iser;
 pub mod ledger;
 pub mod nbd;
+pub mod nvme;
 mod peer;
+pub mod rdma;
 mod tap;
 mod world;
 

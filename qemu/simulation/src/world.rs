@@ -12,7 +12,7 @@ use bareib_rdma::Declarations;
 use bareib_runtime::{Services, Settings};
 
 use crate::Host;
-use crate::iser::Kit;
+use crate::rdma::Kit;
 
 /// Long enough for the slowest firmware to start and for a manager's retries.
 const BRING_UP_LIMIT: Duration = Duration::from_secs(30);
@@ -129,7 +129,7 @@ impl World {
             wake_at: Some(Instant::ZERO),
             console: Default::default(),
             udp: None,
-            iser: None,
+            kit: None,
         });
         (HostId(self.hosts.len() - 1), declared.unwrap())
     }
@@ -149,7 +149,7 @@ impl World {
         // If the new one cannot start, the panic ends the world.
         let arena = unsafe { host.machine.reboot_in_place() };
         let node = Node::start_with(&settings, functions, arena, self.boots, |rdma, arena| {
-            host.iser.iter_mut().for_each(|kit| *kit = Kit::declare(rdma, arena, kit.size));
+            host.kit.iter_mut().for_each(|kit| *kit = Kit::declare(rdma, arena, kit.size));
             Ok(())
         });
         *host.node = node.unwrap();

@@ -32,16 +32,13 @@
 //! ```
 
 #![cfg_attr(not(test), no_std)]
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 mod counters;
-#[allow(unsafe_code, reason = "the CRC32C instruction")]
-mod digest;
 mod iser;
 mod login;
 mod name;
 mod pdu;
-mod portal;
 mod server;
 mod service;
 mod session;
@@ -49,8 +46,8 @@ mod table;
 mod tcp;
 mod text;
 
+pub use bareib_runtime::Portal;
 pub use counters::Counters;
 pub use name::{TargetName, target_name};
-pub use portal::Portal;
 pub use server::{Entropy, Machine, PORT, Server};
 pub use service::Iscsi;

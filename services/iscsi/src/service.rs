@@ -24,7 +24,7 @@ impl Service for Iscsi {
     const KEYS: &'static [Key<Portal>] = &[Key {
         name: "iscsi-portal",
         expected: "HOST:PORT or none, and then perhaps a comma and the subnets that it is for",
-        set: |portal, value| Portal::parse(value).map(|it| *portal = it),
+        set: |portal, value| Portal::parse(value, PORT).map(|it| *portal = it),
     }];
     const USES_DISKS: bool = true;
 

@@ -1,7 +1,7 @@
 //! Giving a session to each connection of either kind, and ending the two together.
 
 use core::cmp::Reverse;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use bareib_platform::{Next, earliest};
 use bareib_rdma::Rdma;
@@ -37,7 +37,7 @@ impl Sessions {
     fn open(
         &mut self,
         context: &mut Context<'_>,
-        (origin, local): (Origin, SocketAddr),
+        (origin, local, other_address): (Origin, SocketAddr, Option<IpAddr>),
         carrier: Carrier,
     ) -> Result<usize, NoSession> {
         let Some(slot) = self.slots.iter().position(Session::is_free) else {
@@ -48,6 +48,7 @@ impl Sessions {
             return Err(NoSession::Refused);
         };
         self.slots[slot].open(context.now, origin, local);
+        self.slots[slot].other_address = other_address;
         self.carriers[slot] = Some(carrier);
         Ok(slot)
     }
@@ -114,7 +115,9 @@ impl Table<'_, '_> {
                     if !greet(context, origin) {
                         return Ok(Turn::Abort);
                     }
-                    let ends = (origin, sockets.local_address(connection));
+                    let local = sockets.local_address(connection);
+                    let ends = (origin, local, sockets.other_addresses(local.ip()).next());
+                    sockets.read_in_place(connection);
                     match self.sessions.open(context, ends, Carrier::Tcp(slot)) {
                         Ok(session) => vacant.insert(tcp::Mover::new(session)),
                         Err(NoSession::NotYet) => return Ok(Turn::Again),
@@ -137,7 +140,8 @@ impl Table<'_, '_> {
     fn admit_iser(&mut self, context: &mut Context<'_>, connection: bareib_rdma::Connection) {
         let Some((_, rdma)) = &self.iser else { return };
         let origin = Origin { peer: rdma.peer(&connection).ip(), transport: Transports::ISER };
-        let ends = (origin, (rdma.own_address(&connection), PORT).into());
+        let own = rdma.own_address(&connection);
+        let ends = (origin, (own, PORT).into(), self.sockets.other_addresses(own).next());
         let mut slot = Err(NoSession::Refused);
         if greet(context, origin) {
             slot = self.sessions.open(context, ends, Carrier::Iser(connection.index()));

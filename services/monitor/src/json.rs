@@ -3,6 +3,7 @@
 use core::fmt::{self, Display, Write, from_fn};
 
 use bareib_platform::{Counter, DiskInfo};
+use bareib_runtime::PortStatus;
 use bareib_storage::{Export, OperationStatistics};
 
 use crate::source::Snapshot;
@@ -30,6 +31,7 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
         card: nullable(node.card().map(string)),
         mode: string(node.mode()),
         link: link(&node.link()),
+        ports: array(|| node.ports().map(|(status, own)| port(status, own))),
         addresses: array(|| node.addresses().map(|(ip, bits)| object! {
             ip: string(ip),
             prefix_length: bits,
@@ -58,6 +60,18 @@ fn link(link: &Result<LinkUp, impl Display>) -> impl Display {
         pkey: nullable(up.map(|up| up.pkey.0)),
         link_address: nullable(up.map(|up| link_address(up.link_address))),
         datagram_mtu: nullable(up.map(|up| up.datagram_mtu)),
+    }
+}
+
+fn port(port: PortStatus, own: Option<Result<LinkUp, impl Display>>) -> impl Display {
+    let own = from_fn(move |f| nullable(own.as_ref().map(link)).fmt(f));
+    object! {
+        port: port.number,
+        state: string(port.condition.name()),
+        description: string(port),
+        rate_mbits: nullable(port.rate.map(|rate| rate.mbits())),
+        errors: numbers(|| port.named_errors().map(|(name, count)| (name, count.into()))),
+        link: own,
     }
 }
 

@@ -4,6 +4,7 @@ use core::fmt::{self, Display, Formatter, Write, from_fn};
 use core::time::Duration;
 
 use bareib_platform::DiskInfo;
+use bareib_runtime::PortCondition;
 use bareib_storage::{Export, OperationStatistics};
 
 use crate::Source;
@@ -34,6 +35,9 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
         let help = "The largest IP packet that fits a datagram.";
         gauge(out, "link_datagram_mtu_bytes", help, &[], up.datagram_mtu)?;
     }
+    if node.ports().next().is_some() {
+        write_ports(out, node)?;
+    }
 
     for each in snapshot.gauges() {
         gauge(out, each.name, each.description, &[], each.value)?;
@@ -44,6 +48,40 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
         sample(out, name, &[], each.value)?;
     }
     if node.exports().is_empty() { Ok(()) } else { write_exports(out, node.exports()) }
+}
+
+fn write_ports(out: &mut impl Write, node: &impl Source) -> fmt::Result {
+    describe(
+        out,
+        "gauge",
+        "port_up",
+        "Whether the port is active, and so is any link of its own.",
+    )?;
+    for (port, own) in node.ports() {
+        let is_up = port.condition == PortCondition::Active && own.is_none_or(|link| link.is_ok());
+        sample(out, "port_up", &[("port", &port.number)], u8::from(is_up))?;
+    }
+    describe(out, "gauge", "port_info", "The port's state. Always 1.")?;
+    for (port, _) in node.ports() {
+        sample(out, "port_info", &[("port", &port.number), ("state", &port.condition.name())], 1)?;
+    }
+    describe(out, "gauge", "port_rate_bits_per_second", "The port's nominal rate, or 0.")?;
+    for (port, _) in node.ports() {
+        let bits = port.rate.map_or(0, |rate| u64::from(rate.mbits()) * 1_000_000);
+        sample(out, "port_rate_bits_per_second", &[("port", &port.number)], bits)?;
+    }
+    describe(
+        out,
+        "counter",
+        "port_errors_total",
+        "The port's error counters, as the card has them.",
+    )?;
+    for (port, _) in node.ports() {
+        for (kind, count) in port.named_errors() {
+            sample(out, "port_errors_total", &[("port", &port.number), ("kind", &kind)], count)?;
+        }
+    }
+    Ok(())
 }
 
 /// A metric's type, name and help, and how to find its value in a `T`.

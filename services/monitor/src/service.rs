@@ -3,10 +3,11 @@
 use core::fmt::Display;
 use core::net::IpAddr;
 
+use bareib_ipoib::{DownReason, Ipoib};
 use bareib_platform::Counter;
 use bareib_runtime::{
-    Admission, Context, Key, Metrics, Next, NodeSettings, Service, Setup, StartError, Status,
-    parse_switch,
+    Admission, Context, Key, Metrics, Next, NodeSettings, PortStatus, Service, Setup, StartError,
+    Status, parse_switch,
 };
 use bareib_sockets::{AllowList, Port, Sockets};
 use bareib_storage::Export;
@@ -77,18 +78,23 @@ impl Source for Status<'_> {
     }
 
     fn link(&self) -> Result<LinkUp, impl Display> {
-        let link = self.interface.ipoib().state().info();
-        link.map(|it| {
-            LinkUp::new(it.port, it.lid, it.pkey, it.hardware.to_bytes(), it.datagram_mtu)
+        link_of(self.interface.ipoib())
+    }
+
+    fn ports(&self) -> impl Iterator<Item = (PortStatus, Option<Result<LinkUp, impl Display>>)> {
+        Status::ports(self).map(|port| {
+            let own =
+                self.interface.links().iter().find(|it| it.config().port == Some(port.number));
+            (port, own.map(link_of))
         })
     }
 
     fn addresses(&self) -> impl Iterator<Item = (IpAddr, u8)> {
-        Status::addresses(self)
+        self.interface.links().iter().flat_map(Status::addresses)
     }
 
     fn neighbours(&self) -> impl Iterator<Item = Neighbour> {
-        self.interface.ipoib().neighbours(self.now).map(|info| {
+        self.interface.links().iter().flat_map(|link| link.neighbours(self.now)).map(|info| {
             let mut neighbour = Neighbour::new(info.address, info.state.name());
             neighbour.link_address = info.hardware.map(|hardware| hardware.to_bytes());
             (neighbour.lid, neighbour.connected, neighbour.mtu) =
@@ -108,4 +114,9 @@ impl Source for Status<'_> {
     fn counters(&self, sockets: &Sockets) -> impl Iterator<Item = Counter> {
         Status::counters(*self, sockets)
     }
+}
+
+fn link_of(link: &Ipoib) -> Result<LinkUp, DownReason> {
+    let info = link.state().info()?;
+    Ok(LinkUp::new(info.port, info.lid, info.pkey, info.hardware.to_bytes(), info.datagram_mtu))
 }

@@ -6,6 +6,7 @@ use core::net::IpAddr;
 use bareib_infiniband::{Lid, PKey, PortNumber};
 use bareib_platform::{Counter, Instant};
 pub use bareib_runtime::Gauge;
+use bareib_runtime::PortStatus;
 use bareib_sockets::Sockets;
 use bareib_storage::Export;
 
@@ -28,8 +29,13 @@ pub trait Source {
     /// The IPoIB mode: `connected` or `datagram`.
     fn mode(&self) -> impl Display;
 
-    /// The link, or why it is down.
+    /// The first link that is up, or why none is.
     fn link(&self) -> Result<LinkUp, impl Display>;
+
+    /// Each of the card's ports, and its own link if it is an interface of its own.
+    fn ports(&self) -> impl Iterator<Item = (PortStatus, Option<Result<LinkUp, impl Display>>)> {
+        core::iter::empty::<(_, Option<Result<_, &str>>)>()
+    }
 
     /// Each IP address in use, and the length of its prefix in bits.
     fn addresses(&self) -> impl Iterator<Item = (IpAddr, u8)>;

@@ -54,6 +54,7 @@ impl Server {
             *deadline = session.poll_at();
             if session.has_export() {
                 sockets.protect(connection);
+                sockets.read_in_place(connection);
             }
             Ok(match outcome {
                 Ok(true) => Turn::Again,

@@ -1,5 +1,8 @@
 //! The bytes to and from one client.
 
+use core::ops::Range;
+
+use bareib_platform::DmaBuffer;
 use bareib_sockets::{Connection, Sockets, StreamError};
 
 /// A connection that never blocks. Each call returns how many bytes it has moved, which is fewer
@@ -10,6 +13,16 @@ pub trait Stream {
 
     /// Sends the start of `bytes`.
     fn send(&mut self, bytes: &[u8]) -> Result<usize, StreamError>;
+
+    /// Sends `head` and part of `buffer` as [`Sockets::send_buffer`] does, or returns false.
+    fn send_buffer(
+        &mut self,
+        _head: &[u8],
+        _buffer: &mut DmaBuffer,
+        _range: Range<usize>,
+    ) -> Result<bool, StreamError> {
+        Ok(false)
+    }
 }
 
 pub(crate) struct Tcp<'a> {
@@ -26,6 +39,16 @@ impl Stream for Tcp<'_> {
     #[inline]
     fn send(&mut self, bytes: &[u8]) -> Result<usize, StreamError> {
         self.sockets.send_slice(self.connection, bytes)
+    }
+
+    #[inline]
+    fn send_buffer(
+        &mut self,
+        head: &[u8],
+        buffer: &mut DmaBuffer,
+        range: Range<usize>,
+    ) -> Result<bool, StreamError> {
+        self.sockets.send_buffer(self.connection, head, buffer, range)
     }
 }
 

@@ -45,6 +45,7 @@ pub type Stock = (
     bareib_echo::Echo,
     bareib_nbd::Nbd,
     bareib_iscsi::Iscsi,
+    bareib_nvmf::Nvmf,
 );
 
 /// The settings of a node that runs the built-in services.

@@ -64,6 +64,12 @@ impl Chunk {
     pub fn buffer(&self) -> &DmaBuffer {
         &self.buffer
     }
+
+    /// For TCP, which keeps a buffer that it has sent, and leaves another of that size.
+    #[inline]
+    pub fn buffer_mut(&mut self) -> &mut DmaBuffer {
+        &mut self.buffer
+    }
 }
 
 /// A [`Chunk`] without its buffer, from [`Scsi::lend`](crate::Scsi::lend). It may outlive its nexus.

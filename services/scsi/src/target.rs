@@ -1,9 +1,9 @@
 //! What transports call.
 
 use bareib_platform::{Arena, DmaBuffer, Fifo, IndexSet, Instant, OutOfMemory};
-use bareib_storage::{Client, ExportId, Storage};
+use bareib_storage::{Client, ExportId, Storage, Transports};
 
-use crate::engine::{Engine, Session, Task, Unit};
+use crate::engine::{Engine, Session, Task, Unit, pass_on_notice};
 use crate::{
     Chunk, Command, Counters, DeliveryFailure, Event, Function, FunctionResponse, InitiatorPort,
     Loan, Lun, QUEUE_DEPTH, TaskId, Unsolicited,
@@ -58,6 +58,17 @@ impl Scsi {
 
     /// Takes in what the drives have finished, and moves tasks on. It has no deadlines of its own.
     pub fn poll(&mut self, now: Instant, storage: &mut Storage) {
+        // NVMe hosts share the reservations.
+        while let Some((export, port, notice)) = storage.next_reservation_notice(Transports::SCSI) {
+            let epoch = self.units[export.index()].next_epoch();
+            let sessions = self.sessions.iter_mut().flatten();
+            for session in sessions.filter(|it| it.client.export() == export) {
+                if *session.port.registrant() == port {
+                    self.counters.scsi_tasks_aborted +=
+                        pass_on_notice(storage, session, notice, epoch);
+                }
+            }
+        }
         let mut from = 0;
         while let Some(index) = self.busy.first_from(from) {
             from = index + 1;
@@ -84,6 +95,7 @@ impl Scsi {
     ) -> Nexus {
         let export = client.export();
         storage.identify(&client, port.initiator());
+        storage.set_registrant(&client, port.registrant().clone());
         let is_predecessor =
             |it: &Session| it.is_closed && it.client.export() == export && it.port == port;
         let has_predecessor = self.sessions.iter().flatten().any(is_predecessor);
@@ -263,17 +275,8 @@ impl Scsi {
         self.busy.insert(index);
         let (before, rest) = self.sessions[..self.end].split_at_mut(index);
         let [Some(session), after @ ..] = rest else { unreachable!("the nexus is open") };
-        let export = session.client.export();
-        let (unit, principal) = match storage.export(export).twin_of() {
-            None => (&mut self.units[export.index()], None),
-            Some(other) => {
-                let both = self.units.get_disjoint_mut([export.index(), other.index()]);
-                let [unit, principal] = both.expect("no export is its own twin");
-                (unit, Some(&*principal))
-            }
-        };
-        let (counters, others) = (&mut self.counters, [before, after]);
-        Engine { storage, counters, unit, principal, session, others }
+        let unit = &mut self.units[session.client.export().index()];
+        Engine { storage, counters: &mut self.counters, unit, session, others: [before, after] }
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use bareib_infiniband::verbs::LinkLayer;
 use bareib_infiniband::wire::smp::PortState;
 use bareib_platform::Instant;
 use bareib_runtime::{
-    Arguments, CardTest, Command, Context, Next, Service, Setup, StartError, Verdict, exit,
+    Arguments, CardTest, Command, Context, Next, Service, Setup, StartError, Status, Verdict, exit,
 };
 
 /// For each test. The driver gives a command longer, and then resets the card.
@@ -116,8 +116,10 @@ fn print_heading(context: &mut Context<'_>) {
             _ => {}
         }
     }
-    field(&"link", &status.link());
-    field(&"mode", &interface.ipoib().config().mode);
+    for link in interface.links() {
+        field(&"link", &Status::link(link));
+        field(&"mode", &link.config().mode);
+    }
 }
 
 fn describe(attributes: &PortAttributes) -> impl Display {

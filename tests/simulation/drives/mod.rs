@@ -3,6 +3,7 @@
 mod failures;
 mod load;
 mod naming;
+mod nvme;
 mod power_cuts;
 mod restarts;
 mod scsi;
@@ -30,7 +31,7 @@ impl Site {
         let mut config = MachineConfig::default();
         // Filling and checking a real firmware's pages would take most of a seed's time.
         config.profile.firmware_pages = 1;
-        let client = world.add_initiator("", config.clone(), (4, 256 << 10));
+        let client = world.add_initiator("", config.clone(), (8, 256 << 10));
         (config.drives, config.seed) = (drives, seed);
         let settings = format!("name=store allow=10.0.0.0/24 {exports}");
         let server = world.add_machine(&settings, config);

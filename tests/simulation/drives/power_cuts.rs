@@ -8,6 +8,7 @@ use bareib_simulation::nbd;
 use fastrand::Rng;
 
 use super::load::Load;
+use super::nvme::{NvmeRdma, NvmeTcp};
 use super::scsi::{IserSession, Session};
 use super::{Initiator, Site};
 
@@ -81,6 +82,18 @@ fn d4_by_default_every_acknowledged_iscsi_write_outlasts_a_power_cut() {
 #[test]
 fn d4_by_default_every_acknowledged_iser_write_outlasts_a_power_cut() {
     check::<IserSession>(0..200, false);
+}
+
+#[test]
+fn d4_by_default_every_acknowledged_nvme_write_outlasts_a_power_cut() {
+    check::<NvmeTcp>(0..100, false);
+    check::<NvmeRdma>(100..200, false);
+}
+
+#[test]
+fn d4_with_write_back_what_nvme_has_flushed_or_written_with_fua_outlasts_a_power_cut() {
+    check_write_back::<NvmeTcp>();
+    check_write_back::<NvmeRdma>();
 }
 
 #[test]

@@ -9,7 +9,8 @@ use bareib_drive::{Namespace, Profile};
 use bareib_hosted::MachineConfig;
 use bareib_infiniband::PortNumber;
 use bareib_simulation::iscsi::{Error, Login};
-use bareib_simulation::iser::{Initiator, Kit, MEMORY_BYTES, login};
+use bareib_simulation::iser::{Initiator, login};
+use bareib_simulation::rdma::{Kit, MEMORY_BYTES};
 use bareib_simulation::{HostId, World};
 
 use crate::SECOND;

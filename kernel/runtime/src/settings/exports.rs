@@ -1,7 +1,8 @@
 //! The settings that start with `export.`, and the access rules that they share with all exports.
 
 use bareib_storage::{
-    Access, AllowList, Cache, Config, Credentials, ExportConfig, ExportName, Source, Transports,
+    Access, AllowList, Cache, Config, Credentials, DhchapKey, ExportConfig, ExportName, HostList,
+    Source, Transports,
 };
 
 use super::Problem;
@@ -10,9 +11,10 @@ use crate::spelling::Suggestion;
 
 const PREFIX: &str = "export.";
 const CREDENTIALS: &str = "USER:SECRET, each of 1 to 128 bytes";
+const DHCHAP_KEY: &str = "a whole key from `nvme gen-dhchap-key`, which starts with DHHC-1";
 
 /// These stand alone for all exports, or after `export.NAME.` for one. `allow` must be the first.
-pub(super) const ACCESS_KEYS: [Key<Access>; 6] = [
+pub(super) const ACCESS_KEYS: [Key<Access>; 9] = [
     Key {
         name: "allow",
         expected: SUBNETS,
@@ -27,6 +29,21 @@ pub(super) const ACCESS_KEYS: [Key<Access>; 6] = [
         name: "chap-mutual",
         expected: CREDENTIALS,
         set: |access, value| Credentials::parse(value).map(|it| access.chap_mutual = Some(it)),
+    },
+    Key {
+        name: "dhchap",
+        expected: DHCHAP_KEY,
+        set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap = Some(it)),
+    },
+    Key {
+        name: "dhchap-mutual",
+        expected: DHCHAP_KEY,
+        set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap_mutual = Some(it)),
+    },
+    Key {
+        name: "hosts",
+        expected: "NQNs and IQNs, parted by commas, of up to 4608 bytes in all",
+        set: |access, value| HostList::parse(value).map(|it| access.hosts = Some(it)),
     },
     Key {
         name: "cache",
@@ -79,7 +96,7 @@ const SOURCE: Key<ExportConfig> = Key {
 
 const VIA: Key<ExportConfig> = Key {
     name: "via",
-    expected: "any of nbd, iscsi and iser, parted by commas",
+    expected: "any of nbd, iscsi, iser, nvme-rdma and nvme-tcp, parted by commas",
     set: |export, value| Transports::parse(value).map(|it| export.via = Some(it)),
 };
 
@@ -87,8 +104,9 @@ const VIA: Key<ExportConfig> = Key {
 pub(super) fn is_secret(key: &str) -> bool {
     let last = key.rsplit('.').next().unwrap_or(key);
     // With one dot, the last part is the name of an export.
-    key.matches('.').count() != 1
-        && last.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("chap"))
+    let begins =
+        |word: &str| last.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    key.matches('.').count() != 1 && (begins("chap") || begins("dhchap"))
 }
 
 /// Applies `key` if it is about one export.

@@ -1,9 +1,6 @@
 //! Every setting: its name, what it takes, and where that goes.
 
-use bareib_infiniband::management::PORTS;
-use bareib_infiniband::{PKey, PortNumber};
-use bareib_ipoib::{GroupList, InterfaceAddress6, Mode};
-use bareib_sockets::{AllowList, InterfaceAddress};
+use bareib_sockets::AllowList;
 
 use super::{Idle, NodeSettings, Problem};
 
@@ -55,7 +52,8 @@ pub(super) fn apply(
         |text: &str| text.as_bytes().windows(4).any(|it| it.eq_ignore_ascii_case(b"chap"));
     // A forgotten NAME makes `export.chap` the key of a source, and a comma in place of a space
     // runs the next setting into this value.
-    let may_be_secret = names_chap(typed) || value.contains('=') || names_chap(value);
+    let may_be_secret =
+        names_chap(typed) || value.contains('=') || names_chap(value) || value.contains("DHHC-");
     set(value).ok_or_else(|| match may_be_secret {
         true => Problem::BadSecret(typed.into(), expected),
         false => Problem::BadValue(typed.into(), value.into(), expected),
@@ -65,88 +63,11 @@ pub(super) fn apply(
 pub(super) const SUBNETS: &str =
     "up to 8 subnets or addresses, parted by commas, such as 192.168.77.0/24";
 
-pub(super) const KEYS: [Key<NodeSettings>; 13] = [
-    Key {
-        name: "ip",
-        expected: "dhcp, or a host's IPv4 address and its prefix length, such as 192.168.77.1/24",
-        set: |settings, value| {
-            (settings.dhcp, settings.link.address) = (value.eq_ignore_ascii_case("dhcp"), None);
-            if settings.dhcp {
-                return Some(());
-            }
-            let (address, prefix_bits) = value.split_once('/')?;
-            let address = InterfaceAddress::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
-            settings.link.address = Some(address);
-            Some(())
-        },
-    },
-    Key {
-        name: "gateway",
-        expected: "an IPv4 address",
-        set: |settings, value| value.parse().ok().map(|it| settings.link.gateway = Some(it)),
-    },
-    Key {
-        name: "dhcp-client-id",
-        expected: "bytes in hexadecimal, parted by colons, such as 00:62:6f:78",
-        set: |settings, value| value.parse().ok().map(|it| settings.dhcp_client_id = Some(it)),
-    },
-    Key {
-        name: "ip6",
-        expected: "a host's IPv6 address and its prefix length, such as fd00::1/64",
-        set: |settings, value| {
-            let (address, prefix_bits) = value.split_once('/')?;
-            let address = InterfaceAddress6::new(address.parse().ok()?, prefix_bits.parse().ok()?)?;
-            settings.link.address6 = Some(address);
-            Some(())
-        },
-    },
-    Key {
-        name: "gateway6",
-        expected: "a host's IPv6 address",
-        set: |settings, value| {
-            let gateway = value.parse().ok().filter(|&it| InterfaceAddress6::is_host(it));
-            gateway.map(|it| settings.link.gateway6 = Some(it))
-        },
-    },
-    Key {
-        name: "join",
-        expected: "up to 8 multicast addresses, parted by commas",
-        set: |settings, value| {
-            settings.link.groups = GroupList::default();
-            let mut groups = value.split(',').map(|group| group.trim().parse().ok());
-            groups.try_for_each(|group| settings.link.groups.add(group?).ok())
-        },
-    },
+pub(super) const KEYS: [Key<NodeSettings>; 4] = [
     Key {
         name: "allow",
         expected: SUBNETS,
         set: |settings, value| AllowList::parse(value).map(|it| settings.allow = Some(it)),
-    },
-    Key {
-        name: "mode",
-        expected: "connected or datagram",
-        set: |settings, value| {
-            let modes = [("connected", Mode::Connected), ("datagram", Mode::Datagram)];
-            choose(value, &modes).map(|it| settings.link.mode = it)
-        },
-    },
-    Key {
-        name: "pkey",
-        expected: "a partition key in hexadecimal, such as 0x8001",
-        set: |settings, value| {
-            let digits = value.strip_prefix("0x").or(value.strip_prefix("0X"))?;
-            let pkey = PKey(u16::from_str_radix(digits, 16).ok()?);
-            pkey.is_valid().then(|| settings.link.pkey = pkey.full())
-        },
-    },
-    Key {
-        name: "port",
-        expected: "1, 2 or auto",
-        set: |settings, value| {
-            let [first, second]: [PortNumber; 2] = PORTS;
-            let ports = [("1", Some(first)), ("2", Some(second)), ("auto", None)];
-            choose(value, &ports).map(|it| settings.link.port = it)
-        },
     },
     Key {
         name: "name",

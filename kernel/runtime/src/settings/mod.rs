@@ -2,6 +2,7 @@
 
 mod exports;
 mod keys;
+mod links;
 mod machine;
 mod mistakes;
 mod problem;
@@ -15,12 +16,13 @@ mod words;
 use core::fmt;
 use core::net::Ipv4Addr;
 
-use bareib_dhcp::ClientId;
 use bareib_sockets::AllowList;
 
 use self::exports::ACCESS_KEYS;
 use self::keys::KEYS;
 pub use self::keys::{Key, parse_switch};
+pub(crate) use self::links::LinkSettings;
+use self::links::{LINK_KEYS, LinkKey, Links};
 use self::machine::MACHINE_KEYS;
 pub use self::machine::MachineSettings;
 use self::problem::Problem;
@@ -48,9 +50,7 @@ pub(crate) enum Idle {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeSettings {
     name: heapless::String<MAX_NAME_BYTES>,
-    pub(crate) link: bareib_ipoib::Config,
-    pub(crate) dhcp: bool,
-    pub(crate) dhcp_client_id: Option<ClientId>,
+    pub(crate) links: Links,
     pub(crate) nodelay: bool,
     pub(crate) idle: Idle,
     pub(crate) tuning: Tuning,
@@ -79,15 +79,6 @@ impl NodeSettings {
     /// Whether there is any `export.NAME=`.
     pub fn has_exports(&self) -> bool {
         self.has_exports
-    }
-
-    fn check_gateway(&self) -> Result<(), Problem> {
-        let (Some(own), Some(gateway)) = (self.link.address, self.link.gateway) else {
-            return Ok(());
-        };
-        let is_neighbour =
-            own.contains(gateway) && own.is_host(gateway) && gateway != own.address();
-        if is_neighbour { Ok(()) } else { Err(Problem::ForeignGateway(gateway, own)) }
     }
 }
 
@@ -162,14 +153,19 @@ impl<L: Services> Settings<L> {
         self.node.name()
     }
 
-    /// The address in `ip=`, if that is a fixed one.
+    /// The address in `ip=`, or in the first `portN.ip=`, if that is a fixed one.
     pub fn ip(&self) -> Option<Ipv4Addr> {
-        self.node.link.address.map(|own| own.address())
+        self.node.links.interfaces().find_map(|link| Some(link.config.address?.address()))
     }
 
     /// What concerns the machine below the node.
     pub fn machine(&self) -> &MachineSettings {
         &self.node.machine
+    }
+
+    /// How many interfaces the node has: one, or with `port1.` and `port2.` settings two.
+    pub fn interfaces(&self) -> usize {
+        self.node.links.interfaces().count()
     }
 
     /// The exports and their rules.
@@ -181,7 +177,8 @@ impl<L: Services> Settings<L> {
     pub(crate) fn key_names() -> impl Iterator<Item = &'static str> + Clone {
         let access = Self::access_keys().iter().map(|it| it.name);
         let theirs = (0..).map_while(|index| L::key(index).ok()).map(|(name, _)| name);
-        plain_keys().map(|it| it.name).chain(access).chain(theirs)
+        let link = LINK_KEYS.iter().map(|it| it.name);
+        link.chain(plain_keys().map(|it| it.name)).chain(access).chain(theirs)
     }
 
     /// The rules for all exports but `allow`, which every node has.
@@ -196,17 +193,20 @@ impl<L: Services> Settings<L> {
             self.node.has_exports = !self.storage.exports().is_empty();
             self.storage.check()?;
         }
-        self.node.check_gateway()?;
-        self.node.settle_tuning(if L::ANY_USES_DISKS { self.storage.exports() } else { &[] })
+        self.node.links.check()?;
+        self.node.check_tuning(if L::ANY_USES_DISKS { self.storage.exports() } else { &[] })
     }
 }
 
 impl<L: Services> Target for Settings<L> {
     fn has_key(&self, key: &str) -> bool {
-        Self::key_names().any(|name| name.eq_ignore_ascii_case(key))
+        LinkKey::find(key).is_some() || Self::key_names().any(|name| name.eq_ignore_ascii_case(key))
     }
 
     fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
+        if let Some(known) = LinkKey::find(key) {
+            return self.node.links.set(known, key, value);
+        }
         if let Some(known) = plain_keys().find(|known| known.is_called(key)) {
             return known.apply(&mut self.node, key, value);
         }
@@ -224,6 +224,9 @@ impl<L: Services> Target for Settings<L> {
             && let Some(outcome) = exports::apply(&mut self.storage, key, value)
         {
             return outcome;
+        }
+        if let Some(suggestion) = LinkKey::suggest(key) {
+            return Err(Problem::NotOfPort(key.into(), suggestion));
         }
         let stem = key.split('.').next().unwrap_or(key);
         Err(match stem.eq_ignore_ascii_case("export") {
@@ -244,9 +247,7 @@ impl<L: Services> Default for Settings<L> {
     fn default() -> Self {
         let node = NodeSettings {
             name: heapless::String::new(),
-            link: bareib_ipoib::Config::default(),
-            dhcp: false,
-            dhcp_client_id: None,
+            links: Links::default(),
             nodelay: true,
             idle: Idle::Halt,
             tuning: Tuning::default(),

@@ -89,6 +89,15 @@ pub(super) enum Problem {
     BadExportName(Excerpt),
     #[error(transparent)]
     Exports(#[from] ConfigError),
+    #[error("{0} is no setting of a port{1}")]
+    NotOfPort(Excerpt, Suggestion),
+    #[error(
+        "`{0}=` is for one interface that moves between the ports, so it cannot stand beside \
+         `port1.` and `port2.` settings"
+    )]
+    PortsAndPlain(&'static str),
+    #[error("the two ports cannot have the same address; for failover, use plain `ip=`")]
+    SharedAddress,
     #[error("the gateway {0} is not another host on the subnet of ip={1}")]
     ForeignGateway(Ipv4Addr, InterfaceAddress),
     #[error(
@@ -107,6 +116,7 @@ impl Problem {
     pub(super) fn concealed(self) -> Self {
         match self {
             Self::UnknownKey(..)
+            | Self::NotOfPort(..)
             | Self::OpenQuote(_)
             | Self::TypographicQuote(_)
             | Self::TrailingComma(_)
@@ -122,8 +132,14 @@ impl Problem {
     /// that may be, the likeliest first. An empty one is the export's source.
     pub(super) fn culprits(&self) -> (Option<&ExportName>, &'static [&'static str]) {
         match self {
-            Self::ForeignGateway(..) => (None, &["gateway", "ip"]),
-            Self::LsoWithoutChecksums => (None, &["lso", "checksum-offload"]),
+            Self::ForeignGateway(..) => {
+                (None, &["gateway", "port1.gateway", "port2.gateway", "ip"])
+            }
+            Self::PortsAndPlain(_) => (None, &["ip", "ip6", "dhcp-client-id", "port"]),
+            Self::SharedAddress => (None, &["port2.ip", "port2.ip6"]),
+            Self::LsoWithoutChecksums => {
+                (None, &["lso", "port1.lso", "port2.lso", "checksum-offload"])
+            }
             Self::RelaxedOrdering(name) => (Some(name), &["relaxed-ordering", ""]),
             Self::Exports(error) => match error {
                 ConfigError::NoSource(name)
@@ -131,6 +147,11 @@ impl Problem {
                 | ConfigError::SimilarNames(_, name) => (Some(name), &[""]),
                 ConfigError::MutualAlone(name) => (Some(name), &["chap-mutual"]),
                 ConfigError::SharedSecret(name) => (Some(name), &["chap", "chap-mutual"]),
+                ConfigError::MutualKeyAlone(name) => (Some(name), &["dhchap-mutual"]),
+                ConfigError::SharedKey(name) => (Some(name), &["dhchap", "dhchap-mutual"]),
+                ConfigError::NvmeUnguarded(name) | ConfigError::IscsiUnguarded(name) => {
+                    (Some(name), &["via"])
+                }
                 _ => (None, &[]),
             },
             _ => (None, &[]),

@@ -4,8 +4,8 @@ use core::net::IpAddr;
 
 use bareib_infiniband::PKey;
 
-use super::Settings;
 use super::words::{Words, lines};
+use super::{LinkSettings, Settings};
 use crate::Services;
 
 impl<L: Services> Settings<L> {
@@ -24,7 +24,10 @@ impl<L: Services> Settings<L> {
 
     /// The addresses in `ip=` and `ip6=`, each with the partition that it is used in.
     pub fn fixed_addresses(&self) -> impl Iterator<Item = (IpAddr, PKey)> {
-        let ip6 = self.node.link.address6.map(|own| IpAddr::V6(own.address()));
-        self.ip().map(IpAddr::V4).into_iter().chain(ip6).map(|ip| (ip, self.node.link.pkey))
+        self.node.links.interfaces().flat_map(|LinkSettings { config, .. }| {
+            let ip = config.address.map(|own| IpAddr::V4(own.address()));
+            let ip6 = config.address6.map(|own| IpAddr::V6(own.address()));
+            ip.into_iter().chain(ip6).map(move |ip| (ip, config.pkey))
+        })
     }
 }

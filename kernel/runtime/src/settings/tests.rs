@@ -40,7 +40,8 @@ fn parse(text: impl AsRef<[u8]>) -> Result<Settings, String> {
 
 #[test]
 fn every_key_lands_in_its_place() {
-    let NodeSettings { name, link, nodelay, idle, .. } = parse(CLEAN).unwrap().node;
+    let NodeSettings { name, links, nodelay, idle, .. } = parse(CLEAN).unwrap().node;
+    let link = links.interfaces().next().unwrap().config;
     assert_eq!(link.address.unwrap().to_string(), "10.1.0.2/16");
     assert_eq!(link.gateway, Some(Ipv4Addr::new(10, 1, 0, 1)));
     assert_eq!(
@@ -55,7 +56,8 @@ fn so_do_those_of_addresses_and_services() {
     let text = "ip=DHCP dhcp-client-id=00:62:6f ip6=fd00::2/48 gateway6=fe80::1 \
         join='239.1.2.3, ff05::7' probe=on";
     let Settings { node, services: ((), (probe, ())), .. } = parse(text).unwrap();
-    let NodeSettings { link, dhcp, dhcp_client_id, .. } = node;
+    let LinkSettings { config: link, dhcp, dhcp_client_id, .. } =
+        node.links.interfaces().next().unwrap();
     assert_eq!((dhcp, link.address, probe), (true, None, (true, None)));
     assert_eq!(dhcp_client_id.unwrap().to_string(), "00:62:6f");
     assert_eq!(link.address6.unwrap().to_string(), "fd00::2/48");
@@ -246,7 +248,8 @@ fn any_text_gives_settings_or_a_printable_error() {
 
 #[test]
 fn each_offload_has_its_switch_and_lso_needs_checksums() {
-    let offloads = |Settings { node: NodeSettings { link, tuning, .. }, .. }: &Settings| {
+    let offloads = |Settings { node: NodeSettings { links, tuning, .. }, .. }: &Settings| {
+        let link = links.interfaces().next().unwrap().config;
         [link.checksum_offload, link.segmentation_offload, tuning.coalesce]
     };
     for (text, expected) in [
@@ -268,14 +271,15 @@ fn each_offload_has_its_switch_and_lso_needs_checksums() {
 #[test]
 fn numbers_are_taken_exactly_as_far_as_their_messages_say() {
     let mut ranges = 0;
-    for key in &TUNING_KEYS {
-        let Some((_, range)) = key.expected.split_once(" from ") else { continue };
+    let tuning = TUNING_KEYS.iter().map(|key| (key.name, key.expected));
+    for (name, expected) in tuning.chain(LINK_KEYS.iter().map(|key| (key.name, key.expected))) {
+        let Some((_, range)) = expected.split_once(" from ") else { continue };
         let (low, high) = range.split_once(" to ").unwrap();
         let [low, high] = [low, high].map(|it| bareib_storage::parse_size(it).unwrap());
-        let outcome = |value| parse(format!("{}={value}", key.name));
+        let outcome = |value| parse(format!("{name}={value}"));
         assert_ne!(outcome(low).unwrap(), outcome(high).unwrap());
         for value in [low - 1, high + 1, u64::MAX] {
-            assert!(outcome(value).unwrap_err().ends_with(range), "{}={value}", key.name);
+            assert!(outcome(value).unwrap_err().ends_with(range), "{name}={value}");
         }
         ranges += 1;
     }

@@ -1,24 +1,18 @@
-//! Settings for experiments: offloads, ring sizes, budgets and buffers.
+//! Settings for experiments: budgets, buffers, and what TCP and the loop may do.
 
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
-use bareib_ipoib::wire::CONNECTED_MTU;
 use bareib_storage::{ExportConfig, Source, parse_size};
 
 use super::keys::{Key, choose, parse_switch};
 use super::{NodeSettings, Problem};
 
-/// IPv6 is always on, and needs this much (RFC 8200).
-const SMALLEST_MTU: usize = 1280;
 /// Longer than a round trip on a real fabric, and than most under emulation.
 pub(super) const DEFAULT_SPIN: Duration = Duration::from_micros(200);
 
-/// What does not go straight into the link's configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tuning {
-    /// As it was typed. Unset, it follows the checksum offload.
-    lso: Option<bool>,
     pub(crate) coalesce: bool,
     pub(crate) thin_acks: bool,
     pub(crate) relaxed_ordering: bool,
@@ -44,7 +38,6 @@ pub(crate) struct Budget {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            lso: None,
             coalesce: true,
             thin_acks: true,
             relaxed_ordering: false,
@@ -56,24 +49,7 @@ impl Default for Tuning {
     }
 }
 
-pub(super) const TUNING_KEYS: [Key<NodeSettings>; 15] = [
-    Key {
-        name: "mtu",
-        expected: "a number from 1280 to 65520",
-        set: |settings, value| {
-            number(value, SMALLEST_MTU..=CONNECTED_MTU).map(|it| settings.link.mtu = it)
-        },
-    },
-    Key {
-        name: "checksum-offload",
-        expected: "on or off",
-        set: |settings, value| parse_switch(value).map(|it| settings.link.checksum_offload = it),
-    },
-    Key {
-        name: "lso",
-        expected: "on or off",
-        set: |settings, value| parse_switch(value).map(|it| settings.tuning.lso = Some(it)),
-    },
+pub(super) const TUNING_KEYS: [Key<NodeSettings>; 8] = [
     Key {
         name: "coalesce",
         expected: "on or off",
@@ -88,30 +64,6 @@ pub(super) const TUNING_KEYS: [Key<NodeSettings>; 15] = [
         name: "relaxed-ordering",
         expected: "on or off",
         set: |settings, value| parse_switch(value).map(|it| settings.tuning.relaxed_ordering = it),
-    },
-    Key {
-        name: "datagram-send-ring",
-        expected: "a number from 16 to 4096",
-        set: |settings, value| number(value, 16..=4096).map(|it| settings.link.datagram_sends = it),
-    },
-    Key {
-        name: "datagram-receive-ring",
-        expected: "a number from 16 to 8192",
-        set: |settings, value| {
-            number(value, 16..=8192).map(|it| settings.link.datagram_receives = it)
-        },
-    },
-    Key {
-        name: "connected-send-ring",
-        expected: "a number from 8 to 512",
-        set: |settings, value| number(value, 8..=512).map(|it| settings.link.connected_sends = it),
-    },
-    Key {
-        name: "connected-receive-ring",
-        expected: "a number from 8 to 4096",
-        set: |settings, value| {
-            number(value, 8..=4096).map(|it| settings.link.connected_receives = it)
-        },
     },
     Key {
         name: "poll-budget",
@@ -153,25 +105,19 @@ pub(super) const TUNING_KEYS: [Key<NodeSettings>; 15] = [
 ];
 
 impl NodeSettings {
-    /// Works out what follows from these settings, or finds that they contradict others.
-    pub(super) fn settle_tuning(&mut self, exports: &[ExportConfig]) -> Result<(), Problem> {
-        let Self { link, tuning, .. } = self;
-        if tuning.lso == Some(true) && !link.checksum_offload {
-            return Err(Problem::LsoWithoutChecksums);
-        }
-        link.segmentation_offload = tuning.lso.unwrap_or(link.checksum_offload);
-        link.fit_send_buffers();
+    /// Finds that these settings contradict others.
+    pub(super) fn check_tuning(&self, exports: &[ExportConfig]) -> Result<(), Problem> {
         let mut writable = exports.iter().filter(|export| {
             !export.is_read_only && !matches!(export.source, Some(Source::Ram { .. }))
         });
-        match writable.next().filter(|_| tuning.relaxed_ordering) {
+        match writable.next().filter(|_| self.tuning.relaxed_ordering) {
             Some(export) => Err(Problem::RelaxedOrdering(export.name.clone())),
             None => Ok(()),
         }
     }
 }
 
-fn number(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
+pub(super) fn number(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
     value.parse().ok().filter(|it| range.contains(it))
 }
 

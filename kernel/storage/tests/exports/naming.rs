@@ -134,7 +134,9 @@ fn a_writable_export_must_name_its_disk_for_good_and_is_told_how() {
     let rig = Rig::new(&config(&["serial:A B", "serial:S/3"]), [drive("S"), single()]);
     let summaries: Vec<_> =
         rig.storage.exports().iter().map(|export| export.summary().to_string()).collect();
-    let rest = |serial| format!("2048 blocks of 512 bytes, serial:{serial}, via nbd,iscsi,iser");
+    let rest = |serial| {
+        format!("2048 blocks of 512 bytes, serial:{serial}, via nbd,iscsi,iser,nvme-rdma,nvme-tcp")
+    };
     assert_eq!(
         summaries,
         [format!("nvme1, {}", rest("A B/1")), format!("nvme0n3, {}", rest("S/3"))]

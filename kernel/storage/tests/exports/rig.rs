@@ -102,9 +102,8 @@ impl Rig {
     pub(crate) fn finish(&mut self, client: &Client) -> Result<Vec<u8>, IoError> {
         self.settle();
         let completion = self.storage.next_completion(client).expect("nothing has ended");
-        let buffer = completion.buffer.unwrap();
-        let data = buffer.to_vec();
-        self.storage.return_buffer(client, buffer);
+        let data = completion.buffer.as_deref().unwrap_or_default().to_vec();
+        completion.buffer.into_iter().for_each(|it| self.storage.return_buffer(client, it));
         completion.result.map(|()| data)
     }
 

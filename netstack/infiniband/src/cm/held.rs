@@ -2,7 +2,9 @@
 
 use bareib_platform::Instant;
 
-use super::{Closure, Connection, ConnectionManager, PRIVATE_DATA_BYTES, Progress, terms};
+use super::{
+    Closure, Connection, ConnectionManager, PRIVATE_DATA_BYTES, Progress, Signature, terms,
+};
 use crate::management::{Datagram, Management, Port};
 use crate::verbs::{QpId, ReadDepths, Verbs};
 use crate::wire::cm::ServiceId;
@@ -118,6 +120,11 @@ impl ConnectionManager {
     /// Grants an offered connection.
     pub fn accept(&mut self, offered: &Held, private_data: [u8; PRIVATE_DATA_BYTES]) {
         self.connections[offered.0].accept(private_data);
+    }
+
+    /// Sets the private data with which [`close`](Self::close) refuses an offered connection.
+    pub fn set_refusal(&mut self, offered: &Held, private_data: Signature) {
+        self.connections[offered.0].signature = private_data;
     }
 
     /// The queue pair of `connection`.

@@ -21,13 +21,14 @@ const ACK_DELAY: u8 = 15;
 /// An alternate path in a request is never loaded.
 const FAILOVER_UNSUPPORTED: u8 = 1;
 const RETRY_COUNT: u8 = 7;
+const RNR_RETRY_FOREVER: u8 = 7;
 /// The most that is not for ever. A peer with no receive buffer is waited for, but not without end.
 const RNR_RETRY_COUNT: u8 = 6;
 /// 20 ms.
 const RNR_TIMER: u8 = 22;
 /// Programs that connect by themselves cannot agree on these, and commonly try again for ever,
 /// after 0.64 ms. Their owner's deadline ends the wait.
-const JOINED_RNR_RETRY_COUNT: u8 = 7;
+const JOINED_RNR_RETRY_COUNT: u8 = RNR_RETRY_FOREVER;
 const JOINED_RNR_TIMER: u8 = 12;
 
 /// What connections for RDMA offer.
@@ -37,6 +38,8 @@ pub struct RdmaTerms {
     pub access: Access,
     /// The most that we can handle.
     pub reads: ReadDepths,
+    /// Whether a requester's card is to retry for ever while we have no receive posted.
+    pub rnr_retry_forever: bool,
 }
 
 impl RdmaTerms {
@@ -83,14 +86,15 @@ pub(super) fn request(rdma: Option<RdmaTerms>, own: &PortAttributes, path: &Path
 }
 
 /// A reply, without the fields that name the connection.
-pub(super) fn reply(is_rdma: bool, requester: &Peer) -> Reply {
+pub(super) fn reply(rdma: Option<RdmaTerms>, requester: &Peer) -> Reply {
+    let is_forever = rdma.is_some_and(|terms| terms.rnr_retry_forever);
     Reply {
         responder_resources: requester.reads.served,
         initiator_depth: requester.reads.issued,
         target_ack_delay: ACK_DELAY,
         failover: FAILOVER_UNSUPPORTED,
-        rnr_retry_count: RNR_RETRY_COUNT,
-        shared_receive_queue: !is_rdma,
+        rnr_retry_count: if is_forever { RNR_RETRY_FOREVER } else { RNR_RETRY_COUNT },
+        shared_receive_queue: rdma.is_none(),
         ..Reply::default()
     }
 }

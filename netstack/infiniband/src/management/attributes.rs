@@ -1,5 +1,7 @@
 //! What is known about a port.
 
+use core::fmt;
+
 use crate::verbs::Destination;
 use crate::wire::smp::{NodeInfo, PortInfo, PortState};
 use crate::{Gid, PKey, QKey, Qpn};
@@ -21,7 +23,45 @@ pub struct PortAttributes {
     pub(super) pkeys: heapless::Vec<PKey, MAX_PKEYS>,
 }
 
+/// The width and speed to which a link has trained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkRate {
+    lanes: u8,
+    speed: &'static str,
+    lane_mbits: u32,
+}
+
+impl LinkRate {
+    /// The nominal rate, as `ibstat` gives it.
+    pub fn mbits(self) -> u32 {
+        u32::from(self.lanes) * self.lane_mbits
+    }
+}
+
+impl fmt::Display for LinkRate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let half = if self.mbits().is_multiple_of(1000) { "" } else { ".5" };
+        write!(f, "{}{half} Gb/s ({}x {})", self.mbits() / 1000, self.lanes, self.speed)
+    }
+}
+
 impl PortAttributes {
+    /// The link's rate, unless the link is down. FDR10 is no standard speed, and reads as QDR.
+    pub fn rate(&self) -> Option<LinkRate> {
+        const HAS_EXTENDED_SPEEDS: u32 = 1 << 14;
+        let port = &self.port;
+        let lanes = *[1, 4, 8, 12].get(port.width_active.trailing_zeros() as usize)?;
+        let has_extended = port.capabilities & HAS_EXTENDED_SPEEDS != 0;
+        let (speed, lane_mbits) = match (port.speed_active, port.extended_speed_active) {
+            (_, 1) if has_extended => ("FDR", 14_000),
+            (1, _) => ("SDR", 2500),
+            (2, _) => ("DDR", 5000),
+            (4, _) => ("QDR", 10_000),
+            _ => return None,
+        };
+        (port.state != PortState::DOWN).then_some(LinkRate { lanes, speed, lane_mbits })
+    }
+
     /// The port's global identifier.
     pub fn gid(&self) -> Gid {
         Gid::new(self.port.gid_prefix, self.node.port_guid)

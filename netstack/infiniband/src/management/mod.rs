@@ -9,12 +9,13 @@ mod queue;
 use bareib_platform::{Arena, Instant, OutOfMemory, counters, earliest};
 
 use self::agent::Agent;
-pub use self::attributes::PortAttributes;
+pub use self::attributes::{LinkRate, PortAttributes};
 use self::description::Description;
 pub use self::engine::{Datagram, MadEngine, NoAnswer, Transaction};
 use crate::PortNumber;
 use crate::verbs::{Completion, Event, QpId, ReceiveQueue, Verbs};
 use crate::wire::mad::Class;
+use crate::wire::pma::PortErrors;
 
 /// The ports that an adapter can have.
 pub const PORTS: [PortNumber; 2] = [PortNumber(1), PortNumber(2)];
@@ -59,6 +60,11 @@ impl Port {
     /// What the port is now, or `None` until the card has said.
     pub fn attributes(&self) -> Option<&PortAttributes> {
         self.agent.attributes()
+    }
+
+    /// Its error counters, as of a few seconds ago.
+    pub fn errors(&self) -> Option<PortErrors> {
+        self.agent.errors
     }
 }
 
@@ -115,7 +121,7 @@ impl Management {
         self.ports.iter().map(|port| port.engine.open_transactions()).sum()
     }
 
-    /// Whether a port's attributes changed or a transaction ended since the last call.
+    /// Whether a port's attributes or errors changed, or a transaction ended since the last call.
     pub fn take_news(&mut self) -> bool {
         core::mem::take(&mut self.has_changed)
     }

@@ -9,6 +9,7 @@ mod layout;
 pub mod mad;
 mod opcode;
 pub mod packet;
+pub mod pma;
 pub mod sa;
 pub mod smp;
 

@@ -8,7 +8,8 @@ use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
 use smoltcp::wire::{HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
 use super::guard::Numbers;
-use crate::ip::{Header, MAX_PACKET_BYTES};
+use super::skipping::translate_back;
+use crate::ip::{self, Header, MAX_PACKET_BYTES};
 use crate::{Link, Offload, checksum};
 
 /// Joins smoltcp to the link for one exchange with one peer.
@@ -31,6 +32,10 @@ pub(super) struct Outlet<'a, L> {
     pub(super) numbers: Numbers,
     /// The least sequence number for a bare acknowledgement, while smoltcp is rewound.
     pub(super) frontier: Option<TcpSeqNumber>,
+    /// How far smoltcp's acknowledgement numbers are behind the real ones.
+    pub(super) skipped_bytes: i32,
+    /// Whether a bare acknowledgement is left to the data that follows at once.
+    pub(super) withholds_ack: bool,
     /// Whether the link fills in checksums.
     pub(super) offloads_checksums: bool,
     /// The size to which the link is to cut the next segment.
@@ -52,6 +57,8 @@ impl<'a, L> Exchange<'a, L> {
             sent_bytes: 0,
             numbers: Numbers::default(),
             frontier: None,
+            skipped_bytes: 0,
+            withholds_ack: false,
             offloads_checksums: false,
             segment_bytes: None,
         };
@@ -70,6 +77,12 @@ impl phy::RxToken for Incoming<'_> {
 impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
     #[inline]
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, bytes: usize, write: F) -> R {
+        if self.withholds_ack && bytes == ip::header_bytes(self.peer) + TCP_HEADER_LEN {
+            let result = write(&mut self.discard[..bytes]);
+            let segment = TcpPacket::new_unchecked(&self.discard[bytes - TCP_HEADER_LEN..bytes]);
+            self.numbers.note_sent(&segment);
+            return result;
+        }
         self.sent_bytes += bytes;
         let mut packet = self.link.allocate(bytes);
         let room = packet.as_deref_mut().unwrap_or(&mut self.discard[..bytes]);
@@ -82,6 +95,9 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
         }
         let header_bytes = header.bytes() as u8 + segment.header_len();
         self.numbers.note_sent(&TcpPacket::new_unchecked(segment.as_ref()));
+        if self.skipped_bytes != 0 {
+            translate_back(&mut segment, self.skipped_bytes);
+        }
         let offload = match self.segment_bytes.take() {
             Some(size) => Some(Offload::Segments { header_bytes, segment_bytes: size.get() }),
             None if self.offloads_checksums => Some(Offload::Checksums),
@@ -135,7 +151,7 @@ impl<'a, L: Link> phy::Device for Exchange<'a, L> {
 pub(super) struct Sizes {
     mtu: usize,
     /// The largest IPv4 packet, if the link cuts those into segments.
-    large_send_bytes: Option<NonZeroUsize>,
+    pub(super) large_send_bytes: Option<NonZeroUsize>,
 }
 
 impl Sizes {

@@ -13,9 +13,11 @@ const WINDOW_LIMIT_BYTES: u32 = 1 << 30;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Numbers {
     /// The acknowledgement number that we last sent.
-    acknowledged: Option<TcpSeqNumber>,
-    /// Whether the window that went with it was closed.
-    is_window_closed: bool,
+    pub(super) acknowledged: Option<TcpSeqNumber>,
+    /// The window field that went with it.
+    pub(super) window: u16,
+    /// Where all that smoltcp has been given to send ends.
+    pub(super) queued_end: TcpSeqNumber,
     /// Where the data that we have sent ends, probes aside. `None` until our SYN has left.
     data_end: Option<TcpSeqNumber>,
     /// Where the latest SYN or data ended, until congestion control has been told.
@@ -32,10 +34,11 @@ impl Numbers {
         }
         if segment.ack() {
             self.acknowledged = Some(segment.ack_number());
-            self.is_window_closed = segment.window_len() == 0;
+            self.window = segment.window_len();
         }
         if segment.syn() {
-            self.data_end = Some(segment.seq_number() + 1);
+            self.queued_end = segment.seq_number() + 1;
+            self.data_end = Some(self.queued_end);
             self.latest_end = self.data_end;
         } else if !segment.payload().is_empty() && !self.is_probing {
             let end = segment.seq_number() + segment.payload().len();
@@ -43,12 +46,20 @@ impl Numbers {
             self.latest_end = Some(end);
         }
     }
+
+    /// Data that ends at `end` has been sent without smoltcp.
+    #[inline]
+    pub(super) fn note_direct(&mut self, end: TcpSeqNumber) {
+        self.data_end = Some(end);
+    }
 }
 
 /// What must change in a segment before smoltcp sees it.
 #[derive(Default)]
 pub(crate) struct Repair {
-    sequence: Option<TcpSeqNumber>,
+    pub(super) sequence: Option<TcpSeqNumber>,
+    /// How many bytes it acknowledges that were sent without smoltcp.
+    pub(super) direct_bytes: usize,
     pub(super) window: Option<u16>,
     /// smoltcp cuts data to its window, yet takes a FIN behind what it cut off, and so ends the
     /// stream short. A FIN on its own is taken only at the right place.
@@ -82,6 +93,21 @@ pub(super) fn turn_into_fin<'a>(header: &Header, packet: &'a mut [u8]) -> &'a [u
     fin
 }
 
+/// Turns a packet into a bare acknowledgement with the sequence number `expected`.
+pub(super) fn turn_into_ack<'a>(
+    header: &Header,
+    packet: &'a mut [u8],
+    expected: TcpSeqNumber,
+) -> &'a [u8] {
+    let mut segment = TcpPacket::new_unchecked(&mut packet[header.bytes()..]);
+    let data_bytes = segment.payload_mut().len();
+    segment.set_seq_number(expected);
+    segment.set_fin(false);
+    let (ack, _) = packet.split_at_mut(packet.len() - data_bytes);
+    header.write(ack, None);
+    ack
+}
+
 /// Whether smoltcp's arithmetic on sequence numbers could underflow on this segment.
 #[inline]
 pub(super) fn is_unacceptable(socket: &Socket, is_established: bool, segment: &TcpRepr) -> bool {
@@ -104,6 +130,7 @@ pub(super) fn inspect(socket: &mut Socket, is_established: bool, segment: &TcpRe
     let repair = Repair {
         sequence: renumber_late_ack(socket, is_established, segment)
             .or_else(|| renumber_early_ack(socket, is_established, segment)),
+        direct_bytes: 0,
         window: hides_closed_window(&socket.numbers, segment).then_some(1),
         detaches_fin: segment.control == TcpControl::Fin && !segment.payload.is_empty(),
     };
@@ -140,7 +167,7 @@ fn renumber_early_ack(
     is_established: bool,
     segment: &TcpRepr,
 ) -> Option<TcpSeqNumber> {
-    let applies = socket.numbers.is_window_closed && is_established && segment.segment_len() == 0;
+    let applies = socket.numbers.window == 0 && is_established && segment.segment_len() == 0;
     let expected = socket.numbers.acknowledged.filter(|_| applies)?;
     let ahead = segment.seq_number.0.wrapping_sub(expected.0) as usize;
     (1..=socket.inner().recv_capacity()).contains(&ahead).then_some(expected)

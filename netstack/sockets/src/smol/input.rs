@@ -16,7 +16,7 @@ use crate::ip::Header;
 use crate::{Counters, Link};
 
 /// A TCP segment that smoltcp too will find well-formed.
-pub(crate) struct Segment<'a>(TcpRepr<'a>);
+pub(crate) struct Segment<'a>(pub(super) TcpRepr<'a>);
 
 impl<'a> Segment<'a> {
     #[inline]
@@ -95,13 +95,17 @@ impl Socket {
         is_established: bool,
         Segment(segment): &Segment,
     ) -> Repair {
-        let window = match (segment.control, self.inner().state()) {
+        let (state, direct_bytes) = (self.inner().state(), self.acknowledged_direct_bytes(segment));
+        self.skipping.note(state, segment);
+        let window = match (segment.control, state) {
             (TcpControl::Syn, State::Listen | State::SynSent) => self.congestion.note_syn(segment),
             (TcpControl::Syn | TcpControl::Rst, _) => segment.window_len,
-            _ => self.congestion.note_segment(now, segment, self.unacknowledged_bytes()),
+            _ => self.congestion.note_segment(now, segment, self.acknowledgeable_bytes()),
         };
         let mut repair = guard::inspect(self, is_established, segment);
         repair.window.get_or_insert(window);
+        repair.sequence.get_or_insert(segment.seq_number);
+        repair.direct_bytes = direct_bytes;
         repair
     }
 
@@ -117,8 +121,21 @@ impl Socket {
     ) -> Phase {
         let before = self.inner().state();
         repair.apply(header, packet);
+        if repair.direct_bytes > 0 {
+            self.concede_direct(engine, repair.direct_bytes);
+        }
         self.process(now, engine, (link, counters), header.source, packet);
-        if repair.detaches_fin {
+        if repair.direct_bytes > 0 && self.inner().send_queue() > 0 {
+            // smoltcp has turned the segment down, and would go on to send the filler.
+            let expected = self.skipping.first_unread
+                + self.unread_bytes()
+                + usize::from(before == State::CloseWait);
+            let ack = guard::turn_into_ack(header, packet, expected);
+            self.process(now, engine, (link, counters), header.source, ack);
+            if self.inner().send_queue() > 0 {
+                self.abort();
+            }
+        } else if repair.detaches_fin {
             let fin = guard::turn_into_fin(header, packet);
             self.process(now, engine, (link, counters), header.source, fin);
         }
@@ -149,8 +166,7 @@ impl Socket {
     ) {
         let mut exchange = Exchange::new(link, peer, engine.discard, &mut counters.ip_no_buffer);
         exchange.incoming = Some(packet);
-        exchange.outlet.numbers = self.numbers;
-        exchange.outlet.frontier = self.congestion.frontier();
+        self.brief(&mut exchange.outlet);
         let clock = self.clock_on_arrival(now);
         engine.interfaces.widest().poll_ingress_single(clock, &mut exchange, &mut self.set);
         self.numbers = exchange.outlet.numbers;

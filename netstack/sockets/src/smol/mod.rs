@@ -7,9 +7,11 @@
 mod clock;
 mod congestion;
 mod device;
+mod direct;
 mod guard;
 mod input;
 mod output;
+mod skipping;
 mod socket;
 
 /// Stateless views of headers, which need no workaround.
@@ -23,9 +25,12 @@ pub(crate) mod wire {
 use bareib_platform::{Arena, OutOfMemory};
 
 use self::device::Interfaces;
+use self::direct::Spares;
 pub(crate) use self::input::{Phase, Segment};
 pub(crate) use self::output::Path;
+pub(crate) use self::skipping::Position;
 pub(crate) use self::socket::{Socket, receive_buffer_bytes};
+use crate::Direct;
 use crate::ip::MAX_PACKET_BYTES;
 
 /// What all sockets share. It holds no state of any connection.
@@ -33,10 +38,19 @@ pub(crate) struct Engine {
     interfaces: Interfaces,
     /// Takes the packets for which the link has no room.
     discard: &'static mut [u8],
+    spares: Spares,
 }
 
 impl Engine {
-    pub(crate) fn new(arena: &mut Arena, random: fastrand::Rng) -> Result<Self, OutOfMemory> {
-        Ok(Self { interfaces: Interfaces::new(random), discard: arena.bytes(MAX_PACKET_BYTES)? })
+    pub(crate) fn new(
+        arena: &mut Arena,
+        direct: Direct,
+        random: fastrand::Rng,
+    ) -> Result<Self, OutOfMemory> {
+        Ok(Self {
+            interfaces: Interfaces::new(random),
+            discard: arena.bytes(MAX_PACKET_BYTES)?,
+            spares: Spares::new(arena, direct)?,
+        })
     }
 }

@@ -1,23 +1,23 @@
 //! Lets smoltcp send, and makes it retransmit.
 
-use core::net::IpAddr;
-
 use bareib_platform::{Instant, earliest};
 use smoltcp::iface::PollResult;
 use smoltcp::wire::TCP_HEADER_LEN;
 
 use super::clock::from_smoltcp;
 use super::congestion::Rewind;
-use super::device::{Exchange, Sizes};
+use super::device::{Exchange, Outlet, Sizes};
 use super::{Engine, Socket};
+use crate::connection::Key;
 use crate::{Abilities, Counters, Link, ip};
 
 /// smoltcp's longest RTO, on its own clock.
 const LONGEST_RTO: smoltcp::time::Duration = smoltcp::time::Duration::from_secs(60);
 
 /// A route that is ready.
+#[derive(Clone, Copy)]
 pub(crate) struct Path {
-    pub(crate) peer: IpAddr,
+    pub(crate) key: Key,
     pub(crate) mtu: usize,
     /// How many packets the link is sure to take.
     pub(crate) room: usize,
@@ -39,9 +39,10 @@ impl Socket {
         now: Instant,
         engine: &mut Engine,
         (link, counters): (&mut impl Link, &mut Counters),
-        Path { peer, mtu, mut room, abilities }: Path,
+        path: Path,
         budget_bytes: usize,
     ) -> Sent {
+        let (Path { mtu, mut room, abilities, .. }, peer) = (path, path.key.peer.ip());
         self.sizes = Sizes::new(mtu, abilities.large_send_bytes);
         let room_bytes = mtu - ip::header_bytes(peer) - TCP_HEADER_LEN;
         self.congestion.note_path(room_bytes, abilities.is_reliable, !self.is_connecting());
@@ -57,17 +58,20 @@ impl Socket {
         if rewind.is_some() {
             self.skew += LONGEST_RTO;
         }
+        self.yield_direct(engine);
         let mut exchange = Exchange::new(link, peer, engine.discard, &mut counters.ip_no_buffer);
-        exchange.outlet.numbers = self.numbers;
-        exchange.outlet.frontier = self.congestion.frontier();
+        self.brief(&mut exchange.outlet);
+        exchange.outlet.withholds_ack = self.next_direct_bytes() > 0;
         exchange.outlet.offloads_checksums = abilities.checksums && peer.is_ipv4();
         let (interface, clock) = (engine.interfaces.with_sizes(self.sizes), self.clock(now));
         let mut has_more = true;
-        for _ in 0..room {
+        while room > 0 {
+            let sent_before = exchange.outlet.sent_bytes;
             if interface.poll_egress(clock, &mut exchange, &mut self.set) == PollResult::None {
                 has_more = false;
                 break;
             }
+            room -= usize::from(exchange.outlet.sent_bytes > sent_before);
             if exchange.outlet.sent_bytes >= budget_bytes {
                 break;
             }
@@ -76,7 +80,22 @@ impl Socket {
         if let Some(end) = self.numbers.latest_end.take() {
             self.congestion.note_sent(now, end);
         }
-        Sent { bytes: exchange.outlet.sent_bytes, has_more }
+        let mut bytes = exchange.outlet.sent_bytes;
+        if !has_more && self.direct.is_some() {
+            let path = Path { room, ..path };
+            bytes +=
+                self.send_direct(now, (link, counters), path, budget_bytes.saturating_sub(bytes));
+            has_more = self.next_direct_bytes() > 0;
+        }
+        Sent { bytes, has_more }
+    }
+
+    /// Tells an outlet what it must know of the connection.
+    #[inline]
+    pub(super) fn brief<L>(&self, outlet: &mut Outlet<'_, L>) {
+        outlet.numbers = self.numbers;
+        outlet.frontier = self.congestion.frontier(self.direct.is_some());
+        outlet.skipped_bytes = self.skipping.bytes;
     }
 
     /// When [`transmit`](Self::transmit) next has work, which may be in the past.
@@ -85,6 +104,9 @@ impl Socket {
         let retransmit_at = if self.may_have_flight() { self.congestion.wake_at() } else { None };
         if retransmit_at.is_some() && self.congestion.is_awaiting_answer() {
             return retransmit_at;
+        }
+        if self.has_direct_work() {
+            return Some(Instant::ZERO);
         }
         let smoltcp_at =
             engine.interfaces.with_sizes(self.sizes).poll_at(self.clock(now), &self.set);

@@ -11,7 +11,9 @@ use super::Engine;
 use super::clock::{smoltcp_duration, to_smoltcp};
 use super::congestion::CongestionControl;
 use super::device::Sizes;
+use super::direct::DirectQueue;
 use super::guard::Numbers;
+use super::skipping::Skipping;
 
 /// How often an idle peer is asked whether it is still there.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(20);
@@ -36,6 +38,9 @@ pub(crate) struct Socket {
     handle: SocketHandle,
     pub(super) numbers: Numbers,
     pub(super) congestion: CongestionControl,
+    pub(super) skipping: Skipping,
+    /// What is to be sent after all that smoltcp has.
+    pub(super) direct: Option<&'static mut DirectQueue>,
     /// How far smoltcp's clock has been moved on, for this connection alone.
     pub(super) skew: smoltcp::time::Duration,
     /// Those of the path when we last sent.
@@ -60,6 +65,8 @@ impl Socket {
             handle,
             numbers: Numbers::default(),
             congestion: CongestionControl::default(),
+            skipping: Skipping::default(),
+            direct: None,
             skew: smoltcp::time::Duration::ZERO,
             sizes: Sizes::WIDEST,
             heard_at: Instant::ZERO,
@@ -68,7 +75,7 @@ impl Socket {
 
     /// Forgets the connection before. The caller then makes the socket listen or connect.
     pub(crate) fn renew(&mut self, now: Instant, nodelay: bool) {
-        (self.numbers, self.congestion) = Default::default();
+        (self.numbers, self.congestion, self.skipping) = Default::default();
         self.heard_at = now;
         self.abort();
         self.set_nodelay(nodelay);
@@ -85,7 +92,10 @@ impl Socket {
 
     /// Sends a FIN after the data.
     pub(crate) fn close(&mut self) {
-        self.inner_mut().close();
+        match &mut self.direct {
+            Some(queue) => queue.ends_stream = true,
+            None => self.inner_mut().close(),
+        }
     }
 
     /// Sends a reset.
@@ -100,13 +110,29 @@ impl Socket {
     /// Lends `read` the next stretch of received bytes, and drops as many as it returns.
     #[inline]
     pub(crate) fn read_with(&mut self, read: impl FnOnce(&[u8]) -> usize) -> usize {
-        self.inner_mut().recv(|bytes| twice(read(bytes))).unwrap_or(0)
+        if self.unread_bytes() == 0 {
+            return 0;
+        }
+        let taken = self.inner_mut().recv(|bytes| twice(read(bytes))).unwrap_or(0);
+        self.skipping.first_unread += taken;
+        taken
     }
 
     /// Lends `write` the next stretch of free buffer, and queues as many bytes as it returns.
     #[inline]
     pub(crate) fn write_with(&mut self, write: impl FnOnce(&mut [u8]) -> usize) -> usize {
-        self.inner_mut().send(|room| twice(write(room))).unwrap_or(0)
+        match &mut self.direct {
+            Some(queue) => queue.copy_with(write),
+            None => self.enqueue_with(write),
+        }
+    }
+
+    /// The same, into smoltcp's own buffer.
+    #[inline]
+    pub(super) fn enqueue_with(&mut self, write: impl FnOnce(&mut [u8]) -> usize) -> usize {
+        let count = self.inner_mut().send(|room| twice(write(room))).unwrap_or(0);
+        self.numbers.queued_end += count;
+        count
     }
 
     #[inline]
@@ -122,7 +148,7 @@ impl Socket {
     /// What the send buffer holds, whether it has been sent or not.
     #[inline]
     pub(crate) fn unacknowledged_bytes(&self) -> usize {
-        self.inner().send_queue()
+        self.inner().send_queue() + self.direct.as_ref().map_or(0, |queue| queue.bytes())
     }
 
     #[inline]
@@ -134,7 +160,8 @@ impl Socket {
     #[inline]
     pub(crate) fn send_room(&self) -> Option<usize> {
         let socket = self.inner();
-        socket.may_send().then(|| socket.send_capacity() - socket.send_queue())
+        let room = socket.may_send().then(|| socket.send_capacity() - socket.send_queue())?;
+        self.direct.as_ref().map_or(Some(room), |queue| queue.room(room))
     }
 
     #[inline]
@@ -157,8 +184,7 @@ impl Socket {
     /// Whether it is established, and has no data to send.
     #[inline]
     pub(crate) fn only_receives(&self) -> bool {
-        let socket = self.inner();
-        socket.state() == State::Established && socket.send_queue() == 0
+        self.inner().state() == State::Established && self.unacknowledged_bytes() == 0
     }
 
     /// Whether our FIN has been acknowledged, or the connection was reset.

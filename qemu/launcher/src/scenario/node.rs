@@ -34,6 +34,9 @@ const IMAGE_MIB: u32 = 128;
 /// The default memory of an image that has exports, beside its RAM disks.
 pub(crate) const APPLIANCE_MIB: u32 = 256;
 
+/// What is added for the rings of a second interface.
+const SECOND_PORT_MIB: u32 = 64;
+
 /// What QEMU and Linux leave of an x86 kernel's 2048-byte command line, once ours is added.
 pub(super) const MAX_COMMAND_LINE_BYTES: usize = 1500;
 
@@ -131,10 +134,12 @@ impl Os {
     fn default_memory_mib(&self) -> Result<u32, String> {
         let Self::Bareib { settings: text, .. } = self else { return Ok(DEFAULT_MIB) };
         let settings = settings::common(text).map_err(|cause| cause.to_string())?;
+        let ports_mib = SECOND_PORT_MIB * (settings.interfaces() as u32 - 1);
         if settings.storage().exports().is_empty() {
-            return Ok(IMAGE_MIB);
+            return Ok(IMAGE_MIB + ports_mib);
         }
-        let mib = u64::from(APPLIANCE_MIB) + settings.storage().ram_bytes().div_ceil(1 << 20);
+        let mib =
+            u64::from(APPLIANCE_MIB + ports_mib) + settings.storage().ram_bytes().div_ceil(1 << 20);
         units::memory_mib(&mib.to_string()).map_err(|_| "its RAM disks are too large".into())
     }
 }
@@ -368,7 +373,9 @@ fn command_line(args: &str) -> Result<String, String> {
 pub(super) fn refuse_secrets(words: &str) -> Result<(), String> {
     let words = words.to_lowercase();
     let mut keys = words.rsplit('=').skip(1).filter_map(|before| before.split_whitespace().last());
-    match keys.any(|key| matches!(key.rsplit('.').next(), Some("chap" | "chap-mutual"))) {
+    match keys.any(|key| {
+        matches!(key.rsplit('.').next(), Some("chap" | "chap-mutual" | "dhchap" | "dhchap-mutual"))
+    }) {
         true => Err("a CHAP secret on a kernel's command line would show in the host's process \
                      list: put it in a file"
             .into()),

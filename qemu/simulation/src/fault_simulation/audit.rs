@@ -47,8 +47,9 @@ fn check_node(stage: &Stage, member: &Member, groups: &BTreeSet<Gid>) {
         assert_eq!(host.count(gauge), 0, "{} still holds {gauge}", host.address);
     }
     if !host.machine.drives().is_empty() {
-        let held = ["storage_clients", "storage_buffers"].map(|gauge| host.count(gauge));
-        assert_eq!(held, [0; 2], "clients and buffers of {}", host.address);
+        let held =
+            ["storage_clients", "storage_buffers", "nvmf_queues"].map(|gauge| host.count(gauge));
+        assert_eq!(held, [0; 3], "clients, buffers and queues of {}", host.address);
     }
     // The gauge leaves out the broadcast group.
     assert_eq!(host.count("groups") as usize + 1, groups.len(), "groups of {}", host.address);

@@ -25,8 +25,10 @@ pub(super) const GROUPS: [IpAddr; 2] = [
     IpAddr::V6(Ipv6Addr::new(0xff05, 0, 0, 0, 0, 0, 0, 7)),
 ];
 
-/// Connections enough for one in use and some that close, each with room for a few errands.
-const ISER_KIT: (usize, usize) = (4, 512 << 10);
+/// Connections enough for those in use and some that close, each with room for a few errands.
+const RDMA_KIT: (usize, usize) = (12, 512 << 10);
+/// Room for that beside a small appliance.
+const MEMORY_BYTES: usize = 160 << 20;
 
 /// A host, and what it was set up with.
 #[derive(Clone)]
@@ -99,7 +101,8 @@ impl Stage {
                 *settings +=
                     " name=store export.data=serial:MODEL0001 allow=10.0.0.0/24,fd00::/64,fe80::/64";
             }
-            stage.world.add_initiator(settings, config, ISER_KIT)
+            config.memory_bytes = MEMORY_BYTES;
+            stage.world.add_initiator(settings, config, RDMA_KIT)
         });
     }
 

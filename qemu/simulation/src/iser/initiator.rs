@@ -8,11 +8,12 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use bareib_rdma::{Access, RemoteMemory};
+use bareib_rdma::{Access, PRIVATE_DATA_BYTES, RemoteMemory};
 use bareib_sockets::StreamError;
 
-use super::{MEMORY_BYTES, Wire, is_hello_reply, message, read_message};
+use super::{is_hello_reply, message, read_message};
 use crate::iscsi::{Error, Login, Outcome, Pdu, cdb};
+use crate::rdma::{MEMORY_BYTES, Wire};
 use crate::{HostId, World};
 
 /// Longer than any deadline of a drive or of the target.
@@ -58,8 +59,11 @@ pub struct Initiator {
 impl Initiator {
     /// Asks for a connection, and no more. `None` if the host has none left.
     pub fn dial(world: &mut World, host: HostId, address: impl Into<IpAddr>) -> Option<Self> {
+        // A region of the driver cannot be invalidated from afar.
+        let mut words = [0; PRIVATE_DATA_BYTES];
+        words[0] = 0xc0;
         Some(Self {
-            wire: Wire::dial(world, host, address)?,
+            wire: Wire::dial(world, host, (address.into(), 3260).into(), &words)?,
             inbox: VecDeque::new(),
             outcomes: VecDeque::new(),
             queued: VecDeque::new(),

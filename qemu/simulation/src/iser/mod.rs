@@ -1,14 +1,10 @@
 //! An iSER initiator on a simulated host's own RDMA. It shares no code or constant with the target.
 
 mod initiator;
-mod kit;
-mod wire;
 
 use bareib_rdma::RemoteMemory;
 
 pub use self::initiator::Initiator;
-pub use self::kit::{Kit, MEMORY_BYTES};
-pub use self::wire::Wire;
 use crate::iscsi::{Digests, Login, Pdu};
 
 /// A login with the keys that open-iscsi offers.

@@ -60,6 +60,7 @@ impl Failure {
             Self::WrongSecret | Self::Reflected | Self::NoMutualSecret => AUTHENTICATION_FAILED,
             // A peer does not learn of an export that is not for it.
             Self::NoTarget | Self::Storage(Refusal::Address | Refusal::Transport) => 0x0203,
+            Self::Storage(Refusal::Host) => 0x0202,
             Self::Version => 0x0205,
             Self::Missing(_) => 0x0207,
             Self::SessionType => 0x0209,

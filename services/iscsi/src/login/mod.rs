@@ -61,8 +61,14 @@ impl Origin {
     }
 
     /// The exports that the peer may learn of.
-    pub(crate) fn exports(self, storage: &Storage) -> impl Iterator<Item = &Export> + Clone {
-        storage.exports().iter().filter(move |it| it.admits(self.visible(), self.peer).is_ok())
+    pub(crate) fn exports<'a>(
+        self,
+        storage: &'a Storage,
+        initiator: &'a str,
+    ) -> impl Iterator<Item = &'a Export> + Clone {
+        storage.exports().iter().filter(move |it| {
+            it.admits(self.visible(), self.peer).and(it.admits_host(initiator)).is_ok()
+        })
     }
 }
 
@@ -126,7 +132,9 @@ impl Login {
         let needs_proof = export.is_some_and(|id| storage.export(id).chap().is_some());
         if stage == SECURITY {
             let is_meant = |it: &&Export| export.is_none_or(|id| id == it.id());
-            let exports = origin.exports(storage).filter(is_meant);
+            let initiator =
+                self.identity.as_ref().map(|it| it.initiator.clone()).unwrap_or_default();
+            let exports = origin.exports(storage, &initiator).filter(is_meant);
             self.authenticate(pairs, needs_proof, exports, entropy, reply)?;
         }
         let is_cleared = match self.proof {
@@ -230,6 +238,7 @@ impl Login {
                 let export = export.ok_or(Failure::NoTarget)?;
                 identity.export = Some(export.id());
                 export.admits(origin.transport, origin.peer)?;
+                export.admits_host(name)?;
             }
             Some(_) => return Err(Failure::SessionType),
         }

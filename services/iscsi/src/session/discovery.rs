@@ -1,5 +1,7 @@
 //! Text requests, of which SendTargets is the one that matters (RFC 7143, 11.10 and appendix C).
 
+use core::net::{IpAddr, SocketAddr};
+
 use super::input::Reason;
 use super::output::Payload;
 use super::{Context, Session};
@@ -7,8 +9,8 @@ use crate::login::PORTAL_GROUP;
 use crate::login::keys::{self, SEGMENT_KEY};
 use crate::name::is_spelling_of;
 use crate::pdu::{Field, Header, NO_TAG, flag, opcode};
-use crate::target_name;
 use crate::text::Pairs;
+use crate::{Portal, target_name};
 
 /// A session has one exchange at a time, so any tag would do.
 const EXCHANGE_TAG: u32 = 1;
@@ -84,14 +86,16 @@ impl Session {
             self.exchange.keys |= bit;
             match (key, keys::segment_bytes(value)) {
                 ("SendTargets", _) if is_selection(value, own_export.is_some()) => {
-                    let address = context.portal.for_peer(self.origin.peer, self.local);
+                    let addresses =
+                        addresses(context.portal, self.origin.peer, self.local, self.other_address);
+                    let initiator = self.login.identity.as_ref().map_or("", |it| &it.initiator);
                     let node = context.storage.node_name().unwrap_or_default();
-                    let exports = self.origin.exports(context.storage);
+                    let exports = self.origin.exports(context.storage, initiator);
                     for export in exports.filter(|it| own_export.is_none_or(|id| id == it.id())) {
                         let name = target_name(node, export.name());
                         if matches!(value, "All" | "") || is_spelling_of(value, &name) {
                             reply.add("TargetName", name);
-                            if let Some(address) = &address {
+                            for address in &addresses {
                                 reply
                                     .add("TargetAddress", format_args!("{address},{PORTAL_GROUP}"));
                             }
@@ -117,10 +121,47 @@ impl Session {
     }
 }
 
+/// What to tell `peer`, which has reached us at `local`. No address means the one that it used.
+fn addresses(
+    portal: &Portal,
+    peer: IpAddr,
+    local: SocketAddr,
+    other: Option<IpAddr>,
+) -> heapless::Vec<heapless::String<70>, 2> {
+    if portal.is_for(peer) {
+        let address =
+            portal.address().and_then(|(host, port)| heapless::format!("{host}:{port}").ok());
+        return address.into_iter().collect();
+    }
+    // Only the initiator knows the zone that such an address needs.
+    let has_zone = matches!(local.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let all = [local].into_iter().chain(other.map(|ip| SocketAddr::new(ip, local.port())));
+    all.filter(|_| !has_zone).filter_map(|it| heapless::format!("{it}").ok()).collect()
+}
+
 /// Whether SendTargets can have this value. An empty one means the session's own target.
 fn is_selection(value: &str, has_export: bool) -> bool {
     let is_kind = |kind: &&str| value.get(..4).is_some_and(|it| it.eq_ignore_ascii_case(kind));
     value == "All"
         || (value.is_empty() && has_export)
         || ["iqn.", "eui.", "naa."].iter().any(is_kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn discovery_tells_of_the_address_that_was_reached_and_of_the_other_ports() {
+        let told = |portal: &Portal, local: &str, other: Option<&str>| {
+            let other = other.map(|it| it.parse().unwrap());
+            addresses(portal, [10, 0, 0, 2].into(), local.parse().unwrap(), other).join(" ")
+        };
+        let own = Portal::default();
+        assert_eq!(told(&own, "10.0.0.1:3260", None), "10.0.0.1:3260");
+        assert_eq!(told(&own, "[fd00::1]:3260", Some("fd01::1")), "[fd00::1]:3260 [fd01::1]:3260");
+        assert_eq!(told(&own, "[fe80::1]:3260", None), "");
+        let forwarded = Portal::parse("127.0.0.1:13260", 3260).unwrap();
+        assert_eq!(told(&forwarded, "10.0.0.1:3260", Some("10.0.1.1")), "127.0.0.1:13260");
+    }
 }

@@ -66,6 +66,8 @@ pub(crate) struct Session {
     phase: Phase,
     origin: Origin,
     local: SocketAddr,
+    /// The address that the node's other port has in place of that.
+    pub(crate) other_address: Option<IpAddr>,
     login: Login,
     handle: u16,
     connection_id: u16,
@@ -101,6 +103,7 @@ impl Session {
             phase: Phase::Free,
             origin: Origin { peer: nowhere.ip(), transport: Transports::empty() },
             local: nowhere,
+            other_address: None,
             login: Login::new(false),
             handle,
             connection_id: 0,

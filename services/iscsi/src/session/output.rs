@@ -1,5 +1,8 @@
 //! Choosing the next PDU to send.
 
+use core::ops::Range;
+
+use bareib_platform::DmaBuffer;
 use bareib_scsi::{Chunk, Event, MAX_SENSE_BYTES, Nexus, Residual, Response, Status};
 
 use super::{Context, Direct, Phase, Session};
@@ -125,6 +128,18 @@ impl Session {
             (Payload::Echo(bytes), _) => &self.echo.bytes()[..bytes],
             (Payload::Sense, _) => &self.outgoing.sense,
         }
+    }
+
+    /// The payload's buffer and its place in that, if no later PDU needs the buffer.
+    #[inline]
+    pub(crate) fn payload_buffer(&mut self) -> Option<(&mut DmaBuffer, Range<usize>)> {
+        let (Payload::Chunk { start, end }, Some(DataIn { chunk, .. })) =
+            (self.outgoing.payload, &mut self.outgoing.data_in)
+        else {
+            return None;
+        };
+        let whole = chunk.range();
+        (end == whole.len()).then(|| (chunk.buffer_mut(), whole.start + start..whole.end))
     }
 
     pub(crate) fn pdu_sent(&mut self, context: &mut Context<'_>) {

@@ -1,4 +1,4 @@
-//! The data mover for TCP. Data is copied once, between a socket's ring and a storage buffer.
+//! The data mover for TCP. Bulk data is copied once, between a packet and a storage buffer.
 
 mod receiver;
 mod sender;
@@ -128,12 +128,18 @@ impl Mover {
             && !session.is_over()
             && (self.sender.is_within_pdu() || session.has_output(context))
         {
+            if self.sender.may_go_direct() {
+                self.sender.send_direct(context, (sockets, connection), session, &mut budget)?;
+                if !self.sender.is_within_pdu() {
+                    continue;
+                }
+            }
             is_blocked = true;
             let written = sockets.send_with(connection, |room| {
                 is_blocked = false;
                 self.sender.fill(context, session, room, &mut budget)
             })?;
-            if written == 0 {
+            if written == 0 && (is_blocked || !self.sender.may_go_direct()) {
                 break;
             }
         }

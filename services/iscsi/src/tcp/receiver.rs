@@ -1,7 +1,8 @@
 //! Cutting a stream of bytes into PDUs.
 
+use bareib_checksum::Crc32c;
+
 use super::{PDU_COST_BYTES, padding};
-use crate::digest::{DIGEST_BYTES, Digest};
 use crate::pdu::{HEADER_BYTES, Header};
 use crate::session::{Context, End, Others, Session};
 
@@ -21,8 +22,8 @@ pub(super) struct Receiver {
     part: Part,
     left_bytes: usize,
     /// Of the headers or the data so far, if the session has such a digest.
-    digest: Option<Digest>,
-    stated_digest: [u8; DIGEST_BYTES],
+    digest: Option<Crc32c>,
+    stated_digest: [u8; Crc32c::BYTES],
     /// Whether a PDU has ended since this was last cleared.
     pub(super) has_advanced: bool,
 }
@@ -34,7 +35,7 @@ impl Receiver {
             part: Part::Header,
             left_bytes: HEADER_BYTES,
             digest: None,
-            stated_digest: [0; DIGEST_BYTES],
+            stated_digest: [0; Crc32c::BYTES],
             has_advanced: false,
         }
     }
@@ -89,11 +90,11 @@ impl Receiver {
         others: &mut Others<'_>,
     ) -> (Part, usize) {
         const NEXT_PDU: (Part, usize) = (Part::Header, HEADER_BYTES);
-        let digest_bytes = self.digest.map_or(0, |_| DIGEST_BYTES);
+        let digest_bytes = self.digest.map_or(0, |_| Crc32c::BYTES);
         let data_bytes = self.header.data_bytes();
         match self.part {
             Part::Header => {
-                self.digest = session.parameters().header_digest.then(Digest::default);
+                self.digest = session.parameters().header_digest.then(Crc32c::default);
                 self.digest.iter_mut().for_each(|digest| digest.add(&self.header.0));
                 (Part::AdditionalHeaders, self.header.additional_bytes())
             }
@@ -109,7 +110,7 @@ impl Receiver {
                 NEXT_PDU
             }
             Part::HeaderDigest => {
-                self.digest = session.parameters().data_digest.then(Digest::default);
+                self.digest = session.parameters().data_digest.then(Crc32c::default);
                 (Part::Data, data_bytes)
             }
             Part::Data => (Part::Padding, padding(data_bytes).len()),

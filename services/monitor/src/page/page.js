@@ -65,6 +65,19 @@ function exportRow(e) {
   ];
 }
 
+function portRow(p, link) {
+  const errors = Object.entries(p.errors).filter(([, count]) => count > 0);
+  const own = p.link ?? (link.port === p.port ? link : null);
+  const use = !own ? "not in use" : own.up ? `up, LID ${own.lid}` : `down: ${own.reason}`;
+  return [p.port, p.description, use, errors.map((pair) => pair.join(" ")).join(", ") || "none"];
+}
+
+// A port that is not in use may well have no cable.
+function portTrouble(p) {
+  if (p.link && !p.link.up) return `The link of port ${p.port} is down: ${p.link.reason}.`;
+  return p.state === "silent" ? `Port ${p.port} is ${p.description}.` : null;
+}
+
 function durationText(total) {
   const parts = [[total / 86400, "d"], [total / 3600 % 24, "h"], [total / 60 % 60, "min"]];
   while (parts.length && parts[0][0] < 1) parts.shift();
@@ -79,8 +92,10 @@ function show(status) {
   setText(element("name"), name);
   const about = [`bareib ${status.version}`, status.card, `up ${durationText(status.uptime_seconds)}`];
   setText(element("about"), about.filter(Boolean).join(" · "));
-  setState(link.up ? "link up" : "link down", link.up);
-  setAlert("reason", link.up ? "" : `The link is down: ${link.reason}.`);
+  const trouble = status.ports.map(portTrouble).filter(Boolean).join(" ");
+  setState(!link.up ? "link down" : trouble ? "port down" : "link up", link.up && !trouble);
+  setAlert("reason", link.up ? trouble : `The link is down: ${link.reason}.`);
+  setRows("ports", status.ports.map((p) => portRow(p, link)));
   setRows("link", [
     ["IP addresses", status.addresses.map((a) => `${a.ip}/${a.prefix_length}`).join("\n") || null],
     ["Link address", link.link_address],

@@ -39,6 +39,7 @@ fn the_status_has_its_promised_shape() {
                 "lid": null, "connected": false, "mtu": null,
             },
         ],
+        "ports": [],
         "exports": [],
         "gauges": { "tcp_connections": 1 },
         "counters": {

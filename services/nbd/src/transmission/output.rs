@@ -53,6 +53,11 @@ impl Output {
     /// Returns whether all has gone.
     #[inline]
     fn drain(&mut self, stream: &mut impl Stream) -> Result<bool, StreamError> {
+        if let (Some(buffer), 0, 0) = (&mut self.data, self.head_sent_bytes, self.data_sent_bytes)
+            && stream.send_buffer(&self.head, buffer, self.data_range.clone())?
+        {
+            return Ok(true);
+        }
         let data = self.data.as_ref().map_or(&[][..], |buffer| &buffer[self.data_range.clone()]);
         Ok(drain(stream, &self.head, &mut self.head_sent_bytes)?
             && drain(stream, data, &mut self.data_sent_bytes)?)

@@ -186,6 +186,7 @@ impl Service {
             host.sockets.abort(control);
             return host.conclude(SERVICE, peer, is_command, Err(Error::Busy));
         };
+        host.rdma.bind(&connection, host.sockets.local_address(&control).ip());
         if let Some(bytes) = host.rdma.region_mut(*region) {
             bytes[RAMP].iter_mut().enumerate().for_each(|(index, byte)| *byte = index as u8);
             bytes[OPENER].fill(1);

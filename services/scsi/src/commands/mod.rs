@@ -95,5 +95,8 @@ fn mode_select(request: &Request<'_>) -> Decoded {
 
 fn persistent_reserve_out(request: &Request<'_>) -> Decoded {
     let length = crate::reservations::check_out_cdb(request.cdb)?;
-    Ok(Plan::new(Work::ChangeReservations, Transfer::Out(length)))
+    Ok(Plan::new(
+        Work::ChangeReservations { aborts: crate::reservations::aborts(request.cdb) },
+        Transfer::Out(length),
+    ))
 }

@@ -1,13 +1,12 @@
 //! The commands that are answered from memory.
 
 use bareib_platform::{DiskInfo, Lba};
-use bareib_storage::Export;
+use bareib_storage::{Export, Reservations};
 
 use super::mode::Modes;
 use super::{inquiry, table};
 use crate::Sense;
 use crate::bytes::{Reply, number};
-use crate::reservations::Reservations;
 use crate::sense::{Attentions, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +79,7 @@ impl Report {
                 let extension = if cdb[2] & 0x80 != 0 { 12 } else { 0 };
                 reply.bytes(&[SUPPORTED, 0, 0, extension]).pad_to(4 + usize::from(extension));
             }
-            Self::Reservations => reservations.report(cdb[1] & 0x1f, reply),
+            Self::Reservations => crate::reservations::report(reservations, cdb[1] & 0x1f, reply),
         }
         Ok(())
     }

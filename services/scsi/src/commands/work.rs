@@ -46,7 +46,9 @@ pub(crate) enum Work {
     Unmap,
     Report(Report),
     SelectModes,
-    ChangeReservations,
+    ChangeReservations {
+        aborts: bool,
+    },
     Reserve,
     Release,
 }
@@ -135,6 +137,8 @@ impl Work {
             }
             // Turning protection on must leave nothing in the cache.
             (Self::SelectModes, 0) => Some(Operation::Flush),
+            // Other transports' clients have no tasks to wait for.
+            (Self::ChangeReservations { aborts: true }, 0) => Some(Operation::Drain),
             _ => None,
         })
     }

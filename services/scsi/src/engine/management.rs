@@ -1,14 +1,15 @@
 //! What reaches beyond one task: aborts, resets, nexus loss, and changes to the unit.
 
 use bareib_platform::Instant;
-use bareib_storage::Fence;
+use bareib_storage::{ReservationChange, ReservationError, ReservationNotice, Storage, Transports};
 
 use super::session::ids;
 use super::task::Epoch;
-use super::{Engine, Session, Unit, export_of};
-use crate::reservations::{Notice, asks_for_aptpl};
+use super::{Engine, Session, export_of};
+use crate::commands::mode::Modes;
+use crate::reservations::{self, aborts, asks_for_aptpl};
 use crate::sense::Attentions;
-use crate::{Function, FunctionResponse, InitiatorPort, Lun, Sense, Status, TaskId};
+use crate::{Function, FunctionResponse, Lun, Sense, Status, TaskId};
 
 /// The other sessions of `session`'s export.
 fn peers<'a>(
@@ -57,10 +58,8 @@ impl Engine<'_> {
     /// Returns how many tasks were aborted.
     fn reset(&mut self, epoch: Epoch, attention: Attentions) -> u64 {
         self.counters.scsi_resets += 1;
-        self.change_unit(|unit, _| {
-            unit.modes = unit.modes.defaults();
-            unit.reservations.reset();
-        });
+        self.set_modes(self.unit.modes.defaults());
+        self.storage.change_reservations(&self.session.client, |it| it.reset_unit());
         let sessions = peers(&mut self.others, self.session).chain([&mut *self.session]);
         sessions
             .map(|session| {
@@ -83,26 +82,25 @@ impl Engine<'_> {
         } else if !session.is_stale {
             self.unit.lost.add(self.storage, session);
         }
-        self.change_unit(|unit, port| unit.reservations.lose_nexus(port));
-    }
-
-    /// Makes a change for this session's port, which then binds the other transports too.
-    pub(super) fn change_unit<T>(
-        &mut self,
-        change: impl FnOnce(&mut Unit, &InitiatorPort) -> T,
-    ) -> T {
-        let outcome = change(self.unit, &self.session.port);
-        self.publish_fence();
-        outcome
-    }
-
-    fn publish_fence(&mut self) {
-        if self.principal.is_none() {
-            let mut fence = Fence::default();
-            fence.reservation = self.unit.reservations.for_strangers();
-            fence.is_write_protected = self.unit.modes.is_protected;
-            self.storage.set_fence(self.session.client.export(), &fence);
+        let reserver = self.storage.reservations(session.client.export()).reserver();
+        if reserver == Some(session.port.registrant()) {
+            self.storage.change_reservations(&session.client, |it| it.reset_unit());
         }
+    }
+
+    /// For RESERVE and RELEASE.
+    pub(super) fn change_reserve(
+        &mut self,
+        change: fn(&mut ReservationChange<'_>) -> Result<(), ReservationError>,
+    ) -> Result<(), Status> {
+        let outcome = self.storage.change_reservations(&self.session.client, change);
+        outcome.unwrap_or(Ok(())).map_err(|_| Status::ReservationConflict)
+    }
+
+    /// Returns whether that is a change. Write protection binds the other transports too.
+    fn set_modes(&mut self, modes: Modes) -> bool {
+        self.storage.set_write_protection(self.session.client.export(), modes.is_protected);
+        core::mem::replace(&mut self.unit.modes, modes) != modes
     }
 
     /// Whether the drive has finished with all of the unit's tasks that were aborted up to `epoch`.
@@ -126,13 +124,13 @@ impl Engine<'_> {
     }
 
     pub(super) fn select_modes(&mut self, id: TaskId, list: &[u8]) -> Result<(), Status> {
-        let (_, disk) = export_of(self.storage, self.session);
+        let (export, disk) = export_of(self.storage, self.session);
         let cdb = &self.session.tasks[id.index()].state.command.cdb;
         let modes = self.unit.modes.selected(cdb, disk, list)?;
-        if modes.is_protected && self.principal.is_some() {
+        if modes.is_protected && export.twin_of().is_some() {
             return Err(Sense::WRITE_PROTECTED.into());
         }
-        if self.change_unit(|unit, _| core::mem::replace(&mut unit.modes, modes)) != modes {
+        if self.set_modes(modes) {
             peers(&mut self.others, self.session)
                 .for_each(|it| it.attentions |= Attentions::MODES_CHANGED);
         }
@@ -151,32 +149,47 @@ impl Engine<'_> {
             let why = "reservations do not outlast a restart, so APTPL is refused";
             self.storage.log(now, self.session.client.export(), format_args!("{why} ({own_port})"));
         }
-        let must_wait =
-            self.unit.reservations.change(&own_port, &cdb, list, &mut |port, notice| {
-                if *port == own_port {
-                    // It has preempted its own key.
-                    self.counters.scsi_tasks_aborted +=
-                        self.session.abort_all(self.storage, epoch, Some(id));
-                    return;
-                }
-                for peer in peers(&mut self.others, self.session).filter(|it| it.port == *port) {
-                    match notice {
-                        Notice::Attention(attention) => peer.attentions |= attention,
-                        Notice::AbortTasks => {
-                            let aborted = peer.abort_all(self.storage, epoch, None);
-                            self.counters.scsi_tasks_aborted += aborted;
-                            if aborted > 0 {
-                                peer.attentions |= Attentions::COMMANDS_CLEARED;
-                            }
-                        }
-                    }
-                }
-            })?;
-        self.publish_fence();
-        if must_wait && !self.is_drained(epoch) {
+        let change =
+            |it: &mut ReservationChange<'_>| reservations::change(it, &own_port, &cdb, list);
+        self.storage.change_reservations(&self.session.client, change).expect("it is no twin")?;
+        // Those of other exports were passed on before this pass's commands began.
+        while let Some((_, port, notice)) = self.storage.next_reservation_notice(Transports::SCSI) {
+            if port == *own_port.registrant() {
+                // It has preempted its own key.
+                self.counters.scsi_tasks_aborted +=
+                    self.session.abort_all(self.storage, epoch, Some(id));
+            }
+            let peers = peers(&mut self.others, self.session);
+            for peer in peers.filter(|it| *it.port.registrant() == port) {
+                self.counters.scsi_tasks_aborted +=
+                    pass_on_notice(self.storage, peer, notice, epoch);
+            }
+        }
+        if aborts(&cdb) && !self.is_drained(epoch) {
             self.state(id).awaits = Some(epoch);
             self.session.awaiting += 1;
         }
         Ok(())
     }
+}
+
+/// Tells a session what another has done to its registration. Returns how many tasks that aborts.
+pub(crate) fn pass_on_notice(
+    storage: &mut Storage,
+    session: &mut Session,
+    notice: ReservationNotice,
+    epoch: Epoch,
+) -> u64 {
+    let mut aborted = 0;
+    let attention = match notice {
+        ReservationNotice::RegistrationPreempted => Attentions::REGISTRATIONS_PREEMPTED,
+        ReservationNotice::ReservationReleased => Attentions::RESERVATIONS_RELEASED,
+        ReservationNotice::ReservationPreempted => Attentions::RESERVATIONS_PREEMPTED,
+        ReservationNotice::Abort => {
+            aborted = session.abort_all(storage, epoch, None);
+            if aborted > 0 { Attentions::COMMANDS_CLEARED } else { Attentions::empty() }
+        }
+    };
+    session.attentions |= attention;
+    aborted
 }

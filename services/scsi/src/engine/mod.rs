@@ -11,6 +11,7 @@ mod task;
 use bareib_platform::{Arena, DiskInfo, Instant, OutOfMemory};
 use bareib_storage::{Export, Storage};
 
+pub(crate) use self::management::pass_on_notice;
 pub(crate) use self::session::Session;
 use self::session::ids;
 pub(crate) use self::task::Task;
@@ -20,13 +21,12 @@ use crate::commands::mode::Modes;
 use crate::commands::table::Entry;
 use crate::commands::work::Work;
 use crate::lost_sessions::LostSessions;
-use crate::reservations::{Access, Reservations};
+use crate::reservations::{self, Access};
 use crate::{Attribute, Command, Counters, Lun, Sense, Status, TaskId, Transfer};
 
 /// What the initiators of one export share.
 pub(crate) struct Unit {
     modes: Modes,
-    reservations: Reservations,
     lost: &'static mut LostSessions,
     /// That of the latest abort.
     pub(crate) epoch: Epoch,
@@ -36,13 +36,12 @@ impl Unit {
     pub(crate) fn new(arena: &mut Arena, export: &Export) -> Result<Self, OutOfMemory> {
         Ok(Self {
             modes: Modes::new(export.cache()),
-            reservations: Reservations::new(arena)?,
             lost: LostSessions::new(arena)?,
             epoch: Epoch::default(),
         })
     }
 
-    fn next_epoch(&mut self) -> Epoch {
+    pub(crate) fn next_epoch(&mut self) -> Epoch {
         self.epoch.0 += 1;
         self.epoch
     }
@@ -53,8 +52,6 @@ pub(crate) struct Engine<'a> {
     pub(crate) storage: &'a mut Storage,
     pub(crate) counters: &'a mut Counters,
     pub(crate) unit: &'a mut Unit,
-    /// If the export is a read-only twin, the unit that has its disk's reservations.
-    pub(crate) principal: Option<&'a Unit>,
     pub(crate) session: &'a mut Session,
     /// Every other session, of any export.
     pub(crate) others: [&'a mut [Option<Session>]; 2],
@@ -167,7 +164,10 @@ impl Engine<'_> {
             if let Some(attention) = session.attentions.take() {
                 return Err(attention.into());
             }
-            self.unit.reservations.check(&session.port, access)?;
+            // Through a twin every initiator is a stranger, which the export sees to.
+            if export.twin_of().is_none() {
+                reservations::check(self.storage.reservations(export.id()), &session.port, access)?;
+            }
         }
         let (is_read_only, is_ready) = (export.is_read_only(), export.obstacle().is_none());
         let modes = self.unit.modes;
@@ -179,15 +179,11 @@ impl Engine<'_> {
         }
         let total = match (plan.work, plan.data) {
             // Whoever may only read must not be able to shut the writers out.
-            (Work::Reserve | Work::ChangeReservations, _) if self.principal.is_some() => {
+            (Work::Reserve | Work::ChangeReservations { .. }, _) if export.twin_of().is_some() => {
                 return Err(Sense::WRITE_PROTECTED.into());
             }
-            (Work::Reserve, _) => {
-                return self.change_unit(|it, port| it.reservations.reserve(port));
-            }
-            (Work::Release, _) => {
-                return self.change_unit(|it, port| it.reservations.release(port));
-            }
+            (Work::Reserve, _) => return self.change_reserve(|it| it.reserve_unit()),
+            (Work::Release, _) => return self.change_reserve(|it| it.release_unit()),
             (Work::Scan(extent), _) => extent.blocks as u32 * block_bytes,
             (_, Transfer::None) => 0,
             (_, Transfer::In(wanted)) => wanted.min(transfer.in_bytes()),

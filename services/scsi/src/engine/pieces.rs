@@ -92,7 +92,7 @@ impl Engine<'_> {
         let task = &self.session.tasks[id.index()];
         let is_in_memory = matches!(
             task.state.plan.work,
-            Work::Report(_) | Work::SelectModes | Work::ChangeReservations
+            Work::Report(_) | Work::SelectModes | Work::ChangeReservations { .. }
         );
         if is_in_memory && task.pieces[slot].progress.steps == 0 {
             self.work_in_memory(now, id, slot)?;
@@ -133,7 +133,7 @@ impl Engine<'_> {
             export,
             disk,
             modes: self.unit.modes,
-            reservations: &self.principal.unwrap_or(self.unit).reservations,
+            reservations: self.storage.reservations(export.id()),
             attentions: &mut self.session.attentions,
         };
         let mut reply = Reply::new(buffer);
@@ -150,7 +150,10 @@ impl Engine<'_> {
         let task = &mut self.session.tasks[id.index()];
         let moves_data = !matches!(
             operation,
-            Operation::Flush | Operation::Deallocate(_) | Operation::WriteZeroes { .. }
+            Operation::Flush
+                | Operation::Drain
+                | Operation::Deallocate(_)
+                | Operation::WriteZeroes { .. }
         );
         let buffer = task.pieces.get_mut(slot).and_then(|piece| {
             piece.state = PieceState::Running;

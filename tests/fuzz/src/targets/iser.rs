@@ -5,7 +5,8 @@ use std::time::Duration;
 use bareib_hosted::MachineConfig;
 use bareib_rdma::{Access, RemoteAddress, RemoteKey, RemoteMemory};
 use bareib_simulation::iscsi::{Login, Pdu, cdb};
-use bareib_simulation::iser::{Initiator, Kit, login, message};
+use bareib_simulation::iser::{Initiator, login, message};
+use bareib_simulation::rdma::Kit;
 use bareib_simulation::{HostId, World};
 
 use crate::Target;

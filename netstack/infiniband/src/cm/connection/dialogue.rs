@@ -126,7 +126,7 @@ impl Connection {
             starting_psn: self.peer.receive_psn,
             node_guid,
             private_data: padded(self.private_data),
-            ..terms::reply(self.rdma.is_some(), &self.peer)
+            ..terms::reply(self.rdma, &self.peer)
         };
         messages::new(cm::REPLY, reply.to_bytes())
     }

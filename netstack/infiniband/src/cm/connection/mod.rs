@@ -65,7 +65,7 @@ pub(super) struct Connection {
     peer_manager: Destination,
     /// The reply's private data, whoever sends that.
     private_data: [u8; PRIVATE_DATA_BYTES],
-    signature: Signature,
+    pub(super) signature: Signature,
     handshake: TransactionId,
     /// The message that is being repeated.
     open: Option<Transaction>,

@@ -13,6 +13,7 @@ use super::queue::MadQueue;
 use super::{Counters, Datagram, MadEngine, PortAttributes};
 use crate::verbs::{Arrival, Completion, Destination, Event, QpId, QpKind, Verbs};
 use crate::wire::mad::{Class, Mad, Method, Status};
+use crate::wire::pma::PortErrors;
 use crate::wire::smp::{self, PortInfo, Smp};
 use crate::{Lid, PortNumber, QKey, Qpn, ServiceLevel};
 
@@ -22,6 +23,7 @@ enum Job {
     Read(Read),
     /// With the way back to whoever asked.
     Counters(Destination),
+    Errors,
 }
 
 pub(super) struct Agent {
@@ -35,6 +37,9 @@ pub(super) struct Agent {
     read_at: Instant,
     draft: PortAttributes,
     attributes: Option<PortAttributes>,
+    /// They are read after each round, and no firmware need tell them.
+    pub(super) errors: Option<PortErrors>,
+    wants_errors: bool,
     registration: u32,
     must_reregister: bool,
 }
@@ -54,6 +59,8 @@ impl Agent {
             read_at: Instant::ZERO,
             draft: PortAttributes::default(),
             attributes: None,
+            errors: None,
+            wants_errors: false,
             registration: 0,
             must_reregister: false,
         })
@@ -79,6 +86,7 @@ impl Agent {
                 self.requests.clear();
                 self.counter_requests.clear();
                 (self.job, self.next_read, self.attributes) = (None, None, None);
+                (self.errors, self.wants_errors) = (None, false);
             }
             // The link may have dropped and returned between two reads, unseen by either.
             Event::PortChanged(port) | Event::Reregister(port) if port == self.queue.port => {
@@ -131,7 +139,10 @@ impl Agent {
 
     #[inline]
     fn has_more(&self) -> bool {
-        !self.requests.is_empty() || self.next_read.is_some() || !self.counter_requests.is_empty()
+        !self.requests.is_empty()
+            || self.next_read.is_some()
+            || !self.counter_requests.is_empty()
+            || self.wants_errors
     }
 
     /// The subnet manager is waiting, so its requests go before our own reads. Counters come last:
@@ -167,6 +178,11 @@ impl Agent {
 
     fn start_counters(&mut self, verbs: &mut impl Verbs, counters: &mut Counters) {
         let Some(Datagram { mad, port, reply_to }) = self.counter_requests.pop_front() else {
+            if core::mem::take(&mut self.wants_errors) {
+                let request = PortErrors::request(self.queue.port).to_bytes();
+                let submitted = verbs.submit_local_mad(self.queue.port, &request, None);
+                self.job = submitted.ok().map(|()| Job::Errors);
+            }
             return;
         };
         match verbs.submit_local_mad(port, &mad.to_bytes(), Some(reply_to.lid)) {
@@ -191,6 +207,11 @@ impl Agent {
             engine.send(Mad::from_bytes(bytes), *reply_to);
             self.job = None;
             return false;
+        }
+        if self.job.take_if(|job| matches!(job, Job::Errors)).is_some() {
+            let reply = reply.ok().map(|bytes| Mad::from_bytes(&bytes));
+            let errors = reply.filter(|it| it.status == Status::OK).map(|it| PortErrors::of(&it));
+            return core::mem::replace(&mut self.errors, errors) != errors;
         }
         let reply = reply.ok().map(|bytes| Smp::from_bytes(&bytes));
         match (self.job.take(), reply) {

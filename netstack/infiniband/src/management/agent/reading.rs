@@ -79,7 +79,7 @@ impl Agent {
         if is_current && self.draft.is_active() {
             self.read_at = now + ACTIVE_READ_INTERVAL;
         }
-        self.draft.registration = self.registration;
+        (self.draft.registration, self.wants_errors) = (self.registration, true);
         self.attributes.replace(self.draft.clone()).as_ref() != Some(&self.draft)
     }
 }

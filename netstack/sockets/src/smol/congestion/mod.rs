@@ -210,15 +210,38 @@ impl CongestionControl {
         self.is_awaiting_answer
     }
 
-    /// While smoltcp is rewound, the sequence number that the peer expects on an acknowledgement.
+    /// The sequence number that the peer expects on an acknowledgement, while smoltcp is rewound or
+    /// `is_bypassed`, and so does not know it.
     #[inline]
-    pub(super) fn frontier(&self) -> Option<TcpSeqNumber> {
-        let oldest = self.recovery.and(self.oldest)?;
+    pub(super) fn frontier(&self, is_bypassed: bool) -> Option<TcpSeqNumber> {
+        let oldest = self.oldest.filter(|_| is_bypassed || self.is_recovering())?;
         Some(oldest + self.flight_bytes().min(self.peer_window_bytes))
     }
 
     #[inline]
-    fn flight_bytes(&self) -> usize {
+    pub(super) fn is_recovering(&self) -> bool {
+        self.recovery.is_some()
+    }
+
+    /// Where all that we have sent ends.
+    #[inline]
+    pub(super) fn highest(&self) -> TcpSeqNumber {
+        self.highest
+    }
+
+    /// How much may be in flight.
+    #[inline]
+    pub(super) fn window_bytes(&self) -> usize {
+        (usize::from(self.shown) << self.peer_scale).min(self.peer_window_bytes)
+    }
+
+    #[inline]
+    pub(super) fn segment_bytes(&self) -> usize {
+        self.segment_bytes
+    }
+
+    #[inline]
+    pub(super) fn flight_bytes(&self) -> usize {
         self.oldest.map_or(0, |oldest| beyond(oldest, self.highest))
     }
 

@@ -7,8 +7,9 @@ use bareib_platform::Instant;
 
 use super::blocks::{AREA_BYTES, Answers, DiskClient};
 use crate::iscsi::Pdu;
-use crate::iser::{Initiator, Kit, login};
+use crate::iser::{Initiator, login};
 use crate::ledger::{Errand, scsi_answer};
+use crate::rdma::Kit;
 use crate::{Host, HostId, World};
 
 const STALL_LIMIT: Duration = Duration::from_secs(10);

@@ -3,6 +3,7 @@
 mod blocks;
 mod datagrams;
 mod iser;
+mod nvme;
 mod pings;
 mod stream;
 
@@ -34,7 +35,7 @@ type Maker = fn(&mut Stage, &Member, &Member, u16) -> Box<dyn Workload>;
 const MAKERS: [Maker; 3] = [datagrams::make, pings::make, stream::make];
 const FIRST_PORT: u16 = 8000;
 
-/// One workload of each kind from every member, each to a peer of its own, and two to each drive.
+/// One workload of each kind from every member, each to a peer of its own, and four to each drive.
 pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
     let members = stage.members.clone();
     let mut workloads = Vec::new();
@@ -47,6 +48,8 @@ pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
             let client = &members[(index + 1) % members.len()];
             workloads.push(blocks::make::<nbd::Client>(stage, client, from));
             workloads.push(blocks::make::<iser::Session>(stage, client, from));
+            workloads.push(blocks::make::<nvme::Association<false>>(stage, client, from));
+            workloads.push(blocks::make::<nvme::Association<true>>(stage, client, from));
         }
     }
     workloads

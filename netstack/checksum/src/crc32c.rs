@@ -1,24 +1,27 @@
-//! CRC32C, for header and data digests.
+//! CRC32C, for the header and data digests of iSCSI and NVMe over TCP.
 
 use crc::{CRC_32_ISCSI, Crc, Table};
-
-pub(crate) const DIGEST_BYTES: usize = 4;
 
 /// The small table: only CPUs from before 2009 need it.
 static TABLE: Crc<u32, Table<1>> = Crc::<u32, Table<1>>::new(&CRC_32_ISCSI);
 
 /// The digest of the bytes so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Digest(u32);
+pub struct Crc32c(u32);
 
-impl Digest {
-    pub(crate) fn of(bytes: &[u8]) -> [u8; DIGEST_BYTES] {
+impl Crc32c {
+    /// Its size on the wire.
+    pub const BYTES: usize = 4;
+
+    /// That of `bytes` alone, as it goes on the wire.
+    pub fn of(bytes: &[u8]) -> [u8; Self::BYTES] {
         let mut digest = Self::default();
         digest.add(bytes);
         digest.to_bytes()
     }
 
-    pub(crate) fn add(&mut self, bytes: &[u8]) {
+    /// Takes in the next bytes.
+    pub fn add(&mut self, bytes: &[u8]) {
         #[cfg(target_arch = "x86_64")]
         {
             cpufeatures::new!(has_instruction, "sse4.2");
@@ -32,7 +35,7 @@ impl Digest {
     }
 
     /// As it goes on the wire.
-    pub(crate) fn to_bytes(self) -> [u8; DIGEST_BYTES] {
+    pub fn to_bytes(self) -> [u8; Self::BYTES] {
         self.0.to_le_bytes()
     }
 }
@@ -60,9 +63,9 @@ mod tests {
 
     #[test]
     fn the_examples_of_the_standard_match() {
-        assert_eq!(Digest::of(&[0; 32]), [0xaa, 0x36, 0x91, 0x8a]);
-        assert_eq!(Digest::of(&[0xff; 32]), [0x43, 0xab, 0xa8, 0x62]);
-        assert_eq!(Digest::of(&Vec::from_iter(0..32)), [0x4e, 0x79, 0xdd, 0x46]);
+        assert_eq!(Crc32c::of(&[0; 32]), [0xaa, 0x36, 0x91, 0x8a]);
+        assert_eq!(Crc32c::of(&[0xff; 32]), [0x43, 0xab, 0xa8, 0x62]);
+        assert_eq!(Crc32c::of(&Vec::from_iter(0..32)), [0x4e, 0x79, 0xdd, 0x46]);
     }
 
     #[test]
@@ -71,7 +74,7 @@ mod tests {
         for _ in 0..2000 {
             let bytes: Vec<u8> = (0..random.usize(..200)).map(|_| random.u8(..)).collect();
             let (first, second) = bytes.split_at(random.usize(..=bytes.len()));
-            let mut digest = Digest::default();
+            let mut digest = Crc32c::default();
             digest.add(first);
             digest.add(second);
             assert_eq!(digest.0, TABLE.checksum(&bytes));

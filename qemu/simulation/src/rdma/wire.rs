@@ -1,10 +1,10 @@
 //! A connection that carries any messages, and the memory that goes with it.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use bareib_rdma::{
-    Access, Connection, Finished, Operation, PRIVATE_DATA_BYTES, Rdma, RegionId, RegionState,
+    Access, Connection, Finished, Operation, PrivateData, Rdma, RegionId, RegionState,
     RemoteMemory, State, Work,
 };
 use bareib_sockets::StreamError;
@@ -25,14 +25,16 @@ pub struct Wire {
 
 impl Wire {
     /// Asks for a connection, unless the host has none left.
-    pub fn dial(world: &mut World, host: HostId, address: impl Into<IpAddr>) -> Option<Self> {
+    pub fn dial(
+        world: &mut World,
+        host: HostId,
+        target: SocketAddr,
+        words: &PrivateData,
+    ) -> Option<Self> {
         Kit::tidy(&mut world[host]);
         world[host].wake();
         let (kit, mut rdma) = world[host].kit_and_rdma();
-        // A region of the driver cannot be invalidated from afar.
-        let mut words = [0; PRIVATE_DATA_BYTES];
-        words[0] = 0xc0;
-        let connection = rdma.connect(kit.pool, (address.into(), 3260).into(), &words)?;
+        let connection = rdma.connect(kit.pool, target, words)?;
         let (region, unsent) = (kit.regions[connection.index()], VecDeque::new());
         Some(Self { unsent, host, connection, region, receives: 0, was_established: false })
     }
@@ -73,7 +75,7 @@ impl Wire {
 
     /// Fills the start of its memory with `contents`, and begins to open that to the target.
     /// `None` if the memory has yet to close.
-    pub(super) fn expose(
+    pub(crate) fn expose(
         &self,
         world: &mut World,
         contents: &[u8],
@@ -87,7 +89,7 @@ impl Wire {
     }
 
     /// Whether the target can reach its memory.
-    pub(super) fn is_exposed(&self, world: &mut World) -> bool {
+    pub(crate) fn is_exposed(&self, world: &mut World) -> bool {
         world[self.host].kit_and_rdma().1.region_state(self.region) == RegionState::Open
     }
 
@@ -98,11 +100,11 @@ impl Wire {
     }
 
     /// The first `bytes` of its memory, while that is closed.
-    pub(super) fn contents(&self, world: &mut World, bytes: usize) -> Option<Vec<u8>> {
+    pub(crate) fn contents(&self, world: &mut World, bytes: usize) -> Option<Vec<u8>> {
         Some(world[self.host].kit_and_rdma().1.region_mut(self.region)?[..bytes].to_vec())
     }
 
-    /// Ends the connection, with no word of iSCSI.
+    /// Ends the connection, with no word to the target.
     pub fn close(self, world: &mut World) {
         let (kit, mut rdma) = world[self.host].kit_and_rdma();
         rdma.close(&self.connection);

@@ -8,7 +8,8 @@ use crate::{Host, HostId, World};
 
 /// The most memory that a batch of commands opens to the target.
 pub const MEMORY_BYTES: usize = 2 << 20;
-pub(super) const DEPTH: usize = 16;
+/// How many messages a connection can send, and receive, at once.
+pub const DEPTH: usize = 32;
 pub(super) const BUFFER_BYTES: usize = 9000;
 
 /// A host's connections, their memory and their buffers.
@@ -30,14 +31,14 @@ impl World {
     ) -> HostId {
         let (host, kit) =
             self.add_with(settings, config, |rdma, arena| Kit::declare(rdma, arena, size));
-        self[host].iser = Some(kit);
+        self[host].kit = Some(kit);
         host
     }
 }
 
 impl Host {
     pub(super) fn kit_and_rdma(&mut self) -> (&mut Kit, Rdma<'_>) {
-        let kit = self.iser.as_mut().expect("the host was added as an initiator");
+        let kit = self.kit.as_mut().expect("the host was added as an initiator");
         (kit, self.node.rdma(self.machine.subnet().now()))
     }
 }
