@@ -1,14 +1,12 @@
 # What the steps of multipath.toml do on the Linux client.
 . /nvme-host.sh
 
-# Joins both iSCSI disks as /dev/scsi. Without udev, multipathd has to be told of them.
+# Joins both iSCSI disks as /dev/scsi. multipathd takes only disks that udev has seen.
 start_multipathd() {
     modprobe -a dm-multipath dm-service-time
-    mkdir -p /etc/multipath
     cat >/etc/multipath.conf <<EOF
 defaults {
     find_multipaths no
-    uid_attribute ""
     path_grouping_policy multibus
     no_path_retry queue
     polling_interval 1
@@ -17,12 +15,11 @@ defaults {
 blacklist {
     devnode "^nvme"
 }
-blacklist_exceptions {
-    property ".*"
-}
 EOF
     until [ -b /dev/sda ] && [ -b /dev/sdb ]; do sleep 0.1; done
-    DM_DISABLE_UDEV=1 multipathd -d >/tmp/multipathd.log 2>&1 &
+    /usr/lib/systemd/systemd-udevd --daemon 2>/dev/null
+    udevadm trigger --action=add --sysname-match='sd[ab]' --settle
+    multipathd -d >/tmp/multipathd.log 2>&1 &
     until [ -b /dev/dm-0 ]; do sleep 0.1; done
     ln -s dm-0 /dev/scsi
 }

@@ -155,7 +155,7 @@ impl Capacities {
         }
     }
 
-    /// Puts a shortage of memory down to the settings, if they ask for more than the defaults.
+    /// Puts a shortage of memory down to the settings, if they ask for much more than the defaults.
     pub(crate) fn explain(
         &self,
         error: StartError,
@@ -164,7 +164,7 @@ impl Capacities {
     ) -> StartError {
         let mib = |bytes: usize| bytes.div_ceil(1 << 20);
         match error {
-            StartError::Memory(_) if self.extra_bytes > 0 => StartError::SettingsTooLarge {
+            StartError::Memory(_) if self.extra_bytes >= 1 << 20 => StartError::SettingsTooLarge {
                 rings_mib: mib(all_ring_bytes(settings)),
                 sockets_mib: mib(self.socket_bytes()),
                 needed_mib: mib(MACHINE_BYTES + self.extra_bytes),

@@ -238,7 +238,7 @@ impl World {
 
 fn read<L: Services>(address: Ipv4Addr, text: &str) -> Settings<L> {
     let mut settings = Settings::default();
-    if !text.split_whitespace().any(|word| word.starts_with("ip=")) {
+    if !text.split_whitespace().any(|word| word.starts_with("ip=") || word.contains(".ip=")) {
         settings.apply(format!("ip={address}/24").as_bytes()).unwrap();
     }
     settings.apply(text.as_bytes()).unwrap();

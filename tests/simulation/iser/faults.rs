@@ -152,7 +152,7 @@ fn initiators_that_vanish_or_take_no_response_are_dropped() {
     let (mut deaf, _idle) = (site.open(0), site.log_in(1, Login { isid: 1, ..login("data") }));
     let memory = deaf.expose(&mut site.world, &[0; 4096], Access::all());
     // It has receives for only some of the responses, and posts no more.
-    for _ in 0..2 {
+    for _ in 0..3 {
         (0..16).for_each(|_| _ = deaf.send(read(8), Some(memory)));
         deaf.wire.push(&mut site.world);
         site.world.run_for(SECOND / 100);

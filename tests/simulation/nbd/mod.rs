@@ -2,7 +2,7 @@
 
 mod access;
 mod load;
-mod reports;
+pub(crate) mod reports;
 mod serving;
 
 use bareib_simulation::nbd::{Client, Replies};

@@ -7,7 +7,7 @@ use bareib_sockets::{BufferSize, StreamError};
 use super::{STORE, open};
 use crate::{MOMENT, SECOND};
 
-fn get(world: &mut World, host: HostId, store: HostId, path: &str) -> String {
+pub(crate) fn get(world: &mut World, host: HostId, store: HostId, path: &str) -> String {
     let (now, peer) = (world.now(), (world[store].address, 80).into());
     let connection = world[host].sockets().connect(now, peer, BufferSize::Bulk).unwrap();
     world[host].wake();

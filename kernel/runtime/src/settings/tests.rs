@@ -307,3 +307,52 @@ fn a_spin_has_a_unit_and_a_limit() {
     }
     assert_eq!(Settings::for_bare_metal(), parse("spin=200us").unwrap());
 }
+
+#[test]
+fn a_ports_own_keys_win_in_any_order_and_the_others_are_shared() {
+    let words = [
+        "mode=datagram",
+        "port2.mode=connected",
+        "PORT1.ip=10.1.0.2/24",
+        "port2.ip=dhcp",
+        "mtu=1500",
+    ];
+    for turn in 0..words.len() {
+        let text = [&words[turn..], &words[..turn]].concat().join(" ");
+        let links = parse(&text).unwrap().node.links;
+        let seen =
+            links.interfaces().map(|it| (it.config.port, it.config.mode, it.config.mtu, it.dhcp));
+        let expected = [
+            (Some(PortNumber(1)), Mode::Datagram, 1500, false),
+            (Some(PortNumber(2)), Mode::Connected, 1500, true),
+        ];
+        assert_eq!(Vec::from_iter(seen), expected, "{text}");
+    }
+    let text = "port1.ip=10.1.0.2/24 port2.ip=10.2.0.2/24 gateway=10.2.0.1";
+    let gateways =
+        Vec::from_iter(parse(text).unwrap().node.links.interfaces().map(|it| it.config.gateway));
+    assert_eq!(gateways, [None, Some(Ipv4Addr::new(10, 2, 0, 1))]);
+}
+
+#[test]
+fn ports_and_keys_that_cannot_work_are_refused_with_the_reason() {
+    const KEY: &str = "DHHC-1:00:J0qR2WNHWlQcsHLbbnAJ90qQOCgwxh9SLRo7BIMIUsGJ8cUH:";
+    for (text, reason) in [
+        ("ip=10.0.0.1/24 port2.ip=10.0.0.2/24", "cannot stand beside"),
+        ("port1.ip=10.0.0.1/24 port2.ip=10.0.0.1/16", "cannot have the same address"),
+        ("port1.ip=10.0.0.1/24 gateway=10.9.0.1", "10.9.0.1"),
+        ("port1.mod=datagram", "did you mean `mode`?"),
+        ("port1.name=store", "is no setting of a port"),
+        ("dhchap=DHHC-1:00:J0qR2WNHWlQcsHLb:", "nvme gen-dhchap-key"),
+        ("dhchap-mutual=KEY", "no `dhchap=`"),
+        ("dhchap=KEY dhchap-mutual=KEY", "they must differ"),
+        ("dhchap=KEY export.a.via=iscsi", "which iSCSI cannot check"),
+        ("chap=user:the-users-secret export.a.via=nvme-tcp", "which NVMe cannot check"),
+        ("hosts=client", "nqn."),
+    ] {
+        let text =
+            format!("name=store allow=10.0.0.0/8 export.a=ram:1M {}", text.replace("KEY", KEY));
+        let error = parse(&text).unwrap_err();
+        assert!(error.contains(reason) && !error.contains("J0qR2WNH"), "{text}: {error}");
+    }
+}

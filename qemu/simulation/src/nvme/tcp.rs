@@ -22,10 +22,9 @@ pub struct TcpTerms {
     pub pdu_bytes: usize,
 }
 
-impl Default for TcpTerms {
-    fn default() -> Self {
-        Self { digests: 0, capsule_bytes: 128 << 10, pdu_bytes: 128 << 10 }
-    }
+impl TcpTerms {
+    /// What Linux does by default with this target.
+    pub const PLAIN: Self = Self { digests: 0, capsule_bytes: 128 << 10, pdu_bytes: 128 << 10 };
 }
 
 /// A PDU of a host's.

@@ -101,11 +101,11 @@ fn grant_queues(context: &mut Context<'_>, index: usize, wanted: u32) -> Result<
         return Ok(io_queues);
     }
     let usage = *context.target.usage(origin.transport);
-    let others = context.target.controllers.iter().flatten();
-    let unconnected = others
-        .filter(|it| it.origin.transport == origin.transport && !it.has_ended)
-        .map(|it| it.io_queues.saturating_sub(it.queues[1..].iter().flatten().count()));
-    let left = usage.capacity.saturating_sub(usage.in_use + unconnected.sum::<usize>());
+    let controllers = context.target.controllers.iter().flatten();
+    let alike = controllers.filter(|it| it.origin.transport == origin.transport && !it.has_ended);
+    // Queues that are open but have not connected yet are most likely among those promised.
+    let promised = alike.map(|it| 1 + it.io_queues).sum();
+    let left = usage.capacity.saturating_sub(usage.in_use.max(promised));
     let share = usage.share().saturating_sub(context.queues_promised_to(&origin));
     let granted = (usize::from(submission.min(completion)) + 1)
         .min(left / 4)

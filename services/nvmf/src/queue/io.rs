@@ -3,7 +3,7 @@
 use bareib_platform::{DmaBuffer, Extent, Lba};
 use bareib_storage::{BUFFER_BYTES, Completion, Operation};
 
-use super::request::{Kind, RequestId, data_offset};
+use super::request::{Kind, Request, RequestId, data_offset};
 use super::{MAX_TRANSFER_BYTES, Phase, Queue};
 use crate::context::Context;
 use crate::wire::{ALL_NAMESPACES, Command, NAMESPACE, Sgl, Status, io, u32_at, u64_at};
@@ -12,6 +12,7 @@ const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const ZEROES_MAY_DEALLOCATE: u32 = 1 << 25;
 const ATTRIBUTE_DEALLOCATE: u32 = 1 << 2;
 const RANGE_BYTES: usize = 16;
+const MAX_LIST_BYTES: usize = 256 * RANGE_BYTES;
 
 /// An operation's tag has its queue's index above these bits, then its request's, then its piece's.
 const QUEUE_SHIFT: u32 = 16;
@@ -32,7 +33,13 @@ fn zeroes(command: &Command) -> Operation {
     Operation::WriteZeroes { extent: extent_of(command), fua: has_fua(command), may_deallocate }
 }
 
-fn ranges(list: &[u8]) -> impl Iterator<Item = Operation> {
+fn list_bytes(command: &Command) -> usize {
+    (command.dword(10) as u8 as usize + 1) * RANGE_BYTES
+}
+
+/// The ranges of a deallocation that have yet to start.
+fn ranges(request: &Request) -> impl Iterator<Item = Operation> {
+    let list = &request.data()[request.started as usize..list_bytes(&request.command)];
     list.chunks_exact(RANGE_BYTES).map(|range| {
         Operation::Deallocate(Extent {
             start: Lba(u64_at(range, 8)),
@@ -72,12 +79,15 @@ impl Queue {
             io::WRITE => (Kind::Write, bytes, Operation::Write { extent, fua: false }),
             io::FLUSH => (Kind::Flush, 0, Operation::Flush),
             io::WRITE_ZEROES => (Kind::WriteZeroes, 0, zeroes(command)),
-            // Its ranges are checked when they have come.
-            io::DATASET_MANAGEMENT => (
-                Kind::Deallocate,
-                (command.dword(10) as u8 as usize + 1) * RANGE_BYTES,
-                Operation::Flush,
-            ),
+            // Its ranges are checked when they have come. Linux sends room for all that there can be.
+            io::DATASET_MANAGEMENT => {
+                let sent = self.requests[id.index()].bytes as usize;
+                (
+                    Kind::Deallocate,
+                    sent.clamp(list_bytes(command), MAX_LIST_BYTES),
+                    Operation::Flush,
+                )
+            }
             _ => return self.begin_reservation_command(context, id),
         };
         self.expect_bytes(id, kind, bytes)?;
@@ -216,8 +226,7 @@ impl Queue {
             return self.finish(context, id);
         }
         let client = context.target.controller(self.controller_index()).client();
-        let checked =
-            ranges(request.data()).try_for_each(|range| context.storage.check(client, range));
+        let checked = ranges(request).try_for_each(|range| context.storage.check(client, range));
         match checked {
             Ok(()) => self.deallocate_next(context, id),
             Err(error) => self.fail(context, id, Status::of_io(error, false)),
@@ -226,7 +235,7 @@ impl Queue {
 
     fn deallocate_next(&mut self, context: &mut Context<'_>, id: RequestId) {
         let request = &mut self.requests[id.index()];
-        let next = ranges(&request.data()[request.started as usize..]).next();
+        let next = ranges(request).next();
         request.started += RANGE_BYTES as u32;
         match next {
             Some(range) => self.submit(context, id, 0, range, None),

@@ -12,6 +12,7 @@ mod iser;
 mod nbd;
 mod node;
 mod nvme;
+mod nvmf;
 mod perftest;
 mod scsi;
 mod services;
@@ -26,6 +27,7 @@ pub const TARGETS: &[Target] = &[
     nbd::TARGET,
     iscsi::TARGET,
     iser::TARGET,
+    nvmf::TARGET,
     node::TARGET,
     driver::TARGET,
     nvme::TARGET,

@@ -33,7 +33,7 @@ pub(super) trait Workload: Display {
 type Maker = fn(&mut Stage, &Member, &Member, u16) -> Box<dyn Workload>;
 
 const MAKERS: [Maker; 3] = [datagrams::make, pings::make, stream::make];
-const FIRST_PORT: u16 = 8000;
+const FIRST_PORT: u16 = 8100;
 
 /// One workload of each kind from every member, each to a peer of its own, and four to each drive.
 pub(super) fn choose(stage: &mut Stage) -> Vec<Box<dyn Workload>> {
