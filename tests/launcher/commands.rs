@@ -95,11 +95,13 @@ fn the_bench_names_a_bad_option_before_it_boots() {
 fn the_bench_compares_storage_servers() {
     let ended = run(&["bench", "storage", "--runs=1", "--seconds=50ms", "--disk-size=16M"]);
     let ended = ended.passed().prints("Emulated").prints("LIO").prints("iSER").prints("nbdkit");
+    let ended =
+        ended.prints("nvmet").prints("image CPU us").prints("NVMe over TCP, 4 KiB write, depth 32");
     let ended = ended.prints("Both servers are write-back");
     let rows = ended.stdout.lines().filter(|line| line.contains("MiB/s") || line.contains("IOPS"));
     let after_spreads = rows.map(|row| row.rsplit(')').next().unwrap().split_whitespace());
     let ratios = after_spreads.map(|mut words| words.next().unwrap().parse::<f64>().unwrap());
-    assert_eq!(ratios.filter(|ratio| ratio.is_normal()).count(), 18, "{}", ended.stdout);
+    assert_eq!(ratios.filter(|ratio| ratio.is_normal()).count(), 30, "{}", ended.stdout);
 }
 
 fn the_written_image_boots() {

@@ -9,6 +9,8 @@ use std::process::Command;
 use std::sync::Barrier;
 use std::thread;
 
+use bareib_simulation::nvme::{self, DISCOVERY, Pdu, Terms, Transport};
+
 use crate::nbd;
 use crate::support::{Ended, Running, Sandbox, bareib, pattern, trials};
 
@@ -23,6 +25,7 @@ trials! {
 
 const FREE_PORTS: [&str; 3] = ["--nbd-port=0", "--iscsi-port=0", "--http-port=0"];
 const TARGET: &str = "iqn.2026-12.local.bareib:store";
+const SUBSYSTEM: &str = "nqn.2026-12.local.bareib:store";
 
 fn serve(sandbox: &Sandbox, arguments: &[&str]) -> Running {
     let mut running = sandbox.start(bareib().arg("serve").args(FREE_PORTS).args(arguments));
@@ -39,6 +42,22 @@ fn page(server: SocketAddr, path: &str) -> String {
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
     stream.read_to_string(&mut reply).unwrap();
     reply.split_once("\r\n\r\n").unwrap().1.to_owned()
+}
+
+/// Stock NVMe hosts are in the kernel, so this one is made of the simulation's commands.
+fn first_discovery_entry(server: SocketAddr) -> String {
+    let terms =
+        Terms { subsystem: DISCOVERY.into(), ..Terms::new(server.ip(), Transport::Rdma, "") };
+    let enable = nvme::Command::fabrics(0).with_dword(11, 0x14).with_dword(12, 1);
+    let commands = [terms.connect(0, 0xffff), enable, nvme::Command::log(0x70, 1024, 1024)];
+    let capsules = commands.map(|it| Pdu::command(&it, 0, !it.out.is_empty()));
+    let greeting = Pdu { kind: 0, fields: vec![0; 120], data: Vec::new() };
+    let (mut stream, mut reply) = (TcpStream::connect(server).unwrap(), [0; 128 + 3 * 24 + 1024]);
+    for pdu in [greeting].into_iter().chain(capsules) {
+        stream.write_all(&pdu.to_bytes(0)).unwrap();
+    }
+    stream.read_exact(&mut reply).unwrap();
+    String::from_utf8_lossy(&reply[reply.len() - 1024..]).into()
 }
 
 fn stock_tools_reach_the_files() {
@@ -76,6 +95,13 @@ fn stock_tools_reach_the_files() {
     let luns = sandbox.tool("libiscsi-bin", &["iscsi-ls", "--show-luns", &url]);
     luns.passed().prints("DIRECT_ACCESS");
 
+    let nvme = running.forwarded("store:4420");
+    let entry = first_discovery_entry(nvme);
+    assert!(
+        entry.contains(&format!("{} ", nvme.port())) && entry.contains("127.0.0.1 "),
+        "{entry}"
+    );
+
     let metrics = page(running.forwarded("store:80"), "/metrics");
     assert!(metrics.contains("bareib_export_up{export=\"json-a-b\"} 1"), "{metrics}");
     let mut promtool = bareib();
@@ -91,7 +117,11 @@ fn stock_tools_reach_the_files() {
 
     stop(running)
         .prints(&format!("nbdinfo {data}\n"))
-        .prints(&format!("iscsiadm -m node -p {portal} -T {TARGET}.data --login\n"));
+        .prints(&format!("iscsiadm -m node -p {portal} -T {TARGET}.data --login\n"))
+        .prints(&format!(
+            "nvme connect -t tcp -a 127.0.0.1 -s {} -n {SUBSYSTEM}.data\n",
+            nvme.port()
+        ));
     for file in ["data.img", AWKWARD] {
         assert!(fs::read(sandbox.path(file)).unwrap() == new, "{file}");
     }

@@ -109,12 +109,12 @@ impl Registers for DriveBar {
 
     fn read32(&self, offset: usize) -> u32 {
         let (mut drive, now) = self.checked(offset);
-        drive.read_register(now, self.index, offset)
+        self.machine.access(|| drive.read_register(now, self.index, offset))
     }
 
     fn write32(&self, offset: usize, value: u32) {
         let (mut drive, now) = self.checked(offset);
-        drive.write_register(now, self.index, offset, value);
+        self.machine.access(|| drive.write_register(now, self.index, offset, value));
     }
 
     fn write64(&self, offset: usize, value: u64) {

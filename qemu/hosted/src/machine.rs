@@ -117,6 +117,9 @@ struct State {
     high_bars: bool,
     register_accesses: Cell<u64>,
     write_hook: Cell<Option<WriteHook>>,
+    /// The clock that it is metered by, and how much of that the models have taken.
+    meter: Cell<Option<fn() -> u64>>,
+    model_ticks: Cell<u64>,
 }
 
 impl Subnet {
@@ -166,6 +169,8 @@ impl Subnet {
             high_bars: config.high_bars,
             register_accesses: Cell::new(0),
             write_hook: Cell::new(None),
+            meter: Cell::new(None),
+            model_ticks: Cell::new(0),
         }));
         machine.assign_bars();
         Ok(machine)
@@ -222,9 +227,32 @@ impl Machine {
         self.cards().for_each(|it| it.card().bus_mut().loses_interrupts = true);
     }
 
-    /// How many times the card's BARs have been read or written.
+    /// How many times the BARs of the card and the drives have been read or written.
     pub fn register_accesses(&self) -> u64 {
         self.0.register_accesses.get()
+    }
+
+    /// Gives [`measure`](Self::measure) its clock.
+    pub fn set_meter(&self, clock: fn() -> u64) {
+        self.0.meter.set(Some(clock));
+    }
+
+    /// Does `work`, and returns the ticks that it has taken, less those of the devices' models.
+    /// Without a meter that is zero.
+    pub fn measure<T>(&self, work: impl FnOnce() -> T) -> (T, u64) {
+        let Some(clock) = self.0.meter.get() else { return (work(), 0) };
+        let (before, start) = (self.0.model_ticks.get(), clock());
+        let result = work();
+        let ticks = clock().saturating_sub(start);
+        (result, ticks.saturating_sub(self.0.model_ticks.get() - before))
+    }
+
+    /// Has a model act on an access to one of its registers.
+    pub(crate) fn access<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.0.register_accesses.update(|count| count + 1);
+        let (result, ticks) = self.measure(work);
+        self.0.model_ticks.update(|total| total + ticks);
+        result
     }
 
     /// Runs `hook` just before each write to a BAR, with the BAR and the offset, in place of any
@@ -263,18 +291,16 @@ impl Slot for Machine {
     }
 
     fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
-        self.0.register_accesses.update(|count| count + 1);
-        self.card().read_bar(self.subnet().now(), bar, offset as u64, into);
+        self.access(|| self.card().read_bar(self.subnet().now(), bar, offset as u64, into));
     }
 
     fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]) {
-        self.0.register_accesses.update(|count| count + 1);
         if let Some(mut hook) = self.0.write_hook.take() {
             hook(self.subnet(), bar, offset);
             // The hook may have set its own successor.
             self.0.write_hook.set(self.0.write_hook.take().or(Some(hook)));
         }
-        self.card().write_bar(self.subnet().now(), bar, offset as u64, bytes);
+        self.access(|| self.card().write_bar(self.subnet().now(), bar, offset as u64, bytes));
     }
 
     fn interrupts(&self) -> Option<u32> {

@@ -102,7 +102,7 @@ Examples:
   bareib bench --quick
   bareib bench --list
   bareib bench --only udp,round-trip --json bench.json
-  bareib bench --native                # cycles for each byte, on this CPU
+  bareib bench --native                # cycles for each byte and request, on this CPU
   bareib bench storage --only nbd      # beside nbdkit";
 
 pub(crate) const IMAGE: &str = "\

@@ -46,7 +46,7 @@ enum Command {
     /// Build an application's image, and print its path
     #[command(after_help = help::BUILD)]
     Build(commands::build::Arguments),
-    /// Serve disk files over NBD and iSCSI, from an appliance that is reached through loopback
+    /// Serve disk files over NBD, iSCSI and NVMe, from an appliance that is reached through loopback
     #[command(after_help = help::SERVE)]
     Serve(commands::serve::Arguments),
     /// Measure the image beside Linux

@@ -3,7 +3,7 @@
 use std::arch::x86_64::{_mm_lfence, _rdtsc};
 use std::time::Instant;
 
-fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     // SAFETY: every x86_64 CPU has both instructions, and neither touches memory. The fence keeps
     // the read from overtaking the work before it.
     unsafe {

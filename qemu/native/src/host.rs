@@ -1,11 +1,8 @@
 //! One node, and the account of its cycles.
 
-use std::cell::Cell;
 use std::net::Ipv4Addr;
-use std::rc::Rc;
 
-use bareib_connectx::Bar;
-use bareib_hosted::{Function, Machine, MachineConfig, Slot, Subnet};
+use bareib_hosted::{Device, Machine, MachineConfig, Subnet};
 use bareib_node::{Activity, Node, Settings, Terminal};
 use bareib_platform::Instant;
 use bareib_sockets::Sockets;
@@ -16,8 +13,8 @@ use crate::{Error, cycles};
 const MEMORY_BYTES: usize = 1 << 30;
 
 pub(crate) struct Host {
-    node: Box<Node<Function<MeteredCard>>>,
-    card: MeteredCard,
+    node: Box<Node<Device>>,
+    machine: Machine,
     log: Log,
     pub(crate) wake_at: Option<Instant>,
     /// All that its passes and its service have taken, without the model's part.
@@ -34,11 +31,10 @@ impl Host {
         let mut config = MachineConfig::default();
         config.memory_bytes = MEMORY_BYTES;
         let (machine, arena) = subnet.add_machine(config).map_err(|cause| failed(&cause))?;
-        let card = MeteredCard { machine, cycles: Rc::default() };
-        let function = Function::plug_in(card.clone(), false);
-        let node = Node::start(&settings, [function], arena, address.to_bits().into());
+        machine.set_meter(cycles::now);
+        let node = Node::start(&settings, machine.devices(), arena, address.to_bits().into());
         let node = Box::new(node.map_err(|cause| failed(&cause))?);
-        Ok(Self { node, card, log: Log::default(), wake_at: Some(Instant::ZERO), cycles: 0 })
+        Ok(Self { node, machine, log: Log::default(), wake_at: Some(Instant::ZERO), cycles: 0 })
     }
 
     /// If the node is awake, runs one pass and then `service`, which says whether it moved anything.
@@ -47,10 +43,10 @@ impl Host {
         if self.wake_at.is_none_or(|at| at > now) {
             return;
         }
-        self.card.cycles.set(0);
-        let (outcome, cycles) =
-            cycles::count(|| (self.node.poll(now, &mut self.log), service(self.node.sockets())));
-        self.cycles += cycles.saturating_sub(self.card.cycles.get());
+        let (outcome, cycles) = self
+            .machine
+            .measure(|| (self.node.poll(now, &mut self.log), service(self.node.sockets())));
+        self.cycles += cycles;
         self.wake_at = match outcome {
             (Activity::Idle { until }, false) => until,
             _ => Some(now),
@@ -59,7 +55,7 @@ impl Host {
 
     /// Wakes the node if its card has raised an interrupt.
     pub(crate) fn take_interrupt(&mut self) {
-        if self.card.machine.take_interrupt() {
+        if self.machine.take_interrupt() {
             self.wake();
         }
     }
@@ -84,49 +80,17 @@ impl Host {
     }
 
     pub(crate) fn register_accesses(&self) -> u64 {
-        self.card.machine.register_accesses()
+        self.machine.register_accesses()
     }
 
     pub(crate) fn check_rules(&self) -> Result<(), Error> {
-        let violations = self.card.machine.card().take_violations();
+        let violations = self.machine.card().take_violations();
         violations.first().map_or(Ok(()), |violation| Err(Error::Stream(violation.to_string())))
     }
 
     pub(crate) fn last_words(&self) -> String {
         let log = String::from_utf8_lossy(&self.log.0);
         log.lines().rfind(|line| line.contains("link ")).unwrap_or("no link").trim().to_owned()
-    }
-}
-
-/// A card whose model's cycles are counted while the driver calls it.
-#[derive(Clone)]
-struct MeteredCard {
-    machine: Machine,
-    cycles: Rc<Cell<u64>>,
-}
-
-impl MeteredCard {
-    fn meter(&self, access: impl FnOnce(&Machine)) {
-        let ((), cycles) = cycles::count(|| access(&self.machine));
-        self.cycles.update(|total| total + cycles);
-    }
-}
-
-impl Slot for MeteredCard {
-    fn read_config(&self, offset: u64, into: &mut [u8]) {
-        self.meter(|card| card.read_config(offset, into));
-    }
-
-    fn write_config(&self, offset: u64, bytes: &[u8]) {
-        self.meter(|card| card.write_config(offset, bytes));
-    }
-
-    fn read_register(&self, bar: Bar, offset: usize, into: &mut [u8]) {
-        self.meter(|card| card.read_register(bar, offset, into));
-    }
-
-    fn write_register(&self, bar: Bar, offset: usize, bytes: &[u8]) {
-        self.meter(|card| card.write_register(bar, offset, bytes));
     }
 }
 

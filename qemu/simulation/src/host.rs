@@ -24,6 +24,8 @@ pub struct Host {
     pub address: Ipv4Addr,
     /// How often the loop has gone round.
     pub passes: u64,
+    /// What its passes have taken, if its machine has a [meter](Machine::set_meter).
+    pub ticks: u64,
     /// How often the node has been restarted.
     pub reboots: u32,
     /// While set, the node is not polled, as if its CPU had stopped.
@@ -143,8 +145,9 @@ impl Host {
         if self.is_frozen || (!self.machine.take_interrupt() && self.is_asleep()) {
             return false;
         }
-        self.passes += 1;
-        self.wake_at = match self.node.poll(now, &mut self.console) {
+        let (activity, ticks) = self.machine.measure(|| self.node.poll(now, &mut self.console));
+        (self.passes, self.ticks) = (self.passes + 1, self.ticks + ticks);
+        self.wake_at = match activity {
             Activity::Idle { until } => until,
             Activity::Busy => Some(now),
             wish => {

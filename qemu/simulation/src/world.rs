@@ -121,6 +121,7 @@ impl World {
             machine,
             address,
             passes: 0,
+            ticks: 0,
             reboots: 0,
             is_frozen: false,
             last_wish: None,

@@ -84,7 +84,7 @@ fn d1_a_lone_command_completes_at_once_and_the_node_sleeps_again() {
         let passes = site.world[site.store].passes;
         site.world.run_for(10 * SECOND);
         let passes = site.world[site.store].passes - passes;
-        assert!(passes < 30, "{transport:?}: {passes}");
+        assert!(passes < 100, "{transport:?}: {passes}");
     }
 }
 

@@ -348,7 +348,7 @@ fn ports_and_keys_that_cannot_work_are_refused_with_the_reason() {
         ("dhchap=KEY dhchap-mutual=KEY", "they must differ"),
         ("dhchap=KEY export.a.via=iscsi", "which iSCSI cannot check"),
         ("chap=user:the-users-secret export.a.via=nvme-tcp", "which NVMe cannot check"),
-        ("hosts=client", "nqn."),
+        ("hosts=client", "NQNs and IQNs"),
     ] {
         let text =
             format!("name=store allow=10.0.0.0/8 export.a=ram:1M {}", text.replace("KEY", KEY));

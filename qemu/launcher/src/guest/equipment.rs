@@ -21,8 +21,8 @@ pub(crate) struct Equipment<'a> {
     /// Where its card's model listens.
     pub(crate) card: Option<OwnedFd>,
     pub(crate) media: &'a Media,
-    /// A `key=value` for a bareib node, unless its `args` have that key or it boots an ISO.
-    pub(crate) default_setting: Option<String>,
+    /// Each is a `key=value` for a bareib node, unless its `args` have that key or it boots an ISO.
+    pub(crate) default_settings: Vec<String>,
     /// What a bareib node boots, unless it has an ISO.
     pub(crate) image: Option<Image>,
     pub(crate) debugger: Option<&'a mut Debugger>,
@@ -60,7 +60,7 @@ impl Equipment<'_> {
             (Some(iso), _) => machine.iso(iso)?,
             (None, Os::External { .. }) => unreachable!("its QEMU is the user's"),
             (None, Os::Bareib { settings, overrides }) => {
-                let settings = with_default(settings, self.default_setting.as_deref());
+                let settings = self.default_settings.iter().fold(settings.clone(), with_default);
                 let image = self.image.expect("a bareib node is given an image");
                 machine.file_option("-kernel", memory_file(&image.stripped())?);
                 machine.file_option("-initrd", memory_file(settings.as_bytes())?);
@@ -88,8 +88,7 @@ impl Equipment<'_> {
 }
 
 /// Adds `word` unless the image would refuse it, as it does a key that is given twice.
-fn with_default(settings: &str, word: Option<&str>) -> String {
-    let longer = word.map(|word| format!("{settings}\n{word}\n"));
-    let longer = longer.filter(|text| Settings::default().apply(text.as_bytes()).is_ok());
-    longer.unwrap_or_else(|| settings.to_owned())
+fn with_default(settings: String, word: &String) -> String {
+    let longer = format!("{settings}\n{word}\n");
+    if Settings::default().apply(longer.as_bytes()).is_ok() { longer } else { settings }
 }

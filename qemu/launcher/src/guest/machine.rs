@@ -43,7 +43,8 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(command: Command, node: &Node) -> Self {
         let mut machine = Self { command, lent: Vec::new(), card_place: ("pcie.0", CARD_SLOT) };
-        machine.option("-name", &node.name);
+        // The benchmark finds a guest's CPUs by their threads' names.
+        machine.option("-name", format!("{},debug-threads=on", node.name));
         machine.option("-smp", node.cpus.to_string());
         memory_options(node).into_iter().for_each(|(name, value)| machine.option(name, value));
         if matches!(&node.os, Os::Linux(linux) if linux.has_iommu) {

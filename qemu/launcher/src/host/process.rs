@@ -16,13 +16,14 @@ use rustix::process::{self, Resource, Rlimit, Signal};
 use crate::error::{Cannot, Error, Result};
 use crate::text::last_lines;
 
-/// The CPU time that the present threads of the process `id` have used, in user and in kernel mode.
-/// The total in `stat` counts in ticks of 10 ms, which is too coarse for a guest at rest.
-pub(crate) fn cpu_time(id: u32) -> Result<Duration> {
+/// The CPU time of those present threads of the process `id` whose names start with `prefix`, in user
+/// and in kernel mode. The total in `stat` counts in ticks of 10 ms, which is too coarse for a guest at rest.
+pub(crate) fn cpu_time(id: u32, prefix: &str) -> Result<Duration> {
     let threads = std::fs::read_dir(format!("/proc/{id}/task")).cannot("read a CPU time")?;
     let nanoseconds = threads.filter_map(|thread| {
-        let statistics = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-        statistics.split(' ').next()?.parse::<u64>().ok()
+        let read = |name| std::fs::read_to_string(thread.as_ref().ok()?.path().join(name)).ok();
+        read("comm").filter(|name| name.starts_with(prefix))?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
     });
     let total = nanoseconds.reduce(u64::saturating_add).ok_or("the kernel has no schedstat");
     total.map(Duration::from_nanos).cannot("read a CPU time")

@@ -10,6 +10,7 @@ use super::node::{self, Node};
 use super::passthrough::{require_fabric, require_model};
 
 pub(crate) const ISCSI_PORT: u16 = 3260;
+pub(crate) const NVME_PORT: u16 = 4420;
 
 const MAX_FORWARDS: usize = 64;
 

@@ -28,7 +28,7 @@ use document::{Field, Mistake, Parsed, line_at};
 pub(crate) use exports::{overrides, quoted};
 pub(crate) use fault::{Cables, Fault};
 pub(crate) use files::GuestFile;
-pub(crate) use gateway::{Forward, Gateway, ISCSI_PORT};
+pub(crate) use gateway::{Forward, Gateway, ISCSI_PORT, NVME_PORT};
 pub(crate) use iso::{Firmware, Iso, Medium};
 pub(crate) use linux::Linux;
 pub(crate) use node::{APPLIANCE_MIB, DEFAULT_MIB, Node, Os, check_name, find as find_node};

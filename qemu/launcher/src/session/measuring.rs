@@ -13,7 +13,14 @@ use crate::text::last_lines;
 impl Session<'_> {
     /// What a node's QEMU has used.
     pub(crate) fn guest_cpu_time(&self, node: usize) -> Result<Duration> {
-        cpu_time(self.guests[node].process_id())
+        cpu_time(self.guests[node].process_id(), "")
+    }
+
+    /// Reads what a node's own CPUs have used, without the threads that emulate its drives. It can
+    /// be called during a step.
+    pub(crate) fn processor_meter(&self, node: usize) -> impl Fn() -> Result<Duration> + use<> {
+        let id = self.guests[node].process_id();
+        move || cpu_time(id, "CPU ")
     }
 
     /// What the cards' models and the fabric have used.

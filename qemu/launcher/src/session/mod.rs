@@ -28,7 +28,7 @@ use crate::guest::{
 use crate::host::linux::System;
 use crate::host::text_variable;
 use crate::image::Image;
-use crate::scenario::{self, ISCSI_PORT, Manager, Node, Os, Scenario, find_node};
+use crate::scenario::{self, ISCSI_PORT, Manager, NVME_PORT, Node, Os, Scenario, find_node};
 use crate::stdio::{note, print, show_lines, try_note};
 use crate::subnet::{Boot, Service, SocketName, Subnet};
 use crate::{interrupt, units};
@@ -222,8 +222,7 @@ impl<'a> Session<'a> {
 
     /// Starts a node's QEMU. Any earlier one must have ended.
     fn boot(&mut self, index: usize, node: &Node, boot: Boot) -> Result<Guest> {
-        // An application need not have that setting.
-        let portal = self.iscsi_portal(index).filter(|_| node.app.is_none());
+        let portals = self.portals(index);
         let chassis = &mut self.chassis[index];
         if let Some(server) = chassis.server.take() {
             server.wait_for_end();
@@ -235,7 +234,7 @@ impl<'a> Session<'a> {
             qemu: self.host.qemu.machine(self.host.accelerator),
             card: socket,
             media: &chassis.media,
-            default_setting: portal,
+            default_settings: portals,
             image: chassis.image,
             debugger: chassis.debugger.as_mut(),
             system: chassis.system.as_ref(),
@@ -256,13 +255,21 @@ impl<'a> Session<'a> {
         self.gateway.as_ref().map_or(&[], |gateway| &gateway.addresses)
     }
 
-    /// The setting with which iSCSI discovery names the forwarded port to initiators on the host,
-    /// who cannot reach the node's own address.
-    fn iscsi_portal(&self, node: usize) -> Option<String> {
-        let plan = self.scenario.gateway.as_ref()?;
-        let target = SocketAddrV4::new(self.scenario.nodes[node].ip()?, ISCSI_PORT);
-        let index = plan.forwards.iter().position(|forward| forward.target == target)?;
-        Some(format!("iscsi-portal={},{}", self.forwarded()[index], plan.address.address()))
+    /// The settings with which discovery names the forwarded ports to initiators on the host, who
+    /// cannot reach the node's own address.
+    fn portals(&self, node: usize) -> Vec<String> {
+        // An application need not have those settings.
+        let own = Some(&self.scenario.nodes[node]).filter(|it| it.app.is_none());
+        let portal = |(key, port)| {
+            let (plan, target) =
+                (self.scenario.gateway.as_ref()?, SocketAddrV4::new(own?.ip()?, port));
+            let index = plan.forwards.iter().position(|forward| forward.target == target)?;
+            Some(format!("{key}={},{}", self.forwarded()[index], plan.address.address()))
+        };
+        [("iscsi-portal", ISCSI_PORT), ("nvme-portal", NVME_PORT)]
+            .into_iter()
+            .filter_map(portal)
+            .collect()
     }
 
     fn wait_until_ready(&mut self, timeout: Duration) -> Result<()> {

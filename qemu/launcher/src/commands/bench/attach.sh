@@ -1,7 +1,9 @@
 # Attaches the client to both servers, in the same way, as /dev/PROTOCOL-SERVER for each of
 # `protocols`.
 set -e
-modprobe -a nbd iscsi_tcp ib_iser sd_mod
+# Or the two transports would be two paths to one disk.
+modprobe nvme_core multipath=N
+modprobe -a nbd iscsi_tcp ib_iser sd_mod nvme_rdma nvme_tcp
 mkdir -p /run/lock /var/lib/iscsi
 echo InitiatorName=iqn.2026-12.local.bareib:client >/etc/iscsi/initiatorname.iscsi
 iscsid
@@ -22,20 +24,30 @@ log_in() {
     node="iscsiadm -m node -I $2 -p $4 -T iqn.2026-12.local.bareib:$3.bench"
     $node -o new
     # Over iSER, unsolicited data slows LIO's large writes about twentyfold.
-    [ "$1" != iSER ] || $node -o update -n node.session.iscsi.InitialR2T -v Yes
+    [ "$1" != iser ] || $node -o update -n node.session.iscsi.InitialR2T -v Yes
     $node --login
     name_disk "$1-$3" "sd${letters%"${letters#?}"}"
     letters=${letters#?}
 }
 
+controllers=0
+
+# Takes a protocol, and a server's name and address.
+connect() {
+    echo "transport=${1#nvme-},traddr=$3,trsvcid=4420,nqn=nqn.2026-12.local.bareib:$2.bench" >/dev/nvme-fabrics
+    name_disk "$1-$2" "nvme${controllers}n1"
+    controllers=$((controllers + 1))
+}
+
 attach() {
     for protocol in $protocols; do
         case $protocol in
-        iSCSI) log_in iSCSI default "$1" "$2" ;;
-        iSER) log_in iSER iser "$1" "$2" ;;
-        NBD)
+        iscsi) log_in iscsi default "$1" "$2" ;;
+        iser) log_in iser iser "$1" "$2" ;;
+        nvme-*) connect "$protocol" "$1" "$2" ;;
+        nbd)
             nbd-client "$2" "/dev/$3" -N bench
-            name_disk "NBD-$1" "$3"
+            name_disk "nbd-$1" "$3"
             ;;
         esac
     done

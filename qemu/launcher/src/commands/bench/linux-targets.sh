@@ -1,4 +1,4 @@
-# Serves a linux node's drive with the kernel's iSCSI target, LIO, and with nbdkit.
+# Serves a linux node's drive with the kernel's targets, LIO and nvmet, and with nbdkit.
 # `protocols` names those that are measured.
 set -e
 echo none >/sys/block/nvme0n1/queue/scheduler
@@ -21,9 +21,28 @@ for setting in attrib/authentication=0 attrib/generate_node_acls=1 attrib/demo_m
     echo "${setting#*=}" >"$group/${setting%=*}"
 done
 
+# Takes a transport and a port ID. nvmet too hands requests straight to the drive's driver.
+serve_nvme() {
+    modprobe "nvmet-$1"
+    cd /sys/kernel/config/nvmet
+    subsystem=$PWD/subsystems/nqn.2026-12.local.bareib:linux.bench
+    mkdir -p "$subsystem/namespaces/1" "ports/$2"
+    if [ "$(cat "$subsystem/namespaces/1/enable")" = 0 ]; then
+        for setting in attr_allow_any_host=1 namespaces/1/device_path=/dev/nvme0n1 namespaces/1/enable=1; do
+            echo "${setting#*=}" >"$subsystem/${setting%=*}"
+        done
+    fi
+    for setting in "trtype=$1" adrfam=ipv4 traddr=192.168.77.2 trsvcid=4420; do
+        echo "${setting#*=}" >"ports/$2/addr_${setting%=*}"
+    done
+    ln -s "$subsystem" "ports/$2/subsystems"
+}
+
 for protocol in $protocols; do
     case $protocol in
-    iSER) modprobe ib_isert && echo 1 >$group/np/0.0.0.0:3260/iser || exit ;;
-    NBD) nbdkit --threads 4 file /dev/nvme0n1 ;;
+    iser) modprobe ib_isert && echo 1 >$group/np/0.0.0.0:3260/iser || exit ;;
+    nvme-rdma) serve_nvme rdma 1 ;;
+    nvme-tcp) serve_nvme tcp 2 ;;
+    nbd) nbdkit --threads 4 file /dev/nvme0n1 ;;
     esac
 done

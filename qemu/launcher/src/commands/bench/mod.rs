@@ -2,6 +2,7 @@
 
 mod link;
 mod native;
+mod native_disk;
 mod network;
 mod report;
 mod selection;
@@ -35,7 +36,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     quick: bool,
     /// Only these cases: a name, its first words, `targets` or `sweeps`. For storage: `iscsi`,
-    /// `iser` or `nbd`
+    /// `iser`, `nbd`, `nvme`, `nvme-rdma` or `nvme-tcp`
     #[arg(long, value_name = "CASE", value_delimiter = ',')]
     only: Vec<String>,
     /// Name the cases, and measure nothing

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use bareib_native::{CycleClock, Slice, Stream};
 
-use super::Plan;
 use super::link::Link;
 use super::report::{Detail, Heading, Report, Row, Summary, Target};
+use super::{Plan, native_disk};
 use crate::error::{Cannot, Error, Result};
 use crate::interrupt;
 use crate::progress::Progress;
@@ -23,13 +23,21 @@ const STACK_BYTES: usize = 32 << 20;
 pub(super) struct Case {
     pub(super) name: &'static str,
     pub(super) link: Link,
-    /// The most floors that a byte may cost.
-    bound: f64,
+    subject: Subject,
 }
 
-pub(super) const CASES: [Case; 2] = [
-    Case { name: "native-connected", link: Link::CONNECTED, bound: 1.5 },
-    Case { name: "native-datagram", link: Link::DATAGRAM, bound: 2.5 },
+enum Subject {
+    /// With the most floors that a byte may cost.
+    Stream(f64),
+    NvmeRdma,
+    NvmeTcp,
+}
+
+pub(super) const CASES: [Case; 4] = [
+    Case { name: "native-connected", link: Link::CONNECTED, subject: Subject::Stream(1.5) },
+    Case { name: "native-datagram", link: Link::DATAGRAM, subject: Subject::Stream(2.5) },
+    Case { name: "native-nvme-rdma", link: Link::CONNECTED, subject: Subject::NvmeRdma },
+    Case { name: "native-nvme-tcp", link: Link::CONNECTED, subject: Subject::NvmeTcp },
 ];
 
 type Cycles = fn(&Slice) -> u64;
@@ -37,20 +45,33 @@ const DIRECTIONS: [(&str, Cycles); 2] =
     [("send", |slice| slice.sender_cycles), ("receive", |slice| slice.receiver_cycles)];
 
 pub(super) fn measure(cases: &[&Case], plan: &Plan, report: &mut Report) -> Result<()> {
-    if cases.is_empty() {
-        return Ok(());
-    }
     let clock = CycleClock::start();
-    for case in cases {
-        let runs = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            let thread = thread.spawn_scoped(scope, || run(case, plan)).cannot("start a thread")?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
-        let rows = DIRECTIONS.map(|direction| row(case, direction, &runs, clock.hertz()));
-        report.table(HEADING).rows.extend(rows);
-    }
-    report.table(HEADING).notes = vec![
+    let mut one = |case: &Case| match case.subject {
+        Subject::Stream(bound) => measure_stream(case, bound, (plan, &clock), report),
+        Subject::NvmeRdma => native_disk::measure_rdma(case, plan, report),
+        Subject::NvmeTcp => native_disk::measure_tcp(case, plan, report),
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let all = || cases.iter().try_for_each(|case| one(case));
+        let thread = thread.spawn_scoped(scope, all).cannot("start a thread")?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn measure_stream(
+    case: &Case,
+    bound: f64,
+    (plan, clock): (&Plan, &CycleClock),
+    report: &mut Report,
+) -> Result<()> {
+    let mut stream = Stream::start(&[&plan.settings, &case.link.settings()]).map_err(failed)?;
+    let runs = runs(case.name, plan, || stream.slice())?;
+    let table = report.table(HEADING);
+    table
+        .rows
+        .extend(DIRECTIONS.map(|direction| row((case, bound), direction, &runs, clock.hertz())));
+    table.notes = vec![
         "The floor is one copy and one checksum. The card's model is counted apart.".into(),
         format!(
             "Gbit/s is an estimate for one core at {:.2} GHz, if card, link and bus were no limit.",
@@ -60,21 +81,27 @@ pub(super) fn measure(cases: &[&Case], plan: &Plan, report: &mut Report) -> Resu
     Ok(())
 }
 
-/// The slices of each run. There is at least one in each.
-fn run(case: &Case, plan: &Plan) -> Result<Vec<Vec<Slice>>> {
-    let failed = |error: bareib_native::Error| match error {
+pub(super) fn failed(error: bareib_native::Error) -> Error {
+    match error {
         bareib_native::Error::Start(_) => Error::Setup(error.to_string()),
         _ => Error::Failed(error.to_string()),
-    };
-    let progress = Progress::start(case.name, plan.runs as usize);
-    let mut stream = Stream::start(&[&plan.settings, &case.link.settings()]).map_err(failed)?;
+    }
+}
+
+/// The slices of each run. There is at least one in each.
+pub(super) fn runs<S>(
+    name: &str,
+    plan: &Plan,
+    mut next_slice: impl FnMut() -> std::result::Result<S, bareib_native::Error>,
+) -> Result<Vec<Vec<S>>> {
+    let progress = Progress::start(name, plan.runs as usize);
     // Hundreds of slices fit in far less time than a guest needs for a steady figure.
     let length: Duration = plan.length / 4;
     let one_run = |_| {
         let (start, mut slices) = (Instant::now(), Vec::new());
         while slices.is_empty() || start.elapsed() < length {
             interrupt::check()?;
-            slices.push(stream.slice().map_err(failed)?);
+            slices.push(next_slice().map_err(failed)?);
         }
         progress.advance();
         Ok(slices)
@@ -82,10 +109,16 @@ fn run(case: &Case, plan: &Plan) -> Result<Vec<Vec<Slice>>> {
     (0..plan.runs).map(one_run).collect()
 }
 
-fn row(case: &Case, (direction, cycles): (&str, Cycles), runs: &[Vec<Slice>], hertz: f64) -> Row {
-    let median = |slices: &[Slice], figure: &dyn Fn(&Slice) -> f64| {
-        Summary::of(slices.iter().map(figure)).expect("a run has a slice").median
-    };
+pub(super) fn median<S>(slices: &[S], figure: &dyn Fn(&S) -> f64) -> f64 {
+    Summary::of(slices.iter().map(figure)).expect("a run has a slice").median
+}
+
+fn row(
+    (case, bound): (&Case, f64),
+    (direction, cycles): (&str, Cycles),
+    runs: &[Vec<Slice>],
+    hertz: f64,
+) -> Row {
     let per_byte = |slice: &Slice| cycles(slice) as f64 / slice.bytes as f64;
     // The better of the two ways counts.
     let floor =
@@ -103,7 +136,7 @@ fn row(case: &Case, (direction, cycles): (&str, Cycles), runs: &[Vec<Slice>], he
             runs.iter().map(|run| median(run, &per_byte)).collect(),
             runs.iter().map(floor).collect(),
         ],
-        target: Some(Target::AtMost(case.bound)),
+        target: Some(Target::AtMost(bound)),
         details: vec![
             (PER_PACKET, median(&all, &|slice| cycles(slice) as f64 / slice.packets as f64)),
             (ESTIMATE, 8.0 * hertz / median(&all, &per_byte) / 1e9),

@@ -59,7 +59,7 @@ impl<'a> Selection<'a> {
 }
 
 /// Whether `words` are the first words of `name`, or all of them.
-fn begins(name: &str, words: &str) -> bool {
+pub(super) fn begins(name: &str, words: &str) -> bool {
     name.strip_prefix(words).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
 }
 
@@ -93,7 +93,11 @@ mod tests {
 
     #[test]
     fn a_case_is_chosen_by_whole_words_of_its_name() {
-        assert_eq!(selected("--native").unwrap(), ["native-connected", "native-datagram"]);
+        assert_eq!(
+            selected("--only native-nvme").unwrap(),
+            ["native-nvme-rdma", "native-nvme-tcp"]
+        );
+        assert_eq!(selected("--native --mode datagram").unwrap(), ["native-datagram"]);
         let expected = ["tcp-datagram-1", "tcp-datagram-2", "loss"];
         assert_eq!(selected("--only LOSS,tcp --mode datagram").unwrap(), expected);
         assert!(selected("--only los").unwrap_err().contains("did you mean `loss`?"));

@@ -1,21 +1,23 @@
-//! The image beside Linux's LIO and nbdkit, as one stock Linux client sees them through fio.
+//! The image beside Linux's LIO, nvmet and nbdkit, as one stock Linux client sees them through fio.
 
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::Write as _;
 use std::time::Duration;
 
-use super::report::{self, Heading, Report, Target};
+use super::report::{self, Detail, Heading, Report, Summary, Target};
+use super::selection::begins;
 use super::{Arguments, Plan, toml_string, turns};
 use crate::commands::{built_in, measure};
 use crate::error::{Cannot, Error, Result};
 use crate::host::process::{memory_file, path_of};
 use crate::progress::Progress;
-use crate::scenario::Scenario;
+use crate::scenario::{Action, Command, Scenario, Step};
 use crate::session::{Host, Options, Session};
 use crate::stdio::note;
 use crate::text::unknown;
 
+const IMAGE: usize = 0;
 const LINUX: usize = 1;
 const CLIENT: usize = 2;
 
@@ -26,13 +28,43 @@ const SPARE_TIME: Duration = Duration::from_secs(180);
 const WARM_UP: Duration = Duration::from_millis(500);
 
 /// Each protocol and its servers. The client has `/dev/PROTOCOL-SERVER` for both `SERVERS`.
-const PROTOCOLS: [Heading; 3] = [
-    Heading { title: "iSCSI", sides: ["image", "LIO"], axis: None },
-    ISER,
-    Heading { title: "NBD", sides: ["image", "nbdkit"], axis: None },
+const PROTOCOLS: [Protocol; 5] = [
+    Protocol::new("iscsi", "iSCSI", "LIO", None),
+    Protocol::new("iser", "iSER", "LIO", Some(Target::AtLeast(1.0))),
+    Protocol::new("nbd", "NBD", "nbdkit", None),
+    Protocol::new("nvme-rdma", "NVMe over RDMA", "nvmet", Some(Target::Above(1.0))),
+    Protocol::new("nvme-tcp", "NVMe over TCP", "nvmet", Some(Target::Above(1.0))),
 ];
-const ISER: Heading = Heading { title: "iSER", sides: ["image", "LIO"], axis: None };
+const QUICK_PROTOCOLS: [&str; 2] = ["iscsi", "nbd"];
 const SERVERS: [&str; 2] = ["image", "linux"];
+
+const CPU: Heading = Heading { title: "Server CPU", sides: ["image", "Linux"], axis: None };
+const CPU_TARGET: Target = Target::AtMost(0.25);
+const CPU_DETAILS: [Detail; 2] = [
+    Detail { key: "image_cpu_us", heading: "image CPU us" },
+    Detail { key: "linux_cpu_us", heading: "Linux CPU us" },
+];
+/// What fio prints as each job starts.
+const MARK: &str = "next-job";
+
+#[derive(Clone, Copy)]
+pub(super) struct Protocol {
+    name: &'static str,
+    heading: Heading,
+    /// For the ratio of each row's rates.
+    target: Option<Target>,
+}
+
+impl Protocol {
+    const fn new(
+        name: &'static str,
+        title: &'static str,
+        rival: &'static str,
+        target: Option<Target>,
+    ) -> Self {
+        Self { name, heading: Heading { title, sides: ["image", rival], axis: None }, target }
+    }
+}
 
 struct Workload {
     title: &'static str,
@@ -64,30 +96,32 @@ impl Workload {
     }
 }
 
-/// One line of the table, and the rates so far of each of the `SERVERS`.
+/// One line of a table, and the runs so far of each of the `SERVERS`.
 struct Row {
-    protocol: Heading,
+    protocol: Protocol,
     workload: &'static Workload,
     rates: [Vec<f64>; 2],
+    /// The server's CPU time for each request, in microseconds.
+    costs: [Vec<f64>; 2],
 }
 
 /// The protocols that the options ask for: at least one.
-pub(super) fn protocols(arguments: &Arguments) -> Result<Vec<Heading>> {
-    let names = PROTOCOLS.map(|protocol| protocol.title.to_lowercase());
+pub(super) fn protocols(arguments: &Arguments) -> Result<Vec<Protocol>> {
+    let names = PROTOCOLS.map(|protocol| protocol.name);
     let words: Vec<_> = arguments.only.iter().map(|word| word.trim().to_lowercase()).collect();
-    if let Some(word) = words.iter().find(|word| !names.contains(word)) {
-        return Err(Error::Setup(unknown("protocol", word, &names.each_ref().map(String::as_str))));
+    if let Some(word) = words.iter().find(|word| !names.iter().any(|name| begins(name, word))) {
+        return Err(Error::Setup(unknown("protocol", word, &names)));
     }
-    let is_wanted = |(protocol, name): &(Heading, String)| match words.is_empty() {
-        true => !arguments.quick || *protocol != ISER,
-        false => words.contains(name),
+    let is_wanted = |protocol: &Protocol| match words.is_empty() {
+        true => !arguments.quick || QUICK_PROTOCOLS.contains(&protocol.name),
+        false => words.iter().any(|word| begins(protocol.name, word)),
     };
-    Ok(PROTOCOLS.into_iter().zip(names).filter(is_wanted).map(|(protocol, _)| protocol).collect())
+    Ok(PROTOCOLS.into_iter().filter(is_wanted).collect())
 }
 
 pub(super) fn measure(
     host: &Host,
-    protocols: &[Heading],
+    protocols: &[Protocol],
     arguments: &Arguments,
     plan: &Plan,
     report: &mut Report,
@@ -102,18 +136,31 @@ pub(super) fn measure(
         measure_rows(session, protocols, plan)
     })?;
 
-    for Row { protocol, workload, rates } in rows {
+    let mut cpu_rows = Vec::new();
+    for Row { protocol, workload, rates, costs } in rows {
         let Workload { title, pattern, depth, unit, .. } = *workload;
-        report.table(protocol).rows.push(report::Row {
-            name: format!("{}-{pattern}-{depth}", protocol.title.to_lowercase()),
+        let name = format!("{}-{pattern}-{depth}", protocol.name);
+        let medians = costs.iter().filter_map(|runs| Summary::of(runs.iter().copied()));
+        report.table(protocol.heading).rows.push(report::Row {
+            name: name.clone(),
             title: title.to_owned(),
             unit,
             runs: rates,
-            target: (protocol == ISER).then_some(Target::AtLeast(1.0)),
-            ..Default::default()
+            target: protocol.target,
+            details: CPU_DETAILS.into_iter().zip(medians.map(|it| it.median)).collect(),
         });
+        cpu_rows.extend((depth == 32).then(|| report::Row {
+            name: format!("{name}-cpu"),
+            title: format!("{}, {title}", protocol.heading.title),
+            unit: "us",
+            runs: costs,
+            target: Some(CPU_TARGET),
+            details: Vec::new(),
+        }));
     }
-    report.table(protocols[protocols.len() - 1]).notes.extend([
+    report.table(CPU).rows = cpu_rows;
+    report.table(CPU).notes.extend([
+        "CPU time is that of the server's emulated CPU, for each request.".into(),
         format!(
             "fio on one Linux client, {mode} mode, {} MiB drives, runs of {:?}",
             arguments.disk_size, plan.length
@@ -134,7 +181,7 @@ fn filled_drive(mib: u32) -> Result<File> {
 fn scenario(mode: &str, settings: &str, drives: &[File; 2]) -> Result<Scenario> {
     let [image_drive, linux_drive] = drives.each_ref().map(path_of);
     let ours = format!("ip=192.168.77.1/24 mode={mode} export.bench=nvme0 allow=192.168.77.3");
-    // As LIO and nbdkit do. `attach.sh` checks that the client sees it so on every disk.
+    // As Linux's servers do. `attach.sh` checks that the client sees it so on every disk.
     let args = toml_string(&format!("{ours} cache=writeback\n{settings}"));
     let text = format!(
         "[node.image]
@@ -157,15 +204,20 @@ fn scenario(mode: &str, settings: &str, drives: &[File; 2]) -> Result<Scenario> 
     built_in::scenario(&text)
 }
 
-fn measure_rows(session: &mut Session, protocols: &[Heading], plan: &Plan) -> Result<Vec<Row>> {
-    let titles = protocols.iter().map(|protocol| protocol.title).collect::<Vec<_>>().join(" ");
+fn measure_rows(session: &mut Session, protocols: &[Protocol], plan: &Plan) -> Result<Vec<Row>> {
+    let names = protocols.iter().map(|protocol| protocol.name).collect::<Vec<_>>().join(" ");
     for (node, script) in
         [(LINUX, include_str!("linux-targets.sh")), (CLIENT, include_str!("attach.sh"))]
     {
-        built_in::run(session, node, &format!("protocols='{titles}'\n{script}"), SPARE_TIME)?;
+        built_in::run(session, node, &format!("protocols='{names}'\n{script}"), SPARE_TIME)?;
     }
     let rows = protocols.iter().flat_map(|&protocol| {
-        WORKLOADS.iter().map(move |workload| Row { protocol, workload, rates: Default::default() })
+        WORKLOADS.iter().map(move |workload| Row {
+            protocol,
+            workload,
+            rates: Default::default(),
+            costs: Default::default(),
+        })
     });
     let mut rows: Vec<_> = rows.collect();
 
@@ -175,61 +227,78 @@ fn measure_rows(session: &mut Session, protocols: &[Heading], plan: &Plan) -> Re
     }
     progress.advance();
     for number in 0..plan.runs {
-        let rates = round(session, &rows, number, plan.length)?;
-        for (row, rates) in rows.iter_mut().zip(rates) {
-            row.rates.iter_mut().zip(rates).for_each(|(all, rate)| all.push(rate));
+        for Job { row, server, kib, kib_per_second, cpu_time } in
+            round(session, &rows, number, plan.length)?
+        {
+            let Row { workload, rates, costs, .. } = &mut rows[row];
+            rates[server].push(kib_per_second / workload.unit_kib);
+            costs[server]
+                .push(1e6 * cpu_time.as_secs_f64() * f64::from(workload.request_kib) / kib);
         }
         progress.advance();
     }
     Ok(rows)
 }
 
+/// One run of a row on one of the `SERVERS`.
+struct Job {
+    row: usize,
+    server: usize,
+    kib: f64,
+    kib_per_second: f64,
+    cpu_time: Duration,
+}
+
 /// Measures each row once on each server. One fio does it all, because fio is slow to start.
-fn round(
-    session: &mut Session,
-    rows: &[Row],
-    number: u32,
-    length: Duration,
-) -> Result<Vec<[f64; 2]>> {
+fn round(session: &mut Session, rows: &[Row], number: u32, length: Duration) -> Result<Vec<Job>> {
     // A write counts once it is flushed, or a server's page cache would pass for its drive. The
     // seed changes, or that cache would already hold what is read.
     let mut command = format!(
-        "fio --output-format=terse --thread --ioengine=libaio --direct=1 --gtod_reduce=1 \
-         --norandommap --randseed={} --end_fsync=1 --time_based --runtime={}ms",
+        "fio 3>&1 --output-format=terse --thread --ioengine=libaio --direct=1 --gtod_reduce=1 \
+         --norandommap --randseed={} --end_fsync=1 --time_based --runtime={}ms \
+         --exec_prerun='echo {MARK} >&3; :'",
         number + 1 + length.as_millis() as u32,
         length.as_millis()
     );
-    for (index, row) in rows.iter().enumerate() {
-        let Workload { pattern, request_kib, depth, .. } = row.workload;
-        for server in turns(number).map(|server| SERVERS[server]) {
-            let _ = write!(
-                command,
-                " --name={server}{index} --stonewall --filename=/dev/{}-{server} --rw={pattern} \
-                 --bs={request_kib}k --iodepth={depth}",
-                row.protocol.title
-            );
-        }
+    let order = Vec::from_iter((0..rows.len()).flat_map(|row| turns(number).map(|it| (row, it))));
+    for (index, &(row, server)) in order.iter().enumerate() {
+        let Workload { pattern, request_kib, depth, .. } = rows[row].workload;
+        let _ = write!(
+            command,
+            " --name=job{index} --stonewall --filename=/dev/{}-{} --rw={pattern} \
+             --bs={request_kib}k --iodepth={depth}",
+            rows[row].protocol.name, SERVERS[server]
+        );
     }
-    let timeout = length * (rows.len() * SERVERS.len()) as u32 + SPARE_TIME;
-    let output = built_in::run(session, CLIENT, &command, timeout)?;
-    let rates = rows.iter().enumerate().map(|(index, row)| {
-        let [image, linux] = SERVERS.map(|it| kib_per_second(&output, &format!("{it}{index}")));
-        Some([image?, linux?].map(|rate| rate / row.workload.unit_kib))
+    let timeout = length * order.len() as u32 + SPARE_TIME;
+    let step = Step { line: None, action: Action::Run(Command::new(CLIENT, &command)), timeout };
+    let meters = [IMAGE, LINUX].map(|node| session.processor_meter(node));
+    let (read, mut readings) = (|| Ok([meters[0]()?, meters[1]()?]), Vec::new());
+    let output = session.step(&step, &mut |lines| {
+        readings.extend(String::from_utf8_lossy(lines).matches(MARK).map(|_| read()));
+    })?;
+    let readings = readings.into_iter().chain([read()]).collect::<Result<Vec<_>>>()?;
+    let jobs = order.into_iter().enumerate().map(|(index, (row, server))| {
+        let [kib, kib_per_second] = moved(&output, &format!("job{index}"))?;
+        let cpu_time = readings.get(index + 1)?[server].saturating_sub(readings[index][server]);
+        Some(Job { row, server, kib, kib_per_second, cpu_time })
     });
-    rates.collect::<Option<_>>().ok_or_else(|| built_in::no_result("fio", &output))
+    jobs.collect::<Option<_>>().ok_or_else(|| built_in::no_result("fio", &output))
 }
 
-/// A job's rate in version 3 of fio's terse output. An error or a rate of zero is no result.
-fn kib_per_second(output: &str, job: &str) -> Option<f64> {
+/// A job's KiB and its rate, in version 3 of fio's terse output. An error or a rate of zero is no result.
+fn moved(output: &str, job: &str) -> Option<[f64; 2]> {
     const NAME: usize = 2;
     const ERROR: usize = 4;
-    const READ_RATE: usize = 6;
-    const WRITE_RATE: usize = 47;
+    /// The rate follows each.
+    const READ_KIB: usize = 5;
+    const WRITTEN_KIB: usize = 46;
     let mut lines = output.lines().map(|line| line.split(';').collect::<Vec<_>>());
     let fields = lines.find(|fields| fields[0] == "3" && fields.get(NAME) == Some(&job))?;
     let number = |index: usize| fields.get(index)?.parse::<f64>().ok();
-    let rate = number(READ_RATE)? + number(WRITE_RATE)?;
-    (number(ERROR)? == 0.0 && rate > 0.0).then_some(rate)
+    let both = |offset| Some(number(READ_KIB + offset)? + number(WRITTEN_KIB + offset)?);
+    let (kib, rate) = (both(0)?, both(1)?);
+    (number(ERROR)? == 0.0 && rate > 0.0).then_some([kib, rate])
 }
 
 #[cfg(test)]
@@ -243,7 +312,7 @@ mod tests {
         };
         let lines =
             [line("a", 0, 40, 0), line("b", 0, 0, 50), line("c", 5, 9, 0), line("d", 0, 0, 0)];
-        let rates = ["a", "b", "c", "d", "e"].map(|job| kib_per_second(&lines.concat(), job));
-        assert_eq!(rates, [Some(40.0), Some(50.0), None, None, None]);
+        let rates = ["a", "b", "c", "d", "e"].map(|job| moved(&lines.concat(), job));
+        assert_eq!(rates, [Some([18.0, 40.0]), Some([18.0, 50.0]), None, None, None]);
     }
 }

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use bareib_iscsi::target_name;
+use bareib_nvmf::subsystem_name;
 
 use super::Arguments;
 use super::plan::{HTTP_PORT, NBD_PORT, Plan};
-use crate::scenario::ISCSI_PORT;
+use crate::scenario::{ISCSI_PORT, NVME_PORT};
 
 /// `addresses` are where the plan's services listen on the host.
 pub(super) fn text(arguments: &Arguments, plan: &Plan, addresses: &[SocketAddr]) -> String {
@@ -31,9 +32,14 @@ pub(super) fn text(arguments: &Arguments, plan: &Plan, addresses: &[SocketAddr])
         if let Some(portal) = address(ISCSI_PORT) {
             lines.extend(iscsiadm(arguments, portal, &target_name(&arguments.name, export)));
         }
+        if let Some(server) = address(NVME_PORT) {
+            let (ip, port, name) =
+                (server.ip(), server.port(), subsystem_name(&arguments.name, export));
+            lines.push(format!("  sudo nvme connect -t tcp -a {ip} -s {port} -n {name}"));
+        }
     }
     if arguments.chap_file.is_some() {
-        lines.push("\nNBD is off, because it has no login.".into());
+        lines.push("\nNBD is off, and so is NVMe, because neither can check that secret.".into());
     }
     lines.extend(address(HTTP_PORT).map(|page| format!("\nstatus: http://{page}/")));
     lines.join("\n") + "\n"

@@ -43,13 +43,17 @@ pub(crate) struct Arguments {
     /// The loopback port for iSCSI
     #[arg(long, default_value_t = ISCSI_PORT, value_name = "PORT")]
     iscsi_port: u16,
+    /// The loopback port for NVMe over TCP [default: 4420, or a free one if that is taken or
+    /// another port is 0]
+    #[arg(long, value_name = "PORT")]
+    nvme_port: Option<u16>,
     /// The loopback port for the status page
     #[arg(long, default_value_t = 8080, value_name = "PORT")]
     http_port: u16,
     /// Let every user of this host connect, and not only this one and root
     #[arg(long)]
     any_user: bool,
-    /// Ask initiators for the USER:SECRET in this file. NBD has no login, and is then off
+    /// Ask initiators for the USER:SECRET in this file. NBD and NVMe cannot check it, and are then off
     #[arg(long, value_name = "FILE")]
     chap_file: Option<PathBuf>,
     /// Prove the USER:SECRET in this file to initiators that ask
@@ -58,7 +62,7 @@ pub(crate) struct Arguments {
     /// The block size of all disks: 512 or 4096
     #[arg(long, default_value = "512", value_name = "BYTES", value_parser = units::block_bytes)]
     block_size: u32,
-    /// The appliance's name, which is part of its iSCSI targets' names
+    /// The appliance's name, which is part of its targets' and subsystems' names
     #[arg(long, default_value = "store")]
     name: String,
     /// Copy the appliance's console to standard error

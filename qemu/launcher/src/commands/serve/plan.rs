@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs::File;
 use std::io::Read;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::path::Path;
 
 use bareib_connectx::Profile;
@@ -14,8 +14,8 @@ use bareib_storage::{Credentials, MAX_EXPORTS};
 use super::Arguments;
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::{
-    APPLIANCE_MIB, Drive, Firmware, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, Namespace,
-    Node, Os, Scenario, Switches, check_name, overrides, quoted,
+    APPLIANCE_MIB, Drive, Firmware, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, NVME_PORT,
+    Namespace, Node, Os, Scenario, Switches, check_name, overrides, quoted,
 };
 use crate::text::decode;
 
@@ -81,11 +81,18 @@ impl Plan {
         let services = [
             ("--nbd-port", arguments.nbd_port, NBD_PORT),
             ("--iscsi-port", arguments.iscsi_port, ISCSI_PORT),
+            (
+                "--nvme-port",
+                arguments.nvme_port.unwrap_or_else(|| usual_nvme_port(arguments)),
+                NVME_PORT,
+            ),
             ("--http-port", arguments.http_port, HTTP_PORT),
         ];
         let services: Vec<_> = services
             .into_iter()
-            .filter(|(_, _, port)| *port != NBD_PORT || arguments.chap_file.is_none())
+            .filter(|(_, _, port)| {
+                ![NBD_PORT, NVME_PORT].contains(port) || arguments.chap_file.is_none()
+            })
             .map(|(option, host_port, node_port)| Service { option, host_port, node_port })
             .collect();
         let forward = |service: &Service| Forward {
@@ -101,6 +108,17 @@ impl Plan {
         let (manager, switches) = (Manager::Builtin, Switches::default());
         let scenario = Scenario { file: None, manager, gateway, switches, nodes, steps: vec![] };
         Ok(Self { scenario, exports, services })
+    }
+}
+
+/// Whoever runs a second appliance, and has no use for NVMe, should not have to choose its port.
+fn usual_nvme_port(arguments: &Arguments) -> u16 {
+    let others = [arguments.nbd_port, arguments.iscsi_port, arguments.http_port];
+    let is_free = TcpListener::bind((Ipv4Addr::LOCALHOST, NVME_PORT)).is_ok();
+    if is_free && !others.iter().any(|&port| port == 0 || port == NVME_PORT) {
+        NVME_PORT
+    } else {
+        0
     }
 }
 
