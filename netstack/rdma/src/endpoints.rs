@@ -122,6 +122,7 @@ impl Endpoints {
     }
 
     /// Takes work back from the adapter.
+    #[inline]
     pub fn complete(&mut self, now: Instant, qp: QpId, finished: Finished) {
         let (pool, index) = find(&mut self.pools, qp).expect("only pools post RDMA work");
         let slot = &mut pool.slots[index];

@@ -38,6 +38,7 @@ impl Queues {
     }
 
     /// The segment for the work's own memory, which empty work lacks. `None` if it has no such bytes.
+    #[inline]
     fn local_side(&self, id: QpId, work: &Work) -> Option<Option<DataSegment>> {
         let key = self.numbers.key_in(self.qps.get(id.0)?.domain);
         let extent = match &work.memory {
@@ -55,6 +56,7 @@ impl Queues {
     }
 
     /// The oldest work on the send ring, which the card must have finished with.
+    #[inline]
     pub(super) fn finish_sent_work(
         &mut self,
         id: QpId,
@@ -66,6 +68,7 @@ impl Queues {
     }
 
     /// The oldest receive, as `cqe` ends it or else flushed. `None` if the completion does not fit it.
+    #[inline]
     pub(super) fn finish_received_work(
         &mut self,
         id: QpId,
@@ -79,6 +82,7 @@ impl Queues {
         Some(self.give_back(id, work, result))
     }
 
+    #[inline]
     fn give_back(&mut self, qp: QpId, work: Work, result: Result<usize, WorkError>) -> Completion {
         if let Memory::Region(id) = work.memory
             && let Some(region) = self.regions.get_mut(id.0)

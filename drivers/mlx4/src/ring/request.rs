@@ -53,7 +53,7 @@ impl Wqe {
     }
 
     /// `None` for an operation that does not go on a send ring.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rdma(operation: Operation, data: Option<DataSegment>) -> Option<Self> {
         const KEY_OFFSET: usize = 12;
         let mut wqe = Self::control(0);
@@ -77,7 +77,10 @@ impl Wqe {
             None => [local, [0; _]],
         };
         wqe.unused_segments = usize::from(remote.is_none()) + usize::from(data.is_none());
-        Some(wqe.with(&second).with(&third))
+        wqe.bytes[SEGMENT_BYTES..2 * SEGMENT_BYTES].copy_from_slice(&second);
+        wqe.bytes[2 * SEGMENT_BYTES..3 * SEGMENT_BYTES].copy_from_slice(&third);
+        wqe.len = 3 * SEGMENT_BYTES;
+        Some(wqe)
     }
 
     #[inline]
