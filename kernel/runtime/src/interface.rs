@@ -131,6 +131,7 @@ impl<C: Card> Interface for Network<C> {
         out.counters(self.management.counters().described());
         out.counters(self.card.counters());
         out.counters(self.spinner.counters.described());
+        out.counters(self.napper.counters.described());
     }
 
     fn poll_test(&mut self, test: CardTest) -> Poll<Verdict> {

@@ -45,6 +45,7 @@ mod lease;
 mod list;
 mod loopback;
 mod metrics;
+mod nap;
 mod network;
 pub mod options;
 mod parts;

@@ -12,6 +12,7 @@ use crate::capacities::{Capacities, LARGE_DATAGRAMS, card_bytes};
 use crate::card_test::Tester;
 use crate::cards::{Cards, UnusedCards};
 use crate::lease::LeaseKeeper;
+use crate::nap::Napper;
 use crate::ports::{CHECK_INTERVAL, PortWatch};
 use crate::settings::Budget;
 use crate::spin::Spinner;
@@ -45,6 +46,7 @@ pub(crate) struct Network<C: Card> {
     pub(crate) endpoints: Endpoints,
     budget: Budget,
     pub(crate) spinner: Spinner,
+    pub(crate) napper: Napper,
 }
 
 impl<C: Card> Network<C> {
@@ -101,6 +103,7 @@ impl<C: Card> Network<C> {
             endpoints,
             budget: settings.tuning.budget,
             spinner: Spinner::new(settings.tuning.spin),
+            napper: Napper::new(settings.tuning.nap),
         };
         Ok((network, sockets))
     }

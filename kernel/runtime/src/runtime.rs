@@ -57,6 +57,8 @@ pub struct Runtime<C: Card, D, const DISKS: bool = true> {
     pub(crate) quiet_until: Instant,
     /// Before this, a pass in which no packet comes polls only the services that spin.
     pub(crate) busy_poll_until: Instant,
+    /// Before this, an interrupt starts no pass.
+    pub(crate) nap_until: Instant,
 }
 
 impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
@@ -76,6 +78,9 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
             if now < self.quiet_until && !self.parts.network.card.has_pending() {
                 self.parts.network.spinner.counters.glances += 1;
                 return Activity::Busy;
+            }
+            if DISKS && now < self.nap_until {
+                return Activity::Idle { until: Some(self.nap_until) };
             }
         }
         self.run_stages(now, terminal, interrupt)
@@ -160,6 +165,13 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
             }
             return Activity::Busy;
         }
+        if let Some(load) = self.parts.disks().map(|disks| disks.storage.load())
+            && !self.scheduler.has_work_left()
+            && let Some(length) = self.parts.network.napper.after_pass(now, load)
+        {
+            self.nap_until = self.poll_at().map_or(now + length, |at| at.min(now + length));
+            return Activity::Idle { until: Some(self.nap_until) };
+        }
         let Parts { settings, network, .. } = &mut self.parts;
         let never_sleeps = settings.idle == Idle::Poll || network.card.must_be_polled();
         let goes_on = never_sleeps || network.spinner.goes_on(now, had_work);
@@ -239,7 +251,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
 
     #[inline]
     fn end_short_passes(&mut self) {
-        (self.quiet_until, self.busy_poll_until) = Default::default();
+        (self.quiet_until, self.busy_poll_until, self.nap_until) = Default::default();
     }
 
     fn prepare_to_sleep(&mut self, now: Instant) -> Activity {
@@ -252,7 +264,12 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
             Arming::MorePending => Activity::Busy,
             // A card that cannot be armed has nothing to poll either, and going round again would
             // spin for ever. Its driver has set a deadline by which it starts to recover.
-            _ => Activity::Idle { until: self.poll_at() },
+            _ => {
+                if let Some(load) = self.parts.disks().map(|disks| disks.storage.load()) {
+                    self.parts.network.napper.halts(now, load);
+                }
+                Activity::Idle { until: self.poll_at() }
+            }
         }
     }
 

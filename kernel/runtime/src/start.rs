@@ -115,6 +115,7 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
             has_greeted: false,
             quiet_until: Instant::ZERO,
             busy_poll_until: Instant::ZERO,
+            nap_until: Instant::ZERO,
         })
     }
 }

@@ -89,3 +89,15 @@ pub struct Usage {
     /// Operations that have been submitted and not collected.
     pub operations: usize,
 }
+
+/// How much work the exports get.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Load {
+    /// Operations so far with up to 16 KiB of data.
+    pub small: u64,
+    /// Those with more.
+    pub large: u64,
+    /// Operations that have been submitted and not collected.
+    pub under_way: usize,
+}

@@ -63,7 +63,7 @@ mod unflushed;
 pub use access::{AllowList, HostList, Refusal, Transports};
 pub use binding::Unavailable;
 pub use buffers::{BUFFER_BYTES, Shortages};
-pub use client::{CLIENT_DEPTH, Client, Usage};
+pub use client::{CLIENT_DEPTH, Client, Load, Usage};
 pub use config::{
     Access, Cache, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS,
 };

@@ -12,8 +12,11 @@ use crate::reservations::Notices;
 use crate::unflushed::HostId;
 use crate::{
     BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
-    Fence, IoError, Operation, Refusal, Shortages, Transports, Usage,
+    Fence, IoError, Load, Operation, Refusal, Shortages, Transports, Usage,
 };
+
+/// The most data of an operation that counts as small in the [`Load`].
+const SMALL_BYTES: u64 = 16 << 10;
 
 /// All exports of one machine.
 ///
@@ -45,6 +48,7 @@ pub struct Storage {
     pub(crate) turn: usize,
     /// Whether a transport may find something that it did not at its last look.
     pub(crate) has_progress: bool,
+    load: Load,
     pub(crate) counters: Counters,
 }
 
@@ -88,6 +92,7 @@ impl Storage {
             slot_shortages: 0,
             turn: 0,
             has_progress: false,
+            load: Load::default(),
             counters: Counters::default(),
         })
     }
@@ -372,6 +377,9 @@ impl Storage {
         let disk = export.disk().expect("an export with a client has a disk");
         let buffer_bytes = buffer.as_ref().map_or(0, DmaBuffer::capacity);
         let buffer_blocks = buffer_bytes.saturating_sub(buffer_offset) >> disk.block_bytes.ilog2();
+        let is_large =
+            buffer.is_some() && operation.extent().blocks > SMALL_BYTES >> disk.block_bytes.ilog2();
+        *(if is_large { &mut self.load.large } else { &mut self.load.small }) += 1;
         let checked = export.check(operation, slot).and_then(|()| {
             let fits =
                 operation.extent().blocks * operation.copies_in_buffer() <= buffer_blocks as u64;
@@ -411,6 +419,12 @@ impl Storage {
             buffers: self.buffers.lent(),
             operations: self.jobs.len() - self.free_jobs.len(),
         }
+    }
+
+    /// How much work there has been, and is.
+    #[inline]
+    pub fn load(&self) -> Load {
+        Load { under_way: self.jobs.len() - self.free_jobs.len(), ..self.load }
     }
 
     /// Passes a job that has its result to its client.

@@ -29,7 +29,7 @@ use self::problem::Problem;
 pub use self::problem::SettingsError;
 use self::reader::Reader;
 pub(crate) use self::tuning::Budget;
-use self::tuning::{DEFAULT_SPIN, TUNING_KEYS, Tuning};
+use self::tuning::{DEFAULT_NAP, DEFAULT_SPIN, TUNING_KEYS, Tuning};
 use crate::Services;
 use crate::spelling::Suggestion;
 
@@ -117,11 +117,11 @@ impl Target for Lenient<'_> {
 }
 
 impl<L: Services> Settings<L> {
-    /// The defaults for a node that has a CPU to itself, on which it may spin while that pays. A
+    /// The defaults for a node that has a CPU to itself, on which it may spin or nap while that pays. A
     /// node in a host process shares its thread with the very things that it waits for.
     pub fn for_bare_metal() -> Self {
         let mut settings = Self::default();
-        settings.node.tuning.spin = DEFAULT_SPIN;
+        (settings.node.tuning.spin, settings.node.tuning.nap) = (DEFAULT_SPIN, DEFAULT_NAP);
         settings
     }
 

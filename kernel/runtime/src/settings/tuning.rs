@@ -10,6 +10,7 @@ use super::{NodeSettings, Problem};
 
 /// Longer than a round trip on a real fabric, and than most under emulation.
 pub(super) const DEFAULT_SPIN: Duration = Duration::from_micros(200);
+pub(super) const DEFAULT_NAP: Duration = Duration::from_millis(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tuning {
@@ -19,6 +20,8 @@ pub(crate) struct Tuning {
     pub(crate) budget: Budget,
     /// The longest that the loop goes on without work.
     pub(crate) spin: Duration,
+    /// The longest that it lets disk requests gather.
+    pub(crate) nap: Duration,
     /// Unset, these two depend on what the node is for, and on its memory.
     pub(crate) socket_buffer_bytes: Option<usize>,
     pub(crate) wide_sockets: Option<usize>,
@@ -43,13 +46,14 @@ impl Default for Tuning {
             relaxed_ordering: false,
             budget: Budget { completions: 512, bytes: 512 << 10 },
             spin: Duration::ZERO,
+            nap: Duration::ZERO,
             socket_buffer_bytes: None,
             wide_sockets: None,
         }
     }
 }
 
-pub(super) const TUNING_KEYS: [Key<NodeSettings>; 8] = [
+pub(super) const TUNING_KEYS: [Key<NodeSettings>; 9] = [
     Key {
         name: "coalesce",
         expected: "on or off",
@@ -85,6 +89,14 @@ pub(super) const TUNING_KEYS: [Key<NodeSettings>; 8] = [
         set: |settings, value| {
             let spin = time(value).filter(|&it| it <= Duration::from_millis(10));
             spin.map(|it| settings.tuning.spin = it)
+        },
+    },
+    Key {
+        name: "nap",
+        expected: "off, or a time of up to 10ms, such as 1ms",
+        set: |settings, value| {
+            let nap = time(value).filter(|&it| it <= Duration::from_millis(10));
+            nap.map(|it| settings.tuning.nap = it)
         },
     },
     Key {
