@@ -13,17 +13,17 @@ use bareib_storage::Load;
 
 /// How many requests a nap is to gather. Each is here for up to two naps, so this suits a depth of 32.
 const BATCH: u32 = 12;
-/// Naps end once they have fallen so many requests short of that, less one for each.
-const MAX_CREDIT: u32 = 6 * BATCH;
+/// Naps end once the client has fallen so many requests behind its pace. It can save up more.
 const FIRST_CREDIT: u32 = 2 * BATCH;
+const MAX_CREDIT: u32 = 8 * BATCH;
 /// The pace is measured over so many requests, and again after so many naps.
-const SAMPLE: u64 = 64;
+const SAMPLE: u64 = 128;
 const MAX_NAPS: u32 = 1024;
 /// Naps are tried only if the node is awake for at least this part of the time.
-const LEAST_AWAKE_SHARE: u32 = 10;
-/// So many naps in a row are a success. Each failure doubles the requests until the next trial.
+const LEAST_AWAKE_SHARE: u32 = 32;
+/// So many naps in a row are a success. Each failure doubles the samples until the next trial.
 const GOOD_RUN: u32 = 32;
-const MAX_TRIAL_INTERVAL: u64 = 256 * SAMPLE;
+const MAX_TRIAL_INTERVAL: u32 = 32;
 
 counters! {
     /// How often requests were left to gather.
@@ -33,32 +33,35 @@ counters! {
     }
 }
 
+/// How the node has fared without naps.
+#[derive(Clone, Copy, Default)]
+struct Sample {
+    since: Instant,
+    awake: Duration,
+    woke_at: Option<Instant>,
+    halts: u64,
+    has_overlap: bool,
+}
+
+/// Naps in a row.
 #[derive(Clone, Copy)]
-enum Phase {
-    /// Until that many small requests have been started.
-    Waiting {
-        until: u64,
-    },
-    Measuring {
-        since: Instant,
-        awake: Duration,
-        halts: u64,
-        has_overlap: bool,
-    },
-    Napping {
-        length: Duration,
-        credit: u32,
-        count: u32,
-    },
+struct Run {
+    length: Duration,
+    count: u32,
+    /// The time between requests without naps.
+    gap: Duration,
+    /// When the client will have fallen too far behind, if no more come.
+    due: Instant,
 }
 
 pub(crate) struct Napper {
     bound: Duration,
-    phase: Phase,
-    /// As of the start of the measurement, or of the last nap.
+    sample: Sample,
+    run: Option<Run>,
+    /// As of the start of the sample, or of the last nap.
     load: Load,
-    woke_at: Option<Instant>,
-    trial_interval: u64,
+    trial_interval: u32,
+    samples_until_trial: u32,
     pub(crate) counters: Counters,
 }
 
@@ -66,10 +69,11 @@ impl Napper {
     pub(crate) fn new(bound: Duration) -> Self {
         Self {
             bound,
-            phase: Phase::Waiting { until: if bound.is_zero() { u64::MAX } else { SAMPLE } },
+            sample: Sample::default(),
+            run: None,
             load: Load::default(),
-            woke_at: None,
-            trial_interval: SAMPLE,
+            trial_interval: 0,
+            samples_until_trial: 0,
             counters: Counters::default(),
         }
     }
@@ -77,71 +81,68 @@ impl Napper {
     /// Takes note of a pass that began at `now`. Returns how long to nap after it, if at all.
     #[inline]
     pub(crate) fn after_pass(&mut self, now: Instant, load: Load) -> Option<Duration> {
-        match &mut self.phase {
-            Phase::Waiting { .. } => None,
-            Phase::Measuring { has_overlap, .. } => {
-                *has_overlap |= load.under_way > 1;
-                self.woke_at.get_or_insert(now);
-                None
-            }
-            Phase::Napping { .. } => self.judge_nap(load),
+        if let Some(run) = self.run.take() {
+            return self.judge(now, load, run);
         }
+        self.sample.has_overlap |= load.under_way > 1;
+        self.sample.woke_at.get_or_insert(now);
+        None
     }
 
     /// Takes note that the node halts after the pass that began at `now`, until an interrupt.
     #[inline]
     pub(crate) fn halts(&mut self, now: Instant, load: Load) {
-        match &mut self.phase {
-            Phase::Waiting { until } if load.small >= *until => {
-                (self.load, self.woke_at) = (load, None);
-                self.phase = Phase::Measuring {
-                    since: now,
-                    awake: Duration::ZERO,
-                    halts: 0,
-                    has_overlap: false,
-                };
-            }
-            Phase::Measuring { since, awake, halts, has_overlap } => {
-                *awake += now - self.woke_at.take().unwrap_or(now);
-                *halts += 1;
-                let (requests, elapsed) = (load.small - self.load.small, now - *since);
-                if requests < SAMPLE {
-                    return;
-                }
-                let length = elapsed * BATCH / requests as u32;
-                let may_gain = *has_overlap
-                    && load.large == self.load.large
-                    && *awake * LEAST_AWAKE_SHARE >= elapsed
-                    && 2 * requests < *halts * u64::from(BATCH)
-                    && length <= self.bound;
-                self.load = load;
-                self.phase = match may_gain {
-                    true => Phase::Napping { length, credit: FIRST_CREDIT, count: 0 },
-                    false => Phase::Waiting { until: load.small + SAMPLE },
-                };
-            }
-            _ => {}
+        self.sample.awake += now - self.sample.woke_at.take().unwrap_or(now);
+        self.sample.halts += 1;
+        if load.small >= self.load.small + SAMPLE {
+            self.end_sample(now, load);
         }
     }
 
-    fn judge_nap(&mut self, load: Load) -> Option<Duration> {
-        let Phase::Napping { length, credit, count } = self.phase else { return None };
+    fn end_sample(&mut self, now: Instant, load: Load) {
+        let sample =
+            core::mem::replace(&mut self.sample, Sample { since: now, ..Sample::default() });
+        let before = core::mem::replace(&mut self.load, load);
+        let (requests, elapsed) = (load.small - before.small, now - sample.since);
+        let gap = elapsed / requests.try_into().unwrap_or(u32::MAX);
+        // Requests that come in bursts share their wake-ups already, and naps only slow them.
+        let may_gain = sample.has_overlap
+            && load.large == before.large
+            && sample.awake * LEAST_AWAKE_SHARE >= elapsed
+            && 2 * requests < 3 * sample.halts
+            && gap * BATCH < self.bound;
+        if !may_gain {
+            // What comes next is another load.
+            (self.trial_interval, self.samples_until_trial) = (0, 0);
+        } else if let Some(left) = self.samples_until_trial.checked_sub(1) {
+            self.samples_until_trial = left;
+        } else {
+            self.run =
+                Some(Run { length: gap * BATCH, count: 0, gap, due: now + gap * FIRST_CREDIT });
+        }
+    }
+
+    fn judge(&mut self, now: Instant, load: Load, mut run: Run) -> Option<Duration> {
         let before = core::mem::replace(&mut self.load, load);
         let gathered = (load.small - before.small).min(MAX_CREDIT.into()) as u32;
-        let credit = (credit + gathered + 1).min(MAX_CREDIT + BATCH).checked_sub(BATCH);
-        let Some(credit) = credit.filter(|_| load.large == before.large && count < MAX_NAPS) else {
-            self.trial_interval = match count {
-                GOOD_RUN.. => 1,
-                _ => MAX_TRIAL_INTERVAL.min(2 * self.trial_interval.max(SAMPLE)),
+        run.due = (run.due + run.gap * gathered).min(now + run.gap * MAX_CREDIT);
+        if run.due < now || load.large != before.large || run.count == MAX_NAPS {
+            self.trial_interval = match run.count {
+                GOOD_RUN.. => 0,
+                _ => MAX_TRIAL_INTERVAL.min(2 * self.trial_interval + 1),
             };
-            self.phase = Phase::Waiting { until: load.small + self.trial_interval };
+            (self.samples_until_trial, self.sample.since) = (self.trial_interval, now);
             return None;
-        };
+        }
         // A client that has been relieved of interrupts may have become faster.
-        let length = if gathered > BATCH + BATCH / 4 { length - length / 32 } else { length };
-        self.phase = Phase::Napping { length, credit, count: count + 1 };
+        if gathered > BATCH + BATCH / 4 {
+            run.length -= run.length / 64;
+        } else if gathered < BATCH {
+            run.length = (run.length + run.length / 32).min(run.gap * BATCH);
+        }
+        self.run = Some(Run { count: run.count + 1, ..run });
         self.counters.naps += 1;
-        Some(length)
+        Some(run.length)
     }
 }
 

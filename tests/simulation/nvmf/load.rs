@@ -1,11 +1,11 @@
-//! Many hosts at once.
+//! Many hosts, and many requests.
 
 use bareib_fabric::Fabric;
 use bareib_hosted::{MachineConfig, Subnet};
 use bareib_simulation::World;
 use bareib_simulation::nvme::{Command, Controller, Terms};
 
-use super::{BOTH, STORE, appliance, noise};
+use super::{BOTH, STORE, Site, TCP, appliance, noise};
 use crate::{MOMENT, SECOND};
 
 const HOSTS: usize = 64;
@@ -70,4 +70,27 @@ fn sixty_four_hosts_with_four_queues_each_all_make_progress() {
         hosts.into_iter().for_each(|host| host.close(&mut world));
         world.run_until(25 * SECOND, |world| world[store].count("nvmf_queues") == 0);
     }
+}
+
+#[test]
+fn a_trickle_from_a_deep_queue_is_gathered_and_a_lone_request_never_waits() {
+    let mut site = Site::new("nap=8ms");
+    let mut host = site.open(TCP);
+    for _ in 0..400 {
+        host.run(&mut site.world, Command::read(0, 4096)).good();
+    }
+    assert_eq!(site.count("naps"), 0);
+    let before = site.count("send_doorbells");
+    for _ in 0..2000 {
+        host.io[0].submit(Command::read(0, 4096));
+        host.pump(&mut site.world).unwrap();
+        site.world.run_for(MOMENT / 8);
+    }
+    host.io[0].wait(&mut site.world, |it| it.completions.len() == 2000).unwrap();
+    assert!(site.count("send_doorbells") - before < 600);
+
+    site.world.run_for(SECOND);
+    let (naps, start) = (site.count("naps"), site.world.now());
+    host.run(&mut site.world, Command::read(0, 4096)).good();
+    assert!(site.world.now() - start < MOMENT && site.count("naps") == naps);
 }
