@@ -19,6 +19,8 @@ use crate::wire::{Notice, capability};
 /// OpenSM's defaults.
 const RESPONSE_TIMEOUT: Duration = Duration::from_millis(200);
 const RETRIES: u8 = 3;
+/// For a port whose answers have come late.
+const MAX_RESPONSE_TIMEOUT: Duration = Duration::from_millis(1600);
 /// The pause before a port that has failed is started afresh grows by the timeout, up to this.
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 
@@ -26,7 +28,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 enum Step {
     ReadNode,
     ReadPort,
-    /// This block of the table.
+    /// This block of the table. It is written only if it differs, as each write makes a host read
+    /// the whole table again.
+    ReadPartitions(usize),
     WritePartitions(usize),
     WriteAddress,
     Arm,
@@ -50,6 +54,7 @@ pub(super) struct BringUp {
     must_rejoin: bool,
     state: State,
     failures: u32,
+    timeout: Duration,
     /// As the adapter last reported it.
     adapter: Identity,
     link: Option<Link>,
@@ -71,6 +76,7 @@ impl BringUp {
             must_rejoin: true,
             state: State::Pausing { until: now },
             failures: 0,
+            timeout: RESPONSE_TIMEOUT,
             adapter: Identity::default(),
             link: None,
         };
@@ -132,13 +138,19 @@ impl BringUp {
             return self.fail(now, counters);
         }
         *retries_left -= 1;
-        *deadline = now + RESPONSE_TIMEOUT;
+        *deadline = now + self.timeout;
         outbox.send_directed(**request);
     }
 
     pub(super) fn awaits(&self, response: &Smp) -> bool {
         matches!(&self.state, State::Waiting { request, .. }
             if request.transaction == response.transaction && request.attribute == response.attribute)
+    }
+
+    /// Takes note of a response that is no longer awaited. A slow port works through every repeat
+    /// of a request, so at the usual pace it would fall ever further behind.
+    pub(super) fn note_late_response(&mut self) {
+        self.timeout = MAX_RESPONSE_TIMEOUT.min(2 * self.timeout);
     }
 
     /// Takes the response that the link [`awaits`](Self::awaits).
@@ -169,12 +181,17 @@ impl BringUp {
                 self.switch_end.neighbour_mtu = link.mtu;
                 self.switch_end.operational_lanes =
                     self.switch_end.lane_capacity.min(self.adapter.port.lane_capacity);
-                Step::WritePartitions(0)
+                Step::ReadPartitions(0)
             }
-            (Step::WritePartitions(block), _) => {
+            (Step::ReadPartitions(block), _)
+                if response.data != pkey_block(&self.assignment.pkeys, block) =>
+            {
+                Step::WritePartitions(block)
+            }
+            (Step::ReadPartitions(block) | Step::WritePartitions(block), _) => {
                 let capacity = usize::from(self.adapter.node.partition_capacity);
                 match (block + 1) * smp::PKEYS_PER_BLOCK < capacity.min(MAX_PARTITIONS) {
-                    true => Step::WritePartitions(block + 1),
+                    true => Step::ReadPartitions(block + 1),
                     false => Step::WriteAddress,
                 }
             }
@@ -216,6 +233,7 @@ impl BringUp {
             Step::ReadNode => Smp::new(Method::GET, smp::NODE_INFO, 0),
             Step::ReadPort => Smp::new(Method::GET, smp::PORT_INFO, 0),
             Step::ReadDescription => Smp::new(Method::GET, smp::NODE_DESCRIPTION, 0),
+            Step::ReadPartitions(block) => Smp::new(Method::GET, smp::PKEY_TABLE, block as u32),
             Step::WritePartitions(block) => {
                 let data = pkey_block(&self.assignment.pkeys, block);
                 Smp { modifier: block as u32, ..set(smp::PKEY_TABLE, data) }
@@ -232,7 +250,7 @@ impl BringUp {
             step,
             request: Box::new(outbox.ask_neighbour(self.switch_port, request)),
             retries_left: RETRIES,
-            deadline: now + RESPONSE_TIMEOUT,
+            deadline: now + self.timeout,
         };
     }
 

@@ -211,17 +211,18 @@ impl Manager {
                     self.receive_from_switch(now, switch, response);
                 }
             }
-            Target::AdapterAt(end) => {
-                match self.links.get_mut(&end).filter(|link| link.awaits(response)) {
-                    Some(link) => {
-                        link.receive(now, response, &mut self.outbox, counters);
-                        if let Some(end_port) = link.end_port() {
-                            self.administrator.add_port(end_port, &mut self.outbox);
-                        }
+            Target::AdapterAt(end) => match self.links.get_mut(&end) {
+                Some(link) if link.awaits(response) => {
+                    link.receive(now, response, &mut self.outbox, counters);
+                    if let Some(end_port) = link.end_port() {
+                        self.administrator.add_port(end_port, &mut self.outbox);
                     }
-                    None => counters.ignored_by_manager += 1,
                 }
-            }
+                link => {
+                    link.into_iter().for_each(BringUp::note_late_response);
+                    counters.ignored_by_manager += 1;
+                }
+            },
         }
         self.find_next_deadline();
     }

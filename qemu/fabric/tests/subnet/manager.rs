@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bareib_fabric::{MAX_SWITCH_PORTS, Verdict};
+use bareib_fabric::{Impairment, MAX_SWITCH_PORTS, PacketClass, Verdict};
 use bareib_infiniband::Lid;
 use bareib_infiniband::wire::mad::{AttributeId, Method};
 use bareib_infiniband::wire::smp::{self, SmInfo, Smp};
@@ -74,6 +74,25 @@ fn a_port_that_was_silent_for_long_still_comes_up() {
     subnet.fabric.clear_filter();
     subnet.run_for(Duration::from_secs(3));
     subnet.assert_configured(0);
+}
+
+#[test]
+fn a_port_that_answers_after_the_last_retry_still_comes_up() {
+    let mut subnet = Subnet::unmanaged(1);
+    let slow = Impairment::of(PacketClass::Smp).delaying(Duration::from_secs(1));
+    subnet.fabric.impair(slow.on_link(subnet.ids[0], PORT)).unwrap();
+    subnet.start_manager();
+    subnet.run_for(Duration::from_secs(30));
+    subnet.assert_configured(0);
+}
+
+#[test]
+fn a_partition_table_that_is_right_is_not_written_again() {
+    let mut subnet = Subnet::managed(1);
+    subnet.fabric.stop_manager();
+    subnet.start_manager();
+    subnet.assert_configured(0);
+    assert_eq!((subnet.card(0).reregistrations, subnet.card(0).partition_writes), (2, 1));
 }
 
 #[test]

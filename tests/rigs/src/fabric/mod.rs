@@ -25,6 +25,7 @@ pub struct Card {
     pub info: PortInfo,
     pub pkeys: [PKey; smp::PKEYS_PER_BLOCK],
     pub reregistrations: u32,
+    pub partition_writes: u32,
     pub open: bool,
     pub plugged: bool,
     pub to_send: VecDeque<Vec<u8>>,
@@ -48,6 +49,7 @@ impl Card {
             info,
             pkeys: [PKey(0); _],
             reregistrations: 0,
+            partition_writes: 0,
             open: true,
             plugged: false,
             to_send: VecDeque::new(),
@@ -68,7 +70,11 @@ impl Card {
             }
             (smp::PKEY_TABLE, Method::SET) => {
                 self.pkeys = smp::pkey_block(&request.data);
+                self.partition_writes += 1;
                 request.data
+            }
+            (smp::PKEY_TABLE, _) => {
+                std::array::from_fn(|at| self.pkeys[at / 2].0.to_be_bytes()[at % 2])
             }
             (smp::PORT_INFO, Method::SET) => {
                 let wanted = PortInfo::from_bytes(&request.data);
