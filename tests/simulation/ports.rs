@@ -113,7 +113,7 @@ fn a_standby_that_dies_shows_in_the_log_the_page_and_the_metrics() {
         ),
         (&json, r#"{"port":2,"state":"down","#),
         (&metrics, "bareib_port_up{port=\"1\"} 1\nbareib_port_up{port=\"2\"} 0\n"),
-        (&metrics, "bareib_port_rate_bits_per_second{port=\"1\"} 40000000000\n"),
+        (&metrics, "bareib_port_rate_bytes_per_second{port=\"1\"} 5000000000\n"),
         (&metrics, "bareib_port_errors_total{port=\"2\",kind=\"link_downed\"} 1\n"),
     ] {
         assert!(text.contains(part), "{part} is not in {text}");

@@ -65,10 +65,10 @@ fn write_ports(out: &mut impl Write, node: &impl Source) -> fmt::Result {
     for (port, _) in node.ports() {
         sample(out, "port_info", &[("port", &port.number), ("state", &port.condition.name())], 1)?;
     }
-    describe(out, "gauge", "port_rate_bits_per_second", "The port's nominal rate, or 0.")?;
+    describe(out, "gauge", "port_rate_bytes_per_second", "The port's nominal rate, or 0.")?;
     for (port, _) in node.ports() {
-        let bits = port.rate.map_or(0, |rate| u64::from(rate.mbits()) * 1_000_000);
-        sample(out, "port_rate_bits_per_second", &[("port", &port.number)], bits)?;
+        let bytes = port.rate.map_or(0, |rate| u64::from(rate.mbits()) * 1_000_000 / 8);
+        sample(out, "port_rate_bytes_per_second", &[("port", &port.number)], bytes)?;
     }
     describe(
         out,

@@ -305,7 +305,7 @@ fn a_spin_has_a_unit_and_a_limit() {
     for value in ["on", "50", "us", "10001us", "-1us", "1s", "4294967295ms", "99999999999us"] {
         assert!(micros(value).unwrap_err().ends_with("up to 10ms, such as 50us"), "{value}");
     }
-    assert_eq!(Settings::for_bare_metal(), parse("spin=200us").unwrap());
+    assert_eq!(Settings::for_bare_metal(), parse("spin=200us nap=8ms").unwrap());
 }
 
 #[test]
