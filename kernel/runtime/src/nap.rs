@@ -4,7 +4,8 @@
 //! a node that answers each request as it comes spends most of its time on waking. It also costs its
 //! client an interrupt for each answer. A client that keeps many requests out loses nothing if they
 //! wait for each other. How many it keeps out cannot be seen, so naps go on only for as long as
-//! requests come as fast as they did without.
+//! requests come as fast as they did without. RDMA clients are left out: their answers cost them
+//! little, so they gain nothing that would make up for the wait.
 
 use core::time::Duration;
 
@@ -107,7 +108,7 @@ impl Napper {
         let gap = elapsed / requests.try_into().unwrap_or(u32::MAX);
         // Requests that come in bursts share their wake-ups already, and naps only slow them.
         let may_gain = sample.has_overlap
-            && load.large == before.large
+            && load.others == before.others
             && sample.awake * LEAST_AWAKE_SHARE >= elapsed
             && 2 * requests < 3 * sample.halts
             && gap * BATCH < self.bound;
@@ -126,7 +127,7 @@ impl Napper {
         let before = core::mem::replace(&mut self.load, load);
         let gathered = (load.small - before.small).min(MAX_CREDIT.into()) as u32;
         run.due = (run.due + run.gap * gathered).min(now + run.gap * MAX_CREDIT);
-        if run.due < now || load.large != before.large || run.count == MAX_NAPS {
+        if run.due < now || load.others != before.others || run.count == MAX_NAPS {
             self.trial_interval = match run.count {
                 GOOD_RUN.. => 0,
                 _ => MAX_TRIAL_INTERVAL.min(2 * self.trial_interval + 1),

@@ -32,6 +32,9 @@ impl Transports {
     /// Those that carry NVMe, and check DH-HMAC-CHAP.
     pub const NVME: Self = Self::NVME_RDMA.union(Self::NVME_TCP);
 
+    /// Those whose data the card moves by itself.
+    pub const RDMA: Self = Self::ISER.union(Self::NVME_RDMA);
+
     /// Reads a list such as `nbd,iscsi`.
     pub fn parse(text: &str) -> Option<Self> {
         let named = |word: &str| {

@@ -94,10 +94,10 @@ pub struct Usage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Load {
-    /// Operations so far with up to 16 KiB of data.
+    /// Operations so far with up to 16 KiB of data, for clients that do not use RDMA.
     pub small: u64,
-    /// Those with more.
-    pub large: u64,
+    /// All others.
+    pub others: u64,
     /// Operations that have been submitted and not collected.
     pub under_way: usize,
 }

@@ -379,7 +379,8 @@ impl Storage {
         let buffer_blocks = buffer_bytes.saturating_sub(buffer_offset) >> disk.block_bytes.ilog2();
         let is_large =
             buffer.is_some() && operation.extent().blocks > SMALL_BYTES >> disk.block_bytes.ilog2();
-        *(if is_large { &mut self.load.large } else { &mut self.load.small }) += 1;
+        let is_small = !is_large && !slot.transport.intersects(Transports::RDMA);
+        *(if is_small { &mut self.load.small } else { &mut self.load.others }) += 1;
         let checked = export.check(operation, slot).and_then(|()| {
             let fits =
                 operation.extent().blocks * operation.copies_in_buffer() <= buffer_blocks as u64;

@@ -3,7 +3,7 @@
 use bareib_fabric::Fabric;
 use bareib_hosted::{MachineConfig, Subnet};
 use bareib_simulation::World;
-use bareib_simulation::nvme::{Command, Controller, Terms};
+use bareib_simulation::nvme::{Command, Controller, Terms, Transport};
 
 use super::{BOTH, STORE, Site, TCP, appliance, noise};
 use crate::{MOMENT, SECOND};
@@ -93,4 +93,17 @@ fn a_trickle_from_a_deep_queue_is_gathered_and_a_lone_request_never_waits() {
     let (naps, start) = (site.count("naps"), site.world.now());
     host.run(&mut site.world, Command::read(0, 4096)).good();
     assert!(site.world.now() - start < MOMENT && site.count("naps") == naps);
+}
+
+#[test]
+fn requests_over_rdma_are_never_left_to_gather() {
+    let mut site = Site::new("nap=8ms");
+    let mut host = site.open(Transport::Rdma);
+    for _ in 0..600 {
+        host.io[0].submit(Command::read(0, 4096));
+        host.pump(&mut site.world).unwrap();
+        site.world.run_for(MOMENT / 8);
+    }
+    host.io[0].wait(&mut site.world, |it| it.completions.len() == 600).unwrap();
+    assert_eq!(site.count("naps"), 0);
 }
