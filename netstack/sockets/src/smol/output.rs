@@ -27,7 +27,7 @@ pub(crate) struct Path {
 /// What came of a turn to send.
 pub(crate) struct Sent {
     pub(crate) bytes: usize,
-    /// Whether it stopped for lack of room or of budget.
+    /// Whether it stopped for lack of room or of budget, or a retransmission is due.
     pub(crate) has_more: bool,
 }
 
@@ -87,6 +87,8 @@ impl Socket {
                 self.send_direct(now, (link, counters), path, budget_bytes.saturating_sub(bytes));
             has_more = self.next_direct_bytes() > 0;
         }
+        // A second segment in flight shortens the RTO, which may then have passed already.
+        has_more |= self.may_have_flight() && self.congestion.wake_at().is_some_and(|at| at <= now);
         Sent { bytes, has_more }
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bareib_sockets::Connection;
 
+use crate::peer::Peer;
 use crate::rig::{Pair, noise};
 
 const SEGMENT_BYTES: usize = 2004;
@@ -141,4 +142,19 @@ fn a_steady_stream_draws_few_acknowledgements_and_a_pause_draws_one_soon() {
     assert_eq!(acks_for(&mut pair, 250), 250);
     acks_for(&mut pair, 20);
     assert!(acks_for(&mut pair, 170) <= 22);
+}
+
+#[test]
+fn data_that_follows_one_unanswered_segment_keeps_the_retransmission_timer_running() {
+    let (mut peer, connection) = Peer::connected();
+    peer.machine.write(&connection, b"timed");
+    peer.run_for(0.0);
+    peer.acknowledge(5, u16::MAX);
+    peer.machine.write(&connection, b"alone");
+    // Past the RTO of a full flight, and within the allowance for one segment's delayed ACK.
+    assert_eq!(peer.run_for(0.03).len(), 1);
+    peer.machine.write(&connection, &[1; 3 * SEGMENT_BYTES]);
+    let sent = peer.run_for(1.0);
+    let repeats = sent.iter().filter(|segment| segment.payload.starts_with(b"alone")).count();
+    assert!(repeats >= 3, "{repeats} retransmissions in a second");
 }
