@@ -149,8 +149,17 @@ impl BringUp {
 
     /// Takes note of a response that is no longer awaited. A slow port works through every repeat
     /// of a request, so at the usual pace it would fall ever further behind.
-    pub(super) fn note_late_response(&mut self) {
+    pub(super) fn note_late_response(&mut self, now: Instant, late: &Smp, outbox: &mut Outbox) {
         self.timeout = MAX_RESPONSE_TIMEOUT.min(2 * self.timeout);
+        // A delayed write of an earlier assignment may have landed after the table was checked.
+        let block = late.modifier as u16 as usize;
+        if late.attribute == smp::PKEY_TABLE
+            && late.status == Status::OK
+            && block < MAX_PARTITIONS / smp::PKEYS_PER_BLOCK
+            && late.data != pkey_block(&self.assignment.pkeys, block)
+        {
+            self.begin(now, Step::ReadNode, outbox);
+        }
     }
 
     /// Takes the response that the link [`awaits`](Self::awaits).

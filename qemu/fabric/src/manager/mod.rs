@@ -219,7 +219,9 @@ impl Manager {
                     }
                 }
                 link => {
-                    link.into_iter().for_each(BringUp::note_late_response);
+                    if let Some(link) = link {
+                        link.note_late_response(now, response, &mut self.outbox);
+                    }
                     counters.ignored_by_manager += 1;
                 }
             },

@@ -93,3 +93,21 @@ fn the_broadcast_group_can_go_come_and_change() {
     subnet.set_broadcast_group(Some((Mtu::BYTES_4096, Rate::GBITS_40)));
     assert_eq!(subnet.join_broadcast(0).unwrap().mtu, Mtu::BYTES_4096);
 }
+
+#[test]
+fn a_write_of_earlier_partitions_that_arrives_late_is_undone() {
+    let mut subnet = Subnet::managed(1);
+    let delay = std::time::Duration::from_millis(50);
+    let slow = bareib_fabric::Impairment::of(bareib_fabric::PacketClass::Smp).delaying(delay);
+    subnet.fabric.impair(slow.on_link(subnet.ids[0], PORT)).unwrap();
+    // Whichever request is then on its way, the later assignment must be the one that stays.
+    for half_trips in 1..10 {
+        subnet.fabric.set_partitions(subnet.now, subnet.ids[0], PORT, &[LIMITED]).unwrap();
+        subnet.run_for(delay * half_trips - delay / 2);
+        subnet.fabric.clear_impairments();
+        subnet.set_partitions(0, &[FULL]);
+        subnet.run_for(20 * delay);
+        assert_eq!(subnet.card(0).pkeys[..2], [PKey(0x7fff), FULL], "{half_trips}");
+        subnet.fabric.impair(slow.on_link(subnet.ids[0], PORT)).unwrap();
+    }
+}
