@@ -30,7 +30,8 @@ fn standing_groups(stage: &Stage, member: &Member) -> BTreeSet<Gid> {
     let host = &stage.world[member.host];
     // The link-local address is that of whichever port came up first, as the log tells.
     let log = host.transcript();
-    let link_local = log.split(' ').rfind(|word| word.starts_with("fe80:"));
+    let announced = log.split("] address ").filter_map(|rest| rest.split(' ').next());
+    let link_local = announced.filter(|address| address.starts_with("fe80:")).last();
     let link_local = link_local.expect("a link-local address is in use").parse().unwrap();
     let own = [link_local, member.address6].map(solicited_node);
     let addresses = own.into_iter().chain([ALL_NODES]).map(Into::into);
