@@ -229,6 +229,12 @@ pub trait BlockDevice {
         Poll::Ready(None)
     }
 
+    /// Whether the drive has announced a change of its health, which
+    /// [`poll_health`](Self::poll_health) has yet to ask about.
+    fn has_health_event(&self) -> bool {
+        false
+    }
+
     /// Asks for an interrupt at the next completion. Returns whether one is waiting already.
     #[must_use]
     fn arm(&mut self) -> bool;

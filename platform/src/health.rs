@@ -43,6 +43,33 @@ impl Health {
     /// The counters start here, and have 16 bytes each.
     const COUNTERS_OFFSET: usize = 32;
 
+    /// Each critical warning's name, its words for people, and whether it is raised.
+    pub fn warnings(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> + Clone + use<> {
+        const WARNINGS: [(&str, &str); 6] = [
+            ("spare", "little spare capacity is left"),
+            ("temperature", "its temperature is out of range"),
+            ("reliability", "its reliability is reduced"),
+            ("read_only", "it has become read-only"),
+            ("backup", "its power-loss protection has failed"),
+            ("other", "it has a warning that this release does not know"),
+        ];
+        let bits = self.critical_warnings & 0x1f | u8::from(self.critical_warnings > 0x1f) << 5;
+        WARNINGS.into_iter().zip(0..).map(move |((name, words), bit)| (name, words, bits >> bit & 1 != 0))
+    }
+
+    /// The critical warnings that are raised, for people.
+    pub fn describe_warnings(&self) -> impl core::fmt::Display + use<> {
+        let raised = self.warnings().filter(|it| it.2).enumerate();
+        core::fmt::from_fn(move |f| {
+            raised.clone().try_for_each(|(nth, it)| write!(f, "{}{}", if nth > 0 { ", " } else { "" }, it.1))
+        })
+    }
+
+    /// The temperature, unless the drive has no sensor.
+    pub fn celsius(&self) -> Option<i32> {
+        (self.temperature_kelvin > 0).then(|| i32::from(self.temperature_kelvin) - 273)
+    }
+
     /// Reads a SMART log page. A counter beyond 64 bits becomes the largest number.
     pub fn from_log(page: &[u8; Self::LOG_BYTES]) -> Self {
         let mut health = Self {

@@ -13,8 +13,10 @@ use crate::queue::{ADMIN_QUEUE, IO_QUEUE, QueuePair};
 use crate::shared::Shared;
 use crate::{MAX_DISKS, PAGE_BYTES};
 
-/// One command is outstanding at a time, but the smallest legal queue is not one that drives expect.
+/// One command and one event request are outstanding at a time, but the smallest legal queue is not one that drives expect.
 const ADMIN_ENTRIES: usize = 32;
+/// Beyond the identifiers of all other admin commands.
+const EVENT_REQUEST_ID: u16 = 0x8000;
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many namespaces are looked at: what one list holds.
 const MAX_CANDIDATES: usize = PAGE_BYTES / size_of::<u32>();
@@ -44,6 +46,15 @@ impl Step {
     }
 }
 
+/// What has become of the request for an asynchronous event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Event {
+    NotRequested,
+    Awaited,
+    Reported,
+    Refused,
+}
+
 pub(crate) struct BringUp {
     pub(crate) admin: QueuePair,
     pub(crate) identity: Identity,
@@ -58,6 +69,7 @@ pub(crate) struct BringUp {
     is_outstanding: bool,
     /// Whether it has succeeded.
     pub(crate) has_succeeded: bool,
+    pub(crate) event: Event,
     deadline: Instant,
 }
 
@@ -74,6 +86,7 @@ impl BringUp {
             command_id: 0,
             is_outstanding: false,
             has_succeeded: false,
+            event: Event::NotRequested,
             deadline: Instant::ZERO,
         })
     }
@@ -82,7 +95,7 @@ impl BringUp {
     pub(crate) fn reset(&mut self) {
         self.admin.reset(ADMIN_ENTRIES);
         self.list.clear();
-        self.is_outstanding = false;
+        (self.is_outstanding, self.event) = (false, Event::NotRequested);
         (*self.found, self.has_list) = (Disks::default(), false);
     }
 
@@ -145,10 +158,16 @@ impl BringUp {
 
     pub(crate) fn submit(&mut self, command: &Command, controller: &Controller<impl PciFunction>) {
         // The identifier FFFFh stands for "no command" in a drive's error log.
-        self.command_id = (self.command_id + 1) % 0x8000;
+        self.command_id = (self.command_id + 1) % EVENT_REQUEST_ID;
         self.admin.push(self.command_id, command);
         self.admin.ring_submission_doorbell(controller);
         self.is_outstanding = true;
+    }
+
+    pub(crate) fn request_event(&mut self, controller: &Controller<impl PciFunction>) {
+        self.admin.push(EVENT_REQUEST_ID, &Command::request_event());
+        self.admin.ring_submission_doorbell(controller);
+        self.event = Event::Awaited;
     }
 
     #[inline]
@@ -161,6 +180,8 @@ impl BringUp {
         while let Ok(Some(completion)) = self.admin.pop() {
             if completion.id() == self.command_id {
                 (self.is_outstanding, self.has_succeeded) = (false, completion.result().is_ok());
+            } else if completion.id() == EVENT_REQUEST_ID && self.event == Event::Awaited {
+                self.event = if completion.result().is_ok() { Event::Reported } else { Event::Refused };
             }
         }
         self.admin.ring_completion_doorbell(controller);

@@ -49,6 +49,17 @@ impl Command {
         Self { opcode: 0x02, namespace: u32::MAX, pages: [into.0, 0], arguments }
     }
 
+    /// Set Features, for an event at each of the five critical warnings that every version has.
+    pub(crate) fn enable_health_events() -> Self {
+        const EVENT_CONFIGURATION: u32 = 0x0b;
+        Self { opcode: 0x09, arguments: [EVENT_CONFIGURATION, 0x1f, 0], ..Self::default() }
+    }
+
+    /// Asynchronous Event Request.
+    pub(crate) fn request_event() -> Self {
+        Self { opcode: 0x0c, ..Self::default() }
+    }
+
     /// Asks for one queue of each kind.
     pub(crate) fn set_number_of_queues() -> Self {
         Self { opcode: 0x09, arguments: [FEATURE_NUMBER_OF_QUEUES, 0, 0], ..Self::default() }

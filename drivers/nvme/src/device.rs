@@ -8,6 +8,7 @@ use bareib_platform::{
 };
 
 use crate::Nvme;
+use crate::bring_up::Event;
 use crate::driver::{HEALTH_INTERVAL, Phase};
 
 impl<P: PciFunction> BlockDevice for Nvme<P> {
@@ -96,6 +97,13 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
         }
     }
 
+    #[inline]
+    fn has_health_event(&self) -> bool {
+        let admin = &self.bring_up;
+        let is_unexpected = !admin.is_outstanding() && admin.admin.has_completion();
+        self.phase == Phase::Running && !self.health.is_asked() && (admin.event == Event::Reported || is_unexpected)
+    }
+
     fn arm(&mut self) -> bool {
         let is_waiting = match (&self.controller, self.phase) {
             (Some(controller), Phase::Running) => {
@@ -104,7 +112,7 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
                 let mut has_health = false;
                 if self.bring_up.is_outstanding() {
                     self.bring_up.take_answers(controller);
-                    has_health = self.health.is_asked && !self.bring_up.is_outstanding();
+                    has_health = self.health.is_asked() && !self.bring_up.is_outstanding();
                 }
                 let queue = &mut self.requests.queue;
                 self.log.counters.nvme_head_doorbells +=
@@ -114,6 +122,6 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
             (_, Phase::Configuring) => self.bring_up.admin.has_completion(),
             _ => false,
         };
-        is_waiting || self.requests.has_ended_any()
+        is_waiting || self.has_health_event() || self.requests.has_ended_any()
     }
 }

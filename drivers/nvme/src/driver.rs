@@ -217,7 +217,7 @@ impl<P: PciFunction> Nvme<P> {
             }
             Phase::Disabling if !controller.condition()?.is_ready => {
                 self.bring_up.reset();
-                self.health.is_asked = false;
+                self.health.reset();
                 self.requests.reset_queue(controller.capabilities.max_queue_entries);
                 controller.enable(&self.bring_up.admin);
                 self.enter(Phase::Enabling);
@@ -258,7 +258,7 @@ impl<P: PciFunction> Nvme<P> {
                     Some(Remedy::Abort) if !self.bring_up.is_outstanding() => {
                         self.log.counters.nvme_aborts += 1;
                         self.log.say("a request has taken 30 s; the drive is asked to abort it");
-                        self.health.is_asked = false;
+                        self.health.forget_question();
                         self.bring_up.submit(&Command::abort(IO_QUEUE, oldest.id), controller);
                     }
                     _ => {}

@@ -4,7 +4,7 @@ use bareib_boot::{BootError, Machine};
 use bareib_image::{Console, Event, Options, Platform, fatal};
 use bareib_mlx4::Mlx4;
 use bareib_nvme::Nvme;
-use bareib_runtime::{Activity, MachineSettings, Runtime, Services, Settings, Terminal};
+use bareib_runtime::{Activity, MachineSettings, Runtime, Services, Settings, Terminal, TimeOfDay};
 
 use crate::logger;
 
@@ -28,6 +28,10 @@ pub fn run<L: Services, const DISKS: bool>(machine: Result<Machine, BootError>) 
     // Borrowed where it is, because a node is large.
     let node = started.as_mut().unwrap_or_else(|error| fatal(error));
     node.set_entropy(bareib_image::hardware_random);
+    let reading = bareib_image::real_time();
+    if let Some(time) = reading.and_then(|(year, rest)| TimeOfDay::from_calendar(year, rest)) {
+        node.set_time_of_day(platform.begin_pass(), time);
+    }
     // No earlier, so that the button still switches off a machine that has halted with a report.
     platform.take_power_button();
     loop {

@@ -49,6 +49,7 @@ mod power;
 mod power_button;
 mod register;
 mod report;
+mod rtc;
 #[cfg(feature = "runtime")]
 mod runtime;
 mod watchdog;
@@ -60,5 +61,6 @@ pub use interrupts::lock_x2apic;
 pub use mmio::Mmio;
 pub use pci::Function;
 pub use platform::{Event, Options, Platform};
+pub use rtc::real_time;
 pub use report::fatal;
 pub use watchdog::task::name_task;

@@ -30,6 +30,7 @@ pub struct Context<'a> {
     pub entropy: Entropy,
     pub(crate) pass: Pass,
     pub(crate) settings: &'a NodeSettings,
+    pub(crate) shown_settings: &'a str,
     pub(crate) disks: Option<&'a dyn DiskStatus>,
     /// The services before this one, and those after it.
     pub(crate) others: [&'a [Entry]; 2],
@@ -76,6 +77,8 @@ impl<'a> Context<'a> {
         let status = Status {
             now: self.now,
             settings: self.settings,
+            shown_settings: self.shown_settings,
+            log: self.console.book,
             interface: self.interface,
             storage: self.storage.as_deref(),
             disks: self.disks,

@@ -4,11 +4,11 @@ use core::fmt::Display;
 
 use bareib_infiniband::Guid;
 use bareib_platform::{Arena, BlockDevice, DiskInfo, Drive, Instant, OutOfMemory, earliest};
-use bareib_storage::{Shortages, Storage};
+use bareib_sockets::Sockets;
+use bareib_storage::{MAX_DRIVES, PoolFault, Shortages, Storage};
 
-use crate::{Console, Metrics};
+use crate::{Console, Metrics, Severity};
 
-pub(crate) const MAX_DRIVES: usize = 24;
 
 pub(crate) struct Disks<D> {
     pub(crate) drives: Drives<D>,
@@ -16,6 +16,8 @@ pub(crate) struct Disks<D> {
     /// Drives beyond those that are used, until the log has said so.
     surplus_drives: usize,
     shortages_seen: Shortages,
+    /// The count of changes to volumes when the firewall last followed them.
+    volume_changes_seen: u64,
 }
 
 /// In PCI order.
@@ -38,7 +40,7 @@ impl<D: Drive> Disks<D> {
         let drives =
             functions.into_iter().map(|it| D::probe(it, arena)).collect::<Result<_, _>>()?;
         let shortages_seen = storage.shortages();
-        Ok(Self { drives: Drives(drives), storage, surplus_drives, shortages_seen })
+        Ok(Self { drives: Drives(drives), storage, surplus_drives, shortages_seen, volume_changes_seen: 0 })
     }
 
     /// Takes in what the drives have finished. Returns whether a service may find something new.
@@ -46,6 +48,7 @@ impl<D: Drive> Disks<D> {
     pub(crate) fn collect(
         &mut self,
         console: &mut Console<'_>,
+        sockets: &mut Sockets,
         guid: impl Fn() -> Option<Guid>,
     ) -> bool {
         if self.storage.node_name().is_none()
@@ -67,8 +70,22 @@ impl<D: Drive> Disks<D> {
                 console.log(format_args!("{}{index}: {notice}", D::NAME));
             }
         }
-        while let Some(export) = self.storage.next_changed() {
-            console.log(format_args!("export {}: {}", export.name(), export.summary()));
+        while let Some((index, health)) = self.storage.next_drive_warning() {
+            let (name, warnings) = (D::NAME, health.describe_warnings());
+            match health.critical_warnings {
+                0 => console.log(format_args!("{name}{index}: no critical warning any more")),
+                _ => console.log_as(Severity::Critical, format_args!("{name}{index}: critical warning: {warnings}")),
+            }
+        }
+        while let Some(id) = self.storage.next_changed().map(|export| export.id()) {
+            match (self.storage.pool_on(id), self.storage.export(id)) {
+                (Some(pool), _) if pool.fault() == Some(PoolFault::Loading) => {}
+                (Some(pool), _) => console.log(format_args!("pool {}: {pool}", pool.name())),
+                (None, it) => console.log(format_args!("export {}: {}", it.name(), it.summary())),
+            }
+        }
+        if self.volume_changes_seen != self.storage.volume_changes() {
+            self.admit_volume_clients(sockets);
         }
         while let Some((export, notice)) = self.storage.next_notice(now) {
             console.log(format_args!("export {}: {notice}", self.storage.export(export).name()));
@@ -77,6 +94,13 @@ impl<D: Drive> Disks<D> {
         let shortages = self.storage.shortages();
         let is_short = core::mem::replace(&mut self.shortages_seen, shortages) != shortages;
         is_short || self.storage.has_progress()
+    }
+
+    #[cold]
+    fn admit_volume_clients(&mut self, sockets: &mut Sockets) {
+        self.volume_changes_seen = self.storage.volume_changes();
+        let mut lists = self.storage.volumes().filter_map(|volume| volume.allow().cloned());
+        sockets.changing_rules().lists.fill_with(|| lists.next().unwrap_or_default());
     }
 
     /// Hands the drives what services have submitted. Returns whether those have more to do at once.
@@ -122,6 +146,7 @@ impl<D: Drive> DiskStatus for Drives<D> {
                 );
             }
         }
+        storage.pools().for_each(|pool| field("pool", &format_args!("{}: {pool}", pool.name())));
         for export in storage.exports() {
             let (name, statistics) = (export.name(), export.statistics());
             let (clients, refused) = (export.clients(), statistics.refused());

@@ -5,12 +5,12 @@ use bareib_platform::{Drive, Instant};
 use bareib_sockets::Sockets;
 
 use crate::commands::Shell;
-use crate::console::ConsoleState;
+use crate::console::Consoles;
 use crate::context::Pass;
 use crate::disks::Disks;
 use crate::network::Network;
 use crate::scheduler::{Entry, Lender};
-use crate::{Console, Context, Entropy, NodeSettings, Terminal};
+use crate::{Console, Context, Entropy, LogBook, NodeSettings, Terminal};
 
 /// What services are lent.
 pub(crate) struct Parts<C: Card, D, const DISKS: bool> {
@@ -18,7 +18,10 @@ pub(crate) struct Parts<C: Card, D, const DISKS: bool> {
     pub(crate) network: Network<C>,
     pub(crate) sockets: Sockets,
     pub(crate) disks: Option<Disks<D>>,
-    pub(crate) console: ConsoleState,
+    pub(crate) consoles: Consoles,
+    pub(crate) book: LogBook,
+    /// The settings as they may be shown.
+    pub(crate) shown_settings: &'static str,
     pub(crate) entropy: Entropy,
 }
 
@@ -41,6 +44,10 @@ impl<C: Card, D: Drive, const DISKS: bool> Parts<C, D, DISKS> {
         self.disks.as_mut().filter(|_| DISKS)
     }
 
+    pub(crate) fn console<'a>(&'a mut self, terminal: &'a mut dyn Terminal, now: Instant) -> Console<'a> {
+        Console::new((&mut self.consoles, &self.book), terminal, now)
+    }
+
     #[inline]
     pub(crate) fn drives(&self) -> usize {
         self.disks().map_or(0, |disks| disks.drives.0.len())
@@ -55,7 +62,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Parts<C, D, DISKS> {
 impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
     #[inline]
     fn lend<'a>(&'a mut self, tag: u32, others: [&'a [Entry]; 2]) -> Context<'a> {
-        let Parts { settings, network, sockets, disks, console, entropy } = self.parts;
+        let Parts { settings, network, sockets, disks, consoles, book, shown_settings, entropy } = self.parts;
         sockets.set_tag(tag);
         let (storage, disks) = match disks {
             Some(Disks { storage, drives, .. }) if DISKS => (Some(storage), Some(&*drives as _)),
@@ -66,10 +73,11 @@ impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
             sockets,
             storage,
             interface: network,
-            console: Console { state: console, terminal: self.terminal, now: self.now, user: tag },
+            console: Console { all: consoles, book, terminal: self.terminal, now: self.now, user: tag },
             entropy: *entropy,
             pass: self.pass,
             settings,
+            shown_settings,
             disks,
             others,
         }
@@ -78,6 +86,6 @@ impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
 
 impl<C: Card, D: Drive, const DISKS: bool> Shell for Lending<'_, C, D, DISKS> {
     fn console(&mut self) -> Console<'_> {
-        Console::new(&mut self.parts.console, self.terminal, self.now)
+        self.parts.console(self.terminal, self.now)
     }
 }

@@ -59,12 +59,14 @@ pub struct PortStatus {
     pub rate: Option<LinkRate>,
     /// Its error counters, once they have been read.
     pub errors: Option<PortErrors>,
+    /// Whether it has been active at any time since boot. One that has not may simply have no cable.
+    pub has_been_active: bool,
 }
 
 impl PortStatus {
     /// A port of which nothing else is known.
     pub fn new(number: PortNumber, condition: PortCondition) -> Self {
-        Self { number, condition, rate: None, errors: None }
+        Self { number, condition, rate: None, errors: None, has_been_active: condition == PortCondition::Active }
     }
 
     /// Each error counter's name and value.
@@ -145,7 +147,8 @@ impl PortWatch {
             (_, None) => return,
         };
         let (number, rate) = (port.number(), port.attributes().and_then(|it| it.rate()));
-        let status = PortStatus { number, condition, rate, errors: port.errors() };
+        let has_been_active = condition == PortCondition::Active || self.status.is_some_and(|it| it.has_been_active);
+        let status = PortStatus { number, condition, rate, errors: port.errors(), has_been_active };
         let old = self.status.replace(status);
         if old.is_none_or(|old| (old.condition, old.rate) != (condition, rate)) {
             console.log(format_args!("port {number}: {status}"));

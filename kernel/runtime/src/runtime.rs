@@ -12,7 +12,6 @@ use bareib_sockets::Sockets;
 
 use crate::admission::Admissions;
 use crate::commands;
-use crate::console::Input;
 use crate::context::Pass;
 use crate::disks::{DiskStatus, Disks};
 use crate::network::Batch;
@@ -20,10 +19,13 @@ use crate::parts::{Lending, Parts};
 use crate::scheduler::Scheduler;
 use crate::settings::Idle;
 use crate::shutdown::Shutdown;
-use crate::{Console, Entropy, Interface, Metric, Status, Terminal};
+use crate::{Console, Entropy, Interface, Metric, Status, Terminal, TimeOfDay, TimeSource};
 
 /// The longest that busy-polls keep the card's events from being read.
 const BUSY_POLL_SPAN: Duration = Duration::from_millis(1);
+
+/// How long a remote `reboot` leaves the node running, so that its user gets the exit status.
+const FAREWELL_TIME: Duration = Duration::from_millis(500);
 
 /// What the caller is to do after a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,8 @@ pub struct Runtime<C: Card, D, const DISKS: bool = true> {
     pub(crate) admissions: Admissions,
     /// Once this is set, it takes the place of the whole loop.
     pub(crate) shutdown: Option<Shutdown>,
+    /// When that begins, and what follows it, if it has been asked for from afar.
+    pub(crate) shutdown_at: Option<(Instant, Activity)>,
     pub(crate) has_greeted: bool,
     /// Before this, only the card or the console can bring work, as for a node that sleeps.
     pub(crate) quiet_until: Instant,
@@ -67,11 +71,16 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         self.parts.entropy = entropy;
     }
 
+    /// Says what the machine's real-time clock reads at `now`.
+    pub fn set_time_of_day(&mut self, now: Instant, time: TimeOfDay) {
+        self.parts.book.clock.set(crate::Clock::set(now, time, TimeSource::Rtc));
+    }
+
     /// One pass of the loop, in which each stage does a bounded amount of work. It never blocks.
     #[inline]
     pub fn poll(&mut self, now: Instant, terminal: &mut impl Terminal) -> Activity {
-        let interrupt = self.parts.console.collect(terminal);
-        if interrupt.is_none() && !self.parts.console.has_input() {
+        let is_interrupted = self.parts.consoles.local.collect(terminal);
+        if !is_interrupted && !self.parts.consoles.has_input() {
             if now < self.busy_poll_until && self.busy_poll(now, terminal) {
                 return Activity::Busy;
             }
@@ -83,7 +92,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
                 return Activity::Idle { until: Some(self.nap_until) };
             }
         }
-        self.run_stages(now, terminal, interrupt)
+        self.run_stages(now, terminal, is_interrupted)
     }
 
     /// A short pass, which only takes completions and polls the services that spin. Returns whether
@@ -112,13 +121,16 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         &mut self,
         now: Instant,
         terminal: &mut dyn Terminal,
-        interrupt: Option<Input>,
+        is_interrupted: bool,
     ) -> Activity {
         self.end_short_passes();
+        if let Some((_, then)) = self.shutdown_at.take_if(|(at, _)| *at <= now) {
+            self.shut_down(then);
+        }
         let Self { parts, scheduler, .. } = self;
-        let Parts { network, sockets, disks, console, .. } = parts;
+        let Parts { network, sockets, disks, consoles, book, .. } = parts;
         let (mut console, disks) =
-            (Console::new(console, terminal, now), disks.as_mut().filter(|_| DISKS));
+            (Console::new((consoles, book), terminal, now), disks.as_mut().filter(|_| DISKS));
         if let Some(shutdown) = &mut self.shutdown {
             return shutdown.poll(
                 &mut console,
@@ -128,23 +140,31 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         }
         let mut had_work = network.receive(sockets, &mut console);
         if !core::mem::replace(&mut self.has_greeted, true) {
-            console.prompt(0);
+            console.all.local.prompt(console.terminal, 0);
         }
         while let Some(denial) = sockets.next_denial() {
             self.admissions.log(&mut console, denial);
         }
-        if disks.is_some_and(|disks| disks.collect(&mut console, || network.guid())) {
+        if disks.is_some_and(|disks| disks.collect(&mut console, sockets, || network.guid())) {
             scheduler.wake_disk_users();
         }
-        let input = interrupt.or_else(|| console.edit());
+        let has_line = !is_interrupted && consoles.local.edit(terminal);
         let node = &mut Lending { parts, terminal, now, pass: Pass::Whole };
-        if let Some(input) = input {
-            if let Some(then) = commands::handle(input, scheduler, node) {
-                self.shut_down(then);
-                return Activity::Busy;
-            }
-            had_work = true;
+        if is_interrupted {
+            commands::interrupt(scheduler, node);
         }
+        if has_line || node.parts.consoles.has_jobs {
+            match commands::serve(scheduler, node) {
+                Some((then, true)) => self.shutdown_at = Some((now + FAREWELL_TIME, then)),
+                Some((then, false)) => {
+                    self.shut_down(then);
+                    return Activity::Busy;
+                }
+                None => {}
+            }
+        }
+        had_work |= is_interrupted || has_line;
+        scheduler.wake(core::mem::take(&mut node.parts.consoles.wakes));
         let rdma_ready = scheduler.rdma_ready(&node.parts.network.endpoints);
         had_work |= scheduler.poll(now, (node.parts.sockets.take_ready(), rdma_ready), node);
         if parts.disks_mut().is_some_and(|disks| disks.dispatch(now)) {
@@ -167,6 +187,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         }
         if let Some(load) = self.parts.disks().map(|disks| disks.storage.load())
             && !self.scheduler.has_work_left()
+            && !self.parts.consoles.has_input()
             && let Some(length) = self.parts.network.napper.after_pass(now, load)
         {
             self.nap_until = self.poll_at().map_or(now + length, |at| at.min(now + length));
@@ -179,7 +200,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
             let until = earliest([self.poll_at(), self.parts.network.spinner.until()]);
             self.quiet_until = until.unwrap_or(Instant::ZERO);
         }
-        if goes_on || self.parts.console.has_input() {
+        if goes_on || self.parts.consoles.has_input() {
             return Activity::Busy;
         }
         self.prepare_to_sleep(now)
@@ -187,13 +208,13 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
 
     /// Adds a line of the caller's own to the log.
     pub fn log(&mut self, now: Instant, terminal: &mut impl Terminal, entry: fmt::Arguments<'_>) {
-        Console::new(&mut self.parts.console, terminal, now).log(entry);
+        self.parts.console(terminal, now).log(entry);
     }
 
     /// Does what the command `poweroff` does, whatever else is running. Poll on until the node
     /// answers [`Activity::PowerOff`].
-    pub fn power_off(&mut self, now: Instant, terminal: &mut impl Terminal) {
-        Console::new(&mut self.parts.console, terminal, now).leave_prompt();
+    pub fn power_off(&mut self, _now: Instant, terminal: &mut impl Terminal) {
+        self.parts.consoles.local.leave_prompt(terminal);
         self.shut_down(Activity::PowerOff);
     }
 
@@ -235,6 +256,8 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         Status {
             now: Instant::ZERO,
             settings: &self.parts.settings,
+            shown_settings: self.parts.shown_settings,
+            log: &self.parts.book,
             interface: &self.parts.network,
             storage: disks.map(|disks| &disks.storage),
             disks: disks.map(|disks| &disks.drives as &dyn DiskStatus),
@@ -279,6 +302,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
             self.parts.sockets.poll_at(),
             self.parts.disks().and_then(Disks::poll_at),
             self.scheduler.poll_at(),
+            self.shutdown_at.map(|(at, _)| at),
         ])
     }
 }

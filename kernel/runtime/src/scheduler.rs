@@ -58,6 +58,11 @@ impl Scheduler {
     }
 
     #[inline]
+    pub(crate) fn wake(&mut self, tags: u32) {
+        self.pending |= tags;
+    }
+
+    #[inline]
     pub(crate) fn is_spinning(&self) -> bool {
         self.spinning != 0
     }

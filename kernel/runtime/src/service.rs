@@ -1,13 +1,37 @@
 //! What a service is.
 
 use core::fmt::Debug;
-use core::str::SplitWhitespace;
 use core::task::Poll;
 
 use crate::{Context, Key, Metrics, Needs, Next, NodeSettings, Setup, StartError, exit};
 
 /// The words after a command's name.
-pub type Arguments<'a> = SplitWhitespace<'a>;
+#[derive(Clone, Debug)]
+pub struct Arguments<'a>(&'a str);
+
+impl<'a> Arguments<'a> {
+    /// The words that have not been taken, just as they were typed.
+    pub fn rest(&self) -> &'a str {
+        self.0.trim()
+    }
+}
+
+impl<'a> From<&'a str> for Arguments<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(text)
+    }
+}
+
+impl<'a> Iterator for Arguments<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let text = self.0.trim_start();
+        let word = text.split_whitespace().next()?;
+        self.0 = &text[word.len()..];
+        Some(word)
+    }
+}
 
 /// A console command, as `help` lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +103,12 @@ pub trait Service: Sized + 'static {
         Poll::Ready(exit::NOT_FOUND)
     }
 
+    /// Whether this command ends at once, and can run while another console's is pending. Any
+    /// other waits until that has ended.
+    fn is_immediate(&self, _name: &'static str, _arguments: Arguments<'_>) -> bool {
+        false
+    }
+
     /// Ends its pending command, because of Ctrl-C, and gives the exit status.
     fn interrupt(&mut self, _context: &mut Context<'_>) -> u8 {
         exit::INTERRUPTED
@@ -96,6 +126,7 @@ pub(crate) trait Running {
         words: Arguments<'_>,
         context: &mut Context<'_>,
     ) -> Poll<u8>;
+    fn is_immediate(&self, name: &'static str, words: Arguments<'_>) -> bool;
     fn interrupt(&mut self, context: &mut Context<'_>) -> u8;
 }
 
@@ -119,6 +150,10 @@ impl<S: Service> Running for S {
         context: &mut Context<'_>,
     ) -> Poll<u8> {
         Service::command(self, name, words, context)
+    }
+
+    fn is_immediate(&self, name: &'static str, words: Arguments<'_>) -> bool {
+        Service::is_immediate(self, name, words)
     }
 
     fn interrupt(&mut self, context: &mut Context<'_>) -> u8 {

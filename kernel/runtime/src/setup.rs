@@ -7,8 +7,9 @@ use bareib_sockets::{AllowList, BufferSize, ConnectionTable, Sockets};
 use bareib_storage::{Config, Storage};
 
 use crate::admission::Admissions;
+use crate::console::Consoles;
 use crate::scheduler::Scheduler;
-use crate::{Admission, NodeSettings, Service, StartError};
+use crate::{Admission, NodeSettings, RemoteConsole, Service, StartError};
 
 /// A node that is starting. What a service opens here wakes that service later.
 pub struct Setup<'a> {
@@ -28,6 +29,7 @@ pub struct Setup<'a> {
     pub(crate) verbs: &'a mut dyn RdmaVerbs,
     pub(crate) admissions: &'a mut Admissions,
     pub(crate) scheduler: &'a mut Scheduler,
+    pub(crate) consoles: &'a mut Consoles,
 }
 
 impl Setup<'_> {
@@ -74,13 +76,32 @@ impl Setup<'_> {
         Ok(self.admissions.add(admission, peers)?)
     }
 
-    /// The same for a service that offers exports, whose peers are those of each export.
+    /// The same for a service that offers exports, whose peers are those of each export and volume.
     pub fn admit_export_clients(
         &mut self,
         admission: &'static Admission,
     ) -> Result<(), StartError> {
+        let ports = &mut self.sockets.changing_rules().ports;
+        ports.push(admission.ports).map_err(|_| bareib_sockets::OpenError::Exhausted)?;
         let exports = self.exports.exports().iter();
         self.admit(admission, exports.filter_map(|export| export.access.allow.clone()))
+    }
+
+    /// Has the service polled whenever a line has been added to [the log](crate::LogBook).
+    pub fn follow_log(&mut self) -> Result<(), StartError> {
+        self.consoles.log_readers |= self.scheduler.next_tag()?;
+        Ok(())
+    }
+
+    /// Gives the service so many [remote consoles](crate::Console::remote), of half a MiB each. It
+    /// is polled when one has output, or its command has ended. Only one service can have any.
+    pub fn remote_consoles(&mut self, count: usize) -> Result<(), StartError> {
+        if self.consoles.remote_owner != 0 {
+            return Err(StartError::other("only one service can have remote consoles"));
+        }
+        self.consoles.remote_owner = self.scheduler.next_tag()?;
+        self.consoles.remotes = self.arena.table(count, |arena, _| RemoteConsole::new(arena))?;
+        Ok(())
     }
 
     /// Not inlined, so that only one service at a time is on the stack.

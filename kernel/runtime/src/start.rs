@@ -3,17 +3,17 @@
 use bareib_infiniband::Card;
 use bareib_platform::{Arena, Drive, Instant};
 use bareib_rdma::{Declarations, DeclareError};
-use bareib_storage::Storage;
+use bareib_storage::{MAX_DRIVES, Storage};
 
 use crate::admission::Admissions;
 use crate::capacities::{Capacities, card_bytes};
 use crate::cards::Cards;
-use crate::console::ConsoleState;
-use crate::disks::{Disks, MAX_DRIVES};
+use crate::console::Consoles;
+use crate::disks::Disks;
 use crate::network::Network;
 use crate::parts::Parts;
 use crate::scheduler::Scheduler;
-use crate::{Needs, Runtime, Services, Settings, Setup, StartError, commands};
+use crate::{LogBook, Needs, Runtime, Services, Settings, Setup, StartError, commands};
 
 /// Reserves what the caller needs for itself.
 type Declare<'a> = &'a mut dyn FnMut(&mut Declarations<'_>, &mut Arena) -> Result<(), DeclareError>;
@@ -84,9 +84,16 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
         if L::ANY_USES_DISKS {
             let mut storage = Storage::new(&mut arena, &settings.storage, capacities.storage)?;
             node.name().into_iter().for_each(|name| storage.set_node_name(name));
+            if !settings.storage.pools().is_empty() {
+                sockets.changing_rules().lists = arena.defaults(bareib_storage::MAX_VOLUMES)?;
+            }
             disks = Some(Disks::new(storage, drives, surplus_drives, &mut arena)?);
         }
         let (mut admissions, mut scheduler) = (Admissions::new(node)?, Scheduler::default());
+        let (book, mut consoles) = (LogBook::new(&mut arena)?, Consoles::default());
+        let shown_settings = arena.bytes(settings.shown.text().len())?;
+        shown_settings.copy_from_slice(settings.shown.text().as_bytes());
+        let shown_settings = str::from_utf8(shown_settings).expect("it is a copy of text");
         let mut setup = Setup {
             arena: &mut arena,
             sockets: &mut sockets,
@@ -99,6 +106,7 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
             verbs: &mut network.card,
             admissions: &mut admissions,
             scheduler: &mut scheduler,
+            consoles: &mut consoles,
         };
         L::start_all(&settings.services, &mut setup)?;
         let (mut rdma, memory) = setup.rdma();
@@ -106,12 +114,13 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
         check_unique(commands::all(scheduler.services()).map(|(_, command)| command.name))?;
         admissions.install(&mut sockets);
         network.power_on(arena, node)?;
-        let (settings, console) = (node.clone(), ConsoleState::default());
+        let settings = node.clone();
         Ok(Self {
-            parts: Parts { settings, network, sockets, disks, console, entropy: || None },
+            parts: Parts { settings, network, sockets, disks, consoles, book, shown_settings, entropy: || None },
             scheduler,
             admissions,
             shutdown: None,
+            shutdown_at: None,
             has_greeted: false,
             quiet_until: Instant::ZERO,
             busy_poll_until: Instant::ZERO,

@@ -3,6 +3,7 @@
 use core::fmt::{self, Display};
 use core::net::IpAddr;
 
+use bareib_infiniband::PortNumber;
 use bareib_infiniband::management::PORTS;
 use bareib_ipoib::Ipoib;
 use bareib_platform::{Counter, Instant};
@@ -12,7 +13,7 @@ use bareib_storage::Storage;
 use crate::disks::DiskStatus;
 use crate::metrics::paged;
 use crate::scheduler::Entry;
-use crate::{Gauge, Interface, Metric, Metrics, NodeSettings, PortStatus};
+use crate::{Gauge, Interface, LogBook, Metric, Metrics, NodeSettings, PortStatus};
 
 /// The prefix of a link-local address, and of any that is formed from a router's advertisement.
 const AUTOMATIC_PREFIX_BITS: u8 = 64;
@@ -24,6 +25,10 @@ pub struct Status<'a> {
     pub now: Instant,
     /// The settings that belong to no service.
     pub settings: &'a NodeSettings,
+    /// Every `key=value` that the node was started with, a line each, but for the values of secrets.
+    pub shown_settings: &'a str,
+    /// The log's recent lines, and the time of day.
+    pub log: &'a LogBook,
     /// The card and its link.
     pub interface: &'a dyn Interface,
     /// The exports, if any service uses disks.
@@ -36,6 +41,18 @@ impl<'a> Status<'a> {
     /// The version of bareib.
     pub fn version(&self) -> &'static str {
         env!("CARGO_PKG_VERSION")
+    }
+
+    /// The commit that it was built from, if its source said.
+    pub fn commit(&self) -> Option<&'static str> {
+        Some(env!("BAREIB_COMMIT")).filter(|commit| !commit.is_empty())
+    }
+
+    /// The port on which the node has this address now.
+    pub fn port_of(&self, address: IpAddr) -> Option<PortNumber> {
+        let mut links = self.interface.links().iter();
+        let link = links.find(|link| Self::addresses(link).any(|(own, _)| own == address))?;
+        link.state().info().ok().map(|info| info.port).or(link.config().port)
     }
 
     /// Whether a link is up, with its address on the subnet or the reason why not.

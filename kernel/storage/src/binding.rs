@@ -1,6 +1,6 @@
 //! Which disk each export stands for.
 
-use bareib_platform::{BlockDevice, DiskInfo, DriveState, NamespaceId};
+use bareib_platform::{BlockDevice, DiskInfo, DriveState, Lba, NamespaceId};
 
 use crate::export::Disk;
 use crate::{Export, ExportId, Identity, Source};
@@ -39,6 +39,21 @@ pub enum Unavailable {
     /// After a reset, the drive's serial number or the namespace's size was not the same.
     #[error("the drive has come back as another disk")]
     Changed,
+    /// Its namespace holds a pool, whose records and volumes no client may reach as raw blocks.
+    #[error("its namespace is a pool's")]
+    IsPool,
+    /// A pool's namespace has no room for a volume.
+    #[error("the namespace is smaller than 11 MiB")]
+    TooSmall,
+    /// A volume has the name of an export, or of another pool's volume.
+    #[error("an export or another pool's volume has the same name")]
+    NameTaken,
+    /// A volume's settings do not go with those of this node.
+    #[error("its settings contradict the node's; `volume set` names the conflict")]
+    Contradictory,
+    /// The volume is being deleted, or has been.
+    #[error("it has been deleted")]
+    Deleted,
 }
 
 /// The drives, as exports look for them.
@@ -49,7 +64,8 @@ pub(crate) struct Drives<'a, D> {
     pub(crate) awaits_all: bool,
 }
 
-/// Gives each export that has no disk the one that it names, and checks those that have one.
+/// Gives each export that has no disk the one that it names, and checks those that have one. Those
+/// that are not listed are the namespaces of pools.
 pub(crate) fn bind(
     exports: &mut [Export],
     drives: &Drives<'_, impl BlockDevice>,
@@ -57,7 +73,8 @@ pub(crate) fn bind(
 ) {
     for index in 0..exports.len() {
         let outcome = match (&exports[index].disk, &exports[index].ram) {
-            _ if exports[index].access.allow.is_none() => Err(Unavailable::NobodyAllowed),
+            _ if exports[index].is_listed && exports[index].access.allow.is_none() => {
+ Err(Unavailable::NobodyAllowed) }
             (Some(disk), _) => drives.verify(&exports[index].source, disk),
             (None, Some(_)) => bind_ram(&mut exports[index], node),
             (None, None) => bind_drive(exports, index, drives),
@@ -71,7 +88,7 @@ fn bind_ram(export: &mut Export, node: Option<&str>) -> Result<(), Unavailable> 
     let (ram, node) = export.ram.as_ref().zip(node).ok_or(Unavailable::Starting)?;
     let info = ram.info(node, export.name());
     let identity = Identity::of(&info, None);
-    export.disk = Some(Disk { info, identity, drive: None, is_numbered: false, cache_losses: 0 });
+    export.disk = Some(Disk { info, identity, drive: None, start: Lba(0), is_numbered: false, cache_losses: 0 });
     Ok(())
 }
 
@@ -87,6 +104,15 @@ fn bind_drive(
     }
     let (drive, info) = drives.find(&exports[index].source)?;
     let disks = drives.all[drive].disks();
+    // By its name, so that it holds even while the pool cannot tell which drive it has.
+    let is_meant = |pool: &Export| {
+        matches!(&pool.source, Source::Serial { serial, namespace }
+            if serial.eq_ignore_ascii_case(&info.serial)
+                && namespace.is_none_or(|id| id == info.namespace))
+    };
+    if exports[index].is_listed && exports.iter().any(|it| !it.is_listed && is_meant(it)) {
+        return Err(Unavailable::IsPool);
+    }
     let is_writable = !exports[index].is_read_only;
     let vagueness = match exports[index].source {
         Source::Position { .. } => Some(Unavailable::NeedsSerial),
@@ -101,8 +127,10 @@ fn bind_drive(
         exports[index].proper_source = (!info.serial.is_empty()).then_some(proper);
         return Err(obstacle);
     }
-    let sharers =
-        || exports.iter().filter(|it| drives.position(it) == Some((drive, info.namespace)));
+    let sharers = || {
+        let alike = exports.iter().filter(|it| it.is_listed == exports[index].is_listed);
+        alike.filter(|it| drives.position(it) == Some((drive, info.namespace)))
+    };
     if is_writable && sharers().filter(|it| !it.is_read_only).count() > 1 {
         return Err(Unavailable::TwoWriters);
     }
@@ -115,6 +143,7 @@ fn bind_drive(
         identity: Identity::of(info, twin_of.map(|_| export.name())),
         info: info.clone(),
         drive: Some(drive),
+        start: Lba(0),
         is_numbered: disks[0].namespace != info.namespace,
         cache_losses: drives.all[drive].cache_losses(),
     });
@@ -142,7 +171,7 @@ impl<'a, D: BlockDevice> Drives<'a, D> {
         let (index, namespace) = match source {
             Source::Position { drive, namespace } => (*drive, namespace),
             Source::Serial { serial, namespace } => (self.find_serial(serial)?, namespace),
-            Source::Ram { .. } => return Err(Unavailable::NoDrive),
+            Source::Ram { .. } | Source::Pool(_) => return Err(Unavailable::NoDrive),
         };
         let drive = self.all.get(index).ok_or(Unavailable::NoDrive)?;
         match drive.state() {

@@ -2,11 +2,11 @@
 
 use core::net::IpAddr;
 
-use bareib_platform::{Arena, Fifo, OutOfMemory};
+use bareib_platform::{Arena, Fifo, Instant, OutOfMemory};
 
 use crate::buffers::Held;
 use crate::unflushed::WriterId;
-use crate::{ExportId, Registrant, Transports};
+use crate::{Cache, ExportId, QualifiedName, Registrant, Traffic, Transports};
 
 /// How many operations one client can have submitted and not yet collected.
 pub const CLIENT_DEPTH: usize = 128;
@@ -23,6 +23,11 @@ impl Client {
     /// What it is attached to.
     pub fn export(&self) -> ExportId {
         self.export
+    }
+
+    /// For a client that is never detached.
+    pub(crate) fn duplicate(&self) -> Self {
+        Self { slot: self.slot, export: self.export }
     }
 }
 
@@ -48,6 +53,16 @@ pub(crate) struct Slot {
     pub(crate) held: Held,
     pub(crate) jobs: usize,
     pub(crate) finished: Fifo<u32>,
+    /// The mode that it believes in. Its writes stay in the cache only if the export's agrees.
+    pub(crate) cache: Cache,
+    pub(crate) traffic: Traffic,
+    /// Why its transport must hang up.
+    pub(crate) revocation: Option<&'static str>,
+    pub(crate) id: u64,
+    pub(crate) since: Instant,
+    pub(crate) local: Option<IpAddr>,
+    /// Empty unless its transport has names.
+    pub(crate) host: QualifiedName,
 }
 
 impl Slot {
@@ -65,7 +80,18 @@ impl Slot {
             held: Held::default(),
             jobs: 0,
             finished: Fifo::new(arena, CLIENT_DEPTH)?,
+            cache: Cache::default(),
+            traffic: Traffic::default(),
+            revocation: None,
+            id: 0,
+            since: Instant::ZERO,
+            local: None,
+            host: QualifiedName::new(),
         })
+    }
+
+    pub(crate) fn revoke(&mut self, why: &'static str) {
+        (self.revocation, self.is_cancelled) = (self.revocation.or(Some(why)), true);
     }
 
     pub(crate) fn is_detached(&self) -> bool {

@@ -1,11 +1,14 @@
 //! What is exported, to whom, and with how much memory.
 
+use core::borrow::Borrow;
 use core::fmt;
 
 use crate::{AllowList, Credentials, DhchapKey, HostList, Source, Transports};
 
-/// The most exports of one machine.
+/// The most exports in the settings of one machine.
 pub const MAX_EXPORTS: usize = 16;
+/// The most pools of one machine: one for each drive.
+pub const MAX_POOLS: usize = crate::MAX_DRIVES;
 
 /// An export's name: 1 to 32 ASCII letters, digits, `-` and `_`. Case does not tell two apart.
 #[derive(Clone, Debug, Eq)]
@@ -23,7 +26,7 @@ impl ExportName {
         &self.0
     }
 
-    fn resembles(&self, other: &Self) -> bool {
+    pub(crate) fn resembles(&self, other: &Self) -> bool {
         let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
         self.0.bytes().map(plain).eq(other.0.bytes().map(plain))
     }
@@ -135,6 +138,15 @@ pub enum ConfigError {
     /// The table of exports is full.
     #[error("there can be at most {MAX_EXPORTS} exports")]
     TooManyExports,
+    /// The table of pools is full.
+    #[error("there can be at most {MAX_POOLS} pools")]
+    TooManyPools,
+    /// A client of the export could read the pool's secrets, or forge its records.
+    #[error("the export `{1}` is on the namespace of the pool `{0}`; make it a volume instead")]
+    ExportOnPool(ExportName, ExportName),
+    /// Each would overwrite the other's volumes.
+    #[error("the pools `{0}` and `{1}` have the same namespace")]
+    TwoPools(ExportName, ExportName),
     /// An export has rules, but no blocks.
     #[error("there are rules for the export `{0}`, but no `export.{0}=`")]
     NoSource(ExportName),
@@ -178,6 +190,7 @@ pub struct Config {
     /// The rules for all exports.
     pub access: Access,
     exports: heapless::Vec<ExportConfig, MAX_EXPORTS>,
+    pools: heapless::Vec<(ExportName, Source), MAX_POOLS>,
 }
 
 impl Config {
@@ -199,13 +212,29 @@ impl Config {
         Ok(&mut self.exports[index])
     }
 
-    /// The memory that RAM disks take together.
+    /// Each pool's name and namespace.
+    pub fn pools(&self) -> &[(ExportName, Source)] {
+        &self.pools
+    }
+
+    /// Gives the pool called `name`, which is added if it is new, a namespace.
+    pub fn set_pool(&mut self, name: ExportName, source: Source) -> Result<(), ConfigError> {
+        self.pools.retain(|pool| pool.0 != name);
+        self.pools.push((name, source)).map_err(|_| ConfigError::TooManyPools)
+    }
+
+    /// Whether there is any export or pool.
+    pub fn has_disks(&self) -> bool {
+        !self.exports.is_empty() || !self.pools.is_empty()
+    }
+
+    /// The memory that RAM disks and pools take together.
     pub fn ram_bytes(&self) -> u64 {
         let sizes = self.exports.iter().map(|export| match export.source {
             Some(Source::Ram { bytes }) => bytes,
             _ => 0,
         });
-        sizes.fold(0, u64::saturating_add)
+        sizes.fold(crate::pool::memory_bytes(self.pools.len()), u64::saturating_add)
     }
 
     /// Finds what is wrong before any drive is known.
@@ -226,35 +255,46 @@ impl Config {
             {
                 return Err(ConfigError::TwoWriters(first.name.clone(), name()));
             }
-            let unguarded = export.via.unwrap_or(Transports::empty()) - access.safe_transports();
-            if unguarded.intersects(Transports::NVME) {
-                return Err(ConfigError::NvmeUnguarded(name()));
-            } else if unguarded.intersects(Transports::SCSI) {
-                return Err(ConfigError::IscsiUnguarded(name()));
+            if let Some((pool, _)) = self.pools.iter().find(|pool| pool.1 == *source) {
+                return Err(ConfigError::ExportOnPool(pool.clone(), name()));
             }
-            let mut keys = rules().filter_map(|other| other.dhchap_mutual);
-            match access.dhchap {
-                None if access.dhchap_mutual.is_some() => {
-                    return Err(ConfigError::MutualKeyAlone(name()));
-                }
-                Some(own) if keys.any(|key| key.secret() == own.secret()) => {
-                    return Err(ConfigError::SharedKey(name()));
-                }
-                _ => {}
-            }
-            let mut proofs = rules().filter_map(|other| other.chap_mutual);
-            match access.chap {
-                None if access.chap_mutual.is_some() => {
-                    return Err(ConfigError::MutualAlone(name()));
-                }
-                Some(chap) if proofs.any(|proof| proof.secret() == chap.secret()) => {
-                    return Err(ConfigError::SharedSecret(name()));
-                }
-                _ => {}
+            check_rules(&export.name, &access, export.via, rules())?;
+        }
+        for (index, (name, source)) in self.pools.iter().enumerate() {
+            if let Some((first, _)) = self.pools[..index].iter().find(|it| it.1 == *source) {
+                return Err(ConfigError::TwoPools(first.clone(), name.clone()));
             }
         }
         Ok(())
     }
+}
+
+/// Finds what is wrong with one export's rules, among those of `all` exports.
+pub(crate) fn check_rules(
+    name: &ExportName,
+    access: &Access,
+    via: Option<Transports>,
+    mut all: impl Iterator<Item = impl Borrow<Access>> + Clone,
+) -> Result<(), ConfigError> {
+    let unguarded = via.unwrap_or(Transports::empty()) - access.safe_transports();
+    let is_own_key = |it: &DhchapKey| access.dhchap.iter().any(|own| own.secret() == it.secret());
+    let is_own_secret = |it: &Credentials| access.chap.iter().any(|own| own.secret() == it.secret());
+    let error = if unguarded.intersects(Transports::NVME) {
+        ConfigError::NvmeUnguarded
+    } else if unguarded.intersects(Transports::SCSI) {
+        ConfigError::IscsiUnguarded
+    } else if access.dhchap.is_none() && access.dhchap_mutual.is_some() {
+        ConfigError::MutualKeyAlone
+    } else if all.clone().any(|it| it.borrow().dhchap_mutual.iter().any(is_own_key)) {
+        ConfigError::SharedKey
+    } else if access.chap.is_none() && access.chap_mutual.is_some() {
+        ConfigError::MutualAlone
+    } else if all.any(|it| it.borrow().chap_mutual.iter().any(is_own_secret)) {
+        ConfigError::SharedSecret
+    } else {
+        return Ok(());
+    };
+    Err(error(name.clone()))
 }
 
 /// How many clients there can be, and how many buffers they share.

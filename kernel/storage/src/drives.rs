@@ -3,10 +3,12 @@
 use core::time::Duration;
 
 use bareib_platform::{
-    BlockCompletion, BlockDevice, BlockError, BlockOperation, DriveState, Instant, earliest,
+    BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DriveState, Instant, earliest,
 };
 
 use crate::binding::{self, Drives};
+use crate::job::shifted;
+use crate::pool::{Pool, Saved};
 use crate::{Export, IoError, Operation, Storage};
 
 /// The most completions that one pass takes from a drive.
@@ -27,6 +29,7 @@ impl Storage {
     /// order, at every call.
     pub fn collect(&mut self, now: Instant, drives: &mut [impl BlockDevice]) {
         let (mut summary, mut is_any_starting) = (0_u64, false);
+        self.now = now;
         for drive in &mut *drives {
             drive.poll(now);
         }
@@ -38,7 +41,9 @@ impl Storage {
         for drive in &mut *drives {
             for _ in 0..COMPLETION_BUDGET {
                 let Some(piece) = drive.next_completion() else { break };
-                self.finish_piece(now, piece);
+                if let Some(piece) = self.mirror_piece(now, piece, drive) {
+                    self.finish_piece(now, piece);
+                }
             }
             is_any_starting |= drive.state() == DriveState::Starting;
             // Every change makes this larger, so no two can cancel out.
@@ -49,15 +54,16 @@ impl Storage {
                     _ => 2,
                 };
         }
-        if self.wants_health {
-            self.read_health(drives);
-        }
         let awaits_all = now < *self.awaits_drives.get_or_insert(now + START_GRACE);
         summary += u64::from(!awaits_all);
         if self.drives_seen.replace(summary) != Some(summary) {
-            binding::bind(self.exports, &Drives { all: drives, awaits_all }, self.node.as_deref());
-            (self.changes, self.has_progress) = (self.changes + 1, true);
+            let (fixed, node) = (&mut self.exports[..self.fixed_exports], self.node.as_deref());
+            binding::bind(fixed, &Drives { all: drives, awaits_all }, node);
+            self.review_drives(drives);
+            self.review_volumes();
         }
+        self.poll_health(now, drives);
+        self.poll_pools(now);
         // The last sweep notes that the resets are over.
         if self.sweep_at.map_or(is_any_starting, |at| now >= at || !is_any_starting) {
             self.sweep_at = is_any_starting.then_some(now + SWEEP_INTERVAL);
@@ -69,7 +75,8 @@ impl Storage {
     /// drive is.
     #[inline]
     pub fn poll_at(&self) -> Option<Instant> {
-        earliest([self.sweep_at, self.journal.fences_due])
+        let retry_at = earliest(self.pools.iter().map(Pool::retry_at));
+        earliest([self.sweep_at, self.journal.fences_due, self.health_due, retry_at])
     }
 
     /// Ends the jobs that are not to wait any longer for a drive's reset.
@@ -120,26 +127,64 @@ impl Storage {
     /// buffers have become free since the last call.
     pub fn dispatch(&mut self, now: Instant, drives: &mut [impl BlockDevice]) -> bool {
         // Exports of one drive take turns at its queue.
-        self.turn = (self.turn + 1) % self.exports.len().max(1);
-        for export in (self.turn..self.exports.len()).chain(0..self.turn) {
-            let mut spent_bytes = 0;
-            while let Some(bytes) = self.start_piece(now, export, drives) {
-                spent_bytes += PIECE_COST_BYTES + bytes;
-                if spent_bytes >= EXPORT_BUDGET_BYTES {
-                    self.has_progress = true;
-                    break;
-                }
+        let first = self.busy.first_from(self.turn + 1).or_else(|| self.busy.first_from(0));
+        self.turn = first.unwrap_or(self.turn);
+        for range in [self.turn..self.exports.len(), 0..self.turn] {
+            let mut from = range.start;
+            while let Some(export) = self.busy.first_from(from).filter(|&it| it < range.end) {
+                self.start_pieces(now, export, drives);
+                from = export + 1;
             }
         }
         drives.iter_mut().for_each(BlockDevice::ring);
         core::mem::take(&mut self.has_progress)
     }
 
-    /// An export whose [`summary`](Export::summary) has changed since it was last returned.
+    /// An export whose [`summary`](Export::summary) has changed since it was last returned, or the
+    /// namespace of [a pool](Self::pool_on) whose status has.
+    #[inline]
     pub fn next_changed(&mut self) -> Option<&Export> {
+        core::mem::take(&mut self.has_changed_export).then_some(())?;
         let export = self.exports.iter_mut().find(|export| export.has_changed)?;
-        export.has_changed = false;
+        (export.has_changed, self.has_changed_export) = (false, true);
         Some(export)
+    }
+
+    #[inline]
+    fn start_pieces(&mut self, now: Instant, export: usize, drives: &mut [impl BlockDevice]) {
+        let mut spent_bytes = 0;
+        while let Some(bytes) = self.start_piece(now, export, drives) {
+            spent_bytes += PIECE_COST_BYTES + bytes;
+            if spent_bytes >= EXPORT_BUDGET_BYTES {
+                self.has_progress = true;
+                return;
+            }
+        }
+        if self.exports[export].waiting.is_empty() && self.exports[export].exclusive.is_none() {
+            self.busy.remove(export);
+        }
+    }
+
+    /// Gives a piece back, unless it is a write to a volume that is being moved. That goes to the new
+    /// place at once, so that nothing can come between the two.
+    #[inline]
+    fn mirror_piece(
+        &mut self,
+        now: Instant,
+        piece: BlockCompletion,
+        drive: &mut impl BlockDevice,
+    ) -> Option<BlockCompletion> {
+        let job = self.jobs[piece.tag as usize].as_mut().expect("a drive returns only what it was given");
+        let Some((operation, buffer_offset)) = job.mirror.take().filter(|_| piece.result.is_ok()) else {
+            return Some(piece);
+        };
+        if !drive.has_room() {
+            return Some(BlockCompletion { result: Err(BlockError::NotReady), ..piece });
+        }
+        let export = &self.exports[self.slots[job.client].export.expect("it has a job").0];
+        let (namespace, BlockCompletion { tag, buffer, .. }) = (export.disk()?.namespace, piece);
+        drive.submit(now, BlockRequest { tag, namespace, operation, buffer, buffer_offset });
+        None
     }
 
     /// Moves the export's next job on, if it can be. Returns how many bytes the CPU has touched.
@@ -152,14 +197,19 @@ impl Storage {
         let export = &mut self.exports[export];
         let index = export.exclusive.or_else(|| export.waiting.front().copied())?;
         let (job, disk) = (self.jobs[index as usize].as_mut()?, export.disk.as_ref()?);
-        if job.is_exclusive() && export.pieces_in_flight > 0 {
+        if export.is_held || (job.is_exclusive() && export.pieces_in_flight > 0) {
             return None;
         }
         let slot = &self.slots[job.client];
         // A reservation stops what was submitted before it, too.
         let refusal = match export.obstacle.is_some() || slot.is_cancelled {
             true => Err(BlockError::Unavailable.into()),
-            false => export.check_fence(job.operation, slot),
+            false if job.operation != Operation::Drain => export.check_fence(job.operation, slot),
+            false => match export.saved {
+                Saved::Yes => Ok(()),
+                Saved::Failed => Err(BlockError::Device.into()),
+                Saved::No | Saved::UnderWay => return None,
+            },
         };
         let is_over = refusal.is_err() || job.operation == Operation::Drain;
         let drive = disk.drive.map(|drive| &mut drives[drive]);
@@ -177,7 +227,14 @@ impl Storage {
             self.end(now, index);
             return Some(0);
         }
-        let request = job.next_piece(index, &disk.info, &mut export.spare);
+        let mut request = job.next_piece(index, &disk.info, &mut export.spare);
+        if let Some(start) = export.mirror
+            && !matches!(request.operation, BlockOperation::Read(_) | BlockOperation::Flush)
+        {
+            job.mirror = Some((shifted(request.operation, start), request.buffer_offset));
+            (job.is_mirrored, self.mirrored_pieces) = (true, self.mirrored_pieces + 1);
+        }
+        request.operation = shifted(request.operation, disk.start);
         job.mark = export.unflushed.mark();
         job.first_mark.get_or_insert(job.mark);
         export.pieces_in_flight += 1;
@@ -205,6 +262,7 @@ impl Storage {
             self.jobs[index as usize].as_mut().expect("a drive returns only what it was given");
         let export = &mut self.exports[self.slots[job.client].export.expect("it has a job").0];
         export.pieces_in_flight -= 1;
+        self.mirrored_pieces -= usize::from(core::mem::take(&mut job.is_mirrored));
         if piece.result == Err(BlockError::Medium)
             && export.access.write_fault_is_no_space == Some(true)
             && job.is_writing()
@@ -221,6 +279,7 @@ impl Storage {
         if !is_over && !job.is_exclusive() {
             // At the back, so that a long job holds nobody up.
             export.waiting.push(index).expect("the queue has room for every job");
+            self.busy.insert(export.id().0);
         }
         self.note_piece(now, index, was_flush, outcome);
         if is_over {
@@ -230,7 +289,7 @@ impl Storage {
 
     fn end(&mut self, now: Instant, index: u32) {
         let job = self.jobs[index as usize].as_ref().expect("the job exists");
-        let slot = &self.slots[job.client];
+        let slot = &mut self.slots[job.client];
         let export = &mut self.exports[slot.export.expect("it has a job").0];
         export.exclusive.take_if(|&mut holder| holder == index);
         let block_bytes = export.disk().map_or(0, |disk| disk.block_bytes as u64);
@@ -242,6 +301,9 @@ impl Storage {
             Some(Err(IoError::Miscompare(_) | IoError::Reserved | IoError::Protected)) => Some(0),
             _ => None,
         };
+        if let (Some(bytes), Some(Ok(()))) = (bytes, job.result) {
+            slot.traffic.record(job.operation, bytes);
+        }
         // Giving up the rest of a departed client's work is no error of the drive's.
         if bytes.is_some() || !slot.is_cancelled {
             export.statistics.record(job.operation, bytes, now - job.submitted_at);

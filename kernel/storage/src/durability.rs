@@ -3,23 +3,29 @@
 use bareib_platform::{BlockDevice, BlockError, Instant};
 
 use crate::unflushed::HostId;
-use crate::{Client, ExportId, IoError, Operation, Storage, digest};
+use crate::{Cache, Client, ExportId, IoError, Operation, Storage, digest};
 
 impl Storage {
     /// Says which host a client belongs to, if its transport knows better than its address does.
     /// Call it before the client's first operation.
     pub fn identify(&mut self, client: &Client, host: &str) {
         let slot = &mut self.slots[client.slot];
-        let unflushed = &mut self.exports[client.export.0].unflushed;
+        let export = &mut self.exports[client.export.0];
+        let unflushed = &mut export.unflushed;
+        slot.host = host.try_into().unwrap_or_default();
         slot.writer.take().into_iter().for_each(|writer| unflushed.leave(writer));
         slot.writer = unflushed.join(HostId(digest([host])));
+        if let (Some(writer), Some(_)) = (slot.writer, &export.volume) {
+            slot.cache = unflushed.tell(writer, slot.cache);
+        }
     }
 
     /// Says that a client was attached before the machine last started. Returns whether writes of
     /// its may have been lost in that, in which case its flushes now fail.
     pub fn doubt_earlier_writes(&mut self, client: &Client) -> bool {
         let export = &mut self.exports[client.export.0];
-        let has_cache = export.disk().is_some_and(|disk| disk.has_volatile_cache);
+        let has_cache = export.disk().is_some_and(|disk| disk.has_volatile_cache)
+            && export.cache() == Cache::WriteBack;
         let Some(writer) = self.slots[client.slot].writer.filter(|_| has_cache) else {
             return false;
         };
@@ -82,11 +88,23 @@ impl Storage {
                     job.result = Some(Err(IoError::WritesLost));
                 }
                 slot.knows_of_loss = true;
-                let hosts = unflushed.flush_failed();
-                self.report_loss(now, id, hosts, "a flush has failed");
+                self.note_failed_flush(now, id);
             }
             (_, Ok(()), Some(writer)) if job.is_cached => unflushed.wrote(writer, job.mark),
             _ => {}
+        }
+    }
+
+    /// The volumes of a pool share its namespace's cache.
+    #[cold]
+    fn note_failed_flush(&mut self, now: Instant, id: ExportId) {
+        let place = |it: &crate::Export| Some((it.drive()?, it.disk()?.namespace));
+        let own = place(&self.exports[id.0]);
+        for index in 0..self.exports.len() {
+            if index == id.0 || (own.is_some() && place(&self.exports[index]) == own) {
+                let hosts = self.exports[index].unflushed.flush_failed();
+                self.report_loss(now, ExportId(index), hosts, "a flush has failed");
+            }
         }
     }
 

@@ -7,32 +7,35 @@ use bareib_platform::{Arena, DiskInfo, DmaBuffer, Fifo, Instant, Lba, OutOfMemor
 
 use crate::buffers::PAGE_BYTES;
 use crate::client::Slot;
-use crate::health::HealthReading;
+use crate::pool::{SPARE_BYTES, Saved};
 use crate::ram::RamDisk;
 use crate::unflushed::{MAX_WRITERS, Unflushed};
 use crate::{
     Access, Allocation, BUFFER_BYTES, Cache, Credentials, DhchapKey, ExportConfig, ExportName,
     Fence, Identity, IoError, Operation, Refusal, Reservations, Source, Statistics, Transports,
-    Unavailable,
+    Unavailable, Volume,
 };
 
-/// An export's position in [`Storage::exports`](crate::Storage::exports), from zero.
+/// An export's position in a machine's table. A volume's may be reused once it has been deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExportId(pub(crate) usize);
 
 impl ExportId {
-    /// For a table with an entry for each export.
+    /// For a table with [an entry for each export](crate::Storage::max_exports).
     pub fn index(self) -> usize {
         self.0
     }
 }
 
-/// The disk that an export has been given. It keeps it until the next boot.
+/// The disk that an export has been given. It keeps it until the next boot, or until it is deleted.
+#[derive(Clone)]
 pub(crate) struct Disk {
     pub(crate) info: DiskInfo,
     pub(crate) identity: Identity,
     /// `None` for RAM.
     pub(crate) drive: Option<usize>,
+    /// Where on its namespace it starts. Only a volume starts further on than at zero.
+    pub(crate) start: Lba,
     /// Whether it is not the first of its drive's namespaces.
     pub(crate) is_numbered: bool,
     /// How many of the drive's cache losses have been taken in.
@@ -42,11 +45,15 @@ pub(crate) struct Disk {
 /// A named disk, and who may reach it.
 pub struct Export {
     id: ExportId,
-    name: ExportName,
+    pub(crate) name: ExportName,
+    /// Whether clients can ask for it. A pool's namespace and a vacancy for a volume are not listed.
+    pub(crate) is_listed: bool,
+    pub(crate) volume: Option<Volume>,
+    pub(crate) rules_version: u64,
     pub(crate) source: Source,
     pub(crate) is_read_only: bool,
     pub(crate) access: Access,
-    via: Transports,
+    pub(crate) via: Transports,
     pub(crate) disk: Option<Disk>,
     pub(crate) ram: Option<RamDisk>,
     pub(crate) obstacle: Option<Unavailable>,
@@ -55,7 +62,7 @@ pub struct Export {
     /// The export through which its disk is written and reserved, if that is another one.
     pub(crate) twin_of: Option<ExportId>,
     pub(crate) reservations: Reservations,
-    pub(crate) health: HealthReading,
+    pub(crate) saved: Saved,
     pub(crate) fence: Fence,
     /// Whether that has changed since the log last told of it.
     pub(crate) has_fence_changed: bool,
@@ -72,6 +79,10 @@ pub struct Export {
     /// The job that has the export to itself. It is not in `waiting`.
     pub(crate) exclusive: Option<u32>,
     pub(crate) spare: Option<DmaBuffer>,
+    /// Whether its jobs wait, because a change needs the drive to have none of them.
+    pub(crate) is_held: bool,
+    /// Where its writes also go, while it is being moved.
+    pub(crate) mirror: Option<Lba>,
 }
 
 impl Export {
@@ -84,10 +95,14 @@ impl Export {
     ) -> Result<Self, OutOfMemory> {
         let source = config.source.clone().expect("the settings have been checked");
         let access = config.access.over(common);
-        let is_cached = access.cache == Some(Cache::WriteBack) && !config.is_read_only;
+        let is_volume = matches!(source, Source::Pool(_));
+        let is_cached = is_volume || (access.cache == Some(Cache::WriteBack) && !config.is_read_only);
         Ok(Self {
             id,
             name: config.name.clone(),
+            is_listed: !is_volume && config.via != Some(Transports::empty()),
+            volume: None,
+            rules_version: 0,
             ram: match source {
                 Source::Ram { bytes } => Some(RamDisk::new(arena, bytes)?),
                 _ => None,
@@ -101,7 +116,7 @@ impl Export {
             proper_source: None,
             twin_of: None,
             reservations: Reservations::new(arena)?,
-            health: HealthReading::default(),
+            saved: Saved::Yes,
             fence: Fence::default(),
             has_fence_changed: false,
             unflushed: Unflushed::new(arena, if is_cached { MAX_WRITERS } else { 0 })?,
@@ -112,7 +127,9 @@ impl Export {
             resetting_since: None,
             pieces_in_flight: 0,
             exclusive: None,
-            spare: Some(arena.dma(BUFFER_BYTES, PAGE_BYTES)?),
+            spare: Some(arena.dma(if is_volume { SPARE_BYTES } else { BUFFER_BYTES }, PAGE_BYTES)?),
+            is_held: false,
+            mirror: None,
         })
     }
 
@@ -131,7 +148,30 @@ impl Export {
         &self.source
     }
 
-    /// Its size and limits. Once they are known, as they are to any client, they never change.
+    /// What it has because it is a volume, if it is one.
+    #[inline]
+    pub fn volume(&self) -> Option<&Volume> {
+        self.volume.as_ref()
+    }
+
+    /// The position of its drive, once it has one.
+    pub fn drive(&self) -> Option<usize> {
+        self.disk.as_ref()?.drive
+    }
+
+    /// A count that rises when its rules change, or when its ID stands for another volume. A login
+    /// that takes several steps must fail if this is not the same at its end.
+    pub fn rules_version(&self) -> u64 {
+        self.rules_version
+    }
+
+    /// Its `allow=`, or else the node's.
+    pub fn allow(&self) -> Option<&crate::AllowList> {
+        self.access.allow.as_ref()
+    }
+
+    /// Its size and limits. Once they are known, as they are to any client, only a volume's size
+    /// changes, and that only grows.
     pub fn disk(&self) -> Option<&DiskInfo> {
         self.disk.as_ref().map(|disk| &disk.info)
     }
@@ -251,7 +291,7 @@ impl Export {
     fn describe(&self, disk: &Disk, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let DiskInfo { blocks, block_bytes, namespace, ref serial, .. } = disk.info;
         let size = format_args!("{blocks} blocks of {block_bytes} bytes");
-        match disk.drive {
+        match disk.drive.filter(|_| self.volume.is_none()) {
             Some(drive) => {
                 let namespace_if_numbered = disk.is_numbered.then_some(namespace);
                 let position = Source::Position { drive, namespace: namespace_if_numbered };

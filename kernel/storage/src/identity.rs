@@ -14,12 +14,22 @@ pub struct Identity {
     uuid: [u8; 16],
 }
 
+/// The format for names that no registry has assigned (SPC-4, 7.8.6.6.3).
+const LOCALLY_ASSIGNED: u64 = 3 << 60;
+
 impl Identity {
+    /// That of a volume depends on its partition's GUID alone, and so on no drive or machine.
+    pub(crate) fn of_volume(guid: gpt_disk_types::Guid) -> Self {
+        let mut uuid = guid.to_bytes();
+        // A GUID's first three fields are little-endian, and a UUID's are not.
+        [0..4, 4..6, 6..8].into_iter().for_each(|field| uuid[field].reverse());
+        let serial = heapless::format!("{:032x}", u128::from_be_bytes(uuid)).expect("32 bytes fit");
+        Self { naa: LOCALLY_ASSIGNED | digest([serial.as_str()]) >> 4, serial, uuid }
+    }
+
     /// `twin` is the name of a read-only export whose disk has another export. Under one identity,
     /// a client would take the two for paths to one disk, and send its writes down either.
     pub(crate) fn of(disk: &DiskInfo, twin: Option<&str>) -> Self {
-        /// The format for names that no registry has assigned (SPC-4, 7.8.6.6.3).
-        const LOCALLY_ASSIGNED: u64 = 3 << 60;
         let mut serial = heapless::String::new();
         write!(serial, "{}-{}", disk.serial, disk.namespace).expect("20 + 1 + 10 bytes fit");
         if let Some(name) = twin {
@@ -36,7 +46,7 @@ impl Identity {
     }
 
     /// The drive's serial number, `-`, and the namespace's number. That of a twin goes on with `-`
-    /// and its name.
+    /// and its name. A volume has its UUID's 32 digits.
     pub fn serial(&self) -> &str {
         &self.serial
     }

@@ -8,6 +8,19 @@ use bareib_platform::{
 use crate::unflushed::Mark;
 use crate::{BUFFER_BYTES, IoError, Operation};
 
+/// The same operation, on the blocks that lie so many further on.
+#[inline]
+pub(crate) fn shifted(mut operation: BlockOperation, start: Lba) -> BlockOperation {
+    if let BlockOperation::Read(extent)
+    | BlockOperation::Deallocate(extent)
+    | BlockOperation::Write { extent, .. }
+    | BlockOperation::WriteZeroes { extent, .. } = &mut operation
+    {
+        extent.start.0 += start.0;
+    }
+    operation
+}
+
 pub(crate) struct Job {
     pub(crate) client: usize,
     pub(crate) tag: u32,
@@ -28,6 +41,10 @@ pub(crate) struct Job {
     pub(crate) mark: Mark,
     /// Whether that piece is a write that may stay in the cache.
     pub(crate) is_cached: bool,
+    /// That piece as it must be repeated for a volume that is being moved, with its buffer's offset.
+    pub(crate) mirror: Option<(BlockOperation, usize)>,
+    /// Whether it goes to two places, at whichever of them it is now.
+    pub(crate) is_mirrored: bool,
     /// Whether it has still to read what is on the disk, to compare it or to change a part.
     is_reading: bool,
     /// How far it has got, counting the piece that is with the drive.
@@ -59,6 +76,8 @@ impl Job {
             first_mark: None,
             mark: Mark::default(),
             is_cached: false,
+            mirror: None,
+            is_mirrored: false,
             is_reading,
             done_blocks: 0,
             piece_blocks: 0,
@@ -109,7 +128,11 @@ impl Job {
         let limit = match self.operation {
             Operation::Deallocate(_) => disk.max_deallocate_blocks,
             Operation::WriteZeroes { .. } if !needs_spare => disk.max_zero_blocks,
-            _ => disk.max_transfer_blocks.min((BUFFER_BYTES >> disk.block_bytes.ilog2()) as u64),
+            _ => {
+                let spare = spare.as_ref().filter(|_| needs_spare);
+                let bytes = spare.map_or(BUFFER_BYTES, DmaBuffer::capacity);
+                disk.max_transfer_blocks.min((bytes >> disk.block_bytes.ilog2()) as u64)
+            }
         };
         let blocks = (whole.blocks - self.done_blocks).min(limit);
         let extent = Extent { start: Lba(whole.start.0 + self.done_blocks), blocks };

@@ -44,6 +44,7 @@ mod config;
 mod drives;
 mod durability;
 mod export;
+mod exports;
 mod fence;
 mod health;
 mod holes;
@@ -52,9 +53,12 @@ mod job;
 mod journal;
 mod name;
 mod operation;
+mod pool;
 mod ram;
 mod reservations;
+mod rules;
 mod secrets;
+mod sessions;
 mod source;
 mod statistics;
 mod storage;
@@ -65,9 +69,14 @@ pub use binding::Unavailable;
 pub use buffers::{BUFFER_BYTES, Shortages};
 pub use client::{CLIENT_DEPTH, Client, Load, Usage};
 pub use config::{
-    Access, Cache, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS,
+    Access, Cache, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS, MAX_POOLS,
 };
 pub use export::{Export, ExportId};
+pub use exports::Exports;
+pub use health::{DriveReport, MAX_DRIVES};
+pub use pool::{ChangeError, MAX_VOLUMES, PoolFault, PoolStatus, Progress, VOLUME_UNIT_BYTES, Volume};
+pub use rules::{Rule, VolumeSettings};
+pub use sessions::{SessionInfo, Traffic};
 pub use fence::{Fence, Reservation};
 pub use holes::Allocation;
 pub use identity::{Identity, digest};
@@ -78,6 +87,6 @@ pub use reservations::{
     ReservationNotice, ReservationType, Reservations,
 };
 pub use secrets::{Credentials, DhchapKey};
-pub use source::{Source, parse_size};
-pub use statistics::{Counters, OperationStatistics, Statistics};
+pub use source::{Source, parse_size, size};
+pub use statistics::{Counters, LATENCY_BOUNDS, OperationStatistics, Statistics};
 pub use storage::Storage;

@@ -37,7 +37,8 @@ pub enum Operation {
     /// survive a power cut.
     Flush,
     /// Completes once the drive has finished with all that any client of the export had given it.
-    /// After a preemption, nothing of those who were preempted can then reach the disk.
+    /// After a preemption, nothing of those who were preempted can then reach the disk. On a volume
+    /// it also waits until the reservations have been saved, and fails if they cannot be.
     Drain,
     /// Says that blocks, of any number, are no longer needed. They may read as anything afterwards.
     Deallocate(Extent),

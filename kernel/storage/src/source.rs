@@ -4,6 +4,8 @@ use core::fmt;
 
 use bareib_platform::NamespaceId;
 
+use crate::ExportName;
+
 /// RAM disks come in whole pages, so that any block size divides them.
 const RAM_UNIT_BYTES: u64 = 4096;
 
@@ -30,6 +32,8 @@ pub enum Source {
         /// The size.
         bytes: u64,
     },
+    /// In the pool with this name. Only a volume has this, and no setting.
+    Pool(ExportName),
 }
 
 impl Source {
@@ -71,6 +75,14 @@ pub fn parse_size(text: &str) -> Option<u64> {
     number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
+/// A size for people: in the largest unit that leaves it whole, or from 10 GiB on rounded down.
+pub fn size(bytes: u64) -> impl fmt::Display {
+    let whole = (bytes.trailing_zeros() / 10).min(if bytes == 0 { 0 } else { 4 });
+    let power = if bytes >= 10 << 30 { whole.max(3) } else { whole } as usize;
+    let unit = ["bytes", "KiB", "MiB", "GiB", "TiB"][power];
+    fmt::from_fn(move |f| write!(f, "{} {unit}", bytes >> (10 * power)))
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (sign, namespace) = match self {
@@ -80,6 +92,7 @@ impl fmt::Display for Source {
             Self::Serial { serial, namespace } => {
                 write!(f, "serial:{serial}").map(|()| ('/', namespace))
             }
+            Self::Pool(name) => return write!(f, "pool:{name}"),
             Self::Ram { bytes } => {
                 let power = (bytes.trailing_zeros() / 10).min(4);
                 let unit = ["", "K", "M", "G", "T"][power as usize];

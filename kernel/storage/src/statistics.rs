@@ -17,10 +17,25 @@ bareib_platform::counters! {
         storage_write_losses,
         /// Requests answered as not ready, because their drive was being reset.
         storage_requests_deferred,
+        /// Times that a pool's records could not be written.
+        pool_save_failures,
         /// Lines about exports that the rate limit kept out of the log.
         storage_log_withheld,
     }
 }
+
+/// The upper bounds of the buckets in [`OperationStatistics::latencies`].
+pub const LATENCY_BOUNDS: [Duration; 9] = [
+    Duration::from_micros(100),
+    Duration::from_micros(250),
+    Duration::from_millis(1),
+    Duration::from_micros(2500),
+    Duration::from_millis(10),
+    Duration::from_millis(25),
+    Duration::from_millis(100),
+    Duration::from_secs(1),
+    Duration::from_secs(10),
+];
 
 /// One kind of operation on one export.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +51,8 @@ pub struct OperationStatistics {
     pub latency: Duration,
     /// The longest such time.
     pub max_latency: Duration,
+    /// How many took up to each of [`LATENCY_BOUNDS`], and longer than the bound before.
+    pub latencies: [u64; LATENCY_BOUNDS.len()],
 }
 
 /// Each kind of operation on one export.
@@ -76,5 +93,8 @@ impl Statistics {
         kind.bytes = kind.bytes.wrapping_add(bytes.unwrap_or(0));
         kind.latency += latency;
         kind.max_latency = kind.max_latency.max(latency);
+        if let Some(bucket) = LATENCY_BOUNDS.iter().position(|&bound| latency <= bound) {
+            kind.latencies[bucket] += 1;
+        }
     }
 }

@@ -2,16 +2,17 @@
 
 use core::net::{IpAddr, Ipv4Addr};
 
-use bareib_platform::{Arena, DmaBuffer, Extent, Fifo, Instant, OutOfMemory};
+use bareib_platform::{Arena, DmaBuffer, Extent, Fifo, IndexSet, Instant, OutOfMemory};
 
 use crate::buffers::{Buffers, Held};
 use crate::client::Slot;
 use crate::job::Job;
 use crate::journal::Journal;
+use crate::pool::{Change, Pool};
 use crate::reservations::Notices;
 use crate::unflushed::HostId;
 use crate::{
-    BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
+    Access, Cache, DriveReport, ExportConfig, ExportName, Exports, MAX_DRIVES, MAX_VOLUMES, Source, BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
     Fence, IoError, Load, Operation, Refusal, Shortages, Transports, Usage,
 };
 
@@ -23,8 +24,30 @@ const SMALL_BYTES: u64 = 16 << 10;
 /// Transports only touch queues here. The owner of the drives moves the requests, with
 /// [`collect`](Self::collect) and [`dispatch`](Self::dispatch).
 pub struct Storage {
+    /// Those of the settings, the namespaces of the pools, and then a place for each volume.
     pub(crate) exports: &'static mut [Export],
+    /// Where those places start.
+    pub(crate) fixed_exports: usize,
+    /// Every export that has jobs to start is among these.
+    pub(crate) busy: IndexSet,
+    /// Whether any export may have something for the log.
+    pub(crate) has_changed_export: bool,
+    /// The last ones are the pools' own.
     pub(crate) slots: &'static mut [Slot],
+    last_session: u64,
+    pub(crate) pools: &'static mut [Pool],
+    /// Whether a pool or the change may get further.
+    pub(crate) has_pool_work: bool,
+    pub(crate) volume_changes: u64,
+    /// How many writes the drives have that go to two places.
+    pub(crate) mirrored_pieces: usize,
+    pub(crate) change: Option<Change>,
+    /// The rules that a volume has unless it has its own.
+    pub(crate) common: Access,
+    pub(crate) drives: heapless::Vec<DriveReport, MAX_DRIVES>,
+    pub(crate) health_due: Option<Instant>,
+    /// As of the last [`collect`](Self::collect).
+    pub(crate) now: Instant,
     pub(crate) jobs: &'static mut [Option<Job>],
     free_jobs: Fifo<u32>,
     buffers: Buffers,
@@ -40,7 +63,7 @@ pub struct Storage {
     pub(crate) changes: u64,
     pub(crate) journal: Journal,
     pub(crate) reservation_notices: Notices,
-    /// Whether any export waits for its drive's health.
+    /// Whether any drive is being asked for its health.
     pub(crate) wants_health: bool,
     /// How often a client has found every slot taken.
     slot_shortages: u64,
@@ -50,6 +73,16 @@ pub struct Storage {
     pub(crate) has_progress: bool,
     load: Load,
     pub(crate) counters: Counters,
+}
+
+/// The settings of a pool's namespace, or without one those of a vacancy for a volume.
+fn unlisted(pool: Option<&(ExportName, Source)>) -> ExportConfig {
+    let (name, source) = pool.cloned().unwrap_or_else(|| {
+        let name = ExportName::parse("-").expect("it is a name");
+        (name.clone(), Source::Pool(name))
+    });
+    let access = Access { cache: Some(Cache::WriteThrough), ..Access::default() };
+    ExportConfig { name, source: Some(source), is_read_only: false, access, via: Some(Transports::empty()) }
 }
 
 impl Storage {
@@ -63,20 +96,37 @@ impl Storage {
         config: &Config,
         capacities: Capacities,
     ) -> Result<Self, OutOfMemory> {
-        let max_jobs = capacities.clients * CLIENT_DEPTH;
+        let (raw, pools) = (config.exports().len(), config.pools().len());
+        let max_jobs = (capacities.clients + pools) * CLIENT_DEPTH;
         let mut free_jobs = Fifo::new(arena, max_jobs)?;
         (0..max_jobs as u32).for_each(|job| free_jobs.push(job).expect("there is room for each"));
+        let volumes = if pools > 0 { MAX_VOLUMES } else { 0 };
+        let exports = arena.table(raw + pools + volumes, |arena, index| {
+            let unlisted = || unlisted(config.pools().get(index - raw));
+            let own = config.exports().get(index).cloned().unwrap_or_else(unlisted);
+            Export::new(arena, ExportId(index), &own, &config.access, max_jobs)
+        })?;
+        let slots = arena.table(capacities.clients + pools, |arena, _| Slot::new(arena))?;
         Ok(Self {
-            exports: arena.table(config.exports().len(), |arena, index| {
-                Export::new(
-                    arena,
-                    ExportId(index),
-                    &config.exports()[index],
-                    &config.access,
-                    max_jobs,
-                )
+            pools: arena.table(pools, |arena, index| {
+                let (slot, export) = (capacities.clients + index, ExportId(raw + index));
+                (slots[slot].export, slots[slot].peer) = (Some(export), Some(Ipv4Addr::LOCALHOST.into()));
+                Pool::new(arena, Client { slot, export })
             })?,
-            slots: arena.table(capacities.clients, |arena, _| Slot::new(arena))?,
+            exports,
+            fixed_exports: raw + pools,
+            busy: IndexSet::default(),
+            has_changed_export: false,
+            slots,
+            last_session: 0,
+            has_pool_work: false,
+            volume_changes: 0,
+            mirrored_pieces: 0,
+            change: None,
+            common: config.access.clone(),
+            drives: heapless::Vec::new(),
+            health_due: None,
+            now: Instant::ZERO,
             jobs: arena.defaults(max_jobs)?,
             free_jobs,
             buffers: Buffers::new(arena, capacities)?,
@@ -87,7 +137,7 @@ impl Storage {
             sweep_at: None,
             changes: 0,
             journal: Journal::default(),
-            reservation_notices: Notices::new(arena, !config.exports().is_empty())?,
+            reservation_notices: Notices::new(arena, config.has_disks())?,
             wants_health: false,
             slot_shortages: 0,
             turn: 0,
@@ -110,9 +160,19 @@ impl Storage {
         self.node.as_deref()
     }
 
-    /// Every export, served or not.
-    pub fn exports(&self) -> &[Export] {
-        self.exports
+    /// Every export and volume, served or not.
+    pub fn exports(&self) -> Exports<'_> {
+        Exports(self.exports)
+    }
+
+    /// How many entries a table needs to have one for each [`ExportId`].
+    pub fn max_exports(&self) -> usize {
+        self.exports.len()
+    }
+
+    /// Whether any export is served over one of `transports`, or a volume might come to be.
+    pub fn may_serve(&self, transports: Transports) -> bool {
+        !self.pools.is_empty() || self.exports().iter().any(|it| it.via.intersects(transports))
     }
 
     /// One export.
@@ -123,24 +183,24 @@ impl Storage {
 
     /// The export with this name, in any case.
     pub fn find(&self, name: &str) -> Option<ExportId> {
-        self.exports.iter().find(|export| export.name().eq_ignore_ascii_case(name)).map(Export::id)
+        self.exports().iter().find(|export| export.name().eq_ignore_ascii_case(name)).map(Export::id)
     }
 
     /// The most clients that can be attached.
     pub fn max_clients(&self) -> usize {
-        self.slots.len()
+        self.slots.len() - self.pools.len()
     }
 
     /// How many of those can have one address, over all transports. Idle clients may stay for ever,
     /// so it leaves a quarter to the others.
     pub fn max_clients_per_address(&self) -> usize {
-        self.slots.len() - self.slots.len() / 4
+        self.max_clients() - self.max_clients() / 4
     }
 
     /// Whether any export admits `peer`. If none does, that is counted, and the transport should
     /// hang up before it reads a byte.
     pub fn greet(&mut self, transports: Transports, peer: IpAddr) -> bool {
-        let is_welcome = self.exports.iter().any(|export| export.admits(transports, peer).is_ok());
+        let is_welcome = self.exports().iter().any(|export| export.admits(transports, peer).is_ok());
         self.counters.storage_clients_denied += u64::from(!is_welcome);
         is_welcome
     }
@@ -189,7 +249,9 @@ impl Storage {
         (slot.export, slot.peer, slot.knows_of_loss) = (Some(id), Some(peer), false);
         (slot.transport, slot.registrant, slot.is_admitted) = (transport, None, false);
         slot.judges_itself = transport.intersects(Transports::SCSI) && export.twin_of.is_none();
-        slot.is_cancelled = false;
+        self.last_session += 1;
+        (slot.id, slot.since, slot.cache) = (self.last_session, self.now, export.cache());
+        (slot.is_cancelled, slot.revocation, slot.local, slot.host, slot.traffic) = Default::default();
         slot.writer = export.unflushed.join(HostId::of(peer));
         export.clients += 1;
         Ok(Client { slot: index, export: id })
@@ -212,8 +274,8 @@ impl Storage {
         }
     }
 
-    /// A count that rises whenever an export may have gained or lost its disk, or its fence has
-    /// changed. A transport that tells its clients of such things need look only then.
+    /// A count that rises whenever an export may have gained or lost its disk, its size, rules
+    /// or fence have changed, or a session must end. A transport that tells its clients of such things need look only then.
     #[inline]
     pub fn changes(&self) -> u64 {
         self.changes
@@ -372,7 +434,9 @@ impl Storage {
         slot.jobs += 1;
         let export = &mut self.exports[client.export.0];
         // A host from before a restart may have been told that there is no cache, and never flush.
-        let may_cache = slot.writer.is_some_and(|it| !export.unflushed.has_lost_writes(it));
+        let may_cache = slot.cache == Cache::WriteBack
+            && export.cache() == Cache::WriteBack
+            && slot.writer.is_some_and(|it| !export.unflushed.has_lost_writes(it));
         let operation = if may_cache { operation } else { operation.with_fua() };
         let disk = export.disk().expect("an export with a client has a disk");
         let buffer_bytes = buffer.as_ref().map_or(0, DmaBuffer::capacity);
@@ -393,8 +457,9 @@ impl Storage {
             export.access.flushes_for_fua.unwrap_or(disk.ignores_fua) && operation.has_fua();
         // Through a twin, a flush that failed would go unnoticed by those who wrote.
         let is_needless =
-            job.is_empty(disk) || (operation == Operation::Flush && export.is_read_only);
+            job.is_empty(disk) || (operation == Operation::Flush && export.is_read_only && export.volume.is_none());
         if checked.is_ok() && !is_needless {
+            self.busy.insert(client.export.0);
             return export.waiting.push(index).expect("the queue has room for every job");
         }
         export.statistics.refused += u64::from(checked.is_err());
@@ -416,7 +481,7 @@ impl Storage {
     /// How much is in use.
     pub fn usage(&self) -> Usage {
         Usage {
-            clients: self.slots.iter().filter(|slot| slot.export.is_some()).count(),
+            clients: self.slots[..self.max_clients()].iter().filter(|slot| slot.export.is_some()).count(),
             buffers: self.buffers.lent(),
             operations: self.jobs.len() - self.free_jobs.len(),
         }
@@ -441,11 +506,11 @@ impl Storage {
     fn free_slot(&self, peer: IpAddr) -> Result<usize, Refusal> {
         let free = self.slots.iter().position(|slot| slot.export.is_none());
         let free = free.ok_or(Refusal::TooManyClients)?;
-        let taken = self.slots.iter().filter(|slot| slot.peer == Some(peer)).count();
+        let taken = self.slots[..self.max_clients()].iter().filter(|slot| slot.peer == Some(peer)).count();
         (taken < self.max_clients_per_address()).then_some(free).ok_or(Refusal::ShareUsed)
     }
 
-    fn take_finished(&mut self, slot: usize) -> Option<Completion> {
+    pub(crate) fn take_finished(&mut self, slot: usize) -> Option<Completion> {
         let index = self.slots[slot].finished.pop()?;
         self.slots[slot].jobs -= 1;
         self.free_jobs.push(index).expect("there is room for each");

@@ -7,7 +7,7 @@ use core::net::IpAddr;
 
 use bareib_platform::{Arena, OutOfMemory};
 
-use crate::digest;
+use crate::{Cache, digest};
 
 /// Beyond this many hosts with sessions, unflushed writes or losses, a new one is written through.
 pub(crate) const MAX_WRITERS: usize = 256;
@@ -37,6 +37,8 @@ struct Writer {
     has_lost_writes: bool,
     /// Whether a session that was told of that has left in good order.
     knows_of_loss: bool,
+    /// The mode that it has been told, of a volume, whose mode can change.
+    told: Option<Cache>,
 }
 
 impl Writer {
@@ -76,13 +78,24 @@ impl Unflushed {
 
     /// Gives `None` if there is no entry for it, and so none of its writes may stay in the cache.
     pub(crate) fn join(&mut self, host: HostId) -> Option<WriterId> {
-        let is_free =
-            |it: &Writer| it.sessions == 0 && it.last_write <= self.settled && !it.has_lost_writes;
+        let is_free = |it: &Writer| {
+            it.sessions == 0 && it.last_write <= self.settled && !it.has_lost_writes && it.told.is_none()
+        };
         let own = self.writers.iter().position(|it| it.host == host);
         let index = own.or_else(|| self.writers.iter().position(is_free))?;
         self.writers[index].host = host;
         self.writers[index].sessions += 1;
         Some(WriterId(index))
+    }
+
+    /// Forgets every host, for another disk.
+    pub(crate) fn clear(&mut self) {
+        self.writers.fill(Writer::default());
+    }
+
+    /// The mode that a host believes in, which is `cache` unless it has been told another.
+    pub(crate) fn tell(&mut self, writer: WriterId, cache: Cache) -> Cache {
+        *self.writers[writer.0].told.get_or_insert(cache)
     }
 
     pub(crate) fn leave(&mut self, writer: WriterId) {
@@ -140,5 +153,6 @@ impl Unflushed {
         let writer = &mut self.writers[writer.0];
         writer.knows_of_loss |= knows_of_loss;
         writer.has_lost_writes &= !(writer.knows_of_loss && writer.sessions == 1);
+        writer.told.take_if(|_| writer.sessions == 1);
     }
 }

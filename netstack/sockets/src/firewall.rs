@@ -54,6 +54,22 @@ impl Firewall {
     }
 }
 
+/// Lists that admit further peers to some ports, and that can change while the node runs.
+#[derive(Default)]
+pub struct ChangingRules {
+    /// The ports that they are for.
+    pub ports: heapless::Vec<&'static [Port], MAX_RULES>,
+    /// The lists, of which the unused ones are empty.
+    pub lists: &'static mut [AllowList],
+}
+
+impl ChangingRules {
+    fn admit(&self, peer: IpAddr, port: Port) -> bool {
+        self.ports.iter().any(|ports| ports.contains(&port))
+            && self.lists.iter().any(|peers| peers.contains(peer))
+    }
+}
+
 /// An attempt that the firewall has turned away from a port in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -78,6 +94,11 @@ impl Sockets {
         self.firewall = firewall;
     }
 
+    /// What admits peers beside the firewall. Connections that are open stay so when it changes.
+    pub fn changing_rules(&mut self) -> &mut ChangingRules {
+        &mut self.changing_rules
+    }
+
     /// The next denial to log: eight at once and then one a second, and the same one once a minute.
     /// The counters have them all.
     #[inline]
@@ -88,7 +109,7 @@ impl Sockets {
     /// Whether `peer` may reach `port`. If not, that is recorded.
     #[inline]
     pub(crate) fn passes_firewall(&mut self, now: Instant, peer: IpAddr, port: Port) -> bool {
-        let is_admitted = self.firewall.admits(peer, port);
+        let is_admitted = self.firewall.admits(peer, port) || self.changing_rules.admit(peer, port);
         if !is_admitted {
             self.deny(now, Denial { peer, port });
         }

@@ -74,7 +74,7 @@ pub use config::{BufferSize, Config, Direct, Pool};
 pub use connection_table::{ConnectionTable, Session, Turn};
 pub use echo::{EchoEvent, EchoRequest};
 pub use error::{OpenError, StreamError};
-pub use firewall::{Denial, Firewall, Port};
+pub use firewall::{ChangingRules, Denial, Firewall, Port};
 pub use interface_address::InterfaceAddress;
 pub use link::{Abilities, Checksums, Inbound, Link, Offload, Route};
 pub use opening::Listener;

@@ -23,6 +23,11 @@ impl Drive {
         let argument = command.dwords[11];
         let controller = &self.controller;
         match command.opcode() {
+            Opcode::SET_FEATURES if command.dwords[10] == 0x0b => {
+                // OAES is zero, so only the critical warnings can be enabled.
+                command.allow_only([0xff, 0x1f, 0])?;
+                self.controller.enabled_warnings = argument as u8;
+            }
             Opcode::SET_FEATURES => {
                 command.allow_only([0xff, u32::MAX, 0])?;
                 command.require(command.dwords[10] == 0x07, "feature")?;
@@ -87,6 +92,25 @@ impl Drive {
         Ok(Status::SUCCESS)
     }
 
+    pub(crate) fn hold_event_request(&mut self, command: &Command) -> Result<(), Violation> {
+        command.allow_only([0, 0, 0])?;
+        command.require(command.namespace() == 0, "NSID")?;
+        // AERL is zero, which allows one at a time.
+        let is_alone = self.controller.event_request.replace(command.id()).is_none();
+        command.require(is_alone, "place in the sequence")?;
+        self.report_event();
+        Ok(())
+    }
+
+    pub(crate) fn report_event(&mut self) {
+        let controller = &mut self.controller;
+        let is_due = controller.has_event && !controller.is_event_masked;
+        if let Some(id) = controller.event_request.take_if(|_| is_due) {
+            (controller.has_event, controller.is_event_masked) = (false, true);
+            self.complete(Outcome { queue: 0, id, status: Status::SUCCESS });
+        }
+    }
+
     fn new_ring(&self, command: &Command) -> Result<(u16, Ring), Violation> {
         let (id, entries) = (command.dwords[10] as u16, (command.dwords[10] >> 16) + 1);
         command.require((1..=self.controller.io_queues).contains(&id), "QID")?;
@@ -99,12 +123,13 @@ impl Drive {
     }
 
     /// The drive is at 37 °C and has all its spare capacity. It counts its writes and its starts.
-    fn smart_log(&self, bus: &mut impl Bus, command: &Command) -> Result<Status, Violation> {
+    fn smart_log(&mut self, bus: &mut impl Bus, command: &Command) -> Result<Status, Violation> {
         command.allow_only([0x007f_00ff, 0, 0])?;
         // LPA is zero, so the log is of the whole drive.
         command.require(command.namespace() == u32::MAX, "NSID")?;
         command.require(command.dwords[10] as u8 == 0x02, "LID")?;
         let mut page = [0; 512];
+        (page[0], self.controller.is_event_masked) = (self.faults.critical_warnings, false);
         page[1..3].copy_from_slice(&310_u16.to_le_bytes());
         page[3..5].copy_from_slice(&[100, 10]);
         page[80..88].copy_from_slice(&self.counters.changes.to_le_bytes());

@@ -66,6 +66,14 @@ pub(crate) struct Controller {
     pub(crate) commands: Vec<Command>,
     /// The queue and identifier of a command that only an Abort ends.
     pub(crate) stuck: Option<(u16, u16)>,
+    /// The identifier of the Asynchronous Event Request that it holds.
+    pub(crate) event_request: Option<u16>,
+    /// The critical warnings for which events are enabled.
+    pub(crate) enabled_warnings: u8,
+    /// Whether one of those has been raised and not reported.
+    pub(crate) has_event: bool,
+    /// Whether one has been reported, and the SMART log not read since.
+    pub(crate) is_event_masked: bool,
     /// When the last command ends, on a drive that runs one at a time.
     pub(crate) busy_until: Instant,
 }
@@ -153,6 +161,11 @@ impl Drive {
             Fault::Remove => {
                 self.cut_power();
                 self.faults.is_removed = true;
+            }
+            Fault::Warn(bits) => {
+                let new = bits & !std::mem::replace(&mut self.faults.critical_warnings, bits);
+                self.controller.has_event |= new & self.controller.enabled_warnings != 0;
+                self.report_event();
             }
         }
     }

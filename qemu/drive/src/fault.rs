@@ -45,6 +45,7 @@ impl Opcode {
     pub const IDENTIFY: Self = Self::Admin(0x06);
     pub const ABORT: Self = Self::Admin(0x08);
     pub const SET_FEATURES: Self = Self::Admin(0x09);
+    pub const ASYNCHRONOUS_EVENT_REQUEST: Self = Self::Admin(0x0c);
     pub const FLUSH: Self = Self::Io(0x00);
     pub const WRITE: Self = Self::Io(0x01);
     pub const READ: Self = Self::Io(0x02);
@@ -82,6 +83,8 @@ pub enum Fault {
     NeverReady,
     /// It is pulled out, and so loses its power.
     Remove,
+    /// Its SMART log has these bits of critical warning, and it reports that as an event.
+    Warn(u8),
 }
 
 /// The faults that are in force.
@@ -96,4 +99,5 @@ pub(crate) struct Faults {
     pub(crate) is_wedged: bool,
     pub(crate) is_never_ready: bool,
     pub(crate) is_removed: bool,
+    pub(crate) critical_warnings: u8,
 }

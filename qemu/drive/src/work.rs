@@ -86,6 +86,9 @@ impl Drive {
         let outcomes = &mut self.faults.outcomes;
         match outcomes.iter().position(|&(opcode, _)| opcode == command.opcode()) {
             Some(index) => Ok(outcomes.remove(index).1),
+            None if command.opcode() == crate::Opcode::ASYNCHRONOUS_EVENT_REQUEST => {
+                self.hold_event_request(command).map(|()| None)
+            }
             None if command.queue == 0 => self.run_admin(bus, command).map(Some),
             None => self.run_io(bus, command).map(Some),
         }

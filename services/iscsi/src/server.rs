@@ -44,6 +44,8 @@ pub struct Server {
     tcp: ConnectionTable<Option<tcp::Mover>>,
     iser: Option<iser::Mover>,
     ended: IndexSet,
+    /// The exports' count of changes at the last look.
+    changes_seen: u64,
     log_limit: LogLimit,
     counters: Counters,
 }
@@ -57,7 +59,7 @@ impl Server {
         arena: &mut Arena,
     ) -> Result<Self, E> {
         let count = storage.max_clients() + SPARE_SESSIONS;
-        let slots = arena.table(count, |arena, index| Session::new(arena, index as u16 + 1))?;
+        let slots = arena.table(count, |arena, index| Session::new(arena, index as u16 + 1, storage.max_exports()))?;
         let listener = sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?;
         Ok(Self {
             sessions: Sessions { slots, carriers: arena.defaults(count)? },
@@ -65,6 +67,7 @@ impl Server {
             iser: None,
             ended: IndexSet::default(),
             portal,
+            changes_seen: 0,
             log_limit: LogLimit::default(),
             counters: Counters::default(),
         })
@@ -84,9 +87,13 @@ impl Server {
     #[inline]
     pub fn poll(&mut self, now: Instant, machine: Machine<'_>) -> bool {
         let Machine { sockets, rdma, storage, scsi, entropy, log } = machine;
-        let Self { portal, counters, log_limit, ended, sessions, tcp, iser } = self;
+        let Self { portal, counters, log_limit, ended, sessions, tcp, iser, changes_seen } = self;
+        let has_changes = core::mem::replace(changes_seen, storage.changes()) != storage.changes();
         let context =
             &mut Context { now, storage, scsi, entropy, portal, counters, log_limit, log, ended };
+        if has_changes {
+            sessions.slots.iter_mut().for_each(|session| session.check_revocation(context));
+        }
         Table { sessions, tcp, sockets, iser: iser.as_mut().zip(rdma) }.poll(context)
     }
 

@@ -37,7 +37,7 @@ impl Service for Iscsi {
         let storage = setup.storage.expect("it uses disks");
         let (mut rdma, arena, sockets) = setup.transports();
         let mut server = Server::new::<StartError>(sockets, storage, portal.clone(), arena)?;
-        if storage.exports().iter().any(|export| export.via().contains(Transports::ISER)) {
+        if storage.may_serve(Transports::ISER) {
             server.offer_iser(&mut rdma, arena)?;
         }
         Ok(Self { server, scsi: Scsi::new(arena, storage)? })

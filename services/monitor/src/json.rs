@@ -2,31 +2,29 @@
 
 use core::fmt::{self, Display, Write, from_fn};
 
-use bareib_platform::{Counter, DiskInfo};
+use bareib_platform::Counter;
 use bareib_runtime::PortStatus;
-use bareib_storage::{Export, OperationStatistics};
 
+use crate::json_values::{array, nullable, numbers, object, string};
 use crate::source::Snapshot;
-use crate::text::{escaped, seconds, write_joined};
-use crate::{LinkUp, Neighbour, Source};
+use crate::text::write_joined;
+use crate::{LinkUp, Neighbour, Source, listings};
 
-/// A JSON object with fixed keys, whose values display as JSON.
-macro_rules! object {
-    ($first_key:ident: $first:expr $(, $key:ident: $value:expr)* $(,)?) => {
-        from_fn(move |f| {
-            write!(f, concat!("{{\"", stringify!($first_key), "\":{}"), $first)?;
-            $(write!(f, concat!(",\"", stringify!($key), "\":{}"), $value)?;)*
-            f.write_char('}')
-        })
-    };
-}
+/// How many of the log's last lines it has.
+const EVENTS: u64 = 20;
 
 pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) -> fmt::Result {
     let node = snapshot.node;
     let is_drop = |counter: &Counter| !counter.is_routine && counter.value > 0;
+    let whole = node.status();
+    let clock = whole.map(|it| it.log.clock()).unwrap_or_default();
     let status = object! {
         name: nullable(node.name().map(string)),
         version: string(node.version()),
+        commit: nullable(whole.and_then(|it| it.commit()).map(string)),
+        verdict: nullable(whole.map(listings::verdict)),
+        time: nullable(clock.at(snapshot.now).map(string)),
+        time_source: nullable(clock.source().map(|it| string(it.name()))),
         uptime_seconds: snapshot.uptime_seconds(),
         card: nullable(node.card().map(string)),
         mode: string(node.mode()),
@@ -37,7 +35,11 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
             prefix_length: bits,
         })),
         neighbours: array(|| node.neighbours().map(neighbour)),
-        exports: array(|| node.exports().iter().map(export)),
+        drives: nullable(whole.map(listings::drives)),
+        pools: nullable(whole.map(listings::pools)),
+        exports: array(|| node.exports().iter().map(|it| listings::export(whole, it))),
+        sessions: nullable(whole.map(listings::sessions)),
+        events: nullable(whole.map(|it| listings::log(it, EVENTS))),
         gauges: numbers(|| snapshot.gauges().map(|gauge| (gauge.name, gauge.value))),
         counters: numbers(|| snapshot.counters().map(|counter| (counter.name, counter.value))),
         drops: array(|| snapshot.counters().filter(is_drop).map(|counter| object! {
@@ -63,7 +65,7 @@ fn link(link: &Result<LinkUp, impl Display>) -> impl Display {
     }
 }
 
-fn port(port: PortStatus, own: Option<Result<LinkUp, impl Display>>) -> impl Display {
+pub(crate) fn port(port: PortStatus, own: Option<Result<LinkUp, impl Display>>) -> impl Display {
     let own = from_fn(move |f| nullable(own.as_ref().map(link)).fmt(f));
     object! {
         port: port.number,
@@ -86,77 +88,9 @@ fn neighbour(neighbour: Neighbour) -> impl Display {
     }
 }
 
-fn export(export: &Export) -> impl Display {
-    let operation = |(kind, it): (_, OperationStatistics)| {
-        let figures = object! {
-            count: it.count,
-            errors: it.errors,
-            bytes: it.bytes,
-            seconds: seconds(it.latency),
-            max_seconds: seconds(it.max_latency),
-        };
-        from_fn(move |f| write!(f, "{}:{figures}", string(kind)))
-    };
-    object! {
-        name: string(export.name()),
-        source: string(export.source()),
-        up: export.obstacle().is_none(),
-        reason: nullable(export.obstacle().map(string)),
-        size_bytes: nullable(export.disk().map(DiskInfo::bytes)),
-        block_bytes: nullable(export.disk().map(|disk| disk.block_bytes)),
-        serial: nullable(export.identity().map(|identity| string(identity.serial()))),
-        read_only: export.is_read_only(),
-        volatile: export.is_volatile(),
-        cache: string(export.cache()),
-        write_protected: export.fence().is_write_protected,
-        reservation: nullable(export.fence().reservation.as_ref().map(|it| string(&it.description))),
-        via: string(export.via()),
-        clients: export.clients(),
-        refused: export.statistics().refused(),
-        operations: enclosed('{', || export.statistics().kinds().map(operation), '}'),
-    }
-}
-
 /// As `ip link` shows it.
 fn link_address(bytes: [u8; 20]) -> impl Display {
     let hex = |byte: u8| from_fn(move |f| write!(f, "{byte:02x}"));
     string(from_fn(move |f| write_joined(f, ':', bytes.into_iter().map(hex))))
 }
 
-fn string(text: impl Display) -> impl Display {
-    // Markup is escaped too, so the document stays harmless if someone pastes it into a page.
-    let text = escaped(text, |character, f| match character {
-        '"' | '\\' => write!(f, "\\{character}"),
-        '\0'..' ' | '<' | '>' | '&' => write!(f, "\\u{:04x}", u32::from(character)),
-        _ => f.write_char(character),
-    });
-    from_fn(move |f| write!(f, "\"{text}\""))
-}
-
-fn nullable(value: Option<impl Display>) -> impl Display {
-    from_fn(move |f| match &value {
-        Some(value) => value.fmt(f),
-        None => f.write_str("null"),
-    })
-}
-
-fn array<I: Iterator<Item: Display>>(items: impl Fn() -> I) -> impl Display {
-    enclosed('[', items, ']')
-}
-
-/// An object with a number for each name.
-fn numbers<I: Iterator<Item = (&'static str, u64)>>(pairs: impl Fn() -> I) -> impl Display {
-    let member = |(name, value)| from_fn(move |f| write!(f, "{}:{value}", string(name)));
-    enclosed('{', move || pairs().map(member), '}')
-}
-
-fn enclosed<I>(open: char, items: impl Fn() -> I, close: char) -> impl Display
-where
-    I: Iterator<Item: Display>,
-{
-    from_fn(move |f| {
-        f.write_char(open)?;
-        write_joined(f, ',', items())?;
-        f.write_char(close)
-    })
-}

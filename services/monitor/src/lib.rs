@@ -24,7 +24,10 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+mod appliance_metrics;
 mod json;
+mod json_values;
+pub mod listings;
 mod metrics;
 mod request;
 mod response;
@@ -32,7 +35,10 @@ mod server;
 mod service;
 mod source;
 mod text;
+pub mod verdict;
+mod watch;
 
 pub use server::{Counters, Monitor, PORT, StartError};
 pub use service::{Http, HttpSettings};
 pub use source::{Gauge, LinkUp, Neighbour, Source};
+pub use watch::Watch;

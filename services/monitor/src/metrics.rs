@@ -5,13 +5,13 @@ use core::time::Duration;
 
 use bareib_platform::DiskInfo;
 use bareib_runtime::PortCondition;
-use bareib_storage::{Export, OperationStatistics};
+use bareib_storage::{Export, Exports, LATENCY_BOUNDS, OperationStatistics};
 
 use crate::Source;
 use crate::source::Snapshot;
 use crate::text::{escaped, write_joined};
 
-type Label<'a> = (&'static str, &'a dyn Display);
+pub(crate) type Label<'a> = (&'static str, &'a dyn Display);
 
 pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) -> fmt::Result {
     let node = snapshot.node;
@@ -47,6 +47,7 @@ pub(crate) fn write(out: &mut impl Write, snapshot: &Snapshot<'_, impl Source>) 
         describe(out, "counter", name, each.description)?;
         sample(out, name, &[], each.value)?;
     }
+    node.status().map_or(Ok(()), |status| crate::appliance_metrics::write(out, status))?;
     if node.exports().is_empty() { Ok(()) } else { write_exports(out, node.exports()) }
 }
 
@@ -85,7 +86,7 @@ fn write_ports(out: &mut impl Write, node: &impl Source) -> fmt::Result {
 }
 
 /// A metric's type, name and help, and how to find its value in a `T`.
-type Family<T, V> = (&'static str, &'static str, &'static str, fn(&T) -> V);
+pub(crate) type Family<T, V> = (&'static str, &'static str, &'static str, fn(&T) -> V);
 
 /// Printing floating point would cost the image 16 KiB.
 enum Figure {
@@ -109,8 +110,9 @@ impl Display for Figure {
     }
 }
 
-fn write_exports(out: &mut impl Write, exports: &[Export]) -> fmt::Result {
-    const OF_EXPORTS: [Family<Export, u64>; 4] = [
+fn write_exports(out: &mut impl Write, exports: Exports<'_>) -> fmt::Result {
+    const OF_EXPORTS: [Family<Export, u64>; 5] = [
+        ("gauge", "export_reserved", "Whether a client has reserved the export.", |it| it.fence().reservation.is_some().into()),
         ("gauge", "export_up", "Whether the export is served.", |it| {
             it.obstacle().is_none().into()
         }),
@@ -164,10 +166,29 @@ fn write_exports(out: &mut impl Write, exports: &[Export]) -> fmt::Result {
             }
         }
     }
+    write_histograms(out, exports)
+}
+
+fn write_histograms(out: &mut impl Write, exports: Exports<'_>) -> fmt::Result {
+    const NAME: &str = "export_operation_duration_seconds";
+    describe(out, "histogram", NAME, "How long reads, writes and flushes have taken.")?;
+    for export in exports {
+        for (operation, figures) in export.statistics().kinds().take(3) {
+            let [name, operation]: [Label<'_>; 2] = [("export", &export.name()), ("operation", &operation)];
+            let (bucket, mut so_far) = (format_args!("{NAME}_bucket"), 0);
+            for (bound, count) in LATENCY_BOUNDS.into_iter().zip(figures.latencies) {
+                so_far += count;
+                sample(out, bucket, &[name, operation, ("le", &Figure::Seconds(bound))], so_far)?;
+            }
+            sample(out, bucket, &[name, operation, ("le", &"+Inf")], figures.count)?;
+            sample(out, format_args!("{NAME}_sum"), &[name, operation], Figure::Seconds(figures.latency))?;
+            sample(out, format_args!("{NAME}_count"), &[name, operation], figures.count)?;
+        }
+    }
     Ok(())
 }
 
-fn gauge(
+pub(crate) fn gauge(
     out: &mut impl Write,
     name: &str,
     help: &str,
@@ -178,12 +199,12 @@ fn gauge(
     sample(out, name, labels, value)
 }
 
-fn describe(out: &mut impl Write, kind: &str, name: impl Display, help: &str) -> fmt::Result {
+pub(crate) fn describe(out: &mut impl Write, kind: &str, name: impl Display, help: &str) -> fmt::Result {
     writeln!(out, "# HELP bareib_{name} {}", escaped(help, escape_help))?;
     writeln!(out, "# TYPE bareib_{name} {kind}")
 }
 
-fn sample(
+pub(crate) fn sample(
     out: &mut impl Write,
     name: impl Display,
     labels: &[Label<'_>],

@@ -20,6 +20,8 @@ const BACKLOG: usize = 2;
 /// 512 neighbours take at most 100 KiB of JSON. The rest is for counters, and for growth.
 const BUFFER_BYTES: usize = 192 << 10;
 
+/// The metrics of an export with the longest name and large counts, or of four sessions.
+const EXPORT_BYTES: usize = 10 << 10;
 /// Both limits are for the whole, so that a trickle of bytes does not extend them. A scrape that
 /// waits for idle clients to be dropped still ends within Prometheus's default of 10 s.
 const REQUEST_LIMIT: Duration = Duration::from_secs(3);
@@ -75,7 +77,13 @@ impl Default for Phase {
 impl Monitor {
     /// Listens on [`PORT`], and takes about 768 KiB from `arena`.
     pub fn new(sockets: &mut Sockets, arena: &mut Arena) -> Result<Self, StartError> {
-        let buffers = arena.table(MAX_CLIENTS, |arena, _| arena.bytes(BUFFER_BYTES))?;
+        Self::for_exports(sockets, arena, 0)
+    }
+
+    /// The same, with room for the metrics of so many exports.
+    pub(crate) fn for_exports(sockets: &mut Sockets, arena: &mut Arena, exports: usize) -> Result<Self, StartError> {
+        let bytes = BUFFER_BYTES + exports * EXPORT_BYTES;
+        let buffers = arena.table(MAX_CLIENTS, |arena, _| arena.bytes(bytes))?;
         let listener = sockets.listen(PORT, BufferSize::Small, BACKLOG)?;
         let clients = ConnectionTable::new(arena, listener, MAX_CLIENTS)?;
         Ok(Self { clients, buffers, counters: Counters::default() })

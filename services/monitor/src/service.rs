@@ -10,7 +10,6 @@ use bareib_runtime::{
     Status, parse_switch,
 };
 use bareib_sockets::{AllowList, Port, Sockets};
-use bareib_storage::Export;
 
 use crate::{Gauge, LinkUp, Monitor, Neighbour, PORT, Source};
 
@@ -43,7 +42,8 @@ impl Service for Http {
 
     fn start(settings: &HttpSettings, setup: &mut Setup<'_>) -> Result<Self, StartError> {
         setup.admit(&ADMISSION, settings.allow.clone())?;
-        Monitor::new(setup.sockets, setup.arena).map(Self).map_err(|error| match error {
+        let exports = setup.storage.map_or(0, |it| it.max_exports() + it.max_clients() / 4);
+        Monitor::for_exports(setup.sockets, setup.arena, exports).map(Self).map_err(|error| match error {
             crate::StartError::Memory(error) => error.into(),
             crate::StartError::Listen(error) => error.into(),
         })
@@ -103,8 +103,8 @@ impl Source for Status<'_> {
         })
     }
 
-    fn exports(&self) -> &[Export] {
-        self.storage.map_or(&[], |storage| storage.exports())
+    fn status(&self) -> Option<Status<'_>> {
+        Some(*self)
     }
 
     fn gauges(&self, sockets: &Sockets) -> impl Iterator<Item = Gauge> {

@@ -6,9 +6,9 @@ use core::net::IpAddr;
 use bareib_infiniband::{Lid, PKey, PortNumber};
 use bareib_platform::{Counter, Instant};
 pub use bareib_runtime::Gauge;
-use bareib_runtime::PortStatus;
+use bareib_runtime::{PortStatus, Status};
 use bareib_sockets::Sockets;
-use bareib_storage::Export;
+use bareib_storage::Exports;
 
 use crate::Counters;
 use crate::text::seconds;
@@ -44,8 +44,13 @@ pub trait Source {
     fn neighbours(&self) -> impl Iterator<Item = Neighbour>;
 
     /// The disks that it serves, or would.
-    fn exports(&self) -> &[Export] {
-        &[]
+    fn exports(&self) -> Exports<'_> {
+        self.status().and_then(|it| it.storage).map(|it| it.exports()).unwrap_or_default()
+    }
+
+    /// All that a whole node has to say, if it is one: its verdict, drives, pools, sessions and log.
+    fn status(&self) -> Option<Status<'_>> {
+        None
     }
 
     /// How much of each resource is in use.

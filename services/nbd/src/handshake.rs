@@ -62,13 +62,13 @@ impl Handshake {
         if context.now >= self.deadline {
             return Err(CloseReason::TimedOut("in the handshake"));
         }
-        if !self.send(stream)? || self.outcome.is_some() {
+        if !self.send(context, stream)? || self.outcome.is_some() {
             return Ok(false);
         }
         match self.receive(context, stream) {
             // Port checks, and clients that did not like a reply, leave without a word.
             Err(CloseReason::Broken(StreamError::Finished)) => Err(CloseReason::Done),
-            has_more => has_more.and_then(|has_more| Ok(self.send(stream)? && has_more)),
+            has_more => has_more.and_then(|has_more| Ok(self.send(context, stream)? && has_more)),
         }
     }
 
@@ -90,7 +90,7 @@ impl Handshake {
     }
 
     /// Returns whether nothing is left to send.
-    fn send(&mut self, stream: &mut impl Stream) -> Result<bool, CloseReason> {
+    fn send(&mut self, context: &Context<'_>, stream: &mut impl Stream) -> Result<bool, CloseReason> {
         match (drain(stream, &self.negotiation.reply, &mut self.sent_bytes), &self.outcome) {
             (Ok(false), _) => Ok(false),
             // A client need not wait for the acknowledgement of its leaving.
@@ -98,8 +98,9 @@ impl Handshake {
             (Err(cause), _) => Err(cause.into()),
             (Ok(true), _) => {
                 self.negotiation.reply.clear();
+                self.negotiation.continue_list(context);
                 self.sent_bytes = 0;
-                Ok(true)
+                if self.negotiation.reply.is_empty() { Ok(true) } else { self.send(context, stream) }
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::{CloseReason, meta_context};
 
 /// The longest description or error message.
 const TEXT_BYTES: usize = 160;
-/// The longest reply is a list: for each export a header, a name and a description.
+/// The longest reply is a part of a list: for each export a header, a name and a description.
 const REPLY_BYTES: usize = (MAX_EXPORTS + 1) * (64 + TEXT_BYTES);
 /// How much of a name that the client sent appears in the log.
 const LOGGED_NAME_BYTES: usize = 32;
@@ -47,13 +47,15 @@ pub(crate) struct Negotiation {
     framing: Framing,
     /// The export for which `base:allocation` has been selected.
     allocation_of: Option<ExportId>,
+    /// Where a list goes on once the reply has been sent.
+    list_from: Option<usize>,
     pub(crate) wants_padding: bool,
 }
 
 impl Negotiation {
     pub(crate) fn new() -> Self {
         let reply = GREETING.try_into().expect("the greeting is short");
-        Self { reply, framing: Framing::Simple, allocation_of: None, wants_padding: true }
+        Self { reply, framing: Framing::Simple, allocation_of: None, list_from: None, wants_padding: true }
     }
 
     pub(crate) fn terms(&self, client: &Client) -> Terms {
@@ -76,7 +78,7 @@ impl Negotiation {
                 self.put(code, OptionReply::Ack, &[]);
                 return Ok(Some(Outcome::Leave));
             }
-            (OptionCode::LIST, Some([])) => self.list(context),
+            (OptionCode::LIST, Some([])) => self.list(context, 0),
             (OptionCode::STRUCTURED_REPLY, Some([])) => {
                 self.framing = Framing::Structured;
                 self.put(code, OptionReply::Ack, &[]);
@@ -117,8 +119,17 @@ impl Negotiation {
         Ok(Some(Outcome::Transmit(client)))
     }
 
-    fn list(&mut self, context: &Context<'_>) {
-        for export in visible(context) {
+    /// Makes the next part of a list that is too long for one reply, if there is one.
+    pub(crate) fn continue_list(&mut self, context: &Context<'_>) {
+        self.list_from.take().into_iter().for_each(|from| self.list(context, from));
+    }
+
+    fn list(&mut self, context: &Context<'_>, from: usize) {
+        for (count, export) in visible(context).filter(|it| it.id().index() >= from).enumerate() {
+            if count == MAX_EXPORTS {
+                self.list_from = Some(export.id().index());
+                return;
+            }
             let (name, about) = (export.name().as_bytes(), description(export));
             let data = [&(name.len() as u32).to_be_bytes(), name, about.as_bytes()];
             self.put(OptionCode::LIST, OptionReply::Server, &data);

@@ -19,6 +19,8 @@ pub struct Server {
     clients: ConnectionTable<Option<Session>>,
     /// Connections that have no export yet count too, or one address could fill the pool over NBD alone.
     max_per_address: usize,
+    /// The exports' count of changes at the last look.
+    changes_seen: u64,
     journal: Journal,
 }
 
@@ -36,13 +38,18 @@ impl Server {
         Ok(Self {
             clients: ConnectionTable::new(arena, listener, count)?,
             max_per_address: storage.max_clients_per_address(),
+            changes_seen: 0,
             journal: Journal::default(),
         })
     }
 
     /// Serves each client that is not idle, within its budget. Returns whether there is more to do at once.
     pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, storage: &mut Storage) -> bool {
-        let Self { clients, max_per_address, journal } = self;
+        let Self { clients, max_per_address, changes_seen, journal } = self;
+        // An idle client's session may have been ended.
+        if core::mem::replace(changes_seen, storage.changes()) != storage.changes() {
+            (0..sockets.max_connections(BufferSize::Bulk)).for_each(|slot| clients.wake(slot));
+        }
         let next = clients.serve(now, sockets, |sockets, client| {
             if client.state.is_none() {
                 admit(now, sockets, storage, client, *max_per_address, journal);
@@ -52,7 +59,8 @@ impl Server {
             };
             let outcome = session.poll(now, &mut Tcp { sockets, connection }, storage, journal);
             *deadline = session.poll_at();
-            if session.has_export() {
+            if let Some(client) = session.client() {
+                storage.set_local_address(client, sockets.local_address(connection).ip());
                 sockets.protect(connection);
                 sockets.read_in_place(connection);
             }

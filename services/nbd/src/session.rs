@@ -33,6 +33,9 @@ pub enum CloseReason {
     /// The connection has failed, or has ended in the middle of a request.
     #[error(transparent)]
     Broken(#[from] StreamError),
+    /// The export no longer has the client.
+    #[error("{0}")]
+    Revoked(&'static str),
     /// A simple reply has promised data that the drive then could not give.
     #[error("a read failed after its reply had begun")]
     ReadCutShort,
@@ -83,9 +86,10 @@ impl Session {
         self.peer
     }
 
-    /// Whether the handshake is over, and the client has its export.
-    pub(crate) fn has_export(&self) -> bool {
-        matches!(self.phase, Phase::Transmission(_))
+    /// Its attachment, once the handshake is over.
+    #[inline]
+    pub(crate) fn client(&self) -> Option<&bareib_storage::Client> {
+        if let Phase::Transmission(it) = &self.phase { Some(&it.client) } else { None }
     }
 
     /// Does a bounded amount of work, and returns whether there is more to do at once.
@@ -101,6 +105,9 @@ impl Session {
     ) -> Result<bool, CloseReason> {
         let mut context = Context { now, peer: self.peer, storage, journal };
         let outcome = match &mut self.phase {
+            Phase::Transmission(it) if let Some(why) = context.storage.revocation(&it.client) => {
+                Err(CloseReason::Revoked(why))
+            }
             Phase::Transmission(transmission) => transmission.poll(&mut context, stream),
             Phase::Handshake(_) => self.negotiate(&mut context, stream),
             Phase::Over(close_reason) => return Err(*close_reason),
@@ -151,7 +158,9 @@ impl Session {
             Phase::Over(_) => {}
         }
         let counters = &mut context.journal.counters;
+        let mut uncounted = 0;
         *match close_reason {
+            CloseReason::Revoked(_) => &mut uncounted,
             // A refusal has been counted and logged, with its cause.
             CloseReason::Done | CloseReason::Refused => return,
             CloseReason::Protocol(_) => &mut counters.nbd_protocol_errors,

@@ -46,6 +46,11 @@ pub type Stock = (
     bareib_nbd::Nbd,
     bareib_iscsi::Iscsi,
     bareib_nvmf::Nvmf,
+    bareib_admin::Admin,
+    bareib_monitor::Watch,
+    bareib_ssh::Ssh,
+    bareib_ntp::Ntp,
+    bareib_syslog::Syslog,
 );
 
 /// The settings of a node that runs the built-in services.

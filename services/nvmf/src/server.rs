@@ -33,9 +33,9 @@ pub struct Server {
     queues: Queues,
     tcp: Option<tcp::Transport>,
     rdma: Option<rdma::Transport>,
-    /// The exports' count of changes at the last look, and which of them were served then.
+    /// The exports' count of changes at the last look, and a digest of which were served then, and to whom.
     changes_seen: u64,
-    served: IndexSet,
+    served: u64,
 }
 
 impl Server {
@@ -52,7 +52,7 @@ impl Server {
         seed: u64,
     ) -> Result<Self, E> {
         let has_tcp =
-            storage.exports().iter().any(|export| export.via().contains(Transports::NVME_TCP));
+            storage.may_serve(Transports::NVME_TCP);
         let rdma_queues =
             rdma.as_ref().map_or(0, |&(_, queues)| queues.min(IndexSet::CAPACITY / 2));
         let tcp_queues =
@@ -67,7 +67,7 @@ impl Server {
                 .map(|(rdma, _)| rdma::Transport::new(rdma, arena, rdma_queues))
                 .transpose()?,
             changes_seen: 0,
-            served: IndexSet::default(),
+            served: 0,
         })
     }
 
@@ -128,9 +128,11 @@ impl Server {
         if core::mem::replace(&mut self.changes_seen, storage.changes()) == storage.changes() {
             return None;
         }
-        let before = core::mem::take(&mut self.served);
         let served = storage.exports().iter().filter(|export| export.obstacle().is_none());
-        served.for_each(|export| self.served.insert(export.id().index()));
-        Some(!before.iter().eq(self.served.iter()))
+        let digest = served.fold(0_u64, |digest, export| {
+            let own = export.rules_version() << 16 | (export.id().index() as u64 + 1);
+            (digest ^ own).wrapping_mul(0x100_0000_01b3)
+        });
+        Some(core::mem::replace(&mut self.served, digest) != digest)
     }
 }

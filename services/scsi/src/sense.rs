@@ -189,13 +189,14 @@ bitflags::bitflags! {
         const RESERVATIONS_PREEMPTED = 1 << 4;
         const RESERVATIONS_RELEASED = 1 << 5;
         const REGISTRATIONS_PREEMPTED = 1 << 6;
+        const CAPACITY_CHANGED = 1 << 7;
     }
 }
 
 impl Attentions {
     #[inline]
     pub(crate) fn take(&mut self) -> Option<Sense> {
-        const CODES: [u16; 7] = [0x2900, 0x2903, 0x2f00, 0x2a01, 0x2a03, 0x2a04, 0x2a05];
+        const CODES: [u16; 8] = [0x2900, 0x2903, 0x2f00, 0x2a01, 0x2a03, 0x2a04, 0x2a05, 0x2a09];
         let code = *CODES.get(self.bits().trailing_zeros() as usize)?;
         *self = Self::from_bits_retain(self.bits() & (self.bits() - 1));
         Some(Sense::new(UNIT_ATTENTION, code))

@@ -33,6 +33,8 @@ pub struct Scsi {
     /// Every session that is not idle is among these.
     busy: IndexSet,
     idle_tables: Fifo<&'static mut [Task]>,
+    /// The exports' count of changes at the last look.
+    changes_seen: u64,
     counters: Counters,
 }
 
@@ -45,9 +47,8 @@ impl Scsi {
             idle_tables.push(arena.defaults(QUEUE_DEPTH)?).expect("there is room for each");
         }
         Ok(Self {
-            units: arena.table(storage.exports().len(), |arena, index| {
-                Unit::new(arena, &storage.exports()[index])
-            })?,
+            units: arena.table(storage.max_exports(), |arena, _| Unit::new(arena))?,
+            changes_seen: 0,
             sessions: arena.defaults(clients)?,
             end: 0,
             busy: IndexSet::default(),
@@ -58,6 +59,9 @@ impl Scsi {
 
     /// Takes in what the drives have finished, and moves tasks on. It has no deadlines of its own.
     pub fn poll(&mut self, now: Instant, storage: &mut Storage) {
+        if core::mem::replace(&mut self.changes_seen, storage.changes()) != storage.changes() {
+            self.sessions.iter_mut().flatten().for_each(|session| session.review_disk(storage));
+        }
         // NVMe hosts share the reservations.
         while let Some((export, port, notice)) = storage.next_reservation_notice(Transports::SCSI) {
             let epoch = self.units[export.index()].next_epoch();
@@ -94,6 +98,7 @@ impl Scsi {
         max_receives: usize,
     ) -> Nexus {
         let export = client.export();
+        self.units[export.index()].follow(storage.export(export));
         storage.identify(&client, port.initiator());
         storage.set_registrant(&client, port.registrant().clone());
         let is_predecessor =
@@ -103,6 +108,7 @@ impl Scsi {
             self.sessions.iter().position(Option::is_none).zip(self.idle_tables.pop_newest());
         let (index, tasks) = slot.expect("there is a slot for each client");
         let session = self.sessions[index].insert(Session::new(client, port, tasks, max_receives));
+        session.review_disk(storage);
         session.fence = has_predecessor.then_some(self.units[export.index()].epoch);
         self.end = self.end.max(index + 1);
         self.engine(storage, index).inherit_probe();
@@ -125,6 +131,11 @@ impl Scsi {
     pub fn close(&mut self, storage: &mut Storage, nexus: Nexus) {
         self.engine(storage, nexus.index).close();
         self.remove_if_gone(storage, nexus.index);
+    }
+
+    /// Why the transport must end a nexus, if [it must](Storage::revocation).
+    pub fn revocation(&self, storage: &Storage, nexus: &Nexus) -> Option<&'static str> {
+        storage.revocation(&self.session(nexus).client)
     }
 
     /// How many more tasks the nexus can have. Only [`start`](Self::start) makes this smaller.

@@ -4,6 +4,7 @@ use core::fmt::{self, Display};
 use core::net::IpAddr;
 use core::task::Poll;
 
+use bareib_monitor::verdict;
 use bareib_runtime::{Arguments, Command, Context, Next, Service, Setup, StartError, Status, exit};
 
 /// The commands `status` and `neighbours`.
@@ -44,7 +45,12 @@ fn print(context: &mut Context<'_>) {
     let mut field = |label: &str, value: &dyn Display| {
         console.print(format_args!("{label}: {value}\n"));
     };
-    field("version", &status.version());
+    field("version", &format_args!("{}{}", status.version(), labelled("commit", status.commit())));
+    field("verdict", &verdict::name(verdict::worst(status)));
+    verdict::troubles(status).for_each(|it| field(it.severity.name(), &it.text));
+    if let Some((time, source)) = status.log.clock().at(status.now).zip(status.log.clock().source()) {
+        field("time", &format_args!("{time}, by {}", source.name()));
+    }
     status.settings.name().into_iter().for_each(|name| field("name", &name));
     field("uptime", &format_args!("{} s", status.now));
     status.interface.card().iter().for_each(|info| field("card", info));

@@ -1,6 +1,7 @@
 //! Editing one line of input.
 
-pub(crate) const MAX_LINE_BYTES: usize = 255;
+/// The longest command. It has room for all of a volume's settings.
+pub const MAX_LINE_BYTES: usize = 8192;
 
 const BACKSPACE: u8 = 0x08;
 const KILL_LINE: u8 = 0x15;
@@ -10,14 +11,13 @@ const DELETE: u8 = 0x7f;
 pub(crate) type Line = heapless::Vec<u8, MAX_LINE_BYTES>;
 
 /// What a byte did to the line.
-#[expect(clippy::large_enum_variant, reason = "there is no heap, and one is made for each key")]
 pub(super) enum Edit {
     Nothing,
     Echo,
     /// So many characters are gone.
     Erase(usize),
-    /// The line is complete. `None` if it was too long.
-    Entered(Option<Line>),
+    /// The line is complete, and is to be cleared.
+    Entered,
 }
 
 #[derive(Default)]
@@ -34,14 +34,21 @@ impl Editor {
         &self.line
     }
 
+    /// That, unless it was too long.
+    pub(super) fn whole(&self) -> Option<&[u8]> {
+        Some(self.text()).filter(|_| !self.is_too_long)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.line.clear();
+        (self.is_too_long, self.is_in_escape) = (false, false);
+    }
+
     pub(super) fn feed(&mut self, byte: u8) -> Edit {
         let previous = core::mem::replace(&mut self.previous, byte);
         match byte {
             b'\n' if previous == b'\r' => Edit::Nothing,
-            b'\r' | b'\n' => {
-                let old = core::mem::replace(self, Self { previous: byte, ..Self::default() });
-                Edit::Entered((!old.is_too_long).then_some(old.line))
-            }
+            b'\r' | b'\n' => Edit::Entered,
             ESCAPE => {
                 self.is_in_escape = true;
                 Edit::Nothing
@@ -57,8 +64,9 @@ impl Editor {
                 Edit::Erase(start.is_some().into())
             }
             KILL_LINE => {
-                let old = core::mem::take(self);
-                Edit::Erase(old.line.iter().filter(|&&byte| starts_character(byte)).count())
+                let count = self.line.iter().filter(|&&byte| starts_character(byte)).count();
+                self.clear();
+                Edit::Erase(count)
             }
             _ if byte < b' ' && byte != b'\t' => Edit::Nothing,
             _ => {

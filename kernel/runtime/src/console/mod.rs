@@ -1,18 +1,19 @@
-//! The console: a prompt, a line editor, and the log.
+//! The consoles: the machine's own with its prompt and the log, and any remote ones.
 
 mod editor;
+mod job;
+mod local;
+mod remote;
 
-use core::fmt::{self, Write};
+use core::fmt::{self, Display, Write};
 
 use bareib_platform::Instant;
 
-use self::editor::{Edit, Editor};
-pub(crate) use self::editor::{Line, MAX_LINE_BYTES};
-use crate::exit;
-
-const INTERRUPT: u8 = 0x03;
-/// How much can be typed while a command runs.
-const TYPE_AHEAD_BYTES: usize = 1024;
+pub use self::editor::MAX_LINE_BYTES;
+pub(crate) use self::job::{Job, Stage};
+use self::local::Local;
+pub use self::remote::{RemoteConsole, Stream};
+use crate::{Clock, LogBook, Severity, TimeOfDay, TimeSource, exit};
 
 /// A serial port, or something like it. Neither call may block.
 pub trait Terminal {
@@ -22,34 +23,49 @@ pub trait Terminal {
     fn write(&mut self, bytes: &[u8]);
 }
 
-/// What the user has done.
-#[expect(clippy::large_enum_variant, reason = "there is no heap, and one is made for each line")]
-pub(crate) enum Input {
-    Command(Line),
-    /// A line that is longer than [`MAX_LINE_BYTES`], or of which bytes were lost.
-    Overflow,
-    /// Ctrl-C.
-    Interrupt,
-}
+/// The number of the machine's own console. The remote ones follow.
+pub(crate) const LOCAL: usize = 0;
 
-/// What is on the screen, and what has been typed.
+/// All consoles, and who is to hear of what happens on them.
 #[derive(Default)]
-pub(crate) struct ConsoleState {
-    editor: Editor,
-    typed: heapless::Deque<u8, TYPE_AHEAD_BYTES>,
-    has_lost_input: bool,
-    /// Whether input was left with the terminal, until the editor has made room for it.
-    is_behind: bool,
-    /// The status in the prompt, while that is showing.
-    prompt: Option<u8>,
-    is_mid_line: bool,
-    /// The tag of the service whose command is pending, or zero.
-    pub(crate) job: u32,
+pub(crate) struct Consoles {
+    pub(crate) local: Local,
+    pub(crate) remotes: &'static mut [RemoteConsole],
+    /// The tag of the service that offers those, and the tags of the services that read the log.
+    pub(crate) remote_owner: u32,
+    pub(crate) log_readers: u32,
+    /// Those of them that are to be polled.
+    pub(crate) wakes: u32,
+    /// Whether a command may be ready to start, or to be interrupted.
+    pub(crate) has_jobs: bool,
+    /// The console whose command is being started or interrupted.
+    pub(crate) active: Option<usize>,
 }
 
-/// The console, for one pass. Writing to it shows a command's output, in which lines end in `\n`.
+impl Consoles {
+    /// Whether something waits that the next pass will act on.
+    #[inline]
+    pub(crate) fn has_input(&self) -> bool {
+        self.local.has_input() || self.has_jobs || self.wakes != 0
+    }
+
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &Job> {
+        [&self.local.job].into_iter().chain(self.remotes.iter().map(|remote| &remote.job))
+    }
+
+    pub(crate) fn job(&mut self, number: usize) -> &mut Job {
+        match number.checked_sub(1) {
+            Some(index) => &mut self.remotes[index].job,
+            None => &mut self.local.job,
+        }
+    }
+}
+
+/// The console, for one pass. Writing to it shows a command's output, in which lines end in `\n`,
+/// to whoever has given that command.
 pub struct Console<'a> {
-    pub(crate) state: &'a mut ConsoleState,
+    pub(crate) all: &'a mut Consoles,
+    pub(crate) book: &'a LogBook,
     pub(crate) terminal: &'a mut dyn Terminal,
     pub(crate) now: Instant,
     /// The tag of the service that it is lent to, or zero.
@@ -59,99 +75,37 @@ pub struct Console<'a> {
 /// Writing to this adds to the log. Lines end in `\n`.
 struct Log<'a, 'b> {
     console: &'a mut Console<'b>,
+    severity: Severity,
     is_mid_entry: bool,
 }
 
-impl ConsoleState {
-    /// Whether input is waiting that the next pass will act on.
-    pub(crate) fn has_input(&self) -> bool {
-        self.is_behind || (self.prompt.is_some() && !self.typed.is_empty())
-    }
-
-    #[inline]
-    pub(crate) fn collect(&mut self, terminal: &mut impl Terminal) -> Option<Input> {
-        loop {
-            // A running command makes no room, and Ctrl-C must reach it, so then reading goes on.
-            self.is_behind = self.prompt.is_some() && self.typed.is_full();
-            if self.is_behind {
-                return None;
-            }
-            let byte = terminal.read()?;
-            if byte == INTERRUPT {
-                (self.editor, self.has_lost_input) = (Editor::default(), false);
-                self.typed.clear();
-                return Some(Input::Interrupt);
-            }
-            self.has_lost_input |= self.typed.push_back(byte).is_err();
-        }
-    }
-}
+struct Remarks<'a, 'b>(&'a mut Console<'b>);
 
 impl<'b> Console<'b> {
     #[inline]
     pub(crate) fn new(
-        state: &'b mut ConsoleState,
+        (all, book): (&'b mut Consoles, &'b LogBook),
         terminal: &'b mut dyn Terminal,
         now: Instant,
     ) -> Self {
-        Self { state, terminal, now, user: 0 }
-    }
-
-    /// Feeds typed bytes to the editor while the prompt is showing, up to the end of a line.
-    pub(crate) fn edit(&mut self) -> Option<Input> {
-        self.state.prompt?;
-        while let Some(byte) = self.state.typed.pop_front() {
-            match self.state.editor.feed(byte) {
-                Edit::Nothing => {}
-                Edit::Echo => self.terminal.write(&[byte]),
-                Edit::Erase(count) => (0..count).for_each(|_| self.terminal.write(b"\x08 \x08")),
-                Edit::Entered(line) => {
-                    self.leave_prompt();
-                    // What was lost may have been part of any line that is still to come.
-                    if core::mem::take(&mut self.state.has_lost_input) {
-                        self.state.typed.clear();
-                        return Some(Input::Overflow);
-                    }
-                    return Some(line.map_or(Input::Overflow, Input::Command));
-                }
-            }
-        }
-        None
-    }
-
-    pub(crate) fn leave_prompt(&mut self) {
-        self.state.prompt = None;
-        self.end_line();
-    }
-
-    /// Shows the prompt that follows a command with this status.
-    pub(crate) fn prompt(&mut self, status: u8) {
-        self.end_line();
-        self.state.prompt = Some(status);
-        match status {
-            0 => self.print(format_args!("bareib> ")),
-            _ => self.print(format_args!("bareib (exit {status})> ")),
-        }
-        self.terminal.write(self.state.editor.text());
+        Self { all, book, terminal, now, user: 0 }
     }
 
     /// Ends the caller's pending command with this [exit status](crate::exit). If the caller has
     /// none, it does nothing.
     pub fn finish(&mut self, status: u8) {
-        if self.state.job & self.user != 0 {
-            self.state.job = 0;
-            self.prompt(status);
-        }
+        let pending = self.all.jobs().position(|job| job.is_with(self.user));
+        pending.into_iter().for_each(|number| self.end_job(number, status));
     }
 
-    /// Prints why `command` has failed, and passes `status` on.
-    pub fn complain(&mut self, command: &str, cause: impl fmt::Display, status: u8) -> u8 {
-        self.print(format_args!("{command}: {cause}\n"));
+    /// Says why `command` has failed, and passes `status` on.
+    pub fn complain(&mut self, command: &str, cause: impl Display, status: u8) -> u8 {
+        self.remark(format_args!("{command}: {cause}\n"));
         status
     }
 
     /// The exit status of a command that has ended with `result`. An error is printed.
-    pub fn judge(&mut self, command: &str, result: Result<(), impl fmt::Display>) -> u8 {
+    pub fn judge(&mut self, command: &str, result: Result<(), impl Display>) -> u8 {
         result.map_or_else(|error| self.complain(command, error, exit::FAILURE), |()| exit::SUCCESS)
     }
 
@@ -161,51 +115,109 @@ impl<'b> Console<'b> {
         _ = self.write_fmt(text);
     }
 
+    /// Shows what is no part of a command's results, and goes to standard error over SSH.
+    pub fn remark(&mut self, text: fmt::Arguments<'_>) {
+        _ = Remarks(self).write_fmt(text);
+    }
+
+    /// Who has given the command that is running, for the log.
+    pub fn caller(&self) -> &dyn Display {
+        match self.addressee().checked_sub(1) {
+            Some(index) => &self.all.remotes[index].caller,
+            None => &"the console",
+        }
+    }
+
     /// Adds a line to the log.
     pub fn log(&mut self, entry: fmt::Arguments<'_>) {
-        _ = writeln!(self.log_writer(), "{entry}");
+        self.log_as(Severity::Info, entry);
+    }
+
+    /// The same, for a line that a syslog server and the page should rank higher.
+    pub fn log_as(&mut self, severity: Severity, entry: fmt::Arguments<'_>) {
+        _ = writeln!(Log { console: self, severity, is_mid_entry: false }, "{entry}");
     }
 
     /// Each line that is written to this is added to the log.
     #[inline]
     pub fn log_writer(&mut self) -> impl Write + use<'_, 'b> {
-        Log { console: self, is_mid_entry: false }
+        Log { console: self, severity: Severity::Info, is_mid_entry: false }
     }
 
-    fn end_line(&mut self) {
-        if self.state.is_mid_line {
-            self.print(format_args!("\n"));
+    /// The log's recent lines, and the time of day.
+    pub fn log_book(&self) -> &'b LogBook {
+        self.book
+    }
+
+    /// Says what the time of day is in this pass.
+    pub fn set_time_of_day(&mut self, time: TimeOfDay, source: TimeSource) {
+        self.book.clock.set(Clock::set(self.now, time, source));
+    }
+
+    /// One of the consoles that the caller has [reserved](crate::Setup::remote_consoles).
+    pub fn remote(&mut self, index: usize) -> &mut RemoteConsole {
+        self.all.has_jobs = true;
+        &mut self.all.remotes[index]
+    }
+
+    pub(crate) fn end_job(&mut self, number: usize, status: u8) {
+        let stage = &mut self.all.job(number).stage;
+        let is_unwanted = number == LOCAL || matches!(stage, Stage::Abandoned(_));
+        *stage = if is_unwanted { Stage::Idle } else { Stage::Ended(status) };
+        if number == LOCAL {
+            self.all.local.prompt(self.terminal, status);
+        } else {
+            self.all.wakes |= self.all.remote_owner;
+        }
+        let is_any_waiting = self.all.jobs().any(|job| job.stage == Stage::Entered);
+        self.all.has_jobs |= is_any_waiting;
+    }
+
+    /// The console that output goes to.
+    fn addressee(&self) -> usize {
+        let pending = || self.all.jobs().position(|job| job.is_with(self.user));
+        self.all.active.or_else(pending).unwrap_or(LOCAL)
+    }
+
+    fn write_to(&mut self, stream: Stream, text: &str) {
+        match self.addressee().checked_sub(1) {
+            Some(index) => {
+                self.all.remotes[index].write(stream, text);
+                self.all.wakes |= self.all.remote_owner;
+            }
+            None => self.all.local.write(self.terminal, text),
         }
     }
 }
 
 impl Write for Console<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        for piece in text.split_inclusive('\n') {
-            let line = piece.strip_suffix('\n');
-            self.terminal.write(line.unwrap_or(piece).as_bytes());
-            if line.is_some() {
-                self.terminal.write(b"\r\n");
-            }
-            self.state.is_mid_line = line.is_none();
-        }
+        self.write_to(Stream::Output, text);
+        Ok(())
+    }
+}
+
+impl Write for Remarks<'_, '_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.write_to(Stream::Remarks, text);
         Ok(())
     }
 }
 
 impl Write for Log<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let console = &mut *self.console;
+        let Console { all, book, terminal, now, .. } = &mut *self.console;
         for piece in text.split_inclusive('\n') {
             if !self.is_mid_entry {
-                console.end_line();
-                let now = console.now;
-                write!(console, "[{now}] ")?;
+                all.local.begin_log_line(*terminal, *now);
+                book.begin(*now, self.severity);
+                all.wakes |= all.log_readers;
             }
-            console.write_str(piece)?;
+            all.local.write(*terminal, piece);
+            book.append(piece.trim_end_matches('\n'));
             self.is_mid_entry = !piece.ends_with('\n');
-            if let Some(status) = console.state.prompt.filter(|_| !self.is_mid_entry) {
-                console.prompt(status);
+            if !self.is_mid_entry {
+                all.local.restore_prompt(*terminal);
             }
         }
         Ok(())

@@ -1,80 +1,23 @@
 //! The settings that start with `export.`, and the access rules that they share with all exports.
 
-use bareib_storage::{
-    Access, AllowList, Cache, Config, Credentials, DhchapKey, ExportConfig, ExportName, HostList,
-    Source, Transports,
-};
+use bareib_storage::{Access, Config, ExportConfig, ExportName, Rule, Source, Transports};
 
 use super::Problem;
-use super::keys::{Key, SUBNETS, choose};
+use super::keys::Key;
 use crate::spelling::Suggestion;
 
 const PREFIX: &str = "export.";
-const CREDENTIALS: &str = "USER:SECRET, each of 1 to 128 bytes";
-const DHCHAP_KEY: &str = "a whole key from `nvme gen-dhchap-key`, which starts with DHHC-1";
+const POOL_PREFIX: &str = "pool.";
 
 /// These stand alone for all exports, or after `export.NAME.` for one. `allow` must be the first.
-pub(super) const ACCESS_KEYS: [Key<Access>; 9] = [
-    Key {
-        name: "allow",
-        expected: SUBNETS,
-        set: |access, value| AllowList::parse(value).map(|it| access.allow = Some(it)),
-    },
-    Key {
-        name: "chap",
-        expected: CREDENTIALS,
-        set: |access, value| Credentials::parse(value).map(|it| access.chap = Some(it)),
-    },
-    Key {
-        name: "chap-mutual",
-        expected: CREDENTIALS,
-        set: |access, value| Credentials::parse(value).map(|it| access.chap_mutual = Some(it)),
-    },
-    Key {
-        name: "dhchap",
-        expected: DHCHAP_KEY,
-        set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap = Some(it)),
-    },
-    Key {
-        name: "dhchap-mutual",
-        expected: DHCHAP_KEY,
-        set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap_mutual = Some(it)),
-    },
-    Key {
-        name: "hosts",
-        expected: "NQNs and IQNs, parted by commas, of up to 4608 bytes in all",
-        set: |access, value| HostList::parse(value).map(|it| access.hosts = Some(it)),
-    },
-    Key {
-        name: "cache",
-        expected: "writethrough or writeback",
-        set: |access, value| {
-            let modes = [
-                ("writethrough", Cache::WriteThrough),
-                ("write-through", Cache::WriteThrough),
-                ("writeback", Cache::WriteBack),
-                ("write-back", Cache::WriteBack),
-            ];
-            choose(value, &modes).map(|it| access.cache = Some(it))
-        },
-    },
-    Key {
-        name: "fua",
-        expected: "native or flush",
-        set: |access, value| {
-            choose(value, &[("native", false), ("flush", true)])
-                .map(|it| access.flushes_for_fua = Some(it))
-        },
-    },
-    Key {
-        name: "write-fault",
-        expected: "medium-error or no-space",
-        set: |access, value| {
-            choose(value, &[("medium-error", false), ("no-space", true)])
-                .map(|it| access.write_fault_is_no_space = Some(it))
-        },
-    },
-];
+pub(super) const ACCESS_KEYS: [Key<Access>; Rule::ALL.len()] = {
+    let (mut keys, mut index) = ([const { Key::switch("", |_, _| None) }; _], 0);
+    while index < keys.len() {
+        let Rule { name, expected, set } = Rule::ALL[index];
+        (keys[index], index) = (Key { name, expected, set }, index + 1);
+    }
+    keys
+};
 
 const SOURCE: Key<ExportConfig> = Key {
     name: "export.NAME",
@@ -94,7 +37,16 @@ const SOURCE: Key<ExportConfig> = Key {
     },
 };
 
-const VIA: Key<ExportConfig> = Key {
+const POOL: Key<Option<Source>> = Key {
+    name: "pool.NAME",
+    expected: "serial:SERIAL or serial:SERIAL/NSID, as `drives` lists them",
+    set: |source, value| {
+        let is_serial = |it: &Source| matches!(it, Source::Serial { .. }) && !value.contains(',');
+        Source::parse(value).filter(is_serial).map(|it| *source = Some(it))
+    },
+};
+
+pub(super) const VIA: Key<ExportConfig> = Key {
     name: "via",
     expected: "any of nbd, iscsi, iser, nvme-rdma and nvme-tcp, parted by commas",
     set: |export, value| Transports::parse(value).map(|it| export.via = Some(it)),
@@ -106,7 +58,7 @@ pub(super) fn is_secret(key: &str) -> bool {
     // With one dot, the last part is the name of an export.
     let begins =
         |word: &str| last.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
-    key.matches('.').count() != 1 && (begins("chap") || begins("dhchap"))
+    key.matches('.').count() != 1 && ["chap", "dhchap", "ssh-host-key"].into_iter().any(begins)
 }
 
 /// Applies `key` if it is about one export.
@@ -130,4 +82,19 @@ pub(super) fn apply(
             }
         },
     }))
+}
+
+/// Applies `key` if it is about one pool.
+pub(super) fn apply_pool(
+    config: &mut Config,
+    key: &str,
+    value: Option<&str>,
+) -> Option<Result<(), Problem>> {
+    let (start, name) = key.split_at_checked(POOL_PREFIX.len())?;
+    start.eq_ignore_ascii_case(POOL_PREFIX).then(|| {
+        let name = ExportName::parse(name).ok_or_else(|| Problem::BadPoolName(name.into()))?;
+        let mut source = None;
+        POOL.apply(&mut source, key, value)?;
+        Ok(config.set_pool(name, source.expect("it has been set"))?)
+    })
 }

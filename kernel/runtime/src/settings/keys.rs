@@ -22,7 +22,7 @@ impl<T> Key<T> {
 
     /// A setting like `allow`, whose value goes to [`AllowList::parse`].
     pub const fn subnets(name: &'static str, set: fn(&mut T, &str) -> Option<()>) -> Self {
-        Self { name, expected: SUBNETS, set }
+        Self { name, expected: AllowList::EXPECTED, set }
     }
 
     pub(super) fn is_called(&self, typed: &str) -> bool {
@@ -53,20 +53,17 @@ pub(super) fn apply(
     // A forgotten NAME makes `export.chap` the key of a source, and a comma in place of a space
     // runs the next setting into this value.
     let may_be_secret =
-        names_chap(typed) || value.contains('=') || names_chap(value) || value.contains("DHHC-");
+        super::exports::is_secret(typed) || names_chap(typed) || value.contains('=') || names_chap(value) || value.contains("DHHC-");
     set(value).ok_or_else(|| match may_be_secret {
         true => Problem::BadSecret(typed.into(), expected),
         false => Problem::BadValue(typed.into(), value.into(), expected),
     })
 }
 
-pub(super) const SUBNETS: &str =
-    "up to 8 subnets or addresses, parted by commas, such as 192.168.77.0/24";
-
 pub(super) const KEYS: [Key<NodeSettings>; 4] = [
     Key {
         name: "allow",
-        expected: SUBNETS,
+        expected: AllowList::EXPECTED,
         set: |settings, value| AllowList::parse(value).map(|it| settings.allow = Some(it)),
     },
     Key {

@@ -8,9 +8,14 @@ pub(super) fn is_free_text(key: &str) -> bool {
     exports::is_secret(key) || key.eq_ignore_ascii_case("name")
 }
 
+/// Whether `key` takes a line of an `authorized_keys` file, and so may be given once for each.
+pub(super) fn is_repeatable(key: &str) -> bool {
+    key.eq_ignore_ascii_case("ssh-key")
+}
+
 /// Whether `key` is a setting's, or at least has the form of an export's.
 pub(super) fn is_known(settings: &dyn Target, key: &str) -> bool {
-    let is_exports = |(start, _): (&str, &str)| start.eq_ignore_ascii_case("export");
+    let is_exports = |(start, _): (&str, &str)| ["export", "pool"].iter().any(|it| it.eq_ignore_ascii_case(start));
     settings.has_key(key) || (key.split_once('.').is_some_and(is_exports) && !key.contains(':'))
 }
 

@@ -10,7 +10,9 @@ mod reader;
 mod review;
 #[cfg(test)]
 mod tests;
+mod shown;
 mod tuning;
+mod volume;
 mod words;
 
 use core::fmt;
@@ -30,6 +32,7 @@ pub use self::problem::SettingsError;
 use self::reader::Reader;
 pub(crate) use self::tuning::Budget;
 use self::tuning::{DEFAULT_NAP, DEFAULT_SPIN, TUNING_KEYS, Tuning};
+pub use self::volume::apply_to_volume;
 use crate::Services;
 use crate::spelling::Suggestion;
 
@@ -76,7 +79,7 @@ impl NodeSettings {
         self.allow.clone().or_else(|| self.has_exports.then(AllowList::default))
     }
 
-    /// Whether there is any `export.NAME=`.
+    /// Whether there is any `export.NAME=` or `pool.NAME=`.
     pub fn has_exports(&self) -> bool {
         self.has_exports
     }
@@ -89,6 +92,7 @@ pub struct Settings<L: Services> {
     /// It is touched only if a service uses disks, so that no other image has the code for it.
     pub(crate) storage: bareib_storage::Config,
     pub(crate) services: L::Values,
+    pub(crate) shown: shown::Shown,
 }
 
 /// What a text is read into.
@@ -190,10 +194,13 @@ impl<L: Services> Settings<L> {
     fn settle(&mut self) -> Result<(), Problem> {
         if L::ANY_USES_DISKS {
             self.storage.access.allow.clone_from(&self.node.allow);
-            self.node.has_exports = !self.storage.exports().is_empty();
+            self.node.has_exports = self.storage.has_disks();
             self.storage.check()?;
         }
         self.node.links.check()?;
+        if L::ANY_USES_DISKS && self.node.tuning.relaxed_ordering && !self.storage.pools().is_empty() {
+            return Err(Problem::RelaxedOrderingOnPool);
+        }
         self.node.check_tuning(if L::ANY_USES_DISKS { self.storage.exports() } else { &[] })
     }
 }
@@ -204,6 +211,12 @@ impl<L: Services> Target for Settings<L> {
     }
 
     fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
+        self.set_value(key, value).map(|()| self.shown.note(key, value.unwrap_or_default()))
+    }
+}
+
+impl<L: Services> Settings<L> {
+    fn set_value(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
         if let Some(known) = LinkKey::find(key) {
             return self.node.links.set(known, key, value);
         }
@@ -222,6 +235,7 @@ impl<L: Services> Target for Settings<L> {
         }
         if L::ANY_USES_DISKS
             && let Some(outcome) = exports::apply(&mut self.storage, key, value)
+.or_else(|| exports::apply_pool(&mut self.storage, key, value))
         {
             return outcome;
         }
@@ -229,7 +243,11 @@ impl<L: Services> Target for Settings<L> {
             return Err(Problem::NotOfPort(key.into(), suggestion));
         }
         let stem = key.split('.').next().unwrap_or(key);
-        Err(match stem.eq_ignore_ascii_case("export") {
+        let is_pool = stem.eq_ignore_ascii_case("pool");
+        Err(match is_pool || stem.eq_ignore_ascii_case("export") {
+            true if L::ANY_USES_DISKS && is_pool => {
+                Problem::NoValue(key.into(), "a name, as in pool.tank=serial:SERIAL")
+            }
             true if L::ANY_USES_DISKS => {
                 Problem::NoValue(key.into(), "a name, as in export.data=nvme0")
             }
@@ -255,7 +273,7 @@ impl<L: Services> Default for Settings<L> {
             allow: None,
             has_exports: false,
         };
-        Self { node, storage: Default::default(), services: Default::default() }
+        Self { node, storage: Default::default(), services: Default::default(), shown: Default::default() }
     }
 }
 
@@ -263,7 +281,7 @@ impl<L: Services> Default for Settings<L> {
 impl<L: Services> Clone for Settings<L> {
     fn clone(&self) -> Self {
         let storage = if L::ANY_USES_DISKS { self.storage.clone() } else { Default::default() };
-        Self { node: self.node.clone(), storage, services: self.services.clone() }
+        Self { node: self.node.clone(), storage, services: self.services.clone(), shown: self.shown.clone() }
     }
 }
 

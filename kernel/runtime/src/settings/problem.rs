@@ -87,6 +87,12 @@ pub(super) enum Problem {
     Repeated(Excerpt),
     #[error("an export cannot be called {0}: expected 1 to 32 ASCII letters, digits, `-` and `_`")]
     BadExportName(Excerpt),
+    #[error("a pool cannot be called {0}: expected 1 to 32 ASCII letters, digits, `-` and `_`")]
+    BadPoolName(Excerpt),
+    #[error("a volume's settings can take at most 8192 bytes together, and have no tabs")]
+    VolumeTooLong,
+    #[error("`relaxed-ordering=on` is refused beside a pool: stale bytes could reach the drive")]
+    RelaxedOrderingOnPool,
     #[error(transparent)]
     Exports(#[from] ConfigError),
     #[error("{0} is no setting of a port{1}")]
@@ -141,9 +147,11 @@ impl Problem {
                 (None, &["lso", "port1.lso", "port2.lso", "checksum-offload"])
             }
             Self::RelaxedOrdering(name) => (Some(name), &["relaxed-ordering", ""]),
+            Self::RelaxedOrderingOnPool => (None, &["relaxed-ordering"]),
             Self::Exports(error) => match error {
                 ConfigError::NoSource(name)
                 | ConfigError::TwoWriters(_, name)
+                | ConfigError::ExportOnPool(_, name)
                 | ConfigError::SimilarNames(_, name) => (Some(name), &[""]),
                 ConfigError::MutualAlone(name) => (Some(name), &["chap-mutual"]),
                 ConfigError::SharedSecret(name) => (Some(name), &["chap", "chap-mutual"]),

@@ -1,6 +1,6 @@
 //! Applies one text line by line, and finds the line that is to blame for an error.
 
-use super::mistakes::{check_key, is_known, is_utf16};
+use super::mistakes::{check_key, is_known, is_repeatable, is_utf16};
 use super::words::{Words, lines};
 use super::{MAX_KEYS, MAX_TEXT_BYTES, Problem, SettingsError, Target, exports};
 
@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
             outcome.map_err(|it| {
                 if may_be_secret && !is_known(settings, key) { it.concealed() } else { it }
             })?;
-            if self.seen.iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(key)) {
+            if !is_repeatable(key) && self.seen.iter().any(|(it, _)| it.eq_ignore_ascii_case(key)) {
                 return Err(Problem::Repeated(key.into()));
             }
             self.seen.push((key, number)).map_err(|_| Problem::TooMany)?;

@@ -2,7 +2,7 @@
 
 use super::Problem;
 use super::exports::is_secret;
-use super::mistakes::{check_secret, is_free_text, is_typographic_quote};
+use super::mistakes::{check_secret, is_free_text, is_repeatable, is_typographic_quote};
 
 /// The lines of `text`, whichever way they end.
 pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -76,7 +76,11 @@ impl<'a> Words<'a> {
     }
 
     fn unquoted(&mut self, key: &str) -> Result<&'a str, Problem> {
-        let value = if is_free_text(key) { self.take_until(is_space) } else { self.phrase() };
+        let value = match () {
+            () if is_free_text(key) => self.take_until(is_space),
+            () if is_repeatable(key) => self.phrase(Self::continues_public_key),
+            () => self.phrase(Self::continues),
+        };
         self.skip_blanks();
         if value.starts_with(is_typographic_quote) {
             Err(Problem::TypographicQuote(key.into()))
@@ -90,14 +94,14 @@ impl<'a> Words<'a> {
     }
 
     /// A word, with those after it that belong to it, as in `nvme0, ro` and `ram: 64 MiB`.
-    fn phrase(&mut self) -> &'a str {
+    fn phrase(&mut self, continues: fn(&Self, &str) -> bool) -> &'a str {
         let start = self.rest;
         loop {
             self.take_until(is_space);
             let phrase = &start[..start.len() - self.rest.len()];
             let mut ahead = self.clone();
             ahead.skip_blanks();
-            if !ahead.continues(phrase) {
+            if !continues(&ahead, phrase) {
                 return phrase;
             }
             *self = ahead;
@@ -119,6 +123,12 @@ impl<'a> Words<'a> {
             || word.starts_with(',')
             || (number.is_empty() && (is_kind("ram") || is_kind("serial")))
             || (is_kind("ram") && is_number && is_unit)
+    }
+
+    /// Whether the next word is a public key's data or a part of its comment, and no setting.
+    fn continues_public_key(&self, _: &str) -> bool {
+        let mut ahead = self.clone();
+        !self.is_at_end() && (ahead.take_key().starts_with("AAAA") || !ahead.rest.starts_with('='))
     }
 
     fn take_key(&mut self) -> &'a str {

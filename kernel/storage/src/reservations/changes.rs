@@ -5,6 +5,7 @@ use bareib_platform::{Arena, Fifo, OutOfMemory};
 use super::{
     MAX_REGISTRATIONS, Persistent, Registrant, Registration, ReservationType, Reservations,
 };
+use crate::pool::Saved;
 use crate::{Client, ExportId, Storage, Transports};
 
 /// Why a change is refused.
@@ -75,7 +76,8 @@ impl Storage {
     /// Makes a change for a client, which then binds every transport and every twin.
     ///
     /// Whoever may only read must not shut the writers out, so through a twin it gives `None`. So it
-    /// does for a client without a [registrant](Self::set_registrant).
+    /// does for a client without a [registrant](Self::set_registrant). On a volume,
+    /// the client must not be answered before a [`Drain`](crate::Operation::Drain).
     pub fn change_reservations<T>(
         &mut self,
         client: &Client,
@@ -85,7 +87,11 @@ impl Storage {
         let export = Some(&mut self.exports[id.0]).filter(|it| it.twin_of.is_none())?;
         let (table, notices) = (&mut export.reservations, &mut self.reservation_notices);
         let own = slot.registrant.as_ref()?;
+        let before = (table.generation, table.persistent);
         let outcome = change(&mut ReservationChange { table, own, export: id, notices });
+        if export.volume.is_some() && before != (table.generation, table.persistent) {
+            (export.saved, self.has_pool_work) = (Saved::No, true);
+        }
         let mut fence = export.fence.clone();
         fence.reservation = export.reservations.for_strangers();
         let is_by_scsi = Transports::SCSI.contains(slot.transport);

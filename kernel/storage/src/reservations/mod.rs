@@ -1,7 +1,7 @@
 //! Who has reserved a disk, and who is registered with it. SCSI (SPC-4, 5.13) and NVMe have the same
 //! rules, so hosts of both share one table, and can preempt each other.
 //!
-//! It is held in memory. It outlives sessions and resets, but not the boot.
+//! It is held in memory. It outlives sessions and resets, but only a volume's is saved, and outlives the boot.
 
 mod changes;
 
@@ -117,7 +117,7 @@ pub struct Registration {
     pub is_for_all_ports: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Persistent {
     kind: ReservationType,
     /// The slot of a registration. It means nothing if all hold the reservation.
@@ -143,6 +143,17 @@ impl Reservations {
     pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
         let registrations = arena.defaults(MAX_REGISTRATIONS)?;
         Ok(Self { reserver: None, registrations, persistent: None, generation: 0 })
+    }
+
+    /// Empties it, but for a reservation and its holder's slot, which is to be filled next.
+    pub(crate) fn restore(&mut self, generation: u32, held: Option<(ReservationType, usize)>) {
+        self.registrations.fill_with(|| None);
+        (self.reserver, self.generation) = (None, generation);
+        self.persistent = held.map(|(kind, holder)| Persistent { kind, holder });
+    }
+
+    pub(crate) fn restore_registration(&mut self, slot: usize, registration: Registration) {
+        self.registrations[slot] = Some(registration);
     }
 
     /// Who has made a SCSI RESERVE, which shuts out all others.

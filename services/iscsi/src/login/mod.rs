@@ -9,7 +9,7 @@ pub(crate) mod rdma;
 use core::fmt;
 use core::net::IpAddr;
 
-use bareib_storage::{Export, ExportId, Storage, Transports};
+use bareib_storage::{Export, ExportId, Refusal, Storage, Transports};
 
 use self::chap::Challenge;
 pub(crate) use self::failure::Failure;
@@ -17,7 +17,7 @@ pub(crate) use self::keys::Parameters;
 use self::negotiation::Negotiation;
 use crate::name::{MAX_NAME_BYTES, is_spelling_of};
 use crate::pdu::{Header, flag};
-use crate::text::{Pairs, Text};
+use crate::text::{Pairs, TEXT_BYTES, Text};
 use crate::{Entropy, target_name};
 
 /// All addresses of a machine are one portal group.
@@ -91,6 +91,8 @@ pub(crate) struct Login {
     pub(crate) identity: Option<Identity>,
     /// `None` until the first PDU.
     stage: Option<u8>,
+    /// That of its export when it began. The rules by which it has been judged must still hold.
+    rules_version: u64,
     proof: Proof,
     negotiation: Negotiation,
 }
@@ -98,7 +100,7 @@ pub(crate) struct Login {
 impl Login {
     pub(crate) const fn new(is_rdma: bool) -> Self {
         let negotiation = Negotiation::new(is_rdma);
-        Self { identity: None, stage: None, proof: Proof::NotBegun, negotiation }
+        Self { identity: None, stage: None, rules_version: 0, proof: Proof::NotBegun, negotiation }
     }
 
     pub(crate) fn has_begun(&self) -> bool {
@@ -153,7 +155,7 @@ impl Login {
         if granted == Some(FULL_FEATURE) && export.is_some() && !self.negotiation.conclude(reply)? {
             granted = None;
         }
-        if reply.has_overflowed() {
+        if reply.has_overflowed() || reply.bytes().len() > TEXT_BYTES {
             return Err(Failure::TooLong);
         }
         self.stage = granted.or(self.stage);
@@ -216,6 +218,9 @@ impl Login {
             exports.find(|export| is_spelling_of(asked, &target_name(node, export.name())))
         };
         if let Some(known) = &self.identity {
+            if known.export.is_some_and(|id| storage.export(id).rules_version() != self.rules_version) {
+                return Err(Refusal::Unavailable.into());
+            }
             let is_discovery = known.export.is_none();
             let is_same = request.isid() == known.isid
                 && initiator.is_none_or(|name| name.eq_ignore_ascii_case(&known.initiator))
@@ -236,7 +241,7 @@ impl Login {
             Some("Normal") | None => {
                 let export = find(target.ok_or(Failure::Missing("TargetName"))?);
                 let export = export.ok_or(Failure::NoTarget)?;
-                identity.export = Some(export.id());
+                (identity.export, self.rules_version) = (Some(export.id()), export.rules_version());
                 export.admits(origin.transport, origin.peer)?;
                 export.admits_host(name)?;
             }

@@ -103,6 +103,7 @@ impl Session {
         let port = InitiatorPort::iscsi(&identity.initiator, identity.isid);
         let port = port.ok_or(Failure::BadValue("InitiatorName"))?;
         let client = context.storage.attach(export, self.origin.transport, self.origin.peer)?;
+        context.storage.set_local_address(&client, self.local.ip());
         let nexus =
             self.nexus.insert(context.scsi.open(context.storage, client, port, TASK_WINDOW));
         if self.numbers.is_resumed() {

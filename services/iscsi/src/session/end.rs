@@ -22,6 +22,8 @@ pub(crate) enum End {
     ColdReset,
     #[error("dropped: a new connection needed its slot")]
     Evicted,
+    #[error("dropped: {0}")]
+    Revoked(&'static str),
     #[error("dropped: too slow to {0}")]
     TooSlow(&'static str),
     #[error("dropped: it sent {0}")]
@@ -38,7 +40,7 @@ impl End {
     pub(super) fn count(self, counters: &mut Counters) {
         match self {
             // Digests are counted where they are checked, as not every wrong one ends its session.
-            Self::Logout | Self::Left | Self::Digest(_) => {}
+            Self::Logout | Self::Left | Self::Revoked(_) | Self::Digest(_) => {}
             Self::Lost => counters.iscsi_sessions_lost += 1,
             Self::Refused(failure) => failure.count(counters),
             Self::Reinstated | Self::ColdReset => counters.iscsi_sessions_replaced += 1,

@@ -46,6 +46,8 @@ use crate::text::{TEXT_BYTES, Text};
 
 /// For the whole login, so that a trickle does not extend it.
 const LOGIN_LIMIT: Duration = Duration::from_secs(15);
+/// What discovery says about one target: its name, and two addresses.
+const TARGET_TEXT_BYTES: usize = 272;
 /// After this much silence a session is pinged, or ended if it is for discovery.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -97,7 +99,7 @@ pub(crate) struct Session {
 
 impl Session {
     /// `handle` is its TSIH: one more than its slot in the table, and so not zero.
-    pub(crate) fn new(arena: &mut Arena, handle: u16) -> Result<Self, OutOfMemory> {
+    pub(crate) fn new(arena: &mut Arena, handle: u16, exports: usize) -> Result<Self, OutOfMemory> {
         let nowhere = SocketAddr::from(([0; 4], 0));
         Ok(Self {
             phase: Phase::Free,
@@ -117,7 +119,7 @@ impl Session {
             intake: Intake::Ignored,
             remote: None,
             request_text: Text::new(arena.bytes(TEXT_BYTES)?),
-            reply_text: Text::new(arena.bytes(TEXT_BYTES)?),
+            reply_text: Text::new(arena.bytes(TEXT_BYTES.max(exports * TARGET_TEXT_BYTES))?),
             echo: Text::new(arena.bytes(TEXT_BYTES)?),
             reply: None,
             outgoing: Outgoing::default(),
@@ -174,6 +176,14 @@ impl Session {
             self.record(context, cause);
         }
         self.finish(context, matches!(cause, End::Left | End::Lost | End::Version));
+    }
+
+    /// Ends it if its export no longer has it.
+    pub(crate) fn check_revocation(&mut self, context: &mut Context<'_>) {
+        let nexus = self.nexus.as_ref();
+        if let Some(why) = nexus.and_then(|it| context.scsi.revocation(context.storage, it)) {
+            self.end(context, End::Revoked(why));
+        }
     }
 
     /// The initiator has closed or reset its connection.

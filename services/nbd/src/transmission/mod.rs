@@ -43,7 +43,7 @@ pub(crate) struct Terms {
 }
 
 pub(crate) struct Transmission {
-    client: Client,
+    pub(crate) client: Client,
     terms: Terms,
     shift: BlockShift,
     requests: Requests,

@@ -45,13 +45,14 @@ pub(super) fn report(
     let uuid = export.identity().map_or([0; 16], |it| it.uuid());
     // Locally administered, and never zero.
     let eui = (boot_id ^ u128::from_be_bytes(uuid) as u64 | 0x02 << 56).to_be_bytes();
-    let eui = is_lost_at_restart(export).then_some(eui);
+    let cache = context.storage.cache_of(controller.client());
+    let eui = is_lost_at_restart(export, cache).then_some(eui);
     match (subject, namespace) {
         (CONTROLLER_DATA, _) => {
             describe_controller(controller, page);
             describe_subsystem(
                 controller,
-                export,
+                (export, cache),
                 context.storage.node_name().unwrap_or_default(),
                 page,
             );
@@ -103,7 +104,7 @@ fn describe_controller(controller: &Controller, page: &mut Page<'_>) {
         .number(1803, 1, 1); // MSDBD
 }
 
-fn describe_subsystem(controller: &Controller, export: &Export, node: &str, page: &mut Page<'_>) {
+fn describe_subsystem(controller: &Controller, (export, cache): (&Export, Cache), node: &str, page: &mut Page<'_>) {
     const SEVERAL_PORTS_AND_CONTROLLERS: u64 = 0b11;
     const DEALLOCATE_ZEROES_AND_RESERVATIONS: u64 = 1 << 2 | 1 << 3 | 1 << 5;
     const FLUSH_TAKES_ALL_NAMESPACES: u64 = 3 << 1;
@@ -122,7 +123,7 @@ fn describe_subsystem(controller: &Controller, export: &Export, node: &str, page
         .put(512, &[0x66, 0x44]) // SQES, CQES
         .number(516, 4, NAMESPACE.into())
         .number(520, 2, DEALLOCATE_ZEROES_AND_RESERVATIONS) // ONCS
-        .number(525, 1, FLUSH_TAKES_ALL_NAMESPACES | u64::from(export.cache() == Cache::WriteBack)) // VWC
+        .number(525, 1, FLUSH_TAKES_ALL_NAMESPACES | u64::from(cache == Cache::WriteBack)) // VWC
         .put(768, subsystem_name(node, export.name()).as_bytes())
         .number(1792, 4, (Command::BYTES + capsule_data_bytes) as u64 / 16) // IOCCSZ
         .number(1796, 4, RESPONSE_BYTES as u64 / 16); // IORCSZ
@@ -130,13 +131,13 @@ fn describe_subsystem(controller: &Controller, export: &Export, node: &str, page
 
 fn describe_namespace(export: &Export, disk: &DiskInfo, page: &mut Page<'_>) {
     const HAS_PREFERRED_SIZES: u64 = 1 << 4;
-    /// All six types, and the later meaning of Ignore Existing Key, but no persistence.
+    /// All six types, and the later meaning of Ignore Existing Key.
     const RESERVATIONS: u64 = 0xfe;
     let preferred_blocks = (disk.physical_block_bytes / disk.block_bytes) as u64 - 1;
     page.number(0, 8, disk.blocks).number(8, 8, disk.blocks).number(16, 8, disk.blocks);
     page.number(24, 1, HAS_PREFERRED_SIZES) // NSFEAT
         .number(30, 1, 1) // NMIC: it is shared
-        .number(31, 1, RESERVATIONS) // RESCAP
+        .number(31, 1, RESERVATIONS | u64::from(export.volume().is_some())) // RESCAP, with PTPL
         .number(99, 1, (export.is_read_only() || export.fence().is_write_protected).into()) // NSATTR
         .number(130, 1, disk.block_bytes.ilog2().into()); // LBADS
     // NPWG, NPWA, NPDG and NPDA.

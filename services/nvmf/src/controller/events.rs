@@ -1,6 +1,6 @@
 //! Asynchronous events, and the logs that they point to.
 
-use bareib_storage::{ReservationNotice, Transports};
+use bareib_storage::{Export, ReservationNotice, Transports};
 
 use crate::context::Context;
 
@@ -17,6 +17,22 @@ bitflags::bitflags! {
     }
 }
 
+/// What can change about a namespace.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Attributes {
+    blocks: u64,
+    is_protected: bool,
+}
+
+impl Attributes {
+    pub(crate) fn of(export: &Export) -> Self {
+        Self {
+            blocks: export.disk().map_or(0, |disk| disk.blocks),
+            is_protected: export.is_read_only() || export.fence().is_write_protected,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Events {
     /// The Asynchronous Event Configuration.
@@ -30,8 +46,8 @@ pub(crate) struct Events {
     /// The number and type of each reservation notification that it has not read.
     notifications: heapless::Deque<(u64, u8), MAX_NOTIFICATIONS>,
     notification_count: u64,
-    /// Whether its namespace was write-protected at the last look.
-    pub(crate) was_protected: bool,
+    /// How its namespace was at the last look.
+    pub(crate) namespace: Attributes,
 }
 
 impl Events {
@@ -104,20 +120,18 @@ impl Context<'_> {
         }
     }
 
-    /// Tells hosts of a change in write protection, and if `has_new_list`, in which exports are served.
+    /// Tells hosts of a change in size or write protection, and if `has_new_list`, in which exports are served.
     #[cold]
     pub(crate) fn pass_on_changes(&mut self, has_new_list: bool) {
+        self.end_revoked_controllers();
         self.target.generation += u64::from(has_new_list);
         for (index, controller) in self.target.controllers.iter_mut().enumerate() {
             let Some(controller) = controller else { continue };
             let events = &mut controller.events;
             let (notice, has_changed) = match controller.export {
                 Some(id) => {
-                    let is_protected = self.storage.export(id).fence().is_write_protected;
-                    (
-                        Notices::NAMESPACE,
-                        core::mem::replace(&mut events.was_protected, is_protected) != is_protected,
-                    )
+                    let now = Attributes::of(self.storage.export(id));
+                    (Notices::NAMESPACE, core::mem::replace(&mut events.namespace, now) != now)
                 }
                 None => (Notices::DISCOVERY, has_new_list),
             };

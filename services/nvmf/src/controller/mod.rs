@@ -8,7 +8,7 @@ use core::time::Duration;
 use bareib_platform::{DmaBuffer, Instant};
 use bareib_storage::{CLIENT_DEPTH, Client, ExportId, QualifiedName, Storage};
 
-pub(crate) use self::events::{Events, Notices};
+pub(crate) use self::events::{Attributes, Events, Notices};
 use self::restarts::Probe;
 pub(crate) use self::restarts::{KnownHosts, is_lost_at_restart};
 use crate::context::{Context, Origin};
@@ -31,6 +31,8 @@ pub(crate) struct Controller {
     pub(crate) names: Names,
     /// `None` for discovery.
     pub(crate) export: Option<ExportId>,
+    /// That of the export when the host connected.
+    pub(crate) rules_version: u64,
     /// From when the host has proved itself.
     pub(crate) client: Option<Client>,
     /// The CC property.
@@ -72,6 +74,7 @@ impl Controller {
             origin,
             names,
             export,
+            rules_version: 0,
             client: None,
             configuration: 0,
             io_queues: 0,
@@ -189,6 +192,24 @@ impl Context<'_> {
         self.target.woken.insert(index);
         self.target.keep_alives.set(index, None);
         self.review_fences();
+    }
+
+    /// Ends those that their export no longer has, and those that have been judged by former rules.
+    fn end_revoked_controllers(&mut self) {
+        for index in 0..self.target.controllers.len() {
+            let Some(controller) = &self.target.controllers[index] else { continue };
+            let why = match (&controller.client, controller.export) {
+                (Some(client), _) => self.storage.revocation(client),
+                (None, id) => id
+                    .filter(|&id| self.storage.export(id).rules_version() != controller.rules_version)
+                    .map(|_| "the volume has changed during its authentication"),
+            };
+            if let Some(why) = why.filter(|_| !controller.has_ended) {
+                let (origin, host) = (controller.origin, controller.names.host.clone());
+                self.log(&origin, format_args!("dropped: {why} ({})", host.escape_default()));
+                self.end_controller(index);
+            }
+        }
     }
 
     /// Removes a controller that has ended, and whose queues have all drained.

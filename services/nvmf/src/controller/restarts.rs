@@ -8,7 +8,7 @@
 use core::time::Duration;
 
 use bareib_platform::Instant;
-use bareib_storage::{Cache, Export, digest};
+use bareib_storage::{Cache, Export, Storage, digest};
 
 use super::Controller;
 
@@ -16,11 +16,13 @@ const COMPARISON_TIME: Duration = Duration::from_secs(1);
 /// The oldest is forgotten, and then has to probe again when it reconnects.
 const MAX_KNOWN_HOSTS: usize = 256;
 
-/// Whether a restart can lose writes that the export has acknowledged.
-pub(crate) fn is_lost_at_restart(export: &Export) -> bool {
+/// Whether a restart can lose writes that the export has acknowledged to a host that knows it in this mode.
+pub(crate) fn is_lost_at_restart(export: &Export, cache: Cache) -> bool {
     let has_cache = export.disk().is_some_and(|disk| disk.has_volatile_cache);
+    // A volume's `ro` can change under a host, and its identifiers must not.
+    let may_be_written = !export.is_read_only() || export.volume().is_some();
     export.is_volatile()
-        || (export.cache() == Cache::WriteBack && has_cache && !export.is_read_only())
+        || (cache == Cache::WriteBack && has_cache && may_be_written)
 }
 
 /// How far a host has got with finding out what its namespace is.
@@ -55,21 +57,22 @@ impl Controller {
     pub(crate) fn may_do_io(
         &mut self,
         now: Instant,
-        export: &Export,
+        storage: &Storage,
         known: &mut KnownHosts,
     ) -> bool {
-        self.probe == Probe::Done || self.end_probe(now, export, known)
+        self.probe == Probe::Done || self.end_probe(now, storage, known)
     }
 
     #[cold]
     fn end_probe(
         &mut self,
         now: Instant,
-        export: &Export,
+        storage: &Storage,
         KnownHosts(known): &mut KnownHosts,
     ) -> bool {
+        let export = storage.export(self.client().export());
         let host = digest([&self.names.host, export.name()]);
-        if is_lost_at_restart(export) && !known.contains(&host) {
+        if is_lost_at_restart(export, storage.cache_of(self.client())) && !known.contains(&host) {
             match self.probe {
                 Probe::NotBegun => return false,
                 Probe::Comparing { until } if now < until => return false,

@@ -10,7 +10,7 @@ use super::request::RequestId;
 use super::{Phase, Queue};
 use crate::authentication::{self, Verdict};
 use crate::context::Context;
-use crate::controller::{Controller, Names};
+use crate::controller::{Attributes, Controller, Names};
 use crate::wire::{Command, DISCOVERY_NAME, Status, field, u16_at};
 use crate::{DISCOVERY_PORT, subsystem_name};
 
@@ -225,8 +225,9 @@ impl Queue {
             }
         };
         let mut controller = Controller::new(context.now, id, self.origin, names, export);
-        controller.events.was_protected =
-            export.is_some_and(|id| context.storage.export(id).fence().is_write_protected);
+        if let Some(export) = export.map(|id| context.storage.export(id)) {
+            (controller.events.namespace, controller.rules_version) = (Attributes::of(export), export.rules_version());
+        }
         target.controllers[self.index] = Some(controller);
         target.counters.nvmf_controllers += 1;
         context.set_keep_alive(self.index, keep_alive_ms);
@@ -262,6 +263,7 @@ impl Queue {
         let controller = context.target.controller(self.controller_index());
         if let (Some(export), 0) = (controller.export, self.id) {
             let client = context.storage.attach(export, self.origin.transport, self.origin.peer)?;
+            context.storage.set_local_address(&client, self.origin.local.ip());
             context.storage.identify(&client, &controller.names.host);
             // Hosts without an identifier would all pass for one registrant.
             if controller.names.host_id != [0; 16] {

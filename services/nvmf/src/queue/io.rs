@@ -95,7 +95,7 @@ impl Queue {
         let controller =
             target.controllers[self.controller_index()].as_mut().expect("it is connected");
         let export = context.storage.export(controller.client().export());
-        if !controller.may_do_io(context.now, export, &mut target.known_hosts) {
+        if !controller.may_do_io(context.now, context.storage, &mut target.known_hosts) {
             return Err(Status::NOT_PROBED);
         }
         context

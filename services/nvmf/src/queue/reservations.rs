@@ -44,7 +44,9 @@ pub(super) fn execute(
 ) -> Result<Outcome, Status> {
     let controller = context.target.controller(index);
     let (client, own) = (controller.client(), Registrant::nvme(controller.names.host_id));
+    let is_saved = context.storage.export(client.export()).volume().is_some();
     if command.opcode() == io::RESERVATION_REGISTER
+        && !is_saved
         && command.dword(10) >> 30 == PERSIST_THROUGH_POWER_LOSS
     {
         let why = "reservations do not outlast a restart, so PTPL is refused";
@@ -56,7 +58,8 @@ pub(super) fn execute(
     let outcome =
         context.storage.change_reservations(client, |table| change(table, &own, command, data));
     // Whoever may only read, through a twin, must not be able to shut the writers out.
-    outcome.unwrap_or(Err(Status::WRITE_PROTECTED))
+    let outcome = outcome.unwrap_or(Err(Status::WRITE_PROTECTED))?;
+    Ok(if is_saved { Outcome::AfterDrain } else { outcome })
 }
 
 fn change(
@@ -114,7 +117,8 @@ pub(super) fn report(context: &mut Context<'_>, index: usize, page: &mut Page<'_
     let table = context.storage.reservations(export);
     page.number(0, 4, table.generation().into())
         .number(4, 1, table.kind().map_or(0, |kind| kind as u64 + 1))
-        .number(5, 2, table.registrations().count() as u64);
+        .number(5, 2, table.registrations().count() as u64)
+        .number(9, 1, context.storage.export(export).volume().is_some().into()); // PTPLS
     for ((registration, holds), at) in
         table.registrations().zip((ENTRY_BYTES..).step_by(ENTRY_BYTES))
     {

@@ -24,6 +24,7 @@ pub(crate) struct Request<'a> {
     pub(crate) disk: &'a DiskInfo,
     pub(crate) is_read_only: bool,
     pub(crate) is_ready: bool,
+    pub(crate) saves_reservations: bool,
     pub(crate) modes: Modes,
 }
 
@@ -96,7 +97,7 @@ fn mode_select(request: &Request<'_>) -> Decoded {
 fn persistent_reserve_out(request: &Request<'_>) -> Decoded {
     let length = crate::reservations::check_out_cdb(request.cdb)?;
     Ok(Plan::new(
-        Work::ChangeReservations { aborts: crate::reservations::aborts(request.cdb) },
+        Work::ChangeReservations { drains: request.saves_reservations || crate::reservations::aborts(request.cdb) },
         Transfer::Out(length),
     ))
 }

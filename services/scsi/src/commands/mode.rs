@@ -27,7 +27,7 @@ const D_SENSE: u8 = 0x04;
 const SWP: u8 = 0x08;
 
 /// The mode parameters that vary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Modes {
     /// It follows the export's settings. If a client could turn it off, a reset would turn it on
     /// again behind a client that has stopped flushing.
@@ -45,9 +45,9 @@ impl Modes {
     const CHANGEABLE: Self =
         Self { has_write_cache: false, has_descriptor_sense: true, is_protected: true };
 
-    pub(crate) fn new(cache: Cache) -> Self {
-        let has_write_cache = cache == Cache::WriteBack;
-        Self { has_write_cache, has_descriptor_sense: false, is_protected: false }
+    /// As an initiator sees them that has been told of this mode.
+    pub(crate) fn with_cache(self, cache: Cache) -> Self {
+        Self { has_write_cache: cache == Cache::WriteBack, ..self }
     }
 
     /// As they are after a reset.

@@ -47,7 +47,7 @@ pub(crate) enum Work {
     Report(Report),
     SelectModes,
     ChangeReservations {
-        aborts: bool,
+        drains: bool,
     },
     Reserve,
     Release,
@@ -137,8 +137,8 @@ impl Work {
             }
             // Turning protection on must leave nothing in the cache.
             (Self::SelectModes, 0) => Some(Operation::Flush),
-            // Other transports' clients have no tasks to wait for.
-            (Self::ChangeReservations { aborts: true }, 0) => Some(Operation::Drain),
+            // Other transports' clients have no tasks to wait for, and a volume's are yet to be saved.
+            (Self::ChangeReservations { drains: true }, 0) => Some(Operation::Drain),
             _ => None,
         })
     }

@@ -1,7 +1,7 @@
 //! What reaches beyond one task: aborts, resets, nexus loss, and changes to the unit.
 
 use bareib_platform::Instant;
-use bareib_storage::{ReservationChange, ReservationError, ReservationNotice, Storage, Transports};
+use bareib_storage::{Cache, ReservationChange, ReservationError, ReservationNotice, Storage, Transports};
 
 use super::session::ids;
 use super::task::Epoch;
@@ -100,6 +100,7 @@ impl Engine<'_> {
     /// Returns whether that is a change. Write protection binds the other transports too.
     fn set_modes(&mut self, modes: Modes) -> bool {
         self.storage.set_write_protection(self.session.client.export(), modes.is_protected);
+        let modes = modes.with_cache(Cache::default());
         core::mem::replace(&mut self.unit.modes, modes) != modes
     }
 
@@ -126,7 +127,7 @@ impl Engine<'_> {
     pub(super) fn select_modes(&mut self, id: TaskId, list: &[u8]) -> Result<(), Status> {
         let (export, disk) = export_of(self.storage, self.session);
         let cdb = &self.session.tasks[id.index()].state.command.cdb;
-        let modes = self.unit.modes.selected(cdb, disk, list)?;
+        let modes = self.modes().selected(cdb, disk, list)?;
         if modes.is_protected && export.twin_of().is_some() {
             return Err(Sense::WRITE_PROTECTED.into());
         }
@@ -145,12 +146,13 @@ impl Engine<'_> {
     ) -> Result<(), Status> {
         let (epoch, cdb) = (self.unit.next_epoch(), self.state(id).command.cdb);
         let own_port = self.session.port.clone();
-        if asks_for_aptpl(&cdb, list) {
+        let is_saved = export_of(self.storage, self.session).0.volume().is_some();
+        if asks_for_aptpl(&cdb, list) && !is_saved {
             let why = "reservations do not outlast a restart, so APTPL is refused";
             self.storage.log(now, self.session.client.export(), format_args!("{why} ({own_port})"));
         }
         let change =
-            |it: &mut ReservationChange<'_>| reservations::change(it, &own_port, &cdb, list);
+            |it: &mut ReservationChange<'_>| reservations::change((it, is_saved), &own_port, &cdb, list);
         self.storage.change_reservations(&self.session.client, change).expect("it is no twin")?;
         // Those of other exports were passed on before this pass's commands began.
         while let Some((_, port, notice)) = self.storage.next_reservation_notice(Transports::SCSI) {

@@ -26,6 +26,8 @@ use crate::{Attribute, Command, Counters, Lun, Sense, Status, TaskId, Transfer};
 
 /// What the initiators of one export share.
 pub(crate) struct Unit {
+    /// The NAA of the disk that the rest is about. A new volume may get a deleted one's unit.
+    disk: Option<u64>,
     modes: Modes,
     lost: &'static mut LostSessions,
     /// That of the latest abort.
@@ -33,12 +35,17 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
-    pub(crate) fn new(arena: &mut Arena, export: &Export) -> Result<Self, OutOfMemory> {
-        Ok(Self {
-            modes: Modes::new(export.cache()),
-            lost: LostSessions::new(arena)?,
-            epoch: Epoch::default(),
-        })
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        let (disk, modes, epoch) = Default::default();
+        Ok(Self { disk, modes, lost: LostSessions::new(arena)?, epoch })
+    }
+
+    /// Forgets all that it knows, unless that is about the disk of `export`.
+    pub(crate) fn follow(&mut self, export: &Export) {
+        let disk = export.identity().map(|it| it.naa());
+        if core::mem::replace(&mut self.disk, disk) != disk {
+            (self.modes, *self.lost) = Default::default();
+        }
     }
 
     pub(crate) fn next_epoch(&mut self) -> Epoch {
@@ -67,6 +74,10 @@ impl Engine<'_> {
     #[inline]
     fn state(&mut self, id: TaskId) -> &mut State {
         &mut self.session.tasks[id.index()].state
+    }
+
+    fn modes(&self) -> Modes {
+        self.unit.modes.with_cache(self.storage.cache_of(&self.session.client))
     }
 
     pub(crate) fn start(&mut self, now: Instant, command: &Command) -> Option<TaskId> {
@@ -171,8 +182,8 @@ impl Engine<'_> {
         }
         let (is_read_only, is_ready) = (export.is_read_only(), export.obstacle().is_none());
         let modes = self.unit.modes;
-        state.plan =
-            entry?.decode(&Request { cdb, transfer, disk, is_read_only, is_ready, modes })?;
+        let saves_reservations = export.volume().is_some();
+        state.plan = entry?.decode(&Request { cdb, transfer, disk, is_read_only, is_ready, saves_reservations, modes })?;
         let (plan, block_bytes) = (state.plan, disk.block_bytes as u32);
         if self.session.is_stale && matches!(access, Access::Read | Access::Write) {
             return Err(Sense::UNIT_FAILURE.into());

@@ -126,13 +126,13 @@ impl Engine<'_> {
         report: Report,
         buffer: &mut [u8],
     ) -> Result<(), Status> {
-        let (export, disk) = export_of(self.storage, self.session);
+        let ((export, disk), modes) = (export_of(self.storage, self.session), self.modes());
         let state = &mut self.session.tasks[id.index()].state;
         let subject = Subject {
             is_present: state.command.lun == Lun(0),
             export,
             disk,
-            modes: self.unit.modes,
+            modes,
             reservations: self.storage.reservations(export.id()),
             attentions: &mut self.session.attentions,
         };

@@ -23,6 +23,8 @@ pub(crate) struct Session {
     pub(super) is_stale: bool,
     pub(super) max_receives: usize,
     pub(super) attentions: Attentions,
+    /// Its disk's size, and whether that was read-only, at the last look.
+    seen: Option<(u64, bool)>,
     pub(super) free: heapless::Vec<TaskId, QUEUE_DEPTH>,
     pub(super) next_serial: u64,
     /// How many tasks are barriers, are dormant, have been aborted, and wait for others' aborts.
@@ -52,6 +54,19 @@ pub(crate) struct Session {
 }
 
 impl Session {
+    /// Owes the initiator a unit attention for what has changed about its disk since the last call.
+    pub(crate) fn review_disk(&mut self, storage: &Storage) {
+        let (export, disk) = super::export_of(storage, self);
+        let (blocks, is_read_only) = (disk.blocks, export.is_read_only());
+        let Some(before) = self.seen.replace((blocks, is_read_only)) else { return };
+        if before.0 != blocks {
+            self.attentions |= Attentions::CAPACITY_CHANGED;
+        }
+        if before.1 != is_read_only {
+            self.attentions |= Attentions::MODES_CHANGED;
+        }
+    }
+
     pub(crate) fn new(
         client: Client,
         port: InitiatorPort,
@@ -70,6 +85,7 @@ impl Session {
             max_receives: max_receives.clamp(1, TASK_WINDOW),
             // It cannot know what has happened since its last session, a reboot included.
             attentions: Attentions::POWER_ON_OR_RESET,
+            seen: None,
             free: ids().rev().collect(),
             next_serial: 0,
             barriers: 0,

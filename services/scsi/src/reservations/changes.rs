@@ -32,7 +32,7 @@ pub(crate) fn check_out_cdb(cdb: &[u8; 16]) -> Result<u32, Sense> {
     if is_plausible { Ok(length as u32) } else { Err(Sense::PARAMETER_LIST_LENGTH) }
 }
 
-/// Whether a command wants its registration to outlast a loss of power, which none does here.
+/// Whether a command wants its registration to outlast a loss of power.
 pub(crate) fn asks_for_aptpl(cdb: &[u8; 16], list: &[u8]) -> bool {
     match cdb[1] & 0x1f {
         REGISTER | REGISTER_AND_IGNORE => list[FLAGS_FIELD] & THROUGH_POWER_LOSS != 0,
@@ -46,9 +46,10 @@ pub(crate) fn aborts(cdb: &[u8; 16]) -> bool {
     cdb[1] & 0x1f == PREEMPT_AND_ABORT
 }
 
-/// Carries out a command that has passed [`check_out_cdb`].
+/// Carries out a command that has passed [`check_out_cdb`]. A table that `is_saved` outlasts a loss of
+/// power whether or not that is asked for: a fence that a restart has lifted is never what was meant.
 pub(crate) fn change(
-    change: &mut ReservationChange<'_>,
+    (change, is_saved): (&mut ReservationChange<'_>, bool),
     port: &InitiatorPort,
     cdb: &[u8; 16],
     list: &[u8],
@@ -69,7 +70,7 @@ pub(crate) fn change(
     allow(action == REGISTER_AND_IGNORE || key == own_key.unwrap_or(0))?;
     let outcome = match action {
         REGISTER | REGISTER_AND_IGNORE => {
-            require_parameter(flags & THROUGH_POWER_LOSS == 0, FLAGS_FIELD)?;
+            require_parameter(is_saved || flags & THROUGH_POWER_LOSS == 0, FLAGS_FIELD)?;
             change.register(new_key, flags & ALL_TARGET_PORTS != 0)
         }
         RESERVE => change.acquire(key, kind.expect("the CDB has been checked")),
@@ -79,7 +80,7 @@ pub(crate) fn change(
         _ => {
             const UNREGISTER: u8 = 0x02;
             allow(change.table().is_held_only_by(port.registrant()))?;
-            let heir = read_heir(port, list)?;
+            let heir = read_heir(port, list, is_saved)?;
             change.hand_over(key, (heir.registrant(), new_key), list[17] & UNREGISTER != 0)
         }
     };
@@ -94,10 +95,10 @@ pub(crate) fn change(
 }
 
 /// Whom the list of a REGISTER AND MOVE names (SPC-4, 6.16.4).
-fn read_heir(port: &InitiatorPort, list: &[u8]) -> Result<InitiatorPort, Sense> {
+fn read_heir(port: &InitiatorPort, list: &[u8], is_saved: bool) -> Result<InitiatorPort, Sense> {
     let transport_id = &list[BASIC_LIST_BYTES..];
     require_parameter(number(&list[8..16]) != 0, NEW_KEY_FIELD)?;
-    require_parameter(list[17] & THROUGH_POWER_LOSS == 0, 17)?;
+    require_parameter(is_saved || list[17] & THROUGH_POWER_LOSS == 0, 17)?;
     require_parameter(number(&list[18..20]) == RELATIVE_PORT, 18)?;
     require_parameter(number(&list[20..24]) == transport_id.len() as u64, 20)?;
     let heir = InitiatorPort::from_transport_id(transport_id).filter(|heir| heir != port);

@@ -49,16 +49,18 @@ pub(crate) fn check(
 }
 
 /// PERSISTENT RESERVE IN (SPC-4, 6.15).
-pub(crate) fn report(table: &Reservations, action: u8, reply: &mut Reply<'_>) {
+pub(crate) fn report((table, is_saved): (&Reservations, bool), action: u8, reply: &mut Reply<'_>) {
     const READ_KEYS: u8 = 0;
     const READ_RESERVATION: u8 = 1;
     const REPORT_CAPABILITIES: u8 = 2;
     if action == REPORT_CAPABILITIES {
-        /// CRH and ATP_C. PTPL_C is clear, as nothing survives a loss of power.
+        /// CRH and ATP_C.
         const ABILITIES: u8 = 0x14;
         /// The type mask is valid, and reports pass through a write-exclusive reservation.
         const ALLOWED: u8 = 0xb0;
-        reply.bytes(&[0, 8, ABILITIES, ALLOWED, 0xea, 0x01, 0, 0]);
+        // PTPL_C, and PTPL_A.
+        let persists = u8::from(is_saved);
+        reply.bytes(&[0, 8, ABILITIES | persists, ALLOWED | persists, 0xea, 0x01, 0, 0]);
         return;
     }
     let code = table.kind().map_or(0, |kind| TYPE_CODES[kind as usize]);
