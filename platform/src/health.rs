@@ -44,7 +44,9 @@ impl Health {
     const COUNTERS_OFFSET: usize = 32;
 
     /// Each critical warning's name, its words for people, and whether it is raised.
-    pub fn warnings(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> + Clone + use<> {
+    pub fn warnings(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, &'static str, bool)> + Clone + use<> {
         const WARNINGS: [(&str, &str); 6] = [
             ("spare", "little spare capacity is left"),
             ("temperature", "its temperature is out of range"),
@@ -54,14 +56,19 @@ impl Health {
             ("other", "it has a warning that this release does not know"),
         ];
         let bits = self.critical_warnings & 0x1f | u8::from(self.critical_warnings > 0x1f) << 5;
-        WARNINGS.into_iter().zip(0..).map(move |((name, words), bit)| (name, words, bits >> bit & 1 != 0))
+        WARNINGS
+            .into_iter()
+            .zip(0..)
+            .map(move |((name, words), bit)| (name, words, bits >> bit & 1 != 0))
     }
 
     /// The critical warnings that are raised, for people.
     pub fn describe_warnings(&self) -> impl core::fmt::Display + use<> {
         let raised = self.warnings().filter(|it| it.2).enumerate();
         core::fmt::from_fn(move |f| {
-            raised.clone().try_for_each(|(nth, it)| write!(f, "{}{}", if nth > 0 { ", " } else { "" }, it.1))
+            raised
+                .clone()
+                .try_for_each(|(nth, it)| write!(f, "{}{}", if nth > 0 { ", " } else { "" }, it.1))
         })
     }
 

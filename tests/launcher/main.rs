@@ -1,9 +1,11 @@
 //! Runs the `bareib` command as its users do: every scenario in `examples` and `tests/scenarios`,
 //! and its own tests.
 
+mod appliance;
 mod application;
 mod async_applications;
 mod background;
+mod browser;
 mod capture;
 mod commands;
 mod conformance;
@@ -72,6 +74,7 @@ fn main() {
         capture::trials(),
         conformance::trials(),
         monitor::trials(),
+        appliance::trials(),
         scenario_files("example", "examples"),
         scenario_files("scenario", "tests/scenarios"),
     ];

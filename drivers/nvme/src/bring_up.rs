@@ -181,7 +181,8 @@ impl BringUp {
             if completion.id() == self.command_id {
                 (self.is_outstanding, self.has_succeeded) = (false, completion.result().is_ok());
             } else if completion.id() == EVENT_REQUEST_ID && self.event == Event::Awaited {
-                self.event = if completion.result().is_ok() { Event::Reported } else { Event::Refused };
+                self.event =
+                    if completion.result().is_ok() { Event::Reported } else { Event::Refused };
             }
         }
         self.admin.ring_completion_doorbell(controller);

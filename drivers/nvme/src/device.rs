@@ -101,7 +101,9 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
     fn has_health_event(&self) -> bool {
         let admin = &self.bring_up;
         let is_unexpected = !admin.is_outstanding() && admin.admin.has_completion();
-        self.phase == Phase::Running && !self.health.is_asked() && (admin.event == Event::Reported || is_unexpected)
+        self.phase == Phase::Running
+            && !self.health.is_asked()
+            && (admin.event == Event::Reported || is_unexpected)
     }
 
     fn arm(&mut self) -> bool {

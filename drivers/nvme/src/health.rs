@@ -59,7 +59,9 @@ impl HealthLog {
                 admin.request_event(controller);
             }
             let page = self.page.copy_page();
-            return Poll::Ready(page.first_chunk().filter(|_| admin.has_succeeded).map(Health::from_log));
+            return Poll::Ready(
+                page.first_chunk().filter(|_| admin.has_succeeded).map(Health::from_log),
+            );
         }
         if core::mem::replace(&mut self.has_enabled_events, true) {
             if admin.event == Event::Reported {

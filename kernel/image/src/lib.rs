@@ -61,6 +61,6 @@ pub use interrupts::lock_x2apic;
 pub use mmio::Mmio;
 pub use pci::Function;
 pub use platform::{Event, Options, Platform};
-pub use rtc::real_time;
 pub use report::fatal;
+pub use rtc::real_time;
 pub use watchdog::task::name_task;

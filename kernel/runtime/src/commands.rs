@@ -86,7 +86,8 @@ pub(crate) fn serve(scheduler: &mut Scheduler, node: &mut impl Shell) -> Option<
             Some(Ok(line)) => start(line, scheduler, node),
             Some(Err(_)) => refuse(node, "bareib", "the command is not UTF-8", BAD_USAGE),
             None => {
-                let limit = format_args!("too much input; a command is at most {MAX_LINE_BYTES} bytes");
+                let limit =
+                    format_args!("too much input; a command is at most {MAX_LINE_BYTES} bytes");
                 refuse(node, "bareib", limit, BAD_USAGE)
             }
         };

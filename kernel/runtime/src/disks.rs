@@ -9,7 +9,6 @@ use bareib_storage::{MAX_DRIVES, PoolFault, Shortages, Storage};
 
 use crate::{Console, Metrics, Severity};
 
-
 pub(crate) struct Disks<D> {
     pub(crate) drives: Drives<D>,
     pub(crate) storage: Storage,
@@ -40,7 +39,13 @@ impl<D: Drive> Disks<D> {
         let drives =
             functions.into_iter().map(|it| D::probe(it, arena)).collect::<Result<_, _>>()?;
         let shortages_seen = storage.shortages();
-        Ok(Self { drives: Drives(drives), storage, surplus_drives, shortages_seen, volume_changes_seen: 0 })
+        Ok(Self {
+            drives: Drives(drives),
+            storage,
+            surplus_drives,
+            shortages_seen,
+            volume_changes_seen: 0,
+        })
     }
 
     /// Takes in what the drives have finished. Returns whether a service may find something new.
@@ -74,7 +79,10 @@ impl<D: Drive> Disks<D> {
             let (name, warnings) = (D::NAME, health.describe_warnings());
             match health.critical_warnings {
                 0 => console.log(format_args!("{name}{index}: no critical warning any more")),
-                _ => console.log_as(Severity::Critical, format_args!("{name}{index}: critical warning: {warnings}")),
+                _ => console.log_as(
+                    Severity::Critical,
+                    format_args!("{name}{index}: critical warning: {warnings}"),
+                ),
             }
         }
         while let Some(id) = self.storage.next_changed().map(|export| export.id()) {

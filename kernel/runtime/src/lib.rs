@@ -71,18 +71,20 @@ pub use capacities::Needs;
 pub use card_test::{CardTest, Verdict};
 pub use clock::{Clock, TimeOfDay, TimeSource};
 pub use console::{Console, MAX_LINE_BYTES, RemoteConsole, Stream, Terminal};
-pub use log::{LogBook, LogEntry, Severity};
 pub use context::{Context, Entropy};
 pub use error::{Cause, StartError};
 pub use interface::Interface;
 pub use list::Services;
+pub use log::{LogBook, LogEntry, Severity};
 pub use metrics::{Gauge, Metric, Metrics};
 pub use portal::Portal;
 pub use ports::{PortCondition, PortStatus};
 pub use runtime::{Activity, Runtime};
 pub use server_address::parse_server;
 pub use service::{Arguments, Command, Service};
-pub use settings::{Key, MachineSettings, NodeSettings, Settings, SettingsError, apply_to_volume, parse_switch};
+pub use settings::{
+    Key, MachineSettings, NodeSettings, Settings, SettingsError, apply_to_volume, parse_switch,
+};
 pub use setup::Setup;
 pub use spelling::Excerpt;
 pub use status::Status;

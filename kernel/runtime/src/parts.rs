@@ -44,7 +44,11 @@ impl<C: Card, D: Drive, const DISKS: bool> Parts<C, D, DISKS> {
         self.disks.as_mut().filter(|_| DISKS)
     }
 
-    pub(crate) fn console<'a>(&'a mut self, terminal: &'a mut dyn Terminal, now: Instant) -> Console<'a> {
+    pub(crate) fn console<'a>(
+        &'a mut self,
+        terminal: &'a mut dyn Terminal,
+        now: Instant,
+    ) -> Console<'a> {
         Console::new((&mut self.consoles, &self.book), terminal, now)
     }
 
@@ -62,7 +66,8 @@ impl<C: Card, D: Drive, const DISKS: bool> Parts<C, D, DISKS> {
 impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
     #[inline]
     fn lend<'a>(&'a mut self, tag: u32, others: [&'a [Entry]; 2]) -> Context<'a> {
-        let Parts { settings, network, sockets, disks, consoles, book, shown_settings, entropy } = self.parts;
+        let Parts { settings, network, sockets, disks, consoles, book, shown_settings, entropy } =
+            self.parts;
         sockets.set_tag(tag);
         let (storage, disks) = match disks {
             Some(Disks { storage, drives, .. }) if DISKS => (Some(storage), Some(&*drives as _)),
@@ -73,7 +78,13 @@ impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
             sockets,
             storage,
             interface: network,
-            console: Console { all: consoles, book, terminal: self.terminal, now: self.now, user: tag },
+            console: Console {
+                all: consoles,
+                book,
+                terminal: self.terminal,
+                now: self.now,
+                user: tag,
+            },
             entropy: *entropy,
             pass: self.pass,
             settings,

@@ -66,7 +66,13 @@ pub struct PortStatus {
 impl PortStatus {
     /// A port of which nothing else is known.
     pub fn new(number: PortNumber, condition: PortCondition) -> Self {
-        Self { number, condition, rate: None, errors: None, has_been_active: condition == PortCondition::Active }
+        Self {
+            number,
+            condition,
+            rate: None,
+            errors: None,
+            has_been_active: condition == PortCondition::Active,
+        }
     }
 
     /// Each error counter's name and value.
@@ -147,7 +153,8 @@ impl PortWatch {
             (_, None) => return,
         };
         let (number, rate) = (port.number(), port.attributes().and_then(|it| it.rate()));
-        let has_been_active = condition == PortCondition::Active || self.status.is_some_and(|it| it.has_been_active);
+        let has_been_active =
+            condition == PortCondition::Active || self.status.is_some_and(|it| it.has_been_active);
         let status = PortStatus { number, condition, rate, errors: port.errors(), has_been_active };
         let old = self.status.replace(status);
         if old.is_none_or(|old| (old.condition, old.rate) != (condition, rate)) {

@@ -116,7 +116,16 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
         network.power_on(arena, node)?;
         let settings = node.clone();
         Ok(Self {
-            parts: Parts { settings, network, sockets, disks, consoles, book, shown_settings, entropy: || None },
+            parts: Parts {
+                settings,
+                network,
+                sockets,
+                disks,
+                consoles,
+                book,
+                shown_settings,
+                entropy: || None,
+            },
             scheduler,
             admissions,
             shutdown: None,

@@ -74,7 +74,8 @@ pub(crate) fn bind(
     for index in 0..exports.len() {
         let outcome = match (&exports[index].disk, &exports[index].ram) {
             _ if exports[index].is_listed && exports[index].access.allow.is_none() => {
- Err(Unavailable::NobodyAllowed) }
+                Err(Unavailable::NobodyAllowed)
+            }
             (Some(disk), _) => drives.verify(&exports[index].source, disk),
             (None, Some(_)) => bind_ram(&mut exports[index], node),
             (None, None) => bind_drive(exports, index, drives),
@@ -88,7 +89,14 @@ fn bind_ram(export: &mut Export, node: Option<&str>) -> Result<(), Unavailable> 
     let (ram, node) = export.ram.as_ref().zip(node).ok_or(Unavailable::Starting)?;
     let info = ram.info(node, export.name());
     let identity = Identity::of(&info, None);
-    export.disk = Some(Disk { info, identity, drive: None, start: Lba(0), is_numbered: false, cache_losses: 0 });
+    export.disk = Some(Disk {
+        info,
+        identity,
+        drive: None,
+        start: Lba(0),
+        is_numbered: false,
+        cache_losses: 0,
+    });
     Ok(())
 }
 

@@ -278,7 +278,8 @@ pub(crate) fn check_rules(
 ) -> Result<(), ConfigError> {
     let unguarded = via.unwrap_or(Transports::empty()) - access.safe_transports();
     let is_own_key = |it: &DhchapKey| access.dhchap.iter().any(|own| own.secret() == it.secret());
-    let is_own_secret = |it: &Credentials| access.chap.iter().any(|own| own.secret() == it.secret());
+    let is_own_secret =
+        |it: &Credentials| access.chap.iter().any(|own| own.secret() == it.secret());
     let error = if unguarded.intersects(Transports::NVME) {
         ConfigError::NvmeUnguarded
     } else if unguarded.intersects(Transports::SCSI) {

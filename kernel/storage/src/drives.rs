@@ -3,7 +3,8 @@
 use core::time::Duration;
 
 use bareib_platform::{
-    BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DriveState, Instant, earliest,
+    BlockCompletion, BlockDevice, BlockError, BlockOperation, BlockRequest, DriveState, Instant,
+    earliest,
 };
 
 use crate::binding::{self, Drives};
@@ -174,8 +175,10 @@ impl Storage {
         piece: BlockCompletion,
         drive: &mut impl BlockDevice,
     ) -> Option<BlockCompletion> {
-        let job = self.jobs[piece.tag as usize].as_mut().expect("a drive returns only what it was given");
-        let Some((operation, buffer_offset)) = job.mirror.take().filter(|_| piece.result.is_ok()) else {
+        let job =
+            self.jobs[piece.tag as usize].as_mut().expect("a drive returns only what it was given");
+        let Some((operation, buffer_offset)) = job.mirror.take().filter(|_| piece.result.is_ok())
+        else {
             return Some(piece);
         };
         if !drive.has_room() {

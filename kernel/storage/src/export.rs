@@ -96,7 +96,8 @@ impl Export {
         let source = config.source.clone().expect("the settings have been checked");
         let access = config.access.over(common);
         let is_volume = matches!(source, Source::Pool(_));
-        let is_cached = is_volume || (access.cache == Some(Cache::WriteBack) && !config.is_read_only);
+        let is_cached =
+            is_volume || (access.cache == Some(Cache::WriteBack) && !config.is_read_only);
         Ok(Self {
             id,
             name: config.name.clone(),

@@ -80,7 +80,8 @@ impl Storage {
         };
         self.drives.resize(drives.len(), unknown).expect("there are no more drives than that");
         for (report, drive) in self.drives.iter_mut().zip(drives) {
-            let was_ready = core::mem::replace(&mut report.state, drive.state()) == DriveState::Ready;
+            let was_ready =
+                core::mem::replace(&mut report.state, drive.state()) == DriveState::Ready;
             report.is_wanted |= !was_ready && report.state == DriveState::Ready;
             self.wants_health |= report.is_wanted;
             if let disks @ [first, ..] = drive.disks() {
@@ -114,7 +115,8 @@ impl Storage {
             let warnings = |health: Option<Health>| health.map_or(0, |it| it.critical_warnings);
             let health = answer.or(report.health);
             report.has_new_warnings |= warnings(health) != warnings(report.health);
-            (report.health, report.has_answered, report.is_wanted) = (health, answer.is_some(), false);
+            (report.health, report.has_answered, report.is_wanted) =
+                (health, answer.is_some(), false);
             self.health_due.get_or_insert(now + READING_INTERVAL);
             self.has_progress = true;
         }

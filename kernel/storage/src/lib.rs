@@ -69,24 +69,27 @@ pub use binding::Unavailable;
 pub use buffers::{BUFFER_BYTES, Shortages};
 pub use client::{CLIENT_DEPTH, Client, Load, Usage};
 pub use config::{
-    Access, Cache, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS, MAX_POOLS,
+    Access, Cache, Capacities, Config, ConfigError, ExportConfig, ExportName, MAX_EXPORTS,
+    MAX_POOLS,
 };
 pub use export::{Export, ExportId};
 pub use exports::Exports;
-pub use health::{DriveReport, MAX_DRIVES};
-pub use pool::{ChangeError, MAX_VOLUMES, PoolFault, PoolStatus, Progress, VOLUME_UNIT_BYTES, Volume};
-pub use rules::{Rule, VolumeSettings};
-pub use sessions::{SessionInfo, Traffic};
 pub use fence::{Fence, Reservation};
+pub use health::{DriveReport, MAX_DRIVES};
 pub use holes::Allocation;
 pub use identity::{Identity, digest};
 pub use name::{MAX_QUALIFIED_NAME_BYTES, QualifiedName, is_spelling_of, qualified_name};
 pub use operation::{BlockPart, Completion, IoError, Operation};
+pub use pool::{
+    ChangeError, MAX_VOLUMES, PoolFault, PoolStatus, Progress, VOLUME_UNIT_BYTES, Volume,
+};
 pub use reservations::{
     MAX_REGISTRATIONS, Registrant, Registration, ReservationChange, ReservationError,
     ReservationNotice, ReservationType, Reservations,
 };
+pub use rules::{Rule, VolumeSettings};
 pub use secrets::{Credentials, DhchapKey};
+pub use sessions::{SessionInfo, Traffic};
 pub use source::{Source, parse_size, size};
 pub use statistics::{Counters, LATENCY_BOUNDS, OperationStatistics, Statistics};
 pub use storage::Storage;

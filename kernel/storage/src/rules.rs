@@ -23,65 +23,65 @@ fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
 impl Rule {
     /// All of them, with `allow` first.
     pub const ALL: [Self; 9] = [
-    Self {
-        name: "allow",
-        expected: AllowList::EXPECTED,
-        set: |access, value| AllowList::parse(value).map(|it| access.allow = Some(it)),
-    },
-    Self {
-        name: "chap",
-        expected: CREDENTIALS,
-        set: |access, value| Credentials::parse(value).map(|it| access.chap = Some(it)),
-    },
-    Self {
-        name: "chap-mutual",
-        expected: CREDENTIALS,
-        set: |access, value| Credentials::parse(value).map(|it| access.chap_mutual = Some(it)),
-    },
-    Self {
-        name: "dhchap",
-        expected: DHCHAP_KEY,
-        set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap = Some(it)),
-    },
-    Self {
-        name: "dhchap-mutual",
-        expected: DHCHAP_KEY,
-        set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap_mutual = Some(it)),
-    },
-    Self {
-        name: "hosts",
-        expected: "NQNs and IQNs, parted by commas, of up to 4608 bytes in all",
-        set: |access, value| HostList::parse(value).map(|it| access.hosts = Some(it)),
-    },
-    Self {
-        name: "cache",
-        expected: "writethrough or writeback",
-        set: |access, value| {
-            let modes = [
-                ("writethrough", Cache::WriteThrough),
-                ("write-through", Cache::WriteThrough),
-                ("writeback", Cache::WriteBack),
-                ("write-back", Cache::WriteBack),
-            ];
-            choose(value, &modes).map(|it| access.cache = Some(it))
+        Self {
+            name: "allow",
+            expected: AllowList::EXPECTED,
+            set: |access, value| AllowList::parse(value).map(|it| access.allow = Some(it)),
         },
-    },
-    Self {
-        name: "fua",
-        expected: "native or flush",
-        set: |access, value| {
-            choose(value, &[("native", false), ("flush", true)])
-                .map(|it| access.flushes_for_fua = Some(it))
+        Self {
+            name: "chap",
+            expected: CREDENTIALS,
+            set: |access, value| Credentials::parse(value).map(|it| access.chap = Some(it)),
         },
-    },
-    Self {
-        name: "write-fault",
-        expected: "medium-error or no-space",
-        set: |access, value| {
-            choose(value, &[("medium-error", false), ("no-space", true)])
-                .map(|it| access.write_fault_is_no_space = Some(it))
+        Self {
+            name: "chap-mutual",
+            expected: CREDENTIALS,
+            set: |access, value| Credentials::parse(value).map(|it| access.chap_mutual = Some(it)),
         },
-    },
+        Self {
+            name: "dhchap",
+            expected: DHCHAP_KEY,
+            set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap = Some(it)),
+        },
+        Self {
+            name: "dhchap-mutual",
+            expected: DHCHAP_KEY,
+            set: |access, value| DhchapKey::parse(value).map(|it| access.dhchap_mutual = Some(it)),
+        },
+        Self {
+            name: "hosts",
+            expected: "NQNs and IQNs, parted by commas, of up to 4608 bytes in all",
+            set: |access, value| HostList::parse(value).map(|it| access.hosts = Some(it)),
+        },
+        Self {
+            name: "cache",
+            expected: "writethrough or writeback",
+            set: |access, value| {
+                let modes = [
+                    ("writethrough", Cache::WriteThrough),
+                    ("write-through", Cache::WriteThrough),
+                    ("writeback", Cache::WriteBack),
+                    ("write-back", Cache::WriteBack),
+                ];
+                choose(value, &modes).map(|it| access.cache = Some(it))
+            },
+        },
+        Self {
+            name: "fua",
+            expected: "native or flush",
+            set: |access, value| {
+                choose(value, &[("native", false), ("flush", true)])
+                    .map(|it| access.flushes_for_fua = Some(it))
+            },
+        },
+        Self {
+            name: "write-fault",
+            expected: "medium-error or no-space",
+            set: |access, value| {
+                choose(value, &[("medium-error", false), ("no-space", true)])
+                    .map(|it| access.write_fault_is_no_space = Some(it))
+            },
+        },
     ];
 }
 

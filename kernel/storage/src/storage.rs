@@ -12,8 +12,9 @@ use crate::pool::{Change, Pool};
 use crate::reservations::Notices;
 use crate::unflushed::HostId;
 use crate::{
-    Access, Cache, DriveReport, ExportConfig, ExportName, Exports, MAX_DRIVES, MAX_VOLUMES, Source, BUFFER_BYTES, CLIENT_DEPTH, Capacities, Client, Completion, Config, Counters, Export, ExportId,
-    Fence, IoError, Load, Operation, Refusal, Shortages, Transports, Usage,
+    Access, BUFFER_BYTES, CLIENT_DEPTH, Cache, Capacities, Client, Completion, Config, Counters,
+    DriveReport, Export, ExportConfig, ExportId, ExportName, Exports, Fence, IoError, Load,
+    MAX_DRIVES, MAX_VOLUMES, Operation, Refusal, Shortages, Source, Transports, Usage,
 };
 
 /// The most data of an operation that counts as small in the [`Load`].
@@ -82,7 +83,13 @@ fn unlisted(pool: Option<&(ExportName, Source)>) -> ExportConfig {
         (name.clone(), Source::Pool(name))
     });
     let access = Access { cache: Some(Cache::WriteThrough), ..Access::default() };
-    ExportConfig { name, source: Some(source), is_read_only: false, access, via: Some(Transports::empty()) }
+    ExportConfig {
+        name,
+        source: Some(source),
+        is_read_only: false,
+        access,
+        via: Some(Transports::empty()),
+    }
 }
 
 impl Storage {
@@ -110,7 +117,8 @@ impl Storage {
         Ok(Self {
             pools: arena.table(pools, |arena, index| {
                 let (slot, export) = (capacities.clients + index, ExportId(raw + index));
-                (slots[slot].export, slots[slot].peer) = (Some(export), Some(Ipv4Addr::LOCALHOST.into()));
+                (slots[slot].export, slots[slot].peer) =
+                    (Some(export), Some(Ipv4Addr::LOCALHOST.into()));
                 Pool::new(arena, Client { slot, export })
             })?,
             exports,
@@ -183,7 +191,10 @@ impl Storage {
 
     /// The export with this name, in any case.
     pub fn find(&self, name: &str) -> Option<ExportId> {
-        self.exports().iter().find(|export| export.name().eq_ignore_ascii_case(name)).map(Export::id)
+        self.exports()
+            .iter()
+            .find(|export| export.name().eq_ignore_ascii_case(name))
+            .map(Export::id)
     }
 
     /// The most clients that can be attached.
@@ -200,7 +211,8 @@ impl Storage {
     /// Whether any export admits `peer`. If none does, that is counted, and the transport should
     /// hang up before it reads a byte.
     pub fn greet(&mut self, transports: Transports, peer: IpAddr) -> bool {
-        let is_welcome = self.exports().iter().any(|export| export.admits(transports, peer).is_ok());
+        let is_welcome =
+            self.exports().iter().any(|export| export.admits(transports, peer).is_ok());
         self.counters.storage_clients_denied += u64::from(!is_welcome);
         is_welcome
     }
@@ -251,7 +263,8 @@ impl Storage {
         slot.judges_itself = transport.intersects(Transports::SCSI) && export.twin_of.is_none();
         self.last_session += 1;
         (slot.id, slot.since, slot.cache) = (self.last_session, self.now, export.cache());
-        (slot.is_cancelled, slot.revocation, slot.local, slot.host, slot.traffic) = Default::default();
+        (slot.is_cancelled, slot.revocation, slot.local, slot.host, slot.traffic) =
+            Default::default();
         slot.writer = export.unflushed.join(HostId::of(peer));
         export.clients += 1;
         Ok(Client { slot: index, export: id })
@@ -456,8 +469,8 @@ impl Storage {
         job.ends_with_flush =
             export.access.flushes_for_fua.unwrap_or(disk.ignores_fua) && operation.has_fua();
         // Through a twin, a flush that failed would go unnoticed by those who wrote.
-        let is_needless =
-            job.is_empty(disk) || (operation == Operation::Flush && export.is_read_only && export.volume.is_none());
+        let is_needless = job.is_empty(disk)
+            || (operation == Operation::Flush && export.is_read_only && export.volume.is_none());
         if checked.is_ok() && !is_needless {
             self.busy.insert(client.export.0);
             return export.waiting.push(index).expect("the queue has room for every job");
@@ -481,7 +494,10 @@ impl Storage {
     /// How much is in use.
     pub fn usage(&self) -> Usage {
         Usage {
-            clients: self.slots[..self.max_clients()].iter().filter(|slot| slot.export.is_some()).count(),
+            clients: self.slots[..self.max_clients()]
+                .iter()
+                .filter(|slot| slot.export.is_some())
+                .count(),
             buffers: self.buffers.lent(),
             operations: self.jobs.len() - self.free_jobs.len(),
         }
@@ -506,7 +522,8 @@ impl Storage {
     fn free_slot(&self, peer: IpAddr) -> Result<usize, Refusal> {
         let free = self.slots.iter().position(|slot| slot.export.is_none());
         let free = free.ok_or(Refusal::TooManyClients)?;
-        let taken = self.slots[..self.max_clients()].iter().filter(|slot| slot.peer == Some(peer)).count();
+        let taken =
+            self.slots[..self.max_clients()].iter().filter(|slot| slot.peer == Some(peer)).count();
         (taken < self.max_clients_per_address()).then_some(free).ok_or(Refusal::ShareUsed)
     }
 

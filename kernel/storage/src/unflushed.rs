@@ -79,7 +79,10 @@ impl Unflushed {
     /// Gives `None` if there is no entry for it, and so none of its writes may stay in the cache.
     pub(crate) fn join(&mut self, host: HostId) -> Option<WriterId> {
         let is_free = |it: &Writer| {
-            it.sessions == 0 && it.last_write <= self.settled && !it.has_lost_writes && it.told.is_none()
+            it.sessions == 0
+                && it.last_write <= self.settled
+                && !it.has_lost_writes
+                && it.told.is_none()
         };
         let own = self.writers.iter().position(|it| it.host == host);
         let index = own.or_else(|| self.writers.iter().position(is_free))?;

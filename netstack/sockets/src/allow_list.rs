@@ -34,8 +34,12 @@ impl AllowList {
     /// Whether `peer` is in one of the subnets. The two families never match each other.
     pub fn contains(&self, peer: IpAddr) -> bool {
         self.0.iter().any(|&(subnet, bits)| match (subnet, peer) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits.into(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits.into(),
+            (IpAddr::V4(a), IpAddr::V4(b)) => {
+                (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits.into()
+            }
+            (IpAddr::V6(a), IpAddr::V6(b)) => {
+                (a.to_bits() ^ b.to_bits()).leading_zeros() >= bits.into()
+            }
             _ => false,
         })
     }

@@ -10,6 +10,7 @@ mod gateway;
 mod guest;
 mod help;
 mod host;
+mod host_key;
 mod image;
 mod interrupt;
 mod iso9660;

@@ -1,19 +1,22 @@
 //! An image's settings, as far as the launcher can know them.
 
-use bareib_runtime::{Context, Next, Service, SettingsError, Setup, StartError};
+use bareib_runtime::{Context, Key, Next, Service, SettingsError, Setup, StartError};
+use bareib_ssh::{Ssh, SshSettings};
 
-/// The settings of the machine, the link and the exports. Those of services are left out.
+/// The settings of the machine, the link, the exports and SSH. Those of other services are left out.
 pub(crate) type Common = bareib_runtime::Settings<AnyService>;
 
-/// Stands for an image's services, of which the launcher knows only that they may use disks.
+/// Stands for an image's services, of which the launcher knows only that they may use disks, and
+/// need a host key.
 pub(crate) struct AnyService;
 
 impl Service for AnyService {
-    type Settings = ();
+    type Settings = SshSettings;
 
+    const KEYS: &'static [Key<SshSettings>] = Ssh::KEYS;
     const USES_DISKS: bool = true;
 
-    fn start(_: &(), _: &mut Setup<'_>) -> Result<Self, StartError> {
+    fn start(_: &SshSettings, _: &mut Setup<'_>) -> Result<Self, StartError> {
         Ok(Self)
     }
 

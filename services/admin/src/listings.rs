@@ -43,7 +43,12 @@ impl Service for Listings {
         Next::Idle
     }
 
-    fn command(&mut self, name: &str, mut words: Arguments<'_>, context: &mut Context<'_>) -> Poll<u8> {
+    fn command(
+        &mut self,
+        name: &str,
+        mut words: Arguments<'_>,
+        context: &mut Context<'_>,
+    ) -> Poll<u8> {
         let (mut lines, mut is_json) = (Some(LOG_LINES), false);
         while let Some(word) = words.next() {
             match word.strip_prefix("-n").filter(|_| name == "log" && lines.is_some()) {
@@ -55,7 +60,8 @@ impl Service for Listings {
         }
         let listing = match (name, lines) {
             (_, None) => {
-                let usage = Self::COMMANDS.iter().find(|it| it.name == name).map_or("", |it| it.arguments);
+                let usage =
+                    Self::COMMANDS.iter().find(|it| it.name == name).map_or("", |it| it.arguments);
                 let cause = format_args!("expected `{name} {usage}`");
                 return Poll::Ready(context.console.complain(name, cause, exit::BAD_USAGE));
             }
@@ -101,7 +107,9 @@ impl Listing {
             (_, None) => Ok(()),
             (Self::Drives, Some(storage)) => write_drives(storage, f),
             (Self::Sessions, Some(storage)) => write_sessions(status, storage, f),
-            (Self::Pools, Some(storage)) => storage.pools().try_for_each(|it| writeln!(f, "{}: {it}", it.name())),
+            (Self::Pools, Some(storage)) => {
+                storage.pools().try_for_each(|it| writeln!(f, "{}: {it}", it.name()))
+            }
             (Self::Volumes, Some(storage)) => write_volumes(storage, f),
         }
     }
@@ -161,7 +169,13 @@ fn write_volumes(storage: &Storage, f: &mut Formatter<'_>) -> fmt::Result {
     for pool in storage.pools() {
         for (export, volume) in pool.volumes().filter_map(|it| Some((it, it.volume()?))) {
             let bytes = size(export.disk().map_or(0, |disk| disk.bytes()));
-            write!(f, "{}/{}: {bytes}, partition {}, ", pool.name(), export.name(), volume.partition())?;
+            write!(
+                f,
+                "{}/{}: {bytes}, partition {}, ",
+                pool.name(),
+                export.name(),
+                volume.partition()
+            )?;
             match export.obstacle() {
                 Some(obstacle) => write!(f, "not served: {obstacle}"),
                 None => write!(f, "{} clients, via {}", export.clients(), export.via()),

@@ -49,7 +49,8 @@ impl<'a> Request<'a> {
             let request = volume.zip(bytes).map(|(volume, bytes)| Self::Grow { volume, bytes });
             ("volume grow NAME SIZE", request.filter(|_| words.rest().is_empty()))
         } else if is("volume", "delete") {
-            let request = name_and_force(words).map(|(volume, force)| Self::Delete { volume, force });
+            let request =
+                name_and_force(words).map(|(volume, force)| Self::Delete { volume, force });
             ("volume delete NAME [--force]", request)
         } else if command == "session" {
             let id = words.rest().parse().ok().filter(|_| is("session", "end"));
@@ -76,7 +77,9 @@ fn name_and_force(words: Arguments<'_>) -> Option<(&str, bool)> {
 }
 
 fn create(mut words: Arguments<'_>) -> Result<Option<Request<'_>>, Misuse> {
-    let Some((pool, name)) = words.next().and_then(|path| path.split_once('/')) else { return Ok(None) };
+    let Some((pool, name)) = words.next().and_then(|path| path.split_once('/')) else {
+        return Ok(None);
+    };
     let (name, bytes) = (ExportName::parse(name).ok_or(Misuse::Name)?, size(&mut words)?);
     Ok(bytes.map(|bytes| Request::Create { pool, name, bytes, settings: words.rest() }))
 }
@@ -91,7 +94,8 @@ fn size(words: &mut Arguments<'_>) -> Result<Option<u64>, Misuse> {
     let bytes = || {
         let unit = parse_size(&heapless::format!(8; "1{unit}").ok()?)?;
         let (whole, decimals) = number.split_once('.').unwrap_or((number, "0"));
-        let is_plain = [whole, decimals].iter().all(|it| it.bytes().all(|digit| digit.is_ascii_digit()));
+        let is_plain =
+            [whole, decimals].iter().all(|it| it.bytes().all(|digit| digit.is_ascii_digit()));
         let scale = 10_u64.checked_pow(decimals.len() as u32).filter(|_| is_plain)?;
         let fraction = decimals.parse::<u64>().ok()?.checked_mul(unit)?.div_ceil(scale);
         whole.parse::<u64>().ok()?.checked_mul(unit)?.checked_add(fraction)
@@ -131,12 +135,17 @@ mod tests {
 
     #[test]
     fn no_mistake_shows_a_word() {
-        let words = ["create", "set", "grow", "delete", "list", "p/a", "é/é", "1G", "1", "chap=u:sesame"];
+        let words =
+            ["create", "set", "grow", "delete", "list", "p/a", "é/é", "1G", "1", "chap=u:sesame"];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let picks: Vec<_> = (0..random.usize(..6)).map(|_| random.choice(words).unwrap()).collect();
+            let picks: Vec<_> =
+                (0..random.usize(..6)).map(|_| random.choice(words).unwrap()).collect();
             let line = format!("volume {}", picks.join(" "));
-            assert!(parse(&line).err().is_none_or(|it| !it.to_string().contains("sesame")), "{line}");
+            assert!(
+                parse(&line).err().is_none_or(|it| !it.to_string().contains("sesame")),
+                "{line}"
+            );
         }
     }
 }

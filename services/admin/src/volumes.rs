@@ -44,7 +44,11 @@ impl Service for Volumes {
     type Settings = ();
 
     const COMMANDS: &'static [Command] = &[
-        Command::new("pool", "init NAME [--force] | list [--json]", "format the drive of a pool.NAME= setting, or show the pools"),
+        Command::new(
+            "pool",
+            "init NAME [--force] | list [--json]",
+            "format the drive of a pool.NAME= setting, or show the pools",
+        ),
         Command::new(
             "volume",
             "create POOL/NAME SIZE [KEY=VALUE ...] | set NAME KEY=VALUE ... | grow NAME SIZE\n       \
@@ -65,23 +69,37 @@ impl Service for Volumes {
     }
 
     fn is_immediate(&self, name: &'static str, words: Arguments<'_>) -> bool {
-        matches!(Request::parse(name, words), Err(_) | Ok(Request::List { .. } | Request::EndSession(_)))
+        matches!(
+            Request::parse(name, words),
+            Err(_) | Ok(Request::List { .. } | Request::EndSession(_))
+        )
     }
 
-    fn command(&mut self, name: &'static str, words: Arguments<'_>, context: &mut Context<'_>) -> Poll<u8> {
+    fn command(
+        &mut self,
+        name: &'static str,
+        words: Arguments<'_>,
+        context: &mut Context<'_>,
+    ) -> Poll<u8> {
         let request = match Request::parse(name, words) {
-            Ok(Request::List { listing, is_json }) => return Poll::Ready(listing.print(context, is_json)),
+            Ok(Request::List { listing, is_json }) => {
+                return Poll::Ready(listing.print(context, is_json));
+            }
             Ok(Request::EndSession(id)) => return Poll::Ready(end_session(id, context)),
             Ok(request) => request,
-            Err(misuse) => return Poll::Ready(context.console.complain(name, misuse, exit::BAD_USAGE)),
+            Err(misuse) => {
+                return Poll::Ready(context.console.complain(name, misuse, exit::BAD_USAGE));
+            }
         };
         let Context { now, storage, console, entropy, .. } = context;
-        let fresh = u128::from(entropy().unwrap_or(0)) << 64 | u128::from(entropy().unwrap_or(now.as_nanos()));
+        let fresh = u128::from(entropy().unwrap_or(0)) << 64
+            | u128::from(entropy().unwrap_or(now.as_nanos()));
         let storage = storage.as_mut().expect("it uses disks");
         Poll::Ready(match begin(storage, request, self.random.u128(..) ^ fresh) {
             Ok((true, deed)) => {
                 let (caller, report_at) = (Report::new(console.caller()), *now + PROGRESS_INTERVAL);
-                self.pending = Some(Pending { command: name, deed, caller, report_at, is_interrupted: false });
+                self.pending =
+                    Some(Pending { command: name, deed, caller, report_at, is_interrupted: false });
                 return Poll::Pending;
             }
             Ok((false, _)) => {
@@ -104,7 +122,9 @@ impl Volumes {
     #[cold]
     fn follow_change(&mut self, context: &mut Context<'_>) -> Next {
         let Context { now, storage, console, .. } = context;
-        let (Some(storage), Some(pending)) = (storage, &mut self.pending) else { return Next::Idle };
+        let (Some(storage), Some(pending)) = (storage, &mut self.pending) else {
+            return Next::Idle;
+        };
         let Poll::Ready(outcome) = storage.finish_change() else {
             if *now >= pending.report_at {
                 pending.report_at = *now + PROGRESS_INTERVAL;
@@ -117,7 +137,8 @@ impl Volumes {
         let Pending { command, deed, caller, is_interrupted, .. } = &*pending;
         match &outcome {
             Ok(()) => console.log(format_args!("{deed}, by {caller}")),
-            Err(error) => console.log_as(Severity::Warning, format_args!("failed: {deed}, by {caller}: {error}")),
+            Err(error) => console
+                .log_as(Severity::Warning, format_args!("failed: {deed}, by {caller}: {error}")),
         }
         if !is_interrupted {
             outcome.iter().for_each(|()| console.print(format_args!("{deed}\n")));
@@ -130,17 +151,28 @@ impl Volumes {
 }
 
 /// Returns whether the change has begun, and what it will have done.
-fn begin(storage: &mut Storage, request: Request<'_>, random: u128) -> Result<(bool, Report), Refusal> {
-    let rounded = |bytes: u64| size(bytes.checked_next_multiple_of(VOLUME_UNIT_BYTES).unwrap_or(bytes));
-    let deed = |export: &Export, what: &dyn Display| Report::new(format_args!("volume {}: {what}", export.name()));
+fn begin(
+    storage: &mut Storage,
+    request: Request<'_>,
+    random: u128,
+) -> Result<(bool, Report), Refusal> {
+    let rounded =
+        |bytes: u64| size(bytes.checked_next_multiple_of(VOLUME_UNIT_BYTES).unwrap_or(bytes));
+    let deed = |export: &Export, what: &dyn Display| {
+        Report::new(format_args!("volume {}: {what}", export.name()))
+    };
     Ok(match request {
-        Request::Format { pool, force } => {
-            (storage.format_pool(pool, force, random)?, Report::new(format_args!("pool {pool}: formatted")))
-        }
+        Request::Format { pool, force } => (
+            storage.format_pool(pool, force, random)?,
+            Report::new(format_args!("pool {pool}: formatted")),
+        ),
         Request::Create { pool, name, bytes, settings } => {
-            let (none, settings) = (VolumeSettings::default(), apply_to_volume(Default::default(), settings)?);
+            let (none, settings) =
+                (VolumeSettings::default(), apply_to_volume(Default::default(), settings)?);
             let (bytes_text, changes) = (rounded(bytes), differences(&none, &settings, ""));
-            let deed = Report::new(format_args!("volume {name}: created in {pool} with {bytes_text}{changes}"));
+            let deed = Report::new(format_args!(
+                "volume {name}: created in {pool} with {bytes_text}{changes}"
+            ));
             (storage.create_volume((pool, name), bytes, settings.clone(), random)?, deed)
         }
         Request::Set { volume, settings: typed } => {
@@ -165,7 +197,11 @@ fn begin(storage: &mut Storage, request: Request<'_>, random: u128) -> Result<(b
 }
 
 /// The settings that `typed` has changed, without any secret's value.
-fn differences<'a>(old: &'a VolumeSettings, new: &'a VolumeSettings, typed: &str) -> impl Display + use<'a> {
+fn differences<'a>(
+    old: &'a VolumeSettings,
+    new: &'a VolumeSettings,
+    typed: &str,
+) -> impl Display + use<'a> {
     // Two secrets look alike here, so only the command can tell that one has been replaced.
     let named = apply_to_volume(VolumeSettings::default(), typed).unwrap_or_default();
     fmt::from_fn(move |f| {
@@ -186,7 +222,11 @@ fn end_session(id: u64, Context { storage, console, .. }: &mut Context<'_>) -> u
         return console.complain("session", "there is no such session", exit::FAILURE);
     };
     let caller = Report::new(console.caller());
-    console.log(format_args!("session {id} of {} on {}: ended, by {caller}", it.peer, it.export.name()));
+    console.log(format_args!(
+        "session {id} of {} on {}: ended, by {caller}",
+        it.peer,
+        it.export.name()
+    ));
     storage.end_session(id);
     exit::SUCCESS
 }

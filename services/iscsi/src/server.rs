@@ -59,7 +59,9 @@ impl Server {
         arena: &mut Arena,
     ) -> Result<Self, E> {
         let count = storage.max_clients() + SPARE_SESSIONS;
-        let slots = arena.table(count, |arena, index| Session::new(arena, index as u16 + 1, storage.max_exports()))?;
+        let slots = arena.table(count, |arena, index| {
+            Session::new(arena, index as u16 + 1, storage.max_exports())
+        })?;
         let listener = sockets.listen(PORT, BufferSize::Bulk, BACKLOG)?;
         Ok(Self {
             sessions: Sessions { slots, carriers: arena.defaults(count)? },

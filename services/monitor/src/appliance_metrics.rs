@@ -18,10 +18,17 @@ pub(crate) fn write(out: &mut impl Write, status: Status<'_>) -> fmt::Result {
         gauge(out, "time_seconds", "The node's time of day, since 1970.", &[], seconds(time.0))?;
     }
     let level = verdict::worst(status).map_or(0, |severity| severity as u8);
-    gauge(out, "verdict", "0 if the node is healthy, 1 for a warning, 2 if it is critical.", &[], level)?;
+    gauge(
+        out,
+        "verdict",
+        "0 if the node is healthy, 1 for a warning, 2 if it is critical.",
+        &[],
+        level,
+    )?;
     describe(out, "gauge", "trouble", "Each reason for the verdict. Always 1.")?;
     for it in verdict::troubles(status) {
-        let labels: [Label<'_>; _] = [("kind", &it.kind), ("subject", &it.subject), ("level", &it.severity.name())];
+        let labels: [Label<'_>; _] =
+            [("kind", &it.kind), ("subject", &it.subject), ("level", &it.severity.name())];
         sample(out, "trouble", &labels, 1)?;
     }
     let Some(storage) = status.storage else { return Ok(()) };
@@ -53,15 +60,33 @@ fn write_drives(out: &mut impl Write, storage: &Storage) -> fmt::Result {
         Some(Reading::Whole(i128::from(count) * i128::from(unit)))
     }
     const READINGS: [Family<Health, Option<Reading>>; 9] = [
-        ("gauge", "drive_temperature_celsius", "The drive's temperature.", |it| it.celsius().map(|it| Reading::Whole(it.into()))),
-        ("gauge", "drive_life_used_ratio", "How much of its rated life is over.", |it| Some(Reading::Percent(it.used_percent))),
-        ("gauge", "drive_spare_ratio", "How much of its spare capacity is left.", |it| Some(Reading::Percent(it.spare_percent))),
-        ("counter", "drive_media_errors_total", "Times that it has lost data.", |it| times(it.media_errors, 1)),
-        ("counter", "drive_logged_errors_total", "Errors that it has logged.", |it| times(it.logged_errors, 1)),
-        ("counter", "drive_unsafe_shutdowns_total", "Its power cuts.", |it| times(it.unsafe_shutdowns, 1)),
-        ("counter", "drive_power_on_seconds_total", "How long it has run.", |it| times(it.power_on_hours, 3600)),
-        ("counter", "drive_read_bytes_total", "What it has read.", |it| times(it.units_read, DATA_UNIT_BYTES)),
-        ("counter", "drive_written_bytes_total", "What it has written.", |it| times(it.units_written, DATA_UNIT_BYTES)),
+        ("gauge", "drive_temperature_celsius", "The drive's temperature.", |it| {
+            it.celsius().map(|it| Reading::Whole(it.into()))
+        }),
+        ("gauge", "drive_life_used_ratio", "How much of its rated life is over.", |it| {
+            Some(Reading::Percent(it.used_percent))
+        }),
+        ("gauge", "drive_spare_ratio", "How much of its spare capacity is left.", |it| {
+            Some(Reading::Percent(it.spare_percent))
+        }),
+        ("counter", "drive_media_errors_total", "Times that it has lost data.", |it| {
+            times(it.media_errors, 1)
+        }),
+        ("counter", "drive_logged_errors_total", "Errors that it has logged.", |it| {
+            times(it.logged_errors, 1)
+        }),
+        ("counter", "drive_unsafe_shutdowns_total", "Its power cuts.", |it| {
+            times(it.unsafe_shutdowns, 1)
+        }),
+        ("counter", "drive_power_on_seconds_total", "How long it has run.", |it| {
+            times(it.power_on_hours, 3600)
+        }),
+        ("counter", "drive_read_bytes_total", "What it has read.", |it| {
+            times(it.units_read, DATA_UNIT_BYTES)
+        }),
+        ("counter", "drive_written_bytes_total", "What it has written.", |it| {
+            times(it.units_written, DATA_UNIT_BYTES)
+        }),
     ];
     let drives = storage.drives().iter().zip(0..).map(|(drive, index): (_, u8)| {
         let name = heapless::format!(8; "nvme{index}").expect("it has three digits at most");
@@ -76,7 +101,8 @@ fn write_drives(out: &mut impl Write, storage: &Storage) -> fmt::Result {
     describe(out, "gauge", "drive_critical_warning", "Whether the drive raises this warning.")?;
     for (name, serial, health) in healths.clone() {
         for (warning, _, is_raised) in health.warnings() {
-            let labels: [Label<'_>; _] = [("drive", &name), ("serial", &serial), ("warning", &warning)];
+            let labels: [Label<'_>; _] =
+                [("drive", &name), ("serial", &serial), ("warning", &warning)];
             sample(out, "drive_critical_warning", &labels, u8::from(is_raised))?;
         }
     }
@@ -92,14 +118,18 @@ fn write_drives(out: &mut impl Write, storage: &Storage) -> fmt::Result {
 
 fn write_pools(out: &mut impl Write, storage: &Storage) -> fmt::Result {
     let families: [Family<PoolStatus<'_>, u64>; _] = [
-        ("gauge", "pool_up", "Whether the pool is in use and can be saved.", |it| (it.fault().is_none() && it.failure().is_none()).into()),
+        ("gauge", "pool_up", "Whether the pool is in use and can be saved.", |it| {
+            (it.fault().is_none() && it.failure().is_none()).into()
+        }),
         ("gauge", "pool_size_bytes", "What its volumes can have together.", PoolStatus::bytes),
         ("gauge", "pool_free_bytes", "How much of that is free.", PoolStatus::free_bytes),
         ("gauge", "pool_volumes", "How many volumes it has.", |it| it.volumes().count() as u64),
     ];
     for (kind, name, help, value) in families {
         describe(out, kind, name, help)?;
-        storage.pools().try_for_each(|it| sample(out, name, &[("pool", &it.name())], value(&it)))?;
+        storage
+            .pools()
+            .try_for_each(|it| sample(out, name, &[("pool", &it.name())], value(&it)))?;
     }
     Ok(())
 }
@@ -126,7 +156,9 @@ fn write_sessions(out: &mut impl Write, status: Status<'_>, storage: &Storage) -
     }
     for (kind, name, help, value) in TRAFFIC {
         describe(out, kind, name, help)?;
-        storage.sessions().try_for_each(|it| sample(out, name, &[("session", &it.id)], value(&it.traffic)))?;
+        storage
+            .sessions()
+            .try_for_each(|it| sample(out, name, &[("session", &it.id)], value(&it.traffic)))?;
     }
     Ok(())
 }

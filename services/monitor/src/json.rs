@@ -93,4 +93,3 @@ fn link_address(bytes: [u8; 20]) -> impl Display {
     let hex = |byte: u8| from_fn(move |f| write!(f, "{byte:02x}"));
     string(from_fn(move |f| write_joined(f, ':', bytes.into_iter().map(hex))))
 }
-

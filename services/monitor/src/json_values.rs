@@ -39,7 +39,9 @@ pub(crate) fn array<I: Iterator<Item: Display>>(items: impl Fn() -> I) -> impl D
 }
 
 /// An object with a number for each name.
-pub(crate) fn numbers<I: Iterator<Item = (&'static str, u64)>>(pairs: impl Fn() -> I) -> impl Display {
+pub(crate) fn numbers<I: Iterator<Item = (&'static str, u64)>>(
+    pairs: impl Fn() -> I,
+) -> impl Display {
     let member = |(name, value)| from_fn(move |f| write!(f, "{}:{value}", string(name)));
     enclosed('{', move || pairs().map(member), '}')
 }

@@ -102,23 +102,25 @@ pub fn volumes(status: Status<'_>) -> impl Display {
     };
     let pools = status.storage.into_iter().flat_map(Storage::pools);
     array(move || {
-        pools.clone().flat_map(|pool| pool.volumes().map(move |it| (pool, it))).map(move |(pool, it)| {
-            let settings = it.volume().into_iter().flat_map(|it| it.settings().shown());
-            object! {
-                pool: string(pool.name()),
-                name: string(it.name()),
-                up: it.obstacle().is_none(),
-                reason: nullable(it.obstacle().map(string)),
-                size_bytes: nullable(it.disk().map(DiskInfo::bytes)),
-                partition: nullable(it.volume().map(Volume::partition)),
-                uuid: nullable(it.identity().map(|identity| string(uuid(identity.uuid())))),
-                read_only: it.is_read_only(),
-                cache: string(it.cache()),
-                via: string(it.via()),
-                clients: it.clients(),
-                settings: enclosed('{', || settings.clone().map(member), '}'),
-            }
-        })
+        pools.clone().flat_map(|pool| pool.volumes().map(move |it| (pool, it))).map(
+            move |(pool, it)| {
+                let settings = it.volume().into_iter().flat_map(|it| it.settings().shown());
+                object! {
+                    pool: string(pool.name()),
+                    name: string(it.name()),
+                    up: it.obstacle().is_none(),
+                    reason: nullable(it.obstacle().map(string)),
+                    size_bytes: nullable(it.disk().map(DiskInfo::bytes)),
+                    partition: nullable(it.volume().map(Volume::partition)),
+                    uuid: nullable(it.identity().map(|identity| string(uuid(identity.uuid())))),
+                    read_only: it.is_read_only(),
+                    cache: string(it.cache()),
+                    via: string(it.via()),
+                    clients: it.clients(),
+                    settings: enclosed('{', || settings.clone().map(member), '}'),
+                }
+            },
+        )
     })
 }
 
@@ -180,8 +182,10 @@ fn uuid(bytes: [u8; 16]) -> impl Display {
 pub(crate) fn export<'a>(status: Option<Status<'a>>, export: &'a Export) -> impl Display {
     let storage = status.and_then(|it| it.storage);
     let node = storage.and_then(|it| it.node_name());
-    let name = move |kind| nullable(node.map(|node| string(qualified_name(kind, node, export.name()))));
-    let registrations = move || storage.into_iter().flat_map(|it| it.reservations(export.id()).registrations());
+    let name =
+        move |kind| nullable(node.map(|node| string(qualified_name(kind, node, export.name()))));
+    let registrations =
+        move || storage.into_iter().flat_map(|it| it.reservations(export.id()).registrations());
     let operation = |(kind, it): (_, OperationStatistics)| {
         let figures = object! {
             count: it.count,
@@ -220,4 +224,3 @@ pub(crate) fn export<'a>(status: Option<Status<'a>>, export: &'a Export) -> impl
         operations: enclosed('{', || export.statistics().kinds().map(operation), '}'),
     }
 }
-

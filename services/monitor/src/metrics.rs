@@ -112,7 +112,9 @@ impl Display for Figure {
 
 fn write_exports(out: &mut impl Write, exports: Exports<'_>) -> fmt::Result {
     const OF_EXPORTS: [Family<Export, u64>; 5] = [
-        ("gauge", "export_reserved", "Whether a client has reserved the export.", |it| it.fence().reservation.is_some().into()),
+        ("gauge", "export_reserved", "Whether a client has reserved the export.", |it| {
+            it.fence().reservation.is_some().into()
+        }),
         ("gauge", "export_up", "Whether the export is served.", |it| {
             it.obstacle().is_none().into()
         }),
@@ -174,14 +176,20 @@ fn write_histograms(out: &mut impl Write, exports: Exports<'_>) -> fmt::Result {
     describe(out, "histogram", NAME, "How long reads, writes and flushes have taken.")?;
     for export in exports {
         for (operation, figures) in export.statistics().kinds().take(3) {
-            let [name, operation]: [Label<'_>; 2] = [("export", &export.name()), ("operation", &operation)];
+            let [name, operation]: [Label<'_>; 2] =
+                [("export", &export.name()), ("operation", &operation)];
             let (bucket, mut so_far) = (format_args!("{NAME}_bucket"), 0);
             for (bound, count) in LATENCY_BOUNDS.into_iter().zip(figures.latencies) {
                 so_far += count;
                 sample(out, bucket, &[name, operation, ("le", &Figure::Seconds(bound))], so_far)?;
             }
             sample(out, bucket, &[name, operation, ("le", &"+Inf")], figures.count)?;
-            sample(out, format_args!("{NAME}_sum"), &[name, operation], Figure::Seconds(figures.latency))?;
+            sample(
+                out,
+                format_args!("{NAME}_sum"),
+                &[name, operation],
+                Figure::Seconds(figures.latency),
+            )?;
             sample(out, format_args!("{NAME}_count"), &[name, operation], figures.count)?;
         }
     }
@@ -199,7 +207,12 @@ pub(crate) fn gauge(
     sample(out, name, labels, value)
 }
 
-pub(crate) fn describe(out: &mut impl Write, kind: &str, name: impl Display, help: &str) -> fmt::Result {
+pub(crate) fn describe(
+    out: &mut impl Write,
+    kind: &str,
+    name: impl Display,
+    help: &str,
+) -> fmt::Result {
     writeln!(out, "# HELP bareib_{name} {}", escaped(help, escape_help))?;
     writeln!(out, "# TYPE bareib_{name} {kind}")
 }

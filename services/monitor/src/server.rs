@@ -81,7 +81,11 @@ impl Monitor {
     }
 
     /// The same, with room for the metrics of so many exports.
-    pub(crate) fn for_exports(sockets: &mut Sockets, arena: &mut Arena, exports: usize) -> Result<Self, StartError> {
+    pub(crate) fn for_exports(
+        sockets: &mut Sockets,
+        arena: &mut Arena,
+        exports: usize,
+    ) -> Result<Self, StartError> {
         let bytes = BUFFER_BYTES + exports * EXPORT_BYTES;
         let buffers = arena.table(MAX_CLIENTS, |arena, _| arena.bytes(bytes))?;
         let listener = sockets.listen(PORT, BufferSize::Small, BACKLOG)?;

@@ -43,9 +43,11 @@ impl Service for Http {
     fn start(settings: &HttpSettings, setup: &mut Setup<'_>) -> Result<Self, StartError> {
         setup.admit(&ADMISSION, settings.allow.clone())?;
         let exports = setup.storage.map_or(0, |it| it.max_exports() + it.max_clients() / 4);
-        Monitor::for_exports(setup.sockets, setup.arena, exports).map(Self).map_err(|error| match error {
-            crate::StartError::Memory(error) => error.into(),
-            crate::StartError::Listen(error) => error.into(),
+        Monitor::for_exports(setup.sockets, setup.arena, exports).map(Self).map_err(|error| {
+            match error {
+                crate::StartError::Memory(error) => error.into(),
+                crate::StartError::Listen(error) => error.into(),
+            }
         })
     }
 

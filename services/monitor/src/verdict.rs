@@ -20,7 +20,12 @@ pub struct Trouble {
     pub text: Report,
 }
 
-fn trouble(severity: Severity, kind: &'static str, subject: impl Display, text: impl Display) -> Trouble {
+fn trouble(
+    severity: Severity,
+    kind: &'static str,
+    subject: impl Display,
+    text: impl Display,
+) -> Trouble {
     Trouble { severity, kind, subject: Report::new(subject), text: Report::new(text) }
 }
 
@@ -62,19 +67,28 @@ fn of_port(status: Status<'_>, port: PortStatus) -> Option<Trouble> {
 }
 
 fn of_drive((index, drive): (usize, &DriveReport)) -> Option<Trouble> {
-    let (name, serial) = (format_args!("nvme{index}"), drive.disk.as_ref().map_or("unknown", |it| &it.serial));
+    let (name, serial) =
+        (format_args!("nvme{index}"), drive.disk.as_ref().map_or("unknown", |it| &it.serial));
     let about = |severity, text: &dyn Display| {
-        Some(trouble(severity, "drive", name, format_args!("drive {name} (serial {serial}) {text}")))
+        Some(trouble(
+            severity,
+            "drive",
+            name,
+            format_args!("drive {name} (serial {serial}) {text}"),
+        ))
     };
     match drive.health {
         _ if drive.state == DriveState::Failed => about(Severity::Critical, &"has failed"),
-        Some(it) if it.critical_warnings != 0 => {
-            about(Severity::Critical, &format_args!("has a critical warning: {}", it.describe_warnings()))
-        }
+        Some(it) if it.critical_warnings != 0 => about(
+            Severity::Critical,
+            &format_args!("has a critical warning: {}", it.describe_warnings()),
+        ),
         _ if drive.state == DriveState::Starting && drive.disk.is_some() => {
             about(Severity::Warning, &"is being reset")
         }
-        Some(it) if it.used_percent >= 100 => about(Severity::Warning, &"has used up its rated life"),
+        Some(it) if it.used_percent >= 100 => {
+            about(Severity::Warning, &"has used up its rated life")
+        }
         _ => None,
     }
 }
@@ -101,5 +115,10 @@ fn of_export(storage: &Storage, export: &Export) -> Option<Trouble> {
     };
     let (pool, slash) = pool.map_or(("", ""), |it| (it.name(), "/"));
     let name = format_args!("{pool}{slash}{}", export.name());
-    Some(trouble(severity, "export", name, format_args!("export {}: {}", export.name(), export.summary())))
+    Some(trouble(
+        severity,
+        "export",
+        name,
+        format_args!("export {}: {}", export.name(), export.summary()),
+    ))
 }

@@ -38,7 +38,9 @@ impl Service for Watch {
         for trouble in troubles(status) {
             let is_same = |it: &Trouble| (it.kind, &it.subject) == (trouble.kind, &trouble.subject);
             let known = self.0.iter().position(|it| it.as_ref().is_some_and(is_same));
-            let Some(place) = known.or_else(|| self.0.iter().position(Option::is_none)) else { continue };
+            let Some(place) = known.or_else(|| self.0.iter().position(Option::is_none)) else {
+                continue;
+            };
             if self.0[place].as_ref() != Some(&trouble) {
                 console.log_as(trouble.severity, format_args!("trouble: {}", trouble.text));
             }

@@ -90,7 +90,11 @@ impl Handshake {
     }
 
     /// Returns whether nothing is left to send.
-    fn send(&mut self, context: &Context<'_>, stream: &mut impl Stream) -> Result<bool, CloseReason> {
+    fn send(
+        &mut self,
+        context: &Context<'_>,
+        stream: &mut impl Stream,
+    ) -> Result<bool, CloseReason> {
         match (drain(stream, &self.negotiation.reply, &mut self.sent_bytes), &self.outcome) {
             (Ok(false), _) => Ok(false),
             // A client need not wait for the acknowledgement of its leaving.
@@ -100,7 +104,11 @@ impl Handshake {
                 self.negotiation.reply.clear();
                 self.negotiation.continue_list(context);
                 self.sent_bytes = 0;
-                if self.negotiation.reply.is_empty() { Ok(true) } else { self.send(context, stream) }
+                if self.negotiation.reply.is_empty() {
+                    Ok(true)
+                } else {
+                    self.send(context, stream)
+                }
             }
         }
     }

@@ -55,7 +55,13 @@ pub(crate) struct Negotiation {
 impl Negotiation {
     pub(crate) fn new() -> Self {
         let reply = GREETING.try_into().expect("the greeting is short");
-        Self { reply, framing: Framing::Simple, allocation_of: None, list_from: None, wants_padding: true }
+        Self {
+            reply,
+            framing: Framing::Simple,
+            allocation_of: None,
+            list_from: None,
+            wants_padding: true,
+        }
     }
 
     pub(crate) fn terms(&self, client: &Client) -> Terms {

@@ -81,9 +81,11 @@ impl Service for Ntp {
     fn poll(&mut self, context: &mut Context<'_>) -> Next {
         let (now, mut reply) = (context.now, [0; packet::BYTES]);
         while let Some(datagram) = context.sockets.receive_datagram(&self.socket, &mut reply) {
-            let is_awaited = datagram.peer == self.servers[self.current] && datagram.bytes >= reply.len();
+            let is_awaited =
+                datagram.peer == self.servers[self.current] && datagram.bytes >= reply.len();
             let request = self.request.filter(|_| is_awaited);
-            if let Some(time) = request.and_then(|it| packet::read_reply(&reply, it.0, now - it.1)) {
+            if let Some(time) = request.and_then(|it| packet::read_reply(&reply, it.0, now - it.1))
+            {
                 self.set_clock(context, time);
             }
         }
@@ -104,7 +106,10 @@ impl Ntp {
         let is_step = before.at(context.now).is_none_or(|old| old.0.abs_diff(time.0).as_secs() > 0);
         context.console.set_time_of_day(time, TimeSource::Ntp);
         if is_step || before.source() != Some(TimeSource::Ntp) || self.failures >= SILENCE_TO_LOG {
-            context.log(format_args!("ntp: the time is {time}, by {}", self.servers[self.current].ip()));
+            context.log(format_args!(
+                "ntp: the time is {time}, by {}",
+                self.servers[self.current].ip()
+            ));
         }
         (self.request, self.failures, self.due) = (None, 0, context.now + POLL_INTERVAL);
         self.counters.ntp_updates += 1;

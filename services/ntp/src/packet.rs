@@ -23,7 +23,11 @@ pub(crate) fn request(nonce: u64) -> [u8; BYTES] {
 }
 
 /// The time at which a reply has arrived, so long after its request, if it can be believed.
-pub(crate) fn read_reply(packet: &[u8; BYTES], nonce: u64, round_trip: Duration) -> Option<TimeOfDay> {
+pub(crate) fn read_reply(
+    packet: &[u8; BYTES],
+    nonce: u64,
+    round_trip: Duration,
+) -> Option<TimeOfDay> {
     let field = |at: usize| u64::from_be_bytes(*packet[at..].first_chunk().expect("it is within"));
     let is_valid = packet[0] & 7 == SERVER
         && packet[0] >> 6 != UNSYNCHRONISED
@@ -70,7 +74,8 @@ mod tests {
             let (mut packet, at) = (reply(7, random.u64(..)), random.usize(..BYTES));
             packet[at] ^= random.u8(1..);
             let is_refused = read_reply(&packet, 7, Duration::from_secs(1)).is_none();
-            let is_bad = packet[0] & 7 != 4 || packet[0] >= 0xc0 || packet[1] == 0 || packet[1] > 15;
+            let is_bad =
+                packet[0] & 7 != 4 || packet[0] >= 0xc0 || packet[1] == 0 || packet[1] > 15;
             assert!(is_refused || !(is_bad || (ORIGIN..RECEIVE).contains(&at)), "{packet:?}");
         }
     }

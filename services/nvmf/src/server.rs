@@ -51,8 +51,7 @@ impl Server {
         portal: Portal,
         seed: u64,
     ) -> Result<Self, E> {
-        let has_tcp =
-            storage.may_serve(Transports::NVME_TCP);
+        let has_tcp = storage.may_serve(Transports::NVME_TCP);
         let rdma_queues =
             rdma.as_ref().map_or(0, |&(_, queues)| queues.min(IndexSet::CAPACITY / 2));
         let tcp_queues =

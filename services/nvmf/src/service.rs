@@ -41,8 +41,7 @@ impl Service for Nvmf {
     fn start(portal: &Portal, setup: &mut Setup<'_>) -> Result<Self, StartError> {
         setup.admit_export_clients(&ADMISSION)?;
         let (storage, seed) = (setup.storage.expect("it uses disks"), setup.seed);
-        let has_rdma =
-            storage.may_serve(Transports::NVME_RDMA);
+        let has_rdma = storage.may_serve(Transports::NVME_RDMA);
         // Half of the memory that is to spare, and no more than the exports' clients are likely to use.
         let queues = (setup.spare_bytes() / 2 / Server::RDMA_QUEUE_BYTES)
             .min(3 * storage.max_clients())

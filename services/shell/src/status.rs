@@ -48,7 +48,8 @@ fn print(context: &mut Context<'_>) {
     field("version", &format_args!("{}{}", status.version(), labelled("commit", status.commit())));
     field("verdict", &verdict::name(verdict::worst(status)));
     verdict::troubles(status).for_each(|it| field(it.severity.name(), &it.text));
-    if let Some((time, source)) = status.log.clock().at(status.now).zip(status.log.clock().source()) {
+    if let Some((time, source)) = status.log.clock().at(status.now).zip(status.log.clock().source())
+    {
         field("time", &format_args!("{time}, by {}", source.name()));
     }
     status.settings.name().into_iter().for_each(|name| field("name", &name));

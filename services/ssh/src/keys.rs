@@ -114,7 +114,8 @@ mod tests {
         for _ in 0..40 {
             let [a, b] = [(); 2].map(|()| HostKey(core::array::from_fn(|_| random.u8(..))));
             let text = format!("{} ann, at her desk,{}", a.public_line(), b.public_line());
-            let expected = [format!("{} ann at her desk", a.fingerprint()), b.fingerprint().to_string()];
+            let expected =
+                [format!("{} ann at her desk", a.fingerprint()), b.fingerprint().to_string()];
             assert_eq!(read(&text).unwrap(), expected);
 
             let mut cut = b.public_line().to_string();

@@ -47,7 +47,10 @@ pub(crate) struct Shared(pub(crate) &'static RefCell<Mailbox>);
 
 impl Shared {
     /// Waits until `take` finds something, or fails once the connection is closed.
-    pub(crate) async fn wait<T>(self, mut take: impl FnMut(&mut Mailbox) -> Option<T>) -> Result<T, ErrorKind> {
+    pub(crate) async fn wait<T>(
+        self,
+        mut take: impl FnMut(&mut Mailbox) -> Option<T>,
+    ) -> Result<T, ErrorKind> {
         poll_fn(|_| {
             let mailbox = &mut *self.0.borrow_mut();
             if !mailbox.is_open {

@@ -11,7 +11,9 @@ use bareib_runtime::{
     Admission, Arguments, Command, Console, Context, Entropy, Key, Metrics, Needs, Next,
     NodeSettings, RemoteConsole, Service, Setup, StartError, Stream, exit,
 };
-use bareib_sockets::{AllowList, BufferSize, ConnectionTable, Port, Session, Sockets, StreamError, Turn};
+use bareib_sockets::{
+    AllowList, BufferSize, ConnectionTable, Port, Session, Sockets, StreamError, Turn,
+};
 use sha2::{Digest, Sha256};
 
 use crate::keys::{UserKeys, add_keys};
@@ -22,7 +24,8 @@ use crate::{HostKey, USER};
 /// The TCP port of the service.
 pub const PORT: u16 = 22;
 
-const ADMISSION: Admission = Admission { service: "ssh", ports: &[Port::Tcp(PORT)], key: "ssh.allow" };
+const ADMISSION: Admission =
+    Admission { service: "ssh", ports: &[Port::Tcp(PORT)], key: "ssh.allow" };
 /// Further clients wait their turn.
 const MAX_CLIENTS: usize = 8;
 /// Each has a console, a packet and a future.
@@ -50,6 +53,18 @@ pub struct SshSettings {
     keys: UserKeys,
     host_key: Option<HostKey>,
     allow: Option<AllowList>,
+}
+
+impl SshSettings {
+    /// Whether anybody may log in.
+    pub fn is_on(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// The value of `ssh-host-key=`.
+    pub fn host_key(&self) -> Option<&HostKey> {
+        self.host_key.as_ref()
+    }
 }
 
 /// Serves the console over SSH, if the settings have an `ssh-key=`.
@@ -101,10 +116,11 @@ impl Service for Ssh {
             AllowList::parse(value).map(|it| settings.allow = Some(it))
         }),
     ];
-    const COMMANDS: &'static [Command] = &[Command::new("fingerprint", "", "show the SSH host key")];
+    const COMMANDS: &'static [Command] =
+        &[Command::new("fingerprint", "", "show the SSH host key")];
 
     fn is_enabled(settings: &SshSettings, _: &NodeSettings) -> bool {
-        !settings.keys.is_empty()
+        settings.is_on()
     }
 
     fn needs(_: &SshSettings, needs: &mut Needs) {
@@ -128,8 +144,13 @@ impl Service for Ssh {
         let workers = mailboxes.iter().zip(futures);
         let server = Server {
             settings,
-            workers: workers.map(|(mailbox, it)| Worker { mailbox, future: Pin::static_mut(it) }).collect(),
-            pool: Sha256::new_with_prefix(host_key.0).chain_update(setup.seed.to_le_bytes()).finalize().into(),
+            workers: workers
+                .map(|(mailbox, it)| Worker { mailbox, future: Pin::static_mut(it) })
+                .collect(),
+            pool: Sha256::new_with_prefix(host_key.0)
+                .chain_update(setup.seed.to_le_bytes())
+                .finalize()
+                .into(),
             host_key,
             has_announced: false,
             log_limit: LogLimit::default(),
@@ -199,10 +220,12 @@ impl Server {
         }
         // The host key keeps these secret even on a CPU that has no random numbers.
         let fresh = [entropy(), entropy(), entropy(), entropy(), Some(now.as_nanos())];
-        let stirred = fresh.into_iter().flatten().fold(Sha256::new_with_prefix(self.pool), |hash, it| {
-            hash.chain_update(it.to_le_bytes())
-        });
-        let [pool, seed] = [0, 1].map(|label: u8| stirred.clone().chain_update([label]).finalize().into());
+        let stirred =
+            fresh.into_iter().flatten().fold(Sha256::new_with_prefix(self.pool), |hash, it| {
+                hash.chain_update(it.to_le_bytes())
+            });
+        let [pool, seed] =
+            [0, 1].map(|label: u8| stirred.clone().chain_update([label]).finalize().into());
         self.pool = pool;
         self.workers[slot].reset();
         let mut mailbox = self.workers[slot].mailbox.borrow_mut();
@@ -265,7 +288,13 @@ impl Server {
         }
     }
 
-    fn log(&mut self, now: Instant, console: &mut Console<'_>, peer: IpAddr, text: impl core::fmt::Display) {
+    fn log(
+        &mut self,
+        now: Instant,
+        console: &mut Console<'_>,
+        peer: IpAddr,
+        text: impl core::fmt::Display,
+    ) {
         if self.log_limit.admits(now) {
             console.log(format_args!("ssh: {peer}: {text}"));
         } else {
@@ -275,7 +304,12 @@ impl Server {
 }
 
 /// Passes a command to the console, or what that has for the client to the future.
-fn relay(console: &mut RemoteConsole, mailbox: &mut Mailbox, client: &mut Client, caller: &dyn core::fmt::Display) {
+fn relay(
+    console: &mut RemoteConsole,
+    mailbox: &mut Mailbox,
+    client: &mut Client,
+    caller: &dyn core::fmt::Display,
+) {
     if let Some(line) = mailbox.command.take_if(|_| console.is_idle()) {
         console.submit(caller, &line);
         client.has_command = true;
@@ -286,7 +320,9 @@ fn relay(console: &mut RemoteConsole, mailbox: &mut Mailbox, client: &mut Client
     let status = console.take_status();
     client.has_command = status.is_none();
     mailbox.reply = status.map(Reply::Status).or_else(|| {
-        let stream = [Stream::Output, Stream::Remarks].into_iter().find(|&it| !console.unread(it).is_empty())?;
+        let stream = [Stream::Output, Stream::Remarks]
+            .into_iter()
+            .find(|&it| !console.unread(it).is_empty())?;
         let text = console.unread(stream).iter().copied().take(TURN_BYTES).collect();
         console.consume(stream, TURN_BYTES);
         Some(Reply::Text(stream, text))

@@ -7,7 +7,10 @@ use bareib_runtime::Stream;
 use chacha20::ChaCha20Rng;
 use chacha20::rand_core::SeedableRng;
 use zssh::ed25519_dalek::SigningKey;
-use zssh::{AuthMethod, Behavior, Channel, DisconnectReason, Error, PublicKey, Request, SecretKey, Transport, TransportError};
+use zssh::{
+    AuthMethod, Behavior, Channel, DisconnectReason, Error, PublicKey, Request, SecretKey,
+    Transport, TransportError,
+};
 
 use crate::HostKey;
 use crate::keys::UserKeys;
@@ -70,7 +73,8 @@ impl Behavior for Server<'_> {
 pub(crate) async fn serve(mailbox: Shared, packet: &mut [u8], host_key: HostKey, keys: &UserKeys) {
     let host_key = &SecretKey::Ed25519 { secret_key: SigningKey::from_bytes(&host_key.0) };
     loop {
-        let seed = poll_fn(|_| mailbox.0.borrow_mut().seed.take().map_or(Poll::Pending, Poll::Ready));
+        let seed =
+            poll_fn(|_| mailbox.0.borrow_mut().seed.take().map_or(Poll::Pending, Poll::Ready));
         let server = Server { mailbox, random: ChaCha20Rng::from_seed(seed.await), host_key, keys };
         let Err(error) = converse(mailbox, &mut Transport::new(packet, server)).await;
         let complaint = match error {
@@ -100,7 +104,11 @@ async fn converse<'a>(
     }
 }
 
-async fn run<'a>(mailbox: Shared, channel: &mut Channel<'_, '_, Server<'a>>, line: Line) -> Outcome<'a, u8> {
+async fn run<'a>(
+    mailbox: Shared,
+    channel: &mut Channel<'_, '_, Server<'a>>,
+    line: Line,
+) -> Outcome<'a, u8> {
     mailbox.0.borrow_mut().command = Some(line);
     loop {
         match mailbox.wait(|mailbox| mailbox.reply.take()).await? {

@@ -85,7 +85,8 @@ impl Service for Syslog {
                     self.due = Some(now + SETTLING_TIME);
                     break;
                 }
-                (self.next, self.counters.syslog_lines) = (number + 1, self.counters.syslog_lines + 1);
+                (self.next, self.counters.syslog_lines) =
+                    (number + 1, self.counters.syslog_lines + 1);
             }
         }
         self.due.filter(|_| self.next < numbers.end).into()
@@ -96,7 +97,12 @@ impl Service for Syslog {
     }
 }
 
-fn format(number: u64, entry: &LogEntry, time: Option<TimeOfDay>, name: Option<&str>) -> heapless::String<512> {
+fn format(
+    number: u64,
+    entry: &LogEntry,
+    time: Option<TimeOfDay>,
+    name: Option<&str>,
+) -> heapless::String<512> {
     const DAEMON: u8 = 3;
     const BYTE_ORDER_MARK: &str = "\u{feff}";
     let severity = match entry.severity {
@@ -104,15 +110,22 @@ fn format(number: u64, entry: &LogEntry, time: Option<TimeOfDay>, name: Option<&
         Severity::Warning => 4,
         Severity::Info => 6,
     };
-    let time = fmt::from_fn(|f| if let Some(time) = time { write!(f, "{time}") } else { f.write_str("-") });
+    let time =
+        fmt::from_fn(
+            |f| if let Some(time) = time { write!(f, "{time}") } else { f.write_str("-") },
+        );
     let printable = |it: char| if it.is_ascii_graphic() { it } else { '_' };
-    let host = fmt::from_fn(|f| name.unwrap_or("-").chars().try_for_each(|it| f.write_char(printable(it))));
+    let host = fmt::from_fn(|f| {
+        name.unwrap_or("-").chars().try_for_each(|it| f.write_char(printable(it)))
+    });
     // With it, a server can tell that a line has been lost. It starts at 1, and has 31 bits.
     let sequence = number % i32::MAX as u64 + 1;
     let (priority, text) = (8 * DAEMON + severity, &entry.text);
     let mark = if text.is_ascii() { "" } else { BYTE_ORDER_MARK };
-    heapless::format!("<{priority}>1 {time} {host} bareib - - [meta sequenceId=\"{sequence}\"] {mark}{text}")
-        .expect("the log's lines are shorter")
+    heapless::format!(
+        "<{priority}>1 {time} {host} bareib - - [meta sequenceId=\"{sequence}\"] {mark}{text}"
+    )
+    .expect("the log's lines are shorter")
 }
 
 #[cfg(test)]
@@ -123,7 +136,10 @@ mod tests {
     fn a_line_has_every_field_whatever_the_name_and_the_text() {
         let mut entry = LogEntry::default();
         entry.text.push_str("link up").unwrap();
-        assert_eq!(format(0, &entry, None, None), "<30>1 - - bareib - - [meta sequenceId=\"1\"] link up");
+        assert_eq!(
+            format(0, &entry, None, None),
+            "<30>1 - - bareib - - [meta sequenceId=\"1\"] link up"
+        );
         entry.severity = Severity::Critical;
         while entry.text.push('é').is_ok() {}
         let (time, name) = (TimeOfDay::from_calendar(2027, [1, 2, 3, 4, 5]), "é b".repeat(16));

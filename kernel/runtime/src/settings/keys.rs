@@ -52,8 +52,11 @@ pub(super) fn apply(
         |text: &str| text.as_bytes().windows(4).any(|it| it.eq_ignore_ascii_case(b"chap"));
     // A forgotten NAME makes `export.chap` the key of a source, and a comma in place of a space
     // runs the next setting into this value.
-    let may_be_secret =
-        super::exports::is_secret(typed) || names_chap(typed) || value.contains('=') || names_chap(value) || value.contains("DHHC-");
+    let may_be_secret = super::exports::is_secret(typed)
+        || names_chap(typed)
+        || value.contains('=')
+        || names_chap(value)
+        || value.contains("DHHC-");
     set(value).ok_or_else(|| match may_be_secret {
         true => Problem::BadSecret(typed.into(), expected),
         false => Problem::BadValue(typed.into(), value.into(), expected),

@@ -15,7 +15,9 @@ pub(super) fn is_repeatable(key: &str) -> bool {
 
 /// Whether `key` is a setting's, or at least has the form of an export's.
 pub(super) fn is_known(settings: &dyn Target, key: &str) -> bool {
-    let is_exports = |(start, _): (&str, &str)| ["export", "pool"].iter().any(|it| it.eq_ignore_ascii_case(start));
+    let is_exports = |(start, _): (&str, &str)| {
+        ["export", "pool"].iter().any(|it| it.eq_ignore_ascii_case(start))
+    };
     settings.has_key(key) || (key.split_once('.').is_some_and(is_exports) && !key.contains(':'))
 }
 

@@ -8,9 +8,9 @@ mod mistakes;
 mod problem;
 mod reader;
 mod review;
+mod shown;
 #[cfg(test)]
 mod tests;
-mod shown;
 mod tuning;
 mod volume;
 mod words;
@@ -120,6 +120,13 @@ impl Target for Lenient<'_> {
     }
 }
 
+impl<S: crate::Service> Settings<S> {
+    /// The service's own settings.
+    pub fn of_service(&self) -> &S::Settings {
+        &self.services
+    }
+}
+
 impl<L: Services> Settings<L> {
     /// The defaults for a node that has a CPU to itself, on which it may spin or nap while that pays. A
     /// node in a host process shares its thread with the very things that it waits for.
@@ -198,7 +205,10 @@ impl<L: Services> Settings<L> {
             self.storage.check()?;
         }
         self.node.links.check()?;
-        if L::ANY_USES_DISKS && self.node.tuning.relaxed_ordering && !self.storage.pools().is_empty() {
+        if L::ANY_USES_DISKS
+            && self.node.tuning.relaxed_ordering
+            && !self.storage.pools().is_empty()
+        {
             return Err(Problem::RelaxedOrderingOnPool);
         }
         self.node.check_tuning(if L::ANY_USES_DISKS { self.storage.exports() } else { &[] })
@@ -235,7 +245,7 @@ impl<L: Services> Settings<L> {
         }
         if L::ANY_USES_DISKS
             && let Some(outcome) = exports::apply(&mut self.storage, key, value)
-.or_else(|| exports::apply_pool(&mut self.storage, key, value))
+                .or_else(|| exports::apply_pool(&mut self.storage, key, value))
         {
             return outcome;
         }
@@ -273,7 +283,12 @@ impl<L: Services> Default for Settings<L> {
             allow: None,
             has_exports: false,
         };
-        Self { node, storage: Default::default(), services: Default::default(), shown: Default::default() }
+        Self {
+            node,
+            storage: Default::default(),
+            services: Default::default(),
+            shown: Default::default(),
+        }
     }
 }
 
@@ -281,7 +296,12 @@ impl<L: Services> Default for Settings<L> {
 impl<L: Services> Clone for Settings<L> {
     fn clone(&self) -> Self {
         let storage = if L::ANY_USES_DISKS { self.storage.clone() } else { Default::default() };
-        Self { node: self.node.clone(), storage, services: self.services.clone(), shown: self.shown.clone() }
+        Self {
+            node: self.node.clone(),
+            storage,
+            services: self.services.clone(),
+            shown: self.shown.clone(),
+        }
     }
 }
 

@@ -12,7 +12,9 @@ pub(crate) struct Shown(heapless::String<{ MAX_BYTES + CUT_SHORT.len() }>);
 
 /// Whether the value of `key` must not be shown. An application's keys are judged by their names.
 pub(super) fn is_confidential(key: &str) -> bool {
-    let has = |word: &str| key.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word.as_bytes()));
+    let has = |word: &str| {
+        key.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+    };
     let last = key.rsplit('.').next().unwrap_or(key);
     let is_public = last.eq_ignore_ascii_case("pkey") || is_repeatable(key);
     !is_public && ["chap", "key", "pass", "secret", "token"].into_iter().any(has)
@@ -24,7 +26,8 @@ impl Shown {
     }
 
     pub(super) fn note(&mut self, key: &str, value: &str) {
-        let is_same = |line: &&str| line.split('=').next().is_some_and(|it| it.eq_ignore_ascii_case(key));
+        let is_same =
+            |line: &&str| line.split('=').next().is_some_and(|it| it.eq_ignore_ascii_case(key));
         let lines = || self.0.split_inclusive('\n');
         if let Some(old) = lines().find(is_same).filter(|_| !is_repeatable(key)) {
             let start: usize = lines().take_while(|line| !is_same(line)).map(str::len).sum();
@@ -32,7 +35,9 @@ impl Shown {
         }
         // An export's or a pool's own name is no sign of a secret.
         let own = match key.split_once('.') {
-            Some((kind, rest)) if ["export", "pool"].iter().any(|it| it.eq_ignore_ascii_case(kind)) => {
+            Some((kind, rest))
+                if ["export", "pool"].iter().any(|it| it.eq_ignore_ascii_case(kind)) =>
+            {
                 rest.split_once('.').map_or("", |(_, rule)| rule)
             }
             _ => key,

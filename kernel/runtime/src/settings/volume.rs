@@ -10,7 +10,10 @@ use crate::spelling::Suggestion;
 /// Applies the `KEY=VALUE` words in `text`, with the syntax of a settings file, over `settings`.
 ///
 /// The keys are those of `export.NAME.KEY`, and `ro`. The value `default` leaves one to the node.
-pub fn apply_to_volume(mut settings: VolumeSettings, text: &str) -> Result<VolumeSettings, SettingsError> {
+pub fn apply_to_volume(
+    mut settings: VolumeSettings,
+    text: &str,
+) -> Result<VolumeSettings, SettingsError> {
     Reader::new(text.as_bytes()).read(&mut settings).map(|()| settings)
 }
 

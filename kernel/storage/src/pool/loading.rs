@@ -8,9 +8,7 @@ use bareib_platform::{DiskInfo, Instant};
 use super::lane::Transfer;
 use super::records::{self, Found, Header, Reader};
 use super::table::{self, BACKUP, PRIMARY};
-use super::{
-    COPY_STARTS, MAX_VOLUMES, PoolFault, RECORDS_OFFSET, RETRY_INTERVAL, volume_area,
-};
+use super::{COPY_STARTS, MAX_VOLUMES, PoolFault, RECORDS_OFFSET, RETRY_INTERVAL, volume_area};
 use crate::{IoError, Storage};
 
 /// Enough for the header of the records, in whole blocks of any size.
@@ -103,7 +101,8 @@ impl Loading {
     /// else is the work of another program, which may have put data where we would write.
     fn check_tables(&self, header: &Header, table: u32) -> Result<(), PoolFault> {
         let [backup, primary] = self.tables;
-        let is_foreign = |it: &table::Found| it.is_foreign(header.guid, [table, header.other_table]);
+        let is_foreign =
+            |it: &table::Found| it.is_foreign(header.guid, [table, header.other_table]);
         let is_wiped = primary.header.is_none() && !primary.has_mbr;
         match () {
             () if header.is_formatting => Ok(()),
@@ -155,12 +154,14 @@ impl Storage {
                 break Err(PoolFault::Drive(crate::Unavailable::TooSmall));
             }
             let next = || loading.transfer_for_step(&disk, self.pools[index].image);
-            let mut transfer = if loading.transfer.is_none() { next() } else { loading.transfer.take()? };
+            let mut transfer =
+                if loading.transfer.is_none() { next() } else { loading.transfer.take()? };
             let Poll::Ready(result) = self.transfer(now, index, &mut transfer) else {
                 return Some(Loading { transfer: Some(transfer), ..loading });
             };
             loading.error = loading.error.or(result.err());
-            if let Some(copy) = loading.finish_step(&disk, self.pools[index].image, result.is_ok()) {
+            if let Some(copy) = loading.finish_step(&disk, self.pools[index].image, result.is_ok())
+            {
                 break self.adopt(index, &disk, &loading, copy);
             }
         };
@@ -198,7 +199,8 @@ impl Storage {
             return Err(PoolFault::TooManyVolumes);
         }
 
-        let is_current = |copy: usize| loading.tables[copy].is_current(copy, disk, header.guid, table);
+        let is_current =
+            |copy: usize| loading.tables[copy].is_current(copy, disk, header.guid, table);
         (pool.guid, pool.other_table) = (header.guid, header.other_table);
         (pool.is_formatting, pool.first_copy) = (header.is_formatting, 1 - copy);
         pool.first_table = if loading.tables[PRIMARY].is_whole { BACKUP } else { PRIMARY };

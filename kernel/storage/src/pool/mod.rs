@@ -215,9 +215,9 @@ impl<'a> PoolStatus<'a> {
             self.records().map(Record::range).collect();
         taken.sort_unstable_by_key(|range| range.start);
         taken.extend(Some(area.end..area.end));
-        let gaps = taken.into_iter().scan(area.start, |start, next| {
-            Some(core::mem::replace(start, next.end)..next.start)
-        });
+        let gaps = taken
+            .into_iter()
+            .scan(area.start, |start, next| Some(core::mem::replace(start, next.end)..next.start));
         gaps.filter(|gap| !gap.is_empty())
     }
 }

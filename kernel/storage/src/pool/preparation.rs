@@ -19,10 +19,16 @@ const END_SAMPLES: u64 = 512;
 
 pub(super) enum Work {
     /// Makes sure that a drive of this size is blank.
-    Scan { bytes: u64 },
+    Scan {
+        bytes: u64,
+    },
     Zero(Range<u64>),
     /// Copies a volume, while its clients' writes go to both places.
-    Move { volume: ExportId, from: Range<u64>, to: u64 },
+    Move {
+        volume: ExportId,
+        from: Range<u64>,
+        to: u64,
+    },
     Flush,
 }
 
@@ -119,7 +125,8 @@ impl Storage {
                 Work::Zero(_) if self.mirrored_pieces > 0 => return Poll::Pending,
                 Work::Zero(Range { start, end }) => {
                     let range = start + *done..end.min(start + *done + ZERO_BYTES);
-                    ready!(self.run(now, lane, self.zeroes(pool, range))).map_err(ChangeError::Drive)?;
+                    ready!(self.run(now, lane, self.zeroes(pool, range)))
+                        .map_err(ChangeError::Drive)?;
                     *done += ZERO_BYTES;
                 }
                 Work::Move { volume, from: Range { start, .. }, to } => {
@@ -142,7 +149,11 @@ impl Storage {
     }
 
     fn zeroes(&self, pool: usize, range: Range<u64>) -> Operation {
-        Operation::WriteZeroes { extent: self.blocks_of(pool, range), fua: true, may_deallocate: true }
+        Operation::WriteZeroes {
+            extent: self.blocks_of(pool, range),
+            fua: true,
+            may_deallocate: true,
+        }
     }
 
     /// Is ready once none of a volume's I/O is on the drive, so that no write can fall between the
@@ -181,7 +192,8 @@ mod tests {
 
     #[test]
     fn samples_rise_and_cover_both_ends_of_a_drive_of_any_size() {
-        for bytes in [(12 << 20) + 512, 1 << 30, (1 << 30) + 4096, 8 << 40, i64::MAX as u64 & !511] {
+        for bytes in [(12 << 20) + 512, 1 << 30, (1 << 30) + 4096, 8 << 40, i64::MAX as u64 & !511]
+        {
             let count = Work::Scan { bytes }.amount();
             let all: Vec<_> = (0..count).map(|number| sample(bytes, number)).collect();
             assert!(all.is_sorted_by(|a, b| a.end <= b.start), "{bytes}");

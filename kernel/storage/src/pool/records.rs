@@ -216,7 +216,8 @@ impl<'a> Reader<'a> {
             };
             if let Some(table) = &mut table {
                 let is_for_all_ports = flags & FOR_ALL_PORTS != 0;
-                table.restore_registration(slot, Registration { registrant, key, is_for_all_ports });
+                table
+                    .restore_registration(slot, Registration { registrant, key, is_for_all_ports });
             }
         }
         Some(())

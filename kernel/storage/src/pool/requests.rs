@@ -67,7 +67,9 @@ impl Storage {
             return match other.volume().filter(|it| it.pool == index && other.name == name) {
                 None => Err(ChangeError::NameTaken(other.name.clone())),
                 Some(it) if it.record.bytes != bytes => Err(ChangeError::Exists("another size")),
-                Some(it) if it.record.settings != settings => Err(ChangeError::Exists("other settings")),
+                Some(it) if it.record.settings != settings => {
+                    Err(ChangeError::Exists("other settings"))
+                }
                 Some(_) => Ok(false),
             };
         }
@@ -87,7 +89,11 @@ impl Storage {
     pub fn grow_volume(&mut self, id: ExportId, bytes: u64) -> Outcome {
         let ((index, old), bytes) = (self.record_of(id)?, whole_units(bytes)?);
         if bytes <= old.bytes {
-            return if bytes == old.bytes { Ok(false) } else { Err(ChangeError::Smaller(old.bytes)) };
+            return if bytes == old.bytes {
+                Ok(false)
+            } else {
+                Err(ChangeError::Smaller(old.bytes))
+            };
         }
         let after = self.pool(index).gaps().find(|gap| gap.start == old.range().end);
         let stays = after.is_some_and(|gap| gap.end - old.start_byte >= bytes);

@@ -21,7 +21,8 @@ pub(super) struct Saving {
 impl Storage {
     /// Makes the image of a pool as it is, or as it will be after the change that waits for that.
     pub(super) fn begin_saving(&mut self, index: usize) -> Saving {
-        let (disk, image) = (self.pool_disk(index).clone(), core::mem::take(&mut self.pools[index].image));
+        let (disk, image) =
+            (self.pool_disk(index).clone(), core::mem::take(&mut self.pools[index].image));
         let (status, pool) = (self.pool(index), &self.pools[index]);
         let change = self.change.as_ref().filter(|it| it.is_committing(index));
         let (target, commits) = (change.and_then(|it| it.volume), change.is_some());

@@ -126,7 +126,8 @@ pub(super) struct Found {
 impl Found {
     pub(super) fn read(image: &[u8], copy: usize, disk: &DiskInfo) -> Self {
         let (region, parts) = (&image[copy * REGION_BYTES..], parts(copy, disk));
-        let header: GptHeader = pod_read_unaligned(&region[parts.header..][..size_of::<GptHeader>()]);
+        let header: GptHeader =
+            pod_read_unaligned(&region[parts.header..][..size_of::<GptHeader>()]);
         let header = Some(header)
             .filter(|it| it.is_signature_valid() && it.calculate_header_crc32() == it.header_crc32);
         let entries = &region[parts.entries..][..ENTRIES_BYTES];
@@ -141,7 +142,8 @@ impl Found {
 
     /// Whether it belongs to another disk, or has none of these checksums.
     pub(super) fn is_foreign(&self, guid: Guid, tables: [u32; 2]) -> bool {
-        self.header.is_some_and(|it| { it.disk_guid } != guid || !tables.contains(&entries_crc(&it)))
+        self.header
+            .is_some_and(|it| { it.disk_guid } != guid || !tables.contains(&entries_crc(&it)))
     }
 
     /// Whether it is just what would be written.

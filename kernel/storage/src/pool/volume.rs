@@ -81,7 +81,8 @@ impl Storage {
         (export.name, export.source, export.saved) = (record.name.clone(), source, Saved::Yes);
         (export.statistics, export.fence) = (Statistics::default(), Default::default());
         export.fence.reservation = export.reservations.for_strangers();
-        (export.has_fence_changed, export.obstacle) = (export.fence.is_up(), Some(Unavailable::Starting));
+        (export.has_fence_changed, export.obstacle) =
+            (export.fence.is_up(), Some(Unavailable::Starting));
         export.unflushed.clear();
         export.volume = Some(Volume { pool, record });
         self.journal.fences_due.get_or_insert_default();
@@ -94,7 +95,8 @@ impl Storage {
         let record = &export.volume.as_ref().expect("it is a volume").record;
         let disk = export.disk.as_mut().expect("a volume has a disk");
         let block_bytes = disk.info.block_bytes as u64;
-        (disk.start, disk.info.blocks) = (Lba(record.start_byte / block_bytes), record.bytes / block_bytes);
+        (disk.start, disk.info.blocks) =
+            (Lba(record.start_byte / block_bytes), record.bytes / block_bytes);
         let rules = record.settings.rules();
         let old = core::mem::replace(&mut export.access, rules.access.over(&self.common));
         export.via = rules.via.unwrap_or_else(|| export.access.safe_transports());
@@ -118,9 +120,9 @@ impl Storage {
     pub(crate) fn review_volumes(&mut self) {
         for index in self.fixed_exports..self.exports.len() {
             let export = &self.exports[index];
-            let obstacle = export.volume().map_or(Some(Unavailable::Deleted), |volume| {
-                self.obstacle_of(export, volume)
-            });
+            let obstacle = export
+                .volume()
+                .map_or(Some(Unavailable::Deleted), |volume| self.obstacle_of(export, volume));
             let export = &mut self.exports[index];
             export.is_listed = export.volume.is_some() && obstacle != Some(Unavailable::NameTaken);
             let has_changed = core::mem::replace(&mut export.obstacle, obstacle) != obstacle;

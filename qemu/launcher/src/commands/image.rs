@@ -14,11 +14,10 @@ use crate::host::cache::Cache;
 use crate::host::grub::Grub;
 use crate::host::is_same_file;
 use crate::image::{Application, Image};
-use crate::interrupt;
 use crate::iso9660::MAX_READ_BYTES;
-use crate::settings;
 use crate::stdio::{note, print};
 use crate::text::{at_setting, decode};
+use crate::{host_key, interrupt, settings};
 
 /// File modes, before the umask.
 const PUBLIC: u32 = 0o666;
@@ -77,6 +76,11 @@ pub(crate) fn image(arguments: &Arguments) -> Result<()> {
             .cannot(format_args!("write {}", path.display()))?;
         print(line);
     }
+    if let Ok(settings) = settings::common(&settings)
+        && let Some(key) = settings.of_service().host_key()
+    {
+        print(format!("its SSH host key is {}\n", key.fingerprint()));
+    }
     Ok(())
 }
 
@@ -113,12 +117,25 @@ fn read_settings(path: &Path, is_stock: bool, outputs: &[&Path]) -> Result<Strin
             ));
         }
     }
+    if !host_key::is_lacking(&settings) {
+        return Ok(text);
+    }
+    if !path.is_file() || path.starts_with("/dev") {
+        return Err(Error::Setup(format!(
+            "{name} is not a file beside which a host key can be kept: add `ssh-host-key=`, with 64 \
+             random hexadecimal digits"
+        )));
+    }
+    let key_file = host_key::path_beside(path);
+    let text = host_key::added(&text, &host_key::kept_in(&key_file)?);
+    settings::check(&text, is_stock).map_err(|cause| Error::Setup(format!("{name}: {cause}")))?;
+    note(format!("the SSH host key is in {}: keep it with the settings", key_file.display()));
     Ok(text)
 }
 
 /// Comments go in with the rest, so a secret in one counts too.
 fn has_secret(settings: &str) -> bool {
-    let key = Regex::new(r"(?i)chap(.?mutual)?\W*=").expect("the pattern is valid");
+    let key = Regex::new(r"(?i)(chap(.?mutual)?|host.?key)\W*=").expect("the pattern is valid");
     key.is_match(settings)
 }
 
@@ -137,7 +154,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_secret_is_seen() {
-        for text in ["chap=a:b", "export.x.CHAP-Mutual = a:b", "#chap=a:b"] {
+        for text in ["chap=a:b", "export.x.CHAP-Mutual = a:b", "#chap=a:b", "ssh_host_key=0"] {
             assert!(has_secret(text), "{text}");
         }
         assert!(!has_secret("name=chapel export.x=nvme0 # no CHAP\nip=dhcp"));

@@ -128,6 +128,13 @@ impl Machine {
         Ok(stream)
     }
 
+    /// Our end of QEMU's monitor.
+    pub(super) fn monitor(&mut self) -> Result<UnixStream> {
+        let stream = self.character_device("monitor")?;
+        self.option("-qmp", "chardev:monitor");
+        Ok(stream)
+    }
+
     /// Our end of a virtio port. The machine must have been set up by [`Self::linux`].
     pub(super) fn virtio_port(&mut self, name: &str) -> Result<UnixStream> {
         let stream = self.character_device(name)?;

@@ -8,6 +8,7 @@ mod firmware;
 mod iso;
 mod linux;
 mod machine;
+mod monitor;
 mod output;
 mod reply;
 mod transcript;
@@ -26,6 +27,7 @@ pub(crate) use equipment::Equipment;
 use firmware::FirmwareFilter;
 pub(crate) use linux::Duties;
 pub(crate) use machine::external_arguments;
+use monitor::Monitor;
 pub(crate) use output::Output;
 use output::{Stream, forward};
 use reply::Reply;
@@ -64,6 +66,8 @@ pub(crate) struct Guest {
     channels: Vec<Channel>,
     /// Where a linux node sends the files that are collected.
     pub(crate) files: Option<UnixStream>,
+    /// Only a node with drives has one.
+    pub(crate) monitor: Option<Monitor>,
     /// Only where firmware has a say on the serial port.
     firmware: Option<FirmwareFilter>,
     qemu_output: Transcript,
@@ -105,6 +109,7 @@ impl Guest {
             port.set_write_timeout(Some(WRITE_TIMEOUT)).cannot("set up a socket")?;
         }
         let files = node.collected().first().map(|_| machine.virtio_port("files")).transpose()?;
+        let monitor = node.drives.first().map(|_| machine.monitor()).transpose()?;
 
         let (process, qemu_output) = machine.start()?;
         let open_streams = ports.len() + 1;
@@ -124,6 +129,7 @@ impl Guest {
                 .map(|it| Channel { requests: it, reply: None })
                 .collect(),
             files,
+            monitor: monitor.map(Monitor::new),
             firmware: (node.iso.is_some() || dialect == Dialect::Custom).then(Default::default),
             qemu_output: Transcript::new(QEMU_OUTPUT_BYTES),
             disk_error: String::new(),

@@ -19,6 +19,14 @@ pub(crate) fn overrides(text: &str, drives: &[Drive]) -> Result<String, String> 
         let own = words_for(&key, export, &storage.access, drives);
         words.extend(own.map_err(|cause| at_setting(text, &key, cause))?);
     }
+    let is_writable = drives.iter().flat_map(|it| &it.namespaces).all(|it| !it.is_read_only);
+    if !storage.pools().is_empty()
+        && storage.access.write_fault_is_no_space.is_none()
+        && is_writable
+    {
+        // For volumes, which the settings do not name.
+        words.push("write-fault=no-space".into());
+    }
     let words = words.join(" ");
     // Two spellings of one namespace show only now.
     settings.apply(words.as_bytes()).map_err(|cause| cause.to_string())?;

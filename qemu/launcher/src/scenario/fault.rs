@@ -15,7 +15,7 @@ use crate::text::unknown;
 use crate::units;
 
 /// Each fault, and what follows its name.
-const FORMS: [(&str, &str); 13] = [
+const FORMS: [(&str, &str); 14] = [
     ("link-down", " NODE[:PORT] | SWITCH/SWITCH[:N]"),
     ("link-up", " NODE[:PORT] | SWITCH/SWITCH[:N]"),
     ("reboot", " NODE"),
@@ -23,6 +23,7 @@ const FORMS: [(&str, &str); 13] = [
     ("card-fatal", " NODE"),
     ("card-vanish", " NODE"),
     ("card-hang", " NODE OPCODE"),
+    ("drive-warning", " NODE nvmeN WARNING"),
     ("sm-stop", ""),
     ("sm-start", ""),
     ("lid-change", " NODE[:PORT] LID"),
@@ -42,6 +43,16 @@ const CLASSES: [(&str, PacketClass); 8] = [
     ("uc", PacketClass::Uc),
 ];
 
+/// With their bits in NVMe's Critical Warning field.
+const DRIVE_WARNINGS: [(&str, u8); 6] = [
+    ("none", 0),
+    ("spare", 0x01),
+    ("temperature", 0x02),
+    ("reliability", 0x04),
+    ("read-only", 0x08),
+    ("backup", 0x10),
+];
+
 /// Each `node` is an index into the scenario's nodes.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Fault {
@@ -56,6 +67,11 @@ pub(crate) enum Fault {
     Card {
         node: usize,
         fault: CardFault,
+    },
+    DriveWarning {
+        node: usize,
+        drive: usize,
+        bits: u8,
     },
     Manager {
         runs: bool,
@@ -115,6 +131,17 @@ impl Fault {
             ["card-hang", target, number] => {
                 Self::card(target, nodes, CardFault::HangCommand { opcode: opcode(number)? })?
             }
+            ["drive-warning", name, drive, warning] => {
+                let node = node::find(nodes, name)?;
+                let index = drive.strip_prefix("nvme").and_then(|it| it.parse().ok());
+                let index = index.filter(|&it| it < nodes[node].drives.len());
+                let drive = index.ok_or_else(|| format!("node {name} has no drive {drive:?}"))?;
+                Self::DriveWarning {
+                    node,
+                    drive,
+                    bits: choose("warning", warning, &DRIVE_WARNINGS)?,
+                }
+            }
             [name @ ("sm-stop" | "sm-start")] => Self::Manager { runs: name == "sm-start" },
             ["lid-change", target, number] => {
                 let (node, ports) = named_ports(target, nodes)?;
@@ -142,7 +169,7 @@ impl Fault {
             }
         };
         match fault {
-            Self::Restart { .. } => {}
+            Self::Restart { .. } | Self::DriveWarning { .. } => {}
             Self::Manager { .. } if matches!(manager, Manager::OpenSm(_)) => {}
             _ => require_fabric(nodes, "this fault")?,
         }

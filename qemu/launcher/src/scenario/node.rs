@@ -20,7 +20,7 @@ use super::transfers::Collected;
 use crate::image::Application;
 use crate::passthrough::PciAddress;
 use crate::text::unknown;
-use crate::{settings, units};
+use crate::{host_key, settings, units};
 
 const MAX_NAME_BYTES: usize = 32;
 const MAX_CPUS: u8 = 64;
@@ -135,7 +135,7 @@ impl Os {
         let Self::Bareib { settings: text, .. } = self else { return Ok(DEFAULT_MIB) };
         let settings = settings::common(text).map_err(|cause| cause.to_string())?;
         let ports_mib = SECOND_PORT_MIB * (settings.interfaces() as u32 - 1);
-        if settings.storage().exports().is_empty() {
+        if !settings.storage().has_disks() {
             return Ok(IMAGE_MIB + ports_mib);
         }
         let mib =
@@ -247,8 +247,7 @@ impl Node {
 
     /// Whether it has a drive, or exports a RAM disk.
     pub(super) fn has_storage(&self) -> bool {
-        let exports =
-            |text: &str| settings::common(text).is_ok_and(|it| !it.storage().exports().is_empty());
+        let exports = |text: &str| settings::common(text).is_ok_and(|it| it.storage().has_disks());
         !self.drives.is_empty()
             || matches!(&self.os, Os::Bareib { settings, .. } if exports(settings))
     }
@@ -349,16 +348,17 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 
 /// The boot module of a bareib node, checked by the code that will read it.
 fn boot_module(name: &str, args: &str, is_stock: bool) -> Result<String, String> {
-    let has_name = |text: &str| {
-        let outcome = settings::check(text, is_stock).map_err(|cause| format!("`args`: {cause}"));
-        outcome.map(|settings| settings.name().is_some())
-    };
-    if has_name(args)? {
-        return Ok(args.to_owned());
+    let check =
+        |text: &str| settings::check(text, is_stock).map_err(|cause| format!("`args`: {cause}"));
+    let (settings, mut text) = (check(args)?, args.to_owned());
+    if settings.name().is_none() {
+        // On a line of its own, because `args` may end in a comment.
+        text = format!("{text}\nname={name}\n");
     }
-    // On a line of its own, because `args` may end in a comment.
-    let text = format!("{args}\nname={name}\n");
-    has_name(&text).map(|_| text)
+    if host_key::is_lacking(&settings) {
+        text = host_key::added(&text, &host_key::random());
+    }
+    check(&text).map(|_| text)
 }
 
 fn command_line(args: &str) -> Result<String, String> {
@@ -374,10 +374,13 @@ pub(super) fn refuse_secrets(words: &str) -> Result<(), String> {
     let words = words.to_lowercase();
     let mut keys = words.rsplit('=').skip(1).filter_map(|before| before.split_whitespace().last());
     match keys.any(|key| {
-        matches!(key.rsplit('.').next(), Some("chap" | "chap-mutual" | "dhchap" | "dhchap-mutual"))
+        matches!(
+            key.rsplit('.').next(),
+            Some("chap" | "chap-mutual" | "dhchap" | "dhchap-mutual" | "ssh-host-key")
+        )
     }) {
-        true => Err("a CHAP secret on a kernel's command line would show in the host's process \
-                     list: put it in a file"
+        true => Err("a CHAP secret or a host key on a kernel's command line would show in the \
+                     host's process list: put it in a file"
             .into()),
         false => Ok(()),
     }

@@ -32,6 +32,10 @@ impl Session<'_> {
                 self.subnet.change(|fabric, _| fabric.adapter_mut(card).inject(fault));
                 None
             }
+            Fault::DriveWarning { node, drive, bits } => {
+                let monitor = self.guests[node].monitor.as_mut().expect("the node has drives");
+                problem(monitor.set_drive_warnings(drive, bits))
+            }
             Fault::Manager { runs } => self.set_manager(runs, timeout, record)?,
             Fault::Lid { node, port, lid } => self.change_lid(node, port, lid, timeout, record)?,
             Fault::BuiltinManagerLid(lid) => {

@@ -218,7 +218,10 @@ impl Login {
             exports.find(|export| is_spelling_of(asked, &target_name(node, export.name())))
         };
         if let Some(known) = &self.identity {
-            if known.export.is_some_and(|id| storage.export(id).rules_version() != self.rules_version) {
+            if known
+                .export
+                .is_some_and(|id| storage.export(id).rules_version() != self.rules_version)
+            {
                 return Err(Refusal::Unavailable.into());
             }
             let is_discovery = known.export.is_none();

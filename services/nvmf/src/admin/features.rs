@@ -48,7 +48,11 @@ pub(super) fn get(
     match (command.dword(10) as u8, export) {
         (EVENT_CONFIGURATION, _) => Ok(controller.events.configuration.into()),
         (KEEP_ALIVE_TIMER, _) => Ok(controller.keep_alive.as_millis() as u64),
-        (VOLATILE_WRITE_CACHE, Some(_)) if context.storage.cache_of(controller.client()) == Cache::WriteBack => Ok(1),
+        (VOLATILE_WRITE_CACHE, Some(_))
+            if context.storage.cache_of(controller.client()) == Cache::WriteBack =>
+        {
+            Ok(1)
+        }
         (NUMBER_OF_QUEUES, Some(_)) => Ok(queue_counts(controller.io_queues.max(1))),
         (RESERVATION_NOTIFICATION_MASK, Some(_)) => Ok(controller.events.reservation_mask.into()),
         (RESERVATION_PERSISTENCE, Some(export)) => Ok(export.volume().is_some().into()),
@@ -74,7 +78,8 @@ pub(super) fn set(
         (RESERVATION_NOTIFICATION_MASK, Some(_)) => {
             controller.events.reservation_mask = value & 0b1110
         }
-        (RESERVATION_PERSISTENCE, Some(id)) if (value & 1 != 0) == context.storage.export(id).volume().is_some() => {}
+        (RESERVATION_PERSISTENCE, Some(id))
+            if (value & 1 != 0) == context.storage.export(id).volume().is_some() => {}
         // The settings decide the first two, and Connect the last.
         (VOLATILE_WRITE_CACHE | RESERVATION_PERSISTENCE, Some(_)) => {
             return Err(Status::NOT_CHANGEABLE);

@@ -104,7 +104,12 @@ fn describe_controller(controller: &Controller, page: &mut Page<'_>) {
         .number(1803, 1, 1); // MSDBD
 }
 
-fn describe_subsystem(controller: &Controller, (export, cache): (&Export, Cache), node: &str, page: &mut Page<'_>) {
+fn describe_subsystem(
+    controller: &Controller,
+    (export, cache): (&Export, Cache),
+    node: &str,
+    page: &mut Page<'_>,
+) {
     const SEVERAL_PORTS_AND_CONTROLLERS: u64 = 0b11;
     const DEALLOCATE_ZEROES_AND_RESERVATIONS: u64 = 1 << 2 | 1 << 3 | 1 << 5;
     const FLUSH_TAKES_ALL_NAMESPACES: u64 = 3 << 1;

@@ -201,7 +201,9 @@ impl Context<'_> {
             let why = match (&controller.client, controller.export) {
                 (Some(client), _) => self.storage.revocation(client),
                 (None, id) => id
-                    .filter(|&id| self.storage.export(id).rules_version() != controller.rules_version)
+                    .filter(|&id| {
+                        self.storage.export(id).rules_version() != controller.rules_version
+                    })
                     .map(|_| "the volume has changed during its authentication"),
             };
             if let Some(why) = why.filter(|_| !controller.has_ended) {

@@ -21,8 +21,7 @@ pub(crate) fn is_lost_at_restart(export: &Export, cache: Cache) -> bool {
     let has_cache = export.disk().is_some_and(|disk| disk.has_volatile_cache);
     // A volume's `ro` can change under a host, and its identifiers must not.
     let may_be_written = !export.is_read_only() || export.volume().is_some();
-    export.is_volatile()
-        || (cache == Cache::WriteBack && has_cache && may_be_written)
+    export.is_volatile() || (cache == Cache::WriteBack && has_cache && may_be_written)
 }
 
 /// How far a host has got with finding out what its namespace is.

@@ -226,7 +226,8 @@ impl Queue {
         };
         let mut controller = Controller::new(context.now, id, self.origin, names, export);
         if let Some(export) = export.map(|id| context.storage.export(id)) {
-            (controller.events.namespace, controller.rules_version) = (Attributes::of(export), export.rules_version());
+            (controller.events.namespace, controller.rules_version) =
+                (Attributes::of(export), export.rules_version());
         }
         target.controllers[self.index] = Some(controller);
         target.counters.nvmf_controllers += 1;

@@ -94,7 +94,6 @@ impl Queue {
         let target = &mut *context.target;
         let controller =
             target.controllers[self.controller_index()].as_mut().expect("it is connected");
-        let export = context.storage.export(controller.client().export());
         if !controller.may_do_io(context.now, context.storage, &mut target.known_hosts) {
             return Err(Status::NOT_PROBED);
         }

@@ -97,7 +97,9 @@ fn mode_select(request: &Request<'_>) -> Decoded {
 fn persistent_reserve_out(request: &Request<'_>) -> Decoded {
     let length = crate::reservations::check_out_cdb(request.cdb)?;
     Ok(Plan::new(
-        Work::ChangeReservations { drains: request.saves_reservations || crate::reservations::aborts(request.cdb) },
+        Work::ChangeReservations {
+            drains: request.saves_reservations || crate::reservations::aborts(request.cdb),
+        },
         Transfer::Out(length),
     ))
 }

@@ -79,7 +79,11 @@ impl Report {
                 let extension = if cdb[2] & 0x80 != 0 { 12 } else { 0 };
                 reply.bytes(&[SUPPORTED, 0, 0, extension]).pad_to(4 + usize::from(extension));
             }
-            Self::Reservations => crate::reservations::report((reservations, export.volume().is_some()), cdb[1] & 0x1f, reply),
+            Self::Reservations => crate::reservations::report(
+                (reservations, export.volume().is_some()),
+                cdb[1] & 0x1f,
+                reply,
+            ),
         }
         Ok(())
     }

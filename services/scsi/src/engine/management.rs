@@ -1,7 +1,9 @@
 //! What reaches beyond one task: aborts, resets, nexus loss, and changes to the unit.
 
 use bareib_platform::Instant;
-use bareib_storage::{Cache, ReservationChange, ReservationError, ReservationNotice, Storage, Transports};
+use bareib_storage::{
+    Cache, ReservationChange, ReservationError, ReservationNotice, Storage, Transports,
+};
 
 use super::session::ids;
 use super::task::Epoch;
@@ -151,8 +153,9 @@ impl Engine<'_> {
             let why = "reservations do not outlast a restart, so APTPL is refused";
             self.storage.log(now, self.session.client.export(), format_args!("{why} ({own_port})"));
         }
-        let change =
-            |it: &mut ReservationChange<'_>| reservations::change((it, is_saved), &own_port, &cdb, list);
+        let change = |it: &mut ReservationChange<'_>| {
+            reservations::change((it, is_saved), &own_port, &cdb, list)
+        };
         self.storage.change_reservations(&self.session.client, change).expect("it is no twin")?;
         // Those of other exports were passed on before this pass's commands began.
         while let Some((_, port, notice)) = self.storage.next_reservation_notice(Transports::SCSI) {

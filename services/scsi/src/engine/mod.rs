@@ -183,7 +183,15 @@ impl Engine<'_> {
         let (is_read_only, is_ready) = (export.is_read_only(), export.obstacle().is_none());
         let modes = self.unit.modes;
         let saves_reservations = export.volume().is_some();
-        state.plan = entry?.decode(&Request { cdb, transfer, disk, is_read_only, is_ready, saves_reservations, modes })?;
+        state.plan = entry?.decode(&Request {
+            cdb,
+            transfer,
+            disk,
+            is_read_only,
+            is_ready,
+            saves_reservations,
+            modes,
+        })?;
         let (plan, block_bytes) = (state.plan, disk.block_bytes as u32);
         if self.session.is_stale && matches!(access, Access::Read | Access::Write) {
             return Err(Sense::UNIT_FAILURE.into());

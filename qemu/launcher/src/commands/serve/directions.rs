@@ -9,8 +9,14 @@ use super::Arguments;
 use super::plan::{HTTP_PORT, NBD_PORT, Plan};
 use crate::scenario::{ISCSI_PORT, NVME_PORT};
 
-/// `addresses` are where the plan's services listen on the host.
-pub(super) fn text(arguments: &Arguments, plan: &Plan, addresses: &[SocketAddr]) -> String {
+/// `addresses` are where the plan's services listen on the host. `pool_state` is what the node says
+/// of its pool.
+pub(super) fn text(
+    arguments: &Arguments,
+    plan: &Plan,
+    addresses: &[SocketAddr],
+    pool_state: Option<String>,
+) -> String {
     let address = |node_port| {
         let index = plan.services.iter().position(|service| service.node_port == node_port);
         index.map(|index| addresses[index])
@@ -37,6 +43,24 @@ pub(super) fn text(arguments: &Arguments, plan: &Plan, addresses: &[SocketAddr])
                 (server.ip(), server.port(), subsystem_name(&arguments.name, export));
             lines.push(format!("  sudo nvme connect -t tcp -a {ip} -s {port} -n {name}"));
         }
+    }
+    if let (Some((pool, key)), Some(server)) = (&plan.pool, address(bareib_ssh::PORT)) {
+        // Under an alias, so that another pool on the same port is not taken for an attack.
+        let alias = drives.last().map_or("", |it| &it.serial).to_lowercase();
+        let (ip, port, user) = (server.ip(), server.port(), bareib_ssh::USER);
+        let ssh = format!("  ssh -o HostKeyAlias={alias} -p {port} {user}@{ip}");
+        lines.extend(pool_state.map(|state| format!("\npool {state}")));
+        let commands =
+            [&format!("pool init {pool}"), &format!("volume create {pool}/NAME SIZE"), "help"];
+        lines.extend(commands.map(|command| format!("{ssh} {command}")));
+        lines.push(format!("Its host key is {}. Clients reach a volume with", key.fingerprint()));
+        lines.extend(address(NBD_PORT).map(|server| format!("  nbdinfo nbd://{server}/NAME")));
+        let discover = |portal| format!("  sudo iscsiadm -m discovery -t sendtargets -p {portal}");
+        lines.extend(address(ISCSI_PORT).map(discover));
+        let connect = |it: SocketAddr| {
+            format!("  sudo nvme connect-all -t tcp -a {} -s {}", it.ip(), it.port())
+        };
+        lines.extend(address(NVME_PORT).map(connect));
     }
     if arguments.chap_file.is_some() {
         lines.push("\nNBD is off, and so is NVMe, because neither can check that secret.".into());

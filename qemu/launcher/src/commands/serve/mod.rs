@@ -2,12 +2,14 @@
 
 mod directions;
 mod plan;
+mod ssh;
 
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use bareib_storage::{PoolFault, Unavailable};
 use plan::Plan;
 
 use super::built_in;
@@ -26,8 +28,17 @@ const CACHE_MODES: [&str; 2] = ["writethrough", "writeback"];
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Raw disk files. Each becomes an export that is named after it
-    #[arg(required = true, value_name = "DISK")]
+    #[arg(required_unless_present = "pool", value_name = "DISK")]
     disks: Vec<PathBuf>,
+    /// A disk file to keep volumes in, which are managed over SSH. The pool is named after it
+    #[arg(long, value_name = "FILE", conflicts_with = "read_only")]
+    pool: Option<PathBuf>,
+    /// The Ed25519 public keys that may log in [default: ~/.ssh/id_ed25519.pub]
+    #[arg(long, value_name = "FILE", requires = "pool")]
+    ssh_key: Option<PathBuf>,
+    /// The loopback port for SSH
+    #[arg(long, default_value_t = 2222, value_name = "PORT")]
+    ssh_port: u16,
     /// Refuse writes, and open the files for reading only
     #[arg(long)]
     read_only: bool,
@@ -70,19 +81,28 @@ pub(crate) struct Arguments {
     verbose: bool,
 }
 
+impl Arguments {
+    /// In the order of the node's drives.
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.disks.iter().chain(&self.pool)
+    }
+}
+
 pub(crate) fn serve(arguments: &Arguments) -> Result<()> {
     let plan = Plan::new(arguments)?;
     check_ports(&plan)?;
     let options =
         Options { verbose: arguments.verbose, any_user: arguments.any_user, ..Options::default() };
     let outcome = Session::run(&Host::prepare()?, &plan.scenario, options, |session| {
-        await_exports(session)?;
-        print(format!("ready\n{}", directions::text(arguments, &plan, session.forwarded())));
+        await_exports(session, &plan)?;
+        let pool_state = plan.pool.as_ref().map(|_| await_pool(session)).transpose()?;
+        let directions = directions::text(arguments, &plan, session.forwarded(), pool_state);
+        print(format!("ready\n{directions}"));
         try_note("serving until interrupted");
         session.stay_up_until(|_| false)
     });
     // With write-back, what was acknowledged may be only in the host's cache.
-    let written = arguments.disks.iter().filter(|_| !arguments.read_only);
+    let written = arguments.files().filter(|_| !arguments.read_only);
     outcome.and(written.map(|path| sync(path)).fold(Ok(()), Result::and))
 }
 
@@ -100,17 +120,35 @@ fn check_ports(plan: &Plan) -> Result<()> {
 }
 
 /// The link may be up before the drives are.
-fn await_exports(session: &mut Session) -> Result<()> {
+fn await_exports(session: &mut Session, plan: &Plan) -> Result<()> {
     let deadline = Instant::now() + START_TIMEOUT;
     loop {
         let report = built_in::run(session, 0, "status", START_TIMEOUT)?;
-        match report.lines().find(|line| line.contains(" is not served: ")) {
+        let is_own = |line: &&str| {
+            plan.exports.iter().any(|name| line.contains(&format!("export {name} is not served: ")))
+        };
+        match report.lines().find(is_own) {
             None => return Ok(()),
             Some(line) if line.contains("is starting") && Instant::now() < deadline => {
                 std::thread::sleep(START_CHECK_INTERVAL);
             }
             Some(line) => return Err(Error::Failed(line.into())),
         }
+    }
+}
+
+/// Returns what the node says of its pool, once it has read it. One that it cannot use is no reason
+/// to stop, since the cure is a command.
+fn await_pool(session: &mut Session) -> Result<String> {
+    let deadline = Instant::now() + START_TIMEOUT;
+    let waits =
+        [PoolFault::Loading, PoolFault::Drive(Unavailable::Starting)].map(|it| it.to_string());
+    loop {
+        let report = built_in::run(session, 0, "pool list", START_TIMEOUT)?;
+        if Instant::now() > deadline || !waits.iter().any(|wait| report.contains(wait)) {
+            return Ok(report.trim().to_owned());
+        }
+        std::thread::sleep(START_CHECK_INTERVAL);
     }
 }
 

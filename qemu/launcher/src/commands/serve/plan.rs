@@ -9,9 +9,10 @@ use std::path::Path;
 use bareib_connectx::Profile;
 use bareib_iscsi::target_name;
 use bareib_sockets::InterfaceAddress;
+use bareib_ssh::HostKey;
 use bareib_storage::{Credentials, MAX_EXPORTS};
 
-use super::Arguments;
+use super::{Arguments, ssh};
 use crate::error::{Cannot, Error, Result};
 use crate::scenario::{
     APPLIANCE_MIB, Drive, Firmware, Forward, Gateway, ISCSI_PORT, MAX_DRIVES, Manager, NVME_PORT,
@@ -37,6 +38,8 @@ pub(super) struct Plan {
     pub(super) scenario: Scenario,
     /// The name of each disk's export.
     pub(super) exports: Vec<String>,
+    /// The pool's name, and the key with which its appliance proves itself.
+    pub(super) pool: Option<(String, HostKey)>,
     /// In the order of the scenario's forwards.
     pub(super) services: Vec<Service>,
 }
@@ -49,7 +52,7 @@ pub(super) struct Service {
 
 impl Plan {
     pub(super) fn new(arguments: &Arguments) -> Result<Self> {
-        if arguments.disks.len() > MAX_EXPORTS {
+        if arguments.files().count() > MAX_EXPORTS {
             return Err(Error::Setup(format!("an appliance serves {MAX_EXPORTS} disks at most")));
         }
         check_name(&arguments.name).map_err(Error::Setup)?;
@@ -59,14 +62,21 @@ impl Plan {
         }
         let exports = export_names(arguments.disks.iter().map(AsRef::as_ref));
         let drives = drives(arguments).map_err(Error::Setup)?;
-        let settings = settings(arguments, &exports)?;
+        let (mut settings, mut pool) = (settings(arguments, &exports)?, None);
+        if let (Some(file), Some(drive)) = (&arguments.pool, drives.last()) {
+            let name = export_names([file.as_path()].into_iter()).remove(0);
+            let (keys, host_key) = ssh::settings(arguments.ssh_key.as_deref(), file)?;
+            let _ = write!(settings, " pool.{name}=serial:{}{keys}", drive.serial);
+            pool = Some((name, host_key));
+        }
+        let common = crate::settings::common(&settings).cannot("set up the appliance")?;
         let overrides = overrides(&settings, &drives).cannot("set up the appliance")?;
         let node = Node {
             name: arguments.name.clone(),
             drives,
             os: Os::Bareib { settings, overrides },
             app: None,
-            memory_mib: APPLIANCE_MIB,
+            memory_mib: APPLIANCE_MIB + common.storage().ram_bytes().div_ceil(1 << 20) as u32,
             cpus: 1,
             card: Some(Profile::default()),
             switches: vec![0],
@@ -87,12 +97,14 @@ impl Plan {
                 NVME_PORT,
             ),
             ("--http-port", arguments.http_port, HTTP_PORT),
+            ("--ssh-port", arguments.ssh_port, bareib_ssh::PORT),
         ];
         let services: Vec<_> = services
             .into_iter()
             .filter(|(_, _, port)| {
                 ![NBD_PORT, NVME_PORT].contains(port) || arguments.chap_file.is_none()
             })
+            .filter(|(_, _, port)| *port != bareib_ssh::PORT || pool.is_some())
             .map(|(option, host_port, node_port)| Service { option, host_port, node_port })
             .collect();
         let forward = |service: &Service| Forward {
@@ -107,7 +119,7 @@ impl Plan {
         let (gateway, nodes) = (Some(gateway), vec![node]);
         let (manager, switches) = (Manager::Builtin, Switches::default());
         let scenario = Scenario { file: None, manager, gateway, switches, nodes, steps: vec![] };
-        Ok(Self { scenario, exports, services })
+        Ok(Self { scenario, exports, pool, services })
     }
 }
 
@@ -124,7 +136,7 @@ fn usual_nvme_port(arguments: &Arguments) -> u16 {
 
 fn drives(arguments: &Arguments) -> std::result::Result<Vec<Drive>, String> {
     let (mut drives, raw_option) = (Vec::new(), (!arguments.raw).then_some("--raw"));
-    for path in &arguments.disks {
+    for path in arguments.files() {
         let namespace = Namespace::on_file(
             path.clone(),
             arguments.block_size,
