@@ -63,7 +63,7 @@ fn volumes_are_managed_over_ssh_and_outlast_the_appliance() {
     make_disk(&sandbox, "pool.img", 256);
     // A whole pool, with a name that the appliance's settings have, is what a client would forge.
     make_disk(&sandbox, "forged.img", 16);
-    let forge = "node.forger = { os = 'bareib', args = 'pool.fast=serial:RAW', disks = [{ path = 'forged.img', serial = 'RAW' }] }
+    let forge = "node.forger = { os = 'bareib', args = 'pool.fast=serial:RAW', disks = [{ file = 'forged.img', serial = 'RAW' }] }
         step = [{ run = 'pool init fast' }, { run = 'volume create fast/files 2M allow=0.0.0.0/0' }]";
     sandbox.run(forge).passed();
 

@@ -41,7 +41,7 @@ fn each_list_admits_to_its_own_services_and_an_outsider_gets_only_pings() {
     let store = world.add_machine(store, machine);
     let [friend, reader, tester, client, outsider] = [""; 5].map(|it| world.add(it));
     world.await_links();
-    assert_eq!(open_ports(&mut world, outsider, store), []);
+    assert_eq!(open_ports(&mut world, outsider, store), [0; 0]);
     let counts = ["tcp_denied", "tcp_connections"].map(|name| world[store].count(name));
     assert_eq!(counts, [TCP_PORTS.len() as u64, 0]);
     world.ping(outsider, store, 56);
@@ -92,7 +92,7 @@ fn a_closed_nodes_own_clients_reach_anyone() {
 fn the_log_names_the_setting_and_an_outsider_cannot_flood_it() {
     let (mut world, [node, noisy, puzzled]) = World::of(["allow=10.0.0.99", "", ""]);
     for _ in 0..50 {
-        assert_eq!(open_ports(&mut world, noisy, node), []);
+        assert_eq!(open_ports(&mut world, noisy, node), [0; 0]);
         world.run_for(100 * MOMENT);
     }
     assert!(dial(&mut world, puzzled, node, 80).is_err());

@@ -95,10 +95,10 @@ fn ctrl_c_drops_the_line_or_ends_the_command() {
 #[test]
 fn an_overlong_line_is_refused_however_long_and_the_next_one_runs() {
     let (mut world, [a]) = World::of([""]);
-    assert_eq!(world.command(a, &format!("{:255}", "help")).0, 0);
-    for bytes in [256, 1023, 1024, 1025, 10_000] {
+    assert_eq!(world.command(a, &format!("{:8192}", "help")).0, 0);
+    for bytes in [8193, 9215, 9216, 9217, 30_000] {
         let shown = shown_for(&mut world, a, format!("{:bytes$}\r", "help").as_bytes());
-        assert!(shown.ends_with("at most 255 bytes\nbareib (exit 2)> "), "{bytes}: {shown}");
+        assert!(shown.ends_with("at most 8192 bytes\nbareib (exit 2)> "), "{bytes}: {shown}");
         assert_eq!(world.command(a, "help").0, 0);
     }
 }

@@ -33,6 +33,7 @@ mod one_copy;
 mod own_service;
 mod partitions;
 mod perftest;
+mod pools;
 mod ports;
 mod power_button;
 mod queues;

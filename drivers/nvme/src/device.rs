@@ -15,8 +15,7 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
     #[inline]
     fn poll(&mut self, now: Instant) {
         self.now = now;
-        if self.phase != Phase::Running || (self.requests.with_drive() > 0 && now >= self.check_at)
-        {
+        if self.phase != Phase::Running || (self.awaits_drive() && now >= self.check_at) {
             self.advance();
         }
     }
@@ -24,7 +23,7 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
     #[inline]
     fn poll_at(&self) -> Option<Instant> {
         self.controller.as_ref()?;
-        let is_idle = self.phase == Phase::Running && self.requests.with_drive() == 0;
+        let is_idle = self.phase == Phase::Running && !self.awaits_drive();
         earliest([(!is_idle).then_some(self.check_at), self.next_start_limit()])
     }
 
@@ -92,7 +91,9 @@ impl<P: PciFunction> BlockDevice for Nvme<P> {
 
     fn poll_health(&mut self) -> Poll<Option<Health>> {
         match (&self.controller, self.phase) {
-            (Some(controller), Phase::Running) => self.health.poll(&mut self.bring_up, controller),
+            (Some(controller), Phase::Running) => {
+                self.health.poll(self.now, &mut self.bring_up, controller)
+            }
             _ => Poll::Ready(None),
         }
     }

@@ -33,6 +33,9 @@ pub const LONGEST_STALL: Duration = Duration::from_secs(
         + HOLD_LIMIT.as_secs()
         + STOP_GRACE.as_secs(),
 );
+/// As long as a request has, with its abort.
+const HEALTH_LOG_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// A failed drive raises no interrupt, so its status is read once a command has waited this long.
 pub(crate) const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the status is read while the drive starts or stops.
@@ -244,11 +247,19 @@ impl<P: PciFunction> Nvme<P> {
                     self.requests.reap(now, &mut self.log)?;
                 }
                 self.check_at = now + HEALTH_INTERVAL;
+                self.bring_up.take_answers(controller);
+                // This is also how the death of an idle drive is noticed.
+                if self.health.is_asked() && self.bring_up.is_outstanding() {
+                    controller.check_health()?;
+                    if now - self.health.asked_at >= HEALTH_LOG_TIMEOUT {
+                        self.log.counters.nvme_timeouts += 1;
+                        return Err(Fault::Timeout("the reading of its health"));
+                    }
+                }
                 let Some(oldest) = self.requests.oldest() else { return Ok(()) };
                 if now - oldest.issued_at >= HEALTH_INTERVAL {
                     controller.check_health()?;
                 }
-                self.bring_up.take_answers(controller);
                 match self.timeout.check(now, oldest) {
                     Some(Remedy::Reset) => {
                         self.log.counters.nvme_timeouts += 1;
@@ -266,6 +277,12 @@ impl<P: PciFunction> Nvme<P> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the drive owes an answer, and so must be watched.
+    #[inline]
+    pub(crate) fn awaits_drive(&self) -> bool {
+        self.requests.with_drive() > 0 || self.health.is_asked()
     }
 
     fn run(&mut self) {

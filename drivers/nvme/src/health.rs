@@ -2,7 +2,7 @@
 
 use core::task::Poll;
 
-use bareib_platform::{Arena, Health, OutOfMemory, PciFunction};
+use bareib_platform::{Arena, Health, Instant, OutOfMemory, PciFunction};
 
 use crate::PAGE_BYTES;
 use crate::bring_up::{BringUp, Event};
@@ -14,6 +14,7 @@ pub(crate) struct HealthLog {
     page: Shared,
     /// The latest admin command, if that is one of ours.
     asked: Option<Question>,
+    pub(crate) asked_at: Instant,
     has_enabled_events: bool,
 }
 
@@ -25,7 +26,12 @@ enum Question {
 
 impl HealthLog {
     pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
-        Ok(Self { page: Shared::new(arena, PAGE_BYTES)?, asked: None, has_enabled_events: false })
+        Ok(Self {
+            page: Shared::new(arena, PAGE_BYTES)?,
+            asked: None,
+            asked_at: Instant::ZERO,
+            has_enabled_events: false,
+        })
     }
 
     /// For a drive that has been reset.
@@ -46,6 +52,7 @@ impl HealthLog {
     /// For a drive that is running.
     pub(crate) fn poll(
         &mut self,
+        now: Instant,
         admin: &mut BringUp,
         controller: &Controller<impl PciFunction>,
     ) -> Poll<Option<Health>> {
@@ -63,6 +70,7 @@ impl HealthLog {
                 page.first_chunk().filter(|_| admin.has_succeeded).map(Health::from_log),
             );
         }
+        self.asked_at = now;
         if core::mem::replace(&mut self.has_enabled_events, true) {
             if admin.event == Event::Reported {
                 admin.event = Event::NotRequested;

@@ -57,7 +57,7 @@ impl Storage {
     }
 
     /// The answer to the last request. It is `None` for a RAM disk, and if the drive did not tell.
-    /// A drive that hangs leaves it pending.
+    /// A drive that hangs leaves it pending until it is reset.
     pub fn health(&self, id: ExportId) -> Poll<Option<Health>> {
         match self.exports[id.0].drive().map(|drive| &self.drives[drive]) {
             Some(report) if report.is_wanted => Poll::Pending,

@@ -136,6 +136,14 @@ impl Drive {
         data
     }
 
+    /// Changes whole blocks behind its driver's back, as another machine would have.
+    pub fn overwrite(&mut self, namespace: u32, offset: u64, data: &[u8]) {
+        let block_bytes = self.profile.namespace(namespace).expect("it exists").block_bytes;
+        for (number, block) in (offset / block_bytes as u64..).zip(data.chunks(block_bytes)) {
+            self.medium(namespace).write(number, Some(block.into()), None);
+        }
+    }
+
     /// Whether it has been given commands that it has not finished, and could reach their buffers.
     pub fn could_touch_buffers(&self) -> bool {
         let has_work = !self.controller.commands.is_empty()

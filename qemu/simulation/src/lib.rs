@@ -18,6 +18,7 @@ pub mod nbd;
 pub mod nvme;
 mod peer;
 pub mod rdma;
+pub mod ssh;
 mod tap;
 mod world;
 

@@ -162,6 +162,7 @@ impl World {
     /// Takes a host's power away, with what its drives had cached, and boots it again at once.
     pub fn cut_power(&mut self, id: HostId, settings: &str) {
         self[id].machine.cut_power();
+        self[id].console.typed.clear();
         self.reboot(id, settings);
     }
 

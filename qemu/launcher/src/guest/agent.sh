@@ -44,7 +44,10 @@ if [ -n "$drives" ]; then
     number=0
     for drive in $drives; do
         echo "0000:00:${drive%/*}.0" >/sys/bus/pci/drivers/nvme/bind
-        until set -- /dev/nvme${number}n*; [ -b "$1" ] && [ $# = "${drive#*/}" ]; do pause 0.02; done
+        # Not counted in /dev, which has their partitions too.
+        until set -- /sys/block/nvme${number}n*; [ -b "/dev/${1##*/}" ] && [ $# = "${drive#*/}" ]; do
+            pause 0.02
+        done
         number=$((number + 1))
     done
     echo 1 >/sys/bus/pci/drivers_autoprobe

@@ -6,7 +6,7 @@ use super::document::{Field, Parsed};
 use super::node::{Node, Os};
 
 /// The image's line editor holds no more.
-const MAX_CONSOLE_COMMAND_BYTES: usize = 255;
+const MAX_CONSOLE_COMMAND_BYTES: usize = bareib_runtime::MAX_LINE_BYTES;
 
 /// The agent reads a script a byte at a time. Longer ones belong in `files`.
 const MAX_SCRIPT_BYTES: usize = 16 << 10;

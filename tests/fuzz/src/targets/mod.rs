@@ -14,8 +14,10 @@ mod node;
 mod nvme;
 mod nvmf;
 mod perftest;
+mod pool;
 mod scsi;
 mod services;
+mod ssh;
 
 /// Every target.
 pub const TARGETS: &[Target] = &[
@@ -28,6 +30,8 @@ pub const TARGETS: &[Target] = &[
     iscsi::TARGET,
     iser::TARGET,
     nvmf::TARGET,
+    pool::TARGET,
+    ssh::TARGET,
     node::TARGET,
     driver::TARGET,
     nvme::TARGET,
