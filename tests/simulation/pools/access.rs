@@ -25,6 +25,10 @@ fn taking_access_away_ends_those_sessions_and_no_others() {
         ("via=nbd,nvme-tcp", "nbd nvme-tcp"),
         ("hosts=nqn.2026-12.local.bareib:host", "nvme-tcp"),
         ("chap=client:a-long-enough-secret", ""),
+        (
+            "dhchap=DHHC-1:03:gScu7ew219Srm23MjzuEzKnyOD1UUhPKCmMmmDr3uwyGnxfdBslciTIhIplxRKMtqAryfo+XbpfSxc9V466LN+wTwyc=:",
+            "",
+        ),
         ("cache=writeback", "iscsi nbd nvme-tcp"),
     ] {
         let mut site = Site::with(&["volume create p/a 1M"]);
@@ -122,4 +126,18 @@ fn no_secret_is_shown() {
         site.iscsi(Login { chap: Some(("client", "sesame-the-second")), ..Login::to("a") }).is_ok()
     );
     site.assert_logged("volume a: set chap=(secret), by the console");
+}
+
+#[test]
+fn no_change_of_the_cache_mode_costs_an_attached_client_a_write() {
+    for [before, after] in [["writethrough", "writeback"], ["writeback", "writethrough"]] {
+        let mut site = Site::with(&[&format!("volume create p/a 1M cache={before}")]);
+        let mut client = site.nvme("a").unwrap();
+        site.ok(&format!("volume set a cache={after}"));
+        client.run(&mut site.world, Command::write(0, &[1; 32 << 10])).good();
+        site.cut_power();
+        assert!(site.read("a")[..32 << 10] == [1; 32 << 10], "from {before}");
+        let identity = site.nvme("a").unwrap().admin.run(&mut site.world, Command::identify(1, 0));
+        assert_eq!(identity.good()[525] & 1 == 1, after == "writeback");
+    }
 }

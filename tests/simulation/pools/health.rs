@@ -11,11 +11,16 @@ use crate::SECOND;
 impl Site {
     /// The whole response to a GET.
     pub(super) fn fetch(&mut self, path: &str) -> String {
-        let (now, server) = (self.world.now(), (self.world[self.store].address, 80).into());
+        let request = format!("GET {path} HTTP/1.0\r\n\r\n");
+        String::from_utf8(self.converse(80, request.into_bytes())).unwrap()
+    }
+
+    /// All that comes from a TCP port in answer to `request`.
+    pub(super) fn converse(&mut self, port: u16, mut request: Vec<u8>) -> Vec<u8> {
+        let (now, server) = (self.world.now(), (self.world[self.store].address, port).into());
         let connection =
             self.world[self.host].sockets().connect(now, server, BufferSize::Bulk).unwrap();
-        let (mut request, mut response) =
-            (format!("GET {path} HTTP/1.0\r\n\r\n").into_bytes(), Vec::new());
+        let mut response = Vec::new();
         self.world.run_until(10 * SECOND, |world| {
             world[self.host].wake();
             let sockets = world[self.host].sockets();
@@ -27,7 +32,7 @@ impl Site {
             sockets.receive_with(&connection, keep).is_err()
         });
         self.world[self.host].sockets().abort(connection);
-        String::from_utf8(response).unwrap()
+        response
     }
 
     fn verdict(&mut self) -> Value {

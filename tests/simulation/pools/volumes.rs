@@ -1,12 +1,14 @@
 //! Creating, growing and deleting.
 
-use bareib_simulation::iscsi::Login;
+use bareib_drive::Namespace;
+use bareib_simulation::iscsi::{Login, Pdu};
 use bareib_simulation::nbd::Request;
 use bareib_simulation::nvme::{Command, Controller, DISCOVERY, Terms, number};
 use bareib_test_drive::noise;
 
 use super::{MIB, OVERHEAD_MIB, Site, drive};
 use crate::nvmf::TCP;
+use crate::{MOMENT, SECOND};
 
 #[test]
 fn a_drive_with_anything_on_it_is_formatted_only_by_force() {
@@ -118,6 +120,20 @@ fn an_appliance_takes_128_volumes_and_lists_them_all() {
     let mut discovery = Controller::connect(&mut site.world, site.host, terms).unwrap();
     let log = discovery.admin.run(&mut site.world, Command::log(0x70, 0, 1024)).good();
     assert!(number(&log[8..16]) >= 128);
+    let list_and_abort =
+        [&[0, 0, 0, 3][..], b"IHAVEOPT\0\0\0\x03\0\0\0\0IHAVEOPT\0\0\0\x02\0\0\0\0"];
+    let listed = site.converse(10809, list_and_abort.concat());
+    assert_eq!(String::from_utf8_lossy(&listed).matches("a-name-of").count(), 128);
+    let mut scsi = site.iscsi(Login { export: None, ..Login::to("") }).unwrap();
+    let mut part = scsi.ask(&mut site.world, Pdu::text(0x80, "SendTargets=All"));
+    let mut targets = part.data.clone();
+    while part.kind()[1] & 0x80 == 0 {
+        let more = Pdu::text(0x80, "").with_data(&[]).with_word(20, part.word(20));
+        scsi.send_as(part.word(16), more);
+        part = scsi.receive(&mut site.world).unwrap();
+        targets.extend(&part.data);
+    }
+    assert_eq!(String::from_utf8_lossy(&targets).matches("TargetName=").count(), 128);
     for path in ["/metrics", "/status.json"] {
         let page = site.fetch(path);
         assert!(page.starts_with("HTTP/1.1 200") && page.contains(&name(127)), "{}", &page[..40]);
@@ -132,4 +148,44 @@ fn a_pools_drive_cannot_be_exported_raw() {
     assert!(site.nbd("raw").is_err() && site.nbd("a").is_ok());
     let both = b"pool.p=serial:S export.raw=serial:S";
     assert!(bareib_node::Settings::default().apply(both).is_err());
+}
+
+#[test]
+fn a_change_that_is_interrupted_changes_nothing() {
+    let mut site = Site::with(&["volume create p/a 8M", "volume create p/b 1M"]);
+    let data = noise(1, 8 << 20);
+    site.write("a", 0, &data);
+    site.world[site.store].type_bytes(b"volume grow a 9M\r");
+    let moved = |site: &Site| site.contents(18 * MIB, 512) == data[..512];
+    while !moved(&site) {
+        site.world.run_for(MOMENT / 100);
+    }
+    site.world[site.store].type_bytes(b"\x03");
+    site.world.run_for(SECOND);
+    site.assert_logged("it was interrupted, and nothing has changed");
+    assert!(site.read("a") == data);
+    site.ok("volume create p/c 16M");
+    assert!(site.read("c") == vec![0; 16 << 20]);
+}
+
+#[test]
+fn two_volumes_of_one_name_are_not_served_until_one_is_deleted() {
+    let mut profile = drive(16);
+    profile.namespaces.push(Namespace::new(2, 16 * MIB, 4096));
+    let mut site = Site::on(profile, "");
+    let pools = ["pool.p=serial:MODEL0001/1", "pool.q=serial:MODEL0001/2"];
+    for (setting, pool) in pools.into_iter().zip(["p", "q"]) {
+        site.settings = format!("name=store allow=10.0.0.2 {setting}");
+        site.cut_power();
+        site.ok(&format!("pool init {pool}"));
+        site.ok(&format!("volume create {pool}/a 1M"));
+        site.write("a", 0, pool.as_bytes());
+    }
+    site.settings = format!("name=store allow=10.0.0.2 {}", pools.join(" "));
+    site.cut_power();
+    assert!(site.nbd("a").is_err());
+    site.refused("volume delete a", "POOL/NAME");
+    site.ok("volume delete p/a");
+    assert_eq!(site.read("a")[0], b'q');
+    site.refused("volume create p/A 1M", "the name is taken");
 }

@@ -57,8 +57,9 @@ pub(super) fn text(
         lines.extend(address(NBD_PORT).map(|server| format!("  nbdinfo nbd://{server}/NAME")));
         let discover = |portal| format!("  sudo iscsiadm -m discovery -t sendtargets -p {portal}");
         lines.extend(address(ISCSI_PORT).map(discover));
+        let name = subsystem_name(&arguments.name, "");
         let connect = |it: SocketAddr| {
-            format!("  sudo nvme connect-all -t tcp -a {} -s {}", it.ip(), it.port())
+            format!("  sudo nvme connect -t tcp -a {} -s {} -n {name}NAME", it.ip(), it.port())
         };
         lines.extend(address(NVME_PORT).map(connect));
     }
