@@ -178,6 +178,9 @@ impl Drive {
                 return Err(wrong);
             }
             (queue.ring.head, queue.has_raised) = (value, false);
+            // An interrupt for an empty queue draws no head from any driver, so a drive that awaits
+            // one would never raise the next.
+            queue.needs_interrupt &= queue.ring.len() > 0 || !self.profile.awaits_head;
         }
         Ok(())
     }

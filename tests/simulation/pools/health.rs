@@ -110,3 +110,15 @@ fn syslog_hears_of_the_boot_and_of_what_happened_while_the_link_was_down() {
     });
     assert!(heard.contains(r#"<30>1 - store bareib - - [meta sequenceId="1"] "#), "{heard}");
 }
+
+#[test]
+fn the_version_names_the_commit_that_was_built() {
+    let git = |words: &[&str]| std::process::Command::new("git").args(words).output().unwrap();
+    let status = Site::on(drive(16), "").ok("status");
+    let shown = status.lines().next().unwrap().split_once(" commit ").map(|it| it.1);
+    // A copy of the source that no repository tracks has a commit only if `git archive` has made it.
+    match git(&["ls-files", "--error-unmatch", "Cargo.toml"]).status.success() {
+        true => assert!(git(&["rev-parse", "HEAD"]).stdout.starts_with(shown.unwrap().as_bytes())),
+        false => assert!(shown.is_none_or(|it| u64::from_str_radix(it, 16).is_ok()), "{status}"),
+    }
+}
