@@ -67,4 +67,11 @@ fn the_page_is_live_and_keeps_a_name_as_text() {
     browser.wait_for("document.querySelector('#silence').checkVisibility()");
     assert!(browser.text("#silence").starts_with("The node is not answering."));
     assert_eq!([browser.text("#state"), browser.text("h1")], ["no answer", NAME]);
+
+    // No answer can cross a link that is down, so the page is handed one, as from a bare `Source`.
+    let link = "{ up: false, reason: '<i>no cable' }";
+    browser.evaluate(&format!(
+        "show({{ ...last.status, verdict: null, events: null, link: {link} }})"
+    ));
+    assert_eq!(browser.text("#reasons").trim(), "The link is down: <i>no cable");
 }

@@ -103,5 +103,5 @@ fn the_log_has_the_last_state_however_fast_it_changes() {
     assert_eq!(lines, [&*format!("0: {RESERVED}"), "0: not reserved"].repeat(4));
     rig.now = rig.storage.poll_at().unwrap();
     assert_eq!(rig.log(), [format!("0: write-protected, {RESERVED}")]);
-    assert_eq!(rig.storage.poll_at(), None);
+    assert_eq!(rig.storage.poll_at(), rig.next_health_reading());
 }

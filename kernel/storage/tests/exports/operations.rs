@@ -210,7 +210,7 @@ fn during_a_reset_scsi_is_told_to_wait_and_nbd_is_kept_waiting() {
         (DriveState::Ready, 2, 0..0);
     assert!(rig.finish(&nbd).is_ok());
     assert_eq!((rig.drives[0].data[BLOCK], rig.drives[0].data[2 * BLOCK]), (0, 2));
-    assert_eq!(rig.storage.poll_at(), None);
+    assert_eq!(rig.storage.poll_at(), rig.next_health_reading());
 }
 
 #[test]

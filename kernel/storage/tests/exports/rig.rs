@@ -77,6 +77,12 @@ impl Rig {
         }
     }
 
+    /// The one timer that an idle node has, which is due on each minute.
+    pub(crate) fn next_health_reading(&self) -> Option<Instant> {
+        let minutes = (self.now - Instant::ZERO).as_secs() / 60 + 1;
+        Some(Instant::ZERO + Duration::from_mins(minutes))
+    }
+
     pub(crate) fn attach(&mut self, export: usize) -> Result<Client, Refusal> {
         self.storage.attach(self.storage.exports()[export].id(), Transports::ISCSI, PEER)
     }

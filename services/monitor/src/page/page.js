@@ -174,6 +174,10 @@ function durationText(total) {
 
 function show(status, earlier) {
   const { link } = status;
+  // A program that serves this page from a `Source` of its own may know only of its link.
+  const reasons = link.up ? [] : [{ severity: "critical", text: `the link is down: ${link.reason}` }];
+  status.verdict ??= { level: link.up ? "healthy" : "critical", reasons };
+  for (const list of ["drives", "pools", "sessions", "events"]) status[list] ??= [];
   const name = status.name ?? "bareib";
   document.title = name;
   setText(element("name"), name);

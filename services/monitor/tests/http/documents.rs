@@ -41,6 +41,8 @@ fn the_status_has_its_promised_shape() {
         ],
         "ports": [],
         "exports": [],
+        "commit": null, "verdict": null, "time": null, "time_source": null,
+        "drives": null, "pools": null, "sessions": null, "events": null,
         "gauges": { "tcp_connections": 1 },
         "counters": {
             "rx_bytes": u64::MAX, "runts": 3, "giants": 0, "http_requests": 1,

@@ -145,7 +145,7 @@ fn a_mistake_is_named_with_its_line() {
         ("expect = \"link up\"", "link = \"upp\"", 24, "did you mean `up`?"),
         ("[node.store]", "[node.\"a b\"]", 3, "will not do as a name"),
         ("on = \"client\"", "on = \"cleint\"", 15, "did you mean `client`?"),
-        ("on = \"client\"", "on = \"store\"", 16, "one line of up to 255"),
+        ("on = \"client\"", "on = \"store\"", 16, "one line of up to 8192"),
         ("on = \"client\"", "", 14, "needs `on`"),
         ("loss$", "loss(", 19, "not a regular expression"),
         ("30s", "30 days", 20, "not a duration"),
