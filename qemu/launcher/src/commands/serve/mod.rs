@@ -122,12 +122,12 @@ fn check_ports(plan: &Plan) -> Result<()> {
 /// The link may be up before the drives are.
 fn await_exports(session: &mut Session, plan: &Plan) -> Result<()> {
     let deadline = Instant::now() + START_TIMEOUT;
+    // A volume that is not served is no reason to stop, since the cure is a command.
+    let volume = plan.pool.as_ref().map(|(name, _)| format!("pool:{name} is not served: "));
     loop {
         let report = built_in::run(session, 0, "status", START_TIMEOUT)?;
-        let is_own = |line: &&str| {
-            plan.exports.iter().any(|name| line.contains(&format!("export {name} is not served: ")))
-        };
-        match report.lines().find(is_own) {
+        let mut unserved = report.lines().filter(|line| line.contains(" is not served: "));
+        match unserved.find(|line| volume.as_ref().is_none_or(|it| !line.contains(it))) {
             None => return Ok(()),
             Some(line) if line.contains("is starting") && Instant::now() < deadline => {
                 std::thread::sleep(START_CHECK_INTERVAL);
