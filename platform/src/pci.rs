@@ -1,5 +1,7 @@
 //! A PCI function and its registers.
 
+use core::ops::Range;
+
 pub use pci_types::PciAddress;
 
 /// A mapped memory BAR.
@@ -16,6 +18,17 @@ pub trait Registers {
     fn write32(&self, offset: usize, value: u32);
     /// Writes 64 bits.
     fn write64(&self, offset: usize, value: u64);
+
+    /// Maps `range` so that the CPU combines writes to it into bursts. Returns whether it could.
+    /// From then on the range is written only with [`write_combined`](Self::write_combined).
+    fn combine_writes(&self, _range: Range<usize>) -> bool {
+        false
+    }
+
+    /// Writes `words` from `offset` on, in any order, and has them on their way when it returns.
+    fn write_combined(&self, offset: usize, words: &[u64]) {
+        (offset..).step_by(8).zip(words).for_each(|(offset, &word)| self.write64(offset, word));
+    }
 }
 
 /// The write with which a device raises an interrupt.

@@ -36,6 +36,10 @@ impl<P: PciFunction> Card for Mlx4<P> {
         Mlx4::set_relaxed_ordering(self, is_allowed)
     }
 
+    fn tune(&mut self, tuning: bareib_infiniband::CardTuning) {
+        self.queues.tuning = tuning;
+    }
+
     fn vary_qpns(&mut self, seed: u32) {
         Mlx4::vary_qpns(self, seed);
     }

@@ -16,6 +16,8 @@ counters! {
         commands_refused,
         /// Register writes that announced sends.
         send_doorbells: routine,
+        /// Sends that were written to the card, in place of such a write.
+        blueflame_sends: routine,
         /// Register writes that asked for an interrupt.
         arm_doorbells: routine,
         /// Completion entries read.

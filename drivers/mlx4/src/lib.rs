@@ -31,6 +31,7 @@
 #![cfg_attr(not(test), no_std)]
 #![deny(unsafe_code)]
 
+mod blueflame;
 mod bring_up;
 mod card;
 mod check;

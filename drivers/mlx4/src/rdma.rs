@@ -1,7 +1,7 @@
 //! The driver as RDMA services see it.
 
 use bareib_infiniband::verbs::{
-    Access, ControlError, QpConfig, QpId, QpKind, RdmaVerbs, ReadDepths, RegionId, RegionState,
+    Access, ControlError, QpConfig, QpId, RdmaVerbs, ReadDepths, RegionId, RegionState,
     RemoteMemory, Verbs, Work,
 };
 use bareib_platform::{Arena, OutOfMemory, PciFunction};
@@ -12,10 +12,9 @@ impl<P: PciFunction> RdmaVerbs for Mlx4<P> {
     fn declare_rdma_qp(
         &mut self,
         arena: &mut Arena,
-        send_depth: usize,
-        receive_depth: usize,
+        config: QpConfig,
     ) -> Result<QpId, OutOfMemory> {
-        self.declare_qp(arena, QpConfig::new(QpKind::Rdma, send_depth, receive_depth))
+        self.declare_qp(arena, config)
     }
 
     fn declare_region(&mut self, arena: &mut Arena, bytes: usize) -> Result<RegionId, OutOfMemory> {
@@ -29,6 +28,10 @@ impl<P: PciFunction> RdmaVerbs for Mlx4<P> {
 
     fn post_work(&mut self, qp: QpId, work: Work) -> Result<(), Work> {
         self.queues.post_work(qp, work)
+    }
+
+    fn post_list(&mut self, qp: QpId, pieces: &mut [Option<Work>]) -> bool {
+        self.queues.post_list(qp, pieces)
     }
 
     fn open_region(
@@ -56,6 +59,14 @@ impl<P: PciFunction> RdmaVerbs for Mlx4<P> {
 
     fn region_mut(&mut self, region: RegionId) -> Option<&mut [u8]> {
         self.queues.region_mut(region)
+    }
+
+    fn read_region(&self, region: RegionId, offset: usize, into: &mut [u8]) -> bool {
+        self.queues.read_region(region, offset, into)
+    }
+
+    fn write_region(&mut self, region: RegionId, offset: usize, bytes: &[u8]) -> bool {
+        self.queues.write_region(region, offset, bytes)
     }
 
     fn peek_region(&self, region: RegionId, offset: usize) -> Option<u8> {

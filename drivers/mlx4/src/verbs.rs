@@ -191,7 +191,7 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
     fn flush(&mut self) {
         if self.is_running() {
             CqEq::of(&mut self.cq_eq).completions.publish();
-            self.counters.send_doorbells += self.queues.flush(&self.pci.doorbells);
+            self.queues.flush(&self.pci.doorbells, &mut self.counters);
         }
     }
 

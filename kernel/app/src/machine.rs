@@ -4,6 +4,7 @@ use bareib_boot::{BootError, Machine};
 use bareib_image::{Console, Event, Options, Platform, fatal};
 use bareib_mlx4::Mlx4;
 use bareib_nvme::Nvme;
+use bareib_platform::Arena;
 use bareib_runtime::{Activity, MachineSettings, Runtime, Services, Settings, Terminal, TimeOfDay};
 
 use crate::logger;
@@ -15,10 +16,10 @@ const REBOOT_SECONDS: u32 = 10;
 ///
 /// `DISKS` is [`L::ANY_USES_DISKS`](Services::ANY_USES_DISKS). [`main!`](crate::main) passes both.
 pub fn run<L: Services, const DISKS: bool>(machine: Result<Machine, BootError>) -> ! {
-    let (mut platform, arena) = Platform::start(machine);
+    let (mut platform, mut arena) = Platform::start(machine);
     logger::install();
     let settings = read_settings::<L>(platform.machine());
-    configure(&mut platform, settings.machine());
+    configure(&mut platform, settings.machine(), &mut arena);
     let mut started = Runtime::<Mlx4<_>, Nvme<_>, DISKS>::start(
         &settings,
         platform.pci_functions(),
@@ -67,7 +68,7 @@ fn read_settings<L: Services>(machine: &Machine) -> Settings<L> {
     settings
 }
 
-fn configure(platform: &mut Platform, settings: &MachineSettings) {
+fn configure(platform: &mut Platform, settings: &MachineSettings, arena: &mut Arena) {
     let uses_console = |name: &str| settings.uses_console(name);
     let mut options = Options::default();
     options.uses_console = &uses_console;
@@ -75,6 +76,15 @@ fn configure(platform: &mut Platform, settings: &MachineSettings) {
     options.watchdog_seconds = settings.watchdog_seconds;
     options.reboot_seconds = if settings.reboots_on_fault { REBOOT_SECONDS } else { 0 };
     platform.configure(&options);
+    if settings.wants_highest_p_state {
+        platform.ask_for_highest_p_state();
+    }
+    if settings.wants_near_memory
+        && let Some(card) =
+            settings.card.or_else(|| platform.find_pci_function(bareib_mlx4::is_supported))
+    {
+        platform.prefer_memory_near(card, arena);
+    }
 }
 
 struct NodeTerminal<'a>(&'a mut Console);

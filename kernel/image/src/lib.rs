@@ -42,6 +42,7 @@ mod idle;
 mod interrupts;
 mod iommu;
 mod mmio;
+mod p_state;
 mod paging;
 mod pci;
 mod platform;

@@ -1,5 +1,6 @@
 //! Memory-mapped registers.
 
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{Ordering, compiler_fence};
 
@@ -72,4 +73,25 @@ impl Registers for Mmio {
     fn write64(&self, offset: usize, value: u64) {
         self.write(offset, value);
     }
+
+    fn combine_writes(&self, range: Range<usize>) -> bool {
+        let addresses = self.address() + range.start as u64..self.address() + range.end as u64;
+        range.end <= self.size_bytes && paging::combine_writes(addresses)
+    }
+
+    #[inline]
+    fn write_combined(&self, offset: usize, words: &[u64]) {
+        // Combined writes keep no order with others, and may linger in the CPU.
+        store_fence();
+        for (offset, &word) in (offset..).step_by(8).zip(words) {
+            self.register(offset).write(word);
+        }
+        store_fence();
+    }
+}
+
+#[inline]
+fn store_fence() {
+    // SAFETY: every x86_64 CPU has SSE, and the instruction only orders stores.
+    unsafe { core::arch::x86_64::_mm_sfence() }
 }

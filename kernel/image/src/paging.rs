@@ -7,7 +7,7 @@ use bareib_boot::Layout;
 use spin::Mutex;
 use x86_64::registers::control::{Cr3, Cr3Flags, Efer, EferFlags};
 use x86_64::registers::model_specific::Msr;
-use x86_64::structures::paging::mapper::TranslateResult;
+use x86_64::structures::paging::mapper::{MappedFrame, MapperFlush, TranslateResult};
 use x86_64::structures::paging::{
     FrameAllocator, Mapper, OffsetPageTable, Page, PageSize, PageTable, PageTableFlags as Flags,
     PhysFrame, Size1GiB, Size2MiB, Size4KiB, Translate,
@@ -35,7 +35,7 @@ pub(crate) enum Access {
     /// Uncached.
     Device,
     /// Uncached, with writes combined.
-    Video,
+    Combining,
 }
 
 /// Why a range cannot be mapped.
@@ -80,6 +80,13 @@ pub(crate) fn map(range: Range<u64>, access: Access) -> Result<(), MapError> {
     SPACE.lock().as_mut().expect("paging is started first").map(range, access)
 }
 
+/// Has writes to a device's `range` combined, unless a page reaches beyond it.
+pub(crate) fn combine_writes(range: Range<u64>) -> bool {
+    let is_done = SPACE.lock().as_mut().is_some_and(|space| space.combine_writes(range));
+    x86_64::instructions::tlb::flush_all();
+    is_done
+}
+
 /// The most RAM that the tables are sure to have room for.
 pub(crate) fn max_ram_bytes(features: Features) -> u64 {
     let page_bytes =
@@ -120,7 +127,7 @@ impl AddressSpace {
             Access::Execute => return Flags::PRESENT,
             Access::Read => Flags::PRESENT,
             Access::ReadWrite => Flags::PRESENT | Flags::WRITABLE,
-            Access::Video => Flags::PRESENT | Flags::WRITABLE | Flags::WRITE_THROUGH,
+            Access::Combining => Flags::PRESENT | Flags::WRITABLE | Flags::WRITE_THROUGH,
             Access::Device => {
                 Flags::PRESENT | Flags::WRITABLE | Flags::NO_CACHE | Flags::WRITE_THROUGH
             }
@@ -150,6 +157,38 @@ impl AddressSpace {
             };
         }
         Ok(())
+    }
+
+    fn combine_writes(&mut self, range: Range<u64>) -> bool {
+        let (flags, mut next) = (self.flags(Access::Combining), range.start);
+        while next < range.end {
+            let address = VirtAddr::new(next);
+            let TranslateResult::Mapped { frame, .. } = self.tables.translate(address) else {
+                return false;
+            };
+            if frame.start_address().as_u64() != next || next + frame.size() > range.end {
+                return false;
+            }
+            next += frame.size();
+            let is_changed = match frame {
+                MappedFrame::Size4KiB(_) => self.change_page::<Size4KiB>(address, flags),
+                MappedFrame::Size2MiB(_) => self.change_page::<Size2MiB>(address, flags),
+                MappedFrame::Size1GiB(_) => self.change_page::<Size1GiB>(address, flags),
+            };
+            if !is_changed {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn change_page<S: PageSize>(&mut self, address: VirtAddr, flags: Flags) -> bool
+    where
+        OffsetPageTable<'static>: Mapper<S>,
+    {
+        // SAFETY: the page keeps its frame and its rights. It was uncached, so no cache holds it.
+        let changed = unsafe { self.tables.update_flags(Page::containing_address(address), flags) };
+        changed.map(MapperFlush::ignore).is_ok()
     }
 
     /// Maps the start of `range`, and returns where the new page ends.

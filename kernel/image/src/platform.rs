@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use core::ptr::{self, NonNull};
 
 use bareib_boot::{BootError, Layout, Machine};
-use bareib_platform::{Arena, BusAddress, Instant, RateLimit, earliest};
+use bareib_platform::{Arena, BusAddress, Instant, PciAddress, PciFunction, RateLimit, earliest};
 
 use crate::bytes::Tuning;
 use crate::chipset::Chipset;
@@ -17,7 +17,7 @@ use crate::interrupts::{self, LocalApic, nmi};
 use crate::paging::{self, Access};
 use crate::power_button::PowerButton;
 use crate::report::{self, OrFatal, fatal};
-use crate::{Console, Function, console, iommu, pci, power, watchdog};
+use crate::{Console, Function, console, iommu, p_state, pci, power, watchdog};
 
 /// Start-up may have to fill all of the memory, and gets a second more for each 64 MiB.
 const GRACE_SHIFT: u32 = 26;
@@ -171,6 +171,43 @@ impl Platform {
         // A byte that came before the route existed has raised the line, and would hold it there.
         console::receive();
         x86_64::instructions::interrupts::enable();
+    }
+
+    /// Asks the CPU to run as fast as it can. The log says how, if it has a way.
+    pub fn ask_for_highest_p_state(&mut self) {
+        let request = p_state::ask_for_highest();
+        if request != p_state::Request::None {
+            log(&mut self.console, &self.clock, format_args!("{request}"));
+        }
+    }
+
+    /// Has `arena` begin with the memory on the NUMA node of the function at `address`, if the
+    /// firmware says which that is. The log then says so.
+    pub fn prefer_memory_near(&mut self, address: PciAddress, arena: &mut Arena) {
+        let Some(node) = self.firmware.node_of(address) else { return };
+        let (all, mut log) = (arena.addresses(), |text: fmt::Arguments<'_>| {
+            log(&mut self.console, &self.clock, text)
+        });
+        let Some(near) = self.firmware.memory_of(node, &all) else {
+            return log(format_args!(
+                "{address} is on NUMA node {node}, which has none of the memory"
+            ));
+        };
+        // From either end, the largest piece stays as large as it was.
+        let is_last = near.end == all.end && near.start > all.start;
+        arena.start_at(BusAddress(if is_last { near.end } else { near.start }));
+        let (mib, start) = ((near.end - near.start) >> 20, near.start);
+        log(format_args!(
+            "{address} is on NUMA node {node}, whose {mib} MiB at {start:#x} come first"
+        ));
+    }
+
+    /// The first function that `is_wanted`, which must only read its configuration.
+    pub fn find_pci_function(
+        &self,
+        is_wanted: impl FnMut(&Function) -> bool,
+    ) -> Option<PciAddress> {
+        pci::functions().find(is_wanted).map(|function| function.address())
     }
 
     /// Has the power button give an [`Event`], where the firmware might cut the power at once. The

@@ -60,6 +60,7 @@ impl<C: Card> Network<C> {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut card, unused_cards) = cards.finish()?;
         card.set_relaxed_ordering(settings.tuning.relaxed_ordering).map_err(StartError::card)?;
+        card.tune(settings.tuning.card);
         let mut management = Management::new(&mut card, arena, random.u64(..))?;
         if let Some(name) = settings.name() {
             management.set_description(&mut card, name);

@@ -16,6 +16,33 @@ pub enum Check {
     Event,
 }
 
+/// Choices about speed, which change nothing that a peer or a service can see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CardTuning {
+    /// Whether small messages go within their requests.
+    pub inline: bool,
+    /// Whether a lone small request is written to the card, which then fetches nothing.
+    pub blueflame: bool,
+    /// How an interrupt waits for further completions, if it does.
+    pub moderation: Option<Moderation>,
+}
+
+impl Default for CardTuning {
+    fn default() -> Self {
+        Self { inline: true, blueflame: true, moderation: None }
+    }
+}
+
+/// CQ moderation: an interrupt comes once either bound is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moderation {
+    /// How many completions have come.
+    pub completions: u16,
+    /// How long the first has waited.
+    pub micros: u16,
+}
+
 /// The driver of one family of PCI cards: finding one, starting and stopping it, and testing it.
 pub trait Card: Verbs + RdmaVerbs + Sized {
     /// The PCI function that it drives.
@@ -42,6 +69,9 @@ pub trait Card: Verbs + RdmaVerbs + Sized {
 
     /// Sets or clears the PCI Express bit for relaxed ordering.
     fn set_relaxed_ordering(&mut self, is_allowed: bool) -> Result<(), Self::Error>;
+
+    /// Applies `tuning` from the card's next start on.
+    fn tune(&mut self, tuning: CardTuning);
 
     /// Has `seed` pick the queue pairs' numbers, so that they differ from boot to boot.
     fn vary_qpns(&mut self, seed: u32);

@@ -32,4 +32,4 @@ pub mod verbs;
 pub mod wire;
 
 pub use address::{Gid, Guid, Lid, Mtu, PKey, PortNumber, Psn, QKey, Qpn, ServiceLevel};
-pub use card::{Card, Check};
+pub use card::{Card, CardTuning, Check, Moderation};

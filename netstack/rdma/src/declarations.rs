@@ -1,6 +1,6 @@
 //! What services reserve at start-up.
 
-use bareib_infiniband::verbs::{Access, RdmaVerbs, RegionId};
+use bareib_infiniband::verbs::{Access, RdmaVerbs, RegionId, RequestSize};
 use bareib_platform::{Arena, IndexSet, OutOfMemory};
 
 use crate::Endpoints;
@@ -28,13 +28,27 @@ pub struct PoolConfig {
     /// Whether a peer that connects is asked to retry for ever while no receive is posted. By
     /// default its card gives up after six tries.
     pub rnr_retry_forever: bool,
+    /// The room for each send request, which bounds inline data and gather lists. By default it is
+    /// small, which is too little for datagrams.
+    pub request_size: RequestSize,
+    /// Whether a region that is open to one of its connections is open to all. By default it is not.
+    pub shares_regions: bool,
 }
 
 impl PoolConfig {
     /// A pool of these sizes.
     pub fn new(connections: usize, send_depth: usize, receive_depth: usize) -> Self {
         let (listen, access) = (None, Access::empty());
-        Self { connections, send_depth, receive_depth, listen, access, rnr_retry_forever: false }
+        Self {
+            connections,
+            send_depth,
+            receive_depth,
+            listen,
+            access,
+            rnr_retry_forever: false,
+            request_size: RequestSize::Small,
+            shares_regions: false,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use core::time::Duration;
 use bareib_infiniband::PortNumber;
 use bareib_infiniband::cm::{self, RdmaTerms};
 use bareib_infiniband::management::{Datagram, Management};
-use bareib_infiniband::verbs::{Event, Finished, Operation, QpId, RdmaVerbs, Verbs, WorkError};
+use bareib_infiniband::verbs::{Event, Finished, QpId, RdmaVerbs, Verbs, WorkError};
 use bareib_infiniband::wire::cm::{REQUEST, RejectReason, Request};
 use bareib_ipoib::{Attached, Ipoib, Location};
 use bareib_platform::{Instant, counters, earliest};
@@ -126,8 +126,8 @@ impl Endpoints {
     pub fn complete(&mut self, now: Instant, qp: QpId, finished: Finished) {
         let (pool, index) = find(&mut self.pools, qp).expect("only pools post RDMA work");
         let slot = &mut pool.slots[index];
-        match (finished.result, finished.work.operation) {
-            (Ok(bytes), Operation::Receive | Operation::Read(_)) => {
+        match (finished.result, finished.work.operation.fills_memory()) {
+            (Ok(bytes), true) => {
                 self.counters.rdma_rx_bytes += bytes as u64;
             }
             (Ok(bytes), _) => self.counters.rdma_tx_bytes += bytes as u64,

@@ -2,6 +2,7 @@
 
 use core::net::{IpAddr, SocketAddr};
 
+use bareib_infiniband::QKey;
 use bareib_infiniband::cm::{Closure, Endpoint, Progress};
 use bareib_infiniband::verbs::{
     Access, ControlError, Finished, Operation, RdmaVerbs, RegionId, RegionState, RemoteMemory,
@@ -99,11 +100,35 @@ impl Rdma<'_> {
     }
 
     /// Connects a reserved connection to `theirs`, unless that is not on the port that has the
-    /// address `peer`. `theirs.mtu` is the MTU that both have agreed on.
+    /// address `peer`. `theirs.mtu` and `theirs.transport` are what both have agreed on.
     ///
     /// Neither side learns when the other closes such a connection.
     pub fn join(&mut self, connection: &Connection, peer: IpAddr, theirs: Endpoint) {
         self.send_on_errand(connection, SocketAddr::new(peer, 0), Errand::Join(theirs));
+    }
+
+    /// Starts a reserved connection for datagrams that carry `key`, with no peer of its own: it takes
+    /// them from anyone, and each send names its [`peer`](Work::peer).
+    pub fn open_for_datagrams(&mut self, connection: &Connection, key: QKey) {
+        let slot = &mut self.change(connection.pool).slots[connection.index()];
+        if slot.state == State::Connecting && slot.peer == NO_PEER && !slot.has_started {
+            slot.datagram_key = Some(key);
+        }
+    }
+
+    /// Makes a connection that was [joined](Self::join) and is [`State::Closed`] a reserved one
+    /// again, with the same [end](Self::own_end). Returns whether it has: all its work must have
+    /// been collected.
+    pub fn renew(&mut self, connection: &Connection) -> bool {
+        let pool = self.change(connection.pool);
+        let slot = &mut pool.slots[connection.index()];
+        let is_idle = matches!(slot.state, State::Closed(_)) && slot.finished.is_empty();
+        let (own_address, own_end) = (slot.own_address, slot.own_end);
+        let Some(held) = slot.held.take_if(|_| is_idle && own_end.is_some()) else { return false };
+        pool.manager.renew(&held);
+        let index = pool.insert(held, State::Connecting, NO_PEER);
+        (pool.slots[index].own_address, pool.slots[index].own_end) = (own_address, own_end);
+        true
     }
 
     /// Where `connection` is in its life.
@@ -147,7 +172,7 @@ impl Rdma<'_> {
         let Pool { manager, slots, .. } = self.change(connection.pool);
         let slot = &mut slots[connection.index()];
         slot.held.iter().for_each(|held| manager.close(held, Closure::Disconnected));
-        (slot.state, slot.errand) = (State::Closing, None);
+        (slot.state, slot.errand, slot.datagram_key) = (State::Closing, None, None);
     }
 
     /// [Closes](Self::close) a connection, and gives up its slot once it is [`State::Closed`] and
@@ -204,13 +229,13 @@ impl Rdma<'_> {
     /// [`next_finished`](Self::next_finished).
     ///
     /// It is given back at once if there is no room, the connection is in the wrong [`State`] or has
-    /// just broken, its range lies outside its memory, or it is a read and the peer serves none.
+    /// just broken, its range lies outside its memory, or the transport or the peer does not offer it.
     #[inline(never)]
     pub fn post(&mut self, connection: &Connection, work: Work) -> Result<(), Work> {
         let has_send_room = self.send_room(connection) > 0;
         let pool = &mut self.endpoints.pools[usize::from(connection.pool.0)];
         let slot = &mut pool.slots[connection.index()];
-        if work.operation != Operation::Receive {
+        if !matches!(work.operation, Operation::Receive) {
             return match has_send_room {
                 true => self.verbs.post_work(slot.qp, work).map(|()| slot.sends += 1),
                 false => Err(work),
@@ -225,6 +250,31 @@ impl Rdma<'_> {
             false => slot.finish(Finished { work, result: Err(WorkError::Flushed) }),
         }
         slot.receives += 1;
+        Ok(())
+    }
+
+    /// Posts one send, write or read whose bytes are those of all `pieces`, in order: a gather or a
+    /// scatter list. The first piece says what is done. Each takes room and comes back as any other
+    /// work, and the pool's [`request_size`](crate::PoolConfig::request_size) bounds their number.
+    pub fn post_list<const N: usize>(
+        &mut self,
+        connection: &Connection,
+        pieces: [Work; N],
+    ) -> Result<(), [Work; N]> {
+        let Some(operation) = pieces.first().map(|first| first.operation) else {
+            return Err(pieces);
+        };
+        if self.send_room(connection) < N || operation == Operation::Receive {
+            return Err(pieces);
+        }
+        let mut list = pieces.map(|mut piece| {
+            piece.operation = operation;
+            Some(piece)
+        });
+        if !self.verbs.post_list(self.slot(connection).qp, &mut list) {
+            return Err(list.map(|piece| piece.expect("the card has taken none")));
+        }
+        self.pool(connection.pool).slots[connection.index()].sends += N;
         Ok(())
     }
 
@@ -276,6 +326,17 @@ impl Rdma<'_> {
     /// The bytes of a region that is closed, and that no unfinished work uses.
     pub fn region_mut(&mut self, region: RegionId) -> Option<&mut [u8]> {
         self.verbs.region_mut(region)
+    }
+
+    /// Copies bytes of a region in any state, as they are at this moment. Returns whether it has them.
+    pub fn read_region(&self, region: RegionId, offset: usize, into: &mut [u8]) -> bool {
+        self.verbs.read_region(region, offset, into)
+    }
+
+    /// Changes bytes of a region in any state. A peer, or work that uses them, may see half of the
+    /// change. Returns whether it has them.
+    pub fn write_region(&mut self, region: RegionId, offset: usize, bytes: &[u8]) -> bool {
+        self.verbs.write_region(region, offset, bytes)
     }
 
     /// One byte of a region in any state, as it is at this moment.

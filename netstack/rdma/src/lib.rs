@@ -40,9 +40,10 @@ mod table;
 pub use addressing::{PRIVATE_DATA_BYTES, PrivateData};
 pub use bareib_infiniband::cm::{Closure, Endpoint};
 pub use bareib_infiniband::verbs::{
-    Access, ControlError, Finished, Memory, Operation, ReadDepths, RegionId, RegionState,
-    RemoteAddress, RemoteKey, RemoteMemory, Work, WorkError,
+    Access, ControlError, DatagramPeer, Finished, Memory, Operation, ReadDepths, RegionId,
+    RegionState, RemoteAddress, RemoteKey, RemoteMemory, RequestSize, Transport, Work, WorkError,
 };
+pub use bareib_infiniband::{Lid, Mtu, Psn, QKey, Qpn};
 pub use declarations::{Declarations, DeclareError, PoolConfig, PoolId};
 pub use endpoints::{Counters, Endpoints};
 pub use handle::{Connection, Rdma};

@@ -2,9 +2,13 @@
 
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use bareib_infiniband::QKey;
 use bareib_infiniband::cm::{Closure, ConnectionManager, Endpoint, Held, Progress};
 use bareib_infiniband::management::Management;
-use bareib_infiniband::verbs::{Finished, QpId, QpState, RdmaVerbs, Verbs};
+use bareib_infiniband::verbs::{
+    Finished, QpConfig, QpId, QpKind, QpState, RdmaVerbs, Transport, Verbs,
+};
+use bareib_infiniband::wire::sa::PathRecord;
 use bareib_ipoib::{Ipoib, Location};
 use bareib_platform::{Arena, Fifo, IndexSet, Instant, OutOfMemory};
 
@@ -48,6 +52,8 @@ pub(crate) struct Slot {
     /// With its deadline.
     pub(crate) errand: Option<(Errand, Instant)>,
     pub(crate) own_end: Option<Endpoint>,
+    /// The key of its datagrams, until it has been started for those with no peer.
+    pub(crate) datagram_key: Option<QKey>,
     /// Until the queue pair starts, this holds the receives that wait for it, marked as flushed.
     pub(crate) finished: Fifo<Finished>,
     pub(crate) has_started: bool,
@@ -73,7 +79,13 @@ impl Pool {
         seed: u64,
     ) -> Result<Self, OutOfMemory> {
         let PoolConfig { connections, send_depth, receive_depth, .. } = config;
-        let declare = &mut |arena: &mut _| verbs.declare_rdma_qp(arena, send_depth, receive_depth);
+        let mut shape = QpConfig::new(QpKind::Rdma, send_depth, receive_depth);
+        shape.request_size = config.request_size;
+        let declare = &mut |arena: &mut _| {
+            let qp = verbs.declare_rdma_qp(arena, shape)?;
+            shape.shares_domain_with = config.shares_regions.then_some(qp);
+            Ok(qp)
+        };
         let manager = ConnectionManager::new(arena, connections, seed, declare)?;
         let slots = arena.table(connections, |arena, _| {
             Ok::<_, OutOfMemory>(Slot {
@@ -84,6 +96,7 @@ impl Pool {
                 own_address: NO_PEER.ip(),
                 errand: None,
                 own_end: None,
+                datagram_key: None,
                 finished: Fifo::new(arena, send_depth.saturating_add(receive_depth))?,
                 has_started: false,
                 receives: 0,
@@ -104,7 +117,7 @@ impl Pool {
         let index = held.index();
         let slot = &mut self.slots[index];
         (slot.qp, slot.state, slot.peer) = (self.manager.qp(&held), state, peer);
-        (slot.errand, slot.own_end, slot.has_started) = (None, None, false);
+        (slot.errand, slot.own_end, slot.datagram_key, slot.has_started) = Default::default();
         (slot.held, slot.own_address) = (Some(held), NO_PEER.ip());
         index
     }
@@ -135,18 +148,29 @@ impl Pool {
         self.slots[index].own_address = source;
     }
 
-    /// Tells connections that have no peer yet what to say to one.
+    /// Tells connections that have no peer yet what to say to one, and starts those that need none.
     pub(crate) fn describe_ends(
         &mut self,
-        verbs: &impl Verbs,
+        verbs: &mut impl Verbs,
         management: &Management,
         links: &[Ipoib],
     ) {
         for (index, slot) in self.slots.iter_mut().enumerate() {
-            if let Slot { held: Some(held), own_end: None, peer: NO_PEER, .. } = &*slot
+            if let Some(held) = &slot.held
+                && slot.peer == NO_PEER
+                && (slot.own_end.is_none() || slot.datagram_key.is_some())
                 && let Ok(link) = links[slot.link_in(links)].state().info()
             {
-                slot.own_end = self.manager.endpoint(held, verbs, management.port(link.port));
+                let port = management.port(link.port);
+                slot.own_end = self.manager.endpoint(held, verbs, port);
+                if let Some(own) = slot.own_end
+                    && let Some(key) = slot.datagram_key.take()
+                {
+                    let mut nobody = Endpoint::default();
+                    (nobody.transport, nobody.mtu) = (Transport::Datagram(key), own.mtu);
+                    let path = PathRecord { pkey: link.pkey, ..PathRecord::default() };
+                    self.manager.join(held, verbs, (port, &path), &nobody);
+                }
                 self.ready.insert(index);
             }
         }

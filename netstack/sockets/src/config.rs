@@ -48,12 +48,11 @@ pub struct Config {
     /// how many to be sent. Both queues also hold 16 times as many of up to 2 KiB, and 512 times as
     /// many of up to 128 bytes. Each step takes about 500 KiB, and 0 counts as 1.
     pub large_datagrams: usize,
-    /// What lets services move bulk data with one copy. By default there is none.
+    /// What lets services send bulk data with one copy. By default there is none.
     pub direct: Direct,
 }
 
-/// What [`read_in_place`](crate::Sockets::read_in_place) and
-/// [`send_buffer`](crate::Sockets::send_buffer) need. Without it, data is copied twice.
+/// What [`send_buffer`](crate::Sockets::send_buffer) needs. Without it, data is copied twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Direct {
     /// How many connections can be sending from services' buffers at once. Each takes a buffer's

@@ -50,8 +50,6 @@ pub(crate) struct Slot {
     /// The interface that has its own address.
     pub(crate) interface: usize,
     pub(crate) owner: Owner,
-    /// Whether its service has asked to [read in place](crate::Sockets::read_in_place).
-    pub(crate) reads_in_place: bool,
     /// Its packets that TCP has yet to see.
     pub(crate) held: Option<Chain>,
     /// The listener at which it arrived. `None` for a connection that we opened.
@@ -85,7 +83,7 @@ impl Slot {
             key: Key { peer: nowhere, local: nowhere },
             interface: 0,
             owner: Owner::Pool,
-            reads_in_place: false,
+
             held: None,
             listener: None,
             is_protected: false,
@@ -103,7 +101,7 @@ impl Slot {
     pub(crate) fn renew(&mut self, now: Instant, key: Key, owner: Owner, nodelay: bool) {
         (self.key, self.owner) = (key, owner);
         self.listener = if let Owner::Listener(listener) = owner { Some(listener) } else { None };
-        (self.is_protected, self.reads_in_place, self.held) = (false, false, None);
+        (self.is_protected, self.held) = (false, None);
         (self.established, self.peer_finished, self.failure) = (false, false, None);
         (self.wake_at, self.deadline, self.stretch_acks) = Default::default();
         self.socket.renew(now, nodelay);

@@ -24,7 +24,7 @@ const PUSH: u16 = 0x0008;
 
 /// The addresses and ports of a connection, as they lie in its packets.
 #[derive(Clone, Copy, Default)]
-struct Flow {
+pub(crate) struct Flow {
     ports: u32,
     addresses: [u64; 4],
     headers_bytes: usize,
@@ -33,7 +33,7 @@ struct Flow {
 impl Flow {
     /// Word by word, as a derived comparison would call `memcmp`.
     #[inline]
-    fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         let [ours, theirs] = [self.addresses, other.addresses];
         (self.ports, self.headers_bytes) == (other.ports, other.headers_bytes)
             && (0..4).fold(0, |differences, at| differences | (ours[at] ^ theirs[at])) == 0
@@ -42,13 +42,13 @@ impl Flow {
 
 /// A segment that holds data and says nothing else but its acknowledgement and window.
 pub(crate) struct DataSegment<'a> {
-    flow: Flow,
-    sequence: u32,
+    pub(crate) flow: Flow,
+    pub(crate) sequence: u32,
     /// The acknowledgement and the window, which all segments of an aggregate share.
     feedback: (u32, u16),
     is_pushed: bool,
-    headers: &'a [u8],
-    data: &'a [u8],
+    pub(crate) headers: &'a [u8],
+    pub(crate) data: &'a [u8],
 }
 
 #[inline]

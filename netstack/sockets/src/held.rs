@@ -1,6 +1,6 @@
 //! Reading in place: a service takes data straight from the link's buffers.
 //!
-//! Such a connection's packets are held from their arrival until the services have had their turn,
+//! A stream's packets are held from their arrival until the services have had their turn,
 //! and only then shown to TCP. What the service has read by then never enters the receive buffer.
 
 use core::ops::Range;
@@ -8,10 +8,11 @@ use core::ops::Range;
 use bareib_platform::{Arena, DmaBuffer, Instant, OutOfMemory};
 
 use crate::connection::{Key, Owner};
+use crate::gro::{DataSegment, Flow};
 use crate::ip::{Flaw, Header, Packet};
 use crate::smol::wire::IpProtocol;
 use crate::smol::{Position, Segment};
-use crate::{Checksums, Connection, Direct, Inbound, Link, Sockets, checksum};
+use crate::{Checksums, Inbound, Link, Sockets, checksum};
 
 /// As many as a pass takes from the card by default.
 const MAX_PACKETS: usize = 512;
@@ -43,14 +44,25 @@ pub(crate) struct HeldPackets {
     /// In the order of their arrival.
     packets: &'static mut [Option<HeldPacket>],
     count: usize,
-    /// Whether any service has asked for this. Until then no packet is looked at twice.
-    is_wanted: bool,
+    /// The connection of the last, with its slot. Most packets continue it.
+    recent: (Flow, usize),
 }
 
 impl HeldPackets {
-    pub(crate) fn new(arena: &mut Arena, direct: Direct) -> Result<Self, OutOfMemory> {
-        let count = if direct == Direct::default() { 0 } else { MAX_PACKETS };
-        Ok(Self { packets: arena.defaults(count)?, count: 0, is_wanted: false })
+    pub(crate) fn new(arena: &mut Arena) -> Result<Self, OutOfMemory> {
+        Ok(Self { packets: arena.defaults(MAX_PACKETS)?, count: 0, recent: Default::default() })
+    }
+
+    /// Adds a packet to the end of `chain`, whose data then ends at `end`.
+    #[inline(always)]
+    fn push(&mut self, chain: &mut Option<Chain>, packet: HeldPacket, end: Option<Position>) {
+        let place = self.count;
+        let unread = chain.and_then(|it| it.unread).or((!packet.data.is_empty()).then_some(place));
+        if let Some(earlier) = chain.replace(Chain { unread, last: place, end }) {
+            self.get(earlier.last).next = Some(place);
+        }
+        self.packets[place] = Some(packet);
+        self.count += 1;
     }
 
     #[inline]
@@ -79,19 +91,11 @@ impl HeldPackets {
 }
 
 impl Sockets {
-    /// Lets [`receive_with`](Self::receive_with) lend a connection's data in the link's own buffers,
-    /// which saves a copy of all that its service reads in the pass in which it arrives.
-    #[inline]
-    pub fn read_in_place(&mut self, connection: &Connection) {
-        self.held.is_wanted = !self.held.packets.is_empty();
-        self.table.slots[connection.0].reads_in_place = true;
-    }
-
     /// Whether [`receive_inbound`](Self::receive_inbound) can be called again before
     /// [`release_held`](Self::release_held).
     #[inline]
     pub fn can_hold(&self) -> bool {
-        !self.held.is_wanted || self.held.count < self.held.packets.len()
+        self.held.count < self.held.packets.len()
     }
 
     /// Like [`receive_in_batch`](Self::receive_in_batch), for a packet that has come on `interface`.
@@ -109,7 +113,23 @@ impl Sockets {
         mut inbound: Inbound,
     ) -> Option<DmaBuffer> {
         self.addresses.arrival = interface;
-        if self.held.is_wanted {
+        if self.held.count > 0
+            && inbound.checksums == Checksums::Verified
+            && let Some(segment) = DataSegment::parse(&inbound.buffer[inbound.range.clone()])
+            && let (flow, slot) = self.held.recent
+            && segment.flow.is(&flow)
+            && let Some(Chain { end: Some(end), .. }) = self.table.slots[slot].held
+            && end.is(segment.sequence)
+        {
+            let (start, data_bytes) = (inbound.range.start, segment.data.len());
+            let packet = start..start + segment.headers.len() + data_bytes;
+            let (buffer, data) = (inbound.buffer, packet.end - data_bytes..packet.end);
+            let held =
+                HeldPacket { buffer, packet, data, read_bytes: 0, slot, interface, next: None };
+            self.held.push(&mut self.table.slots[slot].held, held, Some(end.after(data_bytes)));
+            return None;
+        }
+        if self.held.count > 0 || inbound.range.len() > MIN_FIRST_BYTES {
             match self.hold(now, link, interface, inbound) {
                 Ok(dropped) => return dropped,
                 Err(other) => inbound = other,
@@ -174,13 +194,12 @@ impl Sockets {
         let range =
             inbound.range.start..inbound.range.start + packet.header.bytes() + packet.payload.len();
         let data = range.end - end.map_or(0, |_| segment.data_bytes())..range.end;
-        let place = self.held.count;
-        let unread =
-            slot.held.and_then(|chain| chain.unread).or((!data.is_empty()).then_some(place));
-        if let Some(chain) = slot.held.replace(Chain { unread, last: place, end }) {
-            self.held.get(chain.last).next = Some(place);
+        if let Some(segment) = DataSegment::parse(bytes) {
+            self.held.recent = (segment.flow, index);
+        } else if self.held.recent.1 == index {
+            self.held.recent.0 = Flow::default();
         }
-        self.held.packets[place] = Some(HeldPacket {
+        let held = HeldPacket {
             buffer: inbound.buffer,
             packet: range,
             data,
@@ -188,13 +207,13 @@ impl Sockets {
             slot: index,
             interface,
             next: None,
-        });
-        self.held.count += 1;
+        };
+        self.held.push(&mut slot.held, held, end);
         self.touch(index);
         Ok(None)
     }
 
-    /// The slot of a plain TCP packet whose connection reads in place.
+    /// The slot of a plain TCP packet whose connection a service has.
     #[inline]
     fn claim<'a>(
         &mut self,
@@ -209,10 +228,10 @@ impl Sockets {
         }
         let segment = Segment::parse(&header, packet.payload)?;
         let index = self.table.find(&Key::of(&header, &segment))?;
-        let slot = &self.table.slots[index];
-        (slot.reads_in_place && slot.owner == Owner::Service).then_some((index, packet, segment))
+        (self.table.slots[index].owner == Owner::Service).then_some((index, packet, segment))
     }
 
+    #[inline]
     fn release(&mut self, now: Instant, link: &mut impl Link, held: &mut HeldPacket) {
         let (packet, read_bytes) = (&mut held.buffer[held.packet.clone()], held.read_bytes);
         if read_bytes == 0 {
@@ -229,6 +248,13 @@ impl Sockets {
         if is_all_read && next.is_some_and(|next| next.read_bytes > 0) {
             return slot.socket.skip(read_bytes);
         }
+        self.show_last_read(now, link, held);
+    }
+
+    #[inline(never)]
+    fn show_last_read(&mut self, now: Instant, link: &mut impl Link, held: &mut HeldPacket) {
+        let (packet, read_bytes) = (&mut held.buffer[held.packet.clone()], held.read_bytes);
+        let slot = &mut self.table.slots[held.slot];
         // TCP is left the last byte that was read, so that it acknowledges the segment.
         slot.socket.skip(read_bytes - 1);
         let header = Header::read(packet);

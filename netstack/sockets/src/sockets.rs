@@ -144,7 +144,7 @@ impl Sockets {
             denials: Denials::default(),
             held_syns: heapless::Vec::new(),
             engine: Engine::new(arena, config.direct, random.fork())?,
-            held: HeldPackets::new(arena, config.direct)?,
+            held: HeldPackets::new(arena)?,
             echo: Echo::new(random.u16(..)),
             udp: Udp::new(arena, large)?,
             outgoing: Outgoing::new(arena, large, random.fork().u32(..))?,

@@ -141,6 +141,9 @@ impl<B: Bus> Card<B> {
     pub(crate) fn advance(&mut self, now: Instant) {
         self.device.now = now;
         self.device.finish_training();
+        if self.device.hca.moderated_until.is_some_and(|until| until <= now) {
+            self.device.end_moderation();
+        }
         if let Some(command) = self.registers.hcr.take_due(now) {
             self.finish_command(command);
         }
@@ -184,7 +187,9 @@ impl<B: Bus> Adapter for Card<B> {
         let Device { hca, ports, .. } = &self.device;
         let traffic =
             if hca.replies.is_empty() { hca.schedule.poll_at() } else { Some(Instant::ZERO) };
-        let traffic = earliest(ports.iter().map(|port| port.trap.poll_at()).chain([traffic]));
+        let traffic = earliest(
+            ports.iter().map(|port| port.trap.poll_at()).chain([traffic, hca.moderated_until]),
+        );
         let traffic = traffic.filter(|_| self.device.is_running());
         earliest(ports.iter().map(|port| port.trained_at).chain([traffic, self.registers.hcr.due]))
     }

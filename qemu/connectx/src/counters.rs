@@ -7,6 +7,11 @@ bareib_platform::counters! {
         resets,
         /// Firmware commands that finished.
         commands,
+        /// Writes to the card's BARs. A whole block of a BlueFlame copy is one, as the bus carries it.
+        register_writes,
+        /// Reads of the host's memory that a card cannot avoid: each work request that it fetches,
+        /// and each buffer that it reads for a packet. Contexts and translations count as cached.
+        dma_reads,
         /// Send doorbells.
         send_doorbells,
         /// Requests to arm a CQ.

@@ -44,6 +44,8 @@ pub(crate) struct Hca {
     pub(crate) released_mpts: BTreeSet<u32>,
     pub(crate) flows: FlowCounters,
     pub(crate) schedule: Schedule,
+    /// No CQ holds back an event for less long than this.
+    pub(crate) moderated_until: Option<Instant>,
     /// Packets with which the firmware answers the subnet manager.
     pub(crate) replies: VecDeque<(PortNumber, Vec<u8>)>,
     pub(crate) is_stalled: bool,

@@ -120,6 +120,7 @@ impl<B: Bus> Memory<B> {
         offset: usize,
         into: &mut [u8],
     ) -> Checked {
+        self.host.counters.dma_reads += u64::from(!into.is_empty());
         self.walk(source, offset..offset + into.len(), |host, address, piece| {
             host.read(address, &mut into[piece])
         })

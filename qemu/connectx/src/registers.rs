@@ -12,6 +12,7 @@ use crate::device::Failure;
 use crate::gateway::Gateway;
 use crate::hcr::{HCR, HCR_END, Hcr};
 use crate::icm::PAGE_BYTES;
+use crate::queue::send::BLOCK_BYTES;
 use crate::violation::{Checked, require, violation};
 use crate::{Bar, Bus, Card};
 
@@ -109,6 +110,9 @@ impl<B: Bus> Card<B> {
         if !self.admits_bar(now, bar, offset, bytes.len()) {
             return;
         }
+        let is_blueflame =
+            bar == Bar::Doorbells && offset / PAGE_BYTES >= FIRST_BLUEFLAME_PAGE.into();
+        self.device.counters().register_writes += u64::from(!is_blueflame);
         for (&dword, offset) in bytes.as_chunks().0.iter().zip((offset..).step_by(4)) {
             let outcome = match bar {
                 Bar::Registers => self.write_register(offset, dword),
@@ -250,6 +254,7 @@ impl<B: Bus> Card<B> {
             let Some(entry) = self.registers.blueflame.write(page, offset, value)? else {
                 return Ok(());
             };
+            self.device.counters().register_writes += entry.len().div_ceil(BLOCK_BYTES) as u64;
             return self.take_blueflame(page, entry);
         }
         match offset {

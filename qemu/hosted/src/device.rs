@@ -86,6 +86,10 @@ impl Registers for DeviceBar {
     fn write64(&self, offset: usize, value: u64) {
         self.0.write64(offset, value);
     }
+
+    fn combine_writes(&self, range: std::ops::Range<usize>) -> bool {
+        self.0.combine_writes(range)
+    }
 }
 
 struct DriveBar {

@@ -118,6 +118,10 @@ impl<S: Slot> Registers for MappedBar<S> {
         self.slot.write_register(self.bar, self.checked(offset, 4), &value.to_le_bytes());
     }
 
+    fn combine_writes(&self, range: std::ops::Range<usize>) -> bool {
+        range.end <= self.size_bytes()
+    }
+
     fn write64(&self, offset: usize, value: u64) {
         self.slot.write_register(self.bar, self.checked(offset, 8), &value.to_le_bytes());
     }

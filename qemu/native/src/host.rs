@@ -3,17 +3,21 @@
 use std::net::Ipv4Addr;
 
 use bareib_hosted::{Device, Machine, MachineConfig, Subnet};
-use bareib_node::{Activity, Node, Settings, Terminal};
+use bareib_mlx4::Mlx4;
+use bareib_node::{Activity, Stock, Terminal};
+use bareib_nvme::Nvme;
 use bareib_platform::Instant;
+use bareib_runtime::{Runtime, Settings};
 use bareib_sockets::Sockets;
 
+use crate::sink::Sink;
 use crate::{Error, cycles};
 
 /// The host provides only the pages that are touched.
 const MEMORY_BYTES: usize = 1 << 30;
 
 pub(crate) struct Host {
-    node: Box<Node<Device>>,
+    node: Box<Runtime<Mlx4<Device>, Nvme<Device>>>,
     machine: Machine,
     log: Log,
     pub(crate) wake_at: Option<Instant>,
@@ -24,7 +28,7 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn start(subnet: &Subnet, address: Ipv4Addr, texts: &[&str]) -> Result<Self, Error> {
         let failed = |cause: &dyn std::fmt::Display| Error::Start(cause.to_string());
-        let mut settings = Settings::default();
+        let mut settings = Settings::<(Stock, Sink)>::default();
         for text in texts.iter().copied().chain([format!("ip={address}/24").as_str()]) {
             settings.apply(text.as_bytes()).map_err(|cause| failed(&cause))?;
         }
@@ -32,7 +36,7 @@ impl Host {
         config.memory_bytes = MEMORY_BYTES;
         let (machine, arena) = subnet.add_machine(config).map_err(|cause| failed(&cause))?;
         machine.set_meter(cycles::now);
-        let node = Node::start(&settings, machine.devices(), arena, address.to_bits().into());
+        let node = Runtime::start(&settings, machine.devices(), arena, address.to_bits().into());
         let node = Box::new(node.map_err(|cause| failed(&cause))?);
         Ok(Self { node, machine, log: Log::default(), wake_at: Some(Instant::ZERO), cycles: 0 })
     }

@@ -12,6 +12,7 @@ mod cycles;
 mod disk;
 mod floor;
 mod host;
+mod sink;
 mod stream;
 
 pub use cycles::CycleClock;

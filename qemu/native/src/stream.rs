@@ -9,11 +9,11 @@ use bareib_sockets::{BufferSize, Connection, Sockets};
 
 use crate::floor::Floor;
 use crate::host::Host;
-use crate::{Error, cycles};
+use crate::{Error, cycles, sink};
 
 const SENDER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const RECEIVER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
-const PORT: u16 = 7000;
+pub(crate) const PORT: u16 = 7000;
 
 /// A turn or two of the TCP buffers, and under a millisecond of a node's time.
 const SLICE_BYTES: u64 = 4 << 20;
@@ -52,8 +52,8 @@ pub struct Stream {
     subnet: Subnet,
     sender: Host,
     receiver: Host,
-    source: Option<End>,
-    sink: Option<End>,
+    source: Option<Source>,
+    delivered: u64,
     floor: Floor,
 }
 
@@ -65,19 +65,19 @@ impl Stream {
         let sender = Host::start(&subnet, SENDER, settings)?;
         let receiver = Host::start(&subnet, RECEIVER, settings)?;
         let mut stream =
-            Self { subnet, sender, receiver, source: None, sink: None, floor: Floor::new(0) };
+            Self { subnet, sender, receiver, source: None, delivered: 0, floor: Floor::new(0) };
         stream.run_until("the links", |it| it.sender.has_link() && it.receiver.has_link())?;
         stream.connect()?;
-        stream.run_until("the first bytes", |it| it.delivered() >= CHECKED_BYTES)?;
+        stream.run_until("the first bytes", |it| it.delivered >= CHECKED_BYTES)?;
         Ok(stream)
     }
 
     /// Moves the next slice.
     pub fn slice(&mut self) -> Result<Slice, Error> {
         let before = self.totals();
-        let end = self.delivered() + SLICE_BYTES;
+        let end = self.delivered + SLICE_BYTES;
         let (outcome, all_cycles) =
-            cycles::count(|| self.run_until("more bytes", |it| it.delivered() >= end));
+            cycles::count(|| self.run_until("more bytes", |it| it.delivered >= end));
         outcome?;
         let after = self.totals();
         let [bytes, packets, sender_cycles, receiver_cycles, register_accesses] =
@@ -96,24 +96,15 @@ impl Stream {
     fn totals(&self) -> [u64; 5] {
         let Self { sender, receiver, .. } = self;
         let accesses = sender.register_accesses() + receiver.register_accesses();
-        [self.delivered(), receiver.received_packets(), sender.cycles, receiver.cycles, accesses]
-    }
-
-    fn delivered(&self) -> u64 {
-        self.sink.as_ref().map_or(0, |sink| sink.moved)
+        [self.delivered, receiver.received_packets(), sender.cycles, receiver.cycles, accesses]
     }
 
     fn connect(&mut self) -> Result<(), Error> {
         let refused = |cause: bareib_sockets::OpenError| Error::Stream(cause.to_string());
-        let listener =
-            self.receiver.sockets().listen(PORT, BufferSize::Bulk, 1).map_err(refused)?;
+
         let (now, peer) = (self.subnet.now(), (RECEIVER, PORT).into());
         let connection = self.sender.sockets().connect(now, peer, BufferSize::Bulk);
-        let source = End::new(connection.map_err(refused)?);
-        self.run_until("the handshake", |it| {
-            it.sink = it.receiver.sockets().accept(&listener).map(End::new);
-            it.sink.is_some()
-        })?;
+        let source = Source { connection: connection.map_err(refused)?, moved: 0, failure: None };
         self.floor = Floor::new(self.sender.sockets().send_capacity(&source.connection));
         self.source = Some(source);
         self.sender.wake();
@@ -138,11 +129,11 @@ impl Stream {
 
     /// The link is never the limit: all that a node has posted arrives before its peer's next pass.
     fn round(&mut self) -> Result<(), Error> {
-        let Self { subnet, sender, receiver, source, sink, .. } = self;
+        let Self { subnet, sender, receiver, source, .. } = self;
         let now = subnet.now();
         sender.run(now, |sockets| source.as_mut().is_some_and(|end| end.send(sockets)));
         while subnet.poll() {}
-        receiver.run(now, |sockets| sink.as_mut().is_some_and(|end| end.receive(sockets)));
+        receiver.run(now, |_| false);
         while subnet.poll() {}
 
         sender.take_interrupt();
@@ -151,66 +142,41 @@ impl Stream {
         subnet.advance_to(next.unwrap_or(now + TIMEOUT).max(now + ROUND_TIME));
 
         sender.check_rules().and(receiver.check_rules())?;
-        let failure = [source, sink].into_iter().flatten().find_map(|end| end.failure.take());
+        self.delivered = sink::delivered().map_err(Error::Stream)?;
+        let failure = source.as_mut().and_then(|source| source.failure.take());
         failure.map_or(Ok(()), |cause| Err(Error::Stream(cause)))
     }
 }
 
-/// A service that, like iperf, leaves the payload where TCP has it.
-struct End {
+/// A sender that, like iperf, leaves the payload where TCP has it.
+struct Source {
     connection: Connection,
     moved: u64,
     failure: Option<String>,
 }
 
-impl End {
-    fn new(connection: Connection) -> Self {
-        Self { connection, moved: 0, failure: None }
-    }
-
+impl Source {
+    /// Fills the send buffer, and returns whether there was room in it.
     fn send(&mut self, sockets: &mut Sockets) -> bool {
-        self.pump(|connection, offset| {
-            let write = |room: &mut [u8]| {
-                room.iter_mut().zip(checked_bytes(offset)).for_each(|(byte, due)| *byte = due);
-                room.len()
-            };
-            sockets.send_with(connection, write).map_err(|cause| cause.to_string())
-        })
-    }
-
-    fn receive(&mut self, sockets: &mut Sockets) -> bool {
-        self.pump(|connection, offset| {
-            let mut is_intact = true;
-            let taken = sockets.receive_with(connection, |bytes| {
-                is_intact = bytes.iter().zip(checked_bytes(offset)).all(|(byte, due)| *byte == due);
-                bytes.len()
-            });
-            match is_intact {
-                true => taken.map_err(|cause| cause.to_string()),
-                false => Err(format!("the bytes from offset {offset} arrived changed")),
-            }
-        })
-    }
-
-    /// Repeats `step` until it moves nothing, and returns whether it ever did.
-    fn pump(&mut self, mut step: impl FnMut(&Connection, u64) -> Result<usize, String>) -> bool {
         let before = self.moved;
         loop {
-            match step(&self.connection, self.moved) {
-                Ok(0) => break,
-                Ok(bytes) => self.moved += bytes as u64,
-                Err(cause) => {
-                    self.failure = Some(cause);
-                    break;
+            let write = |room: &mut [u8]| {
+                room.iter_mut().zip(checked_bytes(self.moved)).for_each(|(byte, due)| *byte = due);
+                room.len()
+            };
+            match sockets.send_with(&self.connection, write) {
+                Ok(bytes @ 1..) => self.moved += bytes as u64,
+                outcome => {
+                    self.failure = outcome.err().map(|cause| cause.to_string());
+                    return self.moved != before;
                 }
             }
         }
-        self.moved != before
     }
 }
 
 /// What the stream holds from `offset` to the end of its checked part.
-fn checked_bytes(offset: u64) -> impl Iterator<Item = u8> {
+pub(crate) fn checked_bytes(offset: u64) -> impl Iterator<Item = u8> {
     (offset..CHECKED_BYTES).map(|at| ((at as u32).wrapping_mul(0x9e37_79b1) >> 24) as u8)
 }
 

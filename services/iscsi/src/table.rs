@@ -117,7 +117,7 @@ impl Table<'_, '_> {
                     }
                     let local = sockets.local_address(connection);
                     let ends = (origin, local, sockets.other_addresses(local.ip()).next());
-                    sockets.read_in_place(connection);
+
                     match self.sessions.open(context, ends, Carrier::Tcp(slot)) {
                         Ok(session) => vacant.insert(tcp::Mover::new(session)),
                         Err(NoSession::NotYet) => return Ok(Turn::Again),

@@ -62,7 +62,6 @@ impl Server {
             if let Some(client) = session.client() {
                 storage.set_local_address(client, sockets.local_address(connection).ip());
                 sockets.protect(connection);
-                sockets.read_in_place(connection);
             }
             Ok(match outcome {
                 Ok(true) => Turn::Again,

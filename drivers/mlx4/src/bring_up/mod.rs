@@ -10,10 +10,13 @@ use bareib_platform::{Arena, OutOfMemory, PciFunction};
 use memory::{Area, Unmapped};
 
 use crate::Mlx4;
+use crate::blueflame::BlueFlame;
 use crate::command::{Answer, Command, Opcode};
 use crate::error::Fault;
 use crate::events::event_mask;
-use crate::layout::{Features, Firmware, Limits, PortLimits, PortSetup, Region, StaticConfig};
+use crate::layout::{
+    CqContext, Features, Firmware, Limits, PortLimits, PortSetup, Region, StaticConfig,
+};
 use crate::pci::Model;
 use crate::plan::{Needs, Plan};
 use crate::ports::{self, MAX_PORTS};
@@ -25,6 +28,8 @@ const REVISION_A0: u32 = 0xa0;
 /// What `MAD_DEMUX` is about, and its variant that asks what the firmware wants to answer itself.
 const SUBNET_MANAGEMENT_CLASS: u32 = 1;
 const QUERY_RESTRICTIONS: u8 = 2;
+/// The variant of `MODIFY_CQ` that does not resize.
+const SET_MODERATION: u8 = 1;
 const MOST_LANES: u8 = 8;
 /// The bit of `PortInfo`'s capabilities that announces a communication manager.
 const ACCEPTS_CONNECTIONS: u32 = 1 << 16;
@@ -54,6 +59,7 @@ pub(crate) enum Step {
     TestInterrupt,
     CreateRegion,
     CreateCq,
+    ModerateCq,
     CreateSrq(usize),
     PlaceSpecialQps,
     DescribeNode,
@@ -188,7 +194,17 @@ impl<P: PciFunction> Mlx4<P> {
                 let context = queue.restart(&numbers, setup.translate(queue.memory())).to_bytes();
                 next(Step::CreateCq, mailboxes.command(Opcode::SW2HW_CQ, numbers.cqn, &context))
             }
-            Step::CreateCq => self.create_srq(0),
+            Step::CreateCq if let Some(moderation) = self.queues.tuning.moderation => {
+                let context = CqContext {
+                    moderation_micros: moderation.micros,
+                    moderation_completions: moderation.completions,
+                    ..CqContext::default()
+                };
+                let command =
+                    mailboxes.command(Opcode::MODIFY_CQ, numbers.cqn, &context.to_bytes());
+                next(Step::ModerateCq, command.with_variant(SET_MODERATION))
+            }
+            Step::CreateCq | Step::ModerateCq => self.create_srq(0),
             Step::CreateSrq(index) => self.create_srq(index + 1),
             Step::PlaceSpecialQps => match &setup.description {
                 Some(text) => {
@@ -238,6 +254,10 @@ impl<P: PciFunction> Mlx4<P> {
         needs.add_ring(completions.memory());
         needs.add_ring(events.memory());
         self.setup.plan = Plan::new(&self.setup.limits, &needs, self.pci.doorbells.size_bytes())?;
+        let (Setup { limits, plan, .. }, is_wanted) = (&self.setup, self.queues.tuning.blueflame);
+        self.queues.blueflame = is_wanted
+            .then(|| BlueFlame::open(limits, plan.numbers.uar, &self.pci.doorbells))
+            .flatten();
         Ok(())
     }
 

@@ -27,6 +27,7 @@ opcodes! {
     MAP_EQ = 0x12,
     SW2HW_EQ = 0x13,
     SW2HW_CQ = 0x16,
+    MODIFY_CQ = 0x2c,
     RST2INIT_QP = 0x19,
     INIT2RTR_QP = 0x1a,
     RTR2RTS_QP = 0x1b,

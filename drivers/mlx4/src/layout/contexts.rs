@@ -21,6 +21,7 @@ wire_code! {
     /// A queue pair's transport.
     pub(crate) struct Service(u8) {
         RELIABLE_CONNECTION = 0,
+        UNRELIABLE_CONNECTION = 1,
         DATAGRAM = 3,
         /// Software builds the headers. The card's manual calls it MLX.
         RAW = 7,
@@ -36,10 +37,12 @@ wire_struct! {
         mtt: MttOffset = (0x1b, 0, 40),
     }
 
-    /// The input of `SW2HW_CQ`.
+    /// The input of `SW2HW_CQ` and of `MODIFY_CQ`.
     pub(crate) struct CqContext[0x40] {
         log_entries: u8 = (0x0c, 3, 5),
         uar: u32 = (0x0d, 0, 24),
+        moderation_micros: u16 = (0x10, 0, 16),
+        moderation_completions: u16 = (0x12, 0, 16),
         eqn: u8 = (0x17, 0, 8),
         mtt: MttOffset = (0x1b, 0, 40),
         record_address: u64 = (0x38, 0, 64),
@@ -57,10 +60,11 @@ wire_struct! {
 
     /// The input of `SW2HW_MPT`: a memory region.
     ///
-    /// The bits for atomics and invalidation stay zero: only the driver ends a key.
+    /// The bits for invalidation stay zero: only the driver ends a key.
     pub(crate) struct Region[0x40] {
         status: u8 = (0x00, 0, 4),
         memory_io: bool = (0x01, 6, 1),
+        atomic: bool = (0x02, 1, 1),
         remote_write: bool = (0x02, 2, 1),
         remote_read: bool = (0x02, 3, 1),
         local_write: bool = (0x02, 4, 1),
@@ -109,6 +113,7 @@ wire_struct! {
         log_reads_served: u8 = (0x99, 0, 3),
         remote_read: bool = (0x9a, 0, 1),
         remote_write: bool = (0x9a, 1, 1),
+        remote_atomic: bool = (0x9a, 2, 1),
         /// A shared receive queue has no credits to advertise.
         no_credits: bool = (0x9b, 3, 1),
         rnr_timer: u8 = (0x9c, 3, 5),
@@ -169,6 +174,7 @@ impl Region {
         Self {
             remote_write: access.contains(Access::WRITE),
             remote_read: access.contains(Access::READ),
+            atomic: access.contains(Access::ATOMIC),
             physical: false,
             start: remote.address.0,
             bytes: bytes as u64,
@@ -203,14 +209,17 @@ bitflags::bitflags! {
 impl Optional {
     /// For the transition to `state`. iPXE announces nothing that a transition requires anyway, but
     /// firmware is tested with Linux, which does.
-    pub(crate) fn towards(state: CardState, is_connected: bool) -> Self {
-        match (state, is_connected) {
-            (CardState::INIT, false) => Self::PKEY_INDEX | Self::QKEY,
-            (CardState::INIT, true) => Self::PKEY_INDEX | Self::ACCESS,
-            (CardState::READY_TO_RECEIVE, true) => {
+    pub(crate) fn towards(state: CardState, service: Service) -> Self {
+        const RC: Service = Service::RELIABLE_CONNECTION;
+        const UC: Service = Service::UNRELIABLE_CONNECTION;
+        match (state, service) {
+            (CardState::INIT, RC | UC) => Self::PKEY_INDEX | Self::ACCESS,
+            (CardState::INIT, _) => Self::PKEY_INDEX | Self::QKEY,
+            (CardState::READY_TO_RECEIVE, RC) => {
                 Self::PATH | Self::RNR_TIMER | Self::READS_SERVED | Self::ACCESS
             }
-            (CardState::READY_TO_SEND, true) => Self::RETRIES | Self::READS_ISSUED,
+            (CardState::READY_TO_RECEIVE, UC) => Self::PATH | Self::ACCESS,
+            (CardState::READY_TO_SEND, RC) => Self::RETRIES | Self::READS_ISSUED,
             _ => Self::empty(),
         }
     }

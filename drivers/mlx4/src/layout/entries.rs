@@ -60,7 +60,8 @@ wire_struct! {
     /// A completion. After an error only the queue pair, the index and the syndrome mean anything.
     pub(crate) struct Cqe[ENTRY_BYTES] {
         qpn: Qpn = (1, 0, 24),
-        pkey_index: u16 = (7, 1, 7),
+        /// On QP1, its low bits are the index of the partition.
+        immediate: u32 = (4, 0, 32),
         has_grh: bool = (8, 0, 1),
         source_qpn: Qpn = (9, 0, 24),
         service_level: ServiceLevel = (12, 0, 4),
@@ -97,7 +98,20 @@ impl DataSegment {
 
 impl Cqe {
     const OPCODE_WRITE_WITH_IMMEDIATE: u8 = 0x00;
+    const OPCODE_SEND_WITH_IMMEDIATE: u8 = 0x02;
     const OPCODE_ERROR: u8 = 0x1e;
+
+    #[inline]
+    pub(crate) fn pkey_index(&self) -> u16 {
+        self.immediate as u16 & 0x7f
+    }
+
+    /// What came with a receive.
+    #[inline]
+    pub(crate) fn immediate_data(&self) -> Option<u32> {
+        matches!(self.opcode, Self::OPCODE_WRITE_WITH_IMMEDIATE | Self::OPCODE_SEND_WITH_IMMEDIATE)
+            .then_some(self.immediate)
+    }
 
     /// How much of a receive's buffer is filled. A write that uses one up puts nothing in it.
     #[inline]

@@ -8,12 +8,14 @@ bitflags::bitflags! {
     #[derive(Clone, Copy, Debug)]
     pub(crate) struct Features: u64 {
         const RELIABLE_CONNECTIONS = 1 << 0;
+        const UNRELIABLE_CONNECTIONS = 1 << 1;
         const DATAGRAMS = 1 << 2;
         const SHARED_RECEIVE_QUEUES = 1 << 6;
         const IPOIB_CHECKSUMS = 1 << 7;
         const MIXED_PORT_TYPES = 1 << 12;
         /// Large sends may have long headers. Linux trusts no large send to firmware without this.
         const LONG_SEND_HEADERS = 1 << 15;
+        const ATOMICS = 1 << 18;
         const MULTICAST = 1 << 21;
         /// Unicast and multicast steering, which together are the mode called B0.
         const STEERING_B0 = 1 << 41 | 1 << 42;
@@ -78,6 +80,8 @@ wire_struct! {
         reserved_uars: u8 = (0x48, 0, 4),
         log_uar_mebibytes: u8 = (0x49, 2, 6),
         log_smallest_page_bytes: u8 = (0x4b, 0, 8),
+        has_blueflame: bool = (0x4c, 0, 1),
+        log_blueflame_bytes: u8 = (0x4d, 3, 5),
         send_wqe_bytes: u16 = (0x52, 0, 16),
         log_groups: u8 = (0x63, 0, 8),
         reserved_pds: u8 = (0x64, 0, 4),

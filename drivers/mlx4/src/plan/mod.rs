@@ -6,7 +6,7 @@ pub(crate) use numbers::{Domain, Numbers};
 
 use crate::error::Fault;
 use crate::layout::{Features, HcaSetup, Limits};
-use crate::ring::{Shared, Wqe};
+use crate::ring::{MAX_REQUEST_BYTES, Shared};
 use crate::{CACHE_LINE_BYTES, PAGE_BYTES, groups};
 
 pub(crate) const MTT_ENTRY_BYTES: usize = 8;
@@ -164,7 +164,7 @@ fn check_abilities(limits: &Limits, needs: &Needs) -> Result<(), Fault> {
         ("entries in a work ring", needs.largest_qp_ring, ring(limits.log_qp_entries)),
         ("entries in a shared receive queue", needs.largest_srq_ring, ring(limits.log_srq_entries)),
         ("entries in a completion queue", needs.cq_entries, power(limits.log_cq_entries)),
-        ("bytes in a send request", Wqe::MAX_BYTES, limits.send_wqe_bytes.into()),
+        ("bytes in a send request", MAX_REQUEST_BYTES, limits.send_wqe_bytes.into()),
         ("declared queue pairs", needs.qps, 1 << u16::BITS),
     ]
     .into_iter()

@@ -7,7 +7,7 @@ use bareib_infiniband::wire::sa::Rate;
 use super::{CACHE_LINE_BYTES, MTT_ENTRY_BYTES, Needs, fit, power};
 use crate::PAGE_BYTES;
 use crate::error::Fault;
-use crate::layout::{Limits, LocalKey};
+use crate::layout::{Features, Limits, LocalKey};
 use crate::ring::EventQueue;
 
 /// QP0 and QP1 of both ports lie in an aligned block of this many numbers.
@@ -46,6 +46,8 @@ pub(crate) struct Numbers {
     pub(crate) reads: ReadDepths,
     pub(crate) log_message_bytes: u8,
     pub(crate) ip_offloads: IpOffloads,
+    pub(crate) has_atomics: bool,
+    pub(crate) has_unreliable_connections: bool,
     rates: u16,
 }
 
@@ -82,6 +84,8 @@ impl Numbers {
             },
             log_message_bytes: limits.log_message_bytes,
             ip_offloads: limits.ip_offloads(),
+            has_atomics: limits.has(Features::ATOMICS),
+            has_unreliable_connections: limits.has(Features::UNRELIABLE_CONNECTIONS),
             rates: limits.rates,
         })
     }

@@ -1,8 +1,7 @@
-//! Posting buffers, and getting each back exactly once.
+//! Posting receive buffers, telling the card of posts, and getting each back exactly once.
 
 use bareib_infiniband::verbs::{
-    Arrival, Completion, Destination, QpId, QpKind, QpState, ReceiveQueue, SrqId, TxOffload,
-    WorkError,
+    Arrival, Completion, QpId, QpKind, QpState, ReceiveQueue, SrqId, WorkError,
 };
 use bareib_platform::{DmaBuffer, Registers};
 
@@ -11,7 +10,7 @@ use crate::Counters;
 use crate::error::Fault;
 use crate::layout::Cqe;
 use crate::pci::Bar;
-use crate::ports::Ports;
+
 use crate::ring::{CompletionQueue, segment};
 
 const SEND_DOORBELL: usize = 0x14;
@@ -28,56 +27,6 @@ pub(super) struct FinishedSends {
 }
 
 impl Queues {
-    #[inline]
-    pub(crate) fn send_room(&self, id: QpId) -> usize {
-        self.qps.get(id.0).map_or(0, Qp::send_room)
-    }
-
-    #[inline]
-    pub(crate) fn post_send(
-        &mut self,
-        id: QpId,
-        buffer: DmaBuffer,
-        bytes: usize,
-        destination: Option<&Destination>,
-        ports: &Ports,
-    ) -> Result<(), DmaBuffer> {
-        let data = segment(&buffer, bytes, self.numbers.key());
-        if self.send_room(id) > 0
-            && (data.is_some() || bytes == 0)
-            && let Some(wqe) = self.qps[id].request(data, destination, &self.numbers, ports)
-        {
-            self.unflushed.join(id);
-            return self.qps[id].post_send(&wqe, buffer);
-        }
-        Err(buffer)
-    }
-
-    #[inline]
-    pub(crate) fn post_offloaded(
-        &mut self,
-        id: QpId,
-        buffer: DmaBuffer,
-        bytes: usize,
-        destination: &Destination,
-        offload: TxOffload,
-    ) -> Result<(), DmaBuffer> {
-        if self.send_room(id) > 0
-            && let Some(data) = segment(&buffer, bytes, self.numbers.key())
-            && let Some(wqe) = self.qps[id].offloaded_request(
-                &buffer[..bytes],
-                data,
-                destination,
-                offload,
-                &self.numbers,
-            )
-        {
-            self.unflushed.join(id);
-            return self.qps[id].post_send(&wqe, buffer);
-        }
-        Err(buffer)
-    }
-
     #[inline]
     pub(crate) fn post_receive(
         &mut self,
@@ -101,12 +50,12 @@ impl Queues {
         Err(buffer)
     }
 
-    /// Tells the card of every post. Returns how many register writes that took.
+    /// Tells the card of every post.
     #[inline]
-    pub(crate) fn flush(&mut self, doorbells: &Bar<impl Registers>) -> u64 {
+    pub(crate) fn flush(&mut self, doorbells: &Bar<impl Registers>, counters: &mut Counters) {
         // Receives go first, so that they are there for the answers to these sends.
         self.srqs.iter_mut().for_each(|(_, ring)| ring.publish());
-        let mut writes = 0;
+
         while let Some(id) = self.unflushed.pop() {
             let qp = &mut self.qps[id];
             // The card may be resetting it, and what it holds comes back anyway.
@@ -116,12 +65,17 @@ impl Queues {
             if let Some(ring) = &mut qp.receive {
                 ring.publish();
             }
-            if qp.send.end_batch() {
+            if let Some(blueflame) = &mut self.blueflame
+                && let Some(bytes) = qp.send.lone_request_bytes().filter(|&it| blueflame.takes(it))
+            {
+                qp.send.end_batch(Some(qp.number));
+                blueflame.send(doorbells, &qp.send, bytes);
+                counters.blueflame_sends += 1;
+            } else if qp.send.end_batch(None) {
                 doorbells.write(self.numbers.uar_offset() + SEND_DOORBELL, qp.number.0 << 8);
-                writes += 1;
+                counters.send_doorbells += 1;
             }
         }
-        writes
     }
 
     #[inline]
@@ -147,7 +101,7 @@ impl Queues {
                 return self.received(id, &cqe).map(Some).ok_or(IMPOSSIBLE);
             }
             let Qp { send, sent, .. } = &self.qps[id];
-            let count = send.completed_by(cqe.wqe_index, sent.len()).ok_or(IMPOSSIBLE)?;
+            let count = send.completed_by(cqe.wqe_index, sent.requests()).ok_or(IMPOSSIBLE)?;
             self.finished_sends = Some(FinishedSends { qp: id, count, result: cqe.result() });
         }
         Ok(self.next_finished_send())
@@ -169,8 +123,11 @@ impl Queues {
     #[inline]
     fn next_finished_send(&mut self) -> Option<Completion> {
         let FinishedSends { qp, count, mut result } = self.finished_sends.take()?;
+        let is_continued = self.qps[qp].sent.oldest_work().is_some_and(|it| it.is_continued);
+        if let left @ 1.. = count - usize::from(!is_continued) {
+            self.finished_sends = Some(FinishedSends { qp, count: left, result });
+        }
         if count > 1 {
-            self.finished_sends = Some(FinishedSends { qp, count: count - 1, result });
             result = Ok(());
         }
         self.finish_send(qp, result)
@@ -221,7 +178,7 @@ impl Queues {
             arrival.service_level = cqe.service_level;
             arrival.has_grh = cqe.has_grh;
             if matches!(qp.kind, QpKind::GeneralServices(_)) {
-                arrival.pkey_index = cqe.pkey_index;
+                arrival.pkey_index = cqe.pkey_index();
             } else if self.numbers.ip_offloads.checksums {
                 arrival.has_good_checksums = cqe.has_good_checksums();
             }

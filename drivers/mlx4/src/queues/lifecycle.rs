@@ -4,7 +4,9 @@ use core::mem;
 use core::time::Duration;
 
 use bareib_infiniband::Qpn;
-use bareib_infiniband::verbs::{ControlError, Peer, QpId, QpKind, QpParameters, QpState};
+use bareib_infiniband::verbs::{
+    ControlError, Peer, QpId, QpKind, QpParameters, QpState, RequestSize, Transport,
+};
 use bareib_platform::Instant;
 
 use super::{Qp, Queues, special_slot};
@@ -102,9 +104,16 @@ impl Queues {
                     && special_slot(qp.kind).is_some_and(|slot| self.special[slot] == Some(id))
             }
             (QpKind::Connected(srq), Some(peer)) => {
-                self.srqs.get(srq.0).is_some() && is_usable(peer) && peer.access.is_empty()
+                self.srqs.get(srq.0).is_some()
+                    && is_usable(peer)
+                    && peer.access.is_empty()
+                    && peer.transport == Transport::Reliable
             }
-            (QpKind::Rdma, Some(peer)) => is_usable(peer),
+            (QpKind::Rdma, Some(peer)) => match peer.transport {
+                Transport::Datagram(_) => qp.request_size > RequestSize::Small,
+                Transport::Unreliable => is_usable(peer) && self.numbers.has_unreliable_connections,
+                _ => is_usable(peer),
+            },
             _ => false,
         };
         if !fits {
@@ -214,7 +223,10 @@ impl Queues {
         let may_hold_shared_buffer = qp.receive.is_none() && qp.progress.stage != Stage::Init;
         let progress = &mut qp.progress;
         match (action, answer.required()) {
-            (Action::CreateKey, Ok(_)) => qp.has_key = true,
+            (Action::CreateKey, Ok(_)) => {
+                let domain = qp.domain;
+                self.qps.iter_mut().for_each(|(_, it)| it.has_key |= it.domain == domain);
+            }
             (Action::Init, Ok(_)) => progress.stage = Stage::Init,
             (Action::Receive, Ok(_)) => progress.stage = Stage::ReadyToReceive,
             (Action::OpenPort, Ok(_)) => progress.port_is_open = true,

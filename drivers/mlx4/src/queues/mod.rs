@@ -1,17 +1,19 @@
 //! The declared queue pairs, shared receive queues and regions.
 
+mod context;
 mod data_path;
 mod lifecycle;
 mod outstanding;
 mod pair;
 mod rdma;
 mod regions;
+mod sends;
 mod tables;
 #[cfg(test)]
 mod tests;
 
-use bareib_infiniband::Qpn;
 use bareib_infiniband::verbs::{QpConfig, QpId, QpKind, QpState, SrqId};
+use bareib_infiniband::{CardTuning, Qpn};
 use bareib_platform::{Arena, OutOfMemory};
 use data_path::FinishedSends;
 pub(crate) use lifecycle::Action;
@@ -19,6 +21,7 @@ use pair::Qp;
 use regions::Region;
 use tables::{Line, Table};
 
+use crate::blueflame::BlueFlame;
 use crate::layout::{MttOffset, SrqContext};
 use crate::plan::{Domain, Needs, Numbers};
 use crate::ports::{self, MAX_PORTS};
@@ -36,6 +39,8 @@ pub(crate) struct Queues {
     numbers: Numbers,
     /// The source of the bits of each queue pair's number that lie above its index in the card.
     pub(crate) qpn_seed: u32,
+    pub(crate) tuning: CardTuning,
+    pub(crate) blueflame: Option<BlueFlame>,
     /// Those with posts that the card has not been told of.
     unflushed: Line,
     /// Those that may need a command.
@@ -61,6 +66,8 @@ impl Queues {
             needs: Needs::default(),
             numbers: Numbers::default(),
             qpn_seed: 0,
+            tuning: CardTuning::default(),
+            blueflame: None,
             unflushed: Line::new(arena, 0)?,
             unsettled: Line::new(arena, 0)?,
             retiring: Line::new(arena, 0)?,
@@ -95,11 +102,14 @@ impl Queues {
     ) -> Result<QpId, OutOfMemory> {
         let id = QpId(self.qps.len() as u16);
         let mut needs = self.needs;
-        let domain = if config.kind == QpKind::Rdma {
-            needs.domains += 1;
-            Domain(needs.domains)
-        } else {
-            Domain::SHARED
+        let partner = config.shares_domain_with.and_then(|it| self.qps.get(it.0));
+        let domain = match partner.filter(|it| it.kind == QpKind::Rdma) {
+            _ if config.kind != QpKind::Rdma => Domain::SHARED,
+            Some(partner) => partner.domain,
+            None => {
+                needs.domains += 1;
+                Domain(needs.domains)
+            }
         };
         let qp = Qp::new(arena, config, domain)?;
         needs.qps += 1;

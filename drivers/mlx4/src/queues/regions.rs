@@ -82,7 +82,10 @@ impl Queues {
     ) -> Result<RemoteMemory, ControlError> {
         let is_rdma = self.qps.get(qp.0).is_some_and(|qp| qp.kind == QpKind::Rdma);
         let region = self.regions.get_mut(id.0).ok_or(ControlError::Invalid)?;
-        if !is_rdma || !(1..=region.memory.size_bytes()).contains(&bytes) {
+        if !is_rdma
+            || access.contains(Access::ATOMIC) && !self.numbers.has_atomics
+            || !(1..=region.memory.size_bytes()).contains(&bytes)
+        {
             return Err(ControlError::Invalid);
         }
         if region.state != RegionState::Closed {
@@ -116,9 +119,21 @@ impl Queues {
         (region.state == RegionState::Closed && region.uses == 0).then(|| region.memory.unshared())
     }
 
+    #[inline]
     pub(crate) fn peek_region(&self, id: RegionId, offset: usize) -> Option<u8> {
-        let memory = &self.regions.get(id.0)?.memory;
-        (offset < memory.size_bytes()).then(|| memory.read::<4>(offset & !3)[offset & 3])
+        let mut byte = [0];
+        self.read_region(id, offset, &mut byte).then_some(byte[0])
+    }
+
+    #[inline]
+    pub(crate) fn read_region(&self, id: RegionId, offset: usize, into: &mut [u8]) -> bool {
+        let region = self.regions.get(id.0).filter(|it| it.memory.holds(offset, into.len()));
+        region.map(|it| it.memory.read_bytes(offset, into)).is_some()
+    }
+
+    pub(crate) fn write_region(&mut self, id: RegionId, offset: usize, bytes: &[u8]) -> bool {
+        let region = self.regions.get_mut(id.0).filter(|it| it.memory.holds(offset, bytes.len()));
+        region.map(|it| it.memory.write_bytes(offset, bytes)).is_some()
     }
 
     pub(crate) fn next_region_command(

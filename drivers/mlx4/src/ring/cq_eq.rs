@@ -67,9 +67,10 @@ impl Ring {
         }
         // Neither the rest of the entry nor the data that it announces may be read any earlier.
         fence(Ordering::Acquire);
-        let entry = self.memory.read(self.offset(self.consumed));
+        let mut entry = [0; ENTRY_BYTES / 8];
+        self.memory.read_wide(self.offset(self.consumed), &mut entry);
         self.consumed += 1;
-        Some(entry)
+        entry.map(u64::to_ne_bytes).as_flattened().try_into().ok()
     }
 
     #[inline]
@@ -121,6 +122,7 @@ impl CompletionQueue {
             eqn: numbers.eqn,
             mtt,
             record_address: self.record.address().0,
+            ..CqContext::default()
         }
     }
 

@@ -11,7 +11,7 @@ mod shared;
 
 pub(crate) use cq_eq::{CompletionQueue, CqEq, EventQueue};
 pub(crate) use receive::{ReceiveRing, SharedRing};
-pub(crate) use request::Wqe;
+pub(crate) use request::{MAX_REQUEST_BYTES, Request};
 pub(crate) use send::SendRing;
 pub(crate) use shared::Shared;
 

@@ -85,7 +85,7 @@ impl ReceiveRing {
     #[inline]
     pub(crate) fn post(&mut self, data: DataSegment) {
         let index = usize::from(self.count.posted) & (self.entries - 1);
-        self.memory.write(index * Self::STRIDE, &data.to_bytes());
+        self.memory.write_wide(index * Self::STRIDE, data.to_bytes());
         self.count.add_one();
     }
 
@@ -156,7 +156,7 @@ impl SharedRing {
         let data = segment(&buffer, buffer.capacity(), key);
         let Some(data) = data.filter(|_| self.outstanding < self.depth) else { return Err(buffer) };
         let index = usize::from(self.first_free);
-        self.memory.write(index * Self::STRIDE + Self::LINK_BYTES, &data.to_bytes());
+        self.memory.write_wide(index * Self::STRIDE + Self::LINK_BYTES, data.to_bytes());
         self.slots[index].buffer = Some(buffer);
         self.first_free = self.slots[index].next;
         self.outstanding += 1;

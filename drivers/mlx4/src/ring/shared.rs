@@ -5,9 +5,7 @@ use volatile::VolatilePtr;
 
 use crate::PAGE_BYTES;
 
-const WORD_BYTES: usize = size_of::<u32>();
-
-/// A buffer that is reached through volatile accesses of 32 bits. It never lends the [`DmaBuffer`],
+/// A buffer that is reached through volatile accesses. It never lends the [`DmaBuffer`],
 /// which would give a slice of bytes that the card may be writing.
 pub(crate) struct Shared(DmaBuffer);
 
@@ -52,6 +50,38 @@ impl Shared {
         }
     }
 
+    /// Like [`read`](Self::read), at a multiple of eight bytes, in half as many accesses.
+    #[inline]
+    pub(crate) fn read_wide(&self, offset: usize, into: &mut [u64]) {
+        let words = self.units::<u64>(offset, size_of_val(into));
+        into.iter_mut().zip(words).for_each(|(into, word)| *into = word.read());
+    }
+
+    /// Writes a segment of a request.
+    #[inline]
+    pub(crate) fn write_wide(&mut self, offset: usize, bytes: [u8; 16]) {
+        for (chunk, word) in bytes.as_chunks().0.iter().zip(self.units(offset, bytes.len())) {
+            word.write(u64::from_ne_bytes(*chunk));
+        }
+    }
+
+    /// Reads bytes at any offset.
+    #[inline]
+    pub(crate) fn read_bytes(&self, offset: usize, into: &mut [u8]) {
+        let bytes = self.units::<u8>(offset, into.len());
+        into.iter_mut().zip(bytes).for_each(|(into, byte)| *into = byte.read());
+    }
+
+    pub(crate) fn write_bytes(&mut self, offset: usize, bytes: &[u8]) {
+        self.units(offset, bytes.len()).zip(bytes).for_each(|(into, &byte)| into.write(byte));
+    }
+
+    /// Whether it has so many bytes at `offset`.
+    #[inline]
+    pub(crate) fn holds(&self, offset: usize, bytes: usize) -> bool {
+        bytes <= self.size_bytes() && offset <= self.size_bytes() - bytes
+    }
+
     /// Writes one big-endian word.
     #[inline]
     pub(crate) fn store(&mut self, offset: usize, value: u32) {
@@ -63,14 +93,22 @@ impl Shared {
     }
 
     #[inline(always)]
-    #[expect(unsafe_code, reason = "the one place where shared memory is touched")]
     fn words(&self, offset: usize, bytes: usize) -> impl Iterator<Item = VolatilePtr<'_, u32>> {
-        assert!((offset | bytes).is_multiple_of(WORD_BYTES));
-        assert!(bytes <= self.size_bytes() && offset <= self.size_bytes() - bytes);
-        (0..bytes / WORD_BYTES).map(move |index| {
-            // SAFETY: the word lies within the buffer, as asserted, and is aligned because both
+        self.units(offset, bytes)
+    }
+
+    #[inline(always)]
+    #[expect(unsafe_code, reason = "the one place where shared memory is touched")]
+    fn units<'a, T: Into<u64> + 'a>(
+        &'a self,
+        offset: usize,
+        bytes: usize,
+    ) -> impl Iterator<Item = VolatilePtr<'a, T>> {
+        assert!((offset | bytes).is_multiple_of(size_of::<T>()) && self.holds(offset, bytes));
+        (0..bytes / size_of::<T>()).map(move |index| {
+            // SAFETY: the integer lies within the buffer, as asserted, and is aligned because both
             // constructors align the buffer. A reference to its contents borrows `self` exclusively.
-            unsafe { VolatilePtr::new(self.0.as_ptr().add(offset + index * WORD_BYTES).cast()) }
+            unsafe { VolatilePtr::new(self.0.as_ptr().add(offset).cast::<T>().add(index)) }
         })
     }
 }

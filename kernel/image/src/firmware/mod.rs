@@ -4,6 +4,7 @@ mod aml;
 mod fadt;
 mod fields;
 mod madt;
+mod numa;
 mod spcr;
 #[cfg(test)]
 mod tests;
@@ -103,8 +104,11 @@ impl Firmware {
 
     /// The sleep types that switch the machine off: PM1a's and PM1b's.
     pub(crate) fn soft_off_types(&self) -> Option<[u8; 2]> {
+        self.bytecode().find_map(aml::soft_off_types)
+    }
+
+    fn bytecode(&self) -> impl Iterator<Item = &'static [u8]> {
         let dsdt = self.table_at(self.fadt().dsdt_address(), b"DSDT");
-        let mut tables = dsdt.into_iter().chain(self.tables(b"SSDT"));
-        tables.find_map(|table| aml::soft_off_types(table.after(HEADER_BYTES)))
+        dsdt.into_iter().chain(self.tables(b"SSDT")).map(|table| table.after(HEADER_BYTES))
     }
 }

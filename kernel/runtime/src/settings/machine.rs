@@ -11,12 +11,12 @@ const CONSOLES: [&str; 4] = ["com1", "com2", "spcr", "screen"];
 const BAUD_RATES: [u32; 5] = [9600, 19_200, 38_400, 57_600, 115_200];
 const WATCHDOG_SECONDS: RangeInclusive<u32> = 5..=600;
 
-/// What `card`, `console`, `baud`, `watchdog` and `on-fault` say.
+/// What `card`, `console`, `baud`, `watchdog`, `on-fault`, `p-state` and `numa` say.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MachineSettings {
     /// The card to use, if that is not left to the driver.
-    pub(crate) card: Option<PciAddress>,
+    pub card: Option<PciAddress>,
     /// One for each of [`CONSOLES`].
     consoles: [bool; CONSOLES.len()],
     /// The rate of every serial port, if one is given.
@@ -25,6 +25,10 @@ pub struct MachineSettings {
     pub watchdog_seconds: u32,
     /// Whether a reset follows the report of a bug, an exception or a hang.
     pub reboots_on_fault: bool,
+    /// Whether the CPU is asked for its highest P-state.
+    pub wants_highest_p_state: bool,
+    /// Whether memory on the card's NUMA node is used first.
+    pub wants_near_memory: bool,
 }
 
 impl Default for MachineSettings {
@@ -35,6 +39,8 @@ impl Default for MachineSettings {
             baud: None,
             watchdog_seconds: 30,
             reboots_on_fault: true,
+            wants_highest_p_state: true,
+            wants_near_memory: true,
         }
     }
 }
@@ -63,7 +69,18 @@ fn pci_address(text: &str) -> Option<PciAddress> {
     Some(PciAddress::new(number(segment, u16::MAX)?, bus as u8, device as u8, function as u8))
 }
 
-pub(super) const MACHINE_KEYS: [Key<NodeSettings>; 5] = [
+pub(super) const MACHINE_KEYS: [Key<NodeSettings>; 7] = [
+    Key {
+        name: "p-state",
+        expected: "highest or firmware",
+        set: |settings, value| {
+            choose(value, &[("highest", true), ("firmware", false)])
+                .map(|it| settings.machine.wants_highest_p_state = it)
+        },
+    },
+    Key::switch("numa", |settings, value| {
+        parse_switch(value).map(|it| settings.machine.wants_near_memory = it)
+    }),
     Key {
         name: "card",
         expected: "auto, or a PCI address such as 03:00.0 or 0000:03:00.0",

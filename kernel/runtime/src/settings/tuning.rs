@@ -3,6 +3,8 @@
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
+use bareib_infiniband::{CardTuning, Moderation};
+
 use bareib_storage::{ExportConfig, Source, parse_size};
 
 use super::keys::{Key, choose, parse_switch};
@@ -17,6 +19,7 @@ pub(crate) struct Tuning {
     pub(crate) coalesce: bool,
     pub(crate) thin_acks: bool,
     pub(crate) relaxed_ordering: bool,
+    pub(crate) card: CardTuning,
     pub(crate) budget: Budget,
     /// The longest that the loop goes on without work.
     pub(crate) spin: Duration,
@@ -44,6 +47,7 @@ impl Default for Tuning {
             coalesce: true,
             thin_acks: true,
             relaxed_ordering: false,
+            card: CardTuning::default(),
             budget: Budget { completions: 512, bytes: 512 << 10 },
             spin: Duration::ZERO,
             nap: Duration::ZERO,
@@ -53,7 +57,22 @@ impl Default for Tuning {
     }
 }
 
-pub(super) const TUNING_KEYS: [Key<NodeSettings>; 9] = [
+pub(super) const TUNING_KEYS: [Key<NodeSettings>; 12] = [
+    Key::switch("inline", |settings, value| {
+        parse_switch(value).map(|it| settings.tuning.card.inline = it)
+    }),
+    Key::switch("blueflame", |settings, value| {
+        parse_switch(value).map(|it| settings.tuning.card.blueflame = it)
+    }),
+    Key {
+        name: "cq-moderation",
+        expected: "off, or 2 to 65535 completions and a time of up to 10ms, such as 16,50us",
+        set: |settings, value| {
+            let is_off = parse_switch(value) == Some(false);
+            settings.tuning.card.moderation = if is_off { None } else { Some(moderation(value)?) };
+            Some(())
+        },
+    },
     Key {
         name: "coalesce",
         expected: "on or off",
@@ -86,18 +105,12 @@ pub(super) const TUNING_KEYS: [Key<NodeSettings>; 9] = [
     Key {
         name: "spin",
         expected: "off, or a time of up to 10ms, such as 50us",
-        set: |settings, value| {
-            let spin = time(value).filter(|&it| it <= Duration::from_millis(10));
-            spin.map(|it| settings.tuning.spin = it)
-        },
+        set: |settings, value| short_time(value).map(|it| settings.tuning.spin = it),
     },
     Key {
         name: "nap",
         expected: "off, or a time of up to 10ms, such as 1ms",
-        set: |settings, value| {
-            let nap = time(value).filter(|&it| it <= Duration::from_millis(10));
-            nap.map(|it| settings.tuning.nap = it)
-        },
+        set: |settings, value| short_time(value).map(|it| settings.tuning.nap = it),
     },
     Key {
         name: "socket-buffer",
@@ -131,6 +144,17 @@ impl NodeSettings {
 
 pub(super) fn number(value: &str, range: RangeInclusive<usize>) -> Option<usize> {
     value.parse().ok().filter(|it| range.contains(it))
+}
+
+fn moderation(value: &str) -> Option<Moderation> {
+    let (count, time) = value.split_once(',')?;
+    let completions = number(count.trim(), 2..=u16::MAX.into())? as u16;
+    let micros = short_time(time.trim()).filter(|it| !it.is_zero())?.as_micros() as u16;
+    Some(Moderation { completions, micros })
+}
+
+fn short_time(value: &str) -> Option<Duration> {
+    time(value).filter(|&it| it <= Duration::from_millis(10))
 }
 
 fn time(value: &str) -> Option<Duration> {

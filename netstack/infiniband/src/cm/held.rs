@@ -6,8 +6,8 @@ use super::{
     Closure, Connection, ConnectionManager, PRIVATE_DATA_BYTES, Progress, Signature, terms,
 };
 use crate::management::{Datagram, Management, Port};
-use crate::verbs::{QpId, ReadDepths, Verbs};
-use crate::wire::cm::ServiceId;
+use crate::verbs::{QpId, ReadDepths, Transport, Verbs};
+use crate::wire::cm::{CommunicationId, ServiceId};
 use crate::wire::sa::PathRecord;
 use crate::{Gid, Lid, Mtu, Psn, Qpn};
 
@@ -39,6 +39,8 @@ pub struct Endpoint {
     pub mtu: Mtu,
     /// Its depths.
     pub reads: ReadDepths,
+    /// How messages travel. Both sides must have the same.
+    pub transport: Transport,
 }
 
 impl ConnectionManager {
@@ -74,6 +76,7 @@ impl ConnectionManager {
             psn: connection.own_psn,
             mtu: own.port.neighbour_mtu,
             reads: connection.rdma.unwrap_or_default().reads,
+            transport: Transport::Reliable,
         })
     }
 
@@ -92,6 +95,18 @@ impl ConnectionManager {
         let terms = connection.rdma.unwrap_or_default();
         let peer = terms::joined(terms, path, connection.own_psn, theirs);
         connection.begin_joined(verbs, port, path, peer);
+    }
+
+    /// Makes a connection whose queue pair has stopped a reserved one again, with the same number.
+    pub fn renew(&mut self, closed: &Held) {
+        let connection = &mut self.connections[closed.0];
+        connection.reserve(
+            CommunicationId::default(),
+            connection.own_psn,
+            self.rdma,
+            self.signature,
+        );
+        connection.is_held = true;
     }
 
     /// Whether every slot is taken.

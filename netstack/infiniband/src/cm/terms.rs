@@ -158,6 +158,7 @@ pub(super) fn joined(rdma: RdmaTerms, path: &PathRecord, our_psn: Psn, theirs: &
         qpn: theirs.qpn,
         service_level: path.service_level,
         mtu: theirs.mtu,
+        transport: theirs.transport,
         rate: path.rate,
         send_psn: our_psn,
         receive_psn: theirs.psn,

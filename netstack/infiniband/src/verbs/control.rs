@@ -26,7 +26,8 @@ pub enum QpKind {
     Datagram,
     /// A reliable connection that receives into a shared queue.
     Connected(SrqId),
-    /// A reliable connection with a receive queue of its own, for [`RdmaVerbs`](super::RdmaVerbs).
+    /// For [`RdmaVerbs`](super::RdmaVerbs). It has a receive queue of its own, and takes its
+    /// [`Transport`] from its peer at each start.
     Rdma,
 }
 
@@ -40,12 +41,66 @@ pub struct QpConfig {
     pub send_depth: usize,
     /// The most receive buffers posted. Ignored beside a shared receive queue.
     pub receive_depth: usize,
+    /// The room for each send request.
+    pub request_size: RequestSize,
+    /// For [`QpKind::Rdma`]: an earlier queue pair, whose regions its peer is to reach as well.
+    pub shares_domain_with: Option<QpId>,
+}
+
+/// The room for a send request. It bounds a gather list, and the data that goes *inline*: within the
+/// request, so that the card need not fetch it.
+///
+/// | Size | Inline bytes of a send | Of a write | Of a datagram | Pieces of a list |
+/// |---|---|---|---|---|
+/// | `Small` | 44 | 28 | no datagrams | 2 |
+/// | `Medium` | 104 | 88 | 60 | 4 |
+/// | `Large` | 224 | 208 | 180 | 12 |
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum RequestSize {
+    /// 64 bytes.
+    #[default]
+    Small,
+    /// 128 bytes.
+    Medium,
+    /// 256 bytes.
+    Large,
+}
+
+impl RequestSize {
+    /// What each entry of the send queue takes.
+    pub const fn bytes(self) -> usize {
+        64 << self as usize
+    }
+
+    /// The most pieces of a list.
+    pub const fn pieces(self) -> usize {
+        [2, 4, 12][self as usize]
+    }
+}
+
+/// How messages travel between two queue pairs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// RC: all operations, in order and without loss.
+    #[default]
+    Reliable,
+    /// UC: sends and writes, which may be lost.
+    Unreliable,
+    /// UD: sends of one packet, which may be lost. Each must carry the receiver's key.
+    Datagram(QKey),
 }
 
 impl QpConfig {
     /// A queue pair with these depths.
     pub fn new(kind: QpKind, send_depth: usize, receive_depth: usize) -> Self {
-        Self { kind, send_depth, receive_depth }
+        let request_size = match kind {
+            QpKind::Rdma => RequestSize::Small,
+            QpKind::Datagram => RequestSize::Large,
+            _ => RequestSize::Medium,
+        };
+        Self { kind, send_depth, receive_depth, request_size, shares_domain_with: None }
     }
 }
 
@@ -91,7 +146,7 @@ impl QpParameters {
     }
 }
 
-/// The other end of a reliable connection, and the terms agreed with it.
+/// The other end of a connection, and the terms agreed with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Peer {
@@ -117,7 +172,9 @@ pub struct Peer {
     pub rnr_retry_count: u8,
     /// How long the peer is to wait when we have no buffer, as its code (IBA table 45).
     pub rnr_timer: u8,
-    /// What it may do beside sending. Only [`QpKind::Rdma`] allows anything, and none allows atomics.
+    /// Only [`QpKind::Rdma`] has a choice. Datagrams need no LID, if each names its receiver.
+    pub transport: Transport,
+    /// What it may do beside sending. Only [`QpKind::Rdma`] allows anything.
     pub access: Access,
     /// Our side's depths.
     pub reads: ReadDepths,

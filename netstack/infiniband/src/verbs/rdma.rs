@@ -4,8 +4,8 @@ use core::ops::Range;
 
 use bareib_platform::{Arena, DmaBuffer, OutOfMemory};
 
-use super::{ControlError, QpId, WorkError};
-use crate::wire_code;
+use super::{ControlError, QpConfig, QpId, WorkError};
+use crate::{Lid, Qpn, ServiceLevel, wire_code};
 
 wire_code! {
     /// The key by which a peer names a region.
@@ -40,6 +40,8 @@ bitflags::bitflags! {
         const READ = 1;
         /// RDMA writes.
         const WRITE = 2;
+        /// Atomic operations.
+        const ATOMIC = 4;
     }
 }
 
@@ -107,6 +109,39 @@ pub enum Operation {
     Write(RemoteMemory),
     /// Fills it from the peer's memory.
     Read(RemoteMemory),
+    /// Adds to a number in the peer's memory, and fills the work's 8 bytes with what that was.
+    /// The number is aligned, and in the byte order of its host.
+    FetchAdd(RemoteMemory, u64),
+    /// Replaces such a number if it is the expected one, and likewise tells what it was.
+    CompareSwap {
+        /// Where the number is.
+        address: RemoteAddress,
+        /// The key of its region.
+        key: RemoteKey,
+        /// What it must be.
+        expected: u64,
+        /// What it then becomes.
+        new: u64,
+    },
+}
+
+impl Operation {
+    /// Whether the work's memory is filled, and not sent.
+    #[inline]
+    pub fn fills_memory(&self) -> bool {
+        !matches!(self, Self::Send | Self::SendAndInvalidate(_) | Self::Write(_))
+    }
+}
+
+/// A queue pair that sends and takes datagrams, on this subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DatagramPeer {
+    /// Its port.
+    pub lid: Lid,
+    /// Its number.
+    pub qpn: Qpn,
+    /// The service level of the path to it.
+    pub service_level: ServiceLevel,
 }
 
 /// One request to the card.
@@ -121,18 +156,29 @@ pub struct Work {
     pub range: Range<usize>,
     /// For the caller's own use.
     pub tag: u32,
+    /// Immediate data: what a send or a write carries beside its bytes, or what came with a receive.
+    /// A write that has some uses up one of the peer's receives, and puts no bytes in it.
+    pub immediate: Option<u32>,
+    /// For a datagram: its sender, or its receiver if that is not the connection's peer.
+    pub peer: Option<DatagramPeer>,
 }
 
 impl Work {
     /// Work with the tag zero.
     pub fn new(operation: Operation, memory: impl Into<Memory>, range: Range<usize>) -> Self {
-        Self { operation, memory: memory.into(), range, tag: 0 }
+        Self { operation, memory: memory.into(), range, tag: 0, immediate: None, peer: None }
     }
 
     /// The same work with another tag.
     #[must_use]
     pub fn tagged(self, tag: u32) -> Self {
         Self { tag, ..self }
+    }
+
+    /// The same send or write, with immediate data.
+    #[must_use]
+    pub fn with_immediate(self, data: u32) -> Self {
+        Self { immediate: Some(data), ..self }
     }
 }
 
@@ -141,7 +187,8 @@ impl Work {
 pub struct Finished {
     /// As it was posted.
     pub work: Work,
-    /// How many bytes of its range were moved.
+    /// How many bytes of its range were moved. A datagram arrives behind 40 bytes for a global route
+    /// header, which count here.
     pub result: Result<usize, WorkError>,
 }
 
@@ -161,15 +208,11 @@ pub struct ReadDepths {
 /// out: [`region_mut`](Self::region_mut) lends it only while it is closed and no work uses it.
 ///
 /// **A peer reaches only the regions that are open to its own connection.** Buffers have no remote
-/// key, and each queue pair has a protection domain to itself.
+/// key, and each queue pair has a protection domain to itself, unless it is declared to share one.
 pub trait RdmaVerbs {
-    /// Reserves a reliable connection of the kind [`QpKind::Rdma`](super::QpKind::Rdma).
-    fn declare_rdma_qp(
-        &mut self,
-        arena: &mut Arena,
-        send_depth: usize,
-        receive_depth: usize,
-    ) -> Result<QpId, OutOfMemory>;
+    /// Reserves a queue pair of the kind [`QpKind::Rdma`](super::QpKind::Rdma).
+    fn declare_rdma_qp(&mut self, arena: &mut Arena, config: QpConfig)
+    -> Result<QpId, OutOfMemory>;
 
     /// Reserves a region of at least `bytes`, full of zeros.
     fn declare_region(&mut self, arena: &mut Arena, bytes: usize) -> Result<RegionId, OutOfMemory>;
@@ -179,9 +222,13 @@ pub trait RdmaVerbs {
 
     /// Posts a receive to a queue pair that is starting or ready, or other work to one that is ready.
     ///
-    /// The work is given back if there is no room, if its range lies outside its memory, or if it
-    /// is a read and the peer serves none.
+    /// The work is given back if there is no room, if its range lies outside its memory, or if the
+    /// transport or the peer does not offer its operation.
     fn post_work(&mut self, qp: QpId, work: Work) -> Result<(), Work>;
+
+    /// Posts one send, write or read, whose bytes are those of all `pieces` in order. The first says
+    /// what is done. Either all are taken, and come back one by one, or none is.
+    fn post_list(&mut self, qp: QpId, pieces: &mut [Option<Work>]) -> bool;
 
     /// Opens the first `bytes` of a closed region to the peer of `qp`, under a new key.
     ///
@@ -206,6 +253,13 @@ pub trait RdmaVerbs {
 
     /// The bytes of a region that is closed, and that no work uses.
     fn region_mut(&mut self, region: RegionId) -> Option<&mut [u8]>;
+
+    /// Copies bytes of a region in any state, as they are at this moment. Returns whether it has them.
+    fn read_region(&self, region: RegionId, offset: usize, into: &mut [u8]) -> bool;
+
+    /// Changes bytes of a region in any state, at the risk that a peer or the card sees half of that.
+    /// Returns whether it has them.
+    fn write_region(&mut self, region: RegionId, offset: usize, bytes: &[u8]) -> bool;
 
     /// One byte of a region in any state, as it is at this moment: for watching a peer's writes.
     fn peek_region(&self, region: RegionId, offset: usize) -> Option<u8>;

@@ -7,6 +7,7 @@ use smoltcp::iface::{self, Interface};
 use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium, PacketMeta};
 use smoltcp::wire::{HardwareAddress, IPV4_HEADER_LEN, TCP_HEADER_LEN, TcpPacket, TcpSeqNumber};
 
+use super::congestion::Sacked;
 use super::guard::Numbers;
 use super::skipping::translate_back;
 use crate::ip::{self, Header, MAX_PACKET_BYTES};
@@ -36,6 +37,8 @@ pub(super) struct Outlet<'a, L> {
     pub(super) skipped_bytes: i32,
     /// Whether a bare acknowledgement is left to the data that follows at once.
     pub(super) withholds_ack: bool,
+    /// Segments that hold nothing else are not sent.
+    pub(super) sacked: Option<Sacked<'a>>,
     /// Whether the link fills in checksums.
     pub(super) offloads_checksums: bool,
     /// The size to which the link is to cut the next segment.
@@ -59,6 +62,7 @@ impl<'a, L> Exchange<'a, L> {
             frontier: None,
             skipped_bytes: 0,
             withholds_ack: false,
+            sacked: None,
             offloads_checksums: false,
             segment_bytes: None,
         };
@@ -83,10 +87,26 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
             self.numbers.note_sent(&segment);
             return result;
         }
+        let mut packet;
+        let result = if let Some(sacked) = self.sacked {
+            // smoltcp says which segment it is only by writing it.
+            let result = write(&mut self.discard[..bytes]);
+            let segment =
+                TcpPacket::new_unchecked(&self.discard[ip::header_bytes(self.peer)..bytes]);
+            if self.numbers.is_only_data(&segment)
+                && sacked.covers(segment.seq_number(), segment.payload().len())
+            {
+                return result;
+            }
+            packet = self.link.allocate(bytes);
+            packet.iter_mut().for_each(|packet| packet.copy_from_slice(&self.discard[..bytes]));
+            result
+        } else {
+            packet = self.link.allocate(bytes);
+            write(packet.as_deref_mut().unwrap_or(&mut self.discard[..bytes]))
+        };
         self.sent_bytes += bytes;
-        let mut packet = self.link.allocate(bytes);
         let room = packet.as_deref_mut().unwrap_or(&mut self.discard[..bytes]);
-        let result = write(room);
         // smoltcp is shown only TCP, and so sends nothing else.
         let header = Header::read(room);
         let mut segment = TcpPacket::new_unchecked(&mut room[header.bytes()..]);

@@ -47,6 +47,13 @@ impl Numbers {
         }
     }
 
+    /// Whether a segment has data, and tells the peer nothing else that it has not been told.
+    pub(super) fn is_only_data(&self, segment: &TcpPacket<&[u8]>) -> bool {
+        !(segment.payload().is_empty() || segment.fin() || segment.rst())
+            && (self.acknowledged, self.window)
+                == (Some(segment.ack_number()), segment.window_len())
+    }
+
     /// Data that ends at `end` has been sent without smoltcp.
     #[inline]
     pub(super) fn note_direct(&mut self, end: TcpSeqNumber) {

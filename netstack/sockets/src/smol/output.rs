@@ -55,6 +55,10 @@ impl Socket {
             }
             None => {}
         }
+        if self.congestion.sacked().is_some() {
+            // Segments are dropped whole, so they must be small.
+            self.sizes = Sizes::new(mtu, None);
+        }
         if rewind.is_some() {
             self.skew += LONGEST_RTO;
         }
@@ -64,6 +68,7 @@ impl Socket {
         exchange.outlet.withholds_ack = self.next_direct_bytes() > 0;
         exchange.outlet.offloads_checksums = abilities.checksums && peer.is_ipv4();
         let (interface, clock) = (engine.interfaces.with_sizes(self.sizes), self.clock(now));
+        exchange.outlet.sacked = self.congestion.sacked();
         let mut has_more = true;
         while room > 0 {
             let sent_before = exchange.outlet.sent_bytes;
@@ -76,11 +81,11 @@ impl Socket {
                 break;
             }
         }
+        let mut bytes = exchange.outlet.sent_bytes;
         self.numbers = exchange.outlet.numbers;
         if let Some(end) = self.numbers.latest_end.take() {
             self.congestion.note_sent(now, end);
         }
-        let mut bytes = exchange.outlet.sent_bytes;
         if !has_more && self.direct.is_some() {
             let path = Path { room, ..path };
             bytes +=

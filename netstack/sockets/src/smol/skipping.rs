@@ -12,6 +12,18 @@ use super::{Segment, Socket};
 #[derive(Clone, Copy)]
 pub(crate) struct Position(TcpSeqNumber);
 
+impl Position {
+    #[inline]
+    pub(crate) fn is(self, sequence: u32) -> bool {
+        self.0.0 as u32 == sequence
+    }
+
+    #[inline]
+    pub(crate) fn after(self, bytes: usize) -> Self {
+        Self(TcpSeqNumber(self.0.0.wrapping_add(bytes as i32)))
+    }
+}
+
 /// The sequence numbers here are smoltcp's.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Skipping {

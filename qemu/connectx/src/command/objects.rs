@@ -170,17 +170,19 @@ impl<B: Bus> Device<B> {
         Ok(())
     }
 
-    /// Resizes a CQ, or sets its moderation. That only allows events to be delayed, so a card
-    /// that never delays them honours it.
+    /// Resizes a CQ, or sets its moderation.
     pub(super) fn modify_cq(&mut self, command: &Command) -> Result<(), Refusal> {
         let Command { variant, modifier: cqn, .. } = *command;
         existing(&mut self.hca.cqs, Table::Cq, cqn)?;
         require!(variant <= MODERATE_CQ, CommandParameter, "there is no variant {variant}");
-        if variant == MODERATE_CQ {
-            return Ok(());
-        }
+
         let given = CqEqContext::from_bytes(&self.read_input(command)?);
         let cq = existing(&mut self.hca.cqs, Table::Cq, cqn)?;
+        if variant == MODERATE_CQ {
+            cq.ring.context.moderation_micros = given.moderation_micros;
+            cq.ring.context.moderation_count = given.moderation_count;
+            return Ok(());
+        }
         let fits = cq.resize(&mut self.memory, &given, self.hca.has_wide_cqes)?;
         // libmlx4 counts the completions itself, and refuses with EINVAL. On a busy host they may
         // come too late for that, so only a strict card gives the status that Linux calls ENOMEM.

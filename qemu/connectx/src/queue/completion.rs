@@ -1,6 +1,9 @@
 //! Completion queues and their arming.
 
+use std::time::Duration;
+
 use bareib_infiniband::{Lid, Qpn, ServiceLevel, wire_code, wire_struct};
+use bareib_platform::{Instant, earliest};
 
 use super::cq_eq::{CqEqContext, CqEqRing, ENTRY_BYTES};
 use super::event::{Event, kind};
@@ -81,6 +84,8 @@ impl Cqe {
 struct Arming {
     sequence: u32,
     only_solicited: bool,
+    /// Under moderation: how many completions wait for their event, and until when.
+    delayed: Option<(u16, Instant)>,
 }
 
 pub(crate) struct Cq {
@@ -96,7 +101,8 @@ pub(crate) struct Cq {
 impl Cq {
     pub(crate) fn new(ring: CqEqRing) -> Self {
         let is_armed = ring.context.state == CqEqContext::STATE_ARMED;
-        let arming = is_armed.then_some(Arming { sequence: 0, only_solicited: false });
+        let arming =
+            is_armed.then_some(Arming { sequence: 0, only_solicited: false, delayed: None });
         Self { ring, arming, fired_sequence: 0, last_solicited: None, has_failed: false }
     }
 
@@ -148,6 +154,20 @@ impl Cq {
         Ok(true)
     }
 
+    /// Takes note of a completion. Returns until when moderation holds back its event, if it does.
+    fn delay(&mut self, now: Instant, is_solicited: bool) -> Option<Instant> {
+        let CqEqContext { moderation_micros: micros @ 1.., moderation_count, .. } =
+            self.ring.context
+        else {
+            return None;
+        };
+        let arming = self.arming.as_mut().filter(|it| is_solicited || !it.only_solicited)?;
+        let (count, until) =
+            arming.delayed.get_or_insert((0, now + Duration::from_micros(micros.into())));
+        *count = count.saturating_add(1);
+        (moderation_count == 0 || *count < moderation_count).then_some(*until)
+    }
+
     /// Ends the arming if a completion of this kind satisfies it, and names the EQ to tell.
     fn fire(&mut self, is_solicited: bool) -> Option<u32> {
         let arming = self.arming.take_if(|arming| is_solicited || !arming.only_solicited)?;
@@ -192,7 +212,25 @@ impl<B: Bus> Device<B> {
         if is_solicited {
             cq.last_solicited = Some(cq.ring.context.producer);
         }
-        if let Some(eqn) = cq.fire(is_solicited) {
+        if let Some(until) = cq.delay(self.now, is_solicited) {
+            self.hca.moderated_until = earliest([self.hca.moderated_until, Some(until)]);
+        } else if let Some(eqn) = cq.fire(is_solicited) {
+            self.post_event(eqn, Event::about(kind::COMPLETION, cqn));
+        }
+    }
+
+    /// Posts the events that moderation has held back for long enough.
+    #[cold]
+    pub(crate) fn end_moderation(&mut self) {
+        let (mut due, mut next) = (Vec::new(), None);
+        for (&cqn, cq) in &mut self.hca.cqs {
+            match cq.arming.and_then(|it| it.delayed) {
+                Some((_, until)) if until <= self.now => due.extend(cq.fire(true).zip(Some(cqn))),
+                delayed => next = earliest([next, delayed.map(|(_, until)| until)]),
+            }
+        }
+        self.hca.moderated_until = next;
+        for (eqn, cqn) in due {
             self.post_event(eqn, Event::about(kind::COMPLETION, cqn));
         }
     }
@@ -229,7 +267,8 @@ impl<B: Bus> Device<B> {
         );
         let only_solicited =
             command == ARM_SOLICITED && cq.arming.is_none_or(|arming| arming.only_solicited);
-        cq.arming = Some(Arming { sequence, only_solicited });
+        cq.arming =
+            Some(Arming { sequence, only_solicited, delayed: cq.arming.and_then(|it| it.delayed) });
 
         let unread = cq.ring.written_since(consumer);
         let is_solicited =

@@ -23,6 +23,9 @@ wire_struct! {
         log_entries: u8 = (0x0c, 3, 5),
         /// Only a CQ has one.
         doorbell_page: u32 = (0x0d, 0, 24),
+        /// A CQ's moderation: how long an event may wait, and for how many completions.
+        moderation_micros: u16 = (0x10, 0, 16),
+        moderation_count: u16 = (0x12, 0, 16),
         /// An EQ's MSI-X vector, or a CQ's EQ.
         signal: u16 = (0x16, 6, 10),
         log_pages: u8 = (0x18, 2, 6),

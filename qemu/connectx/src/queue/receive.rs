@@ -90,6 +90,7 @@ impl ReceiveQueue {
         let mut wqe = [0; MAX_RECEIVE_WQE_BYTES];
         let wqe = &mut wqe[..self.ring.stride()];
         self.ring.read(memory, wqe_index.into(), 0, wqe)?;
+        memory.host.counters.dma_reads += 1;
 
         let header_segments = usize::from(self.list_head.is_some());
         let segments = wqe.as_chunks().0.iter().skip(header_segments).map(Segment::from_bytes);

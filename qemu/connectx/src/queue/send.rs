@@ -161,6 +161,7 @@ impl SendQueue {
             None => self.ring.read(memory, number, Control::BYTES, &mut wqe[Control::BYTES..])?,
         }
         memory.host.counters.blueflame_sends += u64::from(offered.is_some());
+        memory.host.counters.dma_reads += u64::from(offered.is_none());
         if is_new && let Some(prefetcher) = &mut self.prefetcher {
             let outcome = prefetcher.overlay(number, if offered.is_some() { &mut [] } else { wqe });
             memory.host.note(outcome);

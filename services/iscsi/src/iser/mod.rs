@@ -43,6 +43,8 @@ impl Mover {
         sessions: usize,
     ) -> Result<Self, DeclareError> {
         let mut config = PoolConfig::new(sessions + SPARE_CONNECTIONS, SEND_DEPTH, RECEIVES);
+        // So that a response goes inline.
+        config.request_size = bareib_rdma::RequestSize::Medium;
         config.listen = Some(PORT);
         let channel = |arena: &mut Arena| Ok(Channel { link: Link::new(arena)?, slot: 0 });
         Ok(Self { connections: ConnectionTable::new(rdma, arena, config, channel)? })

@@ -133,7 +133,7 @@ impl Link {
         usage.capacity =
             usage.in_use + sockets.vacancies(BufferSize::Bulk).saturating_sub(RESERVED_CONNECTIONS);
         sockets.set_nodelay(connection);
-        sockets.read_in_place(connection);
+
         let (receiver, sender) = (Receiver::new(), Sender::new());
         Some(Self {
             queue,

@@ -60,7 +60,7 @@ impl Surface {
             _ => return None,
         };
         let end = surface.address.checked_add(lines * surface.pitch_bytes)?;
-        paging::map(surface.address as u64..end as u64, Access::Video).ok()?;
+        paging::map(surface.address as u64..end as u64, Access::Combining).ok()?;
         (surface.columns > 0 && surface.rows > 0).then_some(surface)
     }
 

@@ -4,7 +4,8 @@
 //! other. So its congestion control is off, and this module steers it in two ways. It sets the
 //! window that smoltcp is shown in each arriving segment. And it *rewinds* smoltcp, by moving the
 //! connection's clock past smoltcp's RTO, which makes it retransmit that window from the first
-//! unacknowledged byte. With a window the size of a hole, just the hole is sent.
+//! unacknowledged byte. That window reaches to the end of the last hole, and what the peer has
+//! SACKed within it is [dropped](Sacked) on its way to the link.
 
 mod recovery;
 mod rto;
@@ -17,6 +18,7 @@ use smoltcp::storage::Assembler;
 use smoltcp::wire::{TcpControl, TcpRepr, TcpSeqNumber};
 
 use self::recovery::Recovery;
+pub(super) use self::recovery::Sacked;
 use self::rto::RttEstimator;
 use self::window::CongestionWindow;
 
@@ -278,10 +280,9 @@ impl CongestionControl {
                 window_bytes + self.duplicate_acks.min(DUP_THRESH) * self.segment_bytes
             }
             None => window_bytes + self.sacked_bytes(),
-            Some(recovery) => {
-                let hole = self.sacked.iter_data().next().map(|(left, _)| left);
-                hole.unwrap_or(recovery.allowance_bytes).min(window_bytes)
-            }
+            Some(recovery) => self
+                .end_of_holes(window_bytes)
+                .unwrap_or(recovery.allowance_bytes.min(window_bytes)),
         };
         let field = (bytes + (1 << self.peer_scale) - 1) >> self.peer_scale;
         field.min(offered.into()) as u16

@@ -1,6 +1,7 @@
 //! Loss recovery, after SACK blocks, duplicate ACKs or an RTO.
 
 use bareib_platform::Instant;
+use smoltcp::storage::Assembler;
 use smoltcp::wire::TcpSeqNumber;
 
 use super::{CongestionControl, DUP_THRESH, Rewind, beyond};
@@ -16,7 +17,39 @@ pub(super) struct Recovery {
     pub(super) allowance_bytes: usize,
 }
 
+/// What the peer holds beyond its holes, and need not be sent again.
+#[derive(Clone, Copy)]
+pub(in crate::smol) struct Sacked<'a> {
+    oldest: TcpSeqNumber,
+    ranges: &'a Assembler,
+}
+
+impl Sacked<'_> {
+    pub(in crate::smol) fn covers(&self, start: TcpSeqNumber, bytes: usize) -> bool {
+        let start = beyond(self.oldest, start);
+        self.ranges.iter_data().any(|(left, right)| left <= start && start + bytes <= right)
+    }
+}
+
 impl CongestionControl {
+    /// `None` unless holes are being repaired.
+    #[inline]
+    pub(in crate::smol) fn sacked(&self) -> Option<Sacked<'_>> {
+        let oldest = self.oldest.filter(|_| self.is_recovering() && !self.sacked.is_empty())?;
+        Some(Sacked { oldest, ranges: &self.sacked })
+    }
+
+    /// Where the last hole ends, or the first `most_bytes` of all holes together.
+    #[cold]
+    pub(super) fn end_of_holes(&self, mut most_bytes: usize) -> Option<usize> {
+        let (mut end, mut hole_start) = (None, 0);
+        for (left, right) in self.sacked.iter_data() {
+            let bytes = (left - hole_start).min(most_bytes);
+            end = if bytes > 0 { Some(hole_start + bytes) } else { end };
+            (most_bytes, hole_start) = (most_bytes - bytes, right);
+        }
+        end
+    }
     #[cold]
     pub(super) fn advance_recovery(
         &mut self,
