@@ -29,3 +29,24 @@ fn every_start_tests_the_interrupt_and_a_node_without_one_polls() {
         assert!(!world[host].is_asleep());
     }
 }
+
+#[test]
+fn moderation_gathers_completions_under_one_interrupt_and_holds_none_back_for_good() {
+    let interrupts = |settings: &str| {
+        let (mut world, [sender, receiver]) = World::of(["", settings]);
+        world[receiver].read_udp();
+        world.ping(sender, receiver, 56);
+        world.run_for(10 * SECOND);
+        let count = |world: &World| world[receiver].machine.card().counters().interrupts;
+        let (before, address) = (count(&world), world[receiver].address.into());
+        for _ in 0..42 {
+            world[sender].send_udp(address);
+            world.run_for(MOMENT / 2);
+        }
+        world.run_for(100 * MOMENT);
+        assert_eq!(world[receiver].read_udp(), 42);
+        count(&world) - before
+    };
+    assert!(interrupts("spin=0") >= 42);
+    assert_eq!(interrupts("spin=0 cq-moderation=8,10ms"), 6);
+}

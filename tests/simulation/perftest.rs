@@ -1,6 +1,7 @@
 //! perftest and `rping` between two nodes.
 
 mod guards;
+mod options;
 mod stock;
 
 use std::time::Duration;
@@ -211,7 +212,7 @@ fn the_consoles_server_takes_only_its_own_test() {
     assert_fails(&mut world, client, "ib_send_bw -s 65 10.0.0.2", "turned us away");
     await_text(&mut world, server, "another program or other options\nbareib (exit 1)> ", MOMENT);
     assert_fails(&mut world, server, "ib_send_bw -p 80", "the port is not free");
-    assert_eq!(world.command(server, "ib_send_bw -q 2").0, 2);
+    assert_eq!(world.command(server, "ib_send_bw -x 3").0, 2);
 }
 
 #[test]

@@ -34,6 +34,10 @@ impl<P: PciFunction> RdmaVerbs for Mlx4<P> {
         self.queues.post_list(qp, pieces)
     }
 
+    fn flush_work(&mut self) {
+        self.flush();
+    }
+
     fn open_region(
         &mut self,
         region: RegionId,

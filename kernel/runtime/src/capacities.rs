@@ -33,18 +33,30 @@ pub struct Needs {
     tiny: Pool,
     small: Pool,
     bulk: Pool,
+    spare_small: usize,
     memory_bytes: usize,
 }
 
 impl Needs {
     const NO_POOL: Pool = Pool { connections: 0, buffer_bytes: 0 };
-    pub(crate) const NONE: Self =
-        Self { tiny: Self::NO_POOL, small: Self::NO_POOL, bulk: Self::NO_POOL, memory_bytes: 0 };
+    pub(crate) const NONE: Self = Self {
+        tiny: Self::NO_POOL,
+        small: Self::NO_POOL,
+        bulk: Self::NO_POOL,
+        spare_small: 0,
+        memory_bytes: 0,
+    };
 
     /// Adds `count` TCP connections to the pool of that size. All pools together can have 1024.
     pub fn connections(&mut self, size: BufferSize, count: usize) {
         let pool = self.pool(size);
         pool.connections = pool.connections.saturating_add(count).min(IndexSet::CAPACITY);
+    }
+
+    /// Adds up to `count` small connections that the service can do without. The node leaves them out
+    /// where it is short of memory or of connections.
+    pub fn spare_connections(&mut self, count: usize) {
+        self.spare_small = self.spare_small.saturating_add(count);
     }
 
     /// Gives every connection of that pool at least `bytes` of buffer in each direction.
@@ -140,7 +152,7 @@ impl Capacities {
             size.wide.buffer_bytes >>= u8::from(left_bytes < least_bytes + COMFORT_BYTES);
             size.tuned(settings, needs)
         };
-        let chosen = match left_bytes {
+        let mut chosen = match left_bytes {
             _ if !settings.has_exports() => match first_mode(settings) {
                 Mode::Connected => Self::NO_EXPORTS_CONNECTED.tuned(settings, needs),
                 _ => Self::NO_EXPORTS.tuned(settings, needs),
@@ -149,10 +161,18 @@ impl Capacities {
             LARGE_APPLIANCE_BYTES.. => fitted(Self::LARGE_APPLIANCE, LARGE_APPLIANCE_BYTES),
             _ => fitted(Self::SMALL_APPLIANCE, SMALL_APPLIANCE_BYTES),
         };
-        match chosen.pools().map(|pool| pool.connections).sum() {
-            ..=IndexSet::CAPACITY => Ok(chosen),
-            _ => Err(StartError::TooManyConnections),
+        let connections = chosen.pools().map(|pool| pool.connections).sum();
+        let unused =
+            IndexSet::CAPACITY.checked_sub(connections).ok_or(StartError::TooManyConnections)?;
+        let least_bytes = [LARGE_APPLIANCE_BYTES, HUGE_APPLIANCE_BYTES]
+            .into_iter()
+            .rfind(|&bytes| settings.has_exports() && left_bytes >= bytes)
+            .unwrap_or(SMALL_APPLIANCE_BYTES);
+        let spare = Pool { connections: needs.spare_small.min(unused), ..chosen.small };
+        if left_bytes >= least_bytes + COMFORT_BYTES + spare.memory_bytes() as u64 {
+            chosen.small.connections += spare.connections;
         }
+        Ok(chosen)
     }
 
     /// Puts a shortage of memory down to the settings, if they ask for much more than the defaults.

@@ -28,6 +28,8 @@ pub struct Context<'a> {
     pub console: Console<'a>,
     /// The machine's random numbers.
     pub entropy: Entropy,
+    /// For how much of the time since boot the CPU has been halted for lack of work.
+    pub asleep: core::time::Duration,
     pub(crate) pass: Pass,
     pub(crate) settings: &'a NodeSettings,
     pub(crate) shown_settings: &'a str,

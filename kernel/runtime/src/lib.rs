@@ -67,6 +67,7 @@ mod status;
 
 pub use admission::Admission;
 pub use bareib_platform::Next;
+pub use bareib_storage::parse_size;
 pub use capacities::Needs;
 pub use card_test::{CardTest, Verdict};
 pub use clock::{Clock, TimeOfDay, TimeSource};

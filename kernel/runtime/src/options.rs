@@ -13,7 +13,7 @@ pub type Known = (&'static str, &'static str, bool);
 pub const OPERAND: Known = ("ADDR", "", true);
 
 /// As many options as any program has.
-const MAX_OPTIONS: usize = 16;
+const MAX_OPTIONS: usize = 32;
 
 /// What is wrong with a command's arguments.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -23,6 +23,8 @@ pub(crate) struct Parts<C: Card, D, const DISKS: bool> {
     /// The settings as they may be shown.
     pub(crate) shown_settings: &'static str,
     pub(crate) entropy: Entropy,
+    /// How long the CPU has been halted for lack of work, and since when it is so now.
+    pub(crate) asleep: (core::time::Duration, Option<Instant>),
 }
 
 /// The parts during one pass.
@@ -66,8 +68,17 @@ impl<C: Card, D: Drive, const DISKS: bool> Parts<C, D, DISKS> {
 impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
     #[inline]
     fn lend<'a>(&'a mut self, tag: u32, others: [&'a [Entry]; 2]) -> Context<'a> {
-        let Parts { settings, network, sockets, disks, consoles, book, shown_settings, entropy } =
-            self.parts;
+        let Parts {
+            settings,
+            network,
+            sockets,
+            disks,
+            consoles,
+            book,
+            shown_settings,
+            entropy,
+            asleep,
+        } = self.parts;
         sockets.set_tag(tag);
         let (storage, disks) = match disks {
             Some(Disks { storage, drives, .. }) if DISKS => (Some(storage), Some(&*drives as _)),
@@ -87,6 +98,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Lender for Lending<'_, C, D, DISKS> {
             },
             entropy: *entropy,
             pass: self.pass,
+            asleep: asleep.0,
             settings,
             shown_settings,
             disks,

@@ -123,6 +123,10 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
         terminal: &mut dyn Terminal,
         is_interrupted: bool,
     ) -> Activity {
+        let (asleep, since) = &mut self.parts.asleep;
+        if let Some(since) = since.take() {
+            *asleep += now - since;
+        }
         self.end_short_passes();
         if let Some((_, then)) = self.shutdown_at.take_if(|(at, _)| *at <= now) {
             self.shut_down(then);
@@ -291,6 +295,7 @@ impl<C: Card, D: Drive, const DISKS: bool> Runtime<C, D, DISKS> {
                 if let Some(load) = self.parts.disks().map(|disks| disks.storage.load()) {
                     self.parts.network.napper.halts(now, load);
                 }
+                self.parts.asleep.1 = Some(now);
                 Activity::Idle { until: self.poll_at() }
             }
         }

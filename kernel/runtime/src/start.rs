@@ -117,6 +117,7 @@ impl<C: Card, D: Drive<Function = C::Function>, const DISKS: bool> Runtime<C, D,
         let settings = node.clone();
         Ok(Self {
             parts: Parts {
+                asleep: Default::default(),
                 settings,
                 network,
                 sockets,

@@ -28,6 +28,9 @@ pub struct PoolConfig {
     /// Whether a peer that connects is asked to retry for ever while no receive is posted. By
     /// default its card gives up after six tries.
     pub rnr_retry_forever: bool,
+    /// Whether our own sends wait for ever for the peer to post a receive. By default they do so only
+    /// after [`join`](crate::Rdma::join).
+    pub waits_for_receives: bool,
     /// The room for each send request, which bounds inline data and gather lists. By default it is
     /// small, which is too little for datagrams.
     pub request_size: RequestSize,
@@ -46,6 +49,7 @@ impl PoolConfig {
             listen,
             access,
             rnr_retry_forever: false,
+            waits_for_receives: false,
             request_size: RequestSize::Small,
             shares_regions: false,
         }

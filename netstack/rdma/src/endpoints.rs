@@ -209,8 +209,13 @@ impl Endpoints {
         // They are known once the card has started, and may differ after a reset.
         let reads = verbs.read_depths();
         for pool in pools.iter_mut() {
-            let PoolConfig { access, rnr_retry_forever, .. } = pool.config;
-            pool.manager.set_rdma_terms(RdmaTerms { access, reads, rnr_retry_forever });
+            let PoolConfig { access, rnr_retry_forever, waits_for_receives, .. } = pool.config;
+            pool.manager.set_rdma_terms(RdmaTerms {
+                access,
+                reads,
+                rnr_retry_forever,
+                waits_for_receives,
+            });
         }
         let (mut until, mut waits_for_place) = (None, [false; MAX_POOLS]);
         claims.retain(|claim| {

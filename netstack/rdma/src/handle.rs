@@ -47,6 +47,16 @@ impl Rdma<'_> {
         self.pool(pool).requests.pop().map(|index| Connection { pool, index: index as u16 })
     }
 
+    /// Has a pool listen on `port` instead. Returns whether no other pool does.
+    pub fn move_listener(&mut self, pool: PoolId, port: u16) -> bool {
+        let holder = self.endpoints.pools.iter().position(|it| it.config.listen == Some(port));
+        let is_free = holder.is_none_or(|holder| holder == usize::from(pool.0));
+        if is_free {
+            self.pool(pool).config.listen = Some(port);
+        }
+        is_free
+    }
+
     /// Grants a request. Receives that are posted in this pass are there before the peer can send.
     pub fn accept(&mut self, connection: &Connection, private_data: &PrivateData) {
         let Pool { manager, slots, .. } = self.change(connection.pool);
@@ -94,7 +104,7 @@ impl Rdma<'_> {
         self.pool(connection.pool).slots[connection.index()].own_address = own_address;
     }
 
-    /// What to tell the peer of a reserved connection. Known from the next pass on, with the link up.
+    /// What to tell the peer of a connection. Known from the next pass on, with the link up.
     pub fn own_end(&self, connection: &Connection) -> Option<Endpoint> {
         self.slot(connection).own_end
     }
@@ -124,7 +134,9 @@ impl Rdma<'_> {
         let slot = &mut pool.slots[connection.index()];
         let is_idle = matches!(slot.state, State::Closed(_)) && slot.finished.is_empty();
         let (own_address, own_end) = (slot.own_address, slot.own_end);
-        let Some(held) = slot.held.take_if(|_| is_idle && own_end.is_some()) else { return false };
+        // Only the connection manager has ports, and it may still be talking to the peer.
+        let was_joined = slot.peer.port() == 0;
+        let Some(held) = slot.held.take_if(|_| is_idle && was_joined) else { return false };
         pool.manager.renew(&held);
         let index = pool.insert(held, State::Connecting, NO_PEER);
         (pool.slots[index].own_address, pool.slots[index].own_end) = (own_address, own_end);
@@ -276,6 +288,13 @@ impl Rdma<'_> {
         }
         self.pool(connection.pool).slots[connection.index()].sends += N;
         Ok(())
+    }
+
+    /// Tells the card of all posts now, for a service that has more to do in this pass and wants its
+    /// message on the way first. Each call may cost a register write.
+    #[inline]
+    pub fn flush(&mut self) {
+        self.verbs.flush_work();
     }
 
     /// The next work to come back. Receives do so in the order they were posted, and so does the

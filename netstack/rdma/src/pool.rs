@@ -148,7 +148,7 @@ impl Pool {
         self.slots[index].own_address = source;
     }
 
-    /// Tells connections that have no peer yet what to say to one, and starts those that need none.
+    /// Tells connections what their own ends are, and starts those that need no peer.
     pub(crate) fn describe_ends(
         &mut self,
         verbs: &mut impl Verbs,
@@ -157,7 +157,6 @@ impl Pool {
     ) {
         for (index, slot) in self.slots.iter_mut().enumerate() {
             if let Some(held) = &slot.held
-                && slot.peer == NO_PEER
                 && (slot.own_end.is_none() || slot.datagram_key.is_some())
                 && let Ok(link) = links[slot.link_in(links)].state().info()
             {
@@ -171,7 +170,9 @@ impl Pool {
                     let path = PathRecord { pkey: link.pkey, ..PathRecord::default() };
                     self.manager.join(held, verbs, (port, &path), &nobody);
                 }
-                self.ready.insert(index);
+                if slot.peer == NO_PEER {
+                    self.ready.insert(index);
+                }
             }
         }
     }

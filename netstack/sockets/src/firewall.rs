@@ -99,6 +99,12 @@ impl Sockets {
         &mut self.changing_rules
     }
 
+    /// Whether the firewall lets `peer` reach `port`.
+    #[inline]
+    pub fn admits(&self, peer: IpAddr, port: Port) -> bool {
+        self.firewall.admits(peer, port) || self.changing_rules.admit(peer, port)
+    }
+
     /// The next denial to log: eight at once and then one a second, and the same one once a minute.
     /// The counters have them all.
     #[inline]
@@ -109,7 +115,7 @@ impl Sockets {
     /// Whether `peer` may reach `port`. If not, that is recorded.
     #[inline]
     pub(crate) fn passes_firewall(&mut self, now: Instant, peer: IpAddr, port: Port) -> bool {
-        let is_admitted = self.firewall.admits(peer, port) || self.changing_rules.admit(peer, port);
+        let is_admitted = self.admits(peer, port);
         if !is_admitted {
             self.deny(now, Denial { peer, port });
         }

@@ -217,6 +217,7 @@ impl Sockets {
                 self.table.release(spent);
             }
             let listener = self.listeners.iter().position(|it| it.port == key.local.port());
+            let listener = listener.filter(|_| key.local.port() != crate::opening::UNUSED);
             if let (None, Some(listener)) = (found, listener)
                 && self.passes_firewall(now, header.source, Port::Tcp(segment.destination_port()))
             {

@@ -16,6 +16,9 @@ pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(15);
 /// The dynamic range of RFC 6335.
 pub(crate) const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
 
+/// The port of an entry that has been given up.
+pub(crate) const UNUSED: u16 = 0;
+
 /// A port that a service listens on.
 #[derive(Debug)]
 pub struct Listener(pub(crate) usize);
@@ -43,8 +46,28 @@ impl Sockets {
             return Err(OpenError::PortInUse);
         }
         let listening = Listening { port, size, backlog, tag: self.table.readiness.caller };
+        if let Some(index) = self.listeners.iter().position(|it| it.port == UNUSED) {
+            self.listeners[index] = listening;
+            return Ok(Listener(index));
+        }
         self.listeners.push(listening).map_err(|_| OpenError::Exhausted)?;
         Ok(Listener(self.listeners.len() - 1))
+    }
+
+    /// Frees the port, and resets the connections that have not been accepted.
+    pub fn unlisten(&mut self, listener: Listener) {
+        self.listeners[listener.0].port = UNUSED;
+        for index in 0..self.table.slots.len() {
+            if self.table.slots[index].owner == Owner::Listener(listener.0) {
+                self.table.arrivals[listener.0].remove(index);
+                self.abort(Connection(index));
+            }
+        }
+    }
+
+    /// Has the connections that arrive from now on take their buffers from another pool.
+    pub fn resize_listener(&mut self, listener: &Listener, size: BufferSize) {
+        self.listeners[listener.0].size = size;
     }
 
     /// Listens on `port` instead. Connections that have arrived, or are on their way, stay.

@@ -23,7 +23,7 @@ use crate::udp::Udp;
 use crate::{Addresses, BufferSize, Config, Firewall, StreamError};
 
 /// The most ports that services can listen on.
-pub(crate) const MAX_LISTENERS: usize = 16;
+pub(crate) const MAX_LISTENERS: usize = 32;
 
 counters! {
     /// What the IP layer has dropped or given up, by cause.

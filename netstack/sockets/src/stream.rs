@@ -161,6 +161,11 @@ impl Sockets {
         self.touch(connection.0);
     }
 
+    /// How many segments the connection has had to send again.
+    pub fn retransmissions(&self, connection: &Connection) -> u64 {
+        self.slot(connection).socket.resent
+    }
+
     /// Lets go of a connection, which ends in good order by itself. Later data from the peer is
     /// discarded.
     pub fn close(&mut self, now: Instant, connection: Connection) {

@@ -13,7 +13,7 @@ use crate::outgoing::Draft;
 use crate::smol::wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket};
 use crate::{Link, OpenError, Port, Sockets, checksum};
 
-const MAX_SOCKETS: usize = 12;
+const MAX_SOCKETS: usize = 20;
 
 /// A UDP port, or a block of them, on all addresses and groups of both families.
 #[derive(Debug)]
@@ -133,7 +133,7 @@ impl Udp {
 
 impl Sockets {
     /// Takes datagrams for `port` from now on, from the peers that the [`Firewall`](crate::Firewall)
-    /// admits. There can be 12 sockets.
+    /// admits. There can be 20 sockets.
     pub fn bind_udp(&mut self, port: u16) -> Result<UdpSocket, OpenError> {
         self.udp.bind(port, 1, (true, None), self.table.readiness.caller)
     }

@@ -14,6 +14,12 @@ pub enum Error {
     /// A connection was not established.
     #[error("cannot connect: {0}")]
     Connect(StreamError),
+    /// A port could not be opened for the peer to connect to.
+    #[error("cannot listen: {0}")]
+    Listen(OpenError),
+    /// The client is not one that the server on the usual port would take.
+    #[error("the address is outside allow= and iperf.allow=")]
+    NotAllowed,
     /// A datagram could not be sent.
     #[error("cannot send: {0}")]
     Send(OpenError),
@@ -41,10 +47,10 @@ pub enum Error {
     /// The client asked for a kind of test that is not offered.
     #[error("{0} is not supported")]
     Unsupported(&'static str),
-    /// The client asked for more than 16 streams.
+    /// The client asked for more than 128 streams.
     #[error("at most {MAX_STREAMS} streams are supported, in both directions together")]
     TooManyStreams,
-    /// The iperf2 server cannot take all of a client's streams.
+    /// The server cannot take all of a client's streams.
     #[error("there is no room for all of the client's streams (-P)")]
     Crowded,
     /// An iperf2 client has connected, and no more.

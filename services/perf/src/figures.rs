@@ -9,6 +9,8 @@ pub(crate) struct Transfer {
     pub(crate) to: Duration,
     pub(crate) bytes: u64,
     pub(crate) datagrams: Datagrams,
+    /// How many segments a TCP sender has sent again, if that is known.
+    pub(crate) retransmits: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,6 +76,7 @@ impl Transfer {
             }
             (own, _) => own,
         };
-        Self { bytes: join(self.bytes, other.bytes), datagrams, ..self }
+        let retransmits = self.retransmits.map(|own| join(own, other.retransmits.unwrap_or(0)));
+        Self { bytes: join(self.bytes, other.bytes), datagrams, retransmits, ..self }
     }
 }

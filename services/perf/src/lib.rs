@@ -30,6 +30,7 @@ pub mod framing;
 mod iperf2;
 mod iperf3;
 mod options;
+mod output;
 mod plan;
 mod progress;
 mod report;
@@ -49,7 +50,7 @@ pub use error::Error;
 pub use service::{Iperf, IperfSettings};
 
 /// The most streams of a client's test, and of one that the iperf3 server runs.
-const MAX_STREAMS: usize = 16;
+const MAX_STREAMS: usize = 128;
 /// How long a test may last, which is iperf3's own limit.
 pub const MAX_SECONDS: u32 = 86_400;
 /// How long a peer may take to connect, or to introduce itself.
@@ -63,15 +64,19 @@ pub struct Servers {
     iperf2: iperf2::Server,
     iperf2_udp: iperf2::UdpServer,
     iperf3: iperf3::Server,
+    asleep: Duration,
 }
 
 impl Servers {
     /// Listens on both ports.
     pub fn new(sockets: &mut Sockets) -> Result<Self, OpenError> {
+        let mut iperf3 = iperf3::Server::default();
+        iperf3.listen(sockets, iperf3::PORT)?;
         Ok(Self {
             iperf2: iperf2::Server::new(sockets)?,
             iperf2_udp: iperf2::UdpServer::new(sockets)?,
-            iperf3: iperf3::Server::new(sockets)?,
+            iperf3,
+            asleep: Duration::ZERO,
         })
     }
 
@@ -81,7 +86,7 @@ impl Servers {
     pub fn poll(&mut self, now: Instant, sockets: &mut Sockets, log: &mut dyn Write) {
         self.iperf2.poll(now, sockets, log);
         self.iperf2_udp.poll(now, sockets, log);
-        self.iperf3.poll(now, sockets, log);
+        _ = self.iperf3.poll((now, self.asleep), sockets, log);
     }
 
     /// When [`poll`](Self::poll) has work even if no packet arrives. `None` with no client.

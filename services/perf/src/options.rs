@@ -21,10 +21,23 @@ const TCP_MESSAGE_SIZES: RangeInclusive<usize> = 1..=1 << 20;
 const WINDOW_SIZES: RangeInclusive<usize> = 1..=512 << 20;
 const MAX_BITS_PER_SECOND: u64 = 1_000_000_000_000;
 
+const AMOUNTS: RangeInclusive<usize> = 1..=1 << 50;
+const MAX_BURST: u64 = 1000;
+
 const NO_SERVER: &str =
     "name the server with -c ADDR; this machine's own server is always listening";
-const TOO_MANY_BOTH_WAYS: &str = "--bidir takes at most 8 streams in each direction";
-const _: () = assert!(MAX_STREAMS == 2 * 8);
+const TOO_MANY_BOTH_WAYS: &str = "a test in both directions takes at most 64 streams in each";
+const TOO_MUCH_BACK: &str = "an iperf2 server sends less than 2G on a stream; use -t";
+const _: () = assert!(MAX_STREAMS == 2 * 64);
+
+/// How an iperf2 server sends, in a test of both directions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WayBack {
+    /// `--full-duplex`: on the client's connections.
+    Same,
+    /// On its own, to this port: at once for `-d`, and afterwards for `-r`.
+    Own { port: u16, is_at_once: bool },
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Program {
@@ -40,10 +53,16 @@ pub(crate) struct Options {
     pub(crate) interval: Duration,
     /// Requests and replies, instead of streams.
     pub(crate) bounceback: bool,
+    pub(crate) way_back: Option<WayBack>,
+    pub(crate) is_json: bool,
     pub(crate) plan: Plan,
 }
 
-const SHARED_OPTIONS: [Known; 9] = [
+const SHARED_OPTIONS: [Known; 13] = [
+    ("-J", "--json", false),
+    ("-R", "--reverse", false),
+    ("-n", "--bytes", true),
+    ("-1", "--one-off", false),
     ("-c", "--client", true),
     ("-s", "--server", false),
     ("-p", "--port", true),
@@ -54,7 +73,12 @@ const SHARED_OPTIONS: [Known; 9] = [
     ("-u", "--udp", false),
     ("-b", "--bandwidth", true),
 ];
-const IPERF2_OPTIONS: [Known; 4] = [
+const IPERF2_OPTIONS: [Known; 9] = [
+    ("-n", "--num", true),
+    ("-d", "--dualtest", false),
+    ("-r", "--tradeoff", false),
+    ("-L", "--listenport", true),
+    ("--full-duplex", "--full-duplex", false),
     ("-l", "--len", true),
     ("-N", "--nodelay", false),
     ("--bounceback", "--bounceback", false),
@@ -64,11 +88,29 @@ const IPERF3_OPTIONS: [Known; 5] = [
     ("-l", "--length", true),
     ("-N", "--no-delay", false),
     ("-b", "--bitrate", true),
-    ("-R", "--reverse", false),
+    ("-k", "--blockcount", true),
     ("--bidir", "--bidir", false),
 ];
 
-const CONFLICTS: [(&str, &str); 7] = [
+const CONFLICTS: [(&str, &str); 25] = [
+    ("-n", "-t"),
+    ("-k", "-t"),
+    ("-k", "-n"),
+    ("-d", "-r"),
+    ("-d", "-R"),
+    ("-r", "-R"),
+    ("--full-duplex", "-d"),
+    ("--full-duplex", "-r"),
+    ("--full-duplex", "-R"),
+    ("-d", "-u"),
+    ("-r", "-u"),
+    ("--full-duplex", "-u"),
+    ("--bounceback", "-R"),
+    ("--bounceback", "-d"),
+    ("--bounceback", "-r"),
+    ("--bounceback", "--full-duplex"),
+    ("--bounceback", "-n"),
+    ("--bounceback", "-b"),
     ("-R", "--bidir"),
     ("-w", "-u"),
     ("-N", "-u"),
@@ -77,7 +119,7 @@ const CONFLICTS: [(&str, &str); 7] = [
     ("--bounceback", "-w"),
     ("--bounceback-request", "-l"),
 ];
-const NEEDS: [(&str, &str); 2] = [("-b", "-u"), ("--bounceback-request", "--bounceback")];
+const NEEDS: [(&str, &str); 2] = [("-1", "-s"), ("--bounceback-request", "--bounceback")];
 
 fn plan(given: &Given<'_>, program: Program) -> Result<Plan, UsageError> {
     let udp = given.has("-u");
@@ -88,22 +130,61 @@ fn plan(given: &Given<'_>, program: Program) -> Result<Plan, UsageError> {
         Program::Iperf3 => (udp::sizes(Layout::Iperf3 { is_wide: true }), IPERF3_DATAGRAM_BYTES),
     };
     let size = if given.has("-l") { "-l" } else { "--bounceback-request" };
-    let rate = given.number("-b", 0..=MAX_BITS_PER_SECOND, Some(1000))?;
+    let message_bytes = given.size(size, sizes)?.unwrap_or(usual_bytes);
+    let parallel = given.number("-P", 1..=MAX_STREAMS as u64, None)?.unwrap_or(1);
+    let blocks = given.size("-n", AMOUNTS)?.map(|bytes| bytes.div_ceil(message_bytes));
+    let blocks = blocks.or(given.size("-k", AMOUNTS)?).map(|count| count as u64);
+    let (rate, burst) = rate(given, program)?;
+    let is_both = ["--bidir", "-d", "-r", "--full-duplex"].into_iter().any(|it| given.has(it));
     let plan = Plan {
         is_server: false,
-        direction: match (given.has("-R"), given.has("--bidir")) {
+        direction: match (given.has("-R"), is_both) {
             (true, _) => Direction::FromServer,
             (_, true) => Direction::Both,
             _ => Direction::FromClient,
         },
-        parallel: given.number("-P", 1..=MAX_STREAMS as u64, None)?.unwrap_or(1) as usize,
+        parallel: parallel as usize,
         udp,
-        message_bytes: given.size(size, sizes)?.unwrap_or(usual_bytes),
+        message_bytes,
         window_bytes: given.size("-w", WINDOW_SIZES)?,
         nodelay: given.has("-N"),
         bits_per_second: rate.unwrap_or(if udp { BITS_PER_SECOND } else { 0 }),
+        burst,
+        // iperf2's amount is for each stream, and iperf3's for all together.
+        messages: blocks
+            .map(|it| it.div_ceil(if program == Program::Iperf3 { parallel } else { 1 })),
     };
-    (plan.streams() <= MAX_STREAMS).then_some(plan).ok_or(TOO_MANY_BOTH_WAYS.into())
+    let is_sent_back = program == Program::Iperf2 && plan.direction != Direction::FromClient;
+    if plan.streams() > MAX_STREAMS {
+        Err(TOO_MANY_BOTH_WAYS.into())
+    } else if is_sent_back && udp {
+        Err("-R cannot be used with -u; iperf3 can do that".into())
+    } else if is_sent_back && plan.total_bytes().is_some_and(|all| all / parallel >> 31 > 0) {
+        Err(TOO_MUCH_BACK.into())
+    } else {
+        Ok(plan)
+    }
+}
+
+/// The rate of `-b`, and the burst that iperf3 takes after a slash.
+fn rate(given: &Given<'_>, program: Program) -> Result<(Option<u64>, u64), UsageError> {
+    let rate = |given: &Given<'_>| given.number("-b", 0..=MAX_BITS_PER_SECOND, Some(1000));
+    match given.text("-b").and_then(|text| text.split_once('/')) {
+        Some((text, burst)) if program == Program::Iperf3 => {
+            let burst = burst.parse().ok().filter(|it| (1..=MAX_BURST).contains(it));
+            let alone = Given::read(&[&SHARED_OPTIONS], &mut ["-b", text].into_iter())?;
+            Ok((rate(&alone)?, burst.ok_or("a burst is 1 to 1000 messages")?))
+        }
+        _ => Ok((rate(given)?, 0)),
+    }
+}
+
+/// The port of `iperf3 -s`, if that is what the words ask for.
+pub(crate) fn server_port<'a>(
+    mut words: impl Iterator<Item = &'a str>,
+) -> Option<Result<u16, UsageError>> {
+    let given = Given::read(&[&SHARED_OPTIONS, &IPERF3_OPTIONS], &mut words).ok()?;
+    (given.has("-s") && !given.has("-c")).then(|| given.port(iperf3::PORT))
 }
 
 impl Options {
@@ -122,7 +203,17 @@ impl Options {
             Program::Iperf3 => (iperf3::PORT, 1),
         };
         let plan = plan(&given, program)?;
-        let seconds = given.number("-t", 1..=MAX_SECONDS.into(), None)?.unwrap_or(10);
+        let seconds = given.number("-t", 1..=MAX_SECONDS.into(), None)?;
+        let seconds =
+            seconds.unwrap_or(if plan.messages.is_some() { MAX_SECONDS.into() } else { 10 });
+        let back_port = given
+            .number("-L", 1..=u16::MAX.into(), None)?
+            .map_or(iperf2::BACK_PORT, |it| it as u16);
+        let way_back = match (given.has("-d"), given.has("-r")) {
+            (false, false) if given.has("-L") => return Err("-L needs -d or -r".into()),
+            (false, false) => given.has("--full-duplex").then_some(WayBack::Same),
+            (is_at_once, _) => Some(WayBack::Own { port: back_port, is_at_once }),
+        };
         let interval = given.number("-i", 0..=MAX_SECONDS.into(), None)?.unwrap_or(usual_interval);
         let address = given.address("-c")?.filter(|_| !given.has("-s")).ok_or(NO_SERVER)?;
         Ok(Self {
@@ -130,8 +221,15 @@ impl Options {
             duration: Duration::from_secs(seconds),
             interval: Duration::from_secs(interval),
             bounceback: given.has("--bounceback"),
+            way_back,
+            is_json: given.has("-J"),
             plan,
         })
+    }
+
+    /// Zero for a test that goes by size.
+    pub(crate) fn asked_seconds(&self) -> u64 {
+        if self.plan.messages.is_some() { 0 } else { self.duration.as_secs() }
     }
 }
 
@@ -152,6 +250,8 @@ mod tests {
             duration: Duration::from_secs(5),
             interval: Duration::ZERO,
             bounceback: false,
+            way_back: None,
+            is_json: false,
             plan: Plan {
                 direction: Direction::FromServer,
                 parallel: 16,
@@ -182,15 +282,16 @@ mod tests {
             ("-s", "always listening"),
             ("-c store", "`store` is not an IP address"),
             ("-c 10.0.0.2 -t", "-t needs a value"),
-            ("-c 10.0.0.2 -P 17", "-P takes a whole number from 1 to 16, not `17`"),
+            ("-c 10.0.0.2 -P 129", "-P takes a whole number from 1 to 128, not `129`"),
             ("-c 10.0.0.2 -p 65536", "from 1 to 65535"),
             ("-c 10.0.0.2 -Z", "`-Z` is not supported"),
-            ("-c 10.0.0.2 -u1", "`-u1` is not supported"),
+            ("-c 10.0.0.2 -u2", "`-u2` is not supported"),
             ("-c 10.0.0.2 --bounceback", "`--bounceback` is not supported"),
-            ("-c 10.0.0.2 -b 1M", "-b needs -u"),
+            ("-c 10.0.0.2 -b 1M/0", "a burst is 1 to 1000"),
+            ("-c 10.0.0.2 -n 1M -t 2", "-n cannot be used with -t"),
             ("-c 10.0.0.2 -u -w 1M", "-w cannot be used with -u"),
             ("-c 10.0.0.2 --bidir -R", "-R cannot be used with --bidir"),
-            ("-c 10.0.0.2 --bidir -P 9", "at most 8 streams in each direction"),
+            ("-c 10.0.0.2 --bidir -P 65", "at most 64 streams in each"),
             ("-c 10.0.0.2 -u -l 15", "-l takes a whole number from 16 to 65507, not `15`"),
             ("-c 10.0.0.2 -l 64K -u", "to 65507, not `64K`"),
             ("-c 10.0.0.2 -u -b 99999999999G", "-b takes"),
@@ -198,7 +299,7 @@ mod tests {
         ] {
             assert!(iperf3(line).unwrap_err().contains(cause), "{line}");
         }
-        assert!(Options::parse(Program::Iperf2, ["-c", "10.0.0.2", "-R"]).is_err());
+        assert!(Options::parse(Program::Iperf2, ["-c", "10.0.0.2", "-R", "-u"]).is_err());
     }
 
     proptest! {

@@ -1,13 +1,12 @@
 //! A client's schedule.
 
-use core::fmt::Write;
 use core::time::Duration;
 
 use bareib_platform::Instant;
 
 use crate::figures::Transfer;
+use crate::output::Output;
 use crate::plan::Plan;
-use crate::report::Label;
 
 /// The times at which a client reports, and at which it stops.
 pub(crate) struct Progress {
@@ -26,6 +25,20 @@ impl Progress {
     /// When the test is to stop.
     pub(crate) fn end(&self) -> Instant {
         self.end
+    }
+
+    /// Whether the time is up, or the planned amount has moved in one direction.
+    #[inline]
+    pub(crate) fn is_over(
+        &self,
+        now: Instant,
+        plan: &Plan,
+        transfer: impl Fn(usize) -> Transfer,
+    ) -> bool {
+        let moved =
+            |group: core::ops::Range<usize>| group.map(|it| transfer(it).bytes).sum::<u64>();
+        now >= self.end
+            || plan.total_bytes().is_some_and(|all| plan.groups().any(|it| moved(it) >= all))
     }
 
     /// The next report, or else the end.
@@ -49,15 +62,16 @@ impl Progress {
         now: Instant,
         plan: &Plan,
         transfer: impl Fn(usize) -> Transfer,
-        out: &mut dyn Write,
+        out: &mut Output<'_>,
     ) {
         if !self.take_turn(now) {
             return;
         }
-        for (group, printed) in plan.groups().zip(&mut self.printed) {
-            let total = Transfer::sum(group.clone().map(&transfer));
-            total.since(*printed).print(out, Label::new(plan, group), "");
-            *printed = total;
+        let mut added = [Transfer::default(); 2];
+        for (index, group) in plan.groups().enumerate() {
+            let total = Transfer::sum(group.map(&transfer));
+            added[index] = total.since(core::mem::replace(&mut self.printed[index], total));
         }
+        out.interval(plan, added);
     }
 }

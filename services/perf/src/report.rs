@@ -23,8 +23,20 @@ impl Label {
     /// For one stream, or for the sum of several in one direction.
     pub(crate) fn new(plan: &Plan, streams: Range<usize>) -> Self {
         let role = match (plan.direction, plan.sends(streams.start)) {
-            (Direction::Both, true) => "[TX-C]",
-            (Direction::Both, false) => "[RX-C]",
+            (Direction::Both, true) => {
+                if plan.is_server {
+                    "[TX-S]"
+                } else {
+                    "[TX-C]"
+                }
+            }
+            (Direction::Both, false) => {
+                if plan.is_server {
+                    "[RX-S]"
+                } else {
+                    "[RX-C]"
+                }
+            }
             _ => "",
         };
         Self { stream: (streams.len() == 1).then_some(streams.start), role }
@@ -96,21 +108,30 @@ pub(crate) fn summarise(
     peer_s: impl Fn(usize) -> Transfer,
     out: &mut dyn Write,
 ) {
-    for group in plan.groups() {
-        let each = group.clone().map(|index| index..index + 1);
-        for streams in each.chain((group.len() > 1).then_some(group)) {
-            let mut ends = [
-                Transfer::sum(streams.clone().map(&own)),
-                Transfer::sum(streams.clone().map(&peer_s)),
-            ];
-            if !plan.sends(streams.start) {
-                ends.reverse();
-            }
-            for (transfer, remark) in ends.into_iter().zip(["  sender", "  receiver"]) {
-                transfer.print(out, Label::new(plan, streams.clone()), remark);
-            }
+    for streams in plan.groups().flat_map(each_and_all) {
+        let ends = ends(plan, streams.clone(), &own, &peer_s);
+        for (transfer, remark) in ends.into_iter().zip(["  sender", "  receiver"]) {
+            transfer.print(out, Label::new(plan, streams.clone()), remark);
         }
     }
+}
+
+/// Each stream of a direction, and then all of them if there are several.
+pub(crate) fn each_and_all(group: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    group.clone().map(|index| index..index + 1).chain((group.len() > 1).then_some(group))
+}
+
+/// The sum of some streams of one direction, as their sender and as their receiver saw it.
+pub(crate) fn ends(
+    plan: &Plan,
+    streams: Range<usize>,
+    own: impl Fn(usize) -> Transfer,
+    peer_s: impl Fn(usize) -> Transfer,
+) -> [Transfer; 2] {
+    let sends = plan.sends(streams.start);
+    let (own, peer_s) =
+        (Transfer::sum(streams.clone().map(own)), Transfer::sum(streams.map(peer_s)));
+    if sends { [own, peer_s] } else { [peer_s, own] }
 }
 
 /// A number, shown without the decimals that a large one does not need.

@@ -5,7 +5,7 @@ use core::net::SocketAddr;
 use core::task::{Poll, ready};
 
 use bareib_platform::Instant;
-use bareib_sockets::{BufferSize, Connection, Sockets, StreamError};
+use bareib_sockets::{BufferSize, Connection, OpenError, Sockets, StreamError};
 
 use crate::figures::Transfer;
 use crate::plan::Plan;
@@ -13,6 +13,7 @@ use crate::{Error, MAX_STREAMS, STALL_LIMIT, framing};
 
 /// The most writes to one stream in one pass, which tiny messages would otherwise make long.
 const MAX_WRITES: usize = 4096;
+pub(crate) const FEW_STREAMS: usize = 16;
 
 /// What the sending streams are to do. Those that receive always discard what arrives.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,11 +29,11 @@ pub(crate) struct Stream {
     /// Bytes received, or sent and acknowledged.
     pub(crate) delivered: u64,
     written: u64,
+    retransmits: u64,
 }
-
 impl Stream {
     pub(crate) fn new(connection: Connection) -> Self {
-        Self { connection, delivered: 0, written: 0 }
+        Self { connection, delivered: 0, written: 0, retransmits: 0 }
     }
 
     /// Counts and discards what has arrived.
@@ -50,9 +51,11 @@ impl Stream {
         sockets: &mut Sockets,
         plan: &Plan,
         stage: Stage,
+        due: u64,
     ) -> Result<(), StreamError> {
         let in_flight = sockets.unacknowledged(&self.connection);
         self.delivered = self.written.saturating_sub(in_flight as u64);
+        self.retransmits = sockets.retransmissions(&self.connection);
         if stage == Stage::Drain {
             return match sockets.send_room(&self.connection) {
                 Ok(_) | Err(StreamError::Finished) => Ok(()),
@@ -60,7 +63,9 @@ impl Stream {
             };
         }
         let window = plan.window_bytes.unwrap_or(usize::MAX).saturating_sub(in_flight);
-        write_zeros(sockets, &self.connection, &mut self.written, plan.message_bytes, window)
+        let owed = due.saturating_mul(plan.message_bytes as u64).saturating_sub(self.written);
+        let most = window.min(owed.try_into().unwrap_or(usize::MAX));
+        write_zeros(sockets, &self.connection, &mut self.written, plan.message_bytes, most)
     }
 }
 
@@ -89,15 +94,27 @@ pub(crate) fn write_zeros(
     Ok(())
 }
 
+/// The pool with room for all streams of a test, so that they compete as equals.
+pub(crate) fn choose_pool(sockets: &Sockets, streams: usize) -> Option<BufferSize> {
+    let has_room = |size: &BufferSize| sockets.vacancies(*size) >= streams;
+    // A few can count on the fair share that the others must give up.
+    [BufferSize::Bulk, BufferSize::Small]
+        .into_iter()
+        .find(|size| streams <= FEW_STREAMS || has_room(size))
+}
+
 /// The streams of one test, and its clock.
-#[derive(Default)]
 pub(crate) struct Streams {
     plan: Plan,
     streams: heapless::Vec<Stream, MAX_STREAMS>,
     /// How many have been established and greeted.
     ready: usize,
+    pool: BufferSize,
     /// What each had delivered when counting began.
     uncounted: [u64; MAX_STREAMS],
+    /// When the pace began, which an omitted start does not change.
+    paced_from: Option<Instant>,
+    due_at: Option<Instant>,
     started: Instant,
     counted_at: Instant,
     moved_at: Instant,
@@ -105,7 +122,18 @@ pub(crate) struct Streams {
 
 impl Streams {
     pub(crate) fn new(plan: Plan) -> Self {
-        Self { plan, ..Self::default() }
+        Self {
+            plan,
+            streams: heapless::Vec::new(),
+            ready: 0,
+            pool: BufferSize::Bulk,
+            uncounted: [0; MAX_STREAMS],
+            paced_from: None,
+            due_at: None,
+            started: Instant::ZERO,
+            counted_at: Instant::ZERO,
+            moved_at: Instant::ZERO,
+        }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -147,7 +175,11 @@ impl Streams {
     ) -> Poll<Result<(), Error>> {
         while self.ready < self.plan.streams() {
             if self.streams.len() == self.ready {
-                let connection = sockets.connect(now, server, BufferSize::Bulk);
+                if self.ready == 0 {
+                    self.pool = choose_pool(sockets, self.plan.streams())
+                        .ok_or(Error::Open(OpenError::Exhausted))?;
+                }
+                let connection = sockets.connect(now, server, self.pool);
                 if let Err(connection) = self.add(sockets, connection.map_err(Error::Open)?) {
                     sockets.abort(connection);
                     return Poll::Ready(Err(Error::TooManyStreams));
@@ -176,11 +208,14 @@ impl Streams {
         sockets: &mut Sockets,
         stage: Stage,
     ) -> Result<(), StreamError> {
-        let mut outcome = Ok(());
+        let paced_from = *self.paced_from.get_or_insert(now);
+        let (mut outcome, due) = (Ok(()), self.plan.due(now - paced_from));
+        let sends = stage == Stage::Send && self.plan.groups().any(|it| self.plan.sends(it.start));
+        self.due_at = self.plan.next_after(due).filter(|_| sends).map(|time| paced_from + time);
         for (index, stream) in self.streams.iter_mut().enumerate() {
             let before = stream.delivered;
             outcome = outcome.and(match self.plan.sends(index) {
-                true => stream.send(sockets, &self.plan, stage),
+                true => stream.send(sockets, &self.plan, stage, due),
                 false => stream.receive(sockets),
             });
             if stream.delivered != before {
@@ -200,7 +235,16 @@ impl Streams {
 
     /// When the test is to be given up, unless a byte is delivered first.
     pub(crate) fn stalls_at(&self) -> Instant {
-        self.moved_at + STALL_LIMIT
+        self.moved_at + STALL_LIMIT + self.plan.time_for(1)
+    }
+
+    /// When a stream with a rate has more to send.
+    pub(crate) fn poll_at(&self) -> Option<Instant> {
+        self.due_at
+    }
+
+    pub(crate) fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.streams.iter().map(|stream| &stream.connection)
     }
 
     pub(crate) fn is_drained(&self) -> bool {
@@ -210,7 +254,8 @@ impl Streams {
     /// What a stream had delivered at the last [`pump`](Self::pump).
     pub(crate) fn transfer(&self, stream: usize) -> Transfer {
         let bytes = self.streams[stream].delivered.saturating_sub(self.uncounted[stream]);
-        Transfer::new(self.counted_at - self.started, bytes)
+        let retransmits = self.plan.sends(stream).then_some(self.streams[stream].retransmits);
+        Transfer { retransmits, ..Transfer::new(self.counted_at - self.started, bytes) }
     }
 
     /// Lets go of every connection in good order.

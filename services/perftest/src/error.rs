@@ -21,7 +21,7 @@ pub enum Error {
     Lost(#[from] StreamError),
     /// The same, with a stock client, which does not say what it runs.
     #[error(
-        "the test was cut short: {0}; the client was stopped, or it uses atomics or messages above 8 MiB"
+        "the test was cut short: {0}; the client was stopped, or its messages are larger than rdma-bench.size"
     )]
     Abandoned(StreamError),
     /// The RDMA connection did not form, or ended in mid-test.
@@ -48,19 +48,23 @@ pub enum Error {
     /// The client runs this kind of test, which a server cannot work out by itself.
     #[error("{0} needs the same command, without an address, on this console first")]
     NeedsConsole(&'static str),
-    /// Nothing acknowledged the probe of the client's queue pair.
-    #[error("no answer over RC, the only -c that is supported")]
-    Unreliable,
+    /// The test's messages are larger than this many bytes.
+    #[error("messages are limited to {0} bytes: rdma-bench.size raises that")]
+    TooLarge(usize),
+    /// The test has more queue pairs than this.
+    #[error("at most {0} queue pairs: see rdma-bench.queue-pairs")]
+    TooManyQueuePairs(usize),
+    /// The test's datagrams are larger than this MTU.
+    #[error("a datagram holds at most {0} bytes")]
+    AboveMtu(u32),
     /// The client's request broke the connection.
-    #[error("the card refused a request: atomics and messages above 8 MiB are not supported")]
+    #[error("the card refused a request: its message may be larger than rdma-bench.size")]
     BadRequest,
     /// The client neither began its test, nor let the server begin.
-    #[error(
-        "the client waits: --reversed and atomics are not supported; reads with -o 1 need the console"
-    )]
+    #[error("the client waits: --reversed, and reads or atomics with -o 1, need the console")]
     Passive,
     /// The figures in the client's report contradict each other, or are zero.
-    #[error("the client reports no figures; --reversed is not supported")]
+    #[error("the client reports no figures; --reversed needs the console")]
     NoFigures,
     /// The server has answered in MiB/s where the client counts in Gbit/s, or the reverse.
     #[error("the client's unit was misjudged, and is known now: run the test again")]

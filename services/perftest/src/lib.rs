@@ -1,6 +1,6 @@
-//! The six perftest programs and `rping`, as servers and as clients, without an operating system.
+//! The perftest programs and `rping` as servers and as clients, and a qperf server, without an operating system.
 //!
-//! One perftest and one `rping` run at a time. A peer's key opens a scratch region and nothing
+//! One perftest or qperf, and one `rping`, run at a time. A peer's key opens a scratch region and nothing
 //! else, and that is zeroed before the next peer gets it.
 //!
 //! ```
@@ -22,6 +22,8 @@
 
 mod error;
 mod host;
+mod limits;
+mod qperf;
 mod rping;
 mod scratch;
 mod service;
@@ -36,15 +38,14 @@ use bareib_sockets::{AllowList, OpenError, Sockets};
 pub use error::Error;
 pub use host::Output;
 use host::{Desk, Host};
-pub use service::Perftest;
+pub use limits::Limits;
+use limits::{MAX_MESSAGE_BYTES, MAX_QUEUE_PAIRS};
+use scratch::Scratch;
+pub use service::{Perftest, PerftestSettings};
 pub use verbs::PROGRAMS;
 #[cfg(feature = "fuzzing")]
 pub use verbs::check_message;
 
-/// The largest message of a perftest, which is also the last size of the stock programs' `-a`.
-pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
-/// What a [`Bench`] takes at most: its largest message, and a generous share for the rest.
-pub const MEMORY_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
 /// How long a latency test is busy-polled after its last exchange.
 const BUSY_POLL_SPAN: Duration = Duration::from_millis(1);
 
@@ -78,9 +79,12 @@ impl Command {
     }
 }
 
-/// The servers on TCP port 18515 and RDMA port 7174, and the console's command.
+/// The servers on ports 18515, 19765 and 7174, and the console's command.
 pub struct Bench {
     verbs: verbs::Service,
+    qperf: qperf::Service,
+    /// For both of those.
+    scratch: Scratch,
     rping: rping::Service,
     desk: Desk,
     /// What the next pass is to do for the console: start a command, or with `None` stop it.
@@ -88,15 +92,18 @@ pub struct Bench {
 }
 
 impl Bench {
-    /// Listens on both ports, for the clients in `allow`. Without that list, none is served.
+    /// Listens on its ports, for the clients in `allow`. Without that list, none is served.
     pub fn new<E: From<OutOfMemory> + From<OpenError> + From<DeclareError>>(
         allow: Option<AllowList>,
+        limits: Limits,
         sockets: &mut Sockets,
         rdma: &mut Declarations<'_>,
         arena: &mut Arena,
     ) -> Result<Self, E> {
         Ok(Self {
-            verbs: verbs::Service::new::<E>(sockets, rdma, arena)?,
+            verbs: verbs::Service::new(sockets, limits)?,
+            qperf: qperf::Service::new(sockets, limits)?,
+            scratch: Scratch::new(rdma, arena, limits.pool(), limits.layout().outbox().end)?,
             rping: rping::Service::new(rdma, arena)?,
             desk: Desk::new(allow),
             order: None,
@@ -130,23 +137,28 @@ impl Bench {
     ) {
         let host = &mut Host { now, sockets, rdma, output, desk: &mut self.desk };
         if let Some(order) = self.order.take() {
-            self.verbs.interrupt(host);
+            self.verbs.interrupt(host, &mut self.scratch);
             self.rping.interrupt(host);
             let started = match order {
-                Some(Command(Program::Verbs(options))) => self.verbs.start(host, options),
+                Some(Command(Program::Verbs(options))) => {
+                    self.verbs.start(host, &self.scratch, options)
+                }
                 Some(Command(Program::Rping(options))) => self.rping.start(host, options),
                 None => Ok(()),
             };
             // An interrupted test has left an outcome that nobody waits for.
             host.desk.outcome = started.is_err().then_some(started);
         }
-        self.verbs.poll(host);
+        self.qperf.poll(host, &mut self.scratch);
+        self.verbs.poll(host, &mut self.scratch);
+        // A perftest may just have given the region back.
+        self.qperf.accept(host, &mut self.scratch);
         self.rping.poll(host);
     }
 
     /// Until when [`busy_poll`](Self::busy_poll) may stand in for [`poll`](Self::poll), and should be called
     /// without a pause. That is while a latency test is getting on.
-    pub fn busy_polls_until(&self) -> Option<Instant> {
+    pub fn busy_polls_until(&mut self) -> Option<Instant> {
         self.verbs.last_exchange().map(|at| at + BUSY_POLL_SPAN)
     }
 
@@ -161,7 +173,13 @@ impl Bench {
     /// When [`poll`](Self::poll) has work even if nothing arrives, which may be in the past.
     pub fn poll_at(&self) -> Option<Instant> {
         let at_once = self.order.is_some() || self.desk.outcome.is_some();
-        earliest([at_once.then_some(Instant::ZERO), self.verbs.poll_at(), self.rping.poll_at()])
+        earliest([
+            at_once.then_some(Instant::ZERO),
+            self.verbs.poll_at(),
+            self.qperf.poll_at(),
+            self.scratch.poll_at(),
+            self.rping.poll_at(),
+        ])
     }
 
     /// What has happened so far.

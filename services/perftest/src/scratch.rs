@@ -2,12 +2,11 @@
 
 use bareib_platform::{Arena, Instant};
 use bareib_rdma::{
-    Access, Connection, ConnectionTable, Declarations, DeclareError, PoolConfig, PoolId, Rdma,
-    RegionId,
+    Connection, ConnectionTable, Declarations, DeclareError, PoolConfig, PoolId, Rdma, RegionId,
 };
 
-/// One for the test. The others are being refused, or rest before their next use.
-const CONNECTIONS: usize = 3;
+/// Beside a test's own. They are being refused, or rest before their next use.
+pub(crate) const SPARE_CONNECTIONS: usize = 2;
 /// How much one pass zeroes.
 const ZEROING_BYTES: usize = 1 << 20;
 
@@ -19,18 +18,18 @@ pub(crate) struct Scratch {
     /// How much of the region the last test may have changed, and is still to be zeroed.
     dirty_bytes: usize,
     is_zeroing: bool,
+    /// Whether a test has the region.
+    pub(crate) is_lent: bool,
 }
 
 impl Scratch {
     pub(crate) fn new(
         rdma: &mut Declarations<'_>,
         arena: &mut Arena,
-        (send_depth, receive_depth): (usize, usize),
-        listen: Option<u16>,
+        mut config: PoolConfig,
         bytes: usize,
     ) -> Result<Self, DeclareError> {
-        let mut config = PoolConfig::new(CONNECTIONS, send_depth, receive_depth);
-        (config.listen, config.access) = (listen, Access::READ | Access::WRITE);
+        config.connections += SPARE_CONNECTIONS;
         let retired = ConnectionTable::new(rdma, arena, config, |_| Ok(()))?;
         Ok(Self {
             pool: retired.pool(),
@@ -38,19 +37,18 @@ impl Scratch {
             retired,
             dirty_bytes: 0,
             is_zeroing: false,
+            is_lent: false,
         })
     }
 
-    /// Ends `connection`, and then has the first `dirty_bytes` of the region zeroed.
-    pub(crate) fn retire(
-        &mut self,
-        rdma: &mut Rdma<'_>,
-        connection: Connection,
-        dirty_bytes: usize,
-    ) {
+    pub(crate) fn retire(&mut self, rdma: &mut Rdma<'_>, connection: Connection) {
         let slot = self.retired.insert(connection).0.index();
         self.retired.close(rdma, slot, None, discard_work);
-        self.dirty_bytes = self.dirty_bytes.max(dirty_bytes);
+    }
+
+    /// Takes the region back from a test, which may have changed its first `dirty_bytes`.
+    pub(crate) fn give_back(&mut self, dirty_bytes: usize) {
+        (self.is_lent, self.dirty_bytes) = (false, self.dirty_bytes.max(dirty_bytes));
     }
 
     /// Goes on clearing up, and returns whether the region is fit for the next test.

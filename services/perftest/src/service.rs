@@ -5,15 +5,35 @@ use core::task::Poll;
 
 use bareib_runtime::{
     Arguments, Command, Console, Context, Key, Metrics, Needs, Next, Service, Setup, StartError,
-    exit, parse_switch,
+    exit, parse_size, parse_switch,
 };
 
-use crate::{Bench, MEMORY_BYTES, Output};
+use crate::limits::{LEAST_QUEUE_PAIRS, USUAL_MESSAGE_BYTES};
+use crate::{Bench, Limits, MAX_MESSAGE_BYTES, MAX_QUEUE_PAIRS, Output};
 
-const BANDWIDTH: &str = "[-s BYTES] [-n COUNT | -D SECONDS] [-b] [-t DEPTH] [-p PORT] [ADDR]";
-const LATENCY: &str = "[-s BYTES] [-n COUNT | -D SECONDS] [-p PORT] [ADDR]";
+const BANDWIDTH: &str =
+    "[-s BYTES | -a] [-n COUNT | -D SECONDS] [-b] [-q PAIRS] [OPTION ...] [ADDR]";
+const LATENCY: &str = "[-s BYTES | -a] [-n COUNT | -D SECONDS] [OPTION ...] [ADDR]";
+const ATOMIC: &str = "[-A TYPE] [-n COUNT | -D SECONDS] [OPTION ...] [ADDR]";
 
-/// perftest and `rping`, as commands and as servers. They need the setting `rdma-bench=on`.
+/// The settings `rdma-bench`, `rdma-bench.size` and `rdma-bench.queue-pairs`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PerftestSettings {
+    is_on: bool,
+    message_bytes: Option<usize>,
+    queue_pairs: Option<usize>,
+}
+
+impl PerftestSettings {
+    fn limits(&self, spare_bytes: usize) -> Limits {
+        Limits {
+            message_bytes: self.message_bytes.unwrap_or(USUAL_MESSAGE_BYTES),
+            queue_pairs: self.queue_pairs.unwrap_or(Limits::queue_pairs_within(spare_bytes)),
+        }
+    }
+}
+
+/// perftest and `rping` as commands and as servers, and qperf's server. They need `rdma-bench=on`.
 pub struct Perftest {
     bench: Option<Bench>,
     /// The name of the last command.
@@ -21,20 +41,47 @@ pub struct Perftest {
 }
 
 impl Service for Perftest {
-    type Settings = bool;
+    type Settings = PerftestSettings;
 
-    const KEYS: &'static [Key<bool>] =
-        &[Key::switch("rdma-bench", |is_on, value| parse_switch(value).map(|it| *is_on = it))];
+    const KEYS: &'static [Key<PerftestSettings>] = &[
+        Key::switch("rdma-bench", |settings, value| {
+            parse_switch(value).map(|it| settings.is_on = it)
+        }),
+        Key {
+            name: "rdma-bench.size",
+            expected: "a size from 8M to 1G",
+            set: |settings, value| {
+                let bytes = parse_size(value)?.try_into().ok();
+                let bytes =
+                    bytes.filter(|it| (USUAL_MESSAGE_BYTES..=MAX_MESSAGE_BYTES).contains(it));
+                bytes.map(|it| settings.message_bytes = Some(it))
+            },
+        },
+        Key {
+            name: "rdma-bench.queue-pairs",
+            expected: "a number from 2 to 128",
+            set: |settings, value| {
+                let count = value.parse().ok();
+                let count = count.filter(|it| (LEAST_QUEUE_PAIRS..=MAX_QUEUE_PAIRS).contains(it));
+                count.map(|it| settings.queue_pairs = Some(it))
+            },
+        },
+    ];
+
     const COMMANDS: &'static [Command] = &[
         Command::new("ib_send_bw", BANDWIDTH, ""),
         Command::new("ib_write_bw", BANDWIDTH, ""),
         Command::new("ib_read_bw", BANDWIDTH, ""),
         Command::new("ib_send_lat", LATENCY, ""),
         Command::new("ib_write_lat", LATENCY, ""),
+        Command::new("ib_read_lat", LATENCY, ""),
+        Command::new("ib_atomic_bw", ATOMIC, ""),
         Command::new(
-            "ib_read_lat",
-            LATENCY,
-            "run a perftest; without ADDR, as the server for one test",
+            "ib_atomic_lat",
+            ATOMIC,
+            "run a perftest; without ADDR, as the server for one test. The other options are \
+             -c RC|UC|UD, -R, -z, -m MTU, -t DEPTH, -o READS, -p PORT, --write_with_imm, \
+             --reversed and --report_gbits",
         ),
         Command::new(
             "rping",
@@ -44,14 +91,15 @@ impl Service for Perftest {
         ),
     ];
 
-    fn needs(&is_on: &bool, needs: &mut Needs) {
-        needs.memory(if is_on { MEMORY_BYTES } else { 0 });
+    fn needs(settings: &PerftestSettings, needs: &mut Needs) {
+        needs.memory(if settings.is_on { settings.limits(0).memory_bytes() } else { 0 });
     }
 
-    fn start(&is_on: &bool, setup: &mut Setup<'_>) -> Result<Self, StartError> {
-        let allow = setup.node.allow().cloned();
+    fn start(settings: &PerftestSettings, setup: &mut Setup<'_>) -> Result<Self, StartError> {
+        let (allow, limits) = (setup.node.allow().cloned(), settings.limits(setup.spare_bytes()));
         let (mut rdma, arena, sockets) = setup.transports();
-        let bench = is_on.then(|| Bench::new::<StartError>(allow, sockets, &mut rdma, arena));
+        let bench = (settings.is_on)
+            .then(|| Bench::new::<StartError>(allow, limits, sockets, &mut rdma, arena));
         Ok(Self { bench: bench.transpose()?, command: "" })
     }
 

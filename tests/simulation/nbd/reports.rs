@@ -71,8 +71,11 @@ fn counts_errors_and_latency_are_reported_and_secrets_are_not() {
 
 #[test]
 fn the_metrics_have_the_counters_of_the_rdma_benchmarks() {
-    let (mut world, [store, host]) =
-        World::of(["rdma-bench=on allow=10.0.0.0/8 export.data=ram:1M", ""]);
+    let (mut world, mut config) = (World::default(), bareib_hosted::MachineConfig::default());
+    config.memory_bytes = 137 << 20;
+    let store = world.add_machine("rdma-bench=on allow=10.0.0.0/8 export.data=ram:1M", config);
+    let host = world.add("");
+    world.await_links();
     world.ping(host, store, 56);
     let metrics = get(&mut world, host, store, "/metrics");
     for name in ["rx_bytes", "rdma_bench_refusals"] {

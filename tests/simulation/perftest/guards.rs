@@ -74,7 +74,11 @@ fn a_wrong_key_and_a_range_out_of_bounds_reach_no_memory() {
 fn a_key_allows_only_its_tests_verb() {
     let (mut world, client, _) = pair();
     // The server is told of ib_read_bw.
-    edit_set_up(&mut world, true, 16, |version| version[5] += 2);
+    edit_set_up(&mut world, true, 128, |plan| {
+        let told = b"ib_read_bw -n 5";
+        plan.fill(0);
+        plan[..told.len()].copy_from_slice(told);
+    });
     assert_fails(&mut world, client, "ib_write_bw -n 5 10.0.0.2", "refused access to its memory");
 }
 

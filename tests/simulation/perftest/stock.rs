@@ -3,8 +3,8 @@
 use bareib_infiniband::wire::packet::Opcode;
 use bareib_simulation::{Treatment, World};
 
-use super::{assert_fails, edit_tap, hide_the_plan, measure, pair};
-use crate::{MOMENT, SECOND};
+use super::{edit_tap, hide_the_plan, measure, pair};
+use crate::SECOND;
 
 /// Hides the plan, and loses the first `count` packets of the server's probe.
 fn lose_probes(world: &mut World, mut count: usize) {
@@ -19,14 +19,17 @@ fn lose_probes(world: &mut World, mut count: usize) {
 }
 
 #[test]
-fn a_client_whose_queue_pair_acknowledges_nothing_is_refused_before_its_test() {
+fn a_client_whose_queue_pair_acknowledges_nothing_is_served_over_uc() {
     let (mut world, client, server) = pair();
-    lose_probes(&mut world, usize::MAX);
-    for program in ["ib_send_bw", "ib_send_lat"] {
-        assert_eq!(world.command(client, &format!("{program} 10.0.0.2")).0, 1);
+    hide_the_plan(&mut world);
+    for test in ["ib_send_bw -c UC", "ib_send_lat -c UC"] {
+        assert_eq!(
+            measure(&mut world, client, &format!("{test} -s 100 -n 50"))[..2],
+            [100.0, 50.0]
+        );
     }
-    assert_eq!(world[server].mentions("no answer over RC, the only -c that is supported"), 2);
-    assert_eq!(world[client].count("rdma_tx_bytes"), 0);
+    world.run_for(SECOND);
+    assert_eq!(world[server].count("rdma_bench_tests"), 2);
 }
 
 #[test]
@@ -46,12 +49,4 @@ fn the_empty_first_answer_is_not_the_shortest_round_trip() {
     hide_the_plan(&mut world);
     let guessed = measure(&mut world, client, "ib_send_lat -s 4M -n 5");
     assert!(guessed[2] > 0.95 * told[2], "{guessed:?} {told:?}");
-}
-
-#[test]
-fn a_client_of_the_connection_manager_is_refused_by_name() {
-    let (mut world, client, server) = pair();
-    assert_fails(&mut world, client, "rping -c -a 10.0.0.2 -p 18515", "the peer refused");
-    world.run_for(MOMENT);
-    assert_eq!(world[server].mentions("connection manager (-R, -z) is not supported"), 1);
 }

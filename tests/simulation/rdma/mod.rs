@@ -2,6 +2,7 @@
 
 mod access;
 mod connections;
+mod verbs;
 mod work;
 
 use std::net::SocketAddr;
@@ -38,6 +39,7 @@ fn sides<const N: usize>(settings: [&str; N]) -> (World, [Side; N]) {
             world.add_with(settings, MachineConfig::default(), |rdma, arena| {
                 let mut config = PoolConfig::new(CONNECTIONS, DEPTH, DEPTH);
                 (config.listen, config.access) = (Some(PORT), Access::all());
+                config.request_size = bareib_rdma::RequestSize::Large;
                 (
                     rdma.pool(arena, config).unwrap(),
                     [(); 2].map(|()| rdma.region(arena, REGION_BYTES).unwrap()),

@@ -104,10 +104,24 @@ fn queue_contexts() {
     let expected = [(0, 0x900), (0xc, 0x0900_0000), (0x14, 3), (0x18, 0x12), (0x1c, 0x3456_7898)];
     assert_eq!(eq.to_bytes(), dwords(&expected));
 
-    let cq =
-        CqContext { log_entries: 17, uar: 128, eqn: 8, mtt: MTT, record_address: 5 << 32 | 64 };
-    let expected =
-        [(0xc, 0x1100_0080), (0x14, 8), (0x18, 0x12), (0x1c, 0x3456_7898), (0x38, 5), (0x3c, 64)];
+    let cq = CqContext {
+        log_entries: 17,
+        uar: 128,
+        eqn: 8,
+        moderation_micros: 50,
+        moderation_completions: 16,
+        mtt: MTT,
+        record_address: 5 << 32 | 64,
+    };
+    let expected = [
+        (0xc, 0x1100_0080),
+        (0x10, 50 << 16 | 16),
+        (0x14, 8),
+        (0x18, 0x12),
+        (0x1c, 0x3456_7898),
+        (0x38, 5),
+        (0x3c, 64),
+    ];
     assert_eq!(cq.to_bytes(), dwords(&expected));
 
     let srq = SrqContext {
@@ -172,6 +186,7 @@ fn queue_pair_context() {
         log_reads_served: 3,
         remote_read: true,
         remote_write: false,
+        remote_atomic: true,
         no_credits: true,
         rnr_timer: 12,
         receive_psn: Psn(0x44_5566),
@@ -197,7 +212,7 @@ fn queue_pair_context() {
         (0x70, 0x8085_c000),
         (0x78, 0x11_2233),
         (0x7c, 0x80),
-        (0x90, 0x0060_8010),
+        (0x90, 0x0060_a010),
         (0x94, 0x0c44_5566),
         (0x9c, 0x81),
         (0xa0, 1),
@@ -214,8 +229,10 @@ fn queue_pair_context() {
 fn optional_masks() {
     let states =
         [CardState::INIT, CardState::READY_TO_RECEIVE, CardState::READY_TO_SEND, CardState::ERROR];
-    let masks = |is_connected| states.map(|state| Optional::towards(state, is_connected).bits());
-    assert_eq!([masks(false), masks(true)], [[0x30, 0, 0, 0], [0x1e, 0x1_02ce, 0x7100, 0]]);
+    let masks = |service| states.map(|state| Optional::towards(state, service).bits());
+    assert_eq!(masks(Service::DATAGRAM), [0x30, 0, 0, 0]);
+    assert_eq!(masks(Service::UNRELIABLE_CONNECTION), [0x1e, 0x1_000e, 0, 0]);
+    assert_eq!(masks(Service::RELIABLE_CONNECTION), [0x1e, 0x1_02ce, 0x7100, 0]);
 }
 
 #[test]
@@ -268,7 +285,7 @@ fn completions() {
         (28, 0x81),
     ]));
     assert_eq!((cqe.qpn, cqe.source_qpn, cqe.source_lid), (Qpn(0x4c), Qpn(0x123), Lid(7)));
-    assert_eq!((cqe.pkey_index, cqe.has_grh, cqe.service_level), (3, true, ServiceLevel(5)));
+    assert_eq!((cqe.pkey_index(), cqe.has_grh, cqe.service_level), (3, true, ServiceLevel(5)));
     assert_eq!(
         (cqe.bytes, cqe.wqe_index, cqe.is_send, cqe.result()),
         (2088, 0xfffe, false, Ok(()))

@@ -40,6 +40,8 @@ pub struct RdmaTerms {
     pub reads: ReadDepths,
     /// Whether a requester's card is to retry for ever while we have no receive posted.
     pub rnr_retry_forever: bool,
+    /// Whether our card is to do the same for the peer.
+    pub waits_for_receives: bool,
 }
 
 impl RdmaTerms {
@@ -49,7 +51,9 @@ impl RdmaTerms {
             issued: self.reads.issued.min(theirs.served),
             served: self.reads.served.min(theirs.issued),
         };
-        Peer { access: self.access, reads, ..peer }
+        let rnr_retry_count =
+            if self.waits_for_receives { RNR_RETRY_FOREVER } else { peer.rnr_retry_count };
+        Peer { access: self.access, reads, rnr_retry_count, ..peer }
     }
 }
 

@@ -230,6 +230,9 @@ pub trait RdmaVerbs {
     /// what is done. Either all are taken, and come back one by one, or none is.
     fn post_list(&mut self, qp: QpId, pieces: &mut [Option<Work>]) -> bool;
 
+    /// The same as [`flush`](super::Verbs::flush).
+    fn flush_work(&mut self);
+
     /// Opens the first `bytes` of a closed region to the peer of `qp`, under a new key.
     ///
     /// `qp` need not have started. [`Event::QpChanged`](super::Event::QpChanged) tells of each

@@ -29,6 +29,8 @@ pub(super) struct Outlet<'a, L> {
     pub(super) discarded: &'a mut u64,
     /// How many bytes have left.
     pub(super) sent_bytes: usize,
+    /// How many of the segments among those had left before.
+    pub(super) resent: u32,
     /// Those of the connection, kept up to date as its segments leave.
     pub(super) numbers: Numbers,
     /// The least sequence number for a bare acknowledgement, while smoltcp is rewound.
@@ -58,6 +60,7 @@ impl<'a, L> Exchange<'a, L> {
             discard,
             discarded,
             sent_bytes: 0,
+            resent: 0,
             numbers: Numbers::default(),
             frontier: None,
             skipped_bytes: 0,
@@ -110,8 +113,10 @@ impl<L: Link> phy::TxToken for &mut Outlet<'_, L> {
         // smoltcp is shown only TCP, and so sends nothing else.
         let header = Header::read(room);
         let mut segment = TcpPacket::new_unchecked(&mut room[header.bytes()..]);
-        if let Some(frontier) = self.frontier.filter(|_| segment.segment_len() == 0) {
-            segment.set_seq_number(segment.seq_number().max(frontier));
+        match self.frontier.filter(|&frontier| segment.seq_number() < frontier) {
+            Some(frontier) if segment.segment_len() == 0 => segment.set_seq_number(frontier),
+            Some(_) => self.resent += 1,
+            None => {}
         }
         let header_bytes = header.bytes() as u8 + segment.header_len();
         self.numbers.note_sent(&TcpPacket::new_unchecked(segment.as_ref()));

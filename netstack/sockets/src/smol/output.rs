@@ -83,6 +83,9 @@ impl Socket {
         }
         let mut bytes = exchange.outlet.sent_bytes;
         self.numbers = exchange.outlet.numbers;
+        // A probe repeats a segment without a recovery, and so without a frontier.
+        self.resent +=
+            u64::from(exchange.outlet.resent.max(matches!(rewind, Some(Rewind::Probe)).into()));
         if let Some(end) = self.numbers.latest_end.take() {
             self.congestion.note_sent(now, end);
         }

@@ -37,6 +37,8 @@ pub(crate) struct Socket {
     pub(super) set: SocketSet<'static>,
     handle: SocketHandle,
     pub(super) numbers: Numbers,
+    /// How many segments have been sent again.
+    pub(crate) resent: u64,
     pub(super) congestion: CongestionControl,
     pub(super) skipping: Skipping,
     /// What is to be sent after all that smoltcp has.
@@ -64,6 +66,7 @@ impl Socket {
             set,
             handle,
             numbers: Numbers::default(),
+            resent: 0,
             congestion: CongestionControl::default(),
             skipping: Skipping::default(),
             direct: None,
@@ -75,7 +78,7 @@ impl Socket {
 
     /// Forgets the connection before. The caller then makes the socket listen or connect.
     pub(crate) fn renew(&mut self, now: Instant, nodelay: bool) {
-        (self.numbers, self.congestion, self.skipping) = Default::default();
+        (self.numbers, self.congestion, self.skipping, self.resent) = Default::default();
         self.heard_at = now;
         self.abort();
         self.set_nodelay(nodelay);

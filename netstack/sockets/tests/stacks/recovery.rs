@@ -46,14 +46,14 @@ fn cost(doomed: impl IntoIterator<Item = usize>, offloads: bool) -> (Duration, u
 }
 
 #[test]
-fn each_hole_costs_one_round_trip_and_only_its_own_bytes() {
+fn all_holes_together_cost_one_round_trip_and_only_their_own_bytes() {
     let cases =
-        [(vec![0], 1), (vec![20], 1), (vec![38], 1), (vec![3, 9, 30], 3), ((5..20).collect(), 1)];
-    for (offloads, (doomed, holes)) in
+        [vec![0], vec![20], vec![38], vec![3, 9, 30], vec![1, 3, 5, 7, 9, 20], (5..20).collect()];
+    for (offloads, doomed) in
         [false, true].into_iter().flat_map(|it| cases.clone().map(|case| (it, case)))
     {
         let (time, extra) = cost(doomed.clone(), offloads);
-        assert!(time <= Duration::from_micros(100 + 100 * holes), "{doomed:?}: {time:?}");
+        assert!(time <= Duration::from_micros(200), "{doomed:?}: {time:?}");
         assert_eq!(extra, doomed.len(), "{doomed:?}");
     }
 }
@@ -157,4 +157,13 @@ fn data_that_follows_one_unanswered_segment_keeps_the_retransmission_timer_runni
     let sent = peer.run_for(1.0);
     let repeats = sent.iter().filter(|segment| segment.payload.starts_with(b"alone")).count();
     assert!(repeats >= 3, "{repeats} retransmissions in a second");
+}
+
+#[test]
+fn a_connection_counts_the_segments_that_it_repeats() {
+    let (mut pair, near, far) = warm(false);
+    assert_eq!(pair.near.sockets.retransmissions(&near), 0);
+    pair.near.wire.doomed.extend([3, 9, 30]);
+    carry(&mut pair, &near, &far, SEGMENTS * SEGMENT_BYTES);
+    assert_eq!(pair.near.sockets.retransmissions(&near), 3);
 }

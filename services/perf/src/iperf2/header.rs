@@ -6,6 +6,8 @@ use core::num::NonZero;
 use core::time::Duration;
 
 use super::MAX_SESSIONS;
+use crate::options::{Options, WayBack};
+use crate::plan::{Direction, Plan};
 use crate::udp::word;
 use crate::{Error, MAX_SECONDS};
 
@@ -16,10 +18,14 @@ const PORT: usize = 2;
 const MESSAGE_BYTES: usize = 3;
 const AMOUNT: usize = 5;
 const EXTENDED_FLAGS: usize = 8;
+const VERSION: usize = 9;
 const LOW_RATE: usize = 12;
 const HIGH_RATE: usize = 13;
 /// Nothing after the rate matters here.
 pub(super) const MAX_BYTES: usize = 4 * (HIGH_RATE + 1);
+
+/// The length of the header that our client sends, which is that of the stock one's.
+pub(super) const SENT_BYTES: usize = 64;
 
 /// The server is to connect back, unless this is only there for [`HAS_TRANSFER_ID`].
 pub(super) const VERSION_1: u32 = 0x8000_0000;
@@ -27,6 +33,8 @@ const EXTENDED: u32 = 0x4000_0000;
 const VERSION_2: u32 = 0x0400_0000;
 const ASKS_FOR_VERSION: u32 = 0x0200_0000;
 pub(super) const BOUNCEBACK: u32 = 0x0080_0000;
+/// Twice the header's length is in the low bits.
+const HAS_LENGTH: u32 = 0x0001_0000;
 const AT_ONCE: u32 = 1;
 
 /// In the number of streams.
@@ -151,6 +159,31 @@ pub(super) fn examine(start: &[u8]) -> Result<Verdict, Error> {
     let wants_reply = has(ASKS_FOR_VERSION) || (has(EXTENDED) && !has(VERSION_2));
     let reply = if wants_reply { ACKNOWLEDGEMENT.as_flattened() } else { &[] };
     Ok(Verdict::Accept(Request { reply, streams, order: way.map(order).transpose()? }))
+}
+
+/// The header with which our client asks the server to send, if it is to.
+pub(super) fn order(options: &Options) -> Option<[u8; SENT_BYTES]> {
+    let Plan { direction, parallel, message_bytes, bits_per_second, .. } = options.plan;
+    let mut words = [0; SENT_BYTES / 4];
+    let extended = EXTENDED | VERSION_2 | HAS_LENGTH | (SENT_BYTES as u32) << 1;
+    (words[FLAGS], words[EXTENDED_FLAGS]) = match (direction, options.way_back) {
+        (Direction::FromClient, _) => return None,
+        (_, None) => (extended, REVERSE),
+        (_, Some(WayBack::Same)) => (extended, FULL_DUPLEX),
+        (_, Some(WayBack::Own { port, is_at_once })) => {
+            words[PORT] = port.into();
+            (extended & !VERSION_2 | VERSION_1 | u32::from(is_at_once), 0)
+        }
+    };
+    (words[STREAMS], words[MESSAGE_BYTES]) = (parallel as u32, message_bytes as u32);
+    words[AMOUNT] = match options.plan.total_bytes() {
+        Some(bytes) => (bytes / parallel as u64) as u32,
+        None => (options.duration.as_secs() as u32 * 100).wrapping_neg(),
+    };
+    (words[LOW_RATE], words[HIGH_RATE]) =
+        (bits_per_second as u32, ((bits_per_second >> 32) as u32) << 8);
+    words[VERSION..][..2].copy_from_slice(&[0x0002_0002, 0x0001_0001]);
+    Some(crate::udp::to_bytes(&words))
 }
 
 /// Whether the client writes in bursts. The stock one then hangs if a write fails.

@@ -11,8 +11,9 @@ use bareib_sockets::Sockets;
 use super::udp_report;
 use crate::figures::Transfer;
 use crate::options::Options;
+use crate::output::Output;
 use crate::progress::Progress;
-use crate::report::{self, HEADING};
+use crate::report::HEADING;
 use crate::streams::Stage;
 use crate::udp::{Flows, Layout, Stamp};
 use crate::{CONNECT_LIMIT, Error, MAX_STREAMS};
@@ -60,7 +61,7 @@ impl UdpClient {
         &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        out: &mut dyn Write,
+        out: &mut Output<'_>,
     ) -> Poll<Result<(), Error>> {
         let Self {
             options: Options { server, duration, interval, plan, .. },
@@ -92,7 +93,7 @@ impl UdpClient {
                     flows.receive(now, sockets, |stream, _, _| stream.is_some());
                     flows.pump(now, sockets, stage)?;
                     progress.poll(now, plan, |index| flows.transfer(index), out);
-                    if stage == Stage::Send {
+                    if !progress.is_over(now, plan, |index| flows.transfer(index)) {
                         return Poll::Pending;
                     }
                     Phase::Settling { ended: now }
@@ -118,7 +119,7 @@ impl UdpClient {
                             let idle = opened_at[opened_at.len() - 1] - opened_at[index];
                             Transfer { to: report.to.saturating_sub(idle), ..report }
                         };
-                        report::summarise(plan, |index| flows.transfer(index), server_s, out);
+                        out.summary(plan, |index| flows.transfer(index), server_s);
                         return Poll::Ready(Ok(()));
                     } else if now >= *next_at {
                         *next_at = now + RETRY_INTERVAL;

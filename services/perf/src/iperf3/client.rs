@@ -12,9 +12,10 @@ use super::data::Data;
 use super::greeting::Greeter;
 use super::messages;
 use crate::options::Options;
+use crate::output::Output;
 use crate::progress::Progress;
-use crate::report::{self, HEADING};
-use crate::streams::Stage;
+use crate::report::HEADING;
+use crate::streams::{FEW_STREAMS, Stage};
 use crate::{CONNECT_LIMIT, Error, STALL_LIMIT, framing};
 
 enum Phase {
@@ -47,8 +48,10 @@ impl Client {
         sockets: &mut Sockets,
         options: Options,
     ) -> Result<Self, Error> {
-        let connection =
-            sockets.connect(now, options.server, BufferSize::Small).map_err(Error::Open)?;
+        // The results must fit in the send buffer.
+        let size =
+            if options.plan.streams() > FEW_STREAMS { BufferSize::Bulk } else { BufferSize::Small };
+        let connection = sockets.connect(now, options.server, size).map_err(Error::Open)?;
         let data = match Data::for_client(sockets, options.plan) {
             Ok(data) => data,
             Err(error) => {
@@ -75,7 +78,7 @@ impl Client {
         &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        out: &mut dyn Write,
+        out: &mut Output<'_>,
     ) -> Poll<Result<(), Error>> {
         while let Some(next) = ready!(self.finish_phase(now, sockets, out))? {
             (self.phase, self.deadline) = (next, now + STALL_LIMIT);
@@ -116,7 +119,7 @@ impl Client {
         &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        out: &mut dyn Write,
+        out: &mut Output<'_>,
     ) -> Poll<Result<Option<Phase>, Error>> {
         let Self { options, control, data, cookie, .. } = self;
         Poll::Ready(Ok(Some(match &mut self.phase {
@@ -153,7 +156,7 @@ impl Client {
             Phase::AwaitingRun => {
                 ready!(control.expect(sockets, Some(State::Running)))?;
                 _ = writeln!(out, "{HEADING}");
-                data.start(now, sockets);
+                data.start(now, sockets, options.plan.messages.is_some());
                 Phase::Running(Progress::new(now, options.interval, options.duration))
             }
             Phase::Running(progress) => {
@@ -162,7 +165,7 @@ impl Client {
                 let stage = if now < progress.end() { Stage::Send } else { Stage::Drain };
                 data.pump(now, sockets, stage)?;
                 progress.poll(now, &options.plan, |index| data.transfer(index), out);
-                if stage == Stage::Send {
+                if !progress.is_over(now, &options.plan, |index| data.transfer(index)) {
                     return Poll::Pending;
                 }
                 Phase::Settling { ended: now }
@@ -185,7 +188,7 @@ impl Client {
                 }
                 ready!(control.expect(sockets, Some(State::ExchangeResults)))?;
                 let transfers = (0..options.plan.streams()).map(|index| data.transfer(index));
-                control.send_json(sockets, messages::results(transfers))?;
+                control.send_json(sockets, messages::results(transfers, None, None::<&str>))?;
                 Phase::AwaitingResults
             }
             Phase::AwaitingResults => {
@@ -196,13 +199,15 @@ impl Client {
                 };
                 let server_s = ready!(control.receive_json(sockets, parse))?;
                 _ = writeln!(out, "- - - - - - - - - - - - - - - - - - - - - - - - -\n{HEADING}");
-                report::summarise(&options.plan, own, |index| server_s[index], out);
+                out.summary(&options.plan, own, |index| server_s[index]);
                 Phase::AwaitingDismissal
             }
             Phase::AwaitingDismissal => {
                 ready!(control.expect(sockets, Some(State::DisplayResults)))?;
                 control.announce(sockets, State::Done)?;
-                _ = writeln!(out, "iperf Done.");
+                if !options.is_json {
+                    _ = writeln!(out, "iperf Done.");
+                }
                 return Poll::Ready(Ok(None));
             }
         })))

@@ -1,14 +1,14 @@
 //! The control connection: one byte for each change of state, and JSON after a 32-bit length.
 
-use core::fmt;
+use core::fmt::{self, Write};
 use core::task::{Poll, ready};
 
 use bareib_sockets::{Connection, Sockets};
 
 use crate::{Error, framing};
 
-/// The results of [`MAX_STREAMS`](crate::MAX_STREAMS) streams take up to about 3800 bytes.
-const MAX_JSON_BYTES: usize = 4096;
+/// The results of [`MAX_STREAMS`](crate::MAX_STREAMS) streams take up to about 30,000 bytes.
+const MAX_JSON_BYTES: usize = 32 << 10;
 const LENGTH_BYTES: usize = 4;
 
 /// The states that one side announces to the other, in the order of a test.
@@ -88,9 +88,22 @@ impl Control {
         sockets: &mut Sockets,
         message: impl fmt::Display,
     ) -> Result<(), Error> {
-        let json = heapless::format!(MAX_JSON_BYTES; "{message}").map_err(|_| Error::Protocol)?;
-        framing::send(sockets, &self.connection, &(json.len() as u32).to_be_bytes())?;
-        framing::send(sockets, &self.connection, json.as_bytes())
+        let mut length = 0;
+        _ = write!(
+            Pieces(|piece: &str| {
+                length += piece.len() as u32;
+                Ok(())
+            }),
+            "{message}"
+        );
+        let mut outcome = framing::send(sockets, &self.connection, &length.to_be_bytes());
+        let send = |piece: &str| {
+            outcome =
+                outcome.and_then(|()| framing::send(sockets, &self.connection, piece.as_bytes()));
+            Ok(())
+        };
+        _ = write!(Pieces(send), "{message}");
+        outcome
     }
 
     #[inline]
@@ -100,11 +113,20 @@ impl Control {
     }
 }
 
+/// Hands each piece of a text to a function.
+pub(super) struct Pieces<F>(pub(super) F);
+
+impl<F: FnMut(&str) -> fmt::Result> Write for Pieces<F> {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        self.0(piece)
+    }
+}
+
 /// Tells a client why the server will not go on, as nearly as the protocol can say it.
 pub(super) fn refuse(sockets: &mut Sockets, connection: &Connection, cause: Error) {
     let server_error = |number| [SERVER_ERROR, 0, 0, 0, number, 0, 0, 0, 0];
     let message: &[u8] = match cause {
-        Error::Busy => &[ACCESS_DENIED],
+        Error::Busy | Error::NotAllowed | Error::Crowded => &[ACCESS_DENIED],
         Error::TooLong => &server_error(5),
         Error::TooManyStreams => &server_error(6),
         Error::Unsupported(_) => &server_error(13),

@@ -3,7 +3,6 @@
 use bareib_platform::Instant;
 use bareib_sockets::{Sockets, UdpSocket};
 
-use super::PORT;
 use crate::Error;
 use crate::figures::Transfer;
 use crate::plan::Plan;
@@ -28,13 +27,14 @@ impl Data {
     /// The UDP port is open only for as long as a test uses it.
     pub(super) fn for_server(
         sockets: &mut Sockets,
+        port: u16,
         plan: Plan,
         is_wide: bool,
     ) -> Result<Self, Error> {
         if !plan.udp {
             return Ok(Self::Tcp(Streams::new(plan)));
         }
-        let socket = sockets.bind_udp(PORT).map_err(Error::Open)?;
+        let socket = sockets.bind_udp(port).map_err(Error::Open)?;
         Ok(Self::udp(sockets, socket, plan, is_wide))
     }
 
@@ -44,11 +44,14 @@ impl Data {
         Self::Udp(Flows::new(socket, plan, layout))
     }
 
-    pub(super) fn start(&mut self, now: Instant, sockets: &mut Sockets) {
+    pub(super) fn start(&mut self, now: Instant, sockets: &mut Sockets, is_sized: bool) {
         match self {
             Self::Tcp(streams) => {
-                // What overtook the announcement arrived before our clock started.
-                streams.discard(sockets);
+                // What overtook the announcement arrived before our clock started. But a test that
+                // goes by size would wait for it in vain.
+                if !is_sized {
+                    streams.discard(sockets);
+                }
                 streams.start_counting(now);
             }
             Self::Udp(flows) => flows.start(now),
@@ -100,7 +103,7 @@ impl Data {
 
     pub(super) fn poll_at(&self) -> Option<Instant> {
         match self {
-            Self::Tcp(_) => None,
+            Self::Tcp(streams) => streams.poll_at(),
             Self::Udp(flows) => flows.poll_at(),
         }
     }

@@ -10,7 +10,6 @@ use core::time::Duration;
 use bareib_platform::Instant;
 use bareib_sockets::{Connection, Sockets};
 
-use super::PORT;
 use crate::Error;
 use crate::udp::Flows;
 
@@ -67,7 +66,7 @@ pub(super) fn answer(
     flows: &mut Flows,
     control: &Connection,
 ) -> Result<bool, Error> {
-    let local = SocketAddr::new(sockets.local_address(control).ip(), PORT);
+    let local = sockets.local_address(control);
     let (client, mut greeted_by) = (sockets.peer_address(control).ip(), None);
     flows.receive(now, sockets, |stream, datagram, _| {
         let is_hello = (datagram.peer.ip(), datagram.destination) == (client, local)

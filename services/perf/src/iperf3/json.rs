@@ -9,7 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use crate::Error;
 
 /// The parser recurses into the values that it skips, and sets no limit of its own. No document
-/// nests deeper than it has opening brackets, of which stock messages have fewer than twenty.
+/// nests deeper than it has opening brackets, of which stock messages have one for each stream.
 const MAX_BRACKETS: usize = 256;
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {

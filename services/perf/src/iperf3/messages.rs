@@ -4,14 +4,16 @@ use core::fmt::{self, Write};
 use core::time::Duration;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+use super::control::Pieces;
 use super::json::{self, List};
 use crate::figures::{Datagrams, Reception, Transfer};
 use crate::options::Options;
 use crate::plan::{Direction, Plan};
 use crate::udp::{self, Layout};
 use crate::{Error, MAX_SECONDS, MAX_STREAMS};
+
+const USUAL_MESSAGE_BYTES: usize = 128 << 10;
 
 /// What a client asks for. Members that are not named here are ignored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -23,7 +25,7 @@ pub(super) struct Parameters {
     bandwidth: u64,
     fqrate: u64,
     burst: u64,
-    congestion: Option<IgnoredAny>,
+    get_server_output: u8,
     num: u64,
     blockcount: u64,
     /// Zero if the client goes by size, or runs until it is stopped.
@@ -41,23 +43,11 @@ impl Parameters {
     /// Reads a request, and refuses one that cannot be served as asked.
     pub(super) fn parse(json: &[u8]) -> Result<Self, Error> {
         let asked: Self = json::parse(json)?;
-        let sends = asked.reverse || asked.bidirectional;
+
         let datagram_sizes = udp::sizes(Layout::Iperf3 { is_wide: asked.has_wide_numbers() });
         Err(match asked {
             Self { sctp: true, .. } => Error::Unsupported("SCTP"),
-            Self { udp: false, bandwidth: 1.., .. } if sends => {
-                Error::Unsupported("a TCP rate limit with -R or --bidir")
-            }
-            Self { fqrate: 1.., .. } if sends => Error::Unsupported("--fq-rate with -R or --bidir"),
-            Self { burst: 1.., .. } if sends => {
-                Error::Unsupported("a burst size with -R or --bidir")
-            }
-            Self { udp: false, congestion: Some(_), .. } if sends => {
-                Error::Unsupported("-C with -R or --bidir")
-            }
-            Self { num, blockcount, .. } if sends && num | blockcount != 0 => {
-                Error::Unsupported("-n or -k with -R or --bidir")
-            }
+            Self { burst: 1001.., .. } | Self { len: 0x100_0001.., .. } => Error::Protocol,
             Self { udp: true, len, .. } if !datagram_sizes.contains(&len) => {
                 Error::Unsupported("a datagram of less than 16 or more than 65507 bytes")
             }
@@ -69,6 +59,10 @@ impl Parameters {
     }
 
     pub(super) fn plan(self) -> Plan {
+        let message_bytes = if self.len == 0 { USUAL_MESSAGE_BYTES } else { self.len };
+        let blocks = self.blockcount.max(self.num.div_ceil(message_bytes as u64));
+        // The client ends the test once it has counted enough. What it omits or loses does not count.
+        let is_exact = blocks > 0 && self.omit == 0 && !self.udp;
         Plan {
             is_server: true,
             direction: match self {
@@ -78,11 +72,21 @@ impl Parameters {
             },
             parallel: self.parallel,
             udp: self.udp,
-            message_bytes: if self.len == 0 { usize::MAX } else { self.len },
+            message_bytes,
             window_bytes: Some(self.window).filter(|&bytes| bytes > 0),
             nodelay: self.nodelay,
-            bits_per_second: self.bandwidth,
+            bits_per_second: [self.bandwidth, self.fqrate]
+                .into_iter()
+                .filter(|&it| it > 0)
+                .min()
+                .unwrap_or(0),
+            burst: self.burst,
+            messages: is_exact.then(|| blocks.div_ceil(self.parallel.max(1) as u64)),
         }
+    }
+
+    pub(super) fn wants_output(self) -> bool {
+        self.get_server_output != 0
     }
 
     /// Whether datagrams are numbered with 64 bits.
@@ -121,26 +125,58 @@ pub(super) fn request(options: &Options) -> impl fmt::Display {
             write!(f, r#""window":{bytes},"#)?;
         }
         if udp {
-            write!(f, r#""bandwidth":{},"udp_counters_64bit":1,"#, options.plan.bits_per_second)?;
+            f.write_str(r#""udp_counters_64bit":1,"#)?;
         }
-        write!(f, r#""omit":0,"time":{},"num":0,"blockcount":0,"#, options.duration.as_secs())?;
+        for (name, value) in
+            [("bandwidth", options.plan.bits_per_second), ("burst", options.plan.burst)]
+        {
+            if value > 0 || (udp && name == "bandwidth") {
+                write!(f, r#""{name}":{value},"#)?;
+            }
+        }
+        let (seconds, bytes) = (options.asked_seconds(), options.plan.total_bytes().unwrap_or(0));
+        write!(f, r#""omit":0,"time":{seconds},"num":{bytes},"blockcount":0,"#)?;
         write!(f, r#""parallel":{parallel},"len":{message_bytes}}}"#)
     })
 }
 
-/// Our results. Nothing here measures CPU use or retransmissions, so those are -1.
-pub(super) fn results(transfers: impl Iterator<Item = Transfer> + Clone) -> impl fmt::Display {
+/// Our results, with how busy the CPU was, and a server's own report for a client that wants it.
+pub(super) fn results(
+    transfers: impl Iterator<Item = Transfer> + Clone,
+    busy_percent: Option<f64>,
+    report: Option<impl fmt::Display>,
+) -> impl fmt::Display {
     fmt::from_fn(move |f| {
-        f.write_str(r#"{"cpu_util_total":-1,"cpu_util_user":-1,"cpu_util_system":-1,"#)?;
-        f.write_str(r#""sender_has_retransmits":0,"streams":["#)?;
-        for (index, Transfer { to, bytes, datagrams, .. }) in transfers.clone().enumerate() {
+        // All of a unikernel's time is the system's.
+        let (busy, user) = busy_percent.map_or((-1.0, -1), |percent| (percent, 0));
+        write!(
+            f,
+            r#"{{"cpu_util_total":{busy:.2},"cpu_util_user":{user},"cpu_util_system":{busy:.2},"#
+        )?;
+        if let Some(report) = &report {
+            f.write_str(r#""server_output_text":""#)?;
+            // It holds nothing else that needs an escape.
+            let escaped =
+                |text: &str| text.chars().try_for_each(|it| write!(f, "{}", it.escape_default()));
+            write!(Pieces(escaped), "{report}")?;
+            f.write_str(r#"","#)?;
+        }
+        let has_retransmits = u8::from(transfers.clone().any(|it| it.retransmits.is_some()));
+        write!(
+            f,
+            r#""congestion_used":"reno","sender_has_retransmits":{has_retransmits},"streams":["#
+        )?;
+        for (index, Transfer { to, bytes, datagrams, retransmits, .. }) in
+            transfers.clone().enumerate()
+        {
+            let retransmits = retransmits.map_or(-1, i128::from);
             let (comma, id) = (if index == 0 { "" } else { "," }, stream_id(index));
             let Reception { expected, lost, jitter, .. } = match datagrams {
                 Datagrams::None => Reception::default(),
                 Datagrams::Sent(expected) => Reception { expected, ..Reception::default() },
                 Datagrams::Received(reception) => reception,
             };
-            write!(f, r#"{comma}{{"id":{id},"bytes":{bytes},"retransmits":-1,"#)?;
+            write!(f, r#"{comma}{{"id":{id},"bytes":{bytes},"retransmits":{retransmits},"#)?;
             write!(f, r#""jitter":{:.9},"#, jitter.as_secs_f64())?;
             write!(f, r#""errors":{lost},"omitted_errors":0,"packets":{expected},"#)?;
             f.write_str(r#""omitted_packets":0,"start_time":0,"#)?;
@@ -162,6 +198,8 @@ struct StreamResult {
     bytes: Option<u64>,
     packets: u64,
     errors: u64,
+    /// Negative if it is not known.
+    retransmits: Option<f64>,
     jitter: Option<f64>,
     /// Early releases send no times.
     end_time: Option<f64>,
@@ -188,7 +226,12 @@ pub(super) fn parse_results(
                 jitter: stream.jitter.map_or(Some(Duration::ZERO), json::duration)?,
             }),
         };
-        Some(Transfer { datagrams, ..Transfer::new(time, stream.bytes?) })
+        let is_tcp_sender = datagrams == Datagrams::None && own.retransmits.is_none();
+        let retransmits = stream
+            .retransmits
+            .filter(|it| is_tcp_sender && (0.0..1e15).contains(it))
+            .map(|it| it as u64);
+        Some(Transfer { datagrams, retransmits, ..Transfer::new(time, stream.bytes?) })
     };
     own.enumerate().map(peer_s).collect::<Option<_>>().ok_or(Error::Protocol)
 }
@@ -243,12 +286,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn results_survive_the_wire(parts in prop::collection::vec(any::<(u32, u64)>(), 1..=16)) {
+        fn results_survive_the_wire(parts in prop::collection::vec(any::<(u32, u64)>(), 1..=MAX_STREAMS)) {
             let transfer = |&(seconds, bytes): &(u32, u64)| {
                 Transfer::new(Duration::from_secs(seconds.into()), bytes)
             };
             let sent = parts.iter().map(transfer);
-            let json = results(sent.clone()).to_string();
+            let json = results(sent.clone(), None, None::<&str>).to_string();
             prop_assert!(sent.clone().eq(parse_results(json.as_bytes(), sent).unwrap()));
         }
 

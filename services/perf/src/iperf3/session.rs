@@ -1,20 +1,23 @@
 //! The server's side of one test.
 
-use core::fmt::Write;
+use core::fmt::{self, Write};
 use core::task::{Poll, ready};
+use core::time::Duration;
 
 use bareib_platform::{Instant, earliest};
-use bareib_sockets::{Connection, Sockets};
+use bareib_sockets::{BufferSize, Connection, Sockets};
 
 use super::Cookie;
 use super::control::{self, Control, State};
 use super::data::Data;
 use super::greeting;
 use super::messages::{self, Parameters};
-use super::server::report;
+use super::server::{Clocks, report};
 use crate::figures::Transfer;
 use crate::plan::Plan;
-use crate::streams::{Stage, Streams};
+use crate::report::{HEADING, Label, each_and_all};
+use crate::statistics::ratio;
+use crate::streams::{self, Stage, Streams};
 use crate::{CONNECT_LIMIT, Error, STALL_LIMIT};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,12 @@ pub(super) struct Session {
     plan: Plan,
     data: Data,
     phase: Phase,
+    /// Where the streams that have yet to come take their buffers.
+    pool: BufferSize,
+    /// How long the CPU had been halted when the test began, and how busy it was until its end.
+    asleep: Duration,
+    started: Instant,
+    busy_percent: Option<f64>,
     /// When the phase must be over.
     deadline: Instant,
 }
@@ -45,10 +54,19 @@ impl Session {
             cookie,
             asked: Parameters::default(),
             plan: Plan::default(),
-            data: Data::Tcp(Streams::default()),
+            data: Data::Tcp(Streams::new(Plan::default())),
+            pool: BufferSize::Bulk,
+            asleep: Duration::ZERO,
+            started: now,
+            busy_percent: None,
             phase: Phase::Greeting,
             deadline: now + CONNECT_LIMIT,
         }
+    }
+
+    /// The pool for the connections that come next.
+    pub(super) fn pool(&self) -> BufferSize {
+        if self.phase == Phase::AwaitingStreams { self.pool } else { BufferSize::Bulk }
     }
 
     /// Takes the connection if it is a stream that this test is waiting for.
@@ -68,11 +86,11 @@ impl Session {
 
     pub(super) fn poll(
         &mut self,
-        now: Instant,
+        (now, asleep): Clocks,
         sockets: &mut Sockets,
         log: &mut dyn Write,
     ) -> Poll<Result<(), Error>> {
-        match self.advance(now, sockets, log) {
+        match self.advance((now, asleep), sockets, log) {
             Poll::Pending if now >= self.gives_up_at() => Poll::Ready(Err(Error::TimedOut)),
             other => other,
         }
@@ -92,17 +110,18 @@ impl Session {
         sockets: &mut Sockets,
         outcome: Result<(), Error>,
         log: &mut dyn Write,
-    ) {
-        let connection = self.control.connection;
+    ) -> Result<(), Error> {
         // A client that has its results may leave as it likes.
-        if let Err(error) = outcome
-            && self.phase != Phase::AwaitingDone
-        {
+        let outcome =
+            outcome.or_else(|error| (self.phase == Phase::AwaitingDone).then_some(()).ok_or(error));
+        let connection = self.control.connection;
+        if let Err(error) = outcome {
             report(sockets, &connection, error, log);
             control::refuse(sockets, &connection, error);
         }
         sockets.close(now, connection);
         self.data.abort(sockets);
+        outcome
     }
 
     fn gives_up_at(&self) -> Instant {
@@ -114,7 +133,7 @@ impl Session {
 
     fn advance(
         &mut self,
-        now: Instant,
+        (now, asleep): Clocks,
         sockets: &mut Sockets,
         log: &mut dyn Write,
     ) -> Poll<Result<(), Error>> {
@@ -127,8 +146,13 @@ impl Session {
                 Phase::AwaitingParameters => {
                     self.asked = ready!(self.control.receive_json(sockets, Parameters::parse))?;
                     self.plan = self.asked.plan();
+                    if !self.plan.udp {
+                        self.pool = streams::choose_pool(sockets, self.plan.streams())
+                            .ok_or(Error::Crowded)?;
+                    }
+                    let port = sockets.local_address(&self.control.connection).port();
                     self.data =
-                        Data::for_server(sockets, self.plan, self.asked.has_wide_numbers())?;
+                        Data::for_server(sockets, port, self.plan, self.asked.has_wide_numbers())?;
                     self.control.announce(sockets, State::CreateStreams)?;
                     (Phase::AwaitingStreams, STALL_LIMIT)
                 }
@@ -144,13 +168,17 @@ impl Session {
                     }
                     self.control.announce(sockets, State::Start)?;
                     self.control.announce(sockets, State::Running)?;
-                    self.data.start(now, sockets);
+                    self.data.start(now, sockets, false);
+                    (self.started, self.asleep) = (now, asleep);
                     let omitted = Some(self.asked.omitted()).filter(|time| !time.is_zero());
                     let omitting_until = omitted.map(|time| now + time);
                     (Phase::Running { omitting_until }, self.asked.longest() + STALL_LIMIT)
                 }
                 Phase::Running { omitting_until } => {
                     ready!(self.run(now, sockets, omitting_until))?;
+                    let time = now - self.started;
+                    let busy = time.saturating_sub(asleep - self.asleep);
+                    self.busy_percent = Some(100.0 * ratio(busy.as_secs_f64(), time.as_secs_f64()));
                     for group in self.plan.groups() {
                         let verb = if self.plan.sends(group.start) { "sent" } else { "received" };
                         let total = Transfer::sum(group.map(|index| self.data.transfer(index)));
@@ -168,7 +196,11 @@ impl Session {
                     self.data.discard(sockets);
                     ready!(self.control.receive_json(sockets, |_| Ok(())))?;
                     let transfers = (0..self.plan.streams()).map(|index| self.data.transfer(index));
-                    self.control.send_json(sockets, messages::results(transfers))?;
+                    let table = self.asked.wants_output().then(|| self.table());
+                    self.control.send_json(
+                        sockets,
+                        messages::results(transfers, self.busy_percent, table),
+                    )?;
                     self.control.announce(sockets, State::DisplayResults)?;
                     (Phase::AwaitingDone, CONNECT_LIMIT)
                 }
@@ -176,6 +208,19 @@ impl Session {
             };
             (self.phase, self.deadline) = (next, now + limit);
         }
+    }
+
+    /// The figures of this end, as a stock server prints them.
+    fn table(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            writeln!(f, "{HEADING}")?;
+            for streams in self.plan.groups().flat_map(each_and_all) {
+                let remark = if self.plan.sends(streams.start) { "  sender" } else { "  receiver" };
+                let total = Transfer::sum(streams.clone().map(|index| self.data.transfer(index)));
+                total.print(f, Label::new(&self.plan, streams), remark);
+            }
+            Ok(())
+        })
     }
 
     /// Moves data until the client ends the test.

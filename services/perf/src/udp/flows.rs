@@ -17,7 +17,6 @@ const TURN_DATAGRAMS: u64 = 16;
 /// How long the end of a test waits for its datagrams to leave. Another test may keep the queue
 /// towards the peer full.
 const SETTLE_LIMIT: Duration = Duration::from_millis(250);
-const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
 struct Flow {
     local: SocketAddr,
@@ -146,7 +145,7 @@ impl Flows {
         if stage == Stage::Drain {
             return Ok(());
         }
-        let due = self.due(now - self.started);
+        let due = self.plan.due(now - self.started);
         let most = if self.plan.parallel == 1 { u64::MAX } else { TURN_DATAGRAMS };
         let mut idle_turns = 0;
         while idle_turns < self.len() {
@@ -167,7 +166,8 @@ impl Flows {
             }
         }
         let is_sending = (0..self.len()).any(|index| self.plan.sends(index));
-        self.due_at = is_sending.then(|| self.started + self.time_for(due));
+        self.due_at =
+            self.plan.next_after(due).filter(|_| is_sending).map(|time| self.started + time);
         Ok(())
     }
 
@@ -216,7 +216,7 @@ impl Flows {
 
     /// When the test is to be given up, unless a datagram moves first.
     pub(crate) fn stalls_at(&self) -> Instant {
-        self.moved_at + STALL_LIMIT + self.time_for(1)
+        self.moved_at + STALL_LIMIT + self.plan.time_for(1)
     }
 
     pub(crate) fn sent(&self, stream: usize) -> u64 {
@@ -243,27 +243,5 @@ impl Flows {
             },
             false => meter.transfer(time),
         }
-    }
-
-    /// How many datagrams each stream should have sent after `time`. The first is due at once.
-    fn due(&self, time: Duration) -> u64 {
-        match u128::from(self.plan.bits_per_second) {
-            0 => u64::MAX,
-            rate => (time.as_nanos() * rate / self.bit_nanos() + 1).try_into().unwrap_or(u64::MAX),
-        }
-    }
-
-    /// How long `count` datagrams take at the planned rate.
-    fn time_for(&self, count: u64) -> Duration {
-        let nanos = match u128::from(self.plan.bits_per_second) {
-            0 => 0,
-            rate => (u128::from(count) * self.bit_nanos()).div_ceil(rate),
-        };
-        Duration::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
-    }
-
-    /// How many nanoseconds a datagram takes at one bit a second.
-    fn bit_nanos(&self) -> u128 {
-        self.plan.message_bytes as u128 * 8 * NANOS_PER_SECOND
     }
 }

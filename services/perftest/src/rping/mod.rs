@@ -6,7 +6,7 @@ mod options;
 use core::task::Poll;
 
 use bareib_platform::{Arena, Instant, earliest};
-use bareib_rdma::{Declarations, DeclareError, PRIVATE_DATA_BYTES};
+use bareib_rdma::{Access, Declarations, DeclareError, PRIVATE_DATA_BYTES, PoolConfig};
 
 use self::exchange::{Exchange, Offer, Regions};
 pub(crate) use self::options::Options;
@@ -33,7 +33,9 @@ impl Service {
         rdma: &mut Declarations<'_>,
         arena: &mut Arena,
     ) -> Result<Self, DeclareError> {
-        let scratch = Scratch::new(rdma, arena, DEPTHS, Some(PORT), *SIZES.end())?;
+        let mut config = PoolConfig::new(1, DEPTHS.0, DEPTHS.1);
+        (config.listen, config.access) = (Some(PORT), Access::READ | Access::WRITE);
+        let scratch = Scratch::new(rdma, arena, config, *SIZES.end())?;
         let (inbox, outbox) =
             (rdma.region(arena, Offer::BYTES)?, rdma.region(arena, Offer::BYTES)?);
         let regions = Regions { data: scratch.region, inbox, outbox };
@@ -89,7 +91,7 @@ impl Service {
                     Exchange::new(host, connection, self.regions, command.unwrap_or_default());
                 self.exchange = Some((exchange, command.is_some()));
             } else {
-                self.scratch.retire(host.rdma, connection, 0);
+                self.scratch.retire(host.rdma, connection);
             }
         }
     }
@@ -110,6 +112,7 @@ impl Service {
             Err(_) => {}
         }
         host.conclude(SERVICE, peer, is_command, outcome);
-        self.scratch.retire(host.rdma, exchange.connection, *SIZES.end());
+        self.scratch.retire(host.rdma, exchange.connection);
+        self.scratch.give_back(*SIZES.end());
     }
 }

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use bareib_perf::statistics::{Histogram, Totals, ratio};
 
-const RULE: &str =
+pub(crate) const RULE: &str =
     "---------------------------------------------------------------------------------------";
 /// No rate in a peer's report is believed beyond this, so that none overflows a sum or a column.
 const MAX_RATE: f64 = 4e9;
@@ -132,36 +132,48 @@ pub(crate) enum Results {
     },
 }
 
-/// The table. Its headings and their order are the stock ones, so that one parser reads both.
-impl fmt::Display for Results {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{RULE}\n #bytes     #iterations    ")?;
-        match *self {
-            Self::Bandwidth(Bandwidth { bytes, iterations, peak, average, message_rate }) => {
-                write!(
-                    f,
-                    "BW peak[MiB/sec]    BW average[MiB/sec]   MsgRate[Mpps]\n \
-                 {bytes:<10} {iterations:<14} {peak:<19.2} {average:<21.2} {message_rate:.6}"
-                )?
-            }
-            Self::Latency { bytes, iterations, micros } => {
-                write!(
+impl Results {
+    /// The start of the table. Its headings and their order are the stock ones, so that one parser
+    /// reads both.
+    pub(crate) fn heading(self, unit: Unit) -> impl fmt::Display {
+        let unit = if unit == Unit::Mib { "MiB/sec" } else { "Gb/sec" };
+        fmt::from_fn(move |f| {
+            write!(f, "{RULE}\n #bytes     #iterations    ")?;
+            match self {
+                Self::Bandwidth(_) => {
+                    writeln!(f, "BW peak[{unit}]    BW average[{unit}]   MsgRate[Mpps]")
+                }
+                Self::Latency { .. } => writeln!(
                     f,
                     "t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    \
-                     t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec]\n \
-                     {bytes:<10} {iterations:<14}"
-                )?;
+                     t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec]"
+                ),
+                Self::MeanLatency { .. } => writeln!(f, "t_avg[usec]    tps average"),
+            }
+        })
+    }
+
+    pub(crate) fn row(self, unit: Unit) -> impl fmt::Display {
+        fmt::from_fn(move |f| match self {
+            Self::Bandwidth(figures) => {
+                let Bandwidth { bytes, iterations, peak, average, message_rate } =
+                    figures.converted(Unit::Mib, unit);
+                writeln!(
+                    f,
+                    " {bytes:<10} {iterations:<14} {peak:<19.2} {average:<21.2} {message_rate:.6}"
+                )
+            }
+            Self::Latency { bytes, iterations, micros } => {
+                write!(f, " {bytes:<10} {iterations:<14}")?;
                 for (figure, width) in micros.iter().zip([14, 12, 18, 14, 15, 22, 0]) {
                     write!(f, " {figure:<width$.2}")?;
                 }
+                writeln!(f)
             }
-            Self::MeanLatency { bytes, iterations, micros, per_second } => write!(
-                f,
-                "t_avg[usec]    tps average\n \
-                 {bytes:<10} {iterations:<14} {micros:<14.2} {per_second:.2}"
-            )?,
-        }
-        write!(f, "\n{RULE}\n")
+            Self::MeanLatency { bytes, iterations, micros, per_second } => {
+                writeln!(f, " {bytes:<10} {iterations:<14} {micros:<14.2} {per_second:.2}")
+            }
+        })
     }
 }
 
@@ -174,8 +186,8 @@ mod tests {
     #[test]
     fn bandwidth_is_in_binary_megabytes() {
         let figures = Bandwidth::new(65536, 5000, Duration::from_millis(100));
-        let table = Results::Bandwidth(figures.plus(figures)).to_string();
-        let row: Vec<_> = table.lines().nth(2).unwrap().split_whitespace().collect();
+        let table = Results::Bandwidth(figures.plus(figures)).row(Unit::Mib).to_string();
+        let row: Vec<_> = table.split_whitespace().collect();
         assert_eq!(row, ["65536", "5000", "0.00", "6250.00", "0.100000"]);
         let in_gbits = figures.converted(Unit::Mib, Unit::Gbit);
         assert_eq!(format!("{:.2}", in_gbits.average), "26.21");
@@ -206,7 +218,7 @@ mod tests {
         #[test]
         fn any_report_can_be_shown(words in any::<[u64; Bandwidth::WORDS]>()) {
             let report = Bandwidth::from_words(words);
-            prop_assert_eq!(Results::Bandwidth(report.plus(report)).to_string().lines().count(), 4);
+            prop_assert_eq!(Results::Bandwidth(report.plus(report)).row(Unit::Gbit).to_string().lines().count(), 1);
             let unit = report.unit().unwrap_or(Unit::Gbit);
             prop_assert!(report.converted(unit, Unit::Mib).average >= report.average);
         }

@@ -4,7 +4,7 @@
 //!
 //! | The client | So it runs | And the server |
 //! |---|---|---|
-//! | offers more than one read | a read test | waits |
+//! | offers more than one read | a read test, or one of atomics | waits |
 //! | has written already | `ib_write_bw`, which is over | waits |
 //! | sends | a send test | answers each message with one like it, if the client takes those |
 //! | starts to write | `ib_write_bw -b` | writes as much as it sees arriving |
@@ -14,15 +14,15 @@
 use core::time::Duration;
 
 use bareib_platform::Instant;
-use bareib_rdma::{Closure, Operation, RegionState, WorkError};
+use bareib_rdma::{Closure, RegionState, WorkError};
 
-use super::plan::Verb;
+use super::plan::{LAST_OF_ALL_BYTES, Verb};
 use super::probe::Connected;
 use super::session::Session;
-use super::traffic::{OPENER, Pace, Traffic};
+use super::traffic::{Pace, Traffic};
 use super::wire::PAGE_BYTES;
+use crate::Error;
 use crate::host::Host;
-use crate::{Error, MAX_MESSAGE_BYTES};
 
 /// A stock client times its CPU for a quarter of a second before its first send. Writing to one
 /// that was only slow would break its connection.
@@ -30,7 +30,7 @@ const SILENCE: Duration = Duration::from_secs(1);
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
 const LONG_WRITE_LAT: Error = Error::NeedsConsole("ib_write_lat above 4096 bytes");
-pub(crate) const IMMEDIATE: Error = Error::Unsupported("--write_with_imm");
+pub(crate) const IMMEDIATE: Error = Error::NeedsConsole("--write_with_imm");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Guess {
@@ -59,7 +59,9 @@ impl Guess {
         session: &Session,
         connected: Connected,
     ) -> (Self, Option<Traffic>) {
-        if session.theirs.is_some_and(|keys| keys.reads > 1) || is_written(host, session, 8) {
+        if session.lanes[0].theirs.is_some_and(|keys| keys.reads > 1)
+            || is_written(host, session, 8)
+        {
             return (Self::Settled, None);
         }
         let echo = Traffic::new(host.now, Verb::Send, Pace::Follows, 0);
@@ -110,14 +112,15 @@ impl Guess {
                 return self.revise(host, session, traffic);
             }
             Self::Writing => {
-                while let longer @ ..=MAX_MESSAGE_BYTES = traffic.bytes as usize + PAGE_BYTES
+                while let longer = traffic.bytes as usize + PAGE_BYTES
+                    && longer <= session.extent()
                     && is_written(host, session, longer)
                 {
                     traffic.bytes = longer as u32;
                 }
             }
             Self::Waiting(until) if now >= until => {
-                session.post(host.rdma, Operation::Write(session.remote_memory()), OPENER);
+                session.write(host.rdma, 0, session.layout.opener());
                 *self = Self::Opened(now + ANSWER_LIMIT);
             }
             Self::Opened(until) => {
@@ -130,9 +133,9 @@ impl Guess {
             }
             Self::Answered => {
                 let bytes = 2 * traffic.bytes as usize;
-                if bytes <= MAX_MESSAGE_BYTES && is_answered(host, session, bytes) {
+                if bytes <= LAST_OF_ALL_BYTES as usize && is_answered(host, session, bytes) {
                     (traffic.bytes, traffic.posted, traffic.heard) = (bytes as u32, 1, 0);
-                    if bytes < MAX_MESSAGE_BYTES {
+                    if bytes < LAST_OF_ALL_BYTES as usize {
                         open(host, session, 2 * bytes);
                     }
                 }
@@ -167,13 +170,13 @@ impl Guess {
 /// The size of the client's messages, less some whole pages, unless they are smaller than a page.
 /// Its buffer follows one that starts on a page and has the messages' size.
 fn least_bytes(session: &Session) -> usize {
-    PAGE_BYTES + session.remote_memory().address.0 as usize % PAGE_BYTES
+    PAGE_BYTES + session.remote_memory(0).address.0 as usize % PAGE_BYTES
 }
 
 /// Writes the last byte of the first message of `ib_write_lat` at this size, if there is room.
 fn open(host: &mut Host<'_, '_>, session: &Session, bytes: usize) -> bool {
-    let last = session.remote_memory().offset(bytes - 1);
-    session.post(host.rdma, Operation::Write(last), OPENER.start..OPENER.start + 1)
+    let start = session.layout.opener().start;
+    session.write(host.rdma, bytes - 1, start..start + 1)
 }
 
 /// Whether the answer to that message has come.

@@ -3,6 +3,7 @@
 //! The server announces a first packet sequence number that is one too high. So the client's card
 //! takes the server's first request, an empty write, for a duplicate: it acknowledges the request
 //! and does not carry it out, whatever access the test allows. Only an RC queue pair does that.
+//! Any other is then met with both a UC and a UD queue pair, as nothing tells those two apart.
 
 use core::task::Poll;
 use core::time::Duration;
@@ -22,6 +23,7 @@ pub(crate) struct Probe {
     /// While it is under way.
     sent_at: Option<Instant>,
     is_awaited: bool,
+    is_unanswered: bool,
     pub(crate) connected: Connected,
 }
 
@@ -39,13 +41,19 @@ pub(crate) enum Connected {
 impl Probe {
     /// At the client's second keys.
     pub(crate) fn send(&mut self, host: &mut Host<'_, '_>, session: &Session) {
-        session.post(host.rdma, Operation::Write(session.remote_memory()), 0..0);
+        session.write(host.rdma, 0, 0..0);
         self.sent_at = Some(host.now);
     }
 
     pub(crate) fn poll(&mut self, host: &mut Host<'_, '_>, session: &Session) -> Result<(), Error> {
-        let Some(sent_at) = self.sent_at else { return Ok(()) };
-        while let Some(finished) = host.rdma.next_finished(&session.connection) {
+        let (Some(sent_at), Some(lane)) = (self.sent_at, session.lanes.first()) else {
+            return if self.is_unanswered {
+                Ok(())
+            } else {
+                session.is_established(host).map(drop)
+            };
+        };
+        while let Some(finished) = host.rdma.next_finished(&lane.connection) {
             match finished.result {
                 Ok(_) if finished.work.operation == Operation::Receive => {
                     return Err(Error::Protocol);
@@ -59,16 +67,26 @@ impl Probe {
                     self.sent_at = None;
                 }
                 Err(WorkError::Flushed) => {}
-                Err(WorkError::RetriesExceeded) => return Err(Error::Unreliable),
+                Err(WorkError::RetriesExceeded) => {
+                    (self.sent_at, self.is_unanswered) = (None, true)
+                }
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(())
+        if self.is_unanswered { Ok(()) } else { session.is_established(host).map(drop) }
     }
 
     /// At the client's third keys, by which every program has connected.
-    pub(crate) fn wait(&mut self) -> Poll<()> {
+    pub(crate) fn wait(
+        &mut self,
+        host: &mut Host<'_, '_>,
+        session: &mut Session,
+    ) -> Poll<Result<(), Error>> {
         self.is_awaited = true;
-        if self.sent_at.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        match self.sent_at {
+            Some(_) => Poll::Pending,
+            None if self.is_unanswered => session.try_unreliable(host),
+            None => Poll::Ready(Ok(())),
+        }
     }
 }

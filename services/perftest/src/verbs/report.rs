@@ -4,14 +4,59 @@
 //! in MiB/s or in Gbit/s. The server has to judge that by their size. The last figure shows the
 //! truth, and a client that gets no answer to it fails before it has printed anything.
 
+use core::fmt;
 use core::time::Duration;
 
 use super::figures::{Bandwidth, Unit, rate_of_word};
+use super::traffic::Traffic;
 use crate::Error;
 use crate::host::Desk;
 
 /// The units are 119 apart. This is nearer to Gbit/s than half way, as most clients use MiB/s.
 const GBIT_RATIO: f64 = 40.0;
+
+/// What a server knows of a test that has ended. It displays as a line for the log.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Summary {
+    #[default]
+    Unknown,
+    Heard {
+        count: u64,
+        bytes: u32,
+        time: Duration,
+    },
+    Reported {
+        theirs: Bandwidth,
+        own: Bandwidth,
+    },
+}
+
+impl Summary {
+    pub(crate) fn of(traffic: &Traffic) -> Self {
+        match traffic.heard {
+            0 => Self::Unknown,
+            count => Self::Heard { count, bytes: traffic.bytes, time: traffic.span() },
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Unknown => f.write_str("a test of which only the client has figures"),
+            Self::Heard { count, bytes, time } => {
+                let micros = time.as_micros() as u64;
+                write!(f, "{count} messages of up to {bytes} bytes came in {micros} us")
+            }
+            Self::Reported { theirs, own } => {
+                let (count, bytes, rate) =
+                    (theirs.iterations, theirs.bytes, theirs.plus(own).average);
+                let ways = if own.iterations > 0 { " each way" } else { "" };
+                write!(f, "{count} messages of {bytes} bytes{ways}, {rate} MiB/s")
+            }
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Reports {

@@ -1,30 +1,19 @@
 //! The test itself: what one side posts, and when.
 
-use core::ops::Range;
 use core::time::Duration;
 
 use bareib_perf::STALL_LIMIT;
 use bareib_perf::statistics::Histogram;
 use bareib_platform::Instant;
-use bareib_rdma::{Operation, Rdma, WorkError};
+use bareib_rdma::{Operation, Rdma, RemoteMemory, Transport, Work, WorkError};
 
 use super::figures::{Results, latency_columns};
+use super::layout::GRH_BYTES;
 use super::meter::Meter;
 use super::plan::{Length, MAX_DEPTH, Plan, Verb};
-use super::session::{RECEIVE_START, Session};
-use super::wire::PAGE_BYTES;
+use super::session::Session;
+use crate::Error;
 use crate::host::Host;
-use crate::{Error, MAX_MESSAGE_BYTES};
-
-/// How much of the region a peer can change.
-const PEER_BYTES: usize = RECEIVE_START + MAX_MESSAGE_BYTES;
-/// A write latency test counts its rounds in each message's last byte. The region cannot be changed
-/// while it is open, so a message is made to end at the right place in these bytes, which count up.
-pub(crate) const RAMP: Range<usize> = PEER_BYTES..PEER_BYTES + 256;
-/// Ones: the first message of such a test, at whichever size the peer looks for it.
-pub(crate) const OPENER: Range<usize> = RAMP.end..RAMP.end + PAGE_BYTES;
-/// Up to this many receives are replaced only in a pass that has no message to hold up.
-const MAX_OWED_RECEIVES: usize = 8;
 
 /// What a byte takes at 2 Gbit/s, which is slower than any link.
 const SLOW_BYTE_TIME: Duration = Duration::from_nanos(4);
@@ -56,8 +45,10 @@ pub(crate) struct Traffic {
     pub(crate) meter: Option<Meter>,
     last_post: Instant,
     last_progress: Instant,
-    /// Receives that have been used, and are still to be replaced.
-    owed_receives: usize,
+    /// The lane of the next post.
+    lane: usize,
+    has_immediate: bool,
+    swaps: bool,
     failure: Option<WorkError>,
 }
 
@@ -76,23 +67,26 @@ impl Traffic {
             meter: None,
             last_post: now,
             last_progress: now,
-            owed_receives: 0,
+            lane: 0,
+            has_immediate: false,
+            swaps: false,
             failure: None,
         }
     }
 
     /// One side's part in `plan`, if it has any.
-    pub(crate) fn planned(now: Instant, plan: &Plan, is_client: bool) -> Option<Self> {
+    pub(crate) fn planned(now: Instant, plan: &Plan, bytes: u32, is_active: bool) -> Option<Self> {
         let pace = match plan.verb {
-            Verb::Send if plan.is_latency => [Pace::Follows, Pace::Leads][usize::from(is_client)],
-            Verb::Write if plan.is_latency => [Pace::Leads, Pace::Follows][usize::from(is_client)],
-            _ if is_client || plan.is_duplex => Pace::Free,
-            Verb::Send => Pace::Listens,
-            Verb::Write | Verb::Read => return None,
+            Verb::Send if plan.is_latency => [Pace::Follows, Pace::Leads][usize::from(is_active)],
+            Verb::Write if plan.is_latency => [Pace::Leads, Pace::Follows][usize::from(is_active)],
+            _ if is_active || plan.is_duplex => Pace::Free,
+            _ if plan.is_heard() => Pace::Listens,
+            _ => return None,
         };
-        let mut traffic = Self::new(now, plan.verb, pace, plan.bytes);
+        let mut traffic = Self::new(now, plan.verb, pace, bytes);
+        (traffic.has_immediate, traffic.swaps) = (plan.has_immediate, plan.swaps);
         if let Length::Iterations(count) = plan.length {
-            traffic.limit = count.into();
+            traffic.limit = u64::from(count) * u64::from(plan.queue_pairs);
         }
         Some(traffic)
     }
@@ -101,13 +95,13 @@ impl Traffic {
     pub(crate) fn poll(
         &mut self,
         host: &mut Host<'_, '_>,
-        session: &Session,
+        session: &mut Session,
         histogram: &mut Histogram,
     ) -> Result<(), Error> {
         let now = host.now;
         self.advance(now, host.rdma, session, histogram);
         self.failure.take().map_or(Ok(()), Err)?;
-        host.is_established(&session.connection)?;
+        session.is_established(host)?;
         let is_stalled = now >= self.last_progress + STALL_LIMIT
             && (self.watches() || session.plan.is_some_and(|plan| !self.is_done(now, &plan)));
         if is_stalled { Err(Error::TimedOut) } else { Ok(()) }
@@ -119,14 +113,46 @@ impl Traffic {
         &mut self,
         now: Instant,
         rdma: &mut Rdma<'_>,
-        session: &Session,
+        session: &mut Session,
         histogram: &mut Histogram,
     ) {
-        let (plan, before) = (session.plan.as_ref(), (self.finished, self.heard));
-        self.collect(rdma, session);
+        let before @ (_, heard) = (self.finished, self.heard);
+        let last_lane = self.collect(rdma, session);
+        if session.is_undecided && self.heard > heard {
+            self.decide(session, last_lane);
+        }
+        let (plan, posted) = (session.plan.as_ref(), self.posted);
+        let is_trial = plan.is_none() && self.verb == Verb::Send && self.finished == 0;
+        let goal = self.goal(now, session, is_trial);
+        while self.posted < goal && self.post(rdma, session, is_trial) {
+            self.posted += 1;
+        }
+        if self.posted == posted + 1 && self.last_exchange(plan).is_some() {
+            // The peer waits for this message, and the rest can be done while it travels.
+            rdma.flush();
+            if plan.is_some() && posted > 0 {
+                histogram.record(now - self.last_post);
+            }
+            self.last_post = now;
+        }
+        for lane in 0..session.lanes.len() {
+            let used = core::mem::take(&mut session.lanes[lane].used_receives);
+            (0..used).for_each(|_| session.post_receive(rdma, lane));
+        }
+        let plan = session.plan.as_ref();
         if self.meter.is_none() && (self.pace == Pace::Free || self.heard > 0) {
             self.meter = Some(Meter::new(now, plan.map(|plan| plan.length)));
         }
+        if (self.finished, self.heard) != before {
+            self.last_progress = now;
+            let count = self.count(plan);
+            self.meter.iter_mut().for_each(|meter| meter.note(now, count, posted));
+        }
+    }
+
+    /// How many messages may have been posted by now.
+    #[inline]
+    fn goal(&self, now: Instant, session: &Session, is_trial: bool) -> u64 {
         let allowed = match self.pace {
             Pace::Free if self.is_overdue(now) => 0,
             Pace::Free => u64::MAX,
@@ -136,27 +162,24 @@ impl Traffic {
         };
         // A peer that takes no sends leaves the first one waiting for ever. That one is empty, so
         // that its repetitions take nothing from the test.
-        let is_trial = plan.is_none() && self.verb == Verb::Send && self.finished == 0;
-        let depth = match plan {
-            _ if is_trial => self.trial_at().is_none_or(|at| at <= now).into(),
-            Some(plan) if !plan.is_ping_pong() => plan.depth,
-            _ => MAX_DEPTH / 2,
+        let depth = match &session.plan {
+            _ if is_trial => usize::from(
+                self.heard > 1
+                    || self.meter.is_some() && self.trial_at().is_none_or(|at| at <= now),
+            ),
+            Some(plan) if !plan.is_ping_pong() => usize::from(plan.own.depth) * session.width(),
+            _ => usize::from(MAX_DEPTH / 2) * session.width(),
         };
-        let goal = allowed.min(self.limit).min(self.finished + u64::from(depth));
-        let posted = self.posted;
-        while self.posted < goal && self.post(rdma, session, is_trial) {
-            if plan.is_some_and(|plan| plan.is_latency) && self.posted > 0 {
-                histogram.record(now - self.last_post);
-            }
-            (self.posted, self.last_post) = (self.posted + 1, now);
-        }
-        if self.posted == posted || self.owed_receives > MAX_OWED_RECEIVES {
-            (0..core::mem::take(&mut self.owed_receives)).for_each(|_| session.post_receive(rdma));
-        }
-        if (self.finished, self.heard) != before {
-            self.last_progress = now;
-            let count = self.count(plan);
-            self.meter.iter_mut().for_each(|meter| meter.note(now, count, posted));
+        allowed.min(self.limit).min(self.finished + depth as u64)
+    }
+
+    /// Learns from a message on `lane` which transport an unknown peer has.
+    #[cold]
+    fn decide(&mut self, session: &mut Session, lane: usize) {
+        session.lanes.swap(0, lane);
+        // No answer would ever be refused, so only the peer's haste shows that it awaits none.
+        if self.pace == Pace::Follows && self.heard > self.posted + 1 {
+            self.pace = Pace::Listens;
         }
     }
 
@@ -169,9 +192,24 @@ impl Traffic {
 
     /// Whether this side has done all that `plan` asks of it.
     pub(crate) fn is_done(&self, now: Instant, plan: &Plan) -> bool {
-        let hears = self.pace != Pace::Free || (plan.is_duplex && self.verb == Verb::Send);
+        let hears = self.pace != Pace::Free || (plan.is_duplex && plan.is_heard());
         let has_sent_all = self.pace == Pace::Listens || self.has_sent_all();
         self.is_overdue(now) || (has_sent_all && (!hears || self.heard >= self.limit))
+    }
+
+    /// Whether all that is left for this side is to hear of the peer.
+    pub(crate) fn only_waits(&self, plan: &Plan) -> bool {
+        self.pace == Pace::Listens
+            || self.has_sent_all()
+            || (plan.is_timed() && plan.is_ping_pong())
+    }
+
+    pub(crate) fn ends_without_farewell(&self, plan: &Plan) -> bool {
+        plan.is_latency && self.verb == Verb::Write
+    }
+
+    pub(crate) fn last_progress(&self) -> Instant {
+        self.last_progress
     }
 
     pub(crate) fn has_sent_all(&self) -> bool {
@@ -199,7 +237,7 @@ impl Traffic {
 
     /// Whether the peer's messages are writes, which raise no interrupt.
     pub(crate) fn watches(&self) -> bool {
-        self.verb == Verb::Write && self.pace != Pace::Free
+        self.verb == Verb::Write && self.pace != Pace::Free && !self.has_immediate
     }
 
     /// Whether the peer's next write has come.
@@ -241,35 +279,58 @@ impl Traffic {
         }
     }
 
-    fn collect(&mut self, rdma: &mut Rdma<'_>, session: &Session) {
-        while let Some(finished) = rdma.next_finished(&session.connection) {
-            let bytes = match finished.result {
-                Ok(bytes) => bytes as u32,
-                Err(WorkError::Flushed) => continue,
-                Err(error) => return self.failure = Some(error),
-            };
-            if finished.work.operation == Operation::Receive {
-                self.heard += 1;
-                self.bytes = session.plan.map_or(bytes, |plan| plan.bytes);
-                self.owed_receives += 1;
-            } else {
-                self.finished += 1;
-                self.counted += u64::from(bytes == self.bytes);
+    /// Returns the lane of the last message that has come.
+    #[inline]
+    fn collect(&mut self, rdma: &mut Rdma<'_>, session: &mut Session) -> usize {
+        let (is_told, mut last_lane) = (session.plan.is_some(), 0);
+        for (index, lane) in session.lanes.iter_mut().enumerate() {
+            while let Some(finished) = rdma.next_finished(&lane.connection) {
+                let bytes = match finished.result {
+                    Ok(bytes) => bytes as u32,
+                    Err(WorkError::Flushed) => continue,
+                    Err(error) => {
+                        self.failure = Some(error);
+                        return last_lane;
+                    }
+                };
+                if matches!(finished.work.operation, Operation::Receive) {
+                    (self.heard, lane.used_receives, last_lane) =
+                        (self.heard + 1, lane.used_receives + 1, index);
+                    if !is_told {
+                        let is_datagram = matches!(lane.transport, Transport::Datagram(_));
+                        self.bytes =
+                            bytes.saturating_sub(if is_datagram { GRH_BYTES as u32 } else { 0 });
+                    }
+                } else {
+                    self.finished += 1;
+                    self.counted += u64::from(bytes == self.bytes);
+                }
             }
         }
         self.heard += u64::from(self.is_written_to(rdma, session));
+        last_lane
     }
 
-    fn post(&self, rdma: &mut Rdma<'_>, session: &Session, is_empty: bool) -> bool {
-        let remote = session.remote_memory();
+    #[inline]
+    fn post(&mut self, rdma: &mut Rdma<'_>, session: &Session, is_empty: bool) -> bool {
+        let remote @ RemoteMemory { address, key } = session.remote_memory(self.lane);
         let operation = match self.verb {
             Verb::Send => Operation::Send,
             Verb::Write => Operation::Write(remote),
             Verb::Read => Operation::Read(remote),
+            Verb::Atomic if self.swaps => {
+                Operation::CompareSwap { address, key, expected: 0, new: 0 }
+            }
+            Verb::Atomic => Operation::FetchAdd(remote, 1),
         };
         let bytes = if is_empty { 0 } else { self.bytes as usize };
         let round = usize::from((self.posted + 1) as u8);
-        let end = if self.watches() { RAMP.start + round + 1 } else { bytes };
-        session.post(rdma, operation, end - bytes..end)
+        let end = if self.watches() { session.layout.ramp().start + round + 1 } else { bytes };
+        let mut work = Work::new(operation, session.region, end - bytes..end);
+        work.immediate = self.has_immediate.then_some(0);
+        let is_posted = session.post(rdma, self.lane, work);
+        self.lane += usize::from(is_posted);
+        self.lane = if self.lane < session.width() { self.lane } else { 0 };
+        is_posted
     }
 }

@@ -5,31 +5,36 @@ use core::fmt::Write;
 use bareib_infiniband::{Lid, Mtu, Psn, Qpn};
 use bareib_rdma::{RemoteAddress, RemoteKey, RemoteMemory};
 
-use super::plan::{Length, Plan};
+use super::options::Options;
+use super::plan::Plan;
 use crate::Error;
 
 /// That of Debian 13's perftest 25.01.0. Later ones hold back what this one does not know.
 const VERSION: &[u8] = b"6.24\0";
 const MAJOR_VERSION: u8 = 6;
-/// In the byte after the version, which the stock programs leave zero.
-const HAS_PLAN: u8 = 0x80;
-const IS_TIMED: u8 = 0x10;
-const IS_DUPLEX: u8 = 0x08;
-const PROGRAM: u8 = 0x07;
+/// In the byte after the version, which the stock programs leave zero. They never say which test they
+/// run, and read no further than the version's end. So two images know each other by this, and the
+/// client then tells its plan.
+const IS_IMAGE: u8 = 0x40;
 pub(crate) const MAX_24_BITS: u64 = 0xff_ffff;
 
 /// The stock programs spread small messages over a page, so no buffer is smaller.
 pub(crate) const PAGE_BYTES: usize = 4096;
 pub(crate) const CACHE_LINE_BYTES: u32 = 64;
 pub(crate) const KEYS_BYTES: usize = 59;
+/// The connection manager's connection carries keys as numbers, in so many bytes.
+pub(crate) const BINARY_KEYS_BYTES: usize = 56;
+pub(crate) const MESSAGE_BYTES: usize = 128;
 
 /// A message, padded with zeros.
-pub(crate) type Message = [u8; KEYS_BYTES];
+pub(crate) type Message = [u8; MESSAGE_BYTES];
 
-/// The kinds of message. The first four open every test, in this order.
+/// The kinds of message, in the order in which they first come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Version,
+    /// A command line, between two images.
+    Plan,
     PageSize,
     CacheLine,
     Mtu,
@@ -40,8 +45,8 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const OPENING: [Self; 4] =
-        [Self::Version, Self::PageSize, Self::CacheLine, Self::Mtu];
+    /// What follows the greeting in every test.
+    pub(crate) const OPENING: [Self; 3] = [Self::PageSize, Self::CacheLine, Self::Mtu];
 
     /// What a message after the test is, by its first eight bytes.
     pub(crate) fn after_test(start: &Message) -> Self {
@@ -49,12 +54,12 @@ impl Kind {
     }
 
     pub(crate) fn bytes(self) -> usize {
-        [16, 4, 4, 2, KEYS_BYTES, 8][self as usize]
+        [16, MESSAGE_BYTES, 4, 4, 2, KEYS_BYTES, 8][self as usize]
     }
 }
 
 pub(crate) fn message(start: &[u8]) -> Message {
-    let mut message = [0; KEYS_BYTES];
+    let mut message = [0; _];
     message[..start.len()].copy_from_slice(start);
     message
 }
@@ -68,47 +73,31 @@ fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
-/// Our version. The stock programs never say which test they run, and read no further than the
-/// version's end. So our client puts its plan there, for a server that is another image.
-pub(crate) fn version(plan: Option<&Plan>) -> Message {
+pub(crate) fn version(is_image: bool) -> Message {
     let mut message = message(VERSION);
-    if let Some(plan) = plan {
-        let (timed, count) = match plan.length {
-            Length::Iterations(count) => (0, count),
-            Length::Seconds(seconds) => (IS_TIMED, seconds),
-        };
-        let duplex = if plan.is_duplex { IS_DUPLEX } else { 0 };
-        message[5] = HAS_PLAN | timed | duplex | plan.program() as u8;
-        message[6..8].copy_from_slice(&plan.depth.to_be_bytes());
-        message[8..12].copy_from_slice(&plan.bytes.to_be_bytes());
-        message[12..16].copy_from_slice(&count.to_be_bytes());
-    }
+    message[VERSION.len()] = if is_image { IS_IMAGE } else { 0 };
     message
 }
 
-/// Checks the peer's version, and returns its plan if it has told that.
-pub(crate) fn read_version(message: &Message) -> Result<Option<Plan>, Error> {
+/// Checks the peer's version, and returns whether it is an image.
+pub(crate) fn read_version(message: &Message) -> Result<bool, Error> {
     let text = str::from_utf8(&message[..VERSION.len()]).map_err(|_| Error::Protocol)?;
     let (major, minor) = text.trim_end_matches('\0').split_once('.').ok_or(Error::Protocol)?;
-    let (major, minor) = major.parse().ok().zip(minor.parse().ok()).ok_or(Error::Protocol)?;
-    let (flags, count) = (message[5], big_endian(&message[12..16]) as u32);
-    if major != MAJOR_VERSION {
-        return Err(Error::Version(major, minor));
-    } else if flags & HAS_PLAN == 0 {
-        return Ok(None);
+    match major.parse().ok().zip(minor.parse().ok()).ok_or(Error::Protocol)? {
+        (MAJOR_VERSION, _) => Ok(message[VERSION.len()] == IS_IMAGE),
+        (major, minor) => Err(Error::Version(major, minor)),
     }
-    let plan = Plan {
-        is_duplex: flags & IS_DUPLEX != 0,
-        depth: big_endian(&message[6..8]) as u16,
-        bytes: big_endian(&message[8..12]) as u32,
-        length: if flags & IS_TIMED != 0 {
-            Length::Seconds(count)
-        } else {
-            Length::Iterations(count)
-        },
-        ..Plan::usual((flags & PROGRAM).into()).ok_or(Error::Protocol)?
-    };
-    if plan.is_valid() { Ok(Some(plan)) } else { Err(Error::Protocol) }
+}
+
+pub(crate) fn plan(plan: &Plan) -> Message {
+    message(heapless::format!(MESSAGE_BYTES; "{plan}").expect("the longest fits").as_bytes())
+}
+
+pub(crate) fn read_plan(message: &Message) -> Result<Plan, Error> {
+    let text = str::from_utf8(message).map_err(|_| Error::Protocol)?;
+    let mut words = text.trim_end_matches('\0').split_whitespace();
+    let options = Options::parse(words.next().unwrap_or_default(), &mut words);
+    options.map(|options| options.plan).map_err(|_| Error::Protocol)
 }
 
 /// Its code, as one decimal digit.
@@ -132,6 +121,17 @@ pub(crate) struct Keys {
     pub(crate) memory: RemoteMemory,
 }
 
+bareib_infiniband::wire_struct! {
+    struct BinaryKeys[BINARY_KEYS_BYTES] {
+        lid: Lid = (2, 0, 16),
+        reads: u8 = (7, 0, 8),
+        qpn: Qpn = (9, 0, 24),
+        psn: Psn = (13, 0, 24),
+        key: RemoteKey = (16, 0, 32),
+        address: RemoteAddress = (24, 0, 64),
+    }
+}
+
 impl Keys {
     /// Each field's hexadecimal digits. The last names a shared receive queue, which we do not use.
     const DIGITS: [usize; 7] = [4, 4, 6, 6, 8, 16, 8];
@@ -148,8 +148,18 @@ impl Keys {
         message(text.as_bytes())
     }
 
+    pub(crate) fn to_binary(self) -> [u8; BINARY_KEYS_BYTES] {
+        let Self { lid, reads, qpn, psn, memory: RemoteMemory { address, key } } = self;
+        BinaryKeys { lid, reads, qpn, psn, key, address }.to_bytes()
+    }
+
+    pub(crate) fn from_binary(bytes: &[u8; BINARY_KEYS_BYTES]) -> Self {
+        let BinaryKeys { lid, reads, qpn, psn, key, address } = BinaryKeys::from_bytes(bytes);
+        Self { lid, reads, qpn, psn, memory: RemoteMemory { address, key } }
+    }
+
     pub(crate) fn read(message: &Message) -> Result<Self, Error> {
-        let [text @ .., end] = message;
+        let (text, end) = (&message[..KEYS_BYTES - 1], message[KEYS_BYTES - 1]);
         let mut fields = str::from_utf8(text).map_err(|_| Error::Protocol)?.split(':');
         let mut next = |most: u64| {
             let value = fields.next().and_then(|field| u64::from_str_radix(field, 16).ok());
@@ -166,7 +176,7 @@ impl Keys {
     }
 }
 
-/// Reads `bytes` as each kind of message, and returns whether they are a version or keys.
+/// Reads `bytes` as each kind of message, and returns whether they are a version, a plan or keys.
 ///
 /// # Panics
 ///
@@ -174,20 +184,22 @@ impl Keys {
 #[cfg(any(test, feature = "fuzzing"))]
 #[cfg_attr(not(feature = "fuzzing"), expect(unreachable_pub, reason = "tests share it"))]
 pub fn check_message(bytes: &[u8]) -> bool {
-    use super::figures::{Bandwidth, Results};
-    let message = message(&bytes[..bytes.len().min(KEYS_BYTES)]);
+    use super::figures::{Bandwidth, Results, Unit};
+    let message = message(&bytes[..bytes.len().min(MESSAGE_BYTES)]);
     let report =
         Bandwidth::from_words(core::array::from_fn(|at| big_endian(&message[8 * at..][..8])));
-    let shown = heapless::format!(512; "{}{:?}", Results::Bandwidth(report), report.unit());
+    let shown =
+        heapless::format!(512; "{}{:?}", Results::Bandwidth(report).row(Unit::Mib), report.unit());
     assert!(shown.is_ok());
     assert!(read_mtu(&message).is_err() || read_mtu(&message).map(mtu).unwrap()[0] == message[0]);
-    let plan = read_version(&message).inspect(|plan| {
-        assert!(plan.is_none_or(|plan| plan.is_valid()));
-        assert_eq!(read_version(&version(plan.as_ref())), Ok(*plan));
+    let told = read_plan(&message).inspect(|it| {
+        assert!(read_plan(&plan(it)).is_ok_and(|again| again.agrees_with(it)));
     });
+    let binary = Keys::from_binary(message.first_chunk().expect("a message is longer"));
+    assert_eq!(Keys::read(&binary.to_message()).map(Keys::to_binary), Ok(binary.to_binary()));
     let keys =
         Keys::read(&message).inspect(|keys| assert_eq!(Keys::read(&keys.to_message()), Ok(*keys)));
-    plan.is_ok() || keys.is_ok()
+    read_version(&message).is_ok() || told.is_ok() || keys.is_ok()
 }
 
 #[cfg(test)]
@@ -211,8 +223,8 @@ mod tests {
 
     #[test]
     fn only_version_six_is_spoken() {
-        assert_eq!(read_version(&message(b"6.24")), Ok(None));
-        assert_eq!(read_version(&message(b"6.28")), Ok(None));
+        assert_eq!(read_version(&message(b"6.24")), Ok(false));
+        assert_eq!(read_version(&message(b"6.28")), Ok(false));
         assert_eq!(read_version(&message(b"5.60")), Err(Error::Version(5, 60)));
         assert_eq!(read_version(&message(b"GET / HTTP/1.1")), Err(Error::Protocol));
     }
@@ -221,11 +233,10 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_plan_that_is_read_is_valid_and_can_be_told_again(
-            flags in any::<u8>(), depth in 0..300_u16, bytes in 0..9_u32 << 20, count in 0..99_999_u32,
+        fn a_plan_that_is_read_can_be_told_again(
+            line in "ib_(send|write|atomic)_(bw|lat)( -[abRz]| -[snqtm] [0-9]{1,4}| -c U[CD]| --reversed){0,5}",
         ) {
-            let fields = [VERSION, &[flags], &depth.to_be_bytes(), &bytes.to_be_bytes(), &count.to_be_bytes()];
-            check_message(&fields.concat());
+            check_message(line.as_bytes());
         }
 
         #[test]

@@ -9,6 +9,7 @@ use bareib_sockets::{BufferSize, Connection, Sockets};
 
 use super::message::{Header, Incoming, Outgoing};
 use crate::options::Options;
+use crate::output::Output;
 use crate::progress::Progress;
 use crate::report::{Label, per_second};
 use crate::statistics::{Histogram, Totals};
@@ -57,7 +58,7 @@ impl Requester {
         &mut self,
         now: Instant,
         sockets: &mut Sockets,
-        out: &mut dyn Write,
+        out: &mut Output<'_>,
     ) -> Poll<Result<(), Error>> {
         let Options { duration, interval, plan, .. } = self.options;
         if self.progress.is_none() {
@@ -77,11 +78,12 @@ impl Requester {
             if self.progress.as_mut().is_some_and(|progress| progress.take_turn(now)) {
                 self.print(out, self.printed, time);
                 _ = writeln!(out);
+                out.interval_members(self.members(self.printed, time));
                 self.printed = (time, count);
             }
             if time >= duration {
                 self.print(out, (Duration::ZERO, 0), time);
-                self.print_latencies(out);
+                self.print_latencies(out, time);
                 return Poll::Ready(Ok(()));
             }
             let header = Header::request(now, self.number(), plan.message_bytes);
@@ -102,16 +104,26 @@ impl Requester {
         (self.latencies.totals().count + 1) as u32
     }
 
-    fn print_latencies(&self, out: &mut dyn Write) {
+    fn print_latencies(&self, out: &mut Output<'_>, time: Duration) {
         let Totals { count, least, most: [most, _], .. } = self.latencies.totals();
-        let percentile =
-            |percent: u64| self.latencies.ranked_nanos((count * percent).div_ceil(100) - 1);
-        let [least, median, p99, most] =
-            [least, percentile(50), percentile(99), most].map(|nanos| nanos as f64 / 1e3);
-        _ = writeln!(
-            out,
-            "  rtt min/median/p99/max = {least:.1}/{median:.1}/{p99:.1}/{most:.1} us"
-        );
+        let rank =
+            |permille: u64| self.latencies.ranked_nanos((count * permille).div_ceil(1000) - 1);
+        let [least, median, p99, p999, most] =
+            [least, rank(500), rank(990), rank(999), most].map(|nanos| nanos as f64 / 1e3);
+        _ = write!(out, "  rtt min/median/p99/max = {least:.1}/{median:.1}/{p99:.1}/{most:.1} us");
+        _ = writeln!(out, "  p99.9 = {p999:.1} us");
+        out.end_members(format_args!(
+        r#"{},"rtt_us":{{"min":{least},"median":{median},"p99":{p99},"p99.9":{p999},"max":{most}}}"#,
+        self.members((Duration::ZERO, 0), time)
+    ));
+    }
+
+    fn members(&self, (from, before): (Duration, u64), to: Duration) -> impl core::fmt::Display {
+        let (count, [start, end]) =
+            (self.latencies.totals().count - before, [from, to].map(|it| it.as_secs_f64()));
+        core::fmt::from_fn(move |f| {
+            write!(f, r#""sum":{{"start":{start:.6},"end":{end:.6},"transactions":{count}}}"#)
+        })
     }
 
     fn print(&self, out: &mut dyn Write, (from, before): (Duration, u64), to: Duration) {
