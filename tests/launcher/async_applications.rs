@@ -52,7 +52,7 @@ fn the_key_value_store_passes_its_own_tests() {
 /// Their scenarios are joined into one, with the first one's client, so that Linux boots once.
 fn the_examples_serve_stock_clients() {
     let (sandbox, mut all) = (Sandbox::new(), String::new());
-    for name in ["kv", "web", "rping"] {
+    for name in ["kv", "web", "rping", "dtestcm"] {
         copy_example(&sandbox, name);
         let scenario = read(&format!("examples/{name}/scenario.toml"));
         let start =

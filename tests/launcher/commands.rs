@@ -69,9 +69,13 @@ fn the_bench_compares_the_image_with_linux() {
     let plot = fs::read_to_string(sandbox.path("b.svg")).unwrap();
     let tables = report["tables"].as_array().unwrap();
     let rows: Vec<_> = tables.iter().flat_map(|table| table["rows"].as_array().unwrap()).collect();
-    // A native case has a row for each direction.
-    assert_eq!(rows.len(), cases.len() + 1, "{report}");
-    for row in rows {
+    // A native case has a row for each direction, and a latency two more for its percentiles.
+    assert_eq!(rows.len(), cases.len() + 1 + 2 * 2, "{report}");
+    let median = |name: &str| {
+        rows.iter().find(|row| row["name"] == name).unwrap()["sides"][0]["median"].as_f64()
+    };
+    assert!(["round-trip", "round-trip-p99", "round-trip-p999"].map(median).is_sorted());
+    for row in rows.iter().filter(|row| !row["title"].as_str().unwrap().starts_with(' ')) {
         let (title, ratio) = (row["title"].as_str().unwrap(), row["ratio"].as_f64().unwrap());
         let line = ended.stdout.lines().find(|line| line.starts_with(title)).expect(title);
         assert!(ratio.is_normal() && line.contains(&format!(" {ratio:.2} ")), "{line}");

@@ -17,6 +17,7 @@ trials! {
     a_machine_with_no_clock_is_refused,
     a_device_behind_bridges_wakes_the_cpu_every_time,
     a_bar_above_4_gib_is_mapped,
+    memory_on_the_cards_numa_node_comes_first,
     ecam_reaches_what_the_ports_do_not,
     an_iommu_that_was_left_on_is_turned_off,
     machines_reset_and_switch_off_with_and_without_acpi,
@@ -159,4 +160,19 @@ fn copies_and_sums_are_right_whatever_the_cpu_offers() {
 
 fn avx_is_enabled_and_survives_an_interrupt() {
     Guest::probe("interrupt-avx", "").reports("fatal: the upper half holds 0xf{16}");
+}
+
+fn memory_on_the_cards_numa_node_comes_first() {
+    let machine = "-m 512M -object memory-backend-ram,id=a,size=256M -numa node,memdev=a \
+        -object memory-backend-ram,id=b,size=256M -numa node,memdev=b \
+        -device pxb-pcie,bus_nr=64,numa_node=0 -device pxb-pcie,bus_nr=128,numa_node=1";
+    for (settings, sign) in [
+        ("card=41:00.0", r"41:00.0 is on NUMA node 0, whose 2\d\d MiB at 0x\w{6} come first"),
+        ("card=81:00.0", r"81:00.0 is on NUMA node 1, whose 25\d MiB at 0x10000000 come first"),
+    ] {
+        Guest::image(settings, machine).shows(sign);
+    }
+    for settings in ["card=01:00.0", "card=81:00.0 numa=off"] {
+        assert_eq!(Guest::image(settings, machine).shows("fatal: ").find("NUMA"), None);
+    }
 }

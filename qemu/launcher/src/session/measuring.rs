@@ -28,6 +28,14 @@ impl Session<'_> {
         self.subnet.cpu_time()
     }
 
+    /// The register writes, DMA reads and interrupts of a node's card so far.
+    pub(crate) fn card_costs(&self, node: usize) -> [u64; 3] {
+        self.subnet.change(|fabric, _| {
+            let counters = fabric.adapter_mut(self.card(node)).counters();
+            [counters.register_writes, counters.dma_reads, counters.interrupts]
+        })
+    }
+
     /// Leaves the nodes alone for `duration`.
     pub(crate) fn wait(&mut self, duration: Duration) -> Result<()> {
         let start = Instant::now();

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use bareib_node::Settings;
 use clap::value_parser;
-use report::{Conditions, Report};
+use report::{Conditions, Report, Row};
 use selection::Selection;
 
 use super::measure::MODES;
@@ -48,9 +48,15 @@ pub(crate) struct Arguments {
     /// Further settings for the image, such as "lso=off coalesce=off"
     #[arg(long, value_name = "WORDS", value_parser = image_settings)]
     settings: Option<String>,
-    /// Measurements behind each figure [default: 5]
+    /// Measurements behind each figure [default: 5, and more until the ratio is precise]
     #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
     runs: Option<u32>,
+    /// Go on with a row until its ratio's 95% interval is within this many percent of it
+    #[arg(long, value_name = "PERCENT", default_value_t = 5, conflicts_with = "runs", value_parser = value_parser!(u32).range(1..=100))]
+    precision: u32,
+    /// Or until the row has taken this long [default: 30s]
+    #[arg(long, value_name = "TIME", conflicts_with = "runs", value_parser = units::duration)]
+    limit: Option<Duration>,
     /// Length of one measurement. iperf rounds it up to whole seconds [default: 2]
     #[arg(long, value_parser = units::duration)]
     seconds: Option<Duration>,
@@ -76,7 +82,10 @@ enum Subject {
 
 /// How each case is measured.
 struct Plan {
+    /// The least.
     runs: u32,
+    /// The share of a ratio that its interval may span on either side, and how long a row may take to get there.
+    precision: Option<(f64, Duration)>,
     length: Duration,
     settings: String,
     has_linux: bool,
@@ -87,10 +96,27 @@ impl Plan {
         let (runs, seconds) = if arguments.quick { (3, 1) } else { (5, 2) };
         Self {
             runs: arguments.runs.unwrap_or(runs),
+            precision: (arguments.runs.is_none()
+                && (!arguments.quick || arguments.limit.is_some()))
+            .then(|| {
+                (
+                    f64::from(arguments.precision) / 100.0,
+                    arguments.limit.unwrap_or(Duration::from_secs(30)),
+                )
+            }),
             length: arguments.seconds.unwrap_or(Duration::from_secs(seconds)),
             settings: arguments.settings.clone().unwrap_or_default(),
             has_linux: !arguments.no_linux,
         }
+    }
+
+    /// Whether rows that have had `runs` in `time` are to have another. Only a target needs precision.
+    fn wants_more(&self, runs: u32, time: Duration, rows: &[Row]) -> bool {
+        runs < self.runs
+            || self.precision.is_some_and(|(share, limit)| {
+                time < limit
+                    && rows.iter().any(|row| row.target.is_some() && row.is_looser_than(share))
+            })
     }
 }
 
@@ -193,6 +219,7 @@ fn conditions(plan: &Plan) -> Conditions {
         linux: None,
         is_debug_build: cfg!(debug_assertions),
         runs: plan.runs,
+        may_run_more: plan.precision.is_some(),
         settings: plan.settings.clone(),
     }
 }

@@ -34,8 +34,8 @@ enum Subject {
 }
 
 pub(super) const CASES: [Case; 4] = [
-    Case { name: "native-connected", link: Link::CONNECTED, subject: Subject::Stream(1.5) },
-    Case { name: "native-datagram", link: Link::DATAGRAM, subject: Subject::Stream(2.5) },
+    Case { name: "native-connected", link: Link::CONNECTED, subject: Subject::Stream(1.4) },
+    Case { name: "native-datagram", link: Link::DATAGRAM, subject: Subject::Stream(1.4) },
     Case { name: "native-nvme-rdma", link: Link::CONNECTED, subject: Subject::NvmeRdma },
     Case { name: "native-nvme-tcp", link: Link::CONNECTED, subject: Subject::NvmeTcp },
 ];
@@ -66,11 +66,12 @@ fn measure_stream(
     report: &mut Report,
 ) -> Result<()> {
     let mut stream = Stream::start(&[&plan.settings, &case.link.settings()]).map_err(failed)?;
-    let runs = runs(case.name, plan, || stream.slice())?;
+    let to_rows = |runs: &[Vec<Slice>]| {
+        Vec::from(DIRECTIONS.map(|direction| row((case, bound), direction, runs, clock.hertz())))
+    };
+    let rows = rows(case.name, plan, || stream.slice(), to_rows)?;
     let table = report.table(HEADING);
-    table
-        .rows
-        .extend(DIRECTIONS.map(|direction| row((case, bound), direction, &runs, clock.hertz())));
+    table.rows.extend(rows);
     table.notes = vec![
         "The floor is one copy and one checksum. The card's model is counted apart.".into(),
         format!(
@@ -88,25 +89,28 @@ pub(super) fn failed(error: bareib_native::Error) -> Error {
     }
 }
 
-/// The slices of each run. There is at least one in each.
-pub(super) fn runs<S>(
+/// Makes runs of at least one slice each, and has `to_rows` turn them into rows.
+pub(super) fn rows<S>(
     name: &str,
     plan: &Plan,
     mut next_slice: impl FnMut() -> std::result::Result<S, bareib_native::Error>,
-) -> Result<Vec<Vec<S>>> {
+    to_rows: impl Fn(&[Vec<S>]) -> Vec<Row>,
+) -> Result<Vec<Row>> {
     let progress = Progress::start(name, plan.runs as usize);
     // Hundreds of slices fit in far less time than a guest needs for a steady figure.
     let length: Duration = plan.length / 4;
-    let one_run = |_| {
+    let (mut runs, mut rows, began) = (Vec::new(), Vec::new(), Instant::now());
+    while plan.wants_more(runs.len() as u32, began.elapsed(), &rows) {
         let (start, mut slices) = (Instant::now(), Vec::new());
         while slices.is_empty() || start.elapsed() < length {
             interrupt::check()?;
             slices.push(next_slice().map_err(failed)?);
         }
         progress.advance();
-        Ok(slices)
-    };
-    (0..plan.runs).map(one_run).collect()
+        runs.push(slices);
+        rows = to_rows(&runs);
+    }
+    Ok(rows)
 }
 
 pub(super) fn median<S>(slices: &[S], figure: &dyn Fn(&S) -> f64) -> f64 {

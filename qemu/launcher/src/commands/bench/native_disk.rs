@@ -3,7 +3,7 @@
 use bareib_native::{Disk, DiskSlice, Load};
 
 use super::Plan;
-use super::native::{Case, failed, median, runs};
+use super::native::{Case, failed, median, rows};
 use super::report::{Detail, Heading, Report, Row, Target};
 use crate::error::Result;
 
@@ -21,16 +21,16 @@ const DIRECTIONS: [(&str, bool); 2] = [("read", false), ("write", true)];
 
 pub(super) fn measure_rdma(case: &Case, plan: &Plan, report: &mut Report) -> Result<()> {
     for (direction, is_write) in DIRECTIONS {
-        let runs = run(case, plan, Load { is_rdma: true, is_write, bytes: 4 << 10 })?;
         let budget = if is_write { Vec::new() } else { vec![BUDGET_CYCLES] };
-        report.table(RDMA).rows.push(Row {
+        let rows = run(case, plan, Load { is_rdma: true, is_write, bytes: 4 << 10 }, |runs| Row {
             name: format!("{}-{direction}", case.name),
             title: format!("4 KiB {direction}, depth {}", Load::DEPTH),
             unit: "cycles/request",
-            runs: [runs.iter().map(|run| median(run, &|it| it.cycles)).collect(), budget],
+            runs: [runs.iter().map(|run| median(run, &|it| it.cycles)).collect(), budget.clone()],
             target: Some(Target::AtMost(1.0)),
             details: vec![(ACCESSES, median(&runs.concat(), &|it| it.register_accesses))],
-        });
+        })?;
+        report.table(RDMA).rows.extend(rows);
     }
     report.table(RDMA).notes =
         vec!["The drive's driver counts. Its model, and the card's, do not.".into()];
@@ -40,25 +40,31 @@ pub(super) fn measure_rdma(case: &Case, plan: &Plan, report: &mut Report) -> Res
 pub(super) fn measure_tcp(case: &Case, plan: &Plan, report: &mut Report) -> Result<()> {
     for (direction, is_write) in DIRECTIONS {
         let load = Load { is_rdma: false, is_write, bytes: 128 << 10 };
-        let runs = run(case, plan, load)?;
+
         let per_byte = |run: &Vec<DiskSlice>| median(run, &|it| it.cycles) / load.bytes as f64;
         let floor = |run: &Vec<DiskSlice>| {
             median(run, &|it| it.floors[0]).min(median(run, &|it| it.floors[1]))
         };
-        report.table(TCP).rows.push(Row {
+        let rows = run(case, plan, load, |runs| Row {
             name: format!("{}-{direction}", case.name),
             title: format!("128 KiB {direction}, depth {}, {}", Load::DEPTH, case.link),
             unit: "cycles/byte",
             runs: [runs.iter().map(per_byte).collect(), runs.iter().map(floor).collect()],
             target: Some(Target::AtMost(MOST_FLOORS)),
             details: vec![(PER_REQUEST, median(&runs.concat(), &|it| it.cycles))],
-        });
+        })?;
+        report.table(TCP).rows.extend(rows);
     }
     Ok(())
 }
 
-fn run(case: &Case, plan: &Plan, load: Load) -> Result<Vec<Vec<DiskSlice>>> {
+fn run(
+    case: &Case,
+    plan: &Plan,
+    load: Load,
+    to_row: impl Fn(&[Vec<DiskSlice>]) -> Row,
+) -> Result<Vec<Row>> {
     let mut disk = Disk::start(&format!("{}\n{}", plan.settings, case.link.settings()), load)
         .map_err(failed)?;
-    runs(case.name, plan, || disk.slice())
+    rows(case.name, plan, || disk.slice(), |runs| vec![to_row(runs)])
 }

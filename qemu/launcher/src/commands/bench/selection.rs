@@ -45,8 +45,7 @@ impl<'a> Selection<'a> {
                 (None, Some(_)) => SWEEPS,
                 (None, None) => &case.name,
             };
-            let is_too_slow =
-                arguments.quick && arguments.only.is_empty() && case.link.has_perftest;
+            let is_too_slow = arguments.quick && arguments.only.is_empty() && case.is_slow();
             is_wanted(&case.name, group, case.link) && !is_too_slow
         });
         let native = native::CASES.iter().filter(|it| is_wanted(it.name, TARGETS, it.link));
@@ -112,7 +111,7 @@ mod tests {
         let (quick, sweeps) = (selected("--quick").unwrap(), selected("--only sweeps").unwrap());
         assert!(quick.contains(&"boot".into()) && quick.contains(&"native-datagram".into()));
         let verbs = selected("--quick --only verbs").unwrap();
-        assert!(verbs.len() == 6 && verbs.iter().all(|name| !quick.contains(name)));
+        assert!(verbs.len() == 7 && verbs.iter().all(|name| !quick.contains(name)));
         assert!(!sweeps.is_empty() && sweeps.iter().all(|name| !quick.contains(name)));
     }
 }

@@ -223,12 +223,24 @@ fn measure_rows(session: &mut Session, protocols: &[Protocol], plan: &Plan) -> R
 
     let progress = Progress::start("storage: measuring", plan.runs as usize + 1);
     if plan.length >= WARM_UP {
-        round(session, &rows, 0, WARM_UP)?;
+        round(session, &rows, &Vec::from_iter(0..rows.len()), 0, WARM_UP)?;
     }
     progress.advance();
-    for number in 0..plan.runs {
+    for number in 0.. {
+        let wants_more = |row: &Row| {
+            let rates = report::Row {
+                runs: row.rates.clone(),
+                target: row.protocol.target,
+                ..Default::default()
+            };
+            plan.wants_more(number, 2 * number * plan.length, &[rates])
+        };
+        let wanted: Vec<_> = (0..rows.len()).filter(|&row| wants_more(&rows[row])).collect();
+        if wanted.is_empty() {
+            break;
+        }
         for Job { row, server, kib, kib_per_second, cpu_time } in
-            round(session, &rows, number, plan.length)?
+            round(session, &rows, &wanted, number, plan.length)?
         {
             let Row { workload, rates, costs, .. } = &mut rows[row];
             rates[server].push(kib_per_second / workload.unit_kib);
@@ -249,8 +261,14 @@ struct Job {
     cpu_time: Duration,
 }
 
-/// Measures each row once on each server. One fio does it all, because fio is slow to start.
-fn round(session: &mut Session, rows: &[Row], number: u32, length: Duration) -> Result<Vec<Job>> {
+/// Measures each wanted row once on each server. One fio does it all, because fio is slow to start.
+fn round(
+    session: &mut Session,
+    rows: &[Row],
+    wanted: &[usize],
+    number: u32,
+    length: Duration,
+) -> Result<Vec<Job>> {
     // A write counts once it is flushed, or a server's page cache would pass for its drive. The
     // seed changes, or that cache would already hold what is read.
     let mut command = format!(
@@ -260,7 +278,7 @@ fn round(session: &mut Session, rows: &[Row], number: u32, length: Duration) -> 
         number + 1 + length.as_millis() as u32,
         length.as_millis()
     );
-    let order = Vec::from_iter((0..rows.len()).flat_map(|row| turns(number).map(|it| (row, it))));
+    let order = Vec::from_iter(wanted.iter().flat_map(|&row| turns(number).map(|it| (row, it))));
     for (index, &(row, server)) in order.iter().enumerate() {
         let Workload { pattern, request_kib, depth, .. } = rows[row].workload;
         let _ = write!(

@@ -1,7 +1,8 @@
 //! The list of cases. A new kind of traffic needs a [`Workload`], and a line here.
 
+use super::kv;
 use super::rig::{Member, Pair};
-use super::verbs::{Bandwidth, Latency};
+use super::verbs::{Bandwidth, Latency, SendCosts};
 use super::workloads::{Boot, Crowded, Lossy, Rest, RoundTrip, Tcp, Udp, Workload};
 use crate::commands::bench::Plan;
 use crate::commands::bench::link::Link;
@@ -20,6 +21,8 @@ pub(crate) struct Case {
     pub(crate) title: String,
     pub(crate) link: Link,
     pub(crate) target: Option<Target>,
+    /// That of one of the workload's further figures, by its name.
+    pub(super) further_target: Option<(&'static str, Target)>,
     pub(super) workload: Box<dyn Workload>,
     /// Who runs the workload for each side of the heading.
     sides: [Pair; 2],
@@ -34,6 +37,7 @@ impl Case {
             title: title.to_owned(),
             link,
             target: None,
+            further_target: None,
             workload: Box::new(workload),
             sides: [IMAGES, LINUXES],
         }
@@ -41,6 +45,15 @@ impl Case {
 
     fn held_to(self, target: Target) -> Self {
         Self { target: Some(target), ..self }
+    }
+
+    fn with_further_held_to(self, name: &'static str, target: Target) -> Self {
+        Self { further_target: Some((name, target)), ..self }
+    }
+
+    /// Whether it takes too long for a quick look.
+    pub(crate) fn is_slow(&self) -> bool {
+        self.link.has_perftest || self.sides[0].server == Member::KvServer
     }
 
     /// The same Linux client, with each system as its server.
@@ -64,13 +77,13 @@ impl Case {
 }
 
 pub(crate) fn cases() -> Vec<Case> {
-    targets().into_iter().chain(verbs()).chain(sweeps()).collect()
+    targets().into_iter().chain(verbs()).chain(key_value()).chain(sweeps()).collect()
 }
 
 fn targets() -> Vec<Case> {
     let (connected, datagram) = (Link::CONNECTED, Link::DATAGRAM);
     let mut cases = Vec::new();
-    for (link @ Link { mode, .. }, bound) in [(connected, 4.0), (datagram, 5.0)] {
+    for (link @ Link { mode, .. }, bound) in [(connected, 5.0), (datagram, 8.0)] {
         for (streams, words) in [(1, "1 stream"), (2, "2 streams")] {
             let (name, title) = (format!("tcp-{mode}-{streams}"), format!("TCP, {mode}, {words}"));
             let case = Case::new(&name, &title, link, Tcp { streams, ..Tcp::PLAIN });
@@ -88,11 +101,19 @@ fn targets() -> Vec<Case> {
         Case::new("udp", "UDP received, 64 bytes", datagram, Udp { bytes: 64 })
             .held_to(Target::AtLeast(5.0)),
         Case::new("round-trip", "TCP round trip, 100 bytes", connected, RoundTrip)
-            .held_to(Target::AtMost(0.5)),
+            .held_to(Target::AtMost(0.5))
+            .with_further_held_to("p999", Target::AtMost(0.1)),
         Case::new("boot", "QEMU start to first ping", datagram, Boot)
             .with_linux_client()
             .held_to(Target::AtMost(0.25)),
         Case::new("loss", "TCP, datagram, 0.1% loss", datagram, lossy).held_to(Target::Above(1.0)),
+        Case::new(
+            "heavy-loss",
+            "TCP, datagram, 1% loss",
+            datagram,
+            Lossy { loss: 0.01, traffic: Tcp::PLAIN },
+        )
+        .held_to(Target::AtLeast(2.0)),
         Case {
             heading: Heading { title: "Idle connections", sides: ["200", "none"], axis: None },
             sides: [CROWDED, IMAGES],
@@ -108,13 +129,45 @@ fn verbs() -> Vec<Case> {
     let operations = [("send", "Verbs send"), ("write", "RDMA write"), ("read", "RDMA read")];
     let rates = operations.map(|(operation, title)| {
         let (name, title) = (format!("verbs-bw-{operation}"), format!("{title}, 64 KiB"));
-        Case::new(&name, &title, Link::VERBS, Bandwidth { operation }).held_to(Target::AtLeast(1.0))
+        Case::new(&name, &title, Link::VERBS, Bandwidth { operation }).held_to(Target::Above(1.0))
     });
     let times = operations.map(|(operation, title)| {
         let (name, title) = (format!("verbs-lat-{operation}"), format!("{title} latency, 2 bytes"));
-        Case::new(&name, &title, Link::VERBS, Latency { operation }).held_to(Target::AtMost(1.0))
+        Case::new(&name, &title, Link::VERBS, Latency { operation }).held_to(Target::AtMost(0.9))
     });
-    rates.into_iter().chain(times).collect()
+    let costs = Case {
+        heading: Heading { title: "A small send, with BlueFlame", ..GUESTS },
+        sides: [
+            Pair { client: Member::FlameImageClient, server: Member::FlameImageServer },
+            Pair { client: Member::FlameLinuxClient, server: Member::FlameLinuxServer },
+        ],
+        ..Case::new("verbs-costs", "  register writes", Link::VERBS, SendCosts)
+    };
+    let costs =
+        costs.held_to(Target::AtMost(1.0)).with_further_held_to("dma-reads", Target::AtMost(1.0));
+    rates.into_iter().chain(times).chain([costs]).collect()
+}
+
+fn key_value() -> Vec<Case> {
+    let case = |test: &'static str| Case {
+        heading: Heading {
+            title: "Server CPU for a request",
+            sides: ["example", "Redis"],
+            axis: None,
+        },
+        sides: [Member::KvServer, Member::RedisServer]
+            .map(|server| Pair { client: Member::RedisClient, server }),
+        ..Case::new(
+            &format!("kv-{test}"),
+            &test.to_uppercase(),
+            Link::CONNECTED,
+            kv::Requests { test },
+        )
+    };
+    // The example's SET is answered only once it is on the drive, and Redis's is not.
+    let cases =
+        [case("get").held_to(Target::AtMost(0.2)), case("set").held_to(Target::AtMost(0.2))];
+    cases.into_iter().filter(|_| std::path::Path::new(kv::EXAMPLE).is_dir()).collect()
 }
 
 fn sweeps() -> Vec<Case> {

@@ -1,6 +1,7 @@
 //! The image beside Linux, both under QEMU on one fabric.
 
 mod cases;
+mod kv;
 mod rig;
 mod verbs;
 mod workloads;
@@ -47,9 +48,9 @@ pub(super) fn measure(
         let mut rows = Vec::new();
         for (done, (place, case)) in order.iter().enumerate() {
             let activity = format!("[{}/{}] {}", done + 1, order.len(), case.name);
-            let row = measure_case(&mut rig, case, plan, &activity)?;
-            note(format_args!("{activity}: {row}"));
-            rows.push((*place, row));
+            let own = measure_case(&mut rig, case, plan, &activity)?;
+            note(format_args!("{activity}: {}", own[0]));
+            rows.extend(own.into_iter().map(|row| (*place, row)));
         }
         Ok(rows)
     })?;
@@ -58,7 +59,7 @@ pub(super) fn measure(
     Ok(())
 }
 
-fn measure_case(rig: &mut Rig, case: &Case, plan: &Plan, activity: &str) -> Result<Row> {
+fn measure_case(rig: &mut Rig, case: &Case, plan: &Plan, activity: &str) -> Result<Vec<Row>> {
     let (pairs, workload) = (case.pairs(plan), &case.workload);
     let progress = Progress::start(activity, plan.runs as usize + 1);
     rig.set_link(&case.members(plan), case.link)?;
@@ -76,23 +77,44 @@ fn measure_case(rig: &mut Rig, case: &Case, plan: &Plan, activity: &str) -> Resu
     let length = if case.heading.axis.is_some() { plan.length / 2 } else { plan.length };
     let seconds = length.as_secs_f64().ceil() as u32;
     let mut samples: [Vec<Sample>; 2] = Default::default();
-    for run in 0..plan.runs {
+    let (mut run, began) = (0, std::time::Instant::now());
+    while plan.wants_more(run, began.elapsed(), &rows(case, &samples)) {
         for side in turns(run) {
             let sample = pairs[side].map(|pair| workload.run(rig, pair, seconds, run));
             samples[side].extend(sample.transpose()?);
         }
         progress.advance();
+        run += 1;
     }
+    Ok(rows(case, &samples))
+}
 
-    let shares = MODEL_SHARES.into_iter().zip(&samples).filter_map(|(detail, samples)| {
+fn rows(case: &Case, samples: &[Vec<Sample>; 2]) -> Vec<Row> {
+    let shares = MODEL_SHARES.into_iter().zip(samples).filter_map(|(detail, samples)| {
         Some((detail, Summary::of(samples.iter().filter_map(|it| it.model_percent))?.median))
     });
-    Ok(Row {
-        name: case.name.clone(),
-        title: case.title.clone(),
-        unit: workload.unit(),
+    let runs = |figure: &dyn Fn(&Sample) -> f64| {
+        samples.each_ref().map(|side| side.iter().map(figure).collect())
+    };
+    let (name, title, unit) = (case.name.clone(), case.title.clone(), case.workload.unit());
+    let own = Row {
+        name,
+        title,
+        unit,
         target: case.target,
         details: shares.collect(),
-        runs: samples.map(|samples| samples.iter().map(|sample| sample.value).collect()),
-    })
+        runs: runs(&|it| it.value),
+    };
+    let further = case.workload.further().iter().enumerate().map(|(index, further)| Row {
+        name: format!("{}-{}", case.name, further.name),
+        title: format!("  {}", further.title),
+        unit,
+        target: case
+            .further_target
+            .filter(|(name, _)| *name == further.name)
+            .map(|(_, target)| target),
+        details: Vec::new(),
+        runs: runs(&|it| it.further[index]),
+    });
+    [own].into_iter().chain(further).collect()
 }

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use super::kv;
 use crate::commands::bench::link::Link;
 use crate::commands::bench::{Plan, toml_string};
 use crate::commands::built_in;
@@ -26,11 +27,52 @@ pub(super) enum Member {
     /// Two more images, which hold idle connections.
     CrowdedServer,
     CrowdedClient,
+    /// Both systems on a card that has BlueFlame. QEMU traps each word of such a copy, so only what
+    /// is counted runs on these, and nothing that is timed.
+    FlameImageServer,
+    FlameImageClient,
+    FlameLinuxServer,
+    FlameLinuxClient,
+    /// The key-value example, stock Redis, and a client for both.
+    KvServer,
+    RedisServer,
+    RedisClient,
 }
 
 impl Member {
     pub(super) fn is_linux(self) -> bool {
-        matches!(self, Self::LinuxServer | Self::LinuxClient)
+        matches!(
+            self,
+            Self::LinuxServer
+                | Self::LinuxClient
+                | Self::FlameLinuxServer
+                | Self::FlameLinuxClient
+                | Self::RedisServer
+                | Self::RedisClient
+        )
+    }
+
+    /// Its link, if that is the same in all of its cases.
+    fn only_link(self) -> Option<Link> {
+        (self >= Self::FlameImageServer).then_some(if self >= Self::KvServer {
+            Link::CONNECTED
+        } else {
+            Link::VERBS
+        })
+    }
+
+    /// What its node has beyond a system, memory and settings.
+    fn further_keys(self) -> String {
+        match self {
+            Self::KvServer => {
+                format!(", app = {}, disks = [{{ size = '16M' }}]", toml_string(kv::EXAMPLE))
+            }
+            Self::RedisServer | Self::RedisClient => {
+                ", packages = ['redis-server', 'redis-tools']".into()
+            }
+            _ if self >= Self::FlameImageServer => ", card = 'connectx3-full'".into(),
+            _ => String::new(),
+        }
     }
 
     pub(super) fn address(self) -> Ipv4Addr {
@@ -45,21 +87,31 @@ pub(super) struct Pair {
 }
 
 /// What one run found.
+#[derive(Default)]
 pub(super) struct Sample {
     pub(super) value: f64,
     /// The part of the CPU time that the cards' models and the fabric took.
     pub(super) model_percent: Option<f64>,
+    /// One for each of the workload's [further figures](super::workloads::Workload::further).
+    pub(super) further: Vec<f64>,
 }
 
 /// The members on one fabric. A Linux node takes the link's MTU later, from [`Rig::set_link`].
 pub(super) fn scenario(members: &[Member], link: Link, plan: &Plan) -> Result<Scenario> {
     let nodes = members.iter().map(|member| {
+        let link = member.only_link().unwrap_or(link);
         let (os, words) = match member.is_linux() {
             true => ("linux", format!("mode={}", link.mode)),
+            false if *member == Member::KvServer => {
+                ("bareib", format!("{} {}", link.settings(), kv::SETTINGS))
+            }
             false => ("bareib", format!("{}\n{}", link.settings(), plan.settings)),
         };
         let args = toml_string(&format!("ip={}/24 {words}", member.address()));
-        format!("node.{member:?} = {{ os = '{os}', memory = '{MEMORY}', args = {args} }}\n")
+        format!(
+            "node.{member:?} = {{ os = '{os}', memory = '{MEMORY}', args = {args}{} }}\n",
+            member.further_keys()
+        )
     });
     built_in::scenario(&nodes.collect::<String>())
 }
@@ -84,7 +136,8 @@ impl<'a, 'b> Rig<'a, 'b> {
         plan: &'a Plan,
     ) -> Self {
         let is_set_up = |member: &Member| !member.is_linux() || link.has_default_mtu();
-        let links = members.iter().map(|member| is_set_up(member).then_some(link)).collect();
+        let links =
+            members.iter().map(|it| it.only_link().or(is_set_up(it).then_some(link))).collect();
         Self { session, plan, members, links, uses: Vec::new() }
     }
 
@@ -126,20 +179,34 @@ impl<'a, 'b> Rig<'a, 'b> {
         self.run(member, command, 0)
     }
 
-    /// Runs a command that takes `seconds`, and has `read` find the figure in its output.
+    /// Runs a command that takes `seconds`, and has `read` find the figures in its output.
     pub(super) fn measure(
         &mut self,
         pair: Pair,
         (command, seconds): (&str, u32),
-        read: impl FnOnce(&str) -> Option<f64>,
+        read: impl FnOnce(&str) -> Option<Vec<f64>>,
     ) -> Result<Sample> {
         let before = self.cpu_times(pair)?;
         let output = self.run(pair.client, command, seconds)?;
         let [guests, model] = self.cpu_times_since(pair, before)?;
-        let value = read(&output).ok_or_else(|| {
+        let mut further = read(&output).ok_or_else(|| {
             built_in::no_result(format_args!("`{command}` on {:?}", pair.client), &output)
         })?;
-        Ok(Sample { value, model_percent: percent(model, guests + model) })
+        Ok(Sample {
+            value: further.remove(0),
+            model_percent: percent(model, guests + model),
+            further,
+        })
+    }
+
+    /// The register writes, DMA reads and interrupts of a member's card so far.
+    pub(super) fn card_costs(&self, member: Member) -> [u64; 3] {
+        self.session.card_costs(self.node(member))
+    }
+
+    /// What a member's emulated CPU has used so far.
+    pub(super) fn processor_time(&self, member: Member) -> Result<Duration> {
+        self.session.processor_meter(self.node(member))()
     }
 
     /// Leaves the guests alone, and finds how much of a core each of the pair takes with its card.
@@ -148,7 +215,7 @@ impl<'a, 'b> Rig<'a, 'b> {
         self.session.wait(Duration::from_secs(seconds.into()))?;
         let [guests, model] = self.cpu_times_since(pair, before)?;
         let each = guests / 2 + model / self.members.len() as u32;
-        Ok(Sample { value: percent(each, start.elapsed()).unwrap_or(0.0), model_percent: None })
+        Ok(Sample { value: percent(each, start.elapsed()).unwrap_or(0.0), ..Sample::default() })
     }
 
     /// Boots the server afresh while the client runs `script`, and returns the time from QEMU's

@@ -1,12 +1,12 @@
 //! perftest's programs, which both systems spell alike.
 
 use super::rig::{Pair, Rig, Sample};
-use super::workloads::{Workload, serve};
+use super::workloads::{Further, PERCENTILES, Workload, serve};
 use crate::error::Result;
 
 const MBITS_PER_MIB: f64 = 8.0 * 1_048_576.0 / 1e6;
 /// Only a counted run has a median.
-const EXCHANGES_PER_SECOND: u32 = 1000;
+const EXCHANGES_PER_SECOND: u32 = 2500;
 
 /// `ib_OPERATION_bw`, with messages of 64 KiB.
 pub(super) struct Bandwidth {
@@ -20,7 +20,7 @@ impl Workload for Bandwidth {
 
     fn run(&self, rig: &mut Rig, pair: Pair, seconds: u32, _: u32) -> Result<Sample> {
         let command = format!("ib_{}_bw -s 65536 -D {seconds}", self.operation);
-        run(rig, pair, (&command, seconds), average_mbits)
+        run(rig, pair, (&command, seconds), |output| Some(vec![average_mbits(output)?]))
     }
 }
 
@@ -30,6 +30,9 @@ pub(super) struct Latency {
 }
 
 impl Workload for Latency {
+    fn further(&self) -> &'static [Further] {
+        PERCENTILES
+    }
     fn unit(&self) -> &'static str {
         "µs"
     }
@@ -37,7 +40,46 @@ impl Workload for Latency {
     fn run(&self, rig: &mut Rig, pair: Pair, seconds: u32, _: u32) -> Result<Sample> {
         let exchanges = seconds * EXCHANGES_PER_SECOND;
         let command = format!("ib_{}_lat -s 2 -n {exchanges}", self.operation);
-        run(rig, pair, (&command, seconds), median_micros)
+        run(rig, pair, (&command, seconds), ranked_micros)
+    }
+}
+
+/// What the client's card does for each round trip of `ib_send_lat`: one send, and one receive.
+pub(super) struct SendCosts;
+
+impl Workload for SendCosts {
+    fn unit(&self) -> &'static str {
+        "for each"
+    }
+
+    fn further(&self) -> &'static [Further] {
+        &[
+            Further { name: "dma-reads", title: "DMA reads" },
+            Further { name: "interrupts", title: "interrupts" },
+        ]
+    }
+
+    fn needs_warm_up(&self) -> bool {
+        false
+    }
+
+    /// The difference between a short and a long test leaves out what setting one up costs.
+    fn run(&self, rig: &mut Rig, pair: Pair, seconds: u32, _: u32) -> Result<Sample> {
+        const EXCHANGES: [u32; 2] = [100, 2100];
+        let mut test = |exchanges: u32| {
+            let before = rig.card_costs(pair.client);
+            run(rig, pair, (&format!("ib_send_lat -s 2 -n {exchanges}"), seconds), ranked_micros)?;
+            let after = rig.card_costs(pair.client);
+            Result::Ok([0, 1, 2].map(|index| (after[index] - before[index]) as f64))
+        };
+        let (short, long) = (test(EXCHANGES[0])?, test(EXCHANGES[1])?);
+        let [value, further @ ..] = [0, 1, 2].map(|index| {
+            let each =
+                (long[index] - short[index]).max(0.0) / f64::from(EXCHANGES[1] - EXCHANGES[0]);
+            // The set-up itself varies by a few dozen packets.
+            (each * 10.0).round() / 10.0
+        });
+        Ok(Sample { value, further: further.into(), model_percent: None })
     }
 }
 
@@ -46,7 +88,7 @@ fn run(
     rig: &mut Rig,
     pair: Pair,
     (command, seconds): (&str, u32),
-    read: fn(&str) -> Option<f64>,
+    read: fn(&str) -> Option<Vec<f64>>,
 ) -> Result<Sample> {
     serve(rig, pair, command, "-t sport 18515")?;
     let sample =
@@ -63,8 +105,9 @@ fn average_mbits(output: &str) -> Option<f64> {
     figure(output, "BW average[MiB/sec]", 3).map(|rate| rate * MBITS_PER_MIB)
 }
 
-fn median_micros(output: &str) -> Option<f64> {
-    figure(output, "t_typical[usec]", 4)
+/// The median, and the 99th and 99.9th percentiles.
+fn ranked_micros(output: &str) -> Option<Vec<f64>> {
+    [4, 7, 8].into_iter().map(|column| figure(output, "t_typical[usec]", column)).collect()
 }
 
 /// From the first row of numbers under `heading`, which warnings may precede. Zero is no result.
@@ -92,7 +135,10 @@ mod tests {
         assert_eq!(average_mbits(&rates("125.00")), Some(1048.576));
         assert_eq!(average_mbits(&rates("0.00")), None);
         let times = " #bytes #iterations  t_min[usec]  t_max[usec]  t_typical[usec]  t_avg[usec]\n\
-                     2  1000  20.50  900.00  31.25  40.00\n";
-        assert_eq!((median_micros(times), average_mbits(times)), (Some(31.25), None));
+                     2  1000  20.50  900.00  31.25  40.00  9.00  77.50  300.00\n";
+        assert_eq!(
+            (ranked_micros(times), average_mbits(times)),
+            (Some(vec![31.25, 77.5, 300.0]), None)
+        );
     }
 }

@@ -7,8 +7,25 @@ use crate::commands::measure::iperf_mbits;
 use crate::error::Result;
 use crate::scenario::Fault;
 
+/// A figure that comes with a workload's own, and has a row of its own.
+pub(super) struct Further {
+    /// What is added to the case's name, and to its title.
+    pub(super) name: &'static str,
+    pub(super) title: &'static str,
+}
+
+/// What follows the median of a latency.
+pub(super) const PERCENTILES: &[Further] = &[
+    Further { name: "p99", title: "99th percentile" },
+    Further { name: "p999", title: "99.9th percentile" },
+];
+
 pub(super) trait Workload {
     fn unit(&self) -> &'static str;
+
+    fn further(&self) -> &'static [Further] {
+        &[]
+    }
 
     /// A guest that it needs beside the pairs.
     fn helper(&self) -> Option<Member> {
@@ -71,7 +88,7 @@ impl Workload for Tcp {
         command += &format!(" -P {}", self.streams);
         command.extend(self.window_kib.map(|kib| format!(" -w {kib}K")));
         command.extend(pair.client.is_linux().then_some(" -f m"));
-        rig.measure(pair, (&command, seconds), iperf_mbits)
+        rig.measure(pair, (&command, seconds), |output| Some(vec![iperf_mbits(output)?]))
     }
 }
 
@@ -173,7 +190,9 @@ impl Workload for Udp {
         let (address, bytes) = (pair.server.address(), self.bytes);
         let mut command = format!("iperf -c {address} -u -b 0 -l {bytes} -t {seconds}");
         command.extend(pair.client.is_linux().then_some(" -w 4M -f k"));
-        rig.measure(pair, (&command, seconds), |output| received_packets(output, bytes))
+        rig.measure(pair, (&command, seconds), |output| {
+            Some(vec![received_packets(output, bytes)?])
+        })
     }
 }
 
@@ -192,6 +211,9 @@ fn received_packets(output: &str, bytes: u32) -> Option<f64> {
 pub(super) struct RoundTrip;
 
 impl Workload for RoundTrip {
+    fn further(&self) -> &'static [Further] {
+        PERCENTILES
+    }
     fn unit(&self) -> &'static str {
         "µs"
     }
@@ -204,17 +226,24 @@ impl Workload for RoundTrip {
         let mut command = format!("iperf -c {} --bounceback -t {seconds}", pair.server.address());
         let stock = " --bounceback-period 0 --histograms=1u,100000";
         command.extend(pair.client.is_linux().then_some(stock));
-        rig.measure(pair, (&command, seconds), median_micros)
+        rig.measure(pair, (&command, seconds), |output| {
+            [500, 990, 999].into_iter().map(|rank| ranked_micros(output, rank)).collect()
+        })
     }
 }
 
-/// The image prints the median, and stock iperf a histogram.
-fn median_micros(output: &str) -> Option<f64> {
+/// The time that so many thousandths took at most. The image prints it, and stock iperf a histogram.
+fn ranked_micros(output: &str, permille: u64) -> Option<f64> {
     if let Some((_, times)) = output.rsplit_once("min/median/p99/max = ") {
-        return times.split('/').nth(1)?.parse().ok();
+        let mut figures = times.split(['/', ' ']).filter_map(|word| word.parse().ok());
+        return figures.nth(match permille {
+            500 => 1,
+            990 => 2,
+            _ => 4,
+        });
     }
     let (total, bins) = output.rsplit_once("bin(w=1us):cnt(")?.1.split_once(")=")?;
-    let mut below = total.parse::<u64>().ok()?.div_ceil(2);
+    let mut below = (total.parse::<u64>().ok()? * permille).div_ceil(1000);
     for bin in bins.split_whitespace().next()?.split(',') {
         let (micros, count) = bin.split_once(':')?;
         below = below.saturating_sub(count.parse().ok()?);
@@ -254,7 +283,7 @@ impl Workload for Boot {
         let script =
             format!("ip neigh flush dev ib0 && echo && ping -n -c 1 -w 600 -i 0.1 {address}");
         let time = rig.time_boot(pair, &script, "bytes from")?;
-        Ok(Sample { value: time.as_secs_f64(), model_percent: None })
+        Ok(Sample { value: time.as_secs_f64(), ..Sample::default() })
     }
 }
 
@@ -295,9 +324,14 @@ mod tests {
         assert_eq!(received_packets(image.lines().next().unwrap(), 64), None);
     }
 
+    fn median_micros(output: &str) -> Option<f64> {
+        ranked_micros(output, 500)
+    }
+
     #[test]
-    fn both_round_trip_times_are_medians() {
-        let image = "8000 trans/sec  rtt min/median/p99/max = 98.1/120.4/310.0/1502.7 us\n";
+    fn both_round_trip_times_are_ranked_alike() {
+        let image = "8000 trans/sec  rtt min/median/p99/max = 98.1/120.4/310.0/1502.7 us  p99.9 = 700.5 us\n";
+        assert_eq!([990, 999].map(|it| ranked_micros(image, it)), [Some(310.0), Some(700.5)]);
         assert_eq!(median_micros(image), Some(120.4));
         let stock = |total| {
             format!(
@@ -305,6 +339,7 @@ mod tests {
             )
         };
         assert_eq!(median_micros(&stock(5)), Some(310.0));
+        assert_eq!(ranked_micros(&stock(5), 999), Some(900.0));
         // Times beyond the last bin count in the total alone.
         assert_eq!(median_micros(&stock(8)), Some(900.0));
         assert_eq!(median_micros(&stock(11)), None);

@@ -52,6 +52,7 @@ fn row(row: &Row) -> Value {
         "unit": row.unit,
         "sides": sides.collect::<Value>(),
         "ratio": row.ratio(),
+        "interval": row.interval(),
         "target": target,
         "details": details.collect::<Map<_, _>>(),
     })
@@ -71,6 +72,7 @@ mod tests {
         });
         assert_eq!((&rows[0]["sides"][0], &rows[0]["ratio"]), (&ours, &json!(4.25)));
         assert_eq!(rows[0]["target"], json!({ "relation": ">=", "bound": 4.0, "met": true }));
+        assert_eq!(rows[0]["interval"], json!([4.0, 4.5]));
         assert_eq!(rows[0]["details"], json!({ "share": 12.5 }));
         assert_eq!(rows[1]["target"]["met"], false);
         let alone = &rows[2];

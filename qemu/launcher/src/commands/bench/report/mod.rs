@@ -1,5 +1,6 @@
 //! What a benchmark found, and its three forms: text, JSON and SVG.
 
+mod interval;
 mod json;
 mod plot;
 mod summary;
@@ -22,6 +23,8 @@ pub(super) struct Conditions {
     pub(super) linux: Option<String>,
     pub(super) is_debug_build: bool,
     pub(super) runs: u32,
+    /// Whether a row went on beyond those while its interval was wide.
+    pub(super) may_run_more: bool,
     /// What the image was given beyond each case's own settings.
     pub(super) settings: String,
 }
@@ -84,7 +87,10 @@ impl Conditions {
         let mut lines = vec![
             "Emulated ConnectX-3 and fabric, not real hardware".to_owned(),
             parts.join(", "),
-            format!("Median (least-greatest) of {runs} interleaved runs"),
+            format!(
+                "Median (least-greatest) of {runs}{} interleaved runs",
+                if self.may_run_more { " or more" } else { "" }
+            ),
         ];
         lines.extend((!settings.is_empty()).then(|| format!("The image's settings: {settings}")));
         lines
@@ -99,6 +105,18 @@ impl Row {
     fn ratio(&self) -> Option<f64> {
         let [ours, theirs] = self.summaries();
         Some(ours?.median / theirs?.median).filter(|ratio| ratio.is_finite())
+    }
+
+    /// Where the ratio lies, with 95% confidence.
+    fn interval(&self) -> Option<[f64; 2]> {
+        interval::of_ratio(&self.runs)
+    }
+
+    /// Whether the interval reaches further than this share from the ratio.
+    pub(super) fn is_looser_than(&self, share: f64) -> bool {
+        self.ratio()
+            .zip(self.interval())
+            .is_some_and(|(ratio, [low, high])| (ratio - low).max(high - ratio) > share * ratio)
     }
 
     /// `None` without a target, or without a ratio to hold to it.
@@ -116,6 +134,7 @@ fn example() -> Report {
         linux: None,
         is_debug_build: false,
         runs: 3,
+        may_run_more: false,
         settings: "name=\"a&b\"".into(),
     };
     let row = |title: &str, ours: &[f64], theirs: &[f64], target| Row {

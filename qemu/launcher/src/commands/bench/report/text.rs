@@ -24,7 +24,8 @@ impl fmt::Display for Table {
             }
         }
         let [ours, theirs] = self.heading.sides;
-        let header = [self.heading.title, "", ours, theirs, "ratio", "target", ""].into_iter();
+        let header =
+            [self.heading.title, "", ours, theirs, "ratio", "95% within", "target", ""].into_iter();
         let header = header.chain(details.iter().map(|it| it.heading)).map(str::to_owned).collect();
         let rows = self.rows.iter().map(|row| row.cells(&details));
         let lines: Vec<Vec<_>> = [header].into_iter().chain(rows).collect();
@@ -64,6 +65,7 @@ impl Row {
             ours,
             theirs,
             self.ratio().map(|ratio| format!("{ratio:.2}")),
+            self.interval().map(|[low, high]| format!("{low:.2}-{high:.2}")),
             verdict.and(self.target).map(|target| target.to_string()),
             verdict.map(|is_met| if is_met { "met" } else { "MISSED" }.to_owned()),
         ];
@@ -86,9 +88,9 @@ Emulated ConnectX-3 and fabric, not real hardware
 Median (least-greatest) of 3 interleaved runs
 The image's settings: name=\"a&b\"
 
-Rates                     image             Linux  ratio  target          model %
-Fast   Mbit/s     850 (800-900)     200 (200-200)   4.25    >= 4     met     12.5
-Slow   Mbit/s  3.00 (3.00-3.00)  4.00 (4.00-4.00)   0.75  <= 0.5  MISSED
+Rates                     image             Linux  ratio  95% within  target          model %
+Fast   Mbit/s     850 (800-900)     200 (200-200)   4.25   4.00-4.50    >= 4     met     12.5
+Slow   Mbit/s  3.00 (3.00-3.00)  4.00 (4.00-4.00)   0.75              <= 0.5  MISSED
 Alone  Mbit/s  3.00 (3.00-3.00)
 A note.
 
