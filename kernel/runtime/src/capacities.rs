@@ -21,6 +21,9 @@ const SMALL_APPLIANCE_BYTES: u64 = 120 << 20;
 const LARGE_APPLIANCE_BYTES: u64 = 180 << 20;
 /// The same for [`Capacities::HUGE_APPLIANCE`].
 const HUGE_APPLIANCE_BYTES: u64 = 700 << 20;
+/// What a node without exports needs free with the windows of connected mode, and with the others.
+const WIDE_NODE_BYTES: u64 = 113 << 20;
+const NODE_BYTES: u64 = 97 << 20;
 /// With less than this beyond what its size needs, an appliance halves its wide TCP buffers.
 const COMFORT_BYTES: u64 = 16 << 20;
 
@@ -150,26 +153,27 @@ impl Capacities {
         let left_bytes = spare_bytes.saturating_sub(ram_bytes);
         let fitted = |mut size: Self, least_bytes: u64| {
             size.wide.buffer_bytes >>= u8::from(left_bytes < least_bytes + COMFORT_BYTES);
-            size.tuned(settings, needs)
+            (size.tuned(settings, needs), least_bytes + COMFORT_BYTES)
         };
-        let mut chosen = match left_bytes {
-            _ if !settings.has_exports() => match first_mode(settings) {
-                Mode::Connected => Self::NO_EXPORTS_CONNECTED.tuned(settings, needs),
-                _ => Self::NO_EXPORTS.tuned(settings, needs),
+        // Each with the memory from which on it has some to spare.
+        let (mut chosen, ample_bytes) = match left_bytes {
+            _ if !settings.has_exports() => match (first_mode(settings), left_bytes) {
+                (Mode::Connected, WIDE_NODE_BYTES..) => {
+                    (Self::NO_EXPORTS_CONNECTED.tuned(settings, needs), WIDE_NODE_BYTES)
+                }
+                _ => (Self::NO_EXPORTS.tuned(settings, needs), NODE_BYTES),
             },
-            HUGE_APPLIANCE_BYTES.. if huge.fits(left_bytes, &large) => huge,
+            HUGE_APPLIANCE_BYTES.. if huge.fits(left_bytes, &large) => {
+                (huge, HUGE_APPLIANCE_BYTES + COMFORT_BYTES)
+            }
             LARGE_APPLIANCE_BYTES.. => fitted(Self::LARGE_APPLIANCE, LARGE_APPLIANCE_BYTES),
             _ => fitted(Self::SMALL_APPLIANCE, SMALL_APPLIANCE_BYTES),
         };
         let connections = chosen.pools().map(|pool| pool.connections).sum();
         let unused =
             IndexSet::CAPACITY.checked_sub(connections).ok_or(StartError::TooManyConnections)?;
-        let least_bytes = [LARGE_APPLIANCE_BYTES, HUGE_APPLIANCE_BYTES]
-            .into_iter()
-            .rfind(|&bytes| settings.has_exports() && left_bytes >= bytes)
-            .unwrap_or(SMALL_APPLIANCE_BYTES);
         let spare = Pool { connections: needs.spare_small.min(unused), ..chosen.small };
-        if left_bytes >= least_bytes + COMFORT_BYTES + spare.memory_bytes() as u64 {
+        if left_bytes >= ample_bytes + spare.memory_bytes() as u64 {
             chosen.small.connections += spare.connections;
         }
         Ok(chosen)

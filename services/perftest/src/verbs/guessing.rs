@@ -136,6 +136,10 @@ impl Guessing {
         session: &mut Session,
         histogram: &mut Histogram,
     ) -> Result<(), Error> {
+        if self.keys == 0 {
+            // The one lane so far may be on its way out, to make room for the connection manager's.
+            return Ok(());
+        }
         let Some(traffic) = &mut self.traffic else { return self.probe.poll(host, session) };
         // A send that has finished must be heard before the silence is judged.
         traffic.poll(host, session, histogram)?;

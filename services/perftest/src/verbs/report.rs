@@ -52,7 +52,7 @@ impl fmt::Display for Summary {
                 let (count, bytes, rate) =
                     (theirs.iterations, theirs.bytes, theirs.plus(own).average);
                 let ways = if own.iterations > 0 { " each way" } else { "" };
-                write!(f, "{count} messages of {bytes} bytes{ways}, {rate} MiB/s")
+                write!(f, "{count} messages of {bytes} bytes{ways}, {rate:.2} MiB/s")
             }
         }
     }
