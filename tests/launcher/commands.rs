@@ -69,8 +69,8 @@ fn the_bench_compares_the_image_with_linux() {
     let plot = fs::read_to_string(sandbox.path("b.svg")).unwrap();
     let tables = report["tables"].as_array().unwrap();
     let rows: Vec<_> = tables.iter().flat_map(|table| table["rows"].as_array().unwrap()).collect();
-    // A native case has a row for each direction, and a latency two more for its percentiles.
-    assert_eq!(rows.len(), cases.len() + 1 + 2 * 2, "{report}");
+    // A native case has three rows, and so has a latency with its percentiles.
+    assert_eq!(rows.len(), cases.len() + 2 + 2 * 2, "{report}");
     let median = |name: &str| {
         rows.iter().find(|row| row["name"] == name).unwrap()["sides"][0]["median"].as_f64()
     };

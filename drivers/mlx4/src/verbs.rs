@@ -196,6 +196,21 @@ impl<P: PciFunction> Verbs for Mlx4<P> {
     }
 
     #[inline]
+    fn next_datagram(
+        &mut self,
+        qp: QpId,
+    ) -> Option<(DmaBuffer, bareib_infiniband::verbs::Arrival)> {
+        if !self.is_running() {
+            return None;
+        }
+        self.queues.next_datagram(
+            qp,
+            &mut CqEq::of(&mut self.cq_eq).completions,
+            &mut self.counters,
+        )
+    }
+
+    #[inline]
     fn next_completion(&mut self) -> Option<Completion> {
         if !self.is_running() {
             return self.queues.next_after_failure();

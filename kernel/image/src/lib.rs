@@ -37,6 +37,7 @@ mod chipset;
 mod clock;
 mod console;
 mod cpu;
+mod emulation;
 mod firmware;
 mod idle;
 mod interrupts;

@@ -199,7 +199,9 @@ impl<C: Card> Network<C> {
     pub(crate) fn take_batch(&mut self, now: Instant, sockets: &mut Sockets) -> Batch {
         let Self { card, management, links, tester, endpoints, budget, .. } = self;
         let (mut batch, mut received_bytes) = (Batch::Empty, 0);
-        for _ in 0..budget.completions {
+        let mut left = budget.completions;
+        while left > 0 {
+            left -= 1;
             if received_bytes >= budget.bytes || !sockets.can_hold() {
                 break;
             }
@@ -224,6 +226,12 @@ impl<C: Card> Network<C> {
                 let link = &mut Multihomed::new(now, links, card, management);
                 if let Some(buffer) = sockets.receive_inbound(now, link, index, packet) {
                     links[index].recycle(buffer);
+                }
+                if left > 0 {
+                    let most = (left, budget.bytes.saturating_sub(received_bytes));
+                    let (count, bytes) =
+                        take_datagrams(now, (links, card, management), index, sockets, most);
+                    (left, received_bytes) = (left - count, received_bytes + bytes);
                 }
             } else if let Some(datagram) = management.complete(completion)
                 && !endpoints.receive(now, card, management, &datagram)
@@ -270,4 +278,31 @@ impl<C: Card> Network<C> {
         }
         self.dhcp[index].iter_mut().for_each(|dhcp| dhcp.link_changed(console, state));
     }
+}
+
+/// Takes in the datagrams that come next for one link, up to a count and a number of bytes, and
+/// returns those two. A stream's packets mostly follow each other, and this loop does nothing else.
+#[inline(never)]
+fn take_datagrams<C: Card>(
+    now: Instant,
+    (links, card, management): (&mut [Ipoib], &mut C, &mut Management),
+    index: usize,
+    sockets: &mut Sockets,
+    (most_count, most_bytes): (usize, usize),
+) -> (usize, usize) {
+    let (mut count, mut bytes) = (0, 0);
+    while count < most_count
+        && bytes < most_bytes
+        && sockets.can_hold()
+        && let Some(packet) = links[index].attach(now, card, management).take_next_datagram()
+    {
+        count += 1;
+        let Some(packet) = packet else { continue };
+        bytes += packet.range.len();
+        let link = &mut Multihomed::new(now, links, card, management);
+        if let Some(buffer) = sockets.receive_inbound(now, link, index, packet) {
+            links[index].recycle(buffer);
+        }
+    }
+    (count, bytes)
 }

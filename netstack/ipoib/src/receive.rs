@@ -83,6 +83,18 @@ impl<V: Verbs> Attached<'_, V> {
         None
     }
 
+    /// Takes the adapter's next completion if that is a datagram for this interface, and then does
+    /// as [`take_packet`](Self::take_packet).
+    #[inline(always)]
+    pub fn take_next_datagram(&mut self) -> Option<Option<Inbound>> {
+        let (buffer, arrival) = self.verbs.next_datagram(self.ipoib.bringup.qp)?;
+        let Some((range, checksums)) = self.receive(&buffer, arrival, false) else {
+            self.ipoib.recycle(buffer);
+            return Some(None);
+        };
+        Some(Some(Inbound { buffer, range, checksums }))
+    }
+
     /// Takes in a message for the connection manager.
     pub fn receive_management(&mut self, datagram: &Datagram) {
         let Ipoib { connections, bringup, .. } = self.ipoib;
@@ -99,7 +111,7 @@ impl<V: Verbs> Attached<'_, V> {
     }
 
     /// Returns where the IP packet is, if the frame has one.
-    #[inline]
+    #[inline(always)]
     fn receive(
         &mut self,
         buffer: &[u8],

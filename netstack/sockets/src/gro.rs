@@ -34,9 +34,9 @@ impl Flow {
     /// Word by word, as a derived comparison would call `memcmp`.
     #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self.addresses, other.addresses];
+        let ([a, b, c, d], [e, f, g, h]) = (self.addresses, other.addresses);
         (self.ports, self.headers_bytes) == (other.ports, other.headers_bytes)
-            && (0..4).fold(0, |differences, at| differences | (ours[at] ^ theirs[at])) == 0
+            && (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0
     }
 }
 
@@ -58,7 +58,7 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
 
 impl<'a> DataSegment<'a> {
     /// `None` for any other packet, well-formed or not.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(packet: &'a [u8]) -> Option<Self> {
         const VERSION_4_WITHOUT_OPTIONS: u8 = 0x45;
         const FRAGMENT_BITS: u16 = 0x3fff;
@@ -80,7 +80,7 @@ impl<'a> DataSegment<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn within<const HEADERS_BYTES: usize>(packet: &'a [u8], addresses: [u64; 4]) -> Option<Self> {
         let (headers, data) = packet.split_first_chunk::<HEADERS_BYTES>()?;
         let tcp = headers.last_chunk::<TCP_HEADER_LEN>()?;

@@ -104,13 +104,13 @@ impl Sockets {
     /// # Panics
     ///
     /// Unless it [can hold](Self::can_hold) another.
-    #[inline]
+    #[inline(always)]
     pub fn receive_inbound(
         &mut self,
         now: Instant,
         link: &mut impl Link,
         interface: usize,
-        mut inbound: Inbound,
+        inbound: Inbound,
     ) -> Option<DmaBuffer> {
         self.addresses.arrival = interface;
         if self.held.count > 0
@@ -129,6 +129,17 @@ impl Sockets {
             self.held.push(&mut self.table.slots[slot].held, held, Some(end.after(data_bytes)));
             return None;
         }
+        self.hold_or_receive(now, link, interface, inbound)
+    }
+
+    #[inline(never)]
+    fn hold_or_receive(
+        &mut self,
+        now: Instant,
+        link: &mut impl Link,
+        interface: usize,
+        mut inbound: Inbound,
+    ) -> Option<DmaBuffer> {
         if self.held.count > 0 || inbound.range.len() > MIN_FIRST_BYTES {
             match self.hold(now, link, interface, inbound) {
                 Ok(dropped) => return dropped,

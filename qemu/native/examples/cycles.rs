@@ -25,6 +25,7 @@ fn main() -> Result<(), Error> {
     };
     show("sender", |it| it.sender_cycles);
     show("receiver", |it| it.receiver_cycles);
+    show("copying", |it| it.copying_receiver_cycles);
     show("model", |it| it.model_cycles);
     let accesses = median(&|it| it.register_accesses as f64 / it.bytes as f64) * 1048576.0;
     println!("{packet_bytes:.0} bytes a packet, {accesses:.1} register accesses a MiB");

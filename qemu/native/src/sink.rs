@@ -1,6 +1,6 @@
-//! The receiving end of the stream: a service that copies each byte once, as a reader would.
+//! The receiving end of the stream: a service that takes each byte where it lies, or copies it out.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use bareib_platform::Next;
 use bareib_runtime::{Context, Service, Setup, StartError};
@@ -11,6 +11,7 @@ use crate::stream::{PORT, checked_bytes};
 thread_local! {
     /// How much has arrived, or why no more will. A node gives no access to its services.
     static DELIVERED: RefCell<Result<u64, String>> = const { RefCell::new(Ok(0)) };
+    pub(crate) static COPIES: Cell<bool> = const { Cell::new(true) };
 }
 
 /// What the sink that was last started on this thread has received.
@@ -31,6 +32,7 @@ impl Service for Sink {
 
     fn start(_: &(), setup: &mut Setup<'_>) -> Result<Self, StartError> {
         DELIVERED.set(Ok(0));
+        COPIES.set(true);
         let listener = setup.sockets.listen(PORT, BufferSize::Bulk, 1)?;
         Ok(Self { listener, connection: None, ring: Vec::new(), moved: 0 })
     }
@@ -42,6 +44,11 @@ impl Service for Sink {
             self.connection = Some(connection);
         }
         let Some(connection) = &self.connection else { return Next::Idle };
+        if !COPIES.get() {
+            while let Ok(bytes @ 1..) = sockets.receive_with(connection, <[u8]>::len) {
+                self.moved += bytes as u64;
+            }
+        }
         let mut place = (self.moved % self.ring.len() as u64) as usize;
         DELIVERED.set(loop {
             let room = &mut self.ring[place..];

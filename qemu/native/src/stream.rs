@@ -38,6 +38,8 @@ pub struct Slice {
     pub sender_cycles: u64,
     /// The cycles of the receiving node.
     pub receiver_cycles: u64,
+    /// The same for as many bytes that its service also copies into a buffer of its own.
+    pub copying_receiver_cycles: u64,
     /// All other cycles: both cards' models and the fabric.
     pub model_cycles: u64,
     /// How often both drivers touched a register. A real card makes each such access cost cycles.
@@ -74,6 +76,13 @@ impl Stream {
 
     /// Moves the next slice.
     pub fn slice(&mut self) -> Result<Slice, Error> {
+        let (copied, in_place) = (self.part(true)?, self.part(false)?);
+        let copying_receiver_cycles = copied.receiver_cycles * in_place.bytes / copied.bytes;
+        Ok(Slice { copying_receiver_cycles, ..in_place })
+    }
+
+    fn part(&mut self, copies: bool) -> Result<Slice, Error> {
+        sink::COPIES.set(copies);
         let before = self.totals();
         let end = self.delivered + SLICE_BYTES;
         let (outcome, all_cycles) =
@@ -87,6 +96,7 @@ impl Stream {
             packets,
             sender_cycles,
             receiver_cycles,
+            copying_receiver_cycles: 0,
             model_cycles: all_cycles.saturating_sub(sender_cycles + receiver_cycles),
             register_accesses,
             floors: self.floor.measure(SLICE_BYTES as usize),

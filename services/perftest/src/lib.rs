@@ -47,7 +47,7 @@ pub use verbs::PROGRAMS;
 pub use verbs::check_message;
 
 /// How long a latency test is busy-polled after its last exchange.
-const BUSY_POLL_SPAN: Duration = Duration::from_millis(1);
+const BUSY_POLL_SPAN: Duration = Duration::from_millis(20);
 
 counters! {
     /// How perftests and `rping` runs have ended.

@@ -107,6 +107,31 @@ impl Queues {
         Ok(self.next_finished_send())
     }
 
+    /// Whatever is not plainly such a datagram is left for [`next_completion`](Self::next_completion).
+    #[inline(always)]
+    pub(crate) fn next_datagram(
+        &mut self,
+        id: QpId,
+        completions: &mut CompletionQueue,
+        counters: &mut Counters,
+    ) -> Option<(DmaBuffer, Arrival)> {
+        let (cqe, qp) = (completions.peek()?, self.qps.get_mut(id.0)?);
+        let is_plain = (cqe.qpn, cqe.is_send, cqe.result()) == (qp.number, false, Ok(()))
+            && qp.state == QpState::Ready
+            && self.finished_sends.is_none()
+            && self.retiring.front().is_none()
+            && cqe.bytes as usize <= qp.offered.buffers.front()?.capacity();
+        if !is_plain {
+            return None;
+        }
+        completions.skip();
+        counters.completions += 1;
+        Some((
+            qp.offered.buffers.pop()?,
+            datagram_arrival(id, qp.kind, &cqe, self.numbers.ip_offloads.checksums),
+        ))
+    }
+
     /// The next buffer that a card which is not running has let go of.
     pub(crate) fn next_after_failure(&mut self) -> Option<Completion> {
         let flushed = self.next_retired(u64::MAX);
@@ -173,15 +198,7 @@ impl Queues {
             return self.finish_received_work(id, Some(cqe));
         } else {
             qp.offered.buffers.front().filter(fits)?;
-            arrival.source_lid = cqe.source_lid;
-            arrival.source_qpn = cqe.source_qpn;
-            arrival.service_level = cqe.service_level;
-            arrival.has_grh = cqe.has_grh;
-            if matches!(qp.kind, QpKind::GeneralServices(_)) {
-                arrival.pkey_index = cqe.pkey_index();
-            } else if self.numbers.ip_offloads.checksums {
-                arrival.has_good_checksums = cqe.has_good_checksums();
-            }
+            arrival = datagram_arrival(id, qp.kind, cqe, self.numbers.ip_offloads.checksums);
             (ReceiveQueue::Own(id), qp.offered.buffers.pop()?)
         };
         Some(Completion::Received { queue, buffer, result: cqe.result().map(|()| arrival) })
@@ -202,6 +219,21 @@ impl Queues {
             self.unsettled.join(id);
         }
     }
+}
+
+#[inline(always)]
+fn datagram_arrival(id: QpId, kind: QpKind, cqe: &Cqe, has_checksums: bool) -> Arrival {
+    let mut arrival = Arrival::new(id, cqe.bytes as usize);
+    arrival.source_lid = cqe.source_lid;
+    arrival.source_qpn = cqe.source_qpn;
+    arrival.service_level = cqe.service_level;
+    arrival.has_grh = cqe.has_grh;
+    if matches!(kind, QpKind::GeneralServices(_)) {
+        arrival.pkey_index = cqe.pkey_index();
+    } else if has_checksums {
+        arrival.has_good_checksums = cqe.has_good_checksums();
+    }
+    arrival
 }
 
 fn flushed_receive(queue: ReceiveQueue, buffer: DmaBuffer) -> Completion {

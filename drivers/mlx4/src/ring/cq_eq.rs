@@ -62,6 +62,13 @@ impl Ring {
 
     #[inline]
     fn pop(&mut self) -> Option<[u8; ENTRY_BYTES]> {
+        let entry = self.peek()?;
+        self.consumed += 1;
+        Some(entry)
+    }
+
+    #[inline(always)]
+    fn peek(&self) -> Option<[u8; ENTRY_BYTES]> {
         if !self.is_written(self.consumed) {
             return None;
         }
@@ -69,8 +76,11 @@ impl Ring {
         fence(Ordering::Acquire);
         let mut entry = [0; ENTRY_BYTES / 8];
         self.memory.read_wide(self.offset(self.consumed), &mut entry);
-        self.consumed += 1;
-        entry.map(u64::to_ne_bytes).as_flattened().try_into().ok()
+        let [a, b, c, d] = entry;
+        [a.to_ne_bytes(), b.to_ne_bytes(), c.to_ne_bytes(), d.to_ne_bytes()]
+            .as_flattened()
+            .try_into()
+            .ok()
     }
 
     #[inline]
@@ -145,11 +155,21 @@ impl CompletionQueue {
 
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Cqe> {
-        let entry = self.ring.pop()?;
+        self.peek().inspect(|_| self.skip())
+    }
+
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<Cqe> {
+        Some(Cqe::from_bytes(&self.ring.peek()?))
+    }
+
+    /// Takes the entry that [`peek`](Self::peek) has shown.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self) {
+        self.ring.consumed += 1;
         if self.ring.must_publish() {
             self.publish();
         }
-        Some(Cqe::from_bytes(&entry))
     }
 
     #[inline]

@@ -135,4 +135,12 @@ pub trait Verbs {
 
     /// The next buffer to come back.
     fn next_completion(&mut self) -> Option<Completion>;
+
+    /// The next completion, if it is that of a datagram which `qp` has received without an error.
+    ///
+    /// A stream of those costs less this way, as a [`Completion`] is large.
+    #[inline]
+    fn next_datagram(&mut self, _qp: QpId) -> Option<(DmaBuffer, Arrival)> {
+        None
+    }
 }

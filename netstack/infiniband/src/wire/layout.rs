@@ -22,9 +22,11 @@ impl Field for u64 {
     fn write(&self, bytes: &mut [u8], first_bit: usize, bits: usize) {
         let end_bit = first_bit + bits;
         let covering = &mut bytes[first_bit / 8..end_bit.div_ceil(8)];
-        let word = (self & (u64::MAX >> (64 - bits))) << (end_bit.wrapping_neg() % 8);
-        let word = &word.to_be_bytes()[8 - covering.len()..];
-        covering.iter_mut().zip(word).for_each(|(byte, part)| *byte |= part);
+        let field = (self & (u64::MAX >> (64 - bits))) << (end_bit.wrapping_neg() % 8);
+        // As one word and not byte by byte, which a build for size would leave as a loop.
+        let (mut word, start) = ([0; 8], 8 - covering.len());
+        word[start..].copy_from_slice(covering);
+        covering.copy_from_slice(&(u64::from_be_bytes(word) | field).to_be_bytes()[start..]);
     }
 }
 

@@ -41,8 +41,11 @@ pub(super) const CASES: [Case; 4] = [
 ];
 
 type Cycles = fn(&Slice) -> u64;
-const DIRECTIONS: [(&str, Cycles); 2] =
-    [("send", |slice| slice.sender_cycles), ("receive", |slice| slice.receiver_cycles)];
+const DIRECTIONS: [(&str, Cycles); 3] = [
+    ("send", |slice| slice.sender_cycles),
+    ("receive", |slice| slice.receiver_cycles),
+    ("copy-out", |slice| slice.copying_receiver_cycles),
+];
 
 pub(super) fn measure(cases: &[&Case], plan: &Plan, report: &mut Report) -> Result<()> {
     let clock = CycleClock::start();
