@@ -66,6 +66,9 @@ pub enum RegionState {
 /// Our side of a piece of work.
 #[derive(Debug)]
 #[non_exhaustive]
+// Every enum around a `Work` hides its tag in this one. A narrower tag would put their copies out of
+// step with the stores before them, which stalls the CPU.
+#[repr(u64)]
 pub enum Memory {
     /// A buffer, which moves into the driver and comes back with the outcome.
     Buffer(DmaBuffer),

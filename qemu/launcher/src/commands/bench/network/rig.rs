@@ -103,7 +103,7 @@ pub(super) fn scenario(members: &[Member], link: Link, plan: &Plan) -> Result<Sc
         let (os, words) = match member.is_linux() {
             true => ("linux", format!("mode={}", link.mode)),
             false if *member == Member::KvServer => {
-                ("bareib", format!("{} {}", link.settings(), kv::SETTINGS))
+                ("bareib", format!("{} {}\n{}", link.settings(), kv::SETTINGS, plan.settings))
             }
             false => ("bareib", format!("{}\n{}", link.settings(), plan.settings)),
         };
