@@ -106,7 +106,7 @@ fn a_machine_without_a_card_or_with_too_little_memory_is_told_so() {
         Node::start(&Settings::default(), functions, arena, 1).err().unwrap().to_string()
     };
     assert_eq!(start(128, false), "no ConnectX-2 or ConnectX-3 card was found on the PCI bus");
-    for memory_mib in [1, 16, 64, 96] {
+    for memory_mib in [1, 16, 64, 80] {
         let error = start(memory_mib, true);
         assert!(error.starts_with("out of memory") && error.contains("needs 128 MiB"), "{error}");
     }

@@ -44,7 +44,7 @@ fn each_mistake_has_its_message_and_its_exit_status() {
         ("status now", 2, ["status: ", "takes no arguments"]),
         ("ping", 2, ["ping: ", "expected one address"]),
         ("ping -s 65508 10.0.0.2", 2, ["-s takes", "0 to 65507"]),
-        ("iperf3 -P 17 -c 10.0.0.2", 2, ["iperf3: ", "16"]),
+        ("iperf3 -P 129 -c 10.0.0.2", 2, ["iperf3: ", "128"]),
         ("ping 10.0.0.1", 1, ["ping: ", "not another host"]),
         ("ping -c 2 10.0.0.9", 1, ["destination host unreachable", "+2 errors, 100% packet loss"]),
     ] {

@@ -40,7 +40,7 @@ struct Dtestcm {
 struct Pairs {
     table: rdma::ConnectionTable<()>,
     made: u64,
-    open: u64,
+    open: usize,
 }
 
 impl Service for Dtestcm {

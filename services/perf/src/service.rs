@@ -86,8 +86,8 @@ impl Service for Iperf {
         ),
     ];
 
-    fn needs(_: &IperfSettings, needs: &mut Needs) {
-        needs.spare_connections(MAX_STREAMS);
+    fn needs(settings: &IperfSettings, needs: &mut Needs) {
+        needs.spare_connections(if settings.is_off { 0 } else { MAX_STREAMS });
     }
 
     fn start(settings: &IperfSettings, setup: &mut Setup<'_>) -> Result<Self, StartError> {

@@ -165,7 +165,8 @@ fn avx_is_enabled_and_survives_an_interrupt() {
 fn memory_on_the_cards_numa_node_comes_first() {
     let machine = "-m 512M -object memory-backend-ram,id=a,size=256M -numa node,memdev=a \
         -object memory-backend-ram,id=b,size=256M -numa node,memdev=b \
-        -device pxb-pcie,bus_nr=64,numa_node=0 -device pxb-pcie,bus_nr=128,numa_node=1";
+        -device pxb-pcie,bus=pcie.0,bus_nr=64,numa_node=0 \
+        -device pxb-pcie,bus=pcie.0,bus_nr=128,numa_node=1";
     for (settings, sign) in [
         ("card=41:00.0", r"41:00.0 is on NUMA node 0, whose 2\d\d MiB at 0x\w{6} come first"),
         ("card=81:00.0", r"81:00.0 is on NUMA node 1, whose 25\d MiB at 0x10000000 come first"),

@@ -36,7 +36,8 @@ impl Site {
         drive.namespaces = vec![Namespace::new(1, 8 << 20, 512)];
         machine.drives = vec![drive];
         let store = world.add_machine(&format!("{STORE} {settings}"), machine);
-        let hosts = [(); 2].map(|()| world.add_initiator("", MachineConfig::default(), kit));
+        let hosts =
+            [(); 2].map(|()| world.add_initiator("iperf=off", MachineConfig::default(), kit));
         world.await_links();
         Self { world, store, hosts }
     }

@@ -231,7 +231,7 @@ fn optional_masks() {
         [CardState::INIT, CardState::READY_TO_RECEIVE, CardState::READY_TO_SEND, CardState::ERROR];
     let masks = |service| states.map(|state| Optional::towards(state, service).bits());
     assert_eq!(masks(Service::DATAGRAM), [0x30, 0, 0, 0]);
-    assert_eq!(masks(Service::UNRELIABLE_CONNECTION), [0x1e, 0x1_000e, 0, 0]);
+    assert_eq!(masks(Service::UNRELIABLE_CONNECTION), [0x1e, 0x1_008e, 0, 0]);
     assert_eq!(masks(Service::RELIABLE_CONNECTION), [0x1e, 0x1_02ce, 0x7100, 0]);
 }
 

@@ -41,7 +41,7 @@ fn what_cannot_be_opened_is_named() {
     assert_eq!([0, PORT].map(&mut listen), [Some(OpenError::PortInUse); 2]);
     assert_eq!(
         (101..).find_map(|port| Some((port, listen(port)?))),
-        Some((116, OpenError::Exhausted))
+        Some((132, OpenError::Exhausted))
     );
 }
 

@@ -60,9 +60,8 @@ fn broadcasts_work_without_an_address() {
 #[test]
 fn what_cannot_be_bound_or_sent_is_named() {
     let sockets = &mut Machine::new(NEAR, 1).sockets;
-    let [socket, ..] =
-        [1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13].map(|port| sockets.bind_udp(port).unwrap());
-    let errors = [0, 1, 9].map(|port| sockets.bind_udp(port).unwrap_err());
+    let [socket, ..]: [_; 20] = std::array::from_fn(|at| sockets.bind_udp(1 + at as u16).unwrap());
+    let errors = [0, 1, 99].map(|port| sockets.bind_udp(port).unwrap_err());
     assert_eq!(errors, [OpenError::PortInUse, OpenError::PortInUse, OpenError::Exhausted]);
     for (peer, bytes, outcome) in [
         ("10.0.0.2:0", 0, Err(OpenError::BadDestination)),

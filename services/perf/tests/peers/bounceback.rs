@@ -28,9 +28,10 @@ fn the_figures_are_those_of_the_link() {
     let output = &pair.runs[0].output;
     assert_eq!(pair.runs[0].outcome, Poll::Ready(Ok(())));
     let (_, times) = output.split_once("rtt min/median/p99/max = ").unwrap();
-    let times = times.strip_suffix(" us\n").unwrap().split('/');
+    let (times, p999) = times.strip_suffix(" us\n").unwrap().split_once(" us  p99.9 = ").unwrap();
+    let times = times.split('/').chain([p999]);
     // Two packets of 140 bytes take 22.4 us.
-    for (time, expected) in times.zip([1022.4, 1022.4, 4022.4, 9022.4]) {
+    for (time, expected) in times.zip([1022.4, 1022.4, 4022.4, 9022.4, 9022.4]) {
         assert!((time.parse::<f64>().unwrap() / expected - 1.0).abs() < 0.008, "{output}");
     }
     let count = last_figure(output, "transactions");

@@ -192,8 +192,8 @@ impl Pair {
         self.run_for(31.0);
         let held = [&self.near, &self.far].map(|machine| machine.sockets.connections_in_use());
         assert_eq!((held, self.servers.poll_at()), ([0, 0], None), "{}", self.log);
-        // Of the 12 UDP sockets, the iperf2 server keeps one.
-        for (machine, free) in [(&mut self.near, 12), (&mut self.far, 11)] {
+        // Of the 20 UDP sockets, the iperf2 server keeps one.
+        for (machine, free) in [(&mut self.near, 20), (&mut self.far, 19)] {
             let sockets = Vec::from_iter((1..).map_while(|it| machine.sockets.bind_udp(it).ok()));
             assert_eq!(sockets.len(), free);
             sockets.into_iter().for_each(|socket| machine.sockets.unbind_udp(socket));

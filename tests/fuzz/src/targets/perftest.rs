@@ -16,8 +16,8 @@ pub(super) const TARGET: Target = Target { name: "perftest", run, seeds, quick_c
 
 const SETTINGS: &str = "rdma-bench=on allow=10.0.0.0/24";
 const MOMENT: Duration = Duration::from_millis(20);
-/// What the server has said once it has connected: its opening, its keys twice, and then either
-/// those again or why it refuses. A raw client has no queue pair with which to answer a probe.
+/// What the server has said once it has connected: its opening, its keys twice, and those again
+/// once it has given up its probe, which a raw client has no queue pair to answer.
 const ANSWERS_BYTES: usize = 26 + 3 * 59;
 
 /// The first byte. Few values start nodes, which takes as long as thousands of parses.
@@ -93,14 +93,17 @@ fn run_nodes(mut input: Input) -> bool {
 
 fn seeds() -> Vec<Vec<u8>> {
     let version = |rest: &[u8]| [b"6.24\0", rest, &[0; 11][rest.len()..]].concat();
-    let plan = version(&[0x8a, 0, 16, 0, 0, 1, 0, 0, 0, 0, 9]);
+    let mut plan = [version(&[0x40]), b"ib_write_bw -s 4096 -n 9 -b".to_vec()].concat();
+    plan.resize(16 + 128, 0);
     let keys = b"0002:0001:000219:a1b2c3:08010100:00007f1122334000:00000000\0";
-    let report = [64, 5, 3125_f64.to_bits(), 3000_f64.to_bits(), 0.5_f64.to_bits()];
+    let report = [64, 5, 31_f64.to_bits(), 30.52_f64.to_bits(), 0.5_f64.to_bits()];
     let report = report.map(u64::to_be_bytes).concat();
     let lines = ["-s 64K -n 9 -t 4 -p 7 -bF ::1", "--duration=2", "-cvV -a 10.0.0.2 -C 3 -S 99"];
 
     let mut seeds = Vec::from(lines.map(|line| [&[OPTIONS], line.as_bytes()].concat()));
-    seeds.extend([&version(&[])[..], &plan, keys].map(|message| [&[MESSAGE], message].concat()));
+    seeds.extend(
+        [&version(&[])[..], &plan[..16], keys].map(|message| [&[MESSAGE], message].concat()),
+    );
     let on_nodes = |steps: &[&[u8]]| [&[NODES, NODES][..], &steps.concat()].concat();
     for version in [version(&[]), plan] {
         let opening = [&version[..], &[0, 0, 16, 0, 0, 0, 0, 64], b"4\0"].concat();
