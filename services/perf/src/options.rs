@@ -159,7 +159,8 @@ fn plan(given: &Given<'_>, program: Program) -> Result<Plan, UsageError> {
         Err(TOO_MANY_BOTH_WAYS.into())
     } else if is_sent_back && udp {
         Err("-R cannot be used with -u; iperf3 can do that".into())
-    } else if is_sent_back && plan.total_bytes().is_some_and(|all| all / parallel >> 31 > 0) {
+    } else if is_sent_back && plan.total_bytes().is_some_and(|all| all / parallel > i32::MAX as u64)
+    {
         Err(TOO_MUCH_BACK.into())
     } else {
         Ok(plan)

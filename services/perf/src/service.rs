@@ -190,3 +190,28 @@ impl Iperf {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn ports_are_listed_or_in_ranges() {
+        assert_eq!(parse_ports("5201-5203, 80,5202").unwrap(), [5202, 5203, 80]);
+        assert_eq!(["", "0", "9-8", "1-9", "65536", "1,,2"].map(parse_ports), [const { None }; 6]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn no_port_is_zero_or_served_twice(text in "((520)?[0-9][-, ]?){0,6}") {
+            let ports = parse_ports(&text).unwrap_or_default();
+            for (index, port) in ports.iter().enumerate() {
+                prop_assert!(![0, iperf3::PORT].contains(port) && !ports[..index].contains(port));
+            }
+        }
+    }
+}

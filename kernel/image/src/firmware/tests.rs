@@ -177,3 +177,25 @@ fn damaged_tables_are_read_to_an_end() {
     }
     assert!((1..10_000).contains(&found));
 }
+
+#[test]
+fn a_host_bridge_has_only_its_own_constants_and_damage_is_read_to_an_end() {
+    let device = |body: &[u8]| [&[0x5b, 0x82, body.len() as u8 + 5], &b"NAME"[..], body].concat();
+    let inner = device(b"\x08_PXM\x0a\x07");
+    let code = [
+        device(&[&inner[..], b"\x08_BBN\x0a\x40\x08_PXM\x01"].concat()),
+        device(&[&inner[..], b"\x08_BBN\x0a\x80"].concat()),
+        device(b"\x08_HID\x0c\x41\xd0\x0a\x08\x14\x09_PXM\x00\xa4\x0a\x02"),
+    ]
+    .concat();
+    let found = aml::host_bridges(&code).map(|it| (it.bus, it.node));
+    assert_eq!(Vec::from_iter(found), [(0x40, Some(1)), (0x80, None), (0, Some(2))]);
+
+    let mut random = fastrand::Rng::with_seed(4);
+    for _ in 0..10_000 {
+        let mut damaged = code[..random.usize(1..=code.len())].to_vec();
+        let place = random.usize(..damaged.len());
+        damaged[place] = random.u8(..);
+        assert!(aml::host_bridges(&damaged).count() <= 5);
+    }
+}

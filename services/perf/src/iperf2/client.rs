@@ -18,6 +18,7 @@ use crate::report::HEADING;
 use crate::streams::{Stage, Streams};
 use crate::{CONNECT_LIMIT, Error};
 
+#[expect(clippy::large_enum_variant, reason = "there is no heap to move a variant to")]
 enum Phase {
     Connecting {
         deadline: Instant,

@@ -24,6 +24,7 @@ const OPENING_GAP: Duration = Duration::from_millis(20);
 /// The server's clock runs until it hears of the end, which a flood may well have pushed out.
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
+#[expect(clippy::large_enum_variant, reason = "there is no heap to move a variant to")]
 enum Phase {
     Opening { next_at: Instant },
     Sending(Progress),

@@ -18,6 +18,7 @@ use crate::report::HEADING;
 use crate::streams::{FEW_STREAMS, Stage};
 use crate::{CONNECT_LIMIT, Error, STALL_LIMIT, framing};
 
+#[expect(clippy::large_enum_variant, reason = "there is no heap to move a variant to")]
 enum Phase {
     Connecting,
     AwaitingWelcome,

@@ -108,7 +108,8 @@ impl Control {
 
     /// Whether closing it now would lose nothing.
     pub(crate) fn is_flushed(&mut self, host: &mut Host<'_, '_>) -> bool {
-        self.unsent == 0 || matches!(self.collect(host), Poll::Ready(Err(_))) || self.unsent == 0
+        let is_lost = self.unsent > 0 && matches!(self.collect(host), Poll::Ready(Err(_)));
+        is_lost || self.unsent == 0
     }
 
     fn await_message(&self, host: &mut Host<'_, '_>) {
