@@ -66,7 +66,8 @@ impl Service for Dtestcm {
     fn poll(&mut self, context: &mut Context<'_>) -> Next {
         let now = context.now;
         let (sockets, rdma) = (&mut *context.sockets, &mut context.interface.rdma(now));
-        self.greetings.serve(now, sockets, |sockets, client| {
+        // Each is answered in its first turn, so none needs another.
+        _ = self.greetings.serve(now, sockets, |sockets, client| {
             let own = sockets.local_address(&client.connection).ip();
             let greeting: [u8; GREETING_BYTES] = wire::greeting(own);
             sockets.send_slice(&client.connection, &greeting).map(|_| Turn::Close)
