@@ -20,6 +20,8 @@ const MANAGER_PORT: u16 = 46248;
 /// A node has 1024 TCP connections, of which 256 are tiny ones anyway.
 const CONNECTIONS: usize = 960;
 const USUAL_TINY_CONNECTIONS: usize = 256;
+/// Its rings, and the card's own records.
+const QUEUE_PAIR_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 enum Client {
@@ -48,6 +50,7 @@ impl Service for Dtestcm {
 
     fn needs(_: &(), needs: &mut Needs) {
         needs.connections(BufferSize::Tiny, CONNECTIONS - USUAL_TINY_CONNECTIONS);
+        needs.memory(CONNECTIONS * QUEUE_PAIR_BYTES);
     }
 
     fn start(_: &(), setup: &mut Setup<'_>) -> Result<Self, StartError> {
