@@ -59,8 +59,11 @@ echo 'root:x:0:
 nogroup:x:65534:' >etc/group
 cp /hosts etc
 if [ -n "$rsh_port" ]; then
-    install -D /rsh usr/local/libexec/bareib-rsh
-    [ -e usr/bin/rsh ] || install -D /rsh usr/bin/rsh
+    # Debian 12's busybox has no `install`.
+    mkdir -p usr/local/libexec usr/bin
+    chmod 755 /rsh
+    cp -p /rsh usr/local/libexec/bareib-rsh
+    [ -e usr/bin/rsh ] || { rm -f usr/bin/rsh && cp -p /rsh usr/bin/rsh; }
     # For Open MPI 5 and 4.
     mkdir root/.prte root/.openmpi
     echo plm_ssh_agent=/usr/local/libexec/bareib-rsh >root/.prte/mca-params.conf
