@@ -95,3 +95,25 @@ fn one_loss_in_a_thousand_is_repaired_without_timeouts() {
     assert!(world[a].count("tcp_repairs") > 5 && time < SECOND / 10, "{time:?}");
     assert!(world[a].count("tx_bytes") < 33 << 20);
 }
+
+#[test]
+fn a_small_packet_goes_inline_and_by_blueflame_in_either_mode() {
+    for mode in [crate::CONNECTED, crate::DATAGRAM] {
+        let reads = ["", "blueflame=off", "blueflame=off inline=off"].map(|settings| {
+            let (mut world, mut config) =
+                (World::default(), bareib_hosted::MachineConfig::default());
+            config.profile = bareib_connectx::Profile::named("connectx3-full").unwrap();
+            let [a, b] =
+                [(); 2].map(|()| world.add_machine(&format!("{mode} {settings}"), config.clone()));
+            world.await_links();
+            world.ping(a, b, 56);
+            world.run_for(5 * crate::SECOND);
+            let count = |world: &World| world[a].machine.card().counters().dma_reads;
+            let before = count(&world);
+            world.ping(a, b, 56);
+            count(&world) - before
+        });
+        // Of three pings. Each has one read for the request of the receive that takes its answer.
+        assert_eq!(reads, [3, 6, 9], "{mode}");
+    }
+}

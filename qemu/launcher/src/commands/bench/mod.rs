@@ -229,6 +229,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_row_with_a_target_goes_on_until_it_is_precise_or_out_of_time() {
+        let (limit, settings) = (Duration::from_secs(30), String::new());
+        let plan = Plan {
+            runs: 3,
+            precision: Some((0.05, limit)),
+            length: limit,
+            settings,
+            has_linux: true,
+        };
+        let row = |last, target| {
+            [Row { runs: [vec![9.0, 9.1, last], vec![1.0; 3]], target, ..Row::default() }]
+        };
+        let (target, start) = (Some(report::Target::AtLeast(1.0)), Duration::ZERO);
+        assert!(
+            plan.wants_more(2, limit, &row(9.2, target))
+                && plan.wants_more(3, start, &row(12.0, target))
+        );
+        assert!(
+            !plan.wants_more(3, start, &row(9.2, target))
+                && !plan.wants_more(3, limit, &row(12.0, target))
+        );
+        assert!(!plan.wants_more(3, start, &row(12.0, None)));
+    }
+
+    #[test]
     fn settings_cannot_undo_a_case() {
         assert_eq!(image_settings(" nodelay=off "), Ok("nodelay=off".into()));
         assert!(image_settings("nodelay=maybe").unwrap_err().contains("expected on or off"));
