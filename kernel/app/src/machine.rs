@@ -76,7 +76,6 @@ fn configure(platform: &mut Platform, settings: &MachineSettings, arena: &mut Ar
     options.watchdog_seconds = settings.watchdog_seconds;
     options.reboot_seconds = if settings.reboots_on_fault { REBOOT_SECONDS } else { 0 };
     platform.configure(&options);
-    platform.suit_emulation(arena);
     if settings.wants_highest_p_state {
         platform.ask_for_highest_p_state();
     }

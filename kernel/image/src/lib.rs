@@ -37,7 +37,6 @@ mod chipset;
 mod clock;
 mod console;
 mod cpu;
-mod emulation;
 mod firmware;
 mod idle;
 mod interrupts;

@@ -173,11 +173,6 @@ impl Platform {
         x86_64::instructions::interrupts::enable();
     }
 
-    /// Under QEMU's software CPU, gets a TLB large enough for the buffers in `arena`.
-    pub fn suit_emulation(&self, arena: &Arena) {
-        crate::emulation::grow_tlb(arena.addresses());
-    }
-
     /// Asks the CPU to run as fast as it can. The log says how, if it has a way.
     pub fn ask_for_highest_p_state(&mut self) {
         let request = p_state::ask_for_highest();
